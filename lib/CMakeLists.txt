@@ -1,0 +1,52 @@
+include(embed.cmake)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_search_module(LUA REQUIRED IMPORTED_TARGET GLOBAL lua5.4 lua-5.4 lua54 lua>=5.4)
+pkg_check_modules(UV REQUIRED IMPORTED_TARGET GLOBAL libuv)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
+  slirp jansson libzstd libnghttp2 libgit2 ext2fs com_err libarchive zlib liblzma liblz4 libseccomp)
+
+# Debian 12's mbedtls has no pkg-config file. Set MBEDTLS_ROOT to use one outside the system.
+add_library(agentbox_mbedtls INTERFACE)
+find_path(MBEDTLS_INCLUDE mbedtls/ssl.h HINTS ${MBEDTLS_ROOT}/include REQUIRED)
+target_include_directories(agentbox_mbedtls SYSTEM INTERFACE ${MBEDTLS_INCLUDE})
+foreach(name mbedtls mbedx509 mbedcrypto)
+  find_library(${name}_LIBRARY ${name} HINTS ${MBEDTLS_ROOT}/lib REQUIRED)
+  target_link_libraries(agentbox_mbedtls INTERFACE ${${name}_LIBRARY})
+endforeach()
+
+add_library(agentbox_dependencies INTERFACE)
+target_link_libraries(agentbox_dependencies INTERFACE
+  agentbox_host_flags agentbox_mbedtls PkgConfig::LUA PkgConfig::UV PkgConfig::DEPS
+  Threads::Threads m)
+
+file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.c)
+add_executable(agentbox-guest ${guest_sources}
+  core/buf.c core/error.c core/fs.c core/text.c wire/mux.c)
+target_include_directories(agentbox-guest PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_compile_options(agentbox-guest PRIVATE -O2 -ffunction-sections)
+target_link_options(agentbox-guest PRIVATE -static -s -Wl,--gc-sections)
+set_target_properties(agentbox-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+
+file(GLOB sources CONFIGURE_DEPENDS
+  core/*.c wire/*.c policy/*.c net/*.c http/*.c files/*.c image/*.c vm/*.c box/*.c)
+add_library(agentbox_objects OBJECT ${sources})
+target_include_directories(agentbox_objects PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(agentbox_objects PRIVATE
+  "ABX_API=__attribute__((visibility(\"default\")))" ABX_VERSION="${PROJECT_VERSION}")
+target_link_libraries(agentbox_objects PRIVATE agentbox_dependencies)
+agentbox_lua_files(profiles ${PROJECT_SOURCE_DIR}/lua/agentbox/profiles profiles/)
+agentbox_embed(agentbox_objects abx__embedded_files
+  guest ${PROJECT_BINARY_DIR}/agentbox-guest ${profiles})
+add_dependencies(agentbox_objects agentbox-guest)
+
+add_library(agentbox_shared SHARED $<TARGET_OBJECTS:agentbox_objects>)
+add_library(agentbox_static STATIC $<TARGET_OBJECTS:agentbox_objects>)
+foreach(library agentbox_shared agentbox_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME agentbox)
+  target_include_directories(${library} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${library} PRIVATE agentbox_dependencies)
+endforeach()
+set_target_properties(agentbox_shared PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

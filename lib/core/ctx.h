@@ -1,0 +1,35 @@
+/* The context: a loop and the folders that state lives in. */
+#pragma once
+
+#include <uv.h>
+
+#include "core/list.h"
+
+/* None of them need exist yet. They never change, so any thread may read them. */
+typedef struct abx__folders {
+  char *config;    /* profiles/, trust records, saved rules */
+  char *data;      /* boxes/, logs/, journals, volumes */
+  char *cache;     /* kernels and templates; $AGENTBOX_CACHE overrides it */
+  char *user_home; /* what ~ means on the host */
+} abx__folders;
+
+struct abx_ctx {
+  uv_loop_t *loop;
+  abx__folders folders;
+  abx__error error;
+
+  /* Private to core. */
+  bool owns_loop, running, freed;
+  size_t user_handles; /* boxes and operations that the embedder holds */
+  size_t holds;        /* what must end before the context can */
+  uv_idle_t idle;
+  uv_async_t wake;
+  uv_timer_t wait_limit;
+  abx__list tasks;
+  abx__list jobs;
+  uint8_t *read_buffer; /* shared by all sockets */
+};
+
+/* Keeps the context alive, and abx_ctx_free() waiting. */
+void abx__ctx_hold(abx_ctx *ctx);
+void abx__ctx_release(abx_ctx *ctx);

@@ -1,0 +1,36 @@
+/* Blocking file helpers. Descriptors are close-on-exec, and what is made is the user's alone. */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "core/buf.h"
+
+/* Formats a path into `out`; too long a one is an error. */
+int abx__path(char out[PATH_MAX], abx__error *error, const char *format, ...) ABX__PRINTF(3, 4);
+/* Whether `path` is `folder` or lies beneath it, by text alone. */
+bool abx__path_within(const char *path, const char *folder);
+/* Looks a program up in PATH, without relative entries, then in the sbin folders. */
+bool abx__find_program(const char *name, char out[PATH_MAX]);
+
+/* These retry short transfers and set errno. Writing to a closed socket raises no SIGPIPE. */
+int abx__write_all(int fd, const void *data, size_t len);
+/* Less than `len` only at the end of the input. */
+ssize_t abx__read_full(int fd, void *data, size_t len);
+/* Closes `*fd` unless it is -1, and sets it to -1. Keeps errno. */
+void abx__close(int *fd);
+
+/* Appends the file to `out`; ABX_ELIMIT past out->max, ABX_ENOENT if there is none. */
+int abx__read_file(const char *path, abx__buf *out, abx__error *error);
+/* Replaces the file atomically; with `durable`, also across a power cut. */
+int abx__write_file(const char *path, const void *data, size_t len, bool durable,
+                    abx__error *error);
+/* Copies a file to a new one, keeping its holes. */
+int abx__copy_sparse(const char *from, const char *to, abx__error *error);
+int abx__make_folders(const char *path, mode_t mode, abx__error *error);
+/* Follows no links. A missing path is no error. */
+int abx__remove_tree(const char *path, abx__error *error);
+
+/* An exclusive lock, held until the returned descriptor closes. ABX_EBUSY unless `wait`. */
+int abx__lock(const char *path, bool wait, abx__error *error);
+int abx__random(void *out, size_t len, abx__error *error);

@@ -1,0 +1,32 @@
+/* An abx_value is a jansson tree whose strings may hold any bytes. Make a string that might not be
+ * UTF-8 (a path, guest text) with abx__json_text() or abx__json_bytes(), since json_string() and
+ * json_pack's "s" refuse it, and never use one as a key. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/buf.h"
+
+static inline json_t *abx__json_of(const abx_value *value) { return (json_t *)value; }
+static inline abx_value *abx__value_of(const json_t *json) { return (abx_value *)json; }
+
+/* JSON null for NULL. */
+json_t *abx__json_text(const char *text);
+json_t *abx__json_bytes(const void *data, size_t len);
+
+/* Members of a map, which may be NULL. A string is NULL when it is missing or has an inner NUL. */
+const char *abx__json_string(const json_t *map, const char *key);
+int64_t abx__json_int(const json_t *map, const char *key, int64_t otherwise);
+bool abx__json_bool(const json_t *map, const char *key);
+
+/* Appends one line, without its end; see abx_value_to_json(). */
+void abx__json_dump(abx__buf *out, const json_t *json, bool lossless);
+json_t *abx__json_parse(const void *text, size_t len, abx__error *error);
+
+/* A stored map, with its format's version under "version". Loading refuses a newer one. */
+int abx__json_save(const char *path, json_t *map, int version, bool durable, abx__error *error);
+int abx__json_load(const char *path, int newest_version, json_t **out, abx__error *error);
+
+/* Checks `options` against a shape such as "name:string force:bool paths:list set:string!", where
+ * ! marks a required key. Types: bool, int, string, bytes, list (of strings), array, map, any. */
+int abx__json_check(const json_t *options, const char *shape, abx__error *error);

@@ -1,0 +1,21 @@
+/* From a configuration's layers to one policy. */
+#pragma once
+
+#include "core/job.h"
+
+typedef struct abx__policy abx__policy;
+
+/* A configuration as a document that can be stored, with absolute paths. Borrowed. */
+json_t *abx__config_document(const abx_config *config);
+
+/* Blocking. Reads, checks and merges the layers. Afterwards the policy belongs to the loop. */
+int abx__policy_load(abx_ctx *ctx, abx__job *job, const json_t *document, abx__policy **out,
+                     abx__error *error);
+void abx__policy_free(abx__policy *policy);
+
+/* The merged table without its functions, under the policy's own keys. It never changes and holds
+ * no secret's value. Defaults are filled in, host paths are absolute, sizes are in bytes and
+ * durations in milliseconds. `workspace` is absent when there is none. Borrowed. */
+json_t *abx__policy_settings(const abx__policy *policy);
+/* Of every layer's content, in hex. */
+const char *abx__policy_hash(const abx__policy *policy);

@@ -1,0 +1,34 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# What a test, fuzzer or benchmark of the library's insides links.
+add_library(agentbox_internals INTERFACE)
+target_include_directories(agentbox_internals INTERFACE
+  ${PROJECT_SOURCE_DIR}/lib ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(agentbox_internals INTERFACE agentbox_static agentbox_dependencies)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(agentbox_test_support STATIC ${support_sources})
+target_link_libraries(agentbox_test_support PUBLIC agentbox_internals PkgConfig::CMOCKA)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
+foreach(source ${unit_tests})
+  get_filename_component(program ${source} NAME_WE)
+  string(REPLACE test_ unit. name ${program})
+  add_executable(${program} ${source})
+  target_link_libraries(${program} PRIVATE agentbox_test_support)
+  add_test(NAME ${name} COMMAND env -i $<TARGET_FILE:${program}>)
+  set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 300)
+endforeach()
+
+# Programs that end-to-end tests and benchmarks run.
+file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
+foreach(source ${programs})
+  get_filename_component(program ${source} NAME_WE)
+  add_executable(${program} ${source})
+  target_link_libraries(${program} PRIVATE agentbox_test_support)
+endforeach()
+
+include(e2e/tests.cmake)
