@@ -1,0 +1,111 @@
+#include "policy/headers.h"
+
+#include <stdlib.h>
+
+#include "policy/ascii.h"
+
+bool abx__header_name_valid(const char *name, size_t len) {
+  for (size_t i = 0; i < len; i++)
+    if (!abx__ascii_alnum(name[i]) && (!name[i] || !strchr("-!#$%&'*+.^_`|~", name[i])))
+      return false;
+  return len > 0;
+}
+
+bool abx__header_value_valid(const char *value, size_t len) {
+  for (size_t i = 0; i < len; i++)
+    if (((uint8_t)value[i] < ' ' && value[i] != '\t') || value[i] == 0x7f) return false;
+  return true;
+}
+
+bool abx__header_is_reserved(const char *name) {
+  static const char *const reserved[] = {
+      "host",       "content-length", "transfer-encoding", "connection", "upgrade",
+      "keep-alive", "trailer",        "proxy-connection",  "te",         "expect",
+  };
+  for (size_t i = 0; i < ABX__COUNT(reserved); i++)
+    if (abx__ascii_same(name, reserved[i])) return true;
+  return false;
+}
+
+static int make_field(abx__header *field, const char *name, size_t name_len, const char *value,
+                      size_t value_len, size_t room) {
+  if (name_len > room || value_len > room - name_len) return ABX_ELIMIT;
+  if (!abx__header_name_valid(name, name_len) || !abx__header_value_valid(value, value_len))
+    return ABX_EINVAL;
+  char *text = malloc(name_len + value_len + 2);
+  if (!text) return ABX_ENOMEM;
+  *field = (abx__header){text, text + name_len + 1, name_len, value_len};
+  memcpy(field->name, name, name_len);
+  if (value_len) memcpy(field->value, value, value_len);
+  field->name[name_len] = field->value[value_len] = '\0';
+  return 0;
+}
+
+int abx__headers_add(abx__headers *headers, const char *name, size_t name_len, const char *value,
+                     size_t value_len) {
+  if (headers->count == ABX__MAX_HEADERS) return ABX_ELIMIT;
+  if (headers->count == headers->capacity) {
+    size_t capacity = headers->capacity ? 2 * headers->capacity : 16;
+    abx__header *items = realloc(headers->items, capacity * sizeof *items);
+    if (!items) return ABX_ENOMEM;
+    headers->items = items;
+    headers->capacity = capacity;
+  }
+  ABX__TRY(make_field(&headers->items[headers->count], name, name_len, value, value_len,
+                      ABX__MAX_HEADER_BYTES - headers->bytes));
+  headers->count++;
+  headers->bytes += name_len + value_len;
+  return 0;
+}
+
+int abx__headers_replace_at(abx__headers *headers, size_t index, const char *value, size_t len) {
+  abx__header old = headers->items[index];
+  size_t others = headers->bytes - old.name_len - old.value_len;
+  ABX__TRY(make_field(&headers->items[index], old.name, old.name_len, value, len,
+                      ABX__MAX_HEADER_BYTES - others));
+  headers->bytes = others + old.name_len + len;
+  free(old.name);
+  return 0;
+}
+
+void abx__headers_remove_at(abx__headers *headers, size_t index) {
+  abx__header *field = &headers->items[index];
+  headers->bytes -= field->name_len + field->value_len;
+  free(field->name);
+  memmove(field, field + 1, (--headers->count - index) * sizeof *field);
+}
+
+static size_t find(const abx__headers *headers, const char *name, size_t from) {
+  while (from < headers->count && !abx__ascii_same(headers->items[from].name, name)) from++;
+  return from;
+}
+
+int abx__headers_set(abx__headers *headers, const char *name, const char *value) {
+  size_t first = find(headers, name, 0);
+  if (first == headers->count)
+    return value ? abx__headers_add(headers, name, strlen(name), value, strlen(value)) : 0;
+  if (value) ABX__TRY(abx__headers_replace_at(headers, first, value, strlen(value)));
+  /* `name` may have been the replaced field's own. */
+  name = headers->items[first].name;
+  for (size_t i = first + 1; (i = find(headers, name, i)) < headers->count;)
+    abx__headers_remove_at(headers, i);
+  if (!value) abx__headers_remove_at(headers, first);
+  return 0;
+}
+
+const char *abx__headers_get(const abx__headers *headers, const char *name) {
+  size_t index = find(headers, name, 0);
+  return index < headers->count ? headers->items[index].value : NULL;
+}
+
+size_t abx__headers_count(const abx__headers *headers, const char *name) {
+  size_t count = 0;
+  for (size_t i = 0; (i = find(headers, name, i)) < headers->count; i++) count++;
+  return count;
+}
+
+void abx__headers_free(abx__headers *headers) {
+  for (size_t i = 0; i < headers->count; i++) free(headers->items[i].name);
+  free(headers->items);
+  *headers = (abx__headers){0};
+}

@@ -1,0 +1,167 @@
+/* Verdicts. Each lookup, connection, request, response and exported file is put to the policy as a
+ * question. Everything here runs on the loop, unless it says otherwise. */
+#pragma once
+
+#include "core/list.h"
+#include "policy/address.h"
+#include "policy/headers.h"
+#include "policy/load.h"
+#include "policy/match.h"
+
+typedef enum abx__hook {
+  ABX__ON_DNS,
+  ABX__ON_CONNECT,
+  ABX__ON_REQUEST,
+  ABX__ON_RESPONSE,
+  ABX__ON_EXPORT,
+  ABX__HOOK_COUNT,
+} abx__hook;
+
+typedef enum abx__protocol { ABX__TCP, ABX__UDP, ABX__ICMP } abx__protocol;
+
+/* All of it is borrowed until the judgement is done or cancelled. */
+typedef struct abx__question {
+  abx__hook hook;
+
+  /* All but export. `host` has been through abx__host_normalize(), or is NULL for a bare address.
+   */
+  const char *host;
+  abx__address address;
+  abx__protocol protocol; /* connect */
+  uint16_t port;          /* 0 for ICMP */
+  const char *type;       /* dns: "A", "AAAA", "TXT"... */
+
+  /* Request and response. */
+  bool granted; /* the connection's verdict had `granted` set */
+  bool tls;
+  const char *method;
+  const char *path;      /* from abx__url_path_normalize(); export: relative to the workspace */
+  const char *query;     /* without the "?", or NULL */
+  abx__headers *headers; /* on_request edits them in place, but never Host or the framing */
+  int status;
+  abx__headers *response_headers; /* on_response edits them likewise */
+
+  /* Request: the declared length of the body, or 0 if there is none. Export: the file's. */
+  uint64_t size;
+  const char *change; /* export: "added", "modified"... */
+  json_t *risks;      /* export: a list of reasons, or NULL */
+} abx__question;
+
+typedef enum abx__handling {
+  ABX__RAW,        /* any protocol, passed through */
+  ABX__CHECK_NAME, /* passed through once its TLS server name, or its Host, is found to agree */
+  ABX__INSPECT,    /* HTTP or HTTPS: judge each request */
+} abx__handling;
+
+/* From r:respond(). */
+typedef struct abx__reply {
+  int status;
+  abx__headers headers; /* without Content-Length or other framing */
+  abx__buf body;
+} abx__reply;
+
+/* May be copied. Its strings live as long as the policy. */
+typedef struct abx__verdict {
+  bool allowed;
+  const char *rule; /* for the audit log: a rule's text, a hook's name, "default"...; never NULL */
+  char reason[256]; /* one line, already escaped; may be empty when allowed */
+  bool unnamed;     /* denied only because no rule allows it, so `agentbox allow` would help */
+
+  /* Connect. */
+  abx__handling handling;
+  bool granted;        /* a hook or an answer allowed it: pass this on to each request */
+  bool private_ok;     /* see abx__policy_check_address() */
+  const char *to_host; /* dial this name or address (no brackets) instead, unchecked; or NULL */
+  uint16_t to_port;
+
+  /* Request. A declared size over the cap is denied here; count any other body as it passes. */
+  uint64_t max_upload; /* UINT64_MAX: no cap */
+} abx__verdict;
+
+/* Embed it, zeroed, in what waits for it. Fill in the first group and call abx__judge(). */
+typedef struct abx__judgement abx__judgement;
+struct abx__judgement {
+  abx__question question;
+  /* From the loop, never inside a call made here. It may free or reuse the judgement. */
+  void (*done)(abx__judgement *judgement);
+  /* Request and export; NULL means an empty body. A hook wants the first `max` bytes: answer with
+   * abx__judge_body(), at once or later. It comes from the loop, and may come again for more. */
+  void (*need_body)(abx__judgement *judgement, size_t max);
+
+  abx__verdict verdict;
+  /* Request: if not NULL, `allowed` is false; send this instead of a 403, and send nothing on. */
+  abx__reply *reply;
+
+  struct abx__trial *trial; /* private */
+};
+
+enum { ABX__MAX_HOOK_BODY = 16 << 20 }; /* the most that `need_body` asks for */
+
+/* True: the verdict is in, and `done` will not be called. That is always so, with no allocation,
+ * when there is no hook and nobody to ask. It cannot fail: whatever goes wrong denies.
+ *
+ * A name resolves if a rule, an on_connect hook or default = "ask" could allow a connection to it.
+ * An address or CIDR rule never allows a name: finding out would send the name to a resolver. */
+bool abx__judge(abx__policy *policy, abx__judgement *judgement);
+/* The start of the body, which is copied: `max` bytes or more, or all of it with `whole` set. If it
+ * cannot be had, end the judgement instead. */
+void abx__judge_body(abx__judgement *judgement, const void *data, size_t len, bool whole);
+/* Cancels it if it is waiting, and frees `reply`. Safe on a zeroed or finished one, and needed only
+ * in those two cases. The verdict stays. */
+void abx__judge_end(abx__judgement *judgement);
+
+/* Whether any layer has this hook. Without one, responses and exports are always allowed. */
+bool abx__policy_has_hook(const abx__policy *policy, abx__hook hook);
+
+/* For each address that the name of an allowed connection resolved to, unless it has `to_host`.
+ * False, with the rule and reason in `refusal`, for one under a deny rule, a private one without
+ * `private_ok`, and a loopback, link-local or reserved one or the host's own. abx__judge() has
+ * done this for a bare address. */
+bool abx__policy_check_address(const abx__policy *policy, const abx__question *connect,
+                               const abx__verdict *verdict, const abx__address *resolved,
+                               abx__verdict *refusal);
+
+/* Rules change while a box runs. Then each watcher should put its open connections and requests to
+ * abx__policy_revoked(), and close those for which it is true. Zero the watcher, set `changed`,
+ * and leave with abx__list_remove(&watcher->node). */
+typedef struct abx__policy_watcher {
+  abx__node node;
+  void (*changed)(struct abx__policy_watcher *watcher);
+} abx__policy_watcher;
+void abx__policy_watch(abx__policy *policy, abx__policy_watcher *watcher);
+/* Whether a deny rule now covers a connect or request question. `resolved` is the address that was
+ * dialled, or NULL. No hook runs. */
+bool abx__policy_revoked(const abx__policy *policy, const abx__question *question,
+                         const abx__address *resolved, abx__verdict *refusal);
+
+/* The shape of abx__policy_settings(). A key marked ? may be absent; the others are always there.
+ * Host paths are absolute. A guest path is absolute, or where marked ~ may start with "~/".
+ *
+ *   image       "host", another name, {dockerfile: PATH} or {devcontainer: true}
+ *   command?    [string], not empty            user?     string
+ *   cpus        2                              memory, disk   bytes (2 GiB, 20 GiB)
+ *   timeout?    ms                             docker    false
+ *   env         {NAME: string}                 files     {~GUEST_PATH: text with ${SECRET}}
+ *   workspace?  {path, at: "/workspace", exclude: [string], include: [string], read_only: bool,
+ *                history?: bool, limits: {files?: count, size?: bytes, depth?: count}}
+ *   mounts      {~GUEST_PATH: HOST_PATH}       tools     [HOST_PATH]
+ *   volumes     {~GUEST_PATH: {name, shared: bool}}
+ *   ports       [{host_port, port}]            "3000" gives 3000 twice; host_port 0: any free one
+ *   allow, deny [string]                       for display only
+ *   default     "deny" or "ask"                offline, no_secrets   bool
+ *   ca          [HOST_PATH]
+ *   proxy?      "http://[USER:PASSWORD@]HOST[:PORT]" with the password hidden (dial with
+ *               abx__policy_proxy()), or false: none, whatever the environment says
+ *   secrets     {NAME: {hosts: [pattern for abx__host_matches()], header?, query?, ttl?: ms,
+ *                       optional: bool (a missing value leaves the secret out, with no error),
+ *                       from: {env: NAME} or {file: HOST_PATH} or {command: [string], cwd: PATH}
+ *                             or {api: true} (only abx_box_set_secret() gives it a value)}}
+ *               Empty under no_secrets.
+ *   dropped_secrets   [NAME]: those that no_secrets took away; ${NAME} in `files` is then empty
+ *   risks       {GLOB: reason, or false to clear one}, the `risks` profile first
+ *   policy_files      [HOST_PATH]: each file that a layer came from, with links resolved
+ *   hooks       [name]: those that some layer has
+ */
+
+/* settings.proxy with its password, or NULL. Any thread. */
+const char *abx__policy_proxy(const abx__policy *policy);
