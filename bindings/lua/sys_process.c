@@ -1,0 +1,112 @@
+/* agentbox.sys: signals and child processes. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "binding.h"
+
+enum { CHANNEL_FD = 3 };
+
+static int signal_pipe[2] = {-1, -1};
+static volatile sig_atomic_t patience, unheeded_signal;
+
+static void on_signal(int number) {
+  int saved = errno;
+  unsigned char byte = (unsigned char)number;
+  if (write(signal_pipe[1], &byte, 1) == 1 && patience && !unheeded_signal) {
+    unheeded_signal = number;
+    alarm((unsigned)patience);
+  }
+  errno = saved;
+}
+
+static void on_alarm(int number) {
+  int fatal = unheeded_signal ? unheeded_signal : number;
+  abx__lua_restore_terminal();
+  signal(fatal, SIG_DFL);
+  raise(fatal);
+}
+
+static int sys_catch(lua_State *L) {
+  int number = abx__lua_check_int(L, 1);
+  if (signal_pipe[0] < 0 && pipe2(signal_pipe, O_CLOEXEC | O_NONBLOCK) < 0)
+    return abx__lua_errno(L);
+  struct sigaction before, action = {.sa_handler = on_signal};
+  if (sigaction(number, NULL, &before) < 0) return abx__lua_errno(L);
+  /* nohup's choice stands. */
+  if (number != SIGHUP || before.sa_handler != SIG_IGN) sigaction(number, &action, NULL);
+  lua_pushinteger(L, signal_pipe[0]);
+  return 1;
+}
+
+static int sys_patience(lua_State *L) {
+  patience = abx__lua_check_int(L, 1);
+  alarm(0);
+  unheeded_signal = 0;
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+  return 0;
+}
+
+/* The child gets its own session, `channel` as descriptor 3, and none of our other descriptors. */
+static int plan_detached(posix_spawn_file_actions_t *actions, int channel) {
+  int rc = posix_spawn_file_actions_adddup2(actions, channel, CHANNEL_FD);
+  for (int fd = 0; !rc && fd < CHANNEL_FD; fd++)
+    rc = posix_spawn_file_actions_addopen(actions, fd, "/dev/null", O_RDWR, 0);
+  return rc ? rc : posix_spawn_file_actions_addclosefrom_np(actions, CHANNEL_FD + 1);
+}
+
+static int spawn(pid_t *pid, const char *program, const char **argv, int channel) {
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  int rc = posix_spawn_file_actions_init(&actions);
+  if (rc) return rc;
+  rc = posix_spawnattr_init(&attributes);
+  if (!rc) {
+    if (channel >= 0) rc = plan_detached(&actions, channel);
+    if (!rc && channel >= 0) rc = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    if (!rc) rc = posix_spawnp(pid, program, &actions, &attributes, (char *const *)argv, environ);
+    posix_spawnattr_destroy(&attributes);
+  }
+  posix_spawn_file_actions_destroy(&actions);
+  return rc;
+}
+
+static int sys_spawn(lua_State *L) {
+  const char *program = abx__lua_check_text(L, 1);
+  int channel = lua_isnoneornil(L, 3) ? -1 : abx__lua_check_int(L, 3);
+  size_t count;
+  const char **argv = abx__lua_check_words(L, 2, &count);
+  pid_t pid;
+  errno = spawn(&pid, program, argv, channel);
+  if (errno) return abx__lua_errno(L);
+  lua_pushinteger(L, pid);
+  return 1;
+}
+
+static int sys_pidfd(lua_State *L) {
+  long fd = syscall(SYS_pidfd_open, abx__lua_check_int(L, 1), 0);
+  if (fd < 0) return abx__lua_errno(L);
+  lua_pushinteger(L, fd);
+  return 1;
+}
+
+static int sys_reap(lua_State *L) {
+  int status;
+  while (waitpid(abx__lua_check_int(L, 1), &status, 0) < 0)
+    if (errno != EINTR) return abx__lua_errno(L);
+  lua_pushinteger(L, WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+  return 1;
+}
+
+static int sys_close_on_exec(lua_State *L) {
+  return luaL_fileresult(L, fcntl(abx__lua_check_int(L, 1), F_SETFD, FD_CLOEXEC) == 0, NULL);
+}
+
+const luaL_Reg abx__lua_process_functions[] = {
+    {"catch", sys_catch}, {"patience", sys_patience}, {"spawn", sys_spawn},
+    {"pidfd", sys_pidfd}, {"reap", sys_reap},         {"close_on_exec", sys_close_on_exec},
+    {NULL, NULL}};

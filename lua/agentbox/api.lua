@@ -1,0 +1,258 @@
+-- The C API as calls that wait and raise. Scripts and the command line are both built on it.
+-- A call's name and arguments are those of its function in agentbox.h.
+local core = require "agentbox.core"
+local errors = require "agentbox.errors"
+local loop = require "agentbox.loop"
+
+local api = {}
+
+local EVENTS = {
+  "stdout", "stderr", "writable", "done", "progress", "notice", "state", "audit", "question",
+  "question_gone", "closed",
+}
+local VERDICTS = { deny = 0, allow = 1, ask = 2, pass = 3 }
+local EAGAIN = -4
+local WRITE_SIZE = 64 * 1024
+-- Output that nobody has taken yet. Beyond it the guest is held back.
+local MAX_QUEUED = 1024 * 1024
+local MAX_COLLECTED = 256 * 1024 * 1024
+
+---Receives the "notice" and "progress" events of every operation and box, and "done" when an
+---operation ends.
+---@type fun(kind: string, value: table?)
+api.report = function() end
+
+---@class agentbox.Operation
+---@field done boolean
+---@field package raw agentbox.core.Operation
+---@field package changed agentbox.Condition
+---@field package queue {[1]: string, [2]: string}[]
+---@field package queued integer
+---@field package paused boolean
+---@field package result any
+---@field package failure? agentbox.Error
+local Operation = {}
+Operation.__index = Operation
+
+---@param op agentbox.Operation
+---@param kind string
+---@param payload any
+local function on_operation_event(op, kind, payload)
+  if kind == "stdout" or kind == "stderr" then
+    op.queue[#op.queue + 1] = { kind, payload }
+    op.queued = op.queued + #payload
+    if op.queued > MAX_QUEUED and not op.paused then
+      op.paused = true
+      op.raw:pause(true)
+    end
+  elseif kind == "done" then
+    local status, result, message = op.raw:result()
+    op.result, op.failure = result, status < 0 and errors.new(status, message) or nil
+    op:close()
+    api.report(kind)
+  elseif kind == "notice" or kind == "progress" then
+    api.report(kind, payload)
+  end
+  op.changed:notify()
+end
+
+---@param target agentbox.core.Context|agentbox.core.Box
+---@param name string
+---@param ... any
+---@return agentbox.Operation
+local function begin(target, name, ...)
+  local raw = errors.check(target[name](target, ...))
+  local op = setmetatable({
+    raw = raw, done = false, changed = loop.condition(), queue = {}, queued = 0, paused = false,
+  }, Operation)
+  loop.listeners[raw:number()] = function(kind, payload)
+    on_operation_event(op, EVENTS[kind], payload)
+  end
+  return op
+end
+
+---Waits for output. Returns nothing once the operation is done and all of it has been taken.
+---@return "stdout"|"stderr"|nil stream
+---@return string data
+function Operation:read()
+  while not self.queue[1] and not self.done do self.changed:wait() end
+  local item = table.remove(self.queue, 1)
+  if not item then return nil, "" end
+  self.queued = self.queued - #item[2]
+  if self.paused and self.queued == 0 then
+    self.paused = false
+    self:control("pause", false)
+  end
+  return item[1], item[2]
+end
+
+---Waits until `data` has been taken as input.
+---@param data string
+---@return boolean taken  false if the operation takes no more
+function Operation:write(data)
+  local at = 1
+  while at <= #data do
+    if self.done then return false end
+    local ok, _, code = self.raw:write(data:sub(at, at + WRITE_SIZE - 1))
+    if ok then
+      at = at + WRITE_SIZE
+    elseif code == EAGAIN then
+      self.changed:wait()
+    else
+      return false
+    end
+  end
+  return true
+end
+
+---Does nothing once the operation is done.
+---@param action "end_input"|"signal"|"resize"|"cancel"|"pause"
+---@param ... any
+function Operation:control(action, ...)
+  if not self.done then self.raw[action](self.raw, ...) end
+end
+
+---Waits for the end, and raises if it failed. A stream that has no sink is collected.
+---@param sinks? {stdout?: fun(data: string), stderr?: fun(data: string)}
+---@return any result
+---@return string stdout
+---@return string stderr
+function Operation:wait(sinks)
+  local _ <close> = self
+  local collected, size = { stdout = {}, stderr = {} }, 0
+  for stream, data in self.read, self do
+    if sinks and sinks[stream] then
+      sinks[stream](data)
+    else
+      size = size + #data
+      if size > MAX_COLLECTED then
+        errors.raise("ELIMIT", "more than %d MiB of output; stream it instead", MAX_COLLECTED >> 20)
+      end
+      table.insert(collected[stream], data)
+    end
+  end
+  if self.failure then error(self.failure) end
+  return self.result, table.concat(collected.stdout), table.concat(collected.stderr)
+end
+
+---Cancels it if it is not done.
+function Operation:close()
+  if self.done then return end
+  self.done = true
+  loop.listeners[self.raw:number()] = nil
+  self.raw:free()
+  self.changed:notify()
+end
+
+Operation.__close = Operation.close
+
+---Calls a function that takes the context: api.call("list", { removed = true }).
+---@param name string
+---@param ... any
+---@return any result
+---@return string output
+function api.call(name, ...)
+  local result, output = begin(loop.context(), name, ...):wait()
+  return result, output
+end
+
+---@class agentbox.Handle
+---@field name string
+---@field on table<string, fun(value: table, id: integer)>  by event; they must not wait
+---@field package raw agentbox.core.Box
+---@field package closing? boolean
+---@field package closed? boolean
+---@field package changed agentbox.Condition
+local Handle = {}
+Handle.__index = Handle
+
+local handles = {} ---@type table<agentbox.Handle, true>
+
+---@param raw agentbox.core.Box
+---@return agentbox.Handle
+local function new_handle(raw)
+  local number = raw:number()
+  local box = setmetatable({ raw = raw, name = raw:name(), changed = loop.condition() }, Handle)
+  box.on = {
+    notice = function(value) api.report("notice", value) end,
+    progress = function(value) api.report("progress", value) end,
+  }
+  handles[box] = true
+  loop.listeners[number] = function(kind, payload, id)
+    local event = EVENTS[kind]
+    if event == "closed" then
+      box.closed, handles[box], loop.listeners[number] = true, nil, nil
+      box.changed:notify()
+    elseif box.on[event] then
+      box.on[event](payload, id)
+    end
+  end
+  return box
+end
+
+---Starts a box that this process owns, without waiting for it.
+---@param config agentbox.core.Config?
+---@param options table
+---@return agentbox.Handle
+function api.start(config, options)
+  return new_handle(errors.check(loop.context():start(config, options)))
+end
+
+---@param name string
+---@return agentbox.Handle
+function api.open(name)
+  return new_handle(errors.check(loop.context():open(name)))
+end
+
+---Starts a function that takes a box: box:begin("exec", argv, options).
+---@param name string
+---@param ... any
+---@return agentbox.Operation
+function Handle:begin(name, ...)
+  if self.closing then errors.raise("ESTALE", "box %s has been closed", self.name) end
+  return begin(self.raw, name, ...)
+end
+
+---Calls one and waits: local set = box:call("changes").
+---@param name string
+---@param ... any
+---@return any result
+---@return string output
+function Handle:call(name, ...)
+  local result, output = self:begin(name, ...):wait()
+  return result, output
+end
+
+---@param id integer
+---@param verdict "allow"|"deny"|"ask"|"pass"
+---@param options? table
+---@return boolean? answered
+---@return string? message
+function Handle:decide(id, verdict, options)
+  if self.closing then return nil, "the box has been closed" end
+  local ok, message = self.raw:decide(id, VERDICTS[verdict], options)
+  return ok, message
+end
+
+---Releases the handle and waits, so that a box of this process has stopped on return.
+function Handle:close()
+  self.closing = true
+  self.raw:close()
+  while not self.closed do self.changed:wait() end
+end
+
+Handle.__close = Handle.close
+
+---Closes every handle, all at once.
+function api.close_all()
+  for box in pairs(handles) do
+    box.closing = true
+    box.raw:close()
+  end
+  while next(handles) do next(handles):close() end
+end
+
+api.escape, api.to_json, api.from_json = core.escape, core.to_json, core.from_json
+api.map, api.null = core.map, core.null
+
+return api

@@ -1,0 +1,103 @@
+-- Finding the box that the user means.
+local api = require "agentbox.api"
+local errors = require "agentbox.errors"
+local sys = require "agentbox.sys"
+local text = require "agentbox.cli.text"
+
+local boxes = {}
+
+---The absolute path of a folder (default: the current one).
+---@param path? string
+---@return string
+function boxes.folder(path)
+  local folder, message = sys.realpath(path or ".")
+  local status = folder and sys.stat(folder)
+  if not status or status.type ~= "folder" then
+    errors.raise("ENOENT", "cannot use %s: %s", path or "the current folder",
+      message or "it is not a folder")
+  end
+  return folder --[[@as string]]
+end
+
+---A path of the host, made absolute.
+---@param path string
+---@return string
+function boxes.absolute(path)
+  return path:find("^/") and path or boxes.folder():gsub("/$", "") .. "/" .. path
+end
+
+---The boxes of the current folder, or else of the nearest folder above it that has any.
+---@param list table[]
+---@return string[] names
+local function names_here(list)
+  local here, names, longest = boxes.folder() .. "/", {}, 0
+  for _, box in ipairs(list) do
+    local folder = box.folder and box.folder:gsub("/$", "") .. "/"
+    if folder and #folder >= longest and here:sub(1, #folder) == folder then
+      if #folder > longest then names, longest = {}, #folder end
+      names[#names + 1] = box.name
+    end
+  end
+  table.sort(names)
+  return names
+end
+
+---`name`, or if the user left it out, that of the folder's one box.
+---@param name? string
+---@param list_options? table  of abx_list()
+---@return string
+function boxes.name(name, list_options)
+  if name then return name end
+  local names = names_here((api.call("list", list_options)))
+  if #names == 0 then
+    errors.raise("ENOENT", "this folder has no such box; name one ('agentbox ls%s' lists them)",
+      list_options and " --removed" or "")
+  elseif #names > 1 then
+    errors.raise("EINVAL", "this folder has %d boxes; name one: %s", #names,
+      table.concat(names, ", "))
+  end
+  return names[1]
+end
+
+---@param list_options? table
+---@return string[]
+local function all_names(list_options)
+  local names = {}
+  for i, box in ipairs((api.call("list", list_options))) do names[i] = box.name end
+  return names
+end
+
+---@param word string
+---@param names string[]
+---@return boolean
+local function is_among(word, names)
+  for _, name in ipairs(names) do
+    if name == word then return true end
+  end
+  return false
+end
+
+---Whether a box has this name: for telling a NAME from the argument that may follow it.
+---@param word? string
+---@return boolean
+function boxes.exists(word)
+  return word ~= nil and is_among(word, all_names())
+end
+
+---Opens the box `name`, or the folder's one box. Close it: `local box <close> = boxes.open(name)`.
+---@param name? string
+---@return agentbox.Handle
+function boxes.open(name)
+  name = boxes.name(name)
+  local ok, box = pcall(api.open, name)
+  if ok then return box end
+  if not errors.is(box, "ENOENT") then error(box, 0) end
+  if is_among(name, all_names { removed = true }) then
+    errors.raise("ENOENT", "box %s was removed; 'agentbox recover %s' brings it back", name, name)
+  end
+  local nearest = text.nearest(name, all_names())
+  error(errors.new("ENOENT", ("there is no box called %s; %s"):format(name,
+    nearest and ("did you mean %s?"):format(nearest) or "'agentbox ls' lists them")))
+end
+
+return boxes

@@ -1,0 +1,109 @@
+-- The command line: finds the verb, reads its arguments, runs it and reports its failure.
+-- A verb is a module of agentbox.cli.verbs that returns a cli.Verb. It is loaded when it is needed.
+local api = require "agentbox.api"
+local errors = require "agentbox.errors"
+local loop = require "agentbox.loop"
+local options = require "agentbox.cli.options"
+local process = require "agentbox.cli.process"
+local terminal = require "agentbox.cli.terminal"
+local text = require "agentbox.cli.text"
+local ui = require "agentbox.cli.ui"
+
+local cli = {}
+
+local FAILED = 125
+
+local GROUPS = {
+  { title = "Boxes", "run", "exec", "ls", "inspect", "start", "stop", "rm", "recover" },
+  { title = "Changes", "diff", "review", "export", "undo", "refresh", "cp" },
+  { title = "Network", "allow", "deny", "port", "audit" },
+  { title = "Policy", "check", "explain", "trust", "profiles" },
+  { title = "This host", "doctor", "volumes" },
+}
+local ALIASES = { ps = "ls" }
+
+---@return string[]
+local function verb_names()
+  local names = {}
+  for _, group in ipairs(GROUPS) do table.move(group, 1, #group, #names + 1, names) end
+  return names
+end
+
+---@param name string
+---@return cli.Verb
+local function load_verb(name)
+  name = ALIASES[name] or name
+  for _, known in ipairs(verb_names()) do
+    if name == known then return require("agentbox.cli.verbs." .. name) end
+  end
+  local nearest = text.nearest(name, verb_names())
+  error(errors.new("EINVAL", name:find("^%-")
+    and ("unknown option %s; options go after the verb (see 'agentbox --help')"):format(name)
+    or ("unknown verb '%s'%s (see 'agentbox --help')"):format(name,
+      nearest and ("; did you mean '%s'?"):format(nearest) or "")))
+end
+
+local function print_overview()
+  ui.print("Usage: agentbox VERB [OPTIONS] [ARGUMENTS]\n       agentbox SCRIPT.lua [ARGUMENTS]\n")
+  ui.print("Runs a program in a microVM, on a copy of this folder, with only the network that")
+  ui.print("you allow. Its changes come back when you export them.")
+  for _, group in ipairs(GROUPS) do
+    ui.print("\n%s:", ui.paint("bold", group.title))
+    for _, name in ipairs(group) do ui.print("  %-9s %s", name, load_verb(name).summary) end
+  end
+  ui.print("\nStart with 'agentbox run', which opens a shell in a box.")
+  ui.print("'agentbox VERB --help' describes a verb; 'agentbox --version' prints the version.")
+end
+
+---@param argv string[]
+---@return integer? status
+local function dispatch(argv)
+  local name, words = argv[1], table.move(argv, 2, #argv, 1, {})
+  if name == "help" and words[1] and not words[1]:find("^%-") then
+    name, words = words[1], { "--help" }
+  end
+  if not name or name == "help" or name == "--help" or name == "-h" then
+    return print_overview()
+  elseif name == "--version" or name == "version" then
+    return ui.print("agentbox %s", require("agentbox.core").version)
+  elseif name == "--owner" then
+    return require("agentbox.cli.owner").main()
+  elseif name:lower():find("%.lua$") or name:find("/") then
+    return require("agentbox.cli.script").run(argv)
+  end
+  local verb = load_verb(name)
+  local args = options.parse(name, verb, words)
+  if args.help then return ui.print(options.help(name, verb)) end
+  return verb.run(args)
+end
+
+---@param err any
+---@return integer status
+local function report_failure(err)
+  terminal.restore()
+  if errors.is(err, "EINTERRUPTED") then
+    ui.clear_progress()
+  elseif errors.is(err) then
+    ui.say(err.message)
+  else
+    ui.say("internal error: %s", (tostring(err):gsub("\t", "  ")))
+  end
+  return errors.is(err) and err.status or FAILED
+end
+
+---@param argv string[]  the program's own name is at 0
+---@return integer status
+function cli.main(argv)
+  api.report = ui.report
+  process.on_signals(process.ENDING, function(signal)
+    loop.interrupt(process.interrupted(signal))
+  end)
+  local ok, outcome = xpcall(dispatch, errors.trace, argv)
+  local status = ok and (outcome or 0) or report_failure(outcome)
+  ui.clear_progress()
+  -- A second signal while boxes stop ends the process at once. Their VMs end with it.
+  if not pcall(api.close_all) then os.exit(status) end
+  return status
+end
+
+return cli
