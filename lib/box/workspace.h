@@ -1,0 +1,36 @@
+/* What the workspace part offers to the others. For the loop's thread.
+ *
+ * Freezing and sending take turns, and start a rescue VM when a stopped box needs one. Each calls
+ * `done` exactly once, later, with a NULL `error` on success. `op` may be NULL; otherwise it gets
+ * the progress, cancelling it cancels the work, and it must not finish before `done`. Its state and
+ * handler stay the caller's. When one of them returns an error, nothing is called. */
+#pragma once
+
+#include "box/box.h"
+#include "files/changeset.h"
+
+/* The folder on the host that was copied in, and the store of its baseline and sets. NULL when the
+ * box has no workspace. They last as long as the box, and any thread may read them. */
+const char *abx__workspace_root(const abx_box *box);
+const char *abx__workspace_store(const abx_box *box);
+
+/* Freezes what differs now. `ignored` is NULL or a borrowed list of relative paths, of files or
+ * folders, that count although ignore rules cover them. `done` owns `set`. A box without a
+ * workspace gives ABX_ENOENT. */
+typedef void (*abx__frozen_cb)(void *user, abx__changeset *set, const abx__error *error);
+int abx__workspace_freeze(abx_box *box, abx_op *op, json_t *ignored, abx__frozen_cb done,
+                          void *user, abx__error *error);
+
+/* A file for the guest, or with absent `content` a deletion. */
+typedef struct abx__delivery {
+  const char *path;
+  abx__content expected, content;
+  /* Set by the send. It stays false if the guest's file was not `expected`, or if the path is one
+   * that is kept from the box (excluded, or a credential file). */
+  bool delivered;
+} abx__delivery;
+
+/* Borrows `deliveries` until `done`. It leaves the baseline alone. */
+int abx__workspace_send(abx_box *box, abx_op *op, abx__delivery *deliveries, size_t count,
+                        void (*done)(void *user, const abx__error *error), void *user,
+                        abx__error *error);
