@@ -3,6 +3,7 @@ local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local sys = require "agentbox.sys"
 local text = require "agentbox.cli.text"
+local ui = require "agentbox.cli.ui"
 
 local boxes = {}
 
@@ -98,6 +99,26 @@ function boxes.open(name)
   local nearest = text.nearest(name, all_names())
   error(errors.new("ENOENT", ("there is no box called %s; %s"):format(name,
     nearest and ("did you mean %s?"):format(nearest) or "'agentbox ls' lists them")))
+end
+
+---Calls `action` with each named box, or with the folder's one. A failure does not stop the rest.
+---@param names string[]
+---@param action fun(box: agentbox.Handle)
+---@return integer status
+function boxes.each(names, action)
+  local status = 0
+  for i = 1, math.max(#names, 1) do
+    local ok, err = xpcall(function()
+      local box <close> = boxes.open(names[i])
+      action(box)
+    end, errors.trace)
+    if not ok and (not errors.is(err) or errors.is(err, "EINTERRUPTED")) then error(err, 0) end
+    if not ok then
+      ui.say(tostring(err))
+      status = 125
+    end
+  end
+  return status
 end
 
 return boxes

@@ -67,7 +67,7 @@ function Parser:find(flag)
     names[i] = option.name
   end
   local advice = (self.verb.unavailable or {})[flag:sub(3)]
-  if advice then errors.raise("ENOTSUP", "%s is not available in this version; %s", flag, advice) end
+  if advice then errors.raise("ENOTSUP", "this version has no %s; %s", flag, advice) end
   local nearest = #flag > 2 and text.nearest(flag:sub(3), names)
   local hint = nearest and ("; did you mean --%s?"):format(nearest)
     or self.verb.takes_command and self.args[1] and "; " .. COMMAND_HINT
@@ -89,7 +89,7 @@ function Parser:store(option, flag, value)
     value = self.words[self.at]
     if value and value:find("^%-%-") then value = nil end
   end
-  if not value or value == "" then self:fail("%s needs a value: %s %s", flag, flag, option.value) end
+  if not value or value == "" then self:fail("%s needs a value: %s", flag, option.value) end
   if option.many then
     table.insert(self.args[key], value)
   else
@@ -125,7 +125,8 @@ end
 ---@return cli.Arguments
 function options.parse(name, verb, words)
   local args = {}
-  local parser = setmetatable({ name = name, verb = verb, words = words, at = 1, args = args }, Parser)
+  local parser = { name = name, verb = verb, words = words, at = 1, args = args }
+  setmetatable(parser, Parser)
   for _, option in ipairs(verb.options or {}) do
     if option.many then args[option.name:gsub("-", "_")] = {} end
   end
@@ -145,7 +146,8 @@ function options.parse(name, verb, words)
   end
   local extra = args[(verb.max_arguments or 0) + 1]
   if extra and not args.help then
-    parser:fail("unexpected argument '%s'%s", extra, verb.takes_command and "; " .. COMMAND_HINT or "")
+    local hint = verb.takes_command and "; " .. COMMAND_HINT or ""
+    parser:fail("unexpected argument '%s'%s", extra, hint)
   end
   return args
 end

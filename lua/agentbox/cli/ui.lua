@@ -126,8 +126,8 @@ local function describe_progress(value)
   local done, total, unit = value.done or 0, value.total or 0, value.unit or ""
   if done == 0 and total == 0 then return value.what .. "..." end
   local amount = unit == "bytes" and text.size or tostring
-  return ("%s: %s%s%s"):format(value.what, amount(done), total > 0 and " of " .. amount(total) or "",
-    (unit == "bytes" or unit == "") and "" or " " .. unit)
+  return ("%s: %s%s%s"):format(value.what, amount(done),
+    total > 0 and " of " .. amount(total) or "", (unit == "bytes" or unit == "") and "" or " " .. unit)
 end
 
 ---@param value table

@@ -1,0 +1,96 @@
+-- Starts a box's owner (owner.lua) and follows it.
+local channel = require "agentbox.cli.channel"
+local ending = require "agentbox.cli.ending"
+local errors = require "agentbox.errors"
+local loop = require "agentbox.loop"
+local process = require "agentbox.cli.process"
+local sys = require "agentbox.sys"
+local ui = require "agentbox.cli.ui"
+
+local launch = {}
+
+-- How long a stopped box's owner is given to write its reports and let go of the box.
+local OWNER_EXIT_SECONDS = 30
+
+---@class cli.Launch
+---@field name string
+---@field command string[]  what the order comes to
+---@field package pid integer
+---@field package owner cli.Channel
+---@field package follower agentbox.Task
+---@field package last table<string, table>  the newest message of each kind
+---@field package changed agentbox.Condition
+local Launch = {}
+Launch.__index = Launch
+
+---@param self cli.Launch
+local function follow(self)
+  for message in self.owner.receive, self.owner do
+    if message.kind == "report" then ui.report(message.topic, message.value) end
+    self.last[message.kind] = message
+    self.changed:notify()
+  end
+  self.last.gone = {}
+  self.changed:notify()
+end
+
+---Tells the owner how the command ended, and waits until the box has stopped.
+---@param outcome cli.Outcome
+---@return cli.Ending
+function Launch:finish(outcome)
+  self.owner:send(outcome)
+  self.follower:wait()
+  self.owner:close()
+  process.wait_for_exit(self.pid)
+  local status = sys.reap(self.pid)
+  ui.clear_progress()
+  if self.last.ended then return self.last.ended.ending end
+  local reason = self.last.fault and "internal error: " .. self.last.fault.message
+    or ("the box's owner process ended unexpectedly, with status %s"):format(status)
+  return {
+    outcome = { status = 125, ended = "crashed", error = reason },
+    kept = self.name ~= nil, lost_owner = true, withheld = {}, problems = {},
+  }
+end
+
+---@param order cli.Order
+---@return cli.Launch
+local function spawn(order)
+  local ours, theirs = sys.socketpair()
+  if not ours then errors.raise("ESYS", "cannot start the box's owner: %s", theirs) end
+  local pid, message = sys.spawn("/proc/self/exe", { "agentbox", "--owner" }, theirs)
+  sys.close(theirs)
+  if not pid then errors.raise("ESYS", "cannot start the box's owner: %s", message) end
+  local self = { pid = pid, owner = channel.new(ours), last = {}, changed = loop.condition() }
+  self.owner:send(order)
+  self.follower = loop.background(follow, self)
+  return setmetatable(self, Launch)
+end
+
+---Returns once the box runs, or raises the reason why it does not.
+---@param order cli.Order
+---@return cli.Launch
+function launch.start(order)
+  local self = spawn(order)
+  local ok, err = pcall(function()
+    while not self.last.ready and not self.last.gone do self.changed:wait() end
+  end)
+  ui.clear_progress()
+  if ok and self.last.ready then
+    self.name, self.command = self.last.ready.name, self.last.ready.command
+    return self
+  end
+  local outcome = self:finish(ending.of_error(err)).outcome
+  if not ok then error(err, 0) end
+  error(errors.new(self.last.ended and self.last.ended.code or "ESYS", outcome.error or "failed"))
+end
+
+---Waits until the owner that abx_box_inspect() named is gone, so that the box can start again.
+---@param info table
+function launch.wait_for_owner(info)
+  if info.state ~= "stopped" and info.pid then
+    process.wait_for_exit(info.pid, OWNER_EXIT_SECONDS)
+  end
+end
+
+return launch

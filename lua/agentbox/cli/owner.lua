@@ -1,0 +1,150 @@
+-- The background process that owns a box: `agentbox --owner`, started by launch.lua.
+--
+-- It reads an order from descriptor 3, so that none of it is in its arguments, starts the box and
+-- sends "report" messages, then "ready". Unless the order is to detach, it then waits for the
+-- command's outcome, or for the end of the channel if its parent has died. Last it sends "ended".
+local api = require "agentbox.api"
+local channel = require "agentbox.cli.channel"
+local ending = require "agentbox.cli.ending"
+local errors = require "agentbox.errors"
+local flags = require "agentbox.cli.flags"
+local loop = require "agentbox.loop"
+local process = require "agentbox.cli.process"
+local sys = require "agentbox.sys"
+
+local owner = {}
+
+---@class cli.Order
+---@field options table  of abx_box_start()
+---@field recipe? cli.Recipe  without it, the box starts as it was last configured
+---@field profile? string  whose command goes before `command`
+---@field command? string[]
+---@field detach? boolean  outlive the parent
+---@field idle? boolean  when detached, run no command
+---@field discard? boolean  remove the box at the end, whatever it holds
+---@field review? boolean  freeze the changes at the end
+---@field patch? string
+---@field result? string
+
+local CHANNEL_FD = 3
+-- Reports that a suspended parent may leave unread. Further ones are dropped.
+local MAX_BACKLOG = 256
+local ABANDONED = { status = 128 + sys.SIGKILL, ended = "interrupted" }
+
+---@class cli.Ownership
+---@field order cli.Order
+---@field parent cli.Channel
+---@field listener agentbox.Task
+---@field box? agentbox.Handle
+---@field info? table  once the box has started
+---@field outcome? cli.Outcome
+---@field failure? any  why it did not start
+---@field decided agentbox.Condition
+local Ownership = {}
+Ownership.__index = Ownership
+
+---The first outcome stands.
+---@param outcome cli.Outcome
+function Ownership:decide(outcome)
+  self.outcome = self.outcome or outcome
+  self.decided:notify()
+end
+
+---@return string[]
+function Ownership:command()
+  local words = self.order.command or {}
+  local command = self.order.profile and flags.profile_command(self.order.profile) or {}
+  return table.move(words, 1, #words, #command + 1, command)
+end
+
+---@param command string[]
+function Ownership:detach(command)
+  local box = assert(self.box)
+  self.listener:cancel()
+  local stopped, info = loop.condition(), box:call("inspect")
+  box.on.state = function(value)
+    info = value
+    stopped:notify()
+  end
+  local runs = not self.order.idle and (command[1] or info.settings.command)
+  local execution = runs and box:begin("exec", command)
+  self.parent:send { kind = "ready", name = box.name }
+  self.parent:close()
+  if execution then
+    local function discard() end
+    return self:decide((execution:wait { stdout = discard, stderr = discard }))
+  end
+  while info.state ~= "stopped" do stopped:wait() end
+  self:decide(ending.of_box(info))
+end
+
+function Ownership:start()
+  local order = self.order
+  local box = api.start(order.recipe and flags.config(order.recipe), order.options)
+  self.box = box
+  box.on.question = function(_, id)
+    box:decide(id, "deny", { reason = "the policy says to ask, and there is nobody to ask" })
+  end
+  self.info = box:call("ready")
+  local command = self:command()
+  if order.detach then return self:detach(command) end
+  self.parent:send { kind = "ready", name = box.name, command = command }
+end
+
+---@return cli.Ending
+function Ownership:finish()
+  local box, outcome = self.box, assert(self.outcome)
+  if box and self.info then
+    local has_workspace = self.info.settings.workspace ~= nil
+    return ending.finish(box, self.order, ending.explain(box, outcome), has_workspace)
+  end
+  -- An unnamed box that never ran holds nothing.
+  if box and not self.order.options.name then pcall(box.call, box, "remove", { force = true }) end
+  return ending.finish(nil, self.order, outcome, false)
+end
+
+---@param parent cli.Channel
+---@param order cli.Order
+local function own(parent, order)
+  local self = setmetatable({ order = order, parent = parent }, Ownership)
+  self.decided = loop.condition()
+  local _ <close> = process.on_signals(process.ENDING, function(signal)
+    self:decide { status = 128 + signal, ended = "stopped", error = "the box's owner was ended" }
+  end)
+  self.listener = loop.background(function() self:decide(parent:receive() or ABANDONED) end)
+  local starter = loop.spawn(function()
+    local ok, err = xpcall(self.start, errors.trace, self)
+    if ok then return end
+    self.failure = not self.info and err or nil
+    self:decide(ending.of_error(err))
+  end)
+  while not self.outcome do self.decided:wait() end
+  local code = errors.is(self.failure) and self.failure.code or nil
+  self.listener:cancel()
+  starter:cancel()
+
+  local report = self:finish()
+  api.close_all()
+  parent:send { kind = "ended", ending = report, code = code }
+end
+
+---@return integer status
+function owner.main()
+  if not sys.close_on_exec(CHANNEL_FD) then
+    errors.raise("EINVAL", "--owner is for agentbox's own use; try 'agentbox run -d'")
+  end
+  local parent = channel.new(CHANNEL_FD)
+  api.report = function(kind, value)
+    if parent:backlog() < MAX_BACKLOG then
+      parent:send { kind = "report", topic = kind, value = value }
+    end
+  end
+  local order = parent:receive()
+  local ok, err = true, nil
+  if order then ok, err = xpcall(own, errors.trace, parent, order) end
+  if not ok then parent:send { kind = "fault", message = tostring(err) } end
+  parent:close()
+  return ok and 0 or 125
+end
+
+return owner

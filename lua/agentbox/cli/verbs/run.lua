@@ -1,0 +1,146 @@
+local api = require "agentbox.api"
+local boxes = require "agentbox.cli.boxes"
+local ending = require "agentbox.cli.ending"
+local errors = require "agentbox.errors"
+local flags = require "agentbox.cli.flags"
+local launch = require "agentbox.cli.launch"
+local options = require "agentbox.cli.options"
+local outputs = require "agentbox.cli.outputs"
+local session = require "agentbox.cli.session"
+local terminal = require "agentbox.cli.terminal"
+local ui = require "agentbox.cli.ui"
+
+local MAX_HINT = 40
+
+---@param folder string
+---@return string
+local function name_hint(folder)
+  local hint = folder:match("[^/]*$"):gsub("[^%w_.-]+", "-"):match("%w.*") or "box"
+  return hint:sub(1, MAX_HINT):match("^.*%w")
+end
+
+---@param args cli.Arguments
+---@param recipe cli.Recipe
+---@param paths table<string, string>
+---@return cli.Order
+local function make_order(args, recipe, paths)
+  return {
+    recipe = recipe, profile = args[1], command = args.command,
+    detach = args.detach, discard = args.rm, patch = paths.patch, result = paths.result,
+    review = not args.detach and terminal.interactive(),
+    options = {
+      name = args.name, new = args.new, name_hint = not args.name and name_hint(recipe.folder) or nil,
+      keep = true, folder = recipe.folder, allow_broad_workspace = args.allow_broad_workspace,
+      audit = paths.audit, pcap = paths.pcap, sync = args.sync, vmm = args.vmm, accel = args.accel,
+      kernel = args.kernel and boxes.absolute(args.kernel),
+    },
+  }
+end
+
+---@param order cli.Order
+---@return cli.Launch
+local function start(order)
+  local ok, launched = pcall(launch.start, order)
+  if ok then return launched end
+  local name = order.options.name
+  if errors.is(launched, "EBUSY") and name then
+    for _, box in ipairs((api.call("list"))) do
+      if box.name == name and box.state ~= "stopped" then
+        ui.fail("box %s is already running; 'agentbox exec %s -- COMMAND' runs a command in it,"
+          .. " and 'agentbox stop %s' stops it", name, name, name)
+      end
+    end
+  end
+  error(launched, 0)
+end
+
+---@param name string
+---@param report cli.Ending
+---@param disposable boolean
+---@return boolean settled  whether nothing is left to say about the box
+local function review(name, report, disposable)
+  local box <close> = api.open(name)
+  if not require("agentbox.cli.review").offer(box, report.changes) then return false end
+  if not disposable then return true end
+  local ok, err = pcall(box.call, box, "remove", { recoverable = true })
+  if not ok and not errors.is(err, "EUNSAVED") then error(err, 0) end
+  return ok
+end
+
+---@param name string
+---@param report cli.Ending
+---@param order cli.Order
+local function hand_over(name, report, order)
+  local unnamed = not order.options.name
+  local changed = report.changes and report.changes.files[1]
+  if changed and order.review and report.outcome.ended ~= "interrupted" and terminal.interactive()
+  then
+    local ok, settled = pcall(review, name, report, unnamed)
+    if ok and settled then return end
+    if not ok and not errors.is(settled, "EINTERRUPTED") then ui.say(tostring(settled)) end
+  end
+  if changed or report.unsaved then
+    ui.say("kept box %s, which has changes: see 'agentbox diff %s', take them with"
+      .. " 'agentbox export %s'", name, name, name)
+  elseif unnamed then
+    ui.say("kept box %s", name)
+  end
+end
+
+---@type cli.Verb
+return {
+  summary = "run a command in a new box, on a copy of this folder",
+  usage = "[OPTIONS] [PROFILE] [-- COMMAND...]",
+  description = [[
+With neither a profile nor a command, it opens a shell. After a profile, the words behind -- are
+added to the profile's own command.
+
+A box without a name is removed at the end if nothing in its workspace changed. The exit status is
+the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
+  options = options.join({
+    { name = "name", value = "NAME", help = "keep the box under this name, or resume it" },
+    { name = "new", help = "refuse to resume" },
+    { name = "rm", help = "discard the box and its changes at the end" },
+    { name = "detach", short = "d", help = "run in the background, and print the box's name" },
+  }, flags.POLICY, session.OPTIONS, {
+    { name = "sync", help = "exchange edits with the folder continuously" },
+    { name = "allow-broad-workspace", help = "accept / or the home folder as the workspace" },
+    { name = "vmm", value = "NAME", help = "the virtual machine monitor: qemu" },
+    { name = "accel", value = "kvm|tcg", help = "default: the best that works" },
+    { name = "kernel", value = "FILE", help = "boot this kernel" },
+    { name = "audit", value = "FILE", help = "write a copy of the audit log" },
+    { name = "pcap", value = "FILE", help = "record the box's network frames" },
+    { name = "patch", value = "FILE", help = "write the changes as a patch" },
+    { name = "result", value = "FILE", help = "write the status, and why it ended, as JSON" },
+  }),
+  unavailable = flags.UNAVAILABLE,
+  max_arguments = 1,
+  takes_command = true,
+  examples = {
+    "agentbox run",
+    "agentbox run --allow registry.npmjs.org -- npm test",
+    "agentbox run --secret API_KEY@api.example.com -- ./agent",
+    "agentbox run -d --name web -p 8000 -- python3 -m http.server",
+  },
+  run = function(args)
+    local recipe = flags.recipe(args, args[1])
+    local files <close> = outputs.prepare(args)
+    local order = make_order(args, recipe, files.paths)
+    local launched = start(order)
+    if args.detach then return ui.print(launched.name) end
+
+    local report = session.run_launched(launched, args, {})
+    if report.lost_owner then
+      local opened, box = pcall(api.open, launched.name)
+      order.options.name, order.discard, order.review = launched.name, nil, nil
+      report = ending.finish(opened and box or nil, order, report.outcome, recipe.workspace)
+      order.options.name = args.name
+      if opened then box:close() end
+    end
+    local status = session.conclude(report.outcome)
+    for _, problem in ipairs(report.problems) do ui.say(problem) end
+    files:close()
+    if report.kept then hand_over(launched.name, report, order) end
+    return status == 0 and report.problems[1] and 125 or status
+  end,
+}
