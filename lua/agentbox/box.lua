@@ -1,0 +1,210 @@
+-- A box, for scripts.
+local changes = require "agentbox.changes"
+local errors = require "agentbox.errors"
+local loop = require "agentbox.loop"
+local units = require "agentbox.units"
+
+local box = {}
+
+---@class agentbox.Box
+---@field name string
+---@field package handle agentbox.Handle
+local Box = { __name = "agentbox.Box" }
+Box.__index = Box
+
+---@param handle agentbox.Handle
+---@return agentbox.Box
+function box.wrap(handle)
+  return setmetatable({ name = handle.name, handle = handle }, Box)
+end
+
+---@param self agentbox.Box
+---@return agentbox.Handle
+local function handle_of(self)
+  if getmetatable(self) ~= Box then
+    errors.raise("EINVAL", "call a method with a colon, as in box:exec { ... }")
+  end
+  return self.handle
+end
+
+---@class agentbox.Command
+---@field [integer] string|number  the program and its arguments
+---@field stdin? string|fun(): string?  input, or a function that gives its pieces and then nil
+---@field on_stdout? fun(data: string)  takes output as it comes, in place of the result
+---@field on_stderr? fun(data: string)
+---@field timeout? number|string  seconds, or such as "10m"
+---@field env? table<string, string>
+---@field cwd? string
+---@field user? string
+---@field tty? boolean
+
+---@class agentbox.Result
+---@field status integer  as a shell gives it; 124 at the deadline
+---@field ended "exit"|"signal"|"deadline"|"not_started"
+---@field signal? integer
+---@field error? string
+---@field stdout string
+---@field stderr string
+
+---@param operation agentbox.Operation
+---@param input string|fun(): string?
+local function feed(operation, input)
+  if type(input) == "string" then
+    operation:write(input)
+  else
+    for piece in input do
+      if not operation:write(piece) then break end
+    end
+  end
+  operation:control("end_input")
+end
+
+---Waits for an operation while feeding it. If the input fails, it is cancelled and not ended, so
+---that half an input never passes for the whole.
+---@param operation agentbox.Operation
+---@param input? string|fun(): string?
+---@param sinks? table
+---@return any result
+---@return string stdout
+---@return string stderr
+local function feed_and_wait(operation, input, sinks)
+  local failure
+  local _ <close> = input and loop.spawn(function()
+    local ok, err = pcall(feed, operation, input)
+    if ok then return end
+    failure = err
+    operation:close()
+  end) or nil
+  local result, stdout, stderr = operation:wait(sinks)
+  if failure then error(failure, 0) end
+  return result, stdout, stderr
+end
+
+---@param input any
+---@param what string
+local function check_input(input, what)
+  if type(input) ~= "string" and type(input) ~= "function" then
+    errors.raise("EINVAL", "%s must be a string, or a function that gives strings", what)
+  end
+end
+
+---Runs a command and waits for it. A string is run by `sh -c`. A status other than 0 is a result,
+---not an error.
+---@param command agentbox.Command|string
+---@param extra? agentbox.Command  more of its named fields
+---@return agentbox.Result
+function Box:exec(command, extra)
+  local handle = handle_of(self)
+  if type(command) == "string" then command = { "sh", "-c", command } end
+  if type(command) ~= "table" then errors.raise("EINVAL", 'exec needs a command: { "ls", "-l" }') end
+  local argv, options = {}, {}
+  for i, word in ipairs(command) do argv[i] = type(word) == "number" and tostring(word) or word end
+  for _, fields in ipairs { command, extra } do
+    for key, value in pairs(fields) do
+      if math.type(key) and not argv[key] then
+        errors.raise("EINVAL", "word %d of the command is nil", #argv + 1)
+      end
+      if not math.type(key) then options[key] = value end
+    end
+  end
+  local input, sinks = options.stdin, { stdout = options.on_stdout, stderr = options.on_stderr }
+  if input ~= nil then check_input(input, "stdin") end
+  options.stdin, options.on_stdout, options.on_stderr = input ~= nil, nil, nil
+  if options.timeout then
+    options.timeout_ms, options.timeout = units.milliseconds(options.timeout, "timeout"), nil
+  end
+  if type(options.env) == "table" and not next(options.env) then options.env = nil end
+  local result, stdout, stderr = feed_and_wait(handle:begin("exec", argv, options), input, sinks)
+  result.stdout, result.stderr = stdout, stderr
+  return result
+end
+
+---A file of the box. A relative path starts at the workspace.
+---@param path string
+---@param options? {user?: string}
+---@return string
+function Box:read(path, options)
+  return (select(2, handle_of(self):call("read", path, options)))
+end
+
+---Replaces a file of the box.
+---@param path string
+---@param content string|fun(): string?
+---@param options? {user?: string, mode?: integer}
+function Box:write(path, content, options)
+  local handle = handle_of(self)
+  check_input(content, "a file's content")
+  feed_and_wait(handle:begin("write", path, options), content)
+end
+
+---Freezes what differs in the workspace.
+---@param options? {paths?: string[]}
+---@return agentbox.Changes
+function Box:changes(options)
+  return changes.freeze(handle_of(self), options)
+end
+
+---Short for box:changes():export(options).
+---@param options? {paths?: string[], risky?: string[], overwrite?: string[], dry_run?: boolean}
+---@return agentbox.Exported
+function Box:export(options)
+  return Box.changes(self, { paths = options and options.paths }):export(options)
+end
+
+---Sends the user's edits into the box.
+---@return table
+function Box:refresh()
+  return (handle_of(self):call("refresh"))
+end
+
+---@param rule string  such as "example.com" or "api.test:443=127.0.0.1:8443"
+---@param options? {save?: boolean}
+function Box:allow(rule, options)
+  handle_of(self):call("allow", rule, options)
+end
+
+---Also closes the open connections that the rule covers.
+---@param rule string
+---@param options? {save?: boolean}
+function Box:deny(rule, options)
+  handle_of(self):call("deny", rule, options)
+end
+
+---Lists the published ports, after adding or removing one.
+---@param options? {add?: string, remove?: string}  "[HOST_PORT:]PORT"
+---@return {host_port: integer, port: integer}[]
+function Box:ports(options)
+  return (handle_of(self):call("ports", options))
+end
+
+---Gives a secret of the policy a new value.
+---@param name string
+---@param value string
+function Box:set_secret(name, value)
+  handle_of(self):call("set_secret", name, value)
+end
+
+---@return table  as `agentbox inspect` prints it
+function Box:inspect()
+  return (handle_of(self):call("inspect"))
+end
+
+---Ends the VM. The changes can still be read and exported until the box is closed.
+function Box:stop()
+  handle_of(self):call("stop")
+end
+
+---Deletes the box. Without `force` it raises EUNSAVED while there is unexported work.
+---@param options? {force?: boolean}
+function Box:remove(options)
+  handle_of(self):call("remove", options)
+end
+
+---Stops a box that this script started, and discards it unless it has a name.
+function Box:close()
+  handle_of(self):close()
+end
+
+Box.__close = Box.close
+
+return box
