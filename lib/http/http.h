@@ -38,7 +38,7 @@ typedef struct abx__http_events {
   void (*closed)(void *user, uint64_t sent, uint64_t received, const char *reason);
 } abx__http_events;
 
-enum { ABX__HTTP_MAX_UPSTREAMS = 32 };
+enum { ABX__HTTP_MAX_UPSTREAMS = 100 };
 
 typedef struct abx__http_target {
   const char *host; /* the lower-case name that the guest looked up, or a dotted address */
@@ -47,6 +47,7 @@ typedef struct abx__http_target {
   /* False: TLS is passed through once its server name has been checked. Plain HTTP is parsed either
    * way, since each request has a Host of its own. */
   bool inspect;
+  bool granted; /* as in the connection's verdict */
 } abx__http_target;
 
 /* Takes `fd`, a stream socket that carries the guest's bytes, also when it fails. `target` is
