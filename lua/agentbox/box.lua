@@ -96,7 +96,7 @@ end
 function Box:exec(command, extra)
   local handle = handle_of(self)
   if type(command) == "string" then command = { "sh", "-c", command } end
-  if type(command) ~= "table" then errors.raise("EINVAL", 'exec needs a command: { "ls", "-l" }') end
+  if type(command) ~= "table" then errors.raise("EINVAL", "exec needs a list of words") end
   local argv, options = {}, {}
   for i, word in ipairs(command) do argv[i] = type(word) == "number" and tostring(word) or word end
   for _, fields in ipairs { command, extra } do

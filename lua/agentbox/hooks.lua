@@ -60,7 +60,8 @@ local DEFAULT_MAX = 64 * 1024
 ---@return function
 local function body_method(call)
   return function(_, max)
-    return (select(2, call.handle:call("question_body", call.id, units.bytes(max or DEFAULT_MAX, "max"))))
+    max = units.bytes(max or DEFAULT_MAX, "max")
+    return (select(2, call.handle:call("question_body", call.id, max)))
   end
 end
 

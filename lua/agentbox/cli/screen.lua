@@ -103,7 +103,9 @@ function osc_clipboard(self, data, at)
   if #self.held > MAX_CLIPBOARD then return osc_dropped, at end
   if not found then return osc_clipboard, #data + 1 end
   -- A request to read has "?" in place of the Base64.
-  if self.held:find("^52;%w*;[%w+/=]*$") then table.insert(self.out, "\27]" .. self.held .. "\7") end
+  if self.held:find("^52;%w*;[%w+/=]*$") then
+    table.insert(self.out, "\27]" .. self.held .. "\7")
+  end
   return osc_dropped, found
 end
 

@@ -127,7 +127,8 @@ local function describe_progress(value)
   if done == 0 and total == 0 then return value.what .. "..." end
   local amount = unit == "bytes" and text.size or tostring
   return ("%s: %s%s%s"):format(value.what, amount(done),
-    total > 0 and " of " .. amount(total) or "", (unit == "bytes" or unit == "") and "" or " " .. unit)
+    total > 0 and " of " .. amount(total) or "",
+    (unit == "bytes" or unit == "") and "" or " " .. unit)
 end
 
 ---@param value table

@@ -29,8 +29,9 @@ local function make_order(args, recipe, paths)
     detach = args.detach, discard = args.rm, patch = paths.patch, result = paths.result,
     review = not args.detach and terminal.interactive(),
     options = {
-      name = args.name, new = args.new, name_hint = not args.name and name_hint(recipe.folder) or nil,
-      keep = true, folder = recipe.folder, allow_broad_workspace = args.allow_broad_workspace,
+      name = args.name, new = args.new, keep = true,
+      name_hint = not args.name and name_hint(recipe.folder) or nil,
+      folder = recipe.folder, allow_broad_workspace = args.allow_broad_workspace,
       audit = paths.audit, pcap = paths.pcap, sync = args.sync, vmm = args.vmm, accel = args.accel,
       kernel = args.kernel and boxes.absolute(args.kernel),
     },
