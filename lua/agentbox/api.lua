@@ -17,10 +17,20 @@ local WRITE_SIZE = 64 * 1024
 local MAX_QUEUED = 1024 * 1024
 local MAX_COLLECTED = 256 * 1024 * 1024
 
----Receives the "notice" and "progress" events of every operation and box, and "done" when an
----operation ends.
----@type fun(kind: string, value: table?)
-api.report = function() end
+local reporter ---@type fun(kind: string, value: table?)?
+
+---Sets what receives the "notice" and "progress" events of every operation and box, and "done"
+---when an operation ends.
+---@param receiver fun(kind: string, value: table?)
+function api.report_to(receiver)
+  reporter = receiver
+end
+
+---@param kind string
+---@param value? table
+function api.report(kind, value)
+  if reporter then reporter(kind, value) end
+end
 
 ---@class agentbox.Operation
 ---@field done boolean

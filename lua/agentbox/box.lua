@@ -145,10 +145,10 @@ function Box:changes(options)
 end
 
 ---Short for box:changes():export(options).
----@param options? {paths?: string[], risky?: string[], overwrite?: string[], dry_run?: boolean}
+---@param options? agentbox.ExportOptions
 ---@return agentbox.Exported
 function Box:export(options)
-  return Box.changes(self, { paths = options and options.paths }):export(options)
+  return changes.freeze(handle_of(self), { paths = options and options.paths }):export(options)
 end
 
 ---Sends the user's edits into the box.

@@ -15,6 +15,12 @@ local changes = {}
 ---@field conflict boolean
 ---@field denied? string  why on_export holds it back
 
+---@class agentbox.ExportOptions
+---@field paths? string[]  only these
+---@field risky? string[]  take these despite their risks
+---@field overwrite? string[]  take these despite a conflict
+---@field dry_run? boolean
+
 ---@class agentbox.Exported
 ---@field applied {path: string, change: string, merged: boolean}[]
 ---@field held {path: string, why: "risk"|"conflict"|"policy"|"stale", reason: string}[]
@@ -67,7 +73,7 @@ function Changes:content(path, side)
 end
 
 ---Applies the set to the workspace, less risky files, conflicts and what on_export denies.
----@param options? {paths?: string[], risky?: string[], overwrite?: string[], dry_run?: boolean}
+---@param options? agentbox.ExportOptions
 ---@return agentbox.Exported
 function Changes:export(options)
   return (self.handle:call("export", with_set(self, options)))

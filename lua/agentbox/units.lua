@@ -35,7 +35,7 @@ function units.bytes(size, what)
   if not whole then
     errors.raise("EINVAL", "%s must be a size such as 4096 or 64K, not '%s'", what, size)
   end
-  return whole
+  return whole --[[@as integer]]
 end
 
 return units

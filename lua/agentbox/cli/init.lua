@@ -34,7 +34,7 @@ end
 local function load_verb(name)
   name = ALIASES[name] or name
   for _, known in ipairs(verb_names()) do
-    if name == known then return require("agentbox.cli.verbs." .. name) end
+    if name == known then return (require("agentbox.cli.verbs." .. name)) end
   end
   local nearest = text.nearest(name, verb_names())
   error(errors.new("EINVAL", name:find("^%-")
@@ -94,7 +94,7 @@ end
 ---@param argv string[]  the program's own name is at 0
 ---@return integer status
 function cli.main(argv)
-  api.report = ui.report
+  api.report_to(ui.report)
   process.on_signals(process.ENDING, function(signal)
     loop.interrupt(process.interrupted(signal))
   end)

@@ -58,6 +58,7 @@ end
 local function spawn(order)
   local ours, theirs = sys.socketpair()
   if not ours then errors.raise("ESYS", "cannot start the box's owner: %s", theirs) end
+  ---@cast ours integer
   local pid, message = sys.spawn("/proc/self/exe", { "agentbox", "--owner" }, theirs)
   sys.close(theirs)
   if not pid then errors.raise("ESYS", "cannot start the box's owner: %s", message) end

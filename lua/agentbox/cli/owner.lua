@@ -134,11 +134,11 @@ function owner.main()
     errors.raise("EINVAL", "--owner is for agentbox's own use; try 'agentbox run -d'")
   end
   local parent = channel.new(CHANNEL_FD)
-  api.report = function(kind, value)
+  api.report_to(function(kind, value)
     if parent:backlog() < MAX_BACKLOG then
       parent:send { kind = "report", topic = kind, value = value }
     end
-  end
+  end)
   local order = parent:receive()
   local ok, err = true, nil
   if order then ok, err = xpcall(own, errors.trace, parent, order) end
