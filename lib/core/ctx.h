@@ -19,7 +19,9 @@ struct abx_ctx {
   abx__error error;
 
   /* Private to core. */
-  bool owns_loop, running, freed;
+  bool owns_loop, running;
+  bool watches_changed; /* libuv hands them to the kernel only when it next runs */
+  int closed_handles;
   size_t user_handles; /* boxes and operations that the embedder holds */
   size_t holds;        /* what must end before the context can */
   uv_idle_t idle;
@@ -33,3 +35,5 @@ struct abx_ctx {
 /* Keeps the context alive, and abx_ctx_free() waiting. */
 void abx__ctx_hold(abx_ctx *ctx);
 void abx__ctx_release(abx_ctx *ctx);
+/* Keeps a private loop from sleeping in this turn: the embedder may have news. */
+void abx__ctx_stay_awake(abx_ctx *ctx);

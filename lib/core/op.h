@@ -26,6 +26,7 @@ struct abx_op {
   const void *method;
   void (*resume)(abx_op *op);
   void (*finished)(abx_op *op);
+  bool is_public; /* counted in ctx->user_handles */
 
   /* Private to core. */
   const abx__op_handler *handler;
@@ -39,7 +40,8 @@ struct abx_op {
   abx__error error;
   abx__job *job;
   bool input_news, cancel_news, wants_writable, wants_drain;
-  bool paused, is_finished, done, released, delivering;
+  bool paused, is_finished, done, released;
+  unsigned pins; /* calls that will touch it after a callback returns */
 };
 
 /* Takes `options`. The caller's side ends with abx_op_free(), the other with a finish or fail. */

@@ -62,3 +62,6 @@ void guest_run_child(abx__stream *stream, abx__cur request,
 /* In a child: becomes `user` ("name", "uid" or either with ":group") with its groups, and sets
  * HOME, USER and LOGNAME unless they are set. */
 int guest_become(const char *user, abx__error *error);
+
+/* Holds a cgroup for each command. */
+#define GUEST_COMMAND_GROUPS "/sys/fs/cgroup/agentbox"

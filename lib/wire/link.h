@@ -11,6 +11,7 @@ typedef struct abx__link_events {
   void (*failed)(void *user, const abx__error *error);
   /* See abx__mux_events. */
   void (*accept)(void *user, abx__stream *stream, const char *service, abx__cur request);
+  bool distrust;
 } abx__link_events;
 
 /* Takes `fd`, also when it fails. */

@@ -36,6 +36,8 @@ typedef struct abx__mux_events {
   void (*wake)(void *user);
   /* NULL on the side that opens. Must listen to the stream or close it. */
   void (*accept)(void *user, abx__stream *stream, const char *service, abx__cur request);
+  /* The peer is a guest: escape the text of its errors, and limit their codes. */
+  bool distrust;
 } abx__mux_events;
 
 abx__mux *abx__mux_new(const abx__mux_events *events, void *user);

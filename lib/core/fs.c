@@ -1,0 +1,233 @@
+#include "core/fs.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/text.h"
+
+int abx__path(char out[PATH_MAX], abx__error *error, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  int len = vsnprintf(out, PATH_MAX, format, args);
+  va_end(args);
+  if (len >= 0 && len < PATH_MAX) return 0;
+  return abx__fail(error, ABX_ELIMIT, "the path is too long: %s", ABX__SHOWN(out));
+}
+
+bool abx__path_within(const char *path, const char *folder) {
+  size_t len = strlen(folder);
+  while (len && folder[len - 1] == '/') len--;
+  return strncmp(path, folder, len) == 0 && (path[len] == '/' || path[len] == 0);
+}
+
+static bool find_in(const char *folders, const char *name, char out[PATH_MAX]) {
+  while (folders && *folders) {
+    size_t len = strcspn(folders, ":");
+    struct stat status;
+    if (folders[0] == '/' && abx__path(out, NULL, "%.*s/%s", (int)len, folders, name) == 0 &&
+        stat(out, &status) == 0 && S_ISREG(status.st_mode) && access(out, X_OK) == 0)
+      return true;
+    folders += len + (folders[len] == ':');
+  }
+  return false;
+}
+
+bool abx__find_program(const char *name, char out[PATH_MAX]) {
+  const char *folders = getenv("PATH");
+  return find_in(folders ? folders : "/usr/local/bin:/usr/bin:/bin", name, out) ||
+         find_in("/usr/local/sbin:/usr/sbin:/sbin", name, out);
+}
+
+int abx__write_all(int fd, const void *data, size_t len) {
+  bool is_socket = true;
+  for (size_t done = 0; done < len;) {
+    const char *rest = (const char *)data + done;
+    ssize_t count =
+        is_socket ? send(fd, rest, len - done, MSG_NOSIGNAL) : write(fd, rest, len - done);
+    if (count >= 0)
+      done += (size_t)count;
+    else if (errno == ENOTSOCK && is_socket)
+      is_socket = false;
+    else if (errno != EINTR)
+      return -1;
+  }
+  return 0;
+}
+
+ssize_t abx__read_full(int fd, void *data, size_t len) {
+  size_t done = 0;
+  while (done < len) {
+    ssize_t count = read(fd, (char *)data + done, len - done);
+    if (count == 0) break;
+    if (count > 0)
+      done += (size_t)count;
+    else if (errno != EINTR)
+      return -1;
+  }
+  return (ssize_t)done;
+}
+
+void abx__close(int *fd) {
+  int number = errno;
+  if (*fd >= 0) close(*fd);
+  *fd = -1;
+  errno = number;
+}
+
+int abx__read_file(const char *path, abx__buf *out, abx__error *error) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+  if (fd < 0) return abx__fail_errno(error, "cannot read %s", ABX__SHOWN(path));
+  size_t max = out->max ? out->max : ABX__BUF_DEFAULT_MAX;
+  uint8_t chunk[32768];
+  int rc = 0;
+  for (ssize_t count = sizeof chunk; rc == 0 && count == (ssize_t)sizeof chunk;) {
+    count = abx__read_full(fd, chunk, sizeof chunk);
+    if (count < 0) {
+      rc = abx__fail_errno(error, "cannot read %s", ABX__SHOWN(path));
+    } else if (out->len + (size_t)count > max) {
+      rc = abx__fail(error, ABX_ELIMIT, "%s is larger than %s", ABX__SHOWN(path),
+                     ABX__SIZE_TEXT(max));
+    } else {
+      abx__buf_add(out, chunk, (size_t)count);
+      if (out->bad) rc = abx__fail_memory(error);
+    }
+  }
+  close(fd);
+  return rc;
+}
+
+static int sync_parent(const char *path) {
+  char folder[PATH_MAX] = ".";
+  const char *slash = strrchr(path, '/');
+  if (slash) snprintf(folder, sizeof folder, "%.*s", (int)(slash - path + 1), path);
+  int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  int rc = fd < 0 ? -1 : fsync(fd);
+  abx__close(&fd);
+  return rc;
+}
+
+int abx__write_file(const char *path, const void *data, size_t len, bool durable,
+                    abx__error *error) {
+  char draft[PATH_MAX];
+  ABX__TRY(abx__path(draft, error, "%s.tmpXXXXXX", path));
+  int fd = mkostemp(draft, O_CLOEXEC);
+  if (fd < 0) return abx__fail_errno(error, "cannot write %s", ABX__SHOWN(path));
+  int rc = 0;
+  if (abx__write_all(fd, data, len) < 0 || (durable && fsync(fd) < 0) || rename(draft, path) < 0 ||
+      (durable && sync_parent(path) < 0)) {
+    rc = abx__fail_errno(error, "cannot write %s", ABX__SHOWN(path));
+    unlink(draft);
+  }
+  close(fd);
+  return rc;
+}
+
+static int copy_range(int from, int to, off_t at, off_t end) {
+  while (at < end) {
+    off_t from_at = at, to_at = at;
+    ssize_t count = copy_file_range(from, &from_at, to, &to_at, (size_t)(end - at), 0);
+    if (count < 0) { /* as between two file systems; a real error recurs here */
+      char chunk[65536];
+      count = pread(from, chunk, ABX__MIN(sizeof chunk, (size_t)(end - at)), at);
+      if (count > 0) count = pwrite(to, chunk, (size_t)count, at);
+    }
+    if (count <= 0) return (int)count;
+    at += count;
+  }
+  return 0;
+}
+
+static int copy_data(int from, int to) {
+  off_t size = lseek(from, 0, SEEK_END);
+  if (size < 0 || ftruncate(to, size) < 0) return -1;
+  for (off_t end = 0; end < size;) {
+    off_t start = lseek(from, end, SEEK_DATA);
+    if (start < 0) return errno == ENXIO ? 0 : -1;
+    end = lseek(from, start, SEEK_HOLE);
+    if (end < 0 || copy_range(from, to, start, end) < 0) return -1;
+  }
+  return 0;
+}
+
+int abx__copy_sparse(const char *from, const char *to, abx__error *error) {
+  int source = open(from, O_RDONLY | O_CLOEXEC);
+  int target = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  int rc = 0;
+  if (target < 0 || copy_data(source, target) < 0) {
+    rc = abx__fail_errno(error, "cannot copy %s to %s", ABX__SHOWN(from), ABX__SHOWN(to));
+    if (target >= 0) unlink(to);
+  }
+  abx__close(&source);
+  abx__close(&target);
+  return rc;
+}
+
+int abx__make_folders(const char *path, mode_t mode, abx__error *error) {
+  if (mkdir(path, mode) == 0 || errno == EEXIST) return 0;
+  char partial[PATH_MAX];
+  ABX__TRY(abx__path(partial, error, "%s/", path));
+  for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
+    *slash = 0;
+    if (mkdir(partial, mode) < 0 && errno != EEXIST)
+      return abx__fail_errno(error, "cannot make the folder %s", ABX__SHOWN(partial));
+    *slash = '/';
+  }
+  return 0;
+}
+
+static int remove_at(int parent, const char *name) {
+  if (unlinkat(parent, name, 0) == 0 || errno == ENOENT) return 0;
+  if (errno != EISDIR) return -1;
+  fchmodat(parent, name, 0700, AT_SYMLINK_NOFOLLOW);
+  int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+  if (!folder) {
+    abx__close(&fd);
+    return errno == ENOENT ? 0 : -1;
+  }
+  int number = 0;
+  for (struct dirent *entry; (entry = readdir(folder));) {
+    bool is_dots = strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
+    if (!is_dots && remove_at(fd, entry->d_name) < 0) number = errno;
+  }
+  closedir(folder);
+  errno = number;
+  return !number && (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT) ? 0 : -1;
+}
+
+int abx__remove_tree(const char *path, abx__error *error) {
+  if (remove_at(AT_FDCWD, path) == 0) return 0;
+  return abx__fail_errno(error, "cannot remove %s", ABX__SHOWN(path));
+}
+
+int abx__lock(const char *path, bool wait, abx__error *error) {
+  int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (fd < 0) return abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path));
+  while (flock(fd, LOCK_EX | (wait ? 0 : LOCK_NB)) < 0) {
+    if (errno == EINTR) continue;
+    abx__close(&fd);
+    if (errno != EWOULDBLOCK) return abx__fail_errno(error, "cannot lock %s", ABX__SHOWN(path));
+    return abx__fail(error, ABX_EBUSY, "%s is in use", ABX__SHOWN(path));
+  }
+  return fd;
+}
+
+int abx__random(void *out, size_t len, abx__error *error) {
+  for (size_t done = 0; done < len;) {
+    ssize_t count = getrandom((char *)out + done, len - done, 0);
+    if (count >= 0)
+      done += (size_t)count;
+    else if (errno != EINTR)
+      return abx__fail_errno(error, "cannot get random bytes");
+  }
+  return 0;
+}
