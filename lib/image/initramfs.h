@@ -1,0 +1,9 @@
+/* The guest's first file system: our agent as /init, and the modules that every box needs. */
+#pragma once
+
+#include "core/buf.h"
+
+/* Blocking. Appends the archive. ABX_ENOENT names a driver that the kernel lacks. */
+int abx__initramfs_build(abx__cur agent, const char *module_tree, abx__buf *out, abx__error *error);
+/* Whether the file at `path` ends as an archive does. */
+bool abx__initramfs_whole(const char *path);

@@ -1,0 +1,18 @@
+/* The control socket of a running VM. When the host's disk fills, the VMM pauses the guest rather
+ * than lose its writes. We say so, keep trying, and in the end give up. */
+#pragma once
+
+#include "vm/backend.h"
+
+typedef struct abx__monitor abx__monitor;
+
+typedef struct abx__monitor_events {
+  void (*notice)(void *user, const char *topic, const char *text);
+  void (*failed)(void *user, const abx__error *error);
+} abx__monitor_events;
+
+/* Takes `control`, also when it fails. */
+abx__monitor *abx__monitor_new(abx_ctx *ctx, const abx__backend *backend, int control,
+                               const abx__monitor_events *events, void *user);
+/* Accepts NULL. Not from one of its events. */
+void abx__monitor_free(abx__monitor *monitor);

@@ -1,0 +1,165 @@
+/* QEMU's x86 microvm. The command line holds no path and no text of the user's: files and sockets
+ * are inherited descriptors. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/text.h"
+#include "vm/qmp.h"
+
+/* From this version on, QEMU can map a file privately without opening it for writing. */
+#define QEMU_WITH_ROM_OFF ABX__QEMU_VERSION(8, 2)
+
+/* The agent is process 1, and a panic resets the machine, which -no-reboot turns into an exit.
+ * Expedited RCU takes tens of milliseconds off each mount and cgroup change. Huge pages would
+ * make a clone copy memory that it never uses. */
+#define KERNEL_OPTIONS                                                                       \
+  "console=ttyS0 quiet loglevel=3 panic=-1 oops=panic reboot=t pci=off nowatchdog audit=0 "  \
+  "cryptomgr.notests rcupdate.rcu_expedited=1 transparent_hugepage=madvise init_on_alloc=0 " \
+  "lsm=landlock,yama"
+/* Under emulation the kernel's own timing of the TSC fails at random, and then it hangs. */
+#define EMULATED_KERNEL_OPTIONS \
+  " tsc_early_khz=%" PRIu32 " tsc=reliable no_timer_check mitigations=off"
+
+/* Slot 0 stays empty: QEMU sends its interrupt to the wrong pin of the second I/O APIC. */
+enum { SERIAL_SLOT = 1, NETWORK_SLOT, FIRST_DISK_SLOT };
+
+static int check_version(const char *line, abx__error *error) {
+  char *rest = (char *)line + strcspn(line, "0123456789");
+  unsigned long major = strtoul(rest, &rest, 10);
+  unsigned long minor = *rest == '.' ? strtoul(rest + 1, NULL, 10) : 0;
+  if (ABX__QEMU_VERSION(major, minor) >= ABX__QEMU_OLDEST) return 0;
+  return abx__fail(error, ABX_ENOTSUP, "QEMU 7.2 or newer is needed, and this is \"%s\"",
+                   ABX__SHOWN(line));
+}
+
+static void flag(abx__command *command, const char *word) {
+  abx__buf_add(&command->words, word, strlen(word) + 1);
+}
+
+ABX__PRINTF(3, 4)
+static void option(abx__command *command, const char *name, const char *format, ...) {
+  char value[512];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(value, sizeof value, format, arguments);
+  va_end(arguments);
+  flag(command, name);
+  flag(command, value);
+}
+
+/* Returns the number that `fd` has in QEMU. */
+static int inherit(abx__command *command, int fd) {
+  command->fds[command->fd_count] = fd;
+  return (int)command->fd_count++;
+}
+
+static void add_machine(abx__command *command, const abx__machine *machine) {
+  flag(command, "-nodefaults");
+  flag(command, "-no-user-config");
+  flag(command, "-no-reboot");
+  option(command, "-display", "none");
+  option(command, "-sandbox",
+         "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
+  option(command, "-machine",
+         "microvm,acpi=on,ioapic2=on,pcie=off,usb=off,rtc=on,memory-backend=ram,"
+         "auto-kernel-cmdline=off,dump-guest-core=off,mem-merge=off,suppress-vmdesc=on");
+  option(command, "-accel", "%s", machine->kvm ? "kvm" : "tcg,tb-size=256");
+  /* Emulated, five-level paging and the "fast" string instructions are slow. */
+  option(command, "-cpu", "%s", machine->kvm ? "host" : "max,-la57,-erms,-fsrm");
+  option(command, "-smp", "%" PRIu32, machine->cpus);
+  option(command, "-m", "%" PRIu64 "B", machine->memory);
+  option(command, "-global", "virtio-mmio.force-legacy=off");
+}
+
+static void add_memory(abx__command *command, const abx__launch *launch) {
+  const char *access = "share=on";
+  if (launch->saved) {
+    command->memory_through_stdin = launch->saved->vmm_version < QEMU_WITH_ROM_OFF;
+    access = command->memory_through_stdin ? "share=off" : "share=off,readonly=on,rom=off";
+    option(command, "-incoming", "defer");
+    option(command, "-global", "migration.announce-rounds=0");
+  }
+  option(command, "-object",
+         "memory-backend-file,id=ram,mem-path=/proc/self/fd/0,size=%" PRIu64 ",%s",
+         launch->machine->memory, access);
+}
+
+static void add_kernel(abx__command *command, const abx__launch *launch) {
+  if (launch->saved) return;
+  option(command, "-kernel", "/proc/self/fd/%d", inherit(command, launch->kernel));
+  option(command, "-initrd", "/proc/self/fd/%d", inherit(command, launch->initramfs));
+  if (launch->machine->kvm)
+    option(command, "-append", KERNEL_OPTIONS);
+  else
+    option(command, "-append", KERNEL_OPTIONS EMULATED_KERNEL_OPTIONS, launch->tsc_khz);
+}
+
+static void add_sockets(abx__command *command, const int sockets[ABX__VMM_SOCKETS]) {
+  option(command, "-chardev", "socket,id=qmp,fd=%d", inherit(command, sockets[ABX__VMM_CONTROL]));
+  option(command, "-mon", "chardev=qmp,mode=control");
+  option(command, "-chardev", "socket,id=console,fd=%d",
+         inherit(command, sockets[ABX__VMM_CONSOLE]));
+  option(command, "-serial", "chardev:console");
+  option(command, "-chardev", "socket,id=agent,fd=%d", inherit(command, sockets[ABX__VMM_CHANNEL]));
+  option(command, "-device", "virtio-serial-device,max_ports=2,bus=virtio-mmio-bus.%d",
+         SERIAL_SLOT);
+  option(command, "-device", "virtserialport,chardev=agent,name=agentbox");
+  option(command, "-netdev", "socket,id=net,fd=%d", inherit(command, sockets[ABX__VMM_FRAMES]));
+  option(command, "-device",
+         "virtio-net-device,netdev=net,mac=52:54:00:ab:00:02,host_mtu=65520,guest_announce=off,"
+         "bus=virtio-mmio-bus.%d",
+         NETWORK_SLOT);
+}
+
+/* Flushes reach the host's disk, as they do by default. A write that finds it full pauses the VM
+ * and is tried again. An unused slot has an empty disk: see guest/boot_disks.c. The disks come
+ * locked; QEMU's own locking would begin with an open() that vm/confine.h cannot tell apart. */
+static void add_disks(abx__command *command, const abx__launch *launch) {
+  option(command, "-blockdev", "null-co,node-name=empty,size=0,read-only=on");
+  for (size_t i = 0; i < ABX__MAX_DISKS; i++) {
+    char node[16] = "empty";
+    if (i < launch->disk_count) {
+      snprintf(node, sizeof node, "disk%zu", i);
+      option(command, "-add-fd", "fd=%d,set=%zu", inherit(command, launch->disks[i].fd), i);
+      option(command, "-blockdev",
+             "raw,node-name=%s,file.driver=file,file.locking=off,file.filename=/dev/fdset/%zu,%s",
+             node, i,
+             launch->disks[i].read_only ? "read-only=on" : "discard=unmap,file.discard=unmap");
+    }
+    option(command, "-device",
+           "virtio-blk-device,drive=%s,werror=enospc,rerror=report,bus=virtio-mmio-bus.%zu", node,
+           FIRST_DISK_SLOT + i);
+  }
+}
+
+static void describe(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
+                     abx__command *command) {
+  inherit(command, launch->memory);
+  inherit(command, sockets[ABX__VMM_ERRORS]);
+  inherit(command, sockets[ABX__VMM_ERRORS]);
+  flag(command, launch->machine->program);
+  add_machine(command, launch->machine);
+  add_memory(command, launch);
+  add_kernel(command, launch);
+  add_sockets(command, sockets);
+  add_disks(command, launch);
+}
+
+const abx__backend abx__qemu_backend = {
+    .name = "qemu",
+    .title = "QEMU",
+    .program = "qemu-system-x86_64",
+    .install =
+        "install the package qemu-system-x86 (Debian, Ubuntu, Arch) or "
+        "qemu-system-x86-core (Fedora)",
+    .revision = 1,
+    .can_emulate = true,
+    .check_version = check_version,
+    .command = describe,
+    .save = abx__qmp_save,
+    .restore = abx__qmp_restore,
+    .says_disk_full = abx__qmp_says_disk_full,
+    .proceed = "{'execute':'cont'}",
+};

@@ -1,0 +1,226 @@
+#include "vm/startup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/text.h"
+#include "vm/host.h"
+#include "wire/handshake.h"
+
+enum {
+  MAX_CPUS = 255,
+  MEBIBYTE = 1 << 20,
+  MIN_MEMORY = 128 * MEBIBYTE,
+  MAX_DEVICE_STATE = 64 * MEBIBYTE,
+  KVM_TRIAL_MS = 30 * 1000,
+  BOOT_MS = 180 * 1000,
+  WAKE_MS = 60 * 1000,
+  LOCK_TRIES = 100,
+  LOCK_PAUSE_MS = 30,
+};
+
+static int check_spec(const abx__vm_spec *spec, abx__error *error) {
+  if (spec->cpus < 1 || spec->cpus > MAX_CPUS)
+    return abx__fail(error, ABX_EINVAL, "cpus must be from 1 to %d", MAX_CPUS);
+  if (spec->memory < MIN_MEMORY || spec->memory > INT64_MAX)
+    return abx__fail(error, ABX_EINVAL, "memory must be at least 128M");
+  if (spec->disk_count > ABX__MAX_DISKS)
+    return abx__fail(error, ABX_ELIMIT, "a box has at most %d disks", ABX__MAX_DISKS);
+  return 0;
+}
+
+static bool copy_text(char **to, const char *text) { return !text || (*to = strdup(text)); }
+
+int abx__startup_init(abx__startup *startup, const char *cache, const abx__vm_spec *spec,
+                      abx__error *error) {
+  *startup = (abx__startup){
+      .cache = cache,
+      .machine = {.cpus = spec->cpus, .memory = spec->memory / MEBIBYTE * MEBIBYTE},
+      .launch = {.machine = &startup->machine, .kernel = -1, .initramfs = -1},
+      .template = {.memory = -1, .saved.devices.max = MAX_DEVICE_STATE},
+      .lock = -1,
+      .ram = -1,
+  };
+  ABX__TRY(check_spec(spec, error));
+  ABX__TRY(abx__accel_parse(spec->accel, &startup->accel, error));
+  bool copied = copy_text(&startup->vmm_name, spec->vmm) &&
+                copy_text(&startup->boot.vmlinux, spec->boot->vmlinux) &&
+                copy_text(&startup->boot.initramfs, spec->boot->initramfs) &&
+                copy_text(&startup->boot.identity, spec->boot->identity);
+  for (size_t i = 0; copied && i < spec->disk_count; i++) {
+    startup->disks[i].read_only = spec->disks[i].read_only;
+    copied = copy_text(&startup->disks[i].path, spec->disks[i].path);
+  }
+  startup->machine.boot_identity = startup->boot.identity;
+  return copied ? 0 : abx__fail_memory(error);
+}
+
+static int open_file(const char *path, int access, int *out, abx__error *error) {
+  *out = open(path, access | O_CLOEXEC);
+  return *out < 0 ? abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path)) : 0;
+}
+
+static void close_launch(abx__startup *startup) {
+  abx__launch *launch = &startup->launch;
+  while (launch->disk_count > 0) abx__close(&launch->disks[--launch->disk_count].fd);
+  abx__close(&launch->kernel);
+  abx__close(&launch->initramfs);
+  abx__close(&startup->ram);
+  abx__close(&startup->lock);
+}
+
+/* ---- Planning ---- */
+
+static int choose_accel(abx__startup *startup, abx__error *error) {
+  abx__machine *machine = &startup->machine;
+  bool insist = startup->accel == ABX__ACCEL_KVM || !machine->backend->can_emulate;
+  machine->kvm = false;
+  if (startup->accel == ABX__ACCEL_TCG && !insist) return 0;
+  startup->obstacle = startup->kvm_failed ? &abx__kvm_boots_nothing
+                                          : abx__kvm_check(startup->cache, machine, insist);
+  machine->kvm = !startup->obstacle;
+  if (machine->kvm || !insist) return 0;
+  return abx__fail(error, ABX_ENOTSUP, "cannot use KVM: %s; %s", startup->obstacle->why,
+                   startup->obstacle->fix);
+}
+
+/* The guest of a template is given no disk. */
+static int plan_boot(abx__startup *startup, abx__error *error) {
+  abx__launch *launch = &startup->launch;
+  launch->saved = NULL;
+  launch->memory = startup->ram = memfd_create("agentbox-template", MFD_CLOEXEC);
+  if (startup->ram < 0 || ftruncate(startup->ram, (off_t)startup->machine.memory) < 0)
+    return abx__fail_errno(error, "cannot make the guest's memory");
+  launch->tsc_khz = abx__host_tsc_khz();
+  ABX__TRY(open_file(startup->boot.vmlinux, O_RDONLY, &launch->kernel, error));
+  return open_file(startup->boot.initramfs, O_RDONLY, &launch->initramfs, error);
+}
+
+/* The lock goes with the descriptor, and so lasts exactly as long as the VMM. */
+static int add_disk(abx__launch *launch, const abx__disk *disk, abx__error *error) {
+  int fd = -1;
+  ABX__TRY(open_file(disk->path, disk->read_only ? O_RDONLY : O_RDWR, &fd, error));
+  launch->disks[launch->disk_count].fd = fd;
+  launch->disks[launch->disk_count++].read_only = disk->read_only;
+  struct flock whole = {.l_type = disk->read_only ? F_RDLCK : F_WRLCK};
+  for (int tries = 0; fcntl(fd, F_OFD_SETLK, &whole) < 0 && errno == EAGAIN; tries++) {
+    if (tries == LOCK_TRIES)
+      return abx__fail(error, ABX_EBUSY, "another VM is using %s", ABX__SHOWN(disk->path));
+    poll(NULL, 0, LOCK_PAUSE_MS); /* the VMM of an owner that was just killed may still be dying */
+  }
+  return 0;
+}
+
+static int plan_restore(abx__startup *startup, abx__error *error) {
+  abx__launch *launch = &startup->launch;
+  close_launch(startup);
+  if (startup->kvm_failed) abx__kvm_remember_failure(startup->cache, &startup->machine);
+  launch->saved = &startup->template.saved;
+  launch->memory = startup->template.memory;
+  for (size_t i = 0; i < ABX__MAX_DISKS && startup->disks[i].path; i++)
+    ABX__TRY(add_disk(launch, &startup->disks[i], error));
+  return 0;
+}
+
+static bool open_template(abx__startup *startup) {
+  return abx__template_open(startup->template_path, startup->machine.memory, &startup->template);
+}
+
+int abx__startup_plan(abx__startup *startup, abx__job *job, abx__error *error) {
+  close_launch(startup);
+  if (startup->template_failed) abx__template_discard(startup->template_path, &startup->template);
+  abx__template_close(&startup->template);
+  ABX__TRY(abx__backend_find(startup->vmm_name, &startup->machine, error));
+  ABX__TRY(choose_accel(startup, error));
+  ABX__TRY(abx__template_path(startup->cache, &startup->machine, startup->template_path, error));
+  if (open_template(startup)) return plan_restore(startup, error);
+
+  /* Without the lock, as on a full disk, the template serves this VM alone. */
+  int lock = abx__template_lock(job, startup->cache, error);
+  if (lock == ABX_ECANCELED) return lock;
+  startup->lock = lock < 0 ? -1 : lock;
+  return open_template(startup) ? plan_restore(startup, error) : plan_boot(startup, error);
+}
+
+/* ---- Talking to the guest ---- */
+
+static int expect(abx__dialog *dialog, int channel, const char *word, abx__error *error) {
+  char heard[ABX__BOOT_WORD_SIZE];
+  ABX__TRY(abx__dialog_read(dialog, channel, heard, sizeof heard, error));
+  if (memcmp(heard, word, sizeof heard) == 0) return 0;
+  return abx__fail(error, ABX_EGUEST, "the guest broke the protocol as it started");
+}
+
+static int keep_template(abx__startup *startup, abx__job *job, abx__error *error) {
+  abx__template *template = &startup->template;
+  int rc = startup->lock < 0
+               ? abx__fail(error, ABX_ESYS, "cannot write to %s", ABX__SHOWN(startup->cache))
+               : abx__template_store(startup->cache, startup->template_path, startup->ram,
+                                     startup->machine.memory, &template->saved, error);
+  if (rc == 0) return open_file(startup->template_path, O_RDONLY, &template->memory, error);
+  abx__job_notice(job, "template", "starts will be slow: %s", error->text);
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", startup->ram);
+  return open_file(path, O_RDONLY, &template->memory, error);
+}
+
+int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error) {
+  bool on_trial = startup->machine.kvm && startup->accel == ABX__ACCEL_BEST;
+  abx__dialog dialog = abx__dialog_begin(on_trial ? KVM_TRIAL_MS : BOOT_MS);
+  ABX__TRY(expect(&dialog, startup->channel, ABX__BOOT_PARKED, error));
+  dialog = abx__dialog_begin(WAKE_MS);
+  ABX__TRY(
+      startup->machine.backend->save(&dialog, startup->control, &startup->template.saved, error));
+  ABX__TRY(keep_template(startup, job, error));
+  return plan_restore(startup, error);
+}
+
+static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) {
+  uint8_t seed[ABX__BOOT_SEED_SIZE];
+  struct timespec now;
+  ABX__TRY(abx__random(seed, sizeof seed, error));
+  clock_gettime(CLOCK_REALTIME, &now);
+  abx__buf greeting = {0};
+  abx__buf_text(&greeting, ABX__BOOT_GREETING);
+  abx__buf_add(&greeting, seed, sizeof seed);
+  abx__buf_u64(&greeting, (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
+  abx__buf_u32(&greeting, (uint32_t)startup->launch.disk_count);
+  int rc = greeting.bad ? abx__fail_memory(error)
+                        : abx__dialog_write(dialog, startup->channel, greeting.data, greeting.len,
+                                            -1, error);
+  abx__buf_free(&greeting);
+  return rc;
+}
+
+int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error) {
+  abx__dialog dialog = abx__dialog_begin(WAKE_MS);
+  ABX__TRY(startup->machine.backend->restore(&dialog, startup->control, &startup->template.saved,
+                                             error));
+  ABX__TRY(greet(startup, &dialog, error));
+  ABX__TRY(expect(&dialog, startup->channel, ABX__BOOT_READY, error));
+  if (startup->obstacle)
+    abx__job_notice(job, "accel", "using slow emulation: %s (see `agentbox doctor`)",
+                    startup->obstacle->why);
+  return 0;
+}
+
+static void free_text(char **text) {
+  free(*text);
+  *text = NULL;
+}
+
+void abx__startup_free(abx__startup *startup) {
+  close_launch(startup);
+  abx__template_close(&startup->template);
+  free_text(&startup->vmm_name);
+  free_text(&startup->boot.vmlinux);
+  free_text(&startup->boot.initramfs);
+  free_text(&startup->boot.identity);
+  for (size_t i = 0; i < ABX__MAX_DISKS; i++) free_text(&startup->disks[i].path);
+}

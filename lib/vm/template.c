@@ -1,0 +1,154 @@
+/* Summing all of a template would take longer than a start. So the devices' state has a checksum,
+ * and the file is given a fixed modification time, which any later write disturbs. Damage that
+ * escapes both and stops a clone from answering is handled in vm.c. */
+#include "vm/template.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "core/cache.h"
+#include "core/hash.h"
+#include "core/text.h"
+
+#define PREFIX "template-"
+#define MAGIC UINT64_C(0x6162782d746d706c) /* "abx-tmpl" */
+
+enum {
+  FORMAT = 1,
+  FOOTER_SIZE = 8 + 4 + 4 + 4 + 4, /* magic, format, VMM's version, state's length, state's CRC */
+  SEALED_TIME = 1000000000,
+  KEPT = 8,
+  PAGE = 4096,
+  PAGES_AT_ONCE = 32,
+};
+
+int abx__template_path(const char *cache, const abx__machine *machine, char path[PATH_MAX],
+                       abx__error *error) {
+  abx__buf key = {0};
+  char digest[ABX__HASH_HEX_SIZE];
+  abx__backend_stamp(machine, &key);
+  abx__buf_string(&key, machine->boot_identity);
+  abx__buf_u8(&key, machine->kvm);
+  abx__buf_u32(&key, machine->cpus);
+  abx__buf_u64(&key, machine->memory);
+  abx__hash_hex(key.data, key.len, digest);
+  bool bad = key.bad;
+  abx__buf_free(&key);
+  if (bad) return abx__fail_memory(error);
+  return abx__path(path, error, "%s/templates/" PREFIX "%.24s", cache, digest);
+}
+
+static uint32_t checksum(const abx__saved *saved) {
+  return (uint32_t)crc32_z(saved->vmm_version, saved->devices.data, saved->devices.len);
+}
+
+static bool read_saved(int fd, uint64_t memory_size, abx__saved *out) {
+  struct stat status;
+  uint8_t bytes[FOOTER_SIZE];
+  if (fstat(fd, &status) < 0 || status.st_mtim.tv_sec != SEALED_TIME ||
+      pread(fd, bytes, sizeof bytes, status.st_size - FOOTER_SIZE) != FOOTER_SIZE)
+    return false;
+  abx__cur footer = abx__cur_of(bytes, sizeof bytes);
+  if (abx__cur_u64(&footer) != MAGIC || abx__cur_u32(&footer) != FORMAT) return false;
+  out->vmm_version = abx__cur_u32(&footer);
+  size_t len = abx__cur_u32(&footer);
+  if ((uint64_t)status.st_size != memory_size + len + FOOTER_SIZE) return false;
+  uint8_t *room = abx__buf_reserve(&out->devices, len);
+  if (!room || pread(fd, room, len, (off_t)memory_size) != (ssize_t)len) return false;
+  abx__buf_commit(&out->devices, len);
+  return checksum(out) == abx__cur_u32(&footer);
+}
+
+bool abx__template_open(const char *path, uint64_t memory_size, abx__template *out) {
+  out->memory = open(path, O_RDONLY | O_CLOEXEC);
+  if (out->memory < 0 || !read_saved(out->memory, memory_size, &out->saved)) {
+    abx__template_close(out);
+    return false;
+  }
+  abx__cache_touch(path);
+  return true;
+}
+
+void abx__template_discard(const char *path, const abx__template *template) {
+  struct stat opened, named;
+  if (fstat(template->memory, &opened) == 0 && stat(path, &named) == 0 &&
+      opened.st_ino == named.st_ino)
+    unlink(path);
+}
+
+void abx__template_close(abx__template *template) {
+  abx__close(&template->memory);
+  abx__buf_free(&template->saved.devices);
+}
+
+int abx__template_lock(abx__job *job, const char *cache, abx__error *error) {
+  char folder[PATH_MAX];
+  ABX__TRY(abx__path(folder, error, "%s/templates", cache));
+  return abx__cache_lock(job, folder, error);
+}
+
+/* ---- Storing. These set errno. ---- */
+
+static bool write_at(int fd, const void *data, size_t len, off_t offset) {
+  return lseek(fd, offset, SEEK_SET) >= 0 && abx__write_all(fd, data, len) >= 0;
+}
+
+static bool is_zero(const uint8_t *page) { return !page[0] && !memcmp(page, page + 1, PAGE - 1); }
+
+static bool write_used_pages(int fd, const uint8_t *pages, size_t len, off_t offset) {
+  for (size_t start = 0, end = 0; start < len; start = end += PAGE) {
+    while (end < len && !is_zero(pages + end)) end += PAGE;
+    if (end > start && !write_at(fd, pages + start, end - start, offset + (off_t)start))
+      return false;
+  }
+  return true;
+}
+
+static bool write_memory(int fd, int memory) {
+  uint8_t pages[PAGES_AT_ONCE * PAGE];
+  for (off_t at = 0; (at = lseek(memory, at, SEEK_DATA)) >= 0;) {
+    ssize_t got = pread(memory, pages, sizeof pages, at);
+    if (got <= 0 || !write_used_pages(fd, pages, (size_t)got, at)) return false;
+    at += got;
+  }
+  return errno == ENXIO;
+}
+
+static bool write_saved(int fd, const abx__saved *saved, off_t offset) {
+  abx__buf tail = {0};
+  abx__buf_add(&tail, saved->devices.data, saved->devices.len);
+  abx__buf_u64(&tail, MAGIC);
+  abx__buf_u32(&tail, FORMAT);
+  abx__buf_u32(&tail, saved->vmm_version);
+  abx__buf_u32(&tail, (uint32_t)saved->devices.len);
+  abx__buf_u32(&tail, checksum(saved));
+  bool written = !tail.bad && write_at(fd, tail.data, tail.len, offset);
+  abx__buf_free(&tail);
+  return written;
+}
+
+static bool seal(int fd) {
+  const struct timespec times[] = {{.tv_nsec = UTIME_NOW}, {.tv_sec = SEALED_TIME}};
+  return futimens(fd, times) == 0 && fsync(fd) == 0;
+}
+
+int abx__template_store(const char *cache, const char *path, int memory, uint64_t memory_size,
+                        const abx__saved *saved, abx__error *error) {
+  char folder[PATH_MAX], partial[PATH_MAX];
+  ABX__TRY(abx__path(folder, error, "%s/templates", cache));
+  ABX__TRY(abx__path(partial, error, "%s/partial", folder));
+  unlink(partial);
+  unlink(path);
+  abx__cache_trim(folder, PREFIX, KEPT - 1);
+  int fd = open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
+  bool stored = fd >= 0 && write_memory(fd, memory) && write_saved(fd, saved, (off_t)memory_size) &&
+                seal(fd) && rename(partial, path) == 0;
+  int rc = stored ? 0 : abx__fail_errno(error, "cannot write to %s", ABX__SHOWN(folder));
+  abx__close(&fd);
+  unlink(partial);
+  return rc;
+}

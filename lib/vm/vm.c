@@ -1,0 +1,182 @@
+/* A VM's life. Every VM is a clone of a template, which the first start builds in a VMM of its own:
+ *
+ *   PLANNING ──→ BUILDING ──→ WAKING ──→ RUNNING
+ *       └────────────────────↗
+ *
+ * The first three each have a job (vm/startup.h), and the last three a VMM. A phase is over when
+ * both have ended. Two failures lead back to PLANNING, once each: a template that does not wake is
+ * rebuilt, and KVM that does not work gives way to emulation. */
+#include "vm/vm.h"
+
+#include <stdlib.h>
+
+#include "vm/monitor.h"
+#include "vm/startup.h"
+#include "vm/vmm.h"
+
+typedef enum phase { PLANNING, BUILDING, WAKING, RUNNING } phase;
+
+struct abx__vm {
+  abx_ctx *ctx;
+  abx__vm_events events;
+  void *user;
+  phase phase;
+  abx__startup startup; /* the job's, while there is one */
+  abx__job *job;
+  abx__vmm *vmm;
+  abx__monitor *monitor;
+  abx__error failure; /* of this phase; its code is 0 if there is none */
+  bool killed, template_is_new;
+};
+
+static int enter(abx__vm *vm, phase next, abx__error *error);
+
+static void end(abx__vm *vm, const abx__error *error) {
+  abx__monitor_free(vm->monitor);
+  vm->monitor = NULL;
+  abx__startup_free(&vm->startup);
+  vm->events.ended(vm->user, error);
+  abx__vmm_free(vm->vmm);
+  abx__ctx_release(vm->ctx);
+  free(vm);
+}
+
+/* ---- Moving on ---- */
+
+static bool find_another_way(abx__vm *vm) {
+  abx__startup *startup = &vm->startup;
+  if (vm->phase != BUILDING && vm->phase != WAKING) return false;
+  if (vm->phase == WAKING && !vm->template_is_new && !startup->template_failed)
+    return startup->template_failed = true;
+  if (!startup->machine.kvm || startup->accel != ABX__ACCEL_BEST) return false;
+  return startup->kvm_failed = true;
+}
+
+static void move_on(abx__vm *vm, phase next) {
+  abx__error error;
+  abx__vmm_free(vm->vmm);
+  vm->vmm = NULL;
+  if (enter(vm, next, &error) < 0) end(vm, &error);
+}
+
+static void settle(abx__vm *vm) {
+  if (vm->job || (vm->vmm && abx__vmm_pid(vm->vmm))) return;
+  abx__error error = vm->failure;
+  if (vm->killed) {
+    end(vm, NULL);
+  } else if (!vm->failure.code && vm->phase < WAKING) {
+    vm->template_is_new = vm->phase == BUILDING;
+    move_on(vm, vm->startup.launch.saved ? WAKING : BUILDING);
+  } else if (find_another_way(vm)) {
+    move_on(vm, PLANNING);
+  } else {
+    if (vm->vmm) abx__vmm_explain(vm->vmm, vm->failure.code ? &vm->failure : NULL, &error);
+    end(vm, &error);
+  }
+}
+
+static void on_vmm_exited(void *user) {
+  abx__vm *vm = user;
+  abx__vmm_hang_up(vm->vmm);
+  settle(vm);
+}
+
+/* ---- Running ---- */
+
+static void on_report(void *user, uint32_t kind, json_t *value) {
+  abx__vm *vm = user;
+  if (vm->events.report) vm->events.report(vm->user, kind, value);
+}
+
+static void on_notice(void *user, const char *topic, const char *text) {
+  json_t *value = json_pack("{ss ss}", "topic", topic, "text", text);
+  if (value) on_report(user, ABX_EVENT_NOTICE, value);
+  json_decref(value);
+}
+
+static void on_failed(void *user, const abx__error *error) {
+  abx__vm *vm = user;
+  vm->failure = *error;
+  abx__vmm_kill(vm->vmm);
+}
+
+static void begin_running(abx__vm *vm) {
+  static const abx__monitor_events events = {.notice = on_notice, .failed = on_failed};
+  vm->phase = RUNNING;
+  abx__startup_free(&vm->startup);
+  vm->monitor = abx__monitor_new(vm->ctx, vm->startup.machine.backend,
+                                 abx__vmm_take_socket(vm->vmm, ABX__VMM_CONTROL), &events, vm);
+  if (!vm->monitor) {
+    abx__fail_memory(&vm->failure);
+    abx__vmm_kill(vm->vmm);
+    return;
+  }
+  int channel = abx__vmm_take_socket(vm->vmm, ABX__VMM_CHANNEL);
+  vm->events.ready(vm->user, channel, abx__vmm_take_socket(vm->vmm, ABX__VMM_FRAMES));
+}
+
+/* ---- Starting ---- */
+
+static int run_step(abx__job *job, void *user, abx__error *error) {
+  abx__vm *vm = user;
+  if (vm->phase == PLANNING) return abx__startup_plan(&vm->startup, job, error);
+  if (vm->phase == BUILDING) return abx__startup_build(&vm->startup, job, error);
+  return abx__startup_wake(&vm->startup, job, error);
+}
+
+static void on_step_done(void *user, const abx__error *error) {
+  abx__vm *vm = user;
+  vm->job = NULL;
+  if (error) vm->failure = *error;
+  if (!error && !vm->killed && vm->phase == WAKING && abx__vmm_pid(vm->vmm)) {
+    begin_running(vm);
+    return;
+  }
+  if (vm->vmm) abx__vmm_kill(vm->vmm);
+  settle(vm);
+}
+
+static int enter(abx__vm *vm, phase next, abx__error *error) {
+  vm->phase = next;
+  vm->failure.code = 0;
+  if (next != PLANNING) {
+    ABX__TRY(abx__vmm_start(vm->ctx, &vm->startup.launch, on_vmm_exited, vm, &vm->vmm, error));
+    vm->startup.control = abx__vmm_socket(vm->vmm, ABX__VMM_CONTROL);
+    vm->startup.channel = abx__vmm_socket(vm->vmm, ABX__VMM_CHANNEL);
+  }
+  abx__job_spec spec = {.work = run_step, .done = on_step_done, .report = on_report, .user = vm};
+  int rc = abx__job_start(vm->ctx, &spec, &vm->job, error);
+  if (rc == 0 || !vm->vmm) return rc;
+  on_failed(vm, error);
+  return 0;
+}
+
+int abx__vm_start(abx_ctx *ctx, const abx__vm_spec *spec, const abx__vm_events *events, void *user,
+                  abx__vm **out, abx__error *error) {
+  abx__vm *vm = malloc(sizeof *vm);
+  if (!vm) return abx__fail_memory(error);
+  *vm = (abx__vm){.ctx = ctx, .events = *events, .user = user};
+  int rc = abx__startup_init(&vm->startup, ctx->folders.cache, spec, error);
+  if (rc == 0) rc = enter(vm, PLANNING, error);
+  if (rc < 0) {
+    abx__startup_free(&vm->startup);
+    free(vm);
+    return rc;
+  }
+  abx__ctx_hold(ctx);
+  *out = vm;
+  return 0;
+}
+
+void abx__vm_kill(abx__vm *vm) {
+  vm->killed = true;
+  if (vm->job) abx__job_cancel(vm->job);
+  if (vm->vmm) abx__vmm_kill(vm->vmm);
+}
+
+json_t *abx__vm_describe(const abx__vm *vm) {
+  const abx__machine *machine = &vm->startup.machine;
+  if (vm->phase != RUNNING) return json_object();
+  return json_pack("{ss ss si}", "vmm", machine->backend->name, "accel",
+                   machine->kvm ? "kvm" : "tcg", "pid", abx__vmm_pid(vm->vmm));
+}

@@ -1,0 +1,19 @@
+/* What the host and the guest agent say on the channel before it belongs to the mux.
+ *
+ *   guest: ABX__BOOT_PARKED, once its drivers are loaded. A template is taken while it waits.
+ *   host:  the greeting: ABX__BOOT_GREETING, a seed, the time (u64, nanoseconds), disks (u32).
+ *   guest: ABX__BOOT_READY. */
+#pragma once
+
+#define ABX__BOOT_PARKED "abx:park"
+#define ABX__BOOT_GREETING "abx:helo"
+#define ABX__BOOT_READY "abx:redy"
+
+/* The initramfs holds the modules in this folder, named so that they sort in loading order. */
+#define ABX__BOOT_MODULES "drivers"
+
+enum {
+  ABX__BOOT_WORD_SIZE = 8,
+  ABX__BOOT_SEED_SIZE = 64,
+  ABX__BOOT_GREETING_SIZE = ABX__BOOT_WORD_SIZE + ABX__BOOT_SEED_SIZE + 8 + 4,
+};
