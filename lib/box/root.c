@@ -1,4 +1,316 @@
-/* Builds the guest's root from the plan, and serves its mounts. */
-#include "box/box.h"
+/* Builds the guest's root from the plan, and serves its mounts.
+ *
+ * The root is an overlay: the box's layer above the image, which one mount server shows. A second
+ * server shows each of `mounts` and `tools` as a numbered folder, which the guest binds into place.
+ * So a box has at most two servers, however many mounts it has. */
+#include "wire/root.h"
 
-const abx__part abx__root_part = {0};
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "box/image.h"
+#include "core/fs.h"
+#include "core/text.h"
+#include "files/mount.h"
+
+enum { MAX_SHARES = 256, MAX_WARNINGS = 16, STATE_FOLDERS = 3 };
+
+typedef struct server {
+  struct abx__root_part *root;
+  const char *folder; /* in the guest */
+  abx__graft_tree tree;
+  abx__mount_options options;
+  abx__exchange *exchange;
+} server;
+
+/* From `prepare` until the VM and both servers have ended. */
+typedef struct abx__root_part {
+  abx_box *box;
+  server image, shares;
+  char *hidden[STATE_FOLDERS + 1];
+  abx__buf steps;
+  size_t users, warnings;
+} root_part;
+
+/* A disk, or with `disk` -1 the share of this number. */
+typedef struct mount_point {
+  char *at;
+  int disk;
+  size_t share;
+  bool read_only;
+} mount_point;
+
+typedef struct mount_table {
+  mount_point points[MAX_SHARES + ABX__MAX_DISKS];
+  size_t count, shares;
+  const char *home;
+} mount_table;
+
+static void release(root_part *root) {
+  if (!root || --root->users > 0) return;
+  abx__graft_tree_free(&root->image.tree);
+  abx__graft_tree_free(&root->shares.tree);
+  for (size_t i = 0; i < STATE_FOLDERS; i++) free(root->hidden[i]);
+  abx__buf_free(&root->steps);
+  free(root);
+}
+
+/* A folder that does not exist yet is resolved as far as it does. */
+static char *resolved(const char *path) {
+  char head[PATH_MAX], real[PATH_MAX];
+  if (abx__path(head, NULL, "%s", path) < 0) return NULL;
+  while (!realpath(head, real)) {
+    char *slash = strrchr(head, '/');
+    if (!slash || slash == head) return strdup(path);
+    *slash = '\0';
+  }
+  return abx__format("%s%s", real, path + strlen(head));
+}
+
+static int hide_state(root_part *root, abx__error *error) {
+  const abx__folders *folders = &root->box->ctx->folders;
+  const char *paths[STATE_FOLDERS] = {folders->config, folders->data, folders->cache};
+  for (size_t i = 0; i < STATE_FOLDERS; i++)
+    if (!(root->hidden[i] = resolved(paths[i]))) return abx__fail_memory(error);
+  return 0;
+}
+
+static int add_point(mount_table *table, const char *at, mount_point point, abx__error *error) {
+  char path[PATH_MAX];
+  ABX__TRY(abx__guest_path(path, at, table->home, error));
+  if (strcmp(path, "/dev") == 0 || abx__path_within(path, "/proc") ||
+      abx__path_within(path, "/sys"))
+    return abx__fail(error, ABX_EINVAL, "the guest needs its own %s; mount somewhere else",
+                     ABX__SHOWN(path));
+  for (size_t i = 0; i < table->count; i++)
+    if (strcmp(table->points[i].at, path) == 0)
+      return abx__fail(error, ABX_EINVAL,
+                       "two of workspace, mounts, tools and volumes are at %s; move one",
+                       ABX__SHOWN(path));
+  if (table->count == ABX__COUNT(table->points))
+    return abx__fail(error, ABX_ELIMIT, "the box has too many mounts");
+  if (!(point.at = strdup(path))) return abx__fail_memory(error);
+  table->points[table->count++] = point;
+  return 0;
+}
+
+static int add_share(root_part *root, mount_table *table, const char *at, const char *host,
+                     abx__error *error) {
+  if (table->shares == MAX_SHARES)
+    return abx__fail(error, ABX_ELIMIT, "a box has at most %d mounts and tools", MAX_SHARES);
+  char name[24];
+  snprintf(name, sizeof name, "%zu", table->shares);
+  const abx__graft *graft = abx__graft_host(&root->shares.tree, name, host);
+  if (!graft) return abx__fail_errno(error, "cannot mount %s", ABX__SHOWN(host));
+  if (graft->kind != ABX__GRAFT_FOLDER)
+    return abx__fail(error, ABX_EINVAL, "cannot mount %s: it is not a folder; use `files` or `cp`",
+                     ABX__SHOWN(host));
+  for (size_t i = 0; i < STATE_FOLDERS; i++)
+    if (abx__path_within(graft->host, root->hidden[i]))
+      return abx__fail(error, ABX_EPOLICY, "cannot mount %s: it holds agentbox's own state",
+                       ABX__SHOWN(host));
+  return add_point(table, at, (mount_point){.disk = -1, .share = table->shares++}, error);
+}
+
+static int add_shares(root_part *root, mount_table *table, abx__error *error) {
+  const char *at;
+  json_t *host;
+  json_object_foreach(json_object_get(root->box->settings, "mounts"), at, host)
+      ABX__TRY(add_share(root, table, at, json_string_value(host), error));
+  const json_t *tools = json_object_get(root->box->settings, "tools");
+  for (size_t i = 0; i < json_array_size(tools); i++) {
+    const json_t *tool = json_array_get(tools, i);
+    bool repeated = false; /* two profiles may name the same one */
+    for (size_t j = 0; j < i; j++) repeated |= json_equal(tool, json_array_get(tools, j));
+    at = json_string_value(tool);
+    if (!repeated) ABX__TRY(add_share(root, table, at, at, error));
+  }
+  return 0;
+}
+
+static int add_disks(const abx__plan *plan, mount_table *table, abx__error *error) {
+  for (size_t i = 0; i < json_array_size(plan->disk_mounts); i++) {
+    const json_t *entry = json_array_get(plan->disk_mounts, i);
+    mount_point point = {.disk = (int)abx__json_int(entry, "disk", 0),
+                         .read_only = abx__json_bool(entry, "read_only")};
+    ABX__TRY(add_point(table, abx__json_string(entry, "at"), point, error));
+  }
+  return 0;
+}
+
+/* A folder sorts before what is inside it. */
+static int by_path(const void *a, const void *b) {
+  return strcmp(((const mount_point *)a)->at, ((const mount_point *)b)->at);
+}
+
+static void mount_step(abx__buf *steps, const mount_point *point) {
+  abx__buf_u8(steps, point->disk < 0 ? ABX__STEP_SHARE : ABX__STEP_DISK);
+  abx__buf_string(steps, point->at);
+  if (point->disk >= 0) {
+    abx__buf_u8(steps, (uint8_t)point->disk);
+    abx__buf_u8(steps, point->read_only);
+    return;
+  }
+  char source[64];
+  snprintf(source, sizeof source, ABX__ROOT_SHARES_FOLDER "/%zu", point->share);
+  abx__buf_string(steps, source);
+}
+
+static int plan_mounts(root_part *root, const char *home, abx__error *error) {
+  mount_table table = {.home = home};
+  int rc = add_disks(&root->box->plan, &table, error);
+  if (rc == 0 && !root->box->rescue) rc = add_shares(root, &table, error);
+  qsort(table.points, table.count, sizeof *table.points, by_path);
+  for (size_t i = 0; i < table.count; i++) {
+    mount_step(&root->steps, &table.points[i]);
+    free(table.points[i].at);
+  }
+  return rc;
+}
+
+static int plan_files(root_part *root, const char *home, abx__error *error) {
+  const json_t *files = root->box->plan.files;
+  for (size_t i = 0; i < json_array_size(files); i++) {
+    const json_t *file = json_array_get(files, i), *content = json_object_get(file, "content");
+    char path[PATH_MAX];
+    ABX__TRY(abx__guest_path(path, abx__json_string(file, "path"), home, error));
+    abx__buf_u8(&root->steps, ABX__STEP_FILE);
+    abx__buf_string(&root->steps, path);
+    abx__buf_u32(&root->steps, (uint32_t)abx__json_int(file, "mode", 0644) & 0777);
+    abx__buf_blob(&root->steps, json_string_value(content), json_string_length(content));
+  }
+  return 0;
+}
+
+/* A box's name may have characters that a host name may not. */
+static void hostname_of(const abx_box *box, char out[64]) {
+  static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+  snprintf(out, 64, "%s", box->name);
+  for (char *c = out; *c; c++)
+    if (!strchr(allowed, *c)) *c = '-';
+}
+
+static int plan_image(root_part *root, const abx__account *account, abx__error *error) {
+  abx_box *box = root->box;
+  abx__graft_tree *tree = &root->image.tree;
+  const abx__image *image;
+  char hostname[64];
+  hostname_of(box, hostname);
+  ABX__TRY(abx__image_find(json_object_get(box->settings, "image"), &image, error));
+  ABX__TRY(image->fill(tree, error));
+  const char *search_path = abx__json_string(box->plan.env, "PATH");
+  abx__image_add_system(tree, account, image->shell(), hostname, search_path ? search_path : "");
+  ABX__TRY(abx__image_add_git_config(tree, box->plan.git_config, error));
+  ABX__TRY(abx__image_add_trust(tree, box->plan.ca_pem, account, box->plan.env, error));
+  if (tree->bad) return abx__fail(error, ABX_ESYS, "cannot lay out the %s image", image->name);
+
+  int layer = abx__box_layer_disk(box, error);
+  if (layer < 0) return layer;
+  abx__buf_u8(&root->steps, ABX__STEP_LAYERED_ROOT);
+  abx__buf_u8(&root->steps, (uint8_t)layer);
+  abx__buf_string(&root->steps, ABX__ROOT_IMAGE_FOLDER);
+  abx__buf_u8(&root->steps, ABX__STEP_HOSTNAME);
+  abx__buf_string(&root->steps, hostname);
+  return 0;
+}
+
+static int prepare(abx_box *box, abx__job *job, abx__error *error) {
+  (void)job;
+  abx__account account;
+  ABX__TRY(abx__box_image(box, NULL, &account, error));
+  root_part *root = box->root = calloc(1, sizeof *root);
+  if (!root) return abx__fail_memory(error);
+  const char *const *hidden = (const char *const *)root->hidden;
+  *root = (root_part){
+      .box = box,
+      .users = 1,
+      .steps.max = ABX__WIRE_MAX_REQUEST - 64,
+      .image = {root, ABX__ROOT_IMAGE_FOLDER, .options = {.public_only = true, .hidden = hidden}},
+      .shares = {
+          root, ABX__ROOT_SHARES_FOLDER,
+          .options = {.live = true, .uid = account.uid, .gid = account.gid, .hidden = hidden}}};
+  ABX__TRY(hide_state(root, error));
+
+  if (box->rescue)
+    abx__buf_u8(&root->steps, ABX__STEP_EMPTY_ROOT);
+  else
+    ABX__TRY(plan_image(root, &account, error));
+  abx__buf_u8(&root->steps, ABX__STEP_HOME);
+  abx__buf_string(&root->steps, account.home);
+  abx__buf_u32(&root->steps, account.uid);
+  abx__buf_u32(&root->steps, account.gid);
+  ABX__TRY(plan_mounts(root, account.home, error));
+  if (!box->rescue) ABX__TRY(plan_files(root, account.home, error));
+  if (!root->steps.bad) return 0;
+  return abx__fail(error, ABX_ELIMIT, "`files` holds more than %s; use `mounts` for large files",
+                   ABX__SIZE_TEXT(ABX__WIRE_MAX_REQUEST));
+}
+
+static int serve(abx__job *job, int fd, void *user, abx__error *error) {
+  (void)job;
+  return abx__mount_serve(&((server *)user)->options, fd, error);
+}
+
+static void on_served(void *user, const abx__error *error) {
+  server *self = user;
+  root_part *root = self->root;
+  abx_box *box = root->box;
+  self->exchange = NULL;
+  bool vm_is_gone = box->root != root || (error && error->code == ABX_ESTALE);
+  if (error && !vm_is_gone) abx__box_fail(box, error);
+  release(root);
+  abx__box_release(box);
+}
+
+static int start_server(server *self, abx__error *error) {
+  if (!(self->options.root = self->tree.root)) return 0;
+  abx__buf request = {0};
+  abx__buf_string(&request, self->folder);
+  abx__exchange_spec spec = {
+      .service = "fuse", .request = &request, .work = serve, .done = on_served, .user = self};
+  int rc = abx__exchange_start(self->root->box->link, &spec, &self->exchange, error);
+  abx__buf_free(&request);
+  if (rc < 0) return rc;
+  self->root->users++;
+  abx__box_hold(self->root->box);
+  return 0;
+}
+
+static bool on_warning(void *user, uint8_t kind, abx__cur body) {
+  root_part *root = user;
+  while (kind == ABX__PIPE_DATA && body.left > 0 && root->warnings < MAX_WARNINGS) {
+    const uint8_t *end = memchr(body.at, '\n', body.left);
+    size_t len = end ? (size_t)(end - body.at) : body.left;
+    char text[320];
+    abx__box_notice(root->box, "files", "%s", abx__escape_into(text, sizeof text, body.at, len));
+    abx__cur_take(&body, len + (end != NULL));
+    root->warnings++;
+  }
+  return true;
+}
+
+static void on_built(void *user, const abx__error *error) {
+  abx__box_step_done(((root_part *)user)->box, error);
+}
+
+static void attach(abx_box *box) {
+  static const abx__stream_events events = {.message = on_warning, .closed = on_built};
+  root_part *root = box->root;
+  abx__error error;
+  abx__stream *stream;
+  if (start_server(&root->image, &error) < 0 || start_server(&root->shares, &error) < 0 ||
+      abx__stream_open(abx__link_mux(box->link), "root", &root->steps, &events, root, &stream,
+                       &error) < 0)
+    abx__box_step_done(box, &error);
+}
+
+static void detach(abx_box *box) {
+  root_part *root = box->root;
+  box->root = NULL;
+  if (root && root->image.exchange) abx__exchange_cancel(root->image.exchange);
+  if (root && root->shares.exchange) abx__exchange_cancel(root->shares.exchange);
+  release(root);
+}
+
+const abx__part abx__root_part = {.prepare = prepare, .attach = attach, .detach = detach};

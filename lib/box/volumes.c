@@ -1,4 +1,260 @@
-/* Disks that outlive a box. */
-#include "box/box.h"
+/* Volumes: disks that outlive their box.
+ *
+ * They live in DATA/volumes/SCOPE, where SCOPE is "shared" or stands for a project, whose folder
+ * scope.json names. Whoever holds NAME.lock writes NAME.img; any other box gets a copy in its own
+ * folder, which goes when its VM ends. */
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-const abx__part abx__volumes_part = {0};
+#include "box/image.h"
+#include "core/ext4.h"
+#include "core/fs.h"
+#include "core/hash.h"
+#include "core/text.h"
+
+enum { FORMAT_VERSION = 1, MAX_NAME = 64, COPY_TRIES = 3, QUIET_MS = 50 };
+
+typedef struct abx__volumes_part {
+  int locks[ABX__MAX_DISKS];
+  size_t lock_count;
+} volumes_part;
+
+typedef struct volume {
+  const char *name;
+  char image[PATH_MAX], lock[PATH_MAX];
+} volume;
+
+static int check_name(const char *name, abx__error *error) {
+  static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+  size_t len = strlen(name);
+  if (len > 0 && len <= MAX_NAME && name[0] != '.' && strspn(name, allowed) == len) return 0;
+  return abx__fail(error, ABX_EINVAL,
+                   "\"%s\" cannot name a volume: use up to %d letters, digits, '.', '_' and '-'",
+                   ABX__SHOWN(name), MAX_NAME);
+}
+
+/* `project` is NULL for the shared scope, and "" for boxes that have no project. */
+static int scope_folder(char out[PATH_MAX], const abx_ctx *ctx, const char *project,
+                        abx__error *error) {
+  char hash[ABX__HASH_HEX_SIZE] = "shared";
+  if (project) abx__hash_hex(project, strlen(project), hash);
+  return abx__path(out, error, "%s/volumes/%.32s", ctx->folders.data, hash);
+}
+
+static int locate(volume *out, const char *scope, const char *name, abx__error *error) {
+  out->name = name;
+  ABX__TRY(check_name(name, error));
+  ABX__TRY(abx__path(out->image, error, "%s/%s.img", scope, name));
+  return abx__path(out->lock, error, "%s/%s.lock", scope, name);
+}
+
+static int open_scope(const char *scope, const char *project, abx__error *error) {
+  char path[PATH_MAX];
+  json_t *record = NULL;
+  ABX__TRY(abx__path(path, error, "%s/scope.json", scope));
+  int rc = abx__json_load(path, FORMAT_VERSION, &record, error);
+  if (rc == ABX_ENOENT && (rc = abx__make_folders(scope, 0700, error)) >= 0) {
+    record = json_pack("{s:b,s:o}", "shared", !project, "folder",
+                       abx__json_text(project && *project ? project : NULL));
+    rc = record ? abx__json_save(path, record, FORMAT_VERSION, true, error)
+                : abx__fail_memory(error);
+  }
+  json_decref(record);
+  return rc;
+}
+
+static int format(const abx_box *box, const char *path, abx__error *error) {
+  return abx__ext4_format(path, (uint64_t)abx__json_int(box->settings, "disk", 0), box->plan.uid,
+                          box->plan.gid, 0755, error);
+}
+
+static bool unchanged(const char *path, const struct stat *before) {
+  struct stat now;
+  return stat(path, &now) == 0 && now.st_mtim.tv_sec == before->st_mtim.tv_sec &&
+         now.st_mtim.tv_nsec == before->st_mtim.tv_nsec;
+}
+
+/* A copy made while the writer wrote nothing is what a power cut would leave, which the journal
+ * mends. Any other may be torn. Returns 1 for a good copy and 0 for none. */
+static int copy_while_quiet(abx__job *job, const char *from, const char *to, abx__error *error) {
+  for (int i = 0; i < COPY_TRIES && !abx__job_cancelled(job); i++) {
+    struct stat before;
+    if (stat(from, &before) != 0) return 0;
+    usleep(QUIET_MS * 1000); /* file times are coarse, and are set before the data is written */
+    if (!unchanged(from, &before)) continue;
+    ABX__TRY(abx__copy_sparse(from, to, error));
+    if (unchanged(from, &before)) return 1;
+    unlink(to);
+  }
+  return 0;
+}
+
+static int copies_folder(char out[PATH_MAX], const abx_box *box, abx__error *error) {
+  return abx__path(out, error, "%s/volume-copies", box->folder);
+}
+
+static int add_copy(abx_box *box, abx__job *job, const volume *original, const char *at,
+                    abx__error *error) {
+  char folder[PATH_MAX], path[PATH_MAX];
+  ABX__TRY(copies_folder(folder, box, error));
+  ABX__TRY(abx__make_folders(folder, 0700, error));
+  ABX__TRY(abx__path(path, error, "%s/%zu.img", folder, box->plan.disk_count));
+  int copied = copy_while_quiet(job, original->image, path, error);
+  if (copied < 0) return copied;
+  if (!copied) ABX__TRY(format(box, path, error));
+  abx__job_notice(job, "volume", "volume %s is in use; this box gets %s, discarded when it stops",
+                  original->name, copied ? "a copy" : "an empty one");
+  return abx__plan_disk(&box->plan, path, false, at, error);
+}
+
+static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t *setting,
+                      abx__error *error) {
+  const char *project = abx__json_bool(setting, "shared") ? NULL : box->project ? box->project : "";
+  char scope[PATH_MAX];
+  volume found;
+  if (box->plan.disk_count == ABX__MAX_DISKS)
+    return abx__fail(error, ABX_ELIMIT, "a box has at most %d volumes", ABX__MAX_DISKS - 2);
+  ABX__TRY(scope_folder(scope, box->ctx, project, error));
+  ABX__TRY(locate(&found, scope, abx__json_string(setting, "name"), error));
+  for (size_t i = 0; i < box->plan.disk_count; i++)
+    if (strcmp(box->plan.disks[i].path, found.image) == 0)
+      return abx__fail(error, ABX_EINVAL, "volume %s is at two paths; give each its own name",
+                       found.name);
+  ABX__TRY(open_scope(scope, project, error));
+
+  int lock = abx__lock(found.lock, false, error);
+  if (lock == ABX_EBUSY) return add_copy(box, job, &found, at, error);
+  if (lock < 0) return lock;
+  box->volumes->locks[box->volumes->lock_count++] = lock;
+  if (access(found.image, F_OK) != 0) ABX__TRY(format(box, found.image, error));
+  return abx__plan_disk(&box->plan, found.image, false, at, error);
+}
+
+static void remove_copies(const abx_box *box) {
+  char folder[PATH_MAX];
+  if (copies_folder(folder, box, NULL) == 0) abx__remove_tree(folder, NULL);
+}
+
+static int prepare(abx_box *box, abx__job *job, abx__error *error) {
+  remove_copies(box); /* left by a crash */
+  json_t *volumes = json_object_get(box->settings, "volumes"), *setting;
+  if (box->rescue || json_object_size(volumes) == 0) return 0;
+  if (!(box->volumes = calloc(1, sizeof *box->volumes))) return abx__fail_memory(error);
+  const char *at;
+  json_object_foreach(volumes, at, setting) ABX__TRY(add_volume(box, job, at, setting, error));
+  return 0;
+}
+
+static void detach(abx_box *box) {
+  if (!box->volumes) return;
+  for (size_t i = 0; i < box->volumes->lock_count; i++) close(box->volumes->locks[i]);
+  remove_copies(box);
+  free(box->volumes);
+  box->volumes = NULL;
+}
+
+static int list_volume(json_t *list, const char *scope, const json_t *record, const char *name,
+                       abx__error *error) {
+  volume found;
+  struct stat info;
+  if (locate(&found, scope, name, NULL) < 0 || stat(found.image, &info) != 0) return 0;
+  int lock = abx__lock(found.lock, false, NULL);
+  if (lock >= 0) close(lock);
+  json_t *entry = json_pack(
+      "{s:s,s:b,s:O?,s:I,s:I,s:b}", "name", name, "shared", abx__json_bool(record, "shared"),
+      "folder", json_object_get(record, "folder"), "size", (json_int_t)info.st_blocks * 512,
+      "capacity", (json_int_t)info.st_size, "in_use", lock == ABX_EBUSY);
+  return json_array_append_new(list, entry) == 0 ? 0 : abx__fail_memory(error);
+}
+
+static int list_scope(json_t *list, const char *scope, abx__error *error) {
+  char path[PATH_MAX];
+  json_t *record = NULL;
+  ABX__TRY(abx__path(path, error, "%s/scope.json", scope));
+  int rc = abx__json_load(path, FORMAT_VERSION, &record, error);
+  if (rc < 0) return rc == ABX_ENOENT ? 0 : rc;
+  struct dirent **files = NULL;
+  int count = scandir(scope, &files, NULL, alphasort);
+  if (count < 0) rc = abx__fail_errno(error, "cannot list %s", scope);
+  for (int i = 0; i < count; i++) {
+    char *name = files[i]->d_name;
+    if (rc >= 0 && abx__ends_with(name, ".img")) {
+      *strrchr(name, '.') = '\0';
+      rc = list_volume(list, scope, record, name, error);
+    }
+    free(files[i]);
+  }
+  free(files);
+  json_decref(record);
+  return rc;
+}
+
+/* With a project, only what its boxes can use. */
+static int list_volumes(json_t *list, const abx_ctx *ctx, const char *project, abx__error *error) {
+  char top[PATH_MAX], scope[PATH_MAX];
+  if (project) {
+    ABX__TRY(scope_folder(scope, ctx, project, error));
+    ABX__TRY(list_scope(list, scope, error));
+    ABX__TRY(scope_folder(scope, ctx, NULL, error));
+    return list_scope(list, scope, error);
+  }
+  ABX__TRY(abx__path(top, error, "%s/volumes", ctx->folders.data));
+  struct dirent **scopes = NULL;
+  int count = scandir(top, &scopes, NULL, alphasort);
+  int rc = count >= 0 || errno == ENOENT ? 0 : abx__fail_errno(error, "cannot list %s", top);
+  for (int i = 0; i < count; i++) {
+    if (rc >= 0 && scopes[i]->d_name[0] != '.' &&
+        (rc = abx__path(scope, error, "%s/%s", top, scopes[i]->d_name)) >= 0)
+      rc = list_scope(list, scope, error);
+    free(scopes[i]);
+  }
+  free(scopes);
+  return rc;
+}
+
+/* The project's own comes before a shared one of the same name. The lock file stays, since another
+ * process may have it open. */
+static int remove_volume(const abx_ctx *ctx, const char *project, const char *name,
+                         abx__error *error) {
+  const char *const scopes[] = {project ? project : "", NULL, ""};
+  for (size_t i = 0; i < ABX__COUNT(scopes); i++) {
+    char scope[PATH_MAX];
+    volume found;
+    ABX__TRY(scope_folder(scope, ctx, scopes[i], error));
+    ABX__TRY(locate(&found, scope, name, error));
+    if (access(found.image, F_OK) != 0) continue;
+    int lock = abx__lock(found.lock, false, error);
+    if (lock == ABX_EBUSY)
+      return abx__fail(error, ABX_EBUSY, "volume %s is in use; stop its box first", name);
+    if (lock < 0) return lock;
+    int rc = unlink(found.image) == 0 ? 0 : abx__fail_errno(error, "cannot remove volume %s", name);
+    close(lock);
+    return rc;
+  }
+  return abx__fail(error, ABX_ENOENT, "no volume %s is shared or belongs to this folder", name);
+}
+
+static int volumes_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  (void)job;
+  char real[PATH_MAX];
+  const char *project = abx__json_string(op->options, "folder");
+  const char *removed = abx__json_string(op->options, "remove");
+  if (project && realpath(project, real)) project = real;
+  if (removed) ABX__TRY(remove_volume(op->ctx, project, removed, error));
+  json_t *list = json_array();
+  int rc = list ? list_volumes(list, op->ctx, project, error) : abx__fail_memory(error);
+  if (rc >= 0) return *result = list, 0;
+  json_decref(list);
+  return rc;
+}
+
+static void run_volumes(abx_op *op) { abx__op_run_job(op, volumes_work, NULL); }
+
+static const abx__method methods[] = {
+    {"volumes", "remove:string folder:string", ABX__NEEDS_NO_BOX, run_volumes}, {0}};
+
+const abx__part abx__volumes_part = {.prepare = prepare, .detach = detach, .methods = methods};

@@ -1,0 +1,38 @@
+/* The mount server: answers a guest's FUSE requests from a tree of grafts.
+ *
+ * It has no write operation, and opens nothing for writing. It never follows a link on the host,
+ * and a name from the guest is a single component, so it stays beneath its grafts. */
+#pragma once
+
+#include "files/mount_tree.h"
+
+enum {
+  ABX__MOUNT_MAX_REQUEST = 16 * 1024,
+  ABX__MOUNT_MAX_READ = 1024 * 1024,
+  ABX__MOUNT_MAX_NODES = 1024 * 1024,
+  ABX__MOUNT_MAX_OPEN_FILES = 48,
+  ABX__MOUNT_MAX_LISTING = 16 * 1024 * 1024, /* bytes of names in one folder */
+};
+
+/* All of it is borrowed for the server's life. */
+typedef struct abx__mount_options {
+  const abx__graft *root;
+  /* The guest asks again after a second. Otherwise it keeps what it has learnt. */
+  bool live;
+  bool public_only;          /* show only what every user of the host may read */
+  uint32_t uid, gid;         /* who owns the host's files in the guest */
+  const char *const *hidden; /* host folders, with no links in their paths; ends with NULL */
+  size_t max_nodes;          /* 0: ABX__MOUNT_MAX_NODES */
+} abx__mount_options;
+
+typedef struct abx__mount abx__mount;
+
+abx__mount *abx__mount_new(const abx__mount_options *options);
+void abx__mount_free(abx__mount *mount);
+
+/* Handles the first request in `input`, and appends its reply, if it has one. Returns its length,
+ * 0 if it is not whole yet, or an error after which the stream cannot go on. Reads the disk. */
+int abx__mount_handle(abx__mount *mount, abx__cur input, abx__buf *replies, abx__error *error);
+
+/* Serves the blocking socket `fd` until it ends. */
+int abx__mount_serve(const abx__mount_options *options, int fd, abx__error *error);

@@ -1,0 +1,114 @@
+#include "files/mount_nodes.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "core/fs.h"
+
+static abx__mount_node **bucket(const abx__mount_nodes *nodes, const abx__mount_node *parent,
+                                const char *name) {
+  uint64_t hash = 0xcbf29ce484222325U ^ (parent ? parent->number : 0);
+  do hash = (hash * 0x100000001b3U) ^ (uint8_t)*name;
+  while (*name++);
+  return &nodes->buckets[(hash ^ hash >> 29) & (nodes->capacity - 1)];
+}
+
+static void link_node(abx__mount_nodes *nodes, abx__mount_node *node) {
+  abx__mount_node **head = bucket(nodes, node->parent, node->name);
+  node->next_alike = *head;
+  *head = node;
+}
+
+/* Only when no number is free. */
+static bool grow(abx__mount_nodes *nodes) {
+  size_t old = nodes->capacity, capacity = old ? 2 * old : 256;
+  abx__mount_node **numbered = calloc(capacity, sizeof(abx__mount_node *));
+  abx__mount_node **buckets = calloc(capacity, sizeof(abx__mount_node *));
+  uint32_t *free_numbers = calloc(capacity, sizeof *free_numbers);
+  if (!numbered || !buckets || !free_numbers) {
+    free(numbered);
+    free(buckets);
+    free(free_numbers);
+    return false;
+  }
+  for (size_t i = 0; i < old; i++) numbered[i] = nodes->numbered[i];
+  free(nodes->numbered);
+  free(nodes->buckets);
+  free(nodes->free_numbers);
+  nodes->numbered = numbered;
+  nodes->buckets = buckets;
+  nodes->free_numbers = free_numbers;
+  nodes->capacity = capacity;
+  for (size_t i = 0; i < old; i++) link_node(nodes, numbered[i]);
+  for (size_t number = capacity; number > old; number--)
+    free_numbers[nodes->free_count++] = (uint32_t)number;
+  return true;
+}
+
+static abx__mount_node *add(abx__mount_nodes *nodes, const abx__mount_node *wanted,
+                            const char *name) {
+  if (nodes->capacity - nodes->free_count >= nodes->max) return NULL;
+  if (nodes->free_count == 0 && !grow(nodes)) return NULL;
+  size_t size = strlen(name) + 1;
+  abx__mount_node *node = calloc(1, sizeof *node + size);
+  if (!node) return NULL;
+  node->parent = wanted->parent;
+  node->graft = wanted->graft;
+  node->identity = wanted->identity;
+  node->type = wanted->type;
+  memcpy(node->name, name, size);
+  node->number = nodes->free_numbers[--nodes->free_count];
+  node->serial = nodes->serial++;
+  nodes->numbered[node->number - 1] = node;
+  link_node(nodes, node);
+  if (node->parent) node->parent->children++;
+  return node;
+}
+
+bool abx__mount_nodes_init(abx__mount_nodes *nodes, const abx__graft *root, size_t max) {
+  *nodes = (abx__mount_nodes){.max = max};
+  /* overlayfs stores number and serial on the layer, where they must not match a later run's. */
+  if (abx__random(&nodes->serial, sizeof nodes->serial, NULL) < 0) return false;
+  return add(nodes, &(abx__mount_node){.graft = root, .type = S_IFDIR}, "") != NULL;
+}
+
+void abx__mount_nodes_free(abx__mount_nodes *nodes) {
+  for (size_t i = 0; i < nodes->capacity; i++) free(nodes->numbered[i]);
+  free(nodes->numbered);
+  free(nodes->buckets);
+  free(nodes->free_numbers);
+}
+
+abx__mount_node *abx__mount_node_at(const abx__mount_nodes *nodes, uint64_t number) {
+  return number >= 1 && number <= nodes->capacity ? nodes->numbered[number - 1] : NULL;
+}
+
+static bool is_like(const abx__mount_node *node, const abx__mount_node *wanted, const char *name) {
+  return node->parent == wanted->parent && node->type == wanted->type &&
+         (node->type == S_IFDIR || abx__same_file(&node->identity, &wanted->identity)) &&
+         strcmp(node->name, name) == 0;
+}
+
+abx__mount_node *abx__mount_node_hold(abx__mount_nodes *nodes, const abx__mount_node *wanted,
+                                      const char *name) {
+  abx__mount_node *node = *bucket(nodes, wanted->parent, name);
+  while (node && !is_like(node, wanted, name)) node = node->next_alike;
+  if (!node) node = add(nodes, wanted, name);
+  if (node) node->lookups++;
+  return node;
+}
+
+void abx__mount_node_forget(abx__mount_nodes *nodes, uint64_t number, uint64_t lookups) {
+  abx__mount_node *node = abx__mount_node_at(nodes, number);
+  if (node) node->lookups -= ABX__MIN(lookups, node->lookups);
+  while (node && node->parent && node->lookups == 0 && node->children == 0) {
+    abx__mount_node *parent = node->parent, **slot = bucket(nodes, parent, node->name);
+    while (*slot != node) slot = &(*slot)->next_alike;
+    *slot = node->next_alike;
+    nodes->numbered[node->number - 1] = NULL;
+    nodes->free_numbers[nodes->free_count++] = node->number;
+    free(node);
+    parent->children--;
+    node = parent;
+  }
+}

@@ -1,0 +1,109 @@
+/* Carries a FUSE mount's requests to the host's mount server, and its replies back. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "guest/guest.h"
+
+typedef struct pump {
+  abx__stream *stream;
+  guest_watch device;
+  abx__buf partial; /* the start of a reply; the device takes only whole ones */
+} pump;
+
+/* Closing the device fails all that waits on the mount, which would otherwise hang. */
+static void end_pump(pump *self) {
+  guest_watch_set(&self->device, 0);
+  close(self->device.fd);
+  abx__buf_free(&self->partial);
+  free(self);
+}
+
+static void on_request(void *user, uint32_t events) {
+  (void)events;
+  pump *self = user;
+  static uint8_t request[FUSE_MIN_READ_BUFFER];
+  ssize_t len = read(self->device.fd, request, sizeof request);
+  if (len > 0) {
+    abx__stream_send(self->stream, ABX__PIPE_DATA, request, (size_t)len);
+    if (abx__stream_congested(self->stream)) guest_watch_set(&self->device, 0);
+  } else if (errno == ENODEV) { /* unmounted */
+    abx__stream_close(self->stream, NULL);
+    end_pump(self);
+  }
+}
+
+/* Returns how much of `data` was whole replies. */
+static size_t deliver(const pump *self, const uint8_t *data, size_t len) {
+  size_t done = 0;
+  struct fuse_out_header header;
+  while (len - done >= sizeof header) {
+    memcpy(&header, data + done, sizeof header);
+    if (header.len < sizeof header || header.len > len - done) break;
+    /* ENOENT: whoever asked was killed meanwhile. */
+    if (write(self->device.fd, data + done, header.len) < 0 && errno != ENOENT)
+      perror("agentbox: a mount's reply was refused");
+    done += header.len;
+  }
+  return done;
+}
+
+static bool on_reply(void *user, uint8_t kind, abx__cur body) {
+  pump *self = user;
+  if (kind != ABX__PIPE_DATA) {
+    abx__stream_close(self->stream, NULL);
+    end_pump(self);
+    return true;
+  }
+  if (self->partial.len == 0) abx__cur_take(&body, deliver(self, body.at, body.left));
+  if (body.left == 0) return true;
+  abx__buf_add(&self->partial, body.at, body.left);
+  abx__buf_consume(&self->partial, deliver(self, self->partial.data, self->partial.len));
+  return !self->partial.bad;
+}
+
+static void on_drain(void *user) { guest_watch_set(&((pump *)user)->device, EPOLLIN); }
+
+static void on_closed(void *user, const abx__error *error) {
+  (void)error;
+  end_pump(user);
+}
+
+/* Mounting sends the first request but does not wait for its reply. */
+static int mount_fuse(const char *folder) {
+  int fd = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+  if (fd < 0) return -1;
+  char options[128];
+  snprintf(options, sizeof options,
+           "fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions", fd);
+  mkdir(folder, 0755);
+  if (mount("agentbox", folder, "fuse", MS_RDONLY | MS_NODEV | MS_NOATIME, options) == 0) return fd;
+  int cause = errno;
+  close(fd);
+  errno = cause;
+  return -1;
+}
+
+static void open_fuse(abx__stream *stream, abx__cur request) {
+  static const abx__stream_events events = {on_reply, on_drain, on_closed};
+  pump *self = calloc(1, sizeof *self);
+  int fd = self ? mount_fuse(abx__cur_string(&request)) : -1;
+  if (fd < 0) {
+    abx__error error;
+    abx__fail_errno(&error, "the guest's kernel cannot mount FUSE");
+    abx__stream_close(stream, &error);
+    free(self);
+    return;
+  }
+  *self = (pump){.stream = stream, .device = {.fd = fd, .ready = on_request, .user = self}};
+  abx__stream_listen(stream, &events, self);
+  guest_watch_set(&self->device, EPOLLIN);
+}
+
+GUEST_SERVICE(fuse, .name = "fuse", .open = open_fuse);

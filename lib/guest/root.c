@@ -1,0 +1,199 @@
+/* Builds the root from the host's steps (wire/root.h) and switches the agent to it.
+ *
+ * The steps run in a child, since they wait on FUSE, which the agent itself serves. The new root is
+ * then moved over the old one before the agent enters it. A plain chroot would do for commands, but
+ * the kernel refuses user namespaces and pivot_root inside one. */
+#include "guest/root.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "core/fs.h"
+#include "core/text.h"
+#include "guest/boot.h"
+#include "wire/root.h"
+
+#define LAYER_FOLDER "/.layer"
+#define RUN_FOLDER "/.run"
+
+enum { BLOCKS_TO_START = 256 };
+
+static void mount_new(const char *type, const char *folder, const char *options) {
+  mkdir(folder, 0755);
+  if (mount(type, folder, type, MS_NOSUID, options) != 0 && errno != EBUSY)
+    guest_die("cannot mount %s on %s: %s", type, folder, strerror(errno));
+}
+
+/* What is the same in every box. */
+static void mount_common(void) {
+  static const char *const links[][2] = {{"/proc/self/fd", "/dev/fd"},
+                                         {"/proc/self/fd/0", "/dev/stdin"},
+                                         {"/proc/self/fd/1", "/dev/stdout"},
+                                         {"/proc/self/fd/2", "/dev/stderr"}};
+  mount_new("devpts", "/dev/pts", "gid=5,mode=620,ptmxmode=666");
+  mount_new("tmpfs", "/dev/shm", "mode=1777");
+  mount_new("cgroup2", "/sys/fs/cgroup", NULL);
+  mount_new("tmpfs", RUN_FOLDER, "mode=755");
+  mkdir(RUN_FOLDER "/lock", 0755);
+  chmod(RUN_FOLDER "/lock", 01777);
+  chmod("/dev/fuse", 0666);
+  for (size_t i = 0; i < ABX__COUNT(links); i++)
+    if (symlink(links[i][0], links[i][1]) != 0 && errno != EEXIST)
+      guest_die("cannot make %s: %s", links[i][1], strerror(errno));
+  mkdir(LAYER_FOLDER, 0755);
+  mkdir(GUEST_NEW_ROOT, 0755);
+}
+
+GUEST_EARLY(root, .run = mount_common);
+
+/* The options keep ext4 from reading and zeroing a whole sparse disk in the background. */
+static int mount_disk(uint8_t disk, const char *folder, bool read_only) {
+  char device[] = "/dev/vda";
+  device[sizeof device - 2] = (char)('a' + disk);
+  unsigned long flags = MS_NOATIME | (read_only ? MS_RDONLY : 0);
+  if (mount(device, folder, "ext4", flags, "noinit_itable,no_prefetch_block_bitmaps") == 0)
+    return 0;
+  if (errno == EINVAL && mount(device, folder, "ext4", flags, "noinit_itable") == 0) return 0;
+  /* A read-only disk cannot replay the journal of an earlier, writable run. */
+  return read_only ? mount(device, folder, "ext4", flags, "noload") : -1;
+}
+
+/* ext4 keeps some blocks back even from root. On a full layer, let a few go, so that the box can
+ * start and its user can delete something. */
+static void make_room(uint8_t disk) {
+  struct statfs space;
+  if (statfs(LAYER_FOLDER, &space) != 0 || space.f_bavail >= BLOCKS_TO_START) return;
+  char setting[64];
+  snprintf(setting, sizeof setting, "/sys/fs/ext4/vd%c/reserved_clusters", 'a' + disk);
+  int fd = open(setting, O_WRONLY | O_CLOEXEC);
+  unsigned long blocks = ABX__MIN(space.f_bfree, 4096);
+  if (fd >= 0) dprintf(fd, "%lu", blocks - ABX__MIN(blocks / 2, BLOCKS_TO_START));
+  abx__close(&fd);
+}
+
+/* Mounts on a folder of the new root. The child's working folder names the place. */
+static int enter_folder(const guest_root *root, const char *path) {
+  int fd = guest_root_folder(root, path);
+  int rc = fd < 0 ? -1 : fchdir(fd);
+  abx__close(&fd);
+  return rc;
+}
+
+static int bind_folder(const guest_root *root, const char *source, const char *path) {
+  return enter_folder(root, path) == 0 ? mount(source, ".", NULL, MS_BIND | MS_REC, NULL) : -1;
+}
+
+static int bind_system(const guest_root *root, abx__error *error) {
+  static const char *const folders[][2] = {
+      {"/dev", "/dev"}, {"/proc", "/proc"}, {"/sys", "/sys"}, {RUN_FOLDER, "/run"}};
+  for (size_t i = 0; i < ABX__COUNT(folders); i++)
+    if (bind_folder(root, folders[i][0], folders[i][1]) != 0)
+      return abx__fail_errno(error, "cannot mount %s in the guest", folders[i][1]);
+  return 0;
+}
+
+static int empty_root(guest_root *root, abx__error *error) {
+  if (mount("tmpfs", GUEST_NEW_ROOT, "tmpfs", 0, "mode=755") != 0 ||
+      mkdir(GUEST_NEW_ROOT "/tmp", 01777) != 0)
+    return abx__fail_errno(error, "cannot make the guest's root");
+  return bind_system(root, error);
+}
+
+static int layered_root(guest_root *root, abx__cur *steps, abx__error *error) {
+  uint8_t disk = abx__cur_u8(steps);
+  root->image = abx__cur_string(steps);
+  if (mount_disk(disk, LAYER_FOLDER, false) != 0)
+    return abx__fail_errno(error,
+                           "the box's system disk is damaged; its workspace can still be exported");
+  make_room(disk);
+  char options[PATH_MAX];
+  ABX__TRY(abx__path(options, error,
+                     "lowerdir=%s,upperdir=" LAYER_FOLDER "/" ABX__LAYER_UPPER
+                     ",workdir=" LAYER_FOLDER "/" ABX__LAYER_WORK
+                     ",redirect_dir=on,index=off,metacopy=off,xino=on",
+                     root->image));
+  if (mount("overlay", GUEST_NEW_ROOT, "overlay", MS_NOATIME, options) != 0)
+    return abx__fail_errno(error, "cannot mount the guest's root");
+  return bind_system(root, error);
+}
+
+static int disk_step(const guest_root *root, abx__cur *steps, abx__error *error) {
+  const char *path = abx__cur_string(steps);
+  uint8_t disk = abx__cur_u8(steps);
+  bool read_only = abx__cur_u8(steps);
+  if (enter_folder(root, path) == 0 && mount_disk(disk, ".", read_only) == 0) return 0;
+  return abx__fail_errno(error, "cannot mount a disk at %s in the guest", path);
+}
+
+static int share_step(const guest_root *root, abx__cur *steps, abx__error *error) {
+  const char *path = abx__cur_string(steps);
+  if (bind_folder(root, abx__cur_string(steps), path) == 0) return 0;
+  return abx__fail_errno(error, "cannot mount a folder at %s in the guest", path);
+}
+
+/* What an earlier run did to its own disk is reported, but never keeps the box from starting. */
+static int file_step(const guest_root *root, abx__cur *steps, int fd, abx__error *error) {
+  const char *path = abx__cur_string(steps);
+  mode_t mode = abx__cur_u32(steps);
+  abx__cur content = abx__cur_blob(steps);
+  if (steps->bad || guest_root_file(root, path, mode, content) == 0) return 0;
+  bool is_self_inflicted = errno == ENOSPC || errno == ENOTEMPTY || errno == EPERM;
+  int rc = abx__fail_errno(error, "cannot write %s in the guest", path);
+  if (!is_self_inflicted) return rc;
+  dprintf(fd, "%s\n", error->text);
+  return 0;
+}
+
+static int take_step(guest_root *root, abx__cur *steps, int fd, abx__error *error) {
+  const char *name;
+  switch (abx__cur_u8(steps)) {
+    case ABX__STEP_EMPTY_ROOT:
+      return empty_root(root, error);
+    case ABX__STEP_LAYERED_ROOT:
+      return layered_root(root, steps, error);
+    case ABX__STEP_HOSTNAME:
+      name = abx__cur_string(steps);
+      return sethostname(name, strlen(name)) == 0 ? 0 : abx__fail_errno(error, "sethostname");
+    case ABX__STEP_HOME:
+      root->home = abx__cur_string(steps);
+      root->uid = abx__cur_u32(steps);
+      root->gid = abx__cur_u32(steps);
+      return 0;
+    case ABX__STEP_DISK:
+      return disk_step(root, steps, error);
+    case ABX__STEP_SHARE:
+      return share_step(root, steps, error);
+    case ABX__STEP_FILE:
+      return file_step(root, steps, fd, error);
+    default:
+      steps->bad = true;
+      return 0;
+  }
+}
+
+static int build_root(abx__cur steps, int fd, abx__error *error) {
+  guest_root root = {0};
+  umask(0);
+  while (steps.left > 0 && !steps.bad) ABX__TRY(take_step(&root, &steps, fd, error));
+  if (steps.bad) return abx__fail(error, ABX_EPROTO, "the steps for the root are malformed");
+  if (mount(GUEST_NEW_ROOT, "/", NULL, MS_MOVE, NULL) != 0)
+    return abx__fail_errno(error, "cannot switch the guest's root");
+  return 0;
+}
+
+/* "/" still names the old root; going up from it crosses into what is mounted on top. */
+static int enter_root(abx__error *error) {
+  if (chdir("/..") == 0 && chroot(".") == 0) return 0;
+  return abx__fail_errno(error, "cannot enter the guest's root");
+}
+
+static void open_root(abx__stream *stream, abx__cur request) {
+  guest_run_child(stream, request, build_root, enter_root);
+}
+
+GUEST_SERVICE(root, .name = "root", .open = open_root);

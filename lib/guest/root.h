@@ -1,0 +1,21 @@
+/* Building the root that commands see. */
+#pragma once
+
+#include "guest/guest.h"
+
+/* A root that is being built. */
+typedef struct guest_root {
+  const char *image; /* the folder beneath the layer, or NULL */
+  const char *home;  /* or NULL */
+  uid_t uid;
+  gid_t gid;
+} guest_root;
+
+#define GUEST_NEW_ROOT "/.root"
+
+/* These take a path of the new root and make the folders above it. They follow the image's own
+ * links, and replace any that an earlier run left in the way. Failures are -1 with errno. */
+
+/* Returns a descriptor of the folder. */
+int guest_root_folder(const guest_root *root, const char *path);
+int guest_root_file(const guest_root *root, const char *path, mode_t mode, abx__cur content);

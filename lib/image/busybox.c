@@ -1,0 +1,63 @@
+/* The `busybox` image: the host's static busybox, with a link for each of its commands. */
+#include <elf.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "core/child.h"
+#include "core/fs.h"
+#include "image/image.h"
+
+enum { LIST_TIMEOUT_MS = 30 * 1000, MAX_LIST = 64 * 1024 };
+
+static bool is_static_program(const char *path) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  Elf64_Ehdr file;
+  bool is_static = fd >= 0 && abx__read_full(fd, &file, sizeof file) == sizeof file &&
+                   memcmp(file.e_ident, ELFMAG, SELFMAG) == 0 && file.e_machine == EM_X86_64;
+  for (size_t i = 0; is_static && i < file.e_phnum; i++) {
+    Elf64_Phdr segment;
+    off_t offset = (off_t)(file.e_phoff + i * file.e_phentsize);
+    is_static = pread(fd, &segment, sizeof segment, offset) == sizeof segment &&
+                segment.p_type != PT_INTERP;
+  }
+  abx__close(&fd);
+  return is_static;
+}
+
+static bool find_busybox(char out[PATH_MAX]) {
+  static const char *const names[] = {"busybox", "busybox.static", "busybox-static"};
+  for (size_t i = 0; i < ABX__COUNT(names); i++)
+    if (abx__find_program(names[i], out) && is_static_program(out)) return true;
+  return abx__path(out, NULL, "/bin/busybox") == 0 && is_static_program(out);
+}
+
+static int link_commands(abx__graft_tree *tree, const char *program, abx__error *error) {
+  abx__buf list = {.max = MAX_LIST};
+  abx__child_spec spec = {.argv = (const char *const[]){program, "--list", NULL}};
+  int rc = abx__child_run(NULL, &spec, LIST_TIMEOUT_MS, &list, error);
+  char path[PATH_MAX], *rest = (char *)list.data;
+  for (const char *name; rc == 0 && (name = strsep(&rest, "\n"));) {
+    if (!*name || strchr(name, '/') || strcmp(name, "busybox") == 0) continue;
+    rc = abx__path(path, error, "/usr/bin/%s", name);
+    if (rc == 0) abx__graft_link(tree, path, "busybox");
+  }
+  abx__buf_free(&list);
+  return rc;
+}
+
+static int fill(abx__graft_tree *tree, abx__error *error) {
+  char program[PATH_MAX];
+  if (!find_busybox(program) || !abx__graft_host(tree, "/usr/bin/busybox", program))
+    return abx__fail(error, ABX_ENOENT,
+                     "the busybox image needs a static busybox; install the package busybox-static "
+                     "(Debian, Ubuntu) or busybox (Fedora, Arch)");
+  abx__graft_link(tree, "/bin", "usr/bin");
+  abx__graft_link(tree, "/sbin", "usr/bin");
+  abx__graft_link(tree, "/usr/sbin", "bin");
+  abx__graft_folder(tree, "/usr/local/bin", 0755);
+  return link_commands(tree, program, error);
+}
+
+static const char *shell(void) { return "/bin/sh"; }
+
+const abx__image abx__busybox_image = {.name = "busybox", .fill = fill, .shell = shell};

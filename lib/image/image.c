@@ -1,0 +1,166 @@
+#include "image/image.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "core/embedded.h"
+#include "core/text.h"
+
+enum { AGENT_ID = 1000, MAX_ID = 60000 };
+
+int abx__image_find(const json_t *setting, const abx__image **out, abx__error *error) {
+  static const abx__image *const images[] = {&abx__host_image, &abx__busybox_image};
+  const char *name = setting ? json_string_value(setting) : abx__host_image.name;
+  for (size_t i = 0; name && i < ABX__COUNT(images); i++) {
+    if (strcasecmp(name, images[i]->name) != 0) continue;
+    *out = images[i];
+    return 0;
+  }
+  if (!name) name = json_object_get(setting, "dockerfile") ? "dockerfile" : "devcontainer";
+  return abx__fail(error, ABX_ENOTSUP,
+                   "this version has no image \"%s\"; use \"host\" or \"busybox\"",
+                   ABX__SHOWN(name));
+}
+
+/* Reads up to a colon or the end. */
+static bool read_id(const char **text, uint32_t *out) {
+  size_t len = strcspn(*text, ":");
+  const char *word = *text;
+  *text += len;
+  if (len == 4 && strncmp(word, "root", len) == 0) return *out = 0, true;
+  if (len == 5 && strncmp(word, "agent", len) == 0) return *out = AGENT_ID, true;
+  if (len == 0 || len > 5 || strspn(word, "0123456789") != len) return false;
+  *out = (uint32_t)strtoul(word, NULL, 10);
+  return *out <= MAX_ID;
+}
+
+int abx__account_find(const char *user, abx__account *out, abx__error *error) {
+  const char *rest = user ? user : "agent";
+  bool valid = read_id(&rest, &out->uid);
+  out->gid = out->uid;
+  if (valid && *rest) rest++, valid = read_id(&rest, &out->gid) && !*rest;
+  if (!valid)
+    return abx__fail(error, ABX_EINVAL,
+                     "the image has no user \"%s\"; use agent, root or UID[:GID] up to %d",
+                     ABX__SHOWN(user), MAX_ID);
+  out->name = out->uid ? "agent" : "root";
+  out->home = out->uid ? "/home/agent" : "/root";
+  return 0;
+}
+
+static void add_folders(abx__graft_tree *tree) {
+  /* /root is open, since the `tools` of a host's root user lie beneath it. */
+  static const char *const plain[] = {"/dev",     "/proc",    "/sys",       "/run",
+                                      "/mnt",     "/opt",     "/root",      "/srv",
+                                      "/var/lib", "/var/log", "/var/cache", "/etc/profile.d"};
+  for (size_t i = 0; i < ABX__COUNT(plain); i++) abx__graft_folder(tree, plain[i], 0755);
+  abx__graft_folder(tree, "/tmp", 01777);
+  abx__graft_folder(tree, "/var/tmp", 01777);
+  abx__graft_link(tree, "/var/run", "/run");
+  abx__graft_link(tree, "/var/lock", "/run/lock");
+  abx__graft_link(tree, "/etc/mtab", "../proc/self/mounts");
+}
+
+static void add_accounts(abx__graft_tree *tree, const abx__account *account, const char *shell) {
+  uint32_t uid = account->uid ? account->uid : AGENT_ID;
+  uint32_t gid = account->uid ? account->gid : AGENT_ID;
+  abx__buf text = {0};
+  abx__buf_printf(&text,
+                  "root:x:0:%u:root:/root:%s\n"
+                  "agent:x:%u:%u:agent:/home/agent:%s\n"
+                  "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
+                  account->uid ? 0 : account->gid, shell, uid, gid, shell);
+  abx__graft_buf(tree, "/etc/passwd", &text);
+  abx__buf_printf(&text, "root:x:0:\ntty:x:5:\nagent:x:%u:\nnogroup:x:65534:\n", gid);
+  abx__graft_buf(tree, "/etc/group", &text);
+  abx__graft *shadow =
+      abx__graft_text(tree, "/etc/shadow", "root:*:::::::\nagent:*:::::::\nnobody:*:::::::\n");
+  if (shadow) shadow->mode = 0600;
+  abx__graft *home = abx__graft_folder(tree, "/home/agent", 0755);
+  if (home) home->uid = uid, home->gid = gid;
+}
+
+static void add_names(abx__graft_tree *tree, const char *hostname) {
+  abx__buf text = {0};
+  abx__buf_printf(&text, "%s\n", hostname);
+  abx__graft_buf(tree, "/etc/hostname", &text);
+  abx__buf_printf(&text, "127.0.0.1\tlocalhost\n127.0.1.1\t%s\n", hostname);
+  abx__graft_buf(tree, "/etc/hosts", &text);
+  abx__graft_text(tree, "/etc/nsswitch.conf",
+                  "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"
+                  "networks: files\nprotocols: files\nservices: files\n");
+}
+
+static void add_profile(abx__graft_tree *tree, const char *shell, const char *search_path) {
+  static const char prompt[] = "if [ -n \"${PS1-}\" ]; then PS1='\\u@\\h:\\w\\$ '; fi\n";
+  abx__buf text = {0};
+  abx__buf_text(&text, "export PATH='");
+  for (const char *c = search_path; *c; c++)
+    *c == '\'' ? abx__buf_text(&text, "'\\''") : abx__buf_u8(&text, (uint8_t)*c);
+  abx__buf_printf(&text,
+                  "'\n%sfor file in /etc/profile.d/*.sh; do\n"
+                  "  if [ -r \"$file\" ]; then . \"$file\"; fi\ndone\nunset file\n",
+                  prompt);
+  abx__graft_buf(tree, "/etc/profile", &text);
+  abx__graft_text(tree, "/etc/bash.bashrc", prompt);
+  abx__buf_printf(&text, "/bin/sh\n%s\n", shell);
+  abx__graft_buf(tree, "/etc/shells", &text);
+}
+
+void abx__image_add_system(abx__graft_tree *tree, const abx__account *account, const char *shell,
+                           const char *hostname, const char *search_path) {
+  add_folders(tree);
+  add_accounts(tree, account, shell);
+  add_names(tree, hostname);
+  add_profile(tree, shell, search_path);
+  const abx__embedded *agent = abx__embedded_find("guest");
+  abx__graft_borrowed(tree, "/usr/bin/sudo", agent->start, (size_t)(agent->end - agent->start),
+                      04755);
+}
+
+static void add_quoted(abx__buf *out, const char *text, size_t len) {
+  abx__buf_u8(out, '"');
+  for (size_t i = 0; i < len; i++) {
+    if (text[i] == '"' || text[i] == '\\' || text[i] == '\n') abx__buf_u8(out, '\\');
+    abx__buf_u8(out, text[i] == '\n' ? 'n' : (uint8_t)text[i]);
+  }
+  abx__buf_u8(out, '"');
+}
+
+static bool is_git_word(const char *text, size_t len) {
+  for (size_t i = 0; i < len; i++)
+    if (!isalnum((unsigned char)text[i]) && text[i] != '-') return false;
+  return len > 0;
+}
+
+/* A key is section.name or section.subsection.name. */
+static bool add_git_setting(abx__buf *out, const char *key, const char *value) {
+  const char *first = key ? strchr(key, '.') : NULL, *last = key ? strrchr(key, '.') : NULL;
+  if (!first || !value || strchr(key, '\n') || !is_git_word(key, (size_t)(first - key)) ||
+      !is_git_word(last + 1, strlen(last + 1)))
+    return false;
+  abx__buf_printf(out, "[%.*s", (int)(first - key), key);
+  if (last > first) {
+    abx__buf_u8(out, ' ');
+    add_quoted(out, first + 1, (size_t)(last - first - 1));
+  }
+  abx__buf_printf(out, "]\n\t%s = ", last + 1);
+  add_quoted(out, value, strlen(value));
+  abx__buf_u8(out, '\n');
+  return true;
+}
+
+int abx__image_add_git_config(abx__graft_tree *tree, const json_t *pairs, abx__error *error) {
+  abx__buf text = {0};
+  /* Otherwise git refuses the user's repositories to root. */
+  add_git_setting(&text, "safe.directory", "*");
+  for (size_t i = 0; i < json_array_size(pairs); i++) {
+    const json_t *pair = json_array_get(pairs, i);
+    const char *key = json_string_value(json_array_get(pair, 0));
+    if (add_git_setting(&text, key, json_string_value(json_array_get(pair, 1)))) continue;
+    abx__buf_free(&text);
+    return abx__fail(error, ABX_EINVAL, "\"%s\" is not a git setting", ABX__SHOWN(key ? key : ""));
+  }
+  return abx__graft_buf(tree, "/etc/gitconfig", &text) ? 0 : abx__fail_memory(error);
+}

@@ -1,0 +1,36 @@
+/* Images: what lies beneath a box's layer. The built-in ones are trees for the mount server, so
+ * there is nothing to download, unpack or cache, and the guest pays only for what it reads. */
+#pragma once
+
+#include "core/json.h"
+#include "files/mount_tree.h"
+
+/* Who commands run as. */
+typedef struct abx__account {
+  const char *name, *home; /* static */
+  uint32_t uid, gid;
+} abx__account;
+
+typedef struct abx__image {
+  const char *name;
+  /* Adds the image's own files, which must include /bin/sh. */
+  int (*fill)(abx__graft_tree *tree, abx__error *error);
+  const char *(*shell)(void);
+  bool has_host_tools; /* so the host's PATH entries under /usr apply */
+} abx__image;
+
+extern const abx__image abx__host_image, abx__busybox_image;
+
+/* From a policy's `image` and `user`; `user` may be NULL. */
+int abx__image_find(const json_t *setting, const abx__image **out, abx__error *error);
+int abx__account_find(const char *user, abx__account *out, abx__error *error);
+
+/* What every built-in image has: the top folders, accounts, name look-up, a shell profile, sudo. */
+void abx__image_add_system(abx__graft_tree *tree, const abx__account *account, const char *shell,
+                           const char *hostname, const char *search_path);
+/* `pairs` is [[key, value]]. */
+int abx__image_add_git_config(abx__graft_tree *tree, const json_t *pairs, abx__error *error);
+/* Makes the guest trust the host's roots and `ca_pem`, unless that is NULL. Sets in `env` the
+ * variables that it does not have yet. */
+int abx__image_add_trust(abx__graft_tree *tree, const char *ca_pem, const abx__account *account,
+                         json_t *env, abx__error *error);

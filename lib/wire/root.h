@@ -1,0 +1,25 @@
+/* How the host tells the guest agent to build its root.
+ *
+ * The service "fuse" takes a folder as a string, mounts a FUSE file system there, and is then a
+ * byte pipe to its /dev/fuse. The service "root" takes a list of steps, each a u8 and its fields,
+ * and switches to the new root. It may send lines of warning for the user. */
+#pragma once
+
+#define ABX__ROOT_IMAGE_FOLDER "/.image"
+#define ABX__ROOT_SHARES_FOLDER "/.shares"
+
+enum {
+  /* One of these two comes first. */
+  ABX__STEP_EMPTY_ROOT = 1,
+  ABX__STEP_LAYERED_ROOT = 2, /* u8 the layer's disk, string the folder beneath it */
+
+  ABX__STEP_HOSTNAME = 3, /* string */
+  ABX__STEP_HOME = 4,     /* string path, u32 uid, u32 gid: who owns what later steps make there */
+  ABX__STEP_DISK = 5,     /* string path, u8 disk, u8 read-only */
+  ABX__STEP_SHARE = 6,    /* string path, string source */
+  ABX__STEP_FILE = 7,     /* string path, u32 mode, blob content */
+};
+
+/* The folders of the layer's disk. */
+#define ABX__LAYER_UPPER "upper"
+#define ABX__LAYER_WORK "work"
