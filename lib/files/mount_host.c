@@ -86,7 +86,7 @@ static bool is_shown(const abx__mount_options *options, const char *path, uint32
 
 static int open_shown(const abx__mount_options *options, const char *path, int flags,
                       abx__mount_stat *out) {
-  struct open_how how = {.flags = (uint64_t)(flags | O_NOFOLLOW | O_CLOEXEC),
+  struct open_how how = {.flags = (unsigned)(flags | O_NOFOLLOW | O_CLOEXEC),
                          .resolve = RESOLVE_NO_SYMLINKS};
   int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
   if (fd < 0) return errno == ELOOP || errno == ENOTDIR ? -ENOENT : -errno;

@@ -88,7 +88,7 @@ abx__graft *abx__graft_borrowed(abx__graft_tree *tree, const char *path, const v
 }
 
 abx__graft *abx__graft_file(abx__graft_tree *tree, const char *path, const void *data, size_t len) {
-  uint8_t *copy = malloc(len + 1);
+  uint8_t *copy = calloc(1, len + 1);
   abx__graft *graft = copy ? abx__graft_borrowed(tree, path, copy, len, 0644) : NULL;
   if (!graft) {
     free(copy);
