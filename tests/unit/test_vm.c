@@ -1,0 +1,174 @@
+/* The parts of lib/vm that need no VMM. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support/unit.h"
+#include "vm/confine.h"
+#include "vm/last_words.h"
+#include "vm/template.h"
+
+enum { RAM = 4 << 20 };
+
+static abx__error error;
+
+static const char *cache_of(void **state) { return ((test_env *)*state)->folder; }
+
+/* RAM with one byte set in its middle, among zeros that were written. */
+static void store(const char *cache, uint32_t cpus, char path[PATH_MAX]) {
+  static const uint8_t ram[RAM] = {[RAM / 2 + 4095] = 7};
+  abx__machine machine = {&abx__qemu_backend, .cpus = cpus, .memory = RAM, .boot_identity = "k"};
+  abx__saved saved = {.vmm_version = 0x702};
+  abx__buf_text(&saved.devices, "devices");
+  int memory = memfd_create("ram", 0), lock = abx__template_lock(NULL, cache, &error);
+  assert_int_equal(abx__write_all(memory, ram, sizeof ram), 0);
+  assert_int_equal(abx__template_path(cache, &machine, path, &error), 0);
+  assert_int_equal(abx__template_store(cache, path, memory, RAM, &saved, &error), 0);
+  close(memory);
+  close(lock);
+  abx__buf_free(&saved.devices);
+}
+
+static bool is_sound(const char *path) {
+  abx__template template = {0};
+  bool sound = abx__template_open(path, RAM, &template);
+  abx__template_close(&template);
+  return sound;
+}
+
+static void a_template_is_sparse_and_read_only(void **state) {
+  char path[PATH_MAX], byte = 0;
+  abx__template template = {0};
+  struct stat status;
+  store(cache_of(state), 1, path);
+  assert_true(abx__template_open(path, RAM, &template));
+  assert_string_equal((char *)template.saved.devices.data, "devices");
+  assert_int_equal(template.saved.vmm_version, 0x702);
+  assert_true(pread(template.memory, &byte, 1, RAM / 2 + 4095) == 1 && byte == 7);
+  assert_int_equal(write(template.memory, "x", 1), -1);
+  assert_int_equal(fstat(template.memory, &status), 0);
+  assert_int_equal(status.st_mode & 0777, 0400);
+  assert_true(status.st_blocks * 512 < RAM / 4);
+  abx__template_close(&template);
+}
+
+static void overwrite(const char *path, off_t offset, bool keep_time) {
+  struct stat before;
+  assert_true(stat(path, &before) == 0 && chmod(path, 0600) == 0);
+  int fd = open(path, O_WRONLY);
+  assert_int_equal(pwrite(fd, "!", 1, offset), 1);
+  if (keep_time) futimens(fd, (struct timespec[]){before.st_atim, before.st_mtim});
+  close(fd);
+}
+
+static void damage_to_a_template_is_noticed(void **state) {
+  char path[PATH_MAX];
+  store(cache_of(state), 1, path);
+  overwrite(path, 100, false);
+  assert_false(is_sound(path));
+  for (off_t offset = RAM; offset <= RAM + 7 + 24; offset += 3) {
+    store(cache_of(state), 1, path);
+    overwrite(path, offset, true);
+    assert_false(is_sound(path));
+  }
+}
+
+static void the_least_used_templates_are_evicted(void **state) {
+  char paths[9][PATH_MAX];
+  for (uint32_t i = 0; i < 8; i++) {
+    store(cache_of(state), i + 1, paths[i]);
+    utimensat(AT_FDCWD, paths[i], (struct timespec[]){{.tv_sec = i}, {.tv_nsec = UTIME_OMIT}}, 0);
+  }
+  assert_true(is_sound(paths[0]));
+  store(cache_of(state), 9, paths[8]);
+  for (size_t i = 0; i < 9; i++) assert_int_equal(is_sound(paths[i]), i != 1);
+}
+
+static void a_replaced_template_is_not_discarded(void **state) {
+  char path[PATH_MAX];
+  abx__template old = {0};
+  store(cache_of(state), 1, path);
+  assert_true(abx__template_open(path, RAM, &old));
+  store(cache_of(state), 1, path);
+  abx__template_discard(path, &old);
+  assert_true(is_sound(path));
+  abx__template_close(&old);
+}
+
+static bool confined_cannot_change(const char *path, const char *beside) {
+  return abx__confinement_enter(&(abx__confinement){0}) == 0 && chmod(path, 0600) == 0 &&
+         open(path, O_WRONLY) < 0 && unlink(path) < 0 &&
+         open(beside, O_CREAT | O_WRONLY, 0600) < 0 && open(path, O_RDONLY) >= 0;
+}
+
+static void a_confined_vmm_cannot_write_the_template(void **state) {
+  char path[PATH_MAX], beside[PATH_MAX];
+  int status = 0;
+  if (abx__landlock_version() == 0) skip();
+  store(cache_of(state), 1, path);
+  snprintf(beside, sizeof beside, "%s/new", cache_of(state));
+  pid_t child = fork();
+  if (child == 0) _exit(!confined_cannot_change(path, beside));
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_int_equal(status, 0);
+}
+
+static const char *quoted(const char *flood, const char *said) {
+  abx__buf heard = {0};
+  for (int i = 0; flood && i < 100000; i++) abx__last_words_add(&heard, flood, strlen(flood));
+  abx__last_words_add(&heard, said, strlen(said));
+  assert_true(heard.len <= ABX__LAST_WORDS_KEPT);
+  abx__fail(&error, ABX_EGUEST, "ended");
+  abx__last_words_quote(&heard, "it", &error);
+  abx__buf_free(&heard);
+  return error.text;
+}
+
+static void last_words_are_few_and_harmless(void **state) {
+  (void)state;
+  assert_string_equal(quoted(NULL, "\r\n"), "ended");
+  assert_string_equal(quoted("noise\n", "a\r\n\r\nb\x1b[2J\nc"),
+                      "ended; it said: a | b\\x1b[2J | c");
+  assert_string_equal(
+      quoted(NULL, "why\r\n[1.0] Kernel panic: gone\r\nRAX: 0\r\nRBX: 1\r\nRCX\r\n"),
+      "ended; it said: why | [1.0] Kernel panic: gone");
+  assert_true(strlen(quoted("x", "")) < 300);
+}
+
+static void a_silent_peer_meets_the_deadline(void **state) {
+  (void)state;
+  int pair[2];
+  char word[8];
+  assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+  assert_int_equal(write(pair[1], "half", 4), 4);
+  abx__dialog dialog = abx__dialog_begin(30);
+  assert_int_equal(abx__dialog_read(&dialog, pair[0], word, sizeof word, &error), ABX_ETIMEDOUT);
+  close(pair[0]);
+  close(pair[1]);
+}
+
+static void old_qemu_is_refused(void **state) {
+  (void)state;
+  assert_int_equal(abx__qemu_backend.check_version("QEMU emulator version 7.2.22 (x)", &error), 0);
+  assert_int_equal(abx__qemu_backend.check_version("QEMU emulator version 10.0.2", &error), 0);
+  assert_true(abx__qemu_backend.check_version("QEMU emulator version 6.2.0", &error) < 0);
+  assert_true(abx__qemu_backend.check_version("", &error) < 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      env_test(a_template_is_sparse_and_read_only),
+      env_test(damage_to_a_template_is_noticed),
+      env_test(the_least_used_templates_are_evicted),
+      env_test(a_replaced_template_is_not_discarded),
+      env_test(a_confined_vmm_cannot_write_the_template),
+      cmocka_unit_test(last_words_are_few_and_harmless),
+      cmocka_unit_test(a_silent_peer_meets_the_deadline),
+      cmocka_unit_test(old_qemu_is_refused),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
