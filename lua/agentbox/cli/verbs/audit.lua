@@ -1,0 +1,107 @@
+local api = require "agentbox.api"
+local boxes = require "agentbox.cli.boxes"
+local errors = require "agentbox.errors"
+local loop = require "agentbox.loop"
+local options = require "agentbox.cli.options"
+local text = require "agentbox.cli.text"
+local ui = require "agentbox.cli.ui"
+
+local FOLLOW_INTERVAL = 0.2
+local COLORS = { allow = "green", deny = "red", ask = "yellow" }
+-- What every record has, or describe() puts into words. Other fields are shown as key=value.
+local DESCRIBED = {}
+for key in ([[seq time box kind verdict event protocol method host address port path argv status
+  sent received reason rule id]]):gmatch("%S+") do
+  DESCRIBED[key] = true
+end
+
+---@param record table
+---@return string?
+local function subject(record)
+  if record.argv then return text.command(record.argv) end
+  local host = record.host or record.address
+  if not host then return record.path end
+  return ("%s%s%s%s%s"):format(record.method and record.method .. " " or "",
+    record.protocol and record.protocol ~= "tcp" and record.protocol .. "://" or "", host,
+    (record.port or 0) > 0 and ":" .. record.port or "", record.path or "")
+end
+
+---@param record table
+---@return string
+local function describe(record)
+  local parts, others = { subject(record) }, {}
+  if record.status then parts[#parts + 1] = "-> " .. record.status end
+  if record.sent and record.received then
+    parts[#parts + 1] = ("(sent %s, received %s)"):format(text.size(record.sent),
+      text.size(record.received))
+  end
+  for key, value in pairs(record) do
+    if not DESCRIBED[key] then
+      others[#others + 1] = key .. "=" .. (type(value) == "string" and value or api.to_json(value))
+    end
+  end
+  table.sort(others)
+  table.move(others, 1, #others, #parts + 1, parts)
+  local why = record.reason or record.rule and "rule " .. record.rule
+  if why then parts[#parts + 1] = "[" .. why .. "]" end
+  local verdict = ui.escape(record.verdict or record.event or "")
+  return ("%s  %-7s  %s  %s"):format(ui.paint("dim", ui.clock(record.time)), ui.escape(record.kind),
+    text.pad(COLORS[verdict] and ui.paint(COLORS[verdict], verdict) or verdict, 5),
+    ui.escape(table.concat(parts, " ")))
+end
+
+---Prints the whole lines from where `log` stands.
+---@param log file*
+---@param args cli.Arguments
+local function print_records(log, args)
+  for line in log:lines("L") do
+    if line:sub(-1) ~= "\n" then return log:seek("cur", -#line) end
+    local record = api.from_json(line)
+    if type(record) ~= "table" or not record.kind then
+      ui.say("skipped a damaged record of the log")
+    elseif record.verdict == "deny" or not args.denied then
+      ui.write(args.json and line or describe(record) .. "\n")
+    end
+  end
+end
+
+---@param name string
+---@return boolean
+local function is_running(name)
+  for _, box in ipairs((api.call("list"))) do
+    if box.name == name then return box.state ~= "stopped" end
+  end
+  return false
+end
+
+---The folder's box, or the one that it had last.
+---@return string
+local function default_name()
+  local ok, name = pcall(boxes.name)
+  if ok then return name end
+  return errors.is(name, "ENOENT") and boxes.last_removed() or error(name, 0)
+end
+
+---@type cli.Verb
+return {
+  summary = "show what a box looked up, reached, ran and exported",
+  usage = "[-f] [--denied] [--json] [NAME]",
+  description = "The log outlives its box.",
+  options = {
+    { name = "follow", short = "f", help = "go on until the box stops" },
+    { name = "denied", help = "only what was denied" },
+    { name = options.JSON.name, help = "print the records as they are stored: JSON Lines" },
+  },
+  max_arguments = 1,
+  examples = { "agentbox audit -f my-project", "agentbox audit --denied --json | jq -r .host" },
+  run = function(args)
+    local name = args[1] or default_name()
+    local log <close>, message = io.open(api.call("audit_log", name).path, "rb")
+    if not log then return ui.fail("cannot read the audit log: %s", message) end
+    while args.follow and is_running(name) do
+      print_records(log, args)
+      loop.sleep(FOLLOW_INTERVAL)
+    end
+    print_records(log, args)
+  end,
+}

@@ -1,0 +1,45 @@
+local api = require "agentbox.api"
+local options = require "agentbox.cli.options"
+local ui = require "agentbox.cli.ui"
+
+local COLORS = { running = "green", starting = "yellow", stopping = "yellow" }
+
+---@param box table
+---@return string
+local function state(box)
+  if box.state == "stopped" and box.ended and box.ended ~= "stopped" then
+    return ui.paint("red", ("stopped (%s)"):format(box.ended))
+  end
+  return COLORS[box.state] and ui.paint(COLORS[box.state], box.state) or box.state
+end
+
+---@param box table
+---@return string
+local function image(box)
+  local name = box.settings and box.settings.image or "-"
+  return ui.escape(type(name) == "table" and next(name) or name)
+end
+
+---@type cli.Verb
+return {
+  summary = "list boxes",
+  usage = "[--removed] [-q] [--json]",
+  options = {
+    { name = "removed", help = "those that 'agentbox recover' can bring back" },
+    { name = "quiet", short = "q", help = "only their names" },
+    { name = "all", short = "a", help = "stopped ones too (the default)" },
+    options.JSON,
+  },
+  examples = { "agentbox ls", "agentbox ls --json | jq -r '.[].folder'" },
+  run = function(args)
+    local list, rows = api.call("list", { removed = args.removed }), {}
+    if args.json then return ui.json(list) end
+    for i, box in ipairs(list) do
+      rows[i] = args.quiet and { box.name } or {
+        box.name, args.removed and "removed" or state(box), image(box), ui.age(box.created),
+        box.folder and ui.path(box.folder) or "-",
+      }
+    end
+    ui.table(not args.quiet and { "NAME", "STATE", "IMAGE", "CREATED", "FOLDER" } or nil, rows)
+  end,
+}
