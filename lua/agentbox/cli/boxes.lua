@@ -45,19 +45,29 @@ end
 
 ---`name`, or if the user left it out, that of the folder's one box.
 ---@param name? string
----@param list_options? table  of abx_list()
 ---@return string
-function boxes.name(name, list_options)
+function boxes.name(name)
   if name then return name end
-  local names = names_here((api.call("list", list_options)))
+  local names = names_here((api.call("list")))
   if #names == 0 then
-    errors.raise("ENOENT", "this folder has no such box; name one ('agentbox ls%s' lists them)",
-      list_options and " --removed" or "")
+    errors.raise("ENOENT", "this folder has no box; name one ('agentbox ls' lists them)")
   elseif #names > 1 then
     errors.raise("EINVAL", "this folder has %d boxes; name one: %s", #names,
       table.concat(names, ", "))
   end
   return names[1]
+end
+
+---The newest recoverable box of the current folder.
+---@return string?
+function boxes.last_removed()
+  local list, newest = api.call("list", { removed = true }), nil
+  for _, box in ipairs(list) do
+    if box.folder == boxes.folder() and (not newest or box.created >= newest.created) then
+      newest = box
+    end
+  end
+  return newest and newest.name
 end
 
 ---@param list_options? table

@@ -70,6 +70,38 @@ function text.count(count, noun, plural)
   return ("%d %s"):format(count, count == 1 and noun or plural or noun .. "s")
 end
 
+---@param time string|number  UTC in RFC 3339, or seconds since 1970
+---@return integer? seconds
+function text.parse_time(time)
+  if type(time) == "number" then return math.floor(time) end
+  local year, month, day, hour, minute, second =
+    tostring(time):match("^(%d+)%-(%d+)%-(%d+)T(%d+):(%d+):(%d+)")
+  if not year then return nil end
+  -- os.time() knows only local time. Years start in March here, which puts leap days last.
+  local years, months = year - (month + 0 <= 2 and 1 or 0), (month + 9) % 12
+  local days = years * 365 + years // 4 - years // 100 + years // 400 + (153 * months + 2) // 5
+  return (days + day - 719469) * 86400 + hour * 3600 + minute * 60 + second
+end
+
+---@param time string|number
+---@return string  the local time of day
+function text.clock(time)
+  local seconds = text.parse_time(time)
+  return seconds and os.date("%H:%M:%S", seconds) --[[@as string]] or "--:--:--"
+end
+
+---@param time string|number
+---@return string  such as "3 hours ago"
+function text.age(time)
+  local seconds = text.parse_time(time)
+  if not seconds then return "-" end
+  local passed = os.time() - seconds
+  for _, unit in ipairs { { 86400, "day" }, { 3600, "hour" }, { 60, "minute" } } do
+    if passed >= unit[1] then return text.count(passed // unit[1], unit[2]) .. " ago" end
+  end
+  return "just now"
+end
+
 ---One word of a shell command.
 ---@param word string
 ---@return string

@@ -82,6 +82,17 @@ function ui.fail(format, ...)
   errors.raise("EINVAL", format, ...)
 end
 
+---A path of the host, escaped, with ~ for the home folder.
+---@param path string
+---@return string
+function ui.path(path)
+  local home = os.getenv("HOME") or ""
+  if #home > 1 and (path .. "/"):sub(1, #home + 1) == home .. "/" then
+    path = "~" .. path:sub(#home + 1)
+  end
+  return api.escape(path)
+end
+
 ---Aligned columns on stdout. Cells are not escaped.
 ---@param headings string[]?
 ---@param rows string[][]

@@ -45,7 +45,8 @@ local function describe(record)
   local why = record.reason or record.rule and "rule " .. record.rule
   if why then parts[#parts + 1] = "[" .. why .. "]" end
   local verdict = ui.escape(record.verdict or record.event or "")
-  return ("%s  %-7s  %s  %s"):format(ui.paint("dim", ui.clock(record.time)), ui.escape(record.kind),
+  return ("%s  %-7s  %s  %s"):format(ui.paint("dim", text.clock(record.time)),
+    ui.escape(record.kind),
     text.pad(COLORS[verdict] and ui.paint(COLORS[verdict], verdict) or verdict, 5),
     ui.escape(table.concat(parts, " ")))
 end

@@ -1,5 +1,6 @@
 local api = require "agentbox.api"
 local options = require "agentbox.cli.options"
+local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
 
 local COLORS = { running = "green", starting = "yellow", stopping = "yellow" }
@@ -36,7 +37,7 @@ return {
     if args.json then return ui.json(list) end
     for i, box in ipairs(list) do
       rows[i] = args.quiet and { box.name } or {
-        box.name, args.removed and "removed" or state(box), image(box), ui.age(box.created),
+        box.name, args.removed and "removed" or state(box), image(box), text.age(box.created),
         box.folder and ui.path(box.folder) or "-",
       }
     end
