@@ -31,13 +31,22 @@ static size_t end_of_news(const abx__buf *heard) {
   return end;
 }
 
+/* Of the kernel's own lines, which start with their time, most are registers and addresses. */
+static bool tells_something(const uint8_t *line, size_t len) {
+  static const char *const signs[] = {PANIC, "BUG", "RIP: ", "memory", "error", "failed"};
+  if (len == 0 || line[0] != '[') return len > 0;
+  for (size_t i = 0; i < ABX__COUNT(signs); i++)
+    if (memmem(line, len, signs[i], strlen(signs[i]))) return true;
+  return false;
+}
+
 void abx__last_words_quote(const abx__buf *heard, const char *who, abx__error *error) {
   char lines[QUOTED_LINES][QUOTED_LINE_SIZE];
   size_t count = 0;
   for (size_t end = end_of_news(heard); end > 0 && count < QUOTED_LINES;) {
     size_t start = end;
     while (start > 0 && !ends_line(heard->data[start - 1])) start--;
-    if (start < end)
+    if (tells_something(heard->data + start, end - start))
       abx__escape_into(lines[count++], QUOTED_LINE_SIZE, heard->data + start, end - start);
     end = start > 0 ? start - 1 : 0;
   }

@@ -55,7 +55,15 @@ static int inherit(abx__command *command, int fd) {
   return (int)command->fd_count++;
 }
 
-static void add_machine(abx__command *command, const abx__machine *machine) {
+/* Before 8.1, an emulated CPU can keep a stale translation of code that another is patching. A
+ * kernel patches its hottest code as it boots, so there the CPUs take turns. */
+static const char *accelerator(const abx__launch *launch) {
+  if (launch->machine->kvm) return "kvm";
+  return launch->saved ? "tcg,tb-size=256" : "tcg,tb-size=256,thread=single";
+}
+
+static void add_machine(abx__command *command, const abx__launch *launch) {
+  const abx__machine *machine = launch->machine;
   flag(command, "-nodefaults");
   flag(command, "-no-user-config");
   flag(command, "-no-reboot");
@@ -65,7 +73,7 @@ static void add_machine(abx__command *command, const abx__machine *machine) {
   option(command, "-machine",
          "microvm,acpi=on,ioapic2=on,pcie=off,usb=off,rtc=on,memory-backend=ram,"
          "auto-kernel-cmdline=off,dump-guest-core=off,mem-merge=off,suppress-vmdesc=on");
-  option(command, "-accel", "%s", machine->kvm ? "kvm" : "tcg,tb-size=256");
+  option(command, "-accel", "%s", accelerator(launch));
   /* Emulated, five-level paging and the "fast" string instructions are slow. */
   option(command, "-cpu", "%s", machine->kvm ? "host" : "max,-la57,-erms,-fsrm");
   option(command, "-smp", "%" PRIu32, machine->cpus);
@@ -140,7 +148,7 @@ static void describe(const abx__launch *launch, const int sockets[ABX__VMM_SOCKE
   inherit(command, sockets[ABX__VMM_ERRORS]);
   inherit(command, sockets[ABX__VMM_ERRORS]);
   flag(command, launch->machine->program);
-  add_machine(command, launch->machine);
+  add_machine(command, launch);
   add_memory(command, launch);
   add_kernel(command, launch);
   add_sockets(command, sockets);

@@ -134,7 +134,8 @@ static void last_words_are_few_and_harmless(void **state) {
   assert_string_equal(quoted("noise\n", "a\r\n\r\nb\x1b[2J\nc"),
                       "ended; it said: a | b\\x1b[2J | c");
   assert_string_equal(
-      quoted(NULL, "why\r\n[1.0] Kernel panic: gone\r\nRAX: 0\r\nRBX: 1\r\nRCX\r\n"),
+      quoted(NULL,
+             "why\r\n[1.0] CR2: 0\r\n[1.0] Kernel panic: gone\r\nRAX: 0\r\nRBX: 1\r\nRCX\r\n"),
       "ended; it said: why | [1.0] Kernel panic: gone");
   assert_true(strlen(quoted("x", "")) < 300);
 }
