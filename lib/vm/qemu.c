@@ -78,7 +78,6 @@ static void add_machine(abx__command *command, const abx__launch *launch) {
   option(command, "-cpu", "%s", machine->kvm ? "host" : "max,-la57,-erms,-fsrm");
   option(command, "-smp", "%" PRIu32, machine->cpus);
   option(command, "-m", "%" PRIu64 "B", machine->memory);
-  option(command, "-global", "virtio-mmio.force-legacy=off");
 }
 
 static void add_memory(abx__command *command, const abx__launch *launch) {
