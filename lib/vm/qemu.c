@@ -161,7 +161,7 @@ const abx__backend abx__qemu_backend = {
     .install =
         "install the package qemu-system-x86 (Debian, Ubuntu, Arch) or "
         "qemu-system-x86-core (Fedora)",
-    .revision = 1,
+    .revision = 2,
     .can_emulate = true,
     .check_version = check_version,
     .command = describe,
