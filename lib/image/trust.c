@@ -96,6 +96,35 @@ void abx__trust_java_store(abx__buf *out, abx__cur pem) {
   abx__buf_free(&hashed);
 }
 
+/* One attribute of a name as OpenSSL compares them: UTF-8, in lower case, with single spaces. */
+static void add_canonical(abx__buf *out, const mbedtls_x509_name *name) {
+  uint8_t text[96], last = ' ';
+  size_t len = 0;
+  out->bad |= name->val.len > sizeof text || name->oid.len > 16;
+  for (size_t i = 0; !out->bad && i < name->val.len; last = name->val.p[i++]) {
+    uint8_t c = name->val.p[i];
+    if (c != ' ' || last != ' ') text[len++] = c >= 'A' && c <= 'Z' ? c | 0x20 : c;
+  }
+  if (len > 0 && text[len - 1] == ' ') len--;
+  uint8_t inner = (uint8_t)(4 + name->oid.len + len);
+  abx__buf_add(out, (uint8_t[]){0x31, inner + 2, 0x30, inner, 0x06, (uint8_t)name->oid.len}, 6);
+  abx__buf_add(out, name->oid.p, name->oid.len);
+  abx__buf_add(out, (uint8_t[]){0x0c, (uint8_t)len}, 2);
+  abx__buf_add(out, text, len);
+}
+
+bool abx__trust_subject_hash(const mbedtls_x509_crt *ca, uint32_t *out) {
+  abx__buf canonical = {0};
+  for (const mbedtls_x509_name *name = &ca->subject; name; name = name->next)
+    add_canonical(&canonical, name);
+  uint8_t digest[20];
+  bool hashed = !canonical.bad && mbedtls_md(mbedtls_md_info_from_type(MBEDTLS_MD_SHA1),
+                                             canonical.data, canonical.len, digest) == 0;
+  if (hashed) memcpy(out, digest, sizeof *out); /* little-endian */
+  abx__buf_free(&canonical);
+  return hashed;
+}
+
 static void add_host_roots(abx__buf *bundle) {
   abx__buf file = {.max = MAX_BUNDLE};
   for (size_t i = 0; i < ABX__COUNT(bundles) && bundle->len == 0; i++) {
@@ -136,6 +165,48 @@ static void add_browser_policies(abx__graft_tree *tree, const char *ca_pem) {
   for (size_t i = 0; i < ABX__COUNT(others); i++) abx__graft_link(tree, others[i], chromium);
 }
 
+static void give_to(const abx__account *account, abx__graft *graft) {
+  if (graft) graft->uid = account->uid, graft->gid = account->gid;
+}
+
+static void add_nss_store(abx__graft_tree *tree, const mbedtls_x509_crt *ca,
+                          const abx__account *account) {
+  char path[PATH_MAX];
+  abx__buf certificates = {0}, keys = {0};
+  abx__trust_nss_store(&certificates, &keys, ca);
+  snprintf(path, sizeof path, "%s/.pki", account->home);
+  give_to(account, abx__graft_folder(tree, path, 0700));
+  snprintf(path, sizeof path, "%s/.pki/nssdb", account->home);
+  give_to(account, abx__graft_folder(tree, path, 0700));
+  snprintf(path, sizeof path, "%s/.pki/nssdb/cert9.db", account->home);
+  give_to(account, abx__graft_buf(tree, path, &certificates));
+  snprintf(path, sizeof path, "%s/.pki/nssdb/key4.db", account->home);
+  give_to(account, abx__graft_buf(tree, path, &keys));
+}
+
+/* The stores that are indexed by what is in the certificate. */
+static int add_indexed(abx__graft_tree *tree, const char *ca_pem, const abx__account *account,
+                       abx__error *error) {
+  abx__cur pem = abx__cur_of(ca_pem, strlen(ca_pem)), base64;
+  abx__buf der = {0};
+  mbedtls_x509_crt ca;
+  mbedtls_x509_crt_init(&ca);
+  uint32_t hash = 0;
+  bool valid = next_certificate(&pem, &base64) && decode(base64, &der) &&
+               mbedtls_x509_crt_parse_der(&ca, der.data, der.len) == 0 &&
+               abx__trust_subject_hash(&ca, &hash);
+  if (valid) {
+    char path[64];
+    snprintf(path, sizeof path, "/etc/ssl/certs/%08x.0", hash);
+    abx__graft_link(tree, path, CA_FILE);
+    add_nss_store(tree, &ca, account);
+    if (account->uid) add_nss_store(tree, &ca, &(abx__account){.home = "/root"});
+  }
+  mbedtls_x509_crt_free(&ca);
+  abx__buf_free(&der);
+  return valid ? 0 : abx__fail(error, ABX_EPROTO, "cannot read the box's CA certificate");
+}
+
 static int set_variables(json_t *env) {
   static const char *const variables[][2] = {
       {"SSL_CERT_FILE", BUNDLE},
@@ -164,7 +235,6 @@ static int set_variables(json_t *env) {
 
 int abx__image_add_trust(abx__graft_tree *tree, const char *ca_pem, const abx__account *account,
                          json_t *env, abx__error *error) {
-  (void)account;
   add_stores(tree, ca_pem);
   if (!ca_pem) return 0;
   abx__graft_text(tree, CA_FILE, ca_pem);
@@ -172,5 +242,6 @@ int abx__image_add_trust(abx__graft_tree *tree, const char *ca_pem, const abx__a
   abx__graft_text(tree, "/usr/local/share/ca-certificates/agentbox.crt", ca_pem);
   abx__graft_text(tree, "/etc/pki/ca-trust/source/anchors/agentbox.crt", ca_pem);
   add_browser_policies(tree, ca_pem);
+  ABX__TRY(add_indexed(tree, ca_pem, account, error));
   return set_variables(env) ? abx__fail_memory(error) : 0;
 }

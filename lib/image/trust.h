@@ -1,8 +1,14 @@
 /* The formats of trust stores. Each appends to `out`, and sets its `bad` on failure. */
 #pragma once
 
+#include <mbedtls/x509_crt.h>
+
 #include "core/buf.h"
 
 /* The certificates in `pem`, and nothing else that it holds. */
 void abx__trust_bundle(abx__buf *out, abx__cur pem);
 void abx__trust_java_store(abx__buf *out, abx__cur pem);
+/* cert9.db and key4.db. Both buffers start empty. */
+void abx__trust_nss_store(abx__buf *certificates, abx__buf *keys, const mbedtls_x509_crt *ca);
+/* The number by which OpenSSL looks a root up in a folder. False for a name that it cannot hash. */
+bool abx__trust_subject_hash(const mbedtls_x509_crt *ca, uint32_t *out);
