@@ -117,7 +117,7 @@ static void add_database(abx__buf *file, const char *table, abx__buf *cells, siz
 
 void abx__trust_nss_store(abx__buf *certificates, abx__buf *keys, const mbedtls_x509_crt *ca) {
   static const char delegator[] = "\xce\x53\x43\x52", must_verify[] = "\xce\x53\x43\x53";
-  uint8_t sha1[20], md5[16], serial[2 + 127] = {ca->serial.tag & 0xff, ca->serial.len & 0x7f};
+  uint8_t sha1[20], md5[16], serial[2 + 127] = {MBEDTLS_ASN1_INTEGER, (uint8_t)ca->serial.len};
   certificates->bad |=
       ca->serial.len > 127 ||
       mbedtls_md(mbedtls_md_info_from_type(MBEDTLS_MD_SHA1), ca->raw.p, ca->raw.len, sha1) ||
