@@ -1,0 +1,132 @@
+#include "net/relay.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "core/fs.h"
+
+enum { CHUNK = 64 * 1024 };
+
+typedef struct side {
+  abx__relay *relay;
+  int fd;
+  abx__watch *watch;
+  abx__buf unsent; /* for this side; empty, and unallocated, unless it is slow */
+  bool ended;      /* it has sent all that it will */
+  bool failed;
+} side;
+
+struct abx__relay {
+  const abx__relay_events *events;
+  void *user;
+  side guest, server;
+  bool told_broken;
+};
+
+static side *other(side *one) {
+  return one == &one->relay->guest ? &one->relay->server : &one->relay->guest;
+}
+
+/* Returns how much is dealt with; after a failure that is everything. */
+static size_t write_some(side *to, const uint8_t *data, size_t len) {
+  ssize_t written = send(to->fd, data, len, MSG_NOSIGNAL);
+  if (written >= 0) return (size_t)written;
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  to->failed = true;
+  return len;
+}
+
+static void write_unsent(side *to) {
+  if (!to->unsent.len) return;
+  abx__buf_consume(&to->unsent, write_some(to, to->unsent.data, to->unsent.len));
+  if (!to->unsent.len) abx__buf_free(&to->unsent);
+}
+
+static bool may_read(side *from) {
+  return !from->ended && !other(from)->unsent.len && !other(from)->failed;
+}
+
+/* Returns whether there were bytes to copy. */
+static bool copy_chunk(side *from) {
+  uint8_t chunk[CHUNK];
+  side *to = other(from);
+  ssize_t len = recv(from->fd, chunk, sizeof chunk, 0);
+  if (len > 0) {
+    size_t written = write_some(to, chunk, (size_t)len);
+    if (written < (size_t)len) abx__buf_add(&to->unsent, chunk + written, (size_t)len - written);
+    if (to->unsent.bad) from->relay->guest.failed = true;
+  } else if (len == 0 || (errno != EAGAIN && errno != EINTR)) {
+    from->ended = true;
+    if (len < 0) from->failed = true;
+  }
+  return len > 0;
+}
+
+static void watch(side *one) {
+  abx__watch_set(one->watch,
+                 (may_read(one) ? UV_READABLE : 0) | (one->unsent.len ? UV_WRITABLE : 0));
+}
+
+static bool is_complete(const abx__relay *relay) {
+  return relay->guest.ended && relay->server.ended && !relay->guest.failed && !relay->server.failed;
+}
+
+static void on_ready(void *user, int events) {
+  side *one = user;
+  abx__relay *relay = one->relay;
+  if (events & UV_WRITABLE) write_unsent(one);
+  bool just_ended = events & UV_READABLE && may_read(one) && !copy_chunk(one) && one->ended;
+  if (relay->server.failed && !relay->told_broken) {
+    relay->told_broken = true;
+    relay->events->broken(relay->user);
+  }
+  if (just_ended && !relay->guest.failed) shutdown(other(one)->fd, SHUT_WR);
+  if (relay->guest.failed) relay->guest.ended = relay->server.ended = true;
+  watch(&relay->guest);
+  watch(&relay->server);
+  if (relay->guest.failed || is_complete(relay))
+    relay->events->done(relay->user, relay->guest.failed);
+}
+
+abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, const abx__relay_events *events,
+                           void *user) {
+  abx__relay *relay = malloc(sizeof *relay);
+  if (!relay) {
+    abx__close(&guest);
+    abx__close(&server);
+    return NULL;
+  }
+  *relay = (abx__relay){events, user, {relay, guest}, {relay, server}};
+  relay->guest.watch = abx__watch_new(ctx, guest, on_ready, &relay->guest);
+  relay->server.watch = abx__watch_new(ctx, server, on_ready, &relay->server);
+  if (!relay->guest.watch || !relay->server.watch) {
+    abx__relay_free(relay);
+    return NULL;
+  }
+  watch(&relay->guest);
+  watch(&relay->server);
+  return relay;
+}
+
+void abx__relay_drain(abx__relay *relay) {
+  write_unsent(&relay->server);
+  while (may_read(&relay->guest) && copy_chunk(&relay->guest)) continue;
+  relay->guest.failed = true;
+}
+
+static void close_side(side *one) {
+  abx__watch_free(one->watch);
+  abx__close(&one->fd);
+  abx__buf_free(&one->unsent);
+}
+
+void abx__relay_free(abx__relay *relay) {
+  if (!relay) return;
+  struct linger reset = {.l_onoff = 1};
+  if (!is_complete(relay))
+    setsockopt(relay->server.fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+  close_side(&relay->guest);
+  close_side(&relay->server);
+  free(relay);
+}

@@ -1,0 +1,44 @@
+/* A restricted libslirp on the loop. It is only a TCP state machine: each connection to its one
+ * forwarded address comes out as a unix socket, and it can open no other. */
+#pragma once
+
+#include "core/loop.h"
+#include "net/packet.h"
+
+/* Segments go from the client address, with a port that names the connection, to the server's. */
+#define ABX__STACK_CLIENT 0x0a00020fu
+#define ABX__STACK_SERVER 0x0a000264u
+enum { ABX__STACK_PORT = 1 };
+
+typedef struct abx__stack abx__stack;
+
+/* libslirp's end of one connection. Embed it, zeroed. */
+typedef struct abx__stack_socket {
+  abx__node node;
+  int fd;
+  uint32_t wanted, watched, ready; /* epoll events */
+} abx__stack_socket;
+
+typedef struct abx__stack_events {
+  /* These two come from inside libslirp, and must not call the stack. */
+  void (*segment)(void *user, const abx__packet *segment);
+  void (*closed)(void *user, abx__stack_socket *socket);
+  /* From the loop, after libslirp has run by itself. */
+  void (*settle)(void *user);
+} abx__stack_events;
+
+/* A socket file exists in `folder` for an instant. */
+int abx__stack_new(abx_ctx *ctx, const char *folder, const abx__stack_events *events, void *user,
+                   abx__stack **out, abx__error *error);
+void abx__stack_free(abx__stack *stack);
+
+void abx__stack_input(abx__stack *stack, const abx__packet *segment);
+/* Input that ends a handshake. Returns our end of the connection, or -1. */
+int abx__stack_connect(abx__stack *stack, const abx__packet *segment, abx__stack_socket *socket);
+/* Moves all that libslirp holds for us into the socket, once the guest has finished sending.
+ * Otherwise libslirp would discard it when the connection closes. False if some is left. */
+bool abx__stack_flush(abx__stack *stack, abx__stack_socket *socket);
+/* Drops what the stack knows of a socket, before its memory goes. */
+void abx__stack_forget(abx__stack *stack, abx__stack_socket *socket);
+/* While paused it makes segments only in answer to input. */
+void abx__stack_pause(abx__stack *stack, bool paused);
