@@ -64,7 +64,7 @@ struct abx_box {
   struct abx__questions_part *questions;
 
   struct abx__life *life;     /* private to the life cycle */
-  struct abx__remote *remote; /* set instead of all the above when another process owns the box */
+  struct abx__remote *remote; /* while another process owns the box */
   struct abx__listener *listener;
 };
 

@@ -310,11 +310,15 @@ int32_t abx_op_cancel(abx_op *op) {
   return 0;
 }
 
-void abx_op_free(abx_op *op) {
-  if (!op) return;
+void abx__op_detach(abx_op *op) {
   if (op->is_public) op->ctx->user_handles--;
   op->released = true;
   abx_op_pause(op, false);
-  abx_op_cancel(op);
   destroy_if_over(op);
+}
+
+void abx_op_free(abx_op *op) {
+  if (!op) return;
+  abx_op_cancel(op);
+  abx__op_detach(op);
 }

@@ -26,6 +26,10 @@ struct abx_op {
   const void *method;
   void (*resume)(abx_op *op);
   void (*finished)(abx_op *op);
+  void (*then)(abx_op *op), (*failed)(abx_op *op);
+  const abx__op_handler *suspended_handler;
+  size_t stage;
+  bool asked_for_rescue, checked_stopped;
   bool is_public; /* counted in ctx->user_handles */
 
   /* Private to core. */
@@ -46,6 +50,8 @@ struct abx_op {
 
 /* Takes `options`. The caller's side ends with abx_op_free(), the other with a finish or fail. */
 abx_op *abx__op_new(abx_ctx *ctx, json_t *options);
+/* Ends the caller's side without cancelling. */
+void abx__op_detach(abx_op *op);
 /* What arrived before this call is announced afterwards. */
 void abx__op_handle(abx_op *op, const abx__op_handler *handler, void *state);
 void abx__op_consume(abx_op *op, size_t len);

@@ -1,0 +1,133 @@
+/* The public functions that start a method: each puts its arguments among the options. */
+#include "box/life.h"
+#include "policy/load.h"
+
+/* Takes `arguments`, whose NULL means that there was no memory for them. */
+static int32_t start(abx_ctx *ctx, abx_box *box, const char *method, const abx_value *options,
+                     json_t *arguments, abx_op **out) {
+  json_t *given = abx__json_of(options);
+  if (out) *out = NULL;
+  int rc = ctx ? 0 : ABX_EINVAL;
+  if (rc == 0 && !out) rc = abx__fail(&ctx->error, ABX_EINVAL, "'out' must not be NULL");
+  if (rc == 0 && given && !json_is_object(given)) rc = abx__json_check(given, "", &ctx->error);
+  if (rc == 0 && json_is_object(given)) {
+    json_t *copy = json_deep_copy(given);
+    if (json_object_update_missing(arguments, copy) < 0) rc = abx__fail_memory(&ctx->error);
+    json_decref(copy);
+  }
+  if (rc < 0 || !ctx || !out) {
+    json_decref(arguments);
+    return rc;
+  }
+  ABX__TRY(abx__dispatch(ctx, box, method, arguments, out));
+  (*out)->is_public = true;
+  ctx->user_handles++;
+  return 0;
+}
+
+static int32_t start_on(abx_box *box, const char *method, const abx_value *options,
+                        json_t *arguments, abx_op **out) {
+  return start(box ? box->ctx : NULL, box, method, options, arguments, out);
+}
+
+/* A NULL string becomes null, which no shape accepts. */
+static json_t *argument(const char *name, const char *text) {
+  return json_pack("{so}", name, abx__json_text(text));
+}
+
+#define BOX_METHOD(name)                                                         \
+  int32_t abx_box_##name(abx_box *box, const abx_value *options, abx_op **out) { \
+    return start_on(box, #name, options, json_object(), out);                    \
+  }
+#define PLAIN_BOX_METHOD(name)                             \
+  int32_t abx_box_##name(abx_box *box, abx_op **out) {     \
+    return start_on(box, #name, NULL, json_object(), out); \
+  }
+#define TEXT_BOX_METHOD(name, key)                                                                \
+  int32_t abx_box_##name(abx_box *box, const char *key, const abx_value *options, abx_op **out) { \
+    return start_on(box, #name, options, argument(#key, key), out);                               \
+  }
+#define CONTEXT_METHOD(name)                                                 \
+  int32_t abx_##name(abx_ctx *ctx, const abx_value *options, abx_op **out) { \
+    return start(ctx, NULL, #name, options, json_object(), out);             \
+  }
+
+PLAIN_BOX_METHOD(ready)
+PLAIN_BOX_METHOD(inspect)
+PLAIN_BOX_METHOD(stop)
+BOX_METHOD(remove)
+BOX_METHOD(ports)
+BOX_METHOD(changes)
+BOX_METHOD(patch)
+BOX_METHOD(content)
+BOX_METHOD(export)
+BOX_METHOD(export_branch)
+BOX_METHOD(refresh)
+BOX_METHOD(copy_out)
+TEXT_BOX_METHOD(read, path)
+TEXT_BOX_METHOD(write, path)
+TEXT_BOX_METHOD(allow, rule)
+TEXT_BOX_METHOD(deny, rule)
+CONTEXT_METHOD(undo)
+CONTEXT_METHOD(list)
+CONTEXT_METHOD(doctor)
+CONTEXT_METHOD(volumes)
+CONTEXT_METHOD(trust)
+CONTEXT_METHOD(profiles)
+
+int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc, const abx_value *options,
+                     abx_op **out) {
+  json_t *words = json_array();
+  for (size_t i = 0; words && i < argc; i++) {
+    if (json_array_append_new(words, abx__json_text(argv ? argv[i] : NULL)) == 0) continue;
+    json_decref(words);
+    words = NULL;
+  }
+  return start_on(box, "exec", options, json_pack("{so}", "argv", words), out);
+}
+
+int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
+                       const abx_value *options) {
+  abx_op *op;
+  ABX__TRY(start_on(
+      box, "decide", options,
+      json_pack("{sI sI}", "question", (json_int_t)question, "verdict", (json_int_t)verdict), &op));
+  int rc = op->error.code; /* known at once, unless another process owns the box */
+  if (rc < 0) box->ctx->error = op->error;
+  abx__op_detach(op);
+  return rc;
+}
+
+int32_t abx_box_question_body(abx_box *box, uint64_t question, uint64_t max, abx_op **out) {
+  json_t *arguments = json_pack("{sI sI}", "question", (json_int_t)question, "max",
+                                (json_int_t)ABX__MIN(max, (uint64_t)INT64_MAX));
+  return start_on(box, "question_body", NULL, arguments, out);
+}
+
+int32_t abx_box_set_secret(abx_box *box, const char *name, const char *value, abx_op **out) {
+  json_t *arguments =
+      json_pack("{so so}", "name", abx__json_text(name), "value", abx__json_text(value));
+  return start_on(box, "set_secret", NULL, arguments, out);
+}
+
+int32_t abx_recover(abx_ctx *ctx, const char *name, abx_op **out) {
+  return start(ctx, NULL, "recover", NULL, argument("name", name), out);
+}
+
+int32_t abx_audit_log(abx_ctx *ctx, const char *name, abx_op **out) {
+  return start(ctx, NULL, "audit_log", NULL, argument("name", name), out);
+}
+
+static json_t *config_argument(const abx_config *config) {
+  return json_pack("{so}", "config",
+                   config ? json_deep_copy(abx__config_document(config)) : json_null());
+}
+
+int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
+  return start(ctx, NULL, "check", options, config_argument(config), out);
+}
+
+int32_t abx_explain(abx_ctx *ctx, const abx_config *config, const abx_value *options,
+                    abx_op **out) {
+  return start(ctx, NULL, "explain", options, config_argument(config), out);
+}

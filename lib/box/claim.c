@@ -1,0 +1,261 @@
+/* Taking a stored box into this process: its name and lock, then its policy and parts. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "box/control.h"
+#include "box/life.h"
+#include "box/record.h"
+#include "core/text.h"
+#include "policy/load.h"
+
+enum { RETRY_MS = 20, PATIENCE_MS = 60000, AUDIT_VERSION = 1, MAX_NUMBER = 100000 };
+
+static int no_such_box(const abx_box *box, abx__error *error) {
+  return abx__fail(error, ABX_ENOENT, "there is no box called '%s'; 'agentbox ls' lists them",
+                   box->name);
+}
+
+static int try_later(abx_box *box, abx__error *error) {
+  abx__life *life = box->life;
+  uint64_t now = uv_hrtime() / 1000000;
+  if (!life->seeks) life->claim_deadline = now + PATIENCE_MS;
+  life->seeks = now < life->claim_deadline;
+  if (life->seeks) abx__timer_start(life->claim_timer, RETRY_MS);
+  return abx__fail(error, life->seeks ? ABX_EAGAIN : ABX_EBUSY,
+                   "another command is using the box '%s'; let it finish first", box->name);
+}
+
+/* Takes `lock` and `record`. */
+static int adopt(abx_box *box, const char *folder, int lock, json_t *record, abx__error *error) {
+  abx__life *life = box->life;
+  const char *project = abx__json_string(record, "folder");
+  life->lock = lock;
+  life->record = record;
+  life->seeks = false;
+  life->phase = ABX__PHASE_CLAIMED;
+  snprintf(box->id, sizeof box->id, "%s", abx__json_string(record, "id"));
+  box->folder = strdup(folder);
+  box->project = project ? strdup(project) : NULL;
+  box->settings = json_incref(json_object_get(record, "settings"));
+  return box->folder && (box->project || !project) ? 0 : abx__fail_memory(error);
+}
+
+static int new_record(const abx_box *box, const char *folder, json_t **out, abx__error *error) {
+  uint8_t bytes[8];
+  char id[2 * sizeof bytes + 1];
+  ABX__TRY(abx__random(bytes, sizeof bytes, error));
+  abx__hex(id, bytes, sizeof bytes);
+  *out = json_pack("{ss ss sI}", "id", id, "name", box->name, "created", (json_int_t)time(NULL));
+  return abx__record_save(folder, *out, false, error);
+}
+
+/* Whether the box that `record` describes, if any, may be started as the caller asked. */
+static int check_resume(const abx_box *box, const json_t *record, abx__error *error) {
+  if (!abx__json_bool(record, "used")) return box->life->config ? 0 : no_such_box(box, error);
+  if (abx__json_bool(box->options, "new") || !json_object_get(box->options, "name"))
+    return abx__fail(error, ABX_EEXIST, "a box called '%s' exists already", box->name);
+  return 0;
+}
+
+static int claim_folder(abx_box *box, const char *folder, abx__error *error) {
+  int lock = abx__record_lock(folder, error);
+  if (lock < 0) return lock;
+  json_t *record;
+  int rc = abx__record_load(folder, &record, error);
+  if (rc == 0 || rc == ABX_ENOENT) rc = check_resume(box, record, error);
+  if (rc == 0 && record && !abx__json_bool(record, "used")) {
+    /* Its first start died before any VM ran, so it holds nothing. */
+    rc = abx__record_retire(box->ctx, folder, record, false, error);
+    if (rc == 0) rc = abx__fail(error, ABX_ESTALE, "the box has been removed");
+  }
+  box->life->fresh = !record;
+  if (rc == 0 && !record) rc = new_record(box, folder, &record, error);
+  if (rc == 0) return adopt(box, folder, lock, record, error);
+  json_decref(record);
+  close(lock);
+  return rc;
+}
+
+static int claim_named(abx_box *box, abx__error *error) {
+  char folder[PATH_MAX];
+  ABX__TRY(abx__record_folder(box->ctx, box->name, folder, error));
+  bool creates = box->life->config != NULL;
+  if (creates) ABX__TRY(abx__make_folders(folder, 0700, error));
+  int rc = claim_folder(box, folder, error);
+  if (rc == ABX_ENOENT && !creates) return no_such_box(box, error);
+  if (rc != ABX_EBUSY && rc != ABX_ENOENT && rc != ABX_ESTALE) return rc;
+  int owner = abx__record_connect(folder);
+  if (owner < 0) return try_later(box, error);
+  close(owner);
+  return abx__fail(error, ABX_EBUSY, "the box '%s' is running already", box->name);
+}
+
+static int claim_unnamed(abx_box *box, const char *hint, abx__error *error) {
+  char stem[ABX__MAX_NAME + 1], folder[PATH_MAX];
+  abx__name_from_hint(hint ? hint : "", stem);
+  ABX__TRY(abx__path(folder, error, "%s/boxes", box->ctx->folders.data));
+  ABX__TRY(abx__make_folders(folder, 0700, error));
+  for (int number = 1; number < MAX_NUMBER; number++) {
+    snprintf(box->name, sizeof box->name, number > 1 ? "%.52s-%d" : "%.52s", stem, number);
+    ABX__TRY(abx__record_folder(box->ctx, box->name, folder, error));
+    int rc = mkdir(folder, 0700) == 0
+                 ? claim_folder(box, folder, error)
+                 : abx__fail_errno(error, "cannot make the folder %s", ABX__SHOWN(folder));
+    if (rc != ABX_EEXIST && rc != ABX_EBUSY && rc != ABX_ESTALE) return rc;
+  }
+  return abx__fail(error, ABX_ELIMIT, "too many boxes are called '%s'; remove some", stem);
+}
+
+int abx__claim_to_start(abx_box *box, abx__error *error) {
+  const char *name = abx__json_string(box->options, "name");
+  if (!name) return claim_unnamed(box, abx__json_string(box->options, "name_hint"), error);
+  snprintf(box->name, sizeof box->name, "%s", name);
+  return claim_named(box, error);
+}
+
+int abx__claim_to_open(abx_box *box, abx__error *error) {
+  char folder[PATH_MAX];
+  ABX__TRY(abx__record_folder(box->ctx, box->name, folder, error));
+  int lock = abx__record_lock(folder, error);
+  if (lock == ABX_EBUSY) {
+    int owner = abx__record_connect(folder);
+    if (owner < 0) return try_later(box, error);
+    box->life->seeks = false;
+    return abx__remote_open(box, owner, error);
+  }
+  json_t *record = NULL, *info = NULL;
+  int rc = lock < 0 ? lock : abx__record_load(folder, &record, error);
+  if (rc == 0) rc = abx__record_describe(box->ctx, folder, true, &info, error);
+  if (rc < 0) {
+    json_decref(record);
+    if (lock >= 0) close(lock);
+    return rc == ABX_ENOENT ? no_such_box(box, error) : rc;
+  }
+  box->life->previous = json_pack("{sO* sO*}", "ended", json_object_get(info, "ended"), "error",
+                                  json_object_get(info, "error"));
+  json_decref(info);
+  return adopt(box, folder, lock, record, error);
+}
+
+/* ---- Loading ---- */
+
+typedef struct loading {
+  abx_box *box;
+  json_t *config;
+  abx__policy *policy;
+} loading;
+
+static int load_policy(abx__job *job, void *user, abx__error *error) {
+  loading *self = user;
+  if (!self->config) return abx__fail(error, ABX_ENOENT, "the box never started");
+  return abx__policy_load(self->box->ctx, job, self->config, &self->policy, error);
+}
+
+static void report_loading(void *user, uint32_t kind, json_t *value) {
+  abx__box_emit(((loading *)user)->box, kind, 0, value);
+}
+
+static const char *workspace_path(const json_t *settings) {
+  return abx__json_string(json_object_get(settings, "workspace"), "path");
+}
+
+static int check_same_workspace(const abx_box *box, const json_t *settings, abx__error *error) {
+  const char *was = workspace_path(box->settings), *is = workspace_path(settings);
+  if (box->life->fresh || (was && is ? strcmp(was, is) == 0 : was == is)) return 0;
+  return abx__fail(error, ABX_EEXIST, "the box '%s' was made %s%s; %s", box->name,
+                   was ? "from the folder " : "with no workspace", was ? ABX__SHOWN(was) : "",
+                   box->life->starts ? "start it as it was, or choose another name"
+                                     : "its policy now says otherwise");
+}
+
+/* Takes `policy`. */
+static int use_policy(abx_box *box, abx__policy *policy, abx__error *error) {
+  json_t *settings = abx__policy_settings(policy);
+  int rc = check_same_workspace(box, settings, error);
+  if (rc < 0) {
+    abx__policy_free(policy);
+    return rc;
+  }
+  box->policy = policy;
+  json_decref(box->settings);
+  box->settings = json_incref(settings);
+  const char *project = abx__json_string(box->options, "folder");
+  if (!project) project = workspace_path(settings);
+  if (box->project || !project) return 0;
+  box->project = realpath(project, NULL);
+  return box->project ? 0 : abx__fail_errno(error, "cannot use the folder %s", ABX__SHOWN(project));
+}
+
+static void observe_audit(void *box, json_t *record) {
+  abx__box_emit(box, ABX_EVENT_AUDIT, 0, record);
+}
+
+static int open_audit(abx_box *box, abx__error *error) {
+  char path[PATH_MAX];
+  ABX__TRY(abx__path(path, error, "%s/logs", box->ctx->folders.data));
+  ABX__TRY(abx__make_folders(path, 0700, error));
+  ABX__TRY(abx__record_log(box->ctx, box->life->record, path, error));
+  ABX__TRY(abx__audit_open(path, abx__json_string(box->options, "audit"), box->name, observe_audit,
+                           box, &box->audit, error));
+  if (box->life->starts)
+    abx__audit_write(box->audit, "box",
+                     json_pack("{ss si ss ss}", "event", "start", "version", AUDIT_VERSION,
+                               "policy", abx__policy_hash(box->policy), "id", box->id));
+  return 0;
+}
+
+static int open_parts(abx_box *box, abx__error *error) {
+  if (!box->settings) box->settings = json_object();
+  if (!box->settings) return abx__fail_memory(error);
+  ABX__TRY(open_audit(box, error));
+  for (const abx__part *const *part = abx__parts; *part; part++) {
+    if ((*part)->open) ABX__TRY((*part)->open(box, error));
+  }
+  box->life->parts_open = true;
+  if (!box->life->starts) return 0;
+  ABX__TRY(abx__control_start(box, &box->life->control, error));
+  abx__life_set_state(box, ABX__BOX_STARTING);
+  return 0;
+}
+
+/* Work must stay within reach, so a stopped box opens even without its policy. */
+static void on_loaded(void *user, const abx__error *failure) {
+  loading *self = user;
+  abx_box *box = self->box;
+  abx__error error = failure ? *failure : (abx__error){0};
+  int rc = failure ? error.code : use_policy(box, self->policy, &error);
+  free(self);
+  if (rc < 0 && !box->life->starts) box->policy_error = error;
+  if (rc == 0 || !box->life->starts) rc = open_parts(box, &error);
+  abx__box_step_done(box, rc < 0 ? &error : NULL);
+}
+
+void abx__claim_load(abx_box *box) {
+  abx__life *life = box->life;
+  abx__error error;
+  if (!life->config) life->config = json_incref(json_object_get(life->record, "config"));
+  loading *self = malloc(sizeof *self);
+  if (self) *self = (loading){.box = box, .config = life->config};
+  abx__job_spec spec = {load_policy, on_loaded, report_loading, self};
+  if ((self ? abx__job_start(box->ctx, &spec, NULL, &error) : abx__fail_memory(&error)) < 0) {
+    free(self);
+    abx__box_step_done(box, &error);
+  }
+}
+
+int abx__claim_commit(abx_box *box, abx__error *error) {
+  const abx__life *life = box->life;
+  json_t *record = json_pack("{ss ss sO* sb so* sO sO}", "id", box->id, "name", box->name,
+                             "created", json_object_get(life->record, "created"), "used", true,
+                             "folder", box->project ? abx__json_text(box->project) : NULL, "config",
+                             life->config, "settings", box->settings);
+  bool matters =
+      !life->fresh || workspace_path(box->settings) || json_object_get(box->options, "name");
+  int rc = abx__record_save(box->folder, record, matters, error);
+  json_decref(record);
+  return rc;
+}

@@ -1,0 +1,190 @@
+#include "box/record.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/text.h"
+
+enum { FORMAT_VERSION = 1, RECOVERABLE_SECONDS = 7 * 24 * 3600 };
+
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+static const char name_characters[] = ALPHANUMERIC "._-";
+
+int abx__name_check(const char *name, abx__error *error) {
+  size_t len = strlen(name);
+  if (len <= ABX__MAX_NAME && strspn(name, ALPHANUMERIC) && strspn(name, name_characters) == len)
+    return 0;
+  return abx__fail(error, ABX_EINVAL,
+                   "'%s' cannot name a box: use up to %d letters, digits, '.', '_' and '-', "
+                   "starting with a letter or digit",
+                   ABX__SHOWN(name), ABX__MAX_NAME);
+}
+
+void abx__name_from_hint(const char *hint, char out[ABX__MAX_NAME + 1]) {
+  size_t len = 0;
+  for (hint += strcspn(hint, ALPHANUMERIC); *hint && len < ABX__MAX_NAME - 12; hint++) {
+    if (strchr(name_characters, *hint))
+      out[len++] = *hint;
+    else if (len && out[len - 1] != '-' && hint[strcspn(hint, ALPHANUMERIC)])
+      out[len++] = '-';
+  }
+  snprintf(out + len, ABX__MAX_NAME + 1 - len, "%s", len ? "" : "box");
+}
+
+int abx__record_folder(const abx_ctx *ctx, const char *name, char out[PATH_MAX],
+                       abx__error *error) {
+  ABX__TRY(abx__name_check(name, error));
+  return abx__path(out, error, "%s/boxes/%s", ctx->folders.data, name);
+}
+
+int abx__record_lock(const char *folder, abx__error *error) {
+  char path[PATH_MAX];
+  struct stat locked, named;
+  ABX__TRY(abx__path(path, error, "%s/lock", folder));
+  int fd = abx__lock(path, false, error);
+  if (fd < 0) return fd;
+  if (fstat(fd, &locked) == 0 && stat(path, &named) == 0 && locked.st_ino == named.st_ino)
+    return fd;
+  close(fd);
+  return abx__fail(error, ABX_ENOENT, "the box has been removed");
+}
+
+static int load(const char *folder, const char *name, json_t **out, abx__error *error) {
+  char path[PATH_MAX];
+  *out = NULL;
+  ABX__TRY(abx__path(path, error, "%s/%s", folder, name));
+  return abx__json_load(path, FORMAT_VERSION, out, error);
+}
+
+int abx__record_load(const char *folder, json_t **out, abx__error *error) {
+  ABX__TRY(load(folder, "box.json", out, error));
+  const char *id = abx__json_string(*out, "id"), *name = abx__json_string(*out, "name");
+  uint8_t bytes[8];
+  if (id && strlen(id) == 2 * sizeof bytes && abx__unhex(bytes, id, sizeof bytes) && name &&
+      abx__name_check(name, NULL) == 0)
+    return 0;
+  json_decref(*out);
+  *out = NULL;
+  return abx__fail(error, ABX_EPROTO, "%s/box.json is damaged", ABX__SHOWN(folder));
+}
+
+int abx__record_save(const char *folder, json_t *record, bool durable, abx__error *error) {
+  char path[PATH_MAX];
+  ABX__TRY(abx__path(path, error, "%s/box.json", folder));
+  return abx__json_save(path, record, FORMAT_VERSION, durable, error);
+}
+
+/* If it is lost, a box with no owner reads as crashed, which costs nothing. */
+void abx__record_save_state(const char *folder, json_t *state) {
+  char path[PATH_MAX];
+  if (abx__path(path, NULL, "%s/state.json", folder) < 0) return;
+  unlink(path); /* replacing a file would make the file system flush it */
+  abx__json_save(path, state, FORMAT_VERSION, false, NULL);
+}
+
+int abx__record_log(const abx_ctx *ctx, const json_t *record, char out[PATH_MAX],
+                    abx__error *error) {
+  return abx__path(out, error, "%s/logs/%s-%s.jsonl", ctx->folders.data,
+                   abx__json_string(record, "name"), abx__json_string(record, "id"));
+}
+
+static json_t *current_state(const char *folder, bool held) {
+  json_t *state;
+  int owner = held ? -1 : abx__record_connect(folder);
+  bool owned = owner >= 0;
+  abx__close(&owner);
+  load(folder, "state.json", &state, NULL);
+  json_object_del(state, "version");
+  if (state && (owned || json_object_get(state, "ended"))) return state;
+  json_decref(state);
+  if (owned) return json_pack("{ss}", "state", "starting");
+  return json_pack("{ss ss ss}", "state", "stopped", "ended", "crashed", "error",
+                   "its owner ended without stopping it");
+}
+
+int abx__record_describe(const abx_ctx *ctx, const char *folder, bool held, json_t **out,
+                         abx__error *error) {
+  char log[PATH_MAX];
+  json_t *record, *state = NULL;
+  *out = NULL;
+  ABX__TRY(abx__record_load(folder, &record, error));
+  int rc = abx__record_log(ctx, record, log, error);
+  if (rc == 0) {
+    state = current_state(folder, held);
+    json_object_del(record, "version");
+    json_object_del(record, "config");
+    json_object_del(record, "used");
+    if (json_object_update(record, state) < 0 ||
+        json_object_set_new(record, "log", abx__json_text(log)) < 0)
+      rc = abx__fail_memory(error);
+  }
+  if (rc == 0) *out = json_incref(record);
+  json_decref(record);
+  json_decref(state);
+  return rc;
+}
+
+/* A socket's address holds about 100 bytes, so it goes through a descriptor of the folder. */
+static int open_control(const char *folder, bool listening) {
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  int parent = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  int fd = parent < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/control", parent);
+  if (fd >= 0 && listening) {
+    unlinkat(parent, "control", 0);
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
+        fchmodat(parent, "control", 0600, 0) < 0 || listen(fd, SOMAXCONN) < 0)
+      abx__close(&fd);
+  } else if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) < 0) {
+    abx__close(&fd);
+  }
+  abx__close(&parent);
+  return fd;
+}
+
+int abx__record_listen(const char *folder, abx__error *error) {
+  int fd = open_control(folder, true);
+  return fd >= 0 ? fd : abx__fail_errno(error, "cannot listen in %s", ABX__SHOWN(folder));
+}
+
+int abx__record_connect(const char *folder) { return open_control(folder, false); }
+
+void abx__record_unlisten(const char *folder) {
+  char path[PATH_MAX];
+  if (abx__path(path, NULL, "%s/control", folder) == 0) unlink(path);
+}
+
+/* Its new name, WHEN-ID, says when it may be deleted. */
+int abx__record_retire(const abx_ctx *ctx, const char *folder, const json_t *record,
+                       bool recoverable, abx__error *error) {
+  char parent[PATH_MAX], retired[PATH_MAX];
+  long long expires = recoverable ? (long long)time(NULL) + RECOVERABLE_SECONDS : 0;
+  ABX__TRY(abx__path(parent, error, "%s/removed", ctx->folders.data));
+  ABX__TRY(
+      abx__path(retired, error, "%s/%lld-%s", parent, expires, abx__json_string(record, "id")));
+  ABX__TRY(abx__make_folders(parent, 0700, error));
+  if (rename(folder, retired) == 0) return 0;
+  return abx__fail_errno(error, "cannot remove %s", ABX__SHOWN(folder));
+}
+
+void abx__record_sweep(const abx_ctx *ctx) {
+  char parent[PATH_MAX], path[PATH_MAX];
+  DIR *folder =
+      abx__path(parent, NULL, "%s/removed", ctx->folders.data) == 0 ? opendir(parent) : NULL;
+  for (struct dirent *entry; folder && (entry = readdir(folder));) {
+    char *after;
+    long long expires = strtoll(entry->d_name, &after, 10);
+    if (after != entry->d_name && *after == '-' && expires < time(NULL) &&
+        abx__path(path, NULL, "%s/%s", parent, entry->d_name) == 0)
+      abx__remove_tree(path, NULL);
+  }
+  if (folder) closedir(folder);
+}
