@@ -1,0 +1,15 @@
+/* Three-way merges of text. Blocking. */
+#pragma once
+
+#include "files/content.h"
+
+/* The largest file that is diffed or merged by lines. Anything larger is treated as binary. */
+#define ABX__TEXT_MAX ((size_t)8 << 20)
+
+/* Appends `base` with the edits of both sides to `out`. Gives 1 when that worked, and 0 for a
+ * conflict: the edits overlap, or a side is a link, binary or over ABX__TEXT_MAX. */
+int abx__merge(const abx__content *base, const abx__content *ours, const abx__content *theirs,
+               abx__buf *out, abx__error *error);
+
+/* Loads a file of at most ABX__TEXT_MAX that is not binary, and gives 1; for any other, 0. */
+int abx__load_text(const abx__content *content, abx__buf *out, abx__error *error);

@@ -1,0 +1,24 @@
+/* The steps of an export inside the workspace. files/journal.h puts them in order. */
+#pragma once
+
+#include "core/job.h"
+#include "files/edits.h"
+
+typedef struct abx__swap {
+  abx__job *job;
+  int root;
+  const char *token;       /* makes the temporary names unique */
+  const abx__edits *edits; /* completed */
+} abx__swap;
+
+/* Writes `content` under the edit's temporary name, and checks it against `after`. */
+int abx__swap_stage(const abx__swap *swap, size_t index, const abx__content *content, bool flush,
+                    abx__error *error);
+/* Puts the staged files in place. ABX_ESTALE if a path does not hold its `before`. */
+int abx__swap_all(const abx__swap *swap, abx__error *error);
+/* Takes back as much of abx__swap_all() as was done. It may be cut short and run again. */
+int abx__swap_back(const abx__swap *swap, abx__error *error);
+/* Removes the temporary files. */
+int abx__swap_clean(const abx__swap *swap, abx__error *error);
+/* Puts the folders that the edits touch on disk. */
+int abx__swap_flush(const abx__swap *swap, abx__error *error);
