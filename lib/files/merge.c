@@ -3,6 +3,7 @@
 #include <git2.h>
 
 #include "files/beneath.h"
+#include "files/libgit.h"
 
 /* As git decides it: binary content has a NUL among its first bytes. */
 enum { SNIFF_SIZE = 8000 };
@@ -10,7 +11,10 @@ enum { SNIFF_SIZE = 8000 };
 int abx__load_text(const abx__content *content, abx__buf *out, abx__error *error) {
   if (content->size > ABX__TEXT_MAX) return 0;
   ABX__TRY(abx__content_head(content, ABX__TEXT_MAX, out, error));
-  return !memchr(out->data, 0, ABX__MIN(out->len, (size_t)SNIFF_SIZE));
+  size_t lines = 0;
+  for (size_t i = 0; i < out->len; i++) lines += out->data[i] == '\n';
+  return lines <= ABX__TEXT_MAX_LINES &&
+         !memchr(out->data, 0, ABX__MIN(out->len, (size_t)SNIFF_SIZE));
 }
 
 static git_merge_file_input input_of(const abx__buf *side) {
