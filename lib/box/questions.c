@@ -1,4 +1,228 @@
 /* The policy's methods, and its questions to the embedder. */
-#include "box/box.h"
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-const abx__part abx__questions_part = {0};
+#include "box/box.h"
+#include "core/fs.h"
+#include "policy/layer.h"
+#include "policy/owner.h"
+#include "policy/rule.h"
+#include "policy/trust.h"
+
+enum { HOOK_TIMEOUT_MS = 60 * 1000, ASK_TIMEOUT_MS = 120 * 1000 };
+
+static bool send_question(void *user, uint64_t id, json_t *question, bool everyone) {
+  if (!everyone) return abx__box_emit_to_owner(user, ABX_EVENT_QUESTION, id, question);
+  abx__box_emit(user, ABX_EVENT_QUESTION, id, question);
+  return true;
+}
+
+static void send_gone(void *user, uint64_t id, bool everyone) {
+  if (everyone)
+    abx__box_emit(user, ABX_EVENT_QUESTION_GONE, id, NULL);
+  else
+    abx__box_emit_to_owner(user, ABX_EVENT_QUESTION_GONE, id, NULL);
+}
+
+static void log_print(void *user, json_t *line) {
+  const abx_box *box = user;
+  json_object_set_new(line, "event", json_string("print"));
+  abx__audit_write(box->audit, "policy", line);
+}
+
+static int open_questions(abx_box *box, abx__error *error) {
+  (void)error;
+  if (box->policy)
+    abx__policy_set_owner(box->policy, &(abx__policy_owner){send_question, send_gone, log_print,
+                                                            box, HOOK_TIMEOUT_MS, ASK_TIMEOUT_MS});
+  return 0;
+}
+
+static void close_questions(abx_box *box) {
+  if (box->policy) abx__policy_set_owner(box->policy, NULL);
+}
+
+static bool has_questions(abx_op *op) {
+  if (!op->box->policy) abx__op_fail(op, ABX_ESTALE, "this box has no questions");
+  return op->box->policy != NULL;
+}
+
+static void decide(abx_op *op) {
+  if (!has_questions(op)) return;
+  abx__error error;
+  int64_t verdict = abx__json_int(op->options, "verdict", ABX_DENY);
+  int rc =
+      abx__policy_decide(op->box->policy, (uint64_t)abx__json_int(op->options, "question", 0),
+                         (uint32_t)ABX__MIN((uint64_t)verdict, UINT32_MAX), op->options, &error);
+  abx__op_conclude(op, rc < 0 ? &error : NULL);
+}
+
+typedef struct body_request {
+  abx__body_reader reader;
+  abx_op *op;
+} body_request;
+
+static void body_ready(abx__body_reader *reader, const void *data, size_t len, bool whole) {
+  abx_op *op = ABX__OWNER(reader, body_request, reader)->op;
+  free(op->state);
+  if (!data) {
+    abx__op_fail(op, ABX_ESTALE, "the question ended before its body came");
+    return;
+  }
+  if (len) abx__op_output(op, ABX_EVENT_STDOUT, data, len);
+  abx__op_finish(op, json_pack("{sb}", "whole", whole));
+}
+
+static void cancel_body(abx_op *op) {
+  body_request *request = op->state;
+  abx__list_remove(&request->reader.node);
+  free(request);
+  abx__op_fail(op, ABX_ECANCELED, "cancelled");
+}
+
+static void question_body(abx_op *op) {
+  static const abx__op_handler handler = {.cancel = cancel_body};
+  if (!has_questions(op)) return;
+  body_request *request = calloc(1, sizeof *request);
+  abx__error error;
+  int rc = request ? 0 : abx__fail_memory(&error);
+  if (request) {
+    *request = (body_request){
+        {.max = (size_t)abx__json_int(op->options, "max", 0), .ready = body_ready}, op};
+    abx__op_handle(op, &handler, request);
+    rc = abx__policy_read_body(op->box->policy, (uint64_t)abx__json_int(op->options, "question", 0),
+                               &request->reader, &error);
+  }
+  if (rc == 0) return;
+  free(request);
+  abx__op_conclude(op, &error);
+}
+
+static bool allows(const abx_op *op) {
+  return strcmp(((const abx__method *)op->method)->name, "allow") == 0;
+}
+
+static int read_rule(const abx_op *op, json_t **rule, abx__error *error) {
+  return abx__rule_from_text(abx__json_string(op->options, "rule"), allows(op), rule, error);
+}
+
+static int save_rule(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  (void)job;
+  ABX__TRY(read_rule(op, result, error));
+  return abx__saved_rules_add(&op->ctx->folders, op->box->project, allows(op), *result, error);
+}
+
+static bool is_live(const abx_box *box) {
+  return box->state == ABX__BOX_RUNNING && !box->rescue && box->policy;
+}
+
+/* Takes `rule`. A rule that took effect is logged even if it could not be saved. */
+static void rule_added(abx_op *op, json_t *rule, const abx__error *error) {
+  char *text = rule ? abx__rule_string(rule) : NULL;
+  json_t *result =
+      json_pack("{sssssbsb}", "verdict", allows(op) ? "allow" : "deny", "rule", text, "saved",
+                !error && abx__json_bool(op->options, "save"), "applied", is_live(op->box));
+  free(text);
+  json_decref(rule);
+  json_t *record = !error || is_live(op->box) ? json_copy(result) : NULL;
+  json_object_set_new(record, "event", json_string("rule"));
+  if (record) abx__audit_write(op->box->audit, "policy", record);
+  if (!error) {
+    abx__op_finish(op, result);
+    return;
+  }
+  json_decref(result);
+  abx__op_fail(op, error->code, "the rule %swas not saved: %s", record ? "applies, but " : "",
+               error->text);
+}
+
+static void add_rule(abx_op *op) {
+  abx_box *box = op->box;
+  bool save = abx__json_bool(op->options, "save");
+  json_t *rule = NULL;
+  abx__error error;
+  int rc = read_rule(op, &rule, &error);
+  if (rc == 0 && save && !box->project)
+    rc = abx__fail(&error, ABX_EINVAL, "%s belongs to no project to save a rule for", box->name);
+  if (rc == 0 && !save && !is_live(box))
+    rc = abx__fail(&error, ABX_EBUSY,
+                   "%s is not running; add --save to keep the rule for its next start", box->name);
+  if (rc == 0 && is_live(box)) rc = abx__policy_add_rule(box->policy, allows(op), rule, &error);
+  if (rc == 0 && !save) {
+    rule_added(op, rule, NULL);
+    return;
+  }
+  json_decref(rule);
+  if (rc < 0)
+    abx__op_conclude(op, &error);
+  else
+    abx__op_run_job(op, save_rule, rule_added);
+}
+
+static int change_trust(abx_op *op, const char *path, json_t **result, abx__error *error) {
+  char file[PATH_MAX];
+  struct stat status;
+  bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+  ABX__TRY(abx__path(file, error, "%s%s", path, is_folder ? "/agentbox.lua" : ""));
+  if (abx__json_bool(op->options, "revoke"))
+    return abx__trust_revoke(&op->ctx->folders, file, result, error);
+  return abx__trust_record(&op->ctx->folders, file, abx__json_string(op->options, "sha256"), result,
+                           error);
+}
+
+static int trust_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  (void)job;
+  const char *given = abx__json_string(op->options, "path");
+  char cwd[PATH_MAX] = "/";
+  if ((!given || *given != '/') && !getcwd(cwd, sizeof cwd))
+    return abx__fail_errno(error, "cannot find the current folder");
+  char *path = abx__host_path(given ? given : ".", cwd, NULL);
+  int rc = path ? change_trust(op, path, result, error) : abx__fail_memory(error);
+  free(path);
+  return rc;
+}
+
+static int check_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  abx__policy *policy;
+  ABX__TRY(abx__policy_load(op->ctx, job, json_object_get(op->options, "config"), &policy, error));
+  int rc = abx__policy_check(policy, op->options, result, error);
+  abx__policy_free(policy);
+  return rc;
+}
+
+static int explain_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  abx__policy *policy;
+  ABX__TRY((abx__json_bool(op->options, "untrusted") ? abx__policy_preview : abx__policy_load)(
+      op->ctx, job, json_object_get(op->options, "config"), &policy, error));
+  *result = abx__policy_explain(policy);
+  abx__policy_free(policy);
+  return *result ? 0 : abx__fail_memory(error);
+}
+
+static int profiles_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  (void)job;
+  *result = abx__profiles_list(&op->ctx->folders);
+  return *result ? 0 : abx__fail_memory(error);
+}
+
+static void trust(abx_op *op) { abx__op_run_job(op, trust_work, NULL); }
+static void check(abx_op *op) { abx__op_run_job(op, check_work, NULL); }
+static void explain(abx_op *op) { abx__op_run_job(op, explain_work, NULL); }
+static void profiles(abx_op *op) { abx__op_run_job(op, profiles_work, NULL); }
+
+static const abx__method methods[] = {
+    {"decide", "question:int! verdict:int! reason:bytes set_headers:map respond:map",
+     ABX__NEEDS_NOTHING, decide},
+    {"question_body", "question:int! max:int!", ABX__NEEDS_NOTHING, question_body},
+    {"allow", "rule:string! save:bool", ABX__NEEDS_PARTS, add_rule},
+    {"deny", "rule:string! save:bool", ABX__NEEDS_PARTS, add_rule},
+    {"trust", "path:string revoke:bool sha256:string", ABX__NEEDS_NO_BOX, trust},
+    {"check", "config:map! url:string! method:string", ABX__NEEDS_NO_BOX, check},
+    {"explain", "config:map! untrusted:bool", ABX__NEEDS_NO_BOX, explain},
+    {"profiles", "", ABX__NEEDS_NO_BOX, profiles},
+    {0},
+};
+
+const abx__part abx__questions_part = {
+    .open = open_questions, .close = close_questions, .methods = methods};

@@ -113,6 +113,9 @@ void abx__judge_end(abx__judgement *judgement);
 /* Whether any layer has this hook. Without one, responses and exports are always allowed. */
 bool abx__policy_has_hook(const abx__policy *policy, abx__hook hook);
 
+/* Whether the rules alone allow a connect question. No hook runs, and nobody is asked. */
+bool abx__policy_has_allow_rule(const abx__policy *policy, const abx__question *connect);
+
 /* For each address that the name of an allowed connection resolved to, unless it has `to_host`.
  * False, with the rule and reason in `refusal`, for one under a deny rule, a private one without
  * `private_ok`, and a loopback, link-local or reserved one or the host's own. abx__judge() has
@@ -137,13 +140,13 @@ bool abx__policy_revoked(const abx__policy *policy, const abx__question *questio
 /* The shape of abx__policy_settings(). A key marked ? may be absent; the others are always there.
  * Host paths are absolute. A guest path is absolute, or where marked ~ may start with "~/".
  *
- *   image       "host", another name, {dockerfile: PATH} or {devcontainer: true}
+ *   image       "host" or another name
  *   command?    [string], not empty            user?     string
  *   cpus        2                              memory, disk   bytes (2 GiB, 20 GiB)
  *   timeout?    ms                             docker    false
  *   env         {NAME: string}                 files     {~GUEST_PATH: text with ${SECRET}}
  *   workspace?  {path, at: "/workspace", exclude: [string], include: [string], read_only: bool,
- *                history?: bool, limits: {files?: count, size?: bytes, depth?: count}}
+ *                history?: bool, limits: {files?, size?: bytes, depth?, expansion?}}
  *   mounts      {~GUEST_PATH: HOST_PATH}       tools     [HOST_PATH]
  *   volumes     {~GUEST_PATH: {name, shared: bool}}
  *   ports       [{host_port, port}]            "3000" gives 3000 twice; host_port 0: any free one

@@ -1,0 +1,50 @@
+/* The policy as its box sees it: questions for the embedder and the user, rules that change, and
+ * accounts of what it grants. On the loop, unless it says otherwise. */
+#pragma once
+
+#include "policy/policy.h"
+
+typedef struct abx__policy_owner {
+  /* Sends a question to the embedder, or with `everyone` to each listener. False if there is none.
+   */
+  bool (*ask)(void *user, uint64_t id, json_t *question, bool everyone);
+  void (*gone)(void *user, uint64_t id, bool everyone);
+  /* Takes {source, text}: a line that the policy printed. */
+  void (*print)(void *user, json_t *line);
+  void *user;
+  uint64_t hook_timeout_ms, ask_timeout_ms;
+} abx__policy_owner;
+
+/* Copies `owner`, and hands it what has been printed so far. NULL takes the owner away. */
+void abx__policy_set_owner(abx__policy *policy, const abx__policy_owner *owner);
+/* As abx_box_decide(). A bad option is an error, and denies. */
+int abx__policy_decide(abx__policy *policy, uint64_t id, uint32_t verdict, const json_t *options,
+                       abx__error *error);
+
+/* Set `max` and `ready`, which is called once, with NULL if the question went first. Give up with
+ * abx__list_remove(&reader->node). */
+typedef struct abx__body_reader {
+  abx__node node;
+  size_t max;
+  void (*ready)(struct abx__body_reader *reader, const void *data, size_t len, bool whole);
+} abx__body_reader;
+/* May call `ready` before it returns. */
+int abx__policy_read_body(abx__policy *policy, uint64_t id, abx__body_reader *reader,
+                          abx__error *error);
+
+/* A rule's string form, checked as a layer's would be. Any thread. */
+int abx__rule_from_text(const char *text, bool allows, json_t **rule, abx__error *error);
+/* Adds such a rule until the box stops, and tells the watchers. An allow rule withdraws a deny
+ * rule of the same string form that was added this way or saved; it fails if it cannot work. */
+int abx__policy_add_rule(abx__policy *policy, bool allows, json_t *rule, abx__error *error);
+
+/* Blocking. As abx__policy_load(), but untrusted files are only listed. Never for a box. */
+int abx__policy_preview(abx_ctx *ctx, abx__job *job, const json_t *document, abx__policy **out,
+                        abx__error *error);
+/* The result of abx_explain(), or NULL. Blocking, on the thread that has the policy. */
+json_t *abx__policy_explain(abx__policy *policy);
+/* The result of abx_check(), for a policy without an owner. Likewise. */
+int abx__policy_check(abx__policy *policy, const json_t *options, json_t **result,
+                      abx__error *error);
+/* The result of abx_profiles(), or NULL. Blocking. */
+json_t *abx__profiles_list(const abx__folders *folders);

@@ -1,0 +1,29 @@
+/* What the user has decided, kept in the configuration folder: trusted policies and saved rules.
+ * Blocking. */
+#pragma once
+
+#include "core/ctx.h"
+#include "core/json.h"
+
+/* Reads a policy file. `facts` describes those very bytes: named, path (with links resolved),
+ * sha256, folder (the one it was named in, resolved) and links (where each link on the way lies).
+ */
+int abx__policy_file_read(const char *path, abx__buf *content, json_t **facts, abx__error *error);
+/* Whether the file, or a link on the way to it, lies in one of the resolved `folders`. */
+bool abx__policy_file_within(const json_t *facts, const json_t *folders);
+/* ABX_EUNTRUSTED unless the user trusted these bytes, reached through whichever of these links lie
+ * in `folders`. */
+int abx__trust_verify(const abx__folders *state, const json_t *facts, const json_t *folders,
+                      abx__error *error);
+/* Both give {path, trusted, changed}, and recording also sha256. */
+int abx__trust_record(const abx__folders *state, const char *path, const char *expected_sha256,
+                      json_t **result, abx__error *error);
+int abx__trust_revoke(const abx__folders *state, const char *path, json_t **result,
+                      abx__error *error);
+
+/* Gives {allow, deny}, lists of strings, and the `path` of the file that holds them. */
+int abx__saved_rules_load(const abx__folders *state, const char *project, json_t **out,
+                          abx__error *error);
+/* `rule` is like abx__rule_source()'s. It displaces saved rules of the same string form. */
+int abx__saved_rules_add(const abx__folders *state, const char *project, bool allows,
+                         const json_t *rule, abx__error *error);

@@ -1,0 +1,249 @@
+#include "policy/verdict.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "core/text.h"
+#include "policy/ascii.h"
+
+#define EACH_RULE(rule, candidates)                            \
+  for (size_t level = 0; level < (candidates)->count; level++) \
+    for (const abx__rule *(rule) = (candidates)->hosts[level]; (rule); (rule) = (rule)->older)
+
+/* One question against the rules of its host. */
+typedef struct inquiry {
+  const abx__question *question;
+  abx__protocol protocol;
+  abx__candidates candidates;
+  bool loosened, climbs;
+  abx__buf loose_path;
+} inquiry;
+
+void abx__verdict_allow(abx__verdict *verdict, const char *rule) {
+  verdict->allowed = true;
+  verdict->unnamed = false;
+  verdict->rule = rule;
+  verdict->reason[0] = '\0';
+}
+
+void abx__verdict_deny(abx__verdict *verdict, const char *rule, const char *format, ...) {
+  char text[2 * sizeof verdict->reason];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  abx__escape_into(verdict->reason, sizeof verdict->reason, text, strlen(text));
+  verdict->allowed = verdict->unnamed = false;
+  verdict->rule = rule;
+}
+
+static void begin(inquiry *in, const abx__rules *rules, const abx__question *question,
+                  const abx__address *resolved) {
+  in->question = question;
+  in->protocol = question->hook == ABX__ON_CONNECT ? question->protocol : ABX__TCP;
+  in->loosened = in->climbs = false;
+  in->loose_path = (abx__buf){0};
+  abx__rules_find(rules, resolved ? NULL : question->host, resolved ? resolved : &question->address,
+                  &in->candidates);
+}
+
+static bool covers(const inquiry *in, const abx__rule *rule) {
+  return abx__rule_covers(rule, in->protocol, in->question->port);
+}
+
+static bool is_about_requests(const abx__rule *rule) { return rule->methods || rule->paths; }
+static bool is_web_port(uint16_t port) { return port == 80 || port == 443; }
+
+static bool lists_method(const abx__rule *rule, const char *method) {
+  for (size_t i = 0; i < json_array_size(rule->methods); i++)
+    if (abx__ascii_same(json_string_value(json_array_get(rule->methods, i)), method)) return true;
+  return false;
+}
+
+/* Many servers let a header stand in for the method. An allow rule must list every method that
+ * the request might be taken for, and a deny rule any. */
+static bool method_matches(const abx__rule *rule, const abx__question *question) {
+  if (!rule->methods) return true;
+  bool any = lists_method(rule, question->method), all = any;
+  for (size_t i = 0; question->headers && i < question->headers->count; i++) {
+    const abx__header *field = &question->headers->items[i];
+    if (!abx__ascii_same(field->name, "x-http-method-override") &&
+        !abx__ascii_same(field->name, "x-http-method") &&
+        !abx__ascii_same(field->name, "x-method-override"))
+      continue;
+    bool listed = lists_method(rule, field->value);
+    any |= listed;
+    all &= listed;
+  }
+  return rule->kind == ABX__RULE_DENY ? any : all;
+}
+
+static bool lists_path(const abx__rule *rule, const char *path, size_t len, bool ignore_case) {
+  for (size_t i = 0; i < json_array_size(rule->paths); i++)
+    if (abx__glob_match(json_string_value(json_array_get(rule->paths, i)), path, len, ignore_case))
+      return true;
+  return false;
+}
+
+/* A path that some server would read as climbing ("..%2f", "..;") is beneath no allowed prefix and
+ * every denied one. A deny rule also matches the loosest reading of a path, in any letter case. */
+static bool path_matches(inquiry *in, const abx__rule *rule) {
+  if (!rule->paths) return true;
+  const char *path = in->question->path;
+  if (!in->loosened) in->climbs = abx__url_path_loosen(path, &in->loose_path);
+  in->loosened = true;
+  if (rule->kind != ABX__RULE_DENY)
+    return !in->climbs && lists_path(rule, path, strlen(path), false);
+  return in->climbs || lists_path(rule, path, strlen(path), true) ||
+         lists_path(rule, (char *)in->loose_path.data, in->loose_path.len, true);
+}
+
+static bool denies(inquiry *in, const abx__rule *rule) {
+  if (rule->kind != ABX__RULE_DENY || rule->withdrawn) return false;
+  if (in->question->hook == ABX__ON_DNS)
+    return rule->scheme == ABX__SCHEME_NONE && !rule->first_port && !is_about_requests(rule);
+  if (!covers(in, rule)) return false;
+  if (in->question->hook == ABX__ON_CONNECT) return !is_about_requests(rule);
+  return method_matches(rule, in->question) && path_matches(in, rule);
+}
+
+static bool forbidden(inquiry *in, abx__verdict *out) {
+  EACH_RULE(rule, &in->candidates) {
+    if (!denies(in, rule)) continue;
+    abx__verdict_deny(out, rule->text, "denied by the rule %s", rule->text);
+    return true;
+  }
+  return false;
+}
+
+bool abx__rules_forbid(const abx__rules *rules, const abx__question *question,
+                       const abx__address *resolved, abx__verdict *out) {
+  inquiry in;
+  begin(&in, rules, question, resolved);
+  bool result = forbidden(&in, out);
+  abx__buf_free(&in.loose_path);
+  return result;
+}
+
+static bool named_by_a_layer(const inquiry *in) {
+  EACH_RULE(rule, &in->candidates) {
+    if (rule->kind == ABX__RULE_ALLOW && !rule->live) return true;
+  }
+  return false;
+}
+
+static bool counts(const abx__rule *rule, bool named) {
+  return rule->kind == ABX__RULE_ALLOW || (rule->kind == ABX__RULE_IMPLIED && !named);
+}
+
+/* Among the rules of one host, the newest that sets an attribute decides it. */
+static void take_attributes(const inquiry *in, const abx__rule *first, bool named,
+                            abx__verdict *out) {
+  bool has_handling = false, has_private = false;
+  out->handling = ABX__INSPECT;
+  out->private_ok = first->private_by_default;
+  for (const abx__rule *rule = first; rule; rule = rule->older) {
+    if (!counts(rule, named) || !covers(in, rule)) continue;
+    if (rule->to_host && !out->to_host) {
+      out->to_host = rule->to_host;
+      out->to_port = rule->to_port ? rule->to_port : in->question->port;
+    }
+    if (rule->private_ok != ABX__UNSET && !has_private) {
+      has_private = true;
+      out->private_ok = rule->private_ok == ABX__YES;
+    }
+    if (!has_handling && (rule->scheme != ABX__SCHEME_NONE || rule->inspect != ABX__UNSET)) {
+      has_handling = true;
+      if (rule->scheme != ABX__SCHEME_NONE) out->handling = ABX__RAW;
+      if (rule->inspect == ABX__NO) out->handling = ABX__CHECK_NAME;
+    }
+  }
+}
+
+/* A deny rule about requests can only be kept by looking at them. */
+static void inspect_for_deny_rules(const inquiry *in, abx__verdict *out) {
+  if (in->protocol != ABX__TCP) return;
+  bool is_http = out->handling != ABX__RAW || is_web_port(in->question->port);
+  EACH_RULE(rule, &in->candidates) {
+    if (rule->kind == ABX__RULE_DENY && is_about_requests(rule) && covers(in, rule) &&
+        (is_http || rule->first_port))
+      out->handling = ABX__INSPECT;
+  }
+}
+
+static void allow_connection(const inquiry *in, bool named, abx__verdict *out) {
+  EACH_RULE(rule, &in->candidates) {
+    if (!counts(rule, named) || !covers(in, rule)) continue;
+    abx__verdict_allow(out, rule->text);
+    take_attributes(in, rule, named, out);
+    return;
+  }
+  out->handling =
+      in->protocol == ABX__TCP && is_web_port(in->question->port) ? ABX__INSPECT : ABX__RAW;
+}
+
+/* Returns whether any rule is about this host and port. */
+static bool allow_request(inquiry *in, bool named, abx__verdict *out) {
+  const abx__question *question = in->question;
+  const abx__rule *best = NULL, *nearest = NULL;
+  EACH_RULE(rule, &in->candidates) {
+    if (!counts(rule, named) || !covers(in, rule)) continue;
+    if (!nearest) nearest = rule;
+    if (best && rule->max_upload <= best->max_upload) continue;
+    if (method_matches(rule, question) && path_matches(in, rule)) best = rule;
+  }
+  if (best && question->size <= best->max_upload) {
+    abx__verdict_allow(out, best->text);
+    out->max_upload = best->max_upload;
+  } else if (best) {
+    abx__verdict_deny(out, best->text, "the upload of %s is over this rule's max_upload of %s",
+                      ABX__SIZE_TEXT(question->size), ABX__SIZE_TEXT(best->max_upload));
+  } else if (nearest) {
+    abx__verdict_deny(out, "default", "no rule for %s allows %.32s %.160s", nearest->text,
+                      question->method, question->path);
+  } else if (question->granted) {
+    abx__verdict_allow(out, "connection");
+  }
+  return nearest != NULL;
+}
+
+static void deny_by_default(const inquiry *in, abx__verdict *out) {
+  static const char *const schemes[] = {[ABX__TCP] = "", "udp://", "icmp://"};
+  const abx__question *question = in->question;
+  char address[ABX__ADDRESS_TEXT_SIZE], port[8] = "";
+  if (question->port) snprintf(port, sizeof port, ":%u", question->port);
+  abx__verdict_deny(
+      out, "default", "no rule allows %s%s%s", schemes[in->protocol],
+      question->host ? question->host : abx__address_text(&question->address, address), port);
+  out->unnamed = true;
+}
+
+static abx__ruling weigh(inquiry *in, abx__verdict *out) {
+  if (forbidden(in, out)) return ABX__FORBIDDEN;
+  bool named = named_by_a_layer(in), explained = false;
+  const abx__rule *naming = NULL;
+  EACH_RULE(rule, &in->candidates) {
+    if (!naming && counts(rule, named)) naming = rule;
+  }
+  if (in->question->hook == ABX__ON_DNS) {
+    if (naming) abx__verdict_allow(out, naming->text);
+  } else if (in->question->hook == ABX__ON_CONNECT) {
+    allow_connection(in, named, out);
+    inspect_for_deny_rules(in, out);
+  } else {
+    explained = allow_request(in, named, out);
+  }
+  if (out->allowed) return ABX__ALLOWED;
+  if (!explained) deny_by_default(in, out);
+  return naming ? ABX__NOT_ALLOWED : ABX__UNKNOWN;
+}
+
+abx__ruling abx__rules_judge(const abx__rules *rules, const abx__question *question,
+                             abx__verdict *out) {
+  inquiry in;
+  begin(&in, rules, question, NULL);
+  *out = (abx__verdict){.max_upload = UINT64_MAX};
+  abx__ruling ruling = weigh(&in, out);
+  abx__buf_free(&in.loose_path);
+  return ruling;
+}

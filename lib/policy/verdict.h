@@ -1,0 +1,24 @@
+/* What the rules alone say, before any hook. */
+#pragma once
+
+#include "policy/rule.h"
+
+typedef enum abx__ruling {
+  ABX__FORBIDDEN,   /* by a deny rule; nothing overrides it */
+  ABX__NOT_ALLOWED, /* rules name the host, but none allows this */
+  ABX__UNKNOWN,     /* no allow rule or secret names the host, so `default` applies */
+  ABX__ALLOWED,
+} abx__ruling;
+
+/* For a lookup, connection or request. Fills in all of `out`; unless it is forbidden, that includes
+ * how to handle a connection, should a hook allow it. */
+abx__ruling abx__rules_judge(const abx__rules *rules, const abx__question *question,
+                             abx__verdict *out);
+/* Whether a deny rule covers the question; if so, `out` says which. With `resolved`, that address
+ * is looked at instead of the question's host. */
+bool abx__rules_forbid(const abx__rules *rules, const abx__question *question,
+                       const abx__address *resolved, abx__verdict *out);
+
+void abx__verdict_allow(abx__verdict *verdict, const char *rule);
+void abx__verdict_deny(abx__verdict *verdict, const char *rule, const char *format, ...)
+    ABX__PRINTF(3, 4);
