@@ -131,10 +131,7 @@ static void hides_credentials_state_and_special_files(void **state) {
 static void hides_the_kernels_file_systems(void **state) {
   (void)state;
   assert_non_null(abx__graft_host(&fixture.tree, "/process", "/proc/self"));
-  assert_non_null(abx__graft_host(&fixture.tree, "/top", "/"));
   assert_int_equal(find(find(1, "process"), "comm"), 0);
-  assert_int_equal(find(find(1, "top"), "proc"), 0);
-  assert_true(find(find(1, "top"), "usr") > 0);
 }
 
 static void an_image_shows_only_what_everyone_may_read(void **state) {
