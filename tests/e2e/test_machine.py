@@ -1,0 +1,261 @@
+"""The VM itself: kernel, templates, QEMU and what happens when they fail."""
+import hashlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from sandbox import AGENTBOX, Sandbox, is_alive, wait_until, write_files
+
+BARE = ("--image", "busybox", "--no-workspace")
+QEMU = shutil.which("qemu-system-x86_64")
+SHARED_CACHE = Path(os.environ["AGENTBOX_CACHE"])
+KERNEL = SHARED_CACHE / "kernels" / "default"
+
+
+def run(sandbox, script, *options, **how):
+    return sandbox("run", *BARE, *options, "--", "sh", "-c", script, **how)
+
+
+def use_own_cache(sandbox):
+    """A cache with the kernel and no template. Returns the folder of its templates."""
+    cache = sandbox.root / "cache, with a comma and \udcff" / ("long" * 40)
+    kernel = cache / "kernels" / "default"
+    (kernel / "modules").mkdir(parents=True)
+    shutil.copy(KERNEL / "kernel.json", kernel)
+    (kernel / "vmlinux").symlink_to(KERNEL / "vmlinux")
+    (kernel / "modules").rmdir()
+    (kernel / "modules").symlink_to(KERNEL / "modules")
+    sandbox.env["AGENTBOX_CACHE"] = str(cache)
+    return cache / "templates"
+
+
+def use_fake_qemu(sandbox, script):
+    write_files(sandbox.root, {"bin/qemu-system-x86_64": f"#!/bin/sh\n{script}\n"})
+    (sandbox.root / "bin/qemu-system-x86_64").chmod(0o755)
+    return {"PATH": f"{sandbox.root}/bin:{sandbox.env['PATH']}"}
+
+
+def checks(sandbox, *options, **how):
+    return {check["name"]: check for check in sandbox.json("doctor", *options, **how)}
+
+
+@pytest.fixture(scope="module")
+def box(module_sandbox):
+    return module_sandbox.start("shared", *BARE)
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    """A user whose first three boxes started at once, on a cache with no template."""
+    sandbox = Sandbox(tmp_path_factory.mktemp("s"))
+    sandbox.templates = use_own_cache(sandbox)
+    sandbox.env["AGENTBOX_HOME"] = str(sandbox.root / "state,file=x" / ("deep" * 40))
+
+    def first_start(_):
+        run(sandbox, "true")
+        return [path.stat().st_ino for path in sandbox.templates.glob("template-*")]
+
+    with ThreadPoolExecutor() as pool:
+        sandbox.seen = list(pool.map(first_start, range(3)))
+    yield sandbox
+    sandbox.close()
+
+
+def template_of(sandbox):
+    [template] = sandbox.templates.glob("template-*")
+    return template
+
+
+def test_clones_have_their_own_randomness_and_the_time(sandbox):
+    script = "head -c 16 /dev/random | md5sum; cat /proc/sys/kernel/random/boot_id; date +%s"
+    seen = []
+    for _ in range(3):
+        before = time.time()
+        *secrets, now = run(sandbox, script).stdout.splitlines()
+        assert before - 2 <= int(now) <= time.time() + 1
+        seen += secrets
+    assert len(set(seen)) == 6
+
+
+def test_the_machine_is_as_asked(sandbox, box):
+    def size(output):
+        cpus, _, kilobytes, _ = output.stdout.split()
+        return int(cpus), int(kilobytes) / 1024
+
+    script = "nproc; grep MemTotal /proc/meminfo"
+    assert size(box.sh(script)) == (2, pytest.approx(2048, abs=128))
+    assert size(run(sandbox, script, "--cpus", "1", "--memory", "256M")) == (
+        1, pytest.approx(256, abs=64))
+    assert box.sh("cd /sys/class/net/eth0; cat address mtu").stdout == "52:54:00:ab:00:02\n65520\n"
+
+
+def test_every_disk_slot_works_and_keeps_its_order(sandbox):
+    def policy(names):
+        volumes = ", ".join(f'["/v/{name}"] = "{name}"' for name in names)
+        return sandbox.policy(f"return {{ volumes = {{ {volumes} }} }}")
+
+    names = [f"v{number:02}" for number in range(15)]
+    run(sandbox, "cd /v; for v in *; do echo $v > $v/name; done; sync", "--policy", policy(names))
+    assert run(sandbox, "cat /v/*/name", "--policy", policy(names[1::2])).stdout.split() == names[1::2]
+
+
+def test_discarding_frees_space_on_the_host(box):
+    def used():
+        return sum(path.stat().st_blocks * 512 for path in box.folder.rglob("*") if path.is_file())
+
+    box.sh("dd if=/dev/zero of=/big bs=1M count=32 conv=fsync", user="root")
+    full = used()
+    box.sh("rm /big; sync; fstrim /.layer 2>/dev/null || { mkdir /l; mount /dev/vda /l; fstrim /l; }",
+           user="root")
+    assert used() < full - (24 << 20)
+
+
+def test_qemu_is_confined_and_cannot_write_the_template(box):
+    process = Path(f"/proc/{box.inspect()['machine']['pid']}")
+    assert (process / "environ").read_bytes() == b""
+    status = (process / "status").read_text()
+    assert "NoNewPrivs:\t1" in status and "Seccomp:\t2" in status
+    assert b"-sandbox\0on," in (process / "cmdline").read_bytes()
+    maps = [line for line in (process / "maps").read_text().splitlines() if "/template-" in line]
+    assert maps and all(line.split()[1].endswith("p") for line in maps)
+    held = [fd for fd in (process / "fd").iterdir() if "/template-" in os.readlink(fd)]
+    assert held and not any(fd.lstat().st_mode & 0o200 for fd in held)
+
+
+def test_emulation_is_announced_once_unless_asked_for(sandbox, box):
+    emulated = box.inspect()["machine"]["accel"] == "tcg"
+    assert run(sandbox, "true").stderr.count("emulation") == emulated
+    if emulated:
+        assert run(sandbox, "true", "--accel", "tcg").stderr == ""
+
+
+def test_starts_at_once_share_one_build_whatever_the_paths(private):
+    assert len(private.seen[0]) == 1
+    assert private.seen == [private.seen[0]] * 3
+
+
+def test_a_box_leaves_the_template_as_it_was(private):
+    def digest():
+        with open(template_of(private), "rb") as file:
+            return hashlib.md5(file.read(256 << 20)).hexdigest(), os.fstat(file.fileno()).st_ino
+
+    before = digest()
+    run(private, "dd if=/dev/zero of=/dev/shm/x bs=1M count=20")
+    assert digest() == before
+
+
+def cut_short(template):
+    os.truncate(template, 1 << 20)
+
+
+def rot_unseen(template):
+    """Wipes the guest's kernel, and keeps the file's size and time."""
+    before = template.stat()
+    with open(template, "r+b") as file:
+        file.seek(16 << 20)
+        file.write(b"\xcc" * (16 << 20))
+    os.utime(template, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("damage", [cut_short, rot_unseen])
+def test_a_damaged_template_is_rebuilt_silently(private, damage):
+    template = template_of(private)
+    template.chmod(0o600)
+    damage(template)
+    result = run(private, "echo fine")
+    assert result.stdout == "fine\n"
+    assert [line for line in result.stderr.splitlines() if "emulation" not in line] == []
+    assert template.stat().st_mode & 0o777 == 0o400
+
+
+def test_a_cache_that_cannot_be_written_only_slows_the_start(sandbox):
+    use_own_cache(sandbox).write_text("in the way")
+    result = run(sandbox, "echo fine", "--cpus", "1", "--memory", "256M")
+    assert result.stdout == "fine\n" and "starts will be slow" in result.stderr
+
+
+def test_missing_qemu_names_the_package(sandbox):
+    nothing = {"PATH": str(sandbox.project)}
+    assert "install the package qemu-system-x86" in run(sandbox, "true", env={
+        "PATH": str(make_path_without_qemu(sandbox))}, status=125).stderr
+    found = checks(sandbox, env=nothing, status=1)["qemu"]
+    assert found["status"] == "error" and "qemu-system-x86" in found["fix"]
+
+
+def make_path_without_qemu(sandbox):
+    (sandbox.root / "bin").mkdir()
+    (sandbox.root / "bin/busybox").symlink_to(shutil.which("busybox"))
+    return sandbox.root / "bin"
+
+
+def test_a_missing_kernel_names_the_package(sandbox):
+    if any(Path("/lib/modules").glob("*/modules.builtin")):
+        pytest.skip("this host has a kernel of its own")
+    env = {"AGENTBOX_CACHE": str(sandbox.root / "cache"), "PATH": str(make_path_without_qemu(sandbox))}
+    assert "linux-image-cloud-amd64" in run(sandbox, "true", env=env, status=125).stderr
+
+
+def test_wrong_machine_options_are_named(sandbox):
+    assert "hvf" in run(sandbox, "true", "--accel", "hvf", status=125).stderr
+    assert "firecracker" in run(sandbox, "true", "--vmm", "firecracker", status=125).stderr
+    result = run(sandbox, "true", env={"AGENTBOX_KERNEL": "/etc/passwd"}, status=125)
+    assert "/etc/passwd: it is not an x86-64 Linux kernel" in result.stderr
+
+
+def test_a_failing_vmm_gives_its_last_words(sandbox):
+    env = use_fake_qemu(sandbox, r"printf 'out of \033[31mcheese\n' >&2; exit 3")
+    result = run(sandbox, "true", env=env, status=125)
+    assert r"QEMU failed with status 3; QEMU said: out of \x1b[31mcheese" in result.stderr
+
+
+def test_a_guest_panic_ends_the_box_with_its_reason(sandbox):
+    result = run(sandbox, "echo c > /proc/sysrq-trigger", "--user", "root", status=125)
+    assert "kernel panicked" in result.stderr and "sysrq triggered crash" in result.stderr
+
+
+@pytest.mark.parametrize("how", ["poweroff -f", "reboot -f"])
+def test_a_guest_that_shuts_down_ends_the_box(sandbox, how):
+    assert "shut itself down" in run(sandbox, how, "--user", "root", status=125).stderr
+
+
+def test_killing_the_owner_leaves_no_vmm(sandbox):
+    box = sandbox.start("orphan", *BARE)
+    state = box.inspect()
+    os.kill(state["pid"], signal.SIGKILL)
+    wait_until(lambda: not is_alive(state["machine"]["pid"]), what="the VMM's end")
+    sandbox("start", "orphan")
+    box.sh("true")
+
+
+def test_a_full_host_disk_pauses_the_box_and_loses_nothing(sandbox):
+    namespace = ["unshare", "--user", "--map-current-user", "--keep-caps", "--mount"]
+    if sandbox.host(*namespace, "true", status=None).returncode != 0:
+        pytest.skip("this kernel allows no user namespaces")
+    sandbox.state.mkdir(exist_ok=True)
+    fill = 'mount -t tmpfs -o size=64m small "$0" && fallocate -l 48M "$0/filler" && exec "$@"'
+    script = "yes | head -c 24m > big && sync big && dd if=big iflag=direct bs=1M | md5sum"
+    child = sandbox.spawn(*namespace, "sh", "-c", fill, sandbox.state, AGENTBOX, "run", *BARE, "--",
+                          "sh", "-c", "cd; " + script, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    assert any(b"the host's disk is full" in line for line in child.stderr)
+    os.unlink(f"/proc/{child.pid}/root{sandbox.state}/filler")
+    output, _ = child.communicate(timeout=120)
+    assert output.split()[0].decode() == hashlib.md5(b"y\n" * (12 << 20)).hexdigest()
+
+
+def test_doctor_reports_on_the_host(sandbox):
+    found = checks(sandbox, "--prepare")
+    assert set(found) == {"qemu", "kvm", "landlock", "kernel", "boot", "busybox", "git", "data",
+                          "cache", "tls", "ping"}
+    assert {found[name]["status"] for name in ("qemu", "kernel", "boot")} == {"ok"}
+    assert json.loads((KERNEL / "kernel.json").read_text())["release"] in found["kernel"]["detail"]
+
+    env = use_fake_qemu(sandbox, "echo QEMU emulator version 6.2.0")
+    found = checks(sandbox, "--prepare", env=env, status=1)
+    assert "7.2 or newer" in found["qemu"]["detail"] and found["boot"]["status"] == "error"
