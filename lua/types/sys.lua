@@ -1,5 +1,5 @@
 ---@meta agentbox.sys
--- Types of bindings/lua/sys*.c, for the language server. A failure returns nil, a message and errno.
+-- Types of bindings/lua/sys*.c, for the language server. Failures give nil, a message, errno.
 
 ---@class agentbox.sys.Status
 ---@field type "file"|"folder"|"other"

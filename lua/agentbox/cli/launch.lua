@@ -9,6 +9,7 @@ local ui = require "agentbox.cli.ui"
 
 local launch = {}
 
+local OWNER = { "agentbox", "--owner" }
 -- How long a stopped box's owner is given to write its reports and let go of the box.
 local OWNER_EXIT_SECONDS = 30
 
@@ -59,7 +60,7 @@ local function spawn(order)
   local ours, theirs = sys.socketpair()
   if not ours then errors.raise("ESYS", "cannot start the box's owner: %s", theirs) end
   ---@cast ours integer
-  local pid, message = sys.spawn("/proc/self/exe", { "agentbox", "--owner" }, theirs)
+  local pid, message = sys.spawn("/proc/self/exe", OWNER, theirs)
   sys.close(theirs)
   if not pid then errors.raise("ESYS", "cannot start the box's owner: %s", message) end
   local self = { pid = pid, owner = channel.new(ours), last = {}, changed = loop.condition() }
@@ -86,10 +87,11 @@ function launch.start(order)
   error(errors.new(self.last.ended and self.last.ended.code or "ESYS", outcome.error or "failed"))
 end
 
----Waits until the owner that abx_box_inspect() named is gone, so that the box can start again.
----@param info table
+---Waits until a box's owner has written its reports and gone. An embedding program need not go.
+---@param info table  from abx_box_inspect(), before the box stopped
 function launch.wait_for_owner(info)
-  if info.state ~= "stopped" and info.pid then
+  local arguments <close> = info.pid and io.open(("/proc/%d/cmdline"):format(info.pid), "rb") or nil
+  if arguments and arguments:read("a") == table.concat(OWNER, "\0") .. "\0" then
     process.wait_for_exit(info.pid, OWNER_EXIT_SECONDS)
   end
 end

@@ -29,6 +29,8 @@ local owner = {}
 local CHANNEL_FD = 3
 -- Reports that a suspended parent may leave unread. Further ones are dropped.
 local MAX_BACKLOG = 256
+-- Seconds that a stopped box waits for its command's outcome, which a slow reader may delay.
+local OUTCOME_GRACE = 3
 local ABANDONED = { status = 128 + sys.SIGKILL, ended = "interrupted" }
 
 ---@class cli.Ownership
@@ -38,6 +40,7 @@ local ABANDONED = { status = 128 + sys.SIGKILL, ended = "interrupted" }
 ---@field box? agentbox.Handle
 ---@field info? table  once the box has started
 ---@field outcome? cli.Outcome
+---@field awaits_outcome? boolean  false once it is known that no command runs
 ---@field failure? any  why it did not start
 ---@field decided agentbox.Condition
 local Ownership = {}
@@ -61,20 +64,18 @@ end
 function Ownership:detach(command)
   local box = assert(self.box)
   self.listener:cancel()
-  local stopped, info = loop.condition(), box:call("inspect")
-  box.on.state = function(value)
-    info = value
-    stopped:notify()
-  end
-  local runs = not self.order.idle and (command[1] or info.settings.command)
+  local runs = not self.order.idle and (command[1] or self.info.settings.command)
   local execution = runs and box:begin("exec", command)
   self.parent:send { kind = "ready", name = box.name }
   self.parent:close()
-  if execution then
-    local function discard() end
-    return self:decide((execution:wait { stdout = discard, stderr = discard }))
-  end
-  while info.state ~= "stopped" do stopped:wait() end
+  local function discard() end
+  self.awaits_outcome = execution and true or false
+  if execution then self:decide((execution:wait { stdout = discard, stderr = discard })) end
+end
+
+---@param info table
+function Ownership:on_stopped(info)
+  if self.awaits_outcome ~= false then loop.sleep(OUTCOME_GRACE) end
   self:decide(ending.of_box(info))
 end
 
@@ -84,6 +85,9 @@ function Ownership:start()
   self.box = box
   box.on.question = function(_, id)
     box:decide(id, "deny", { reason = "the policy says to ask, and there is nobody to ask" })
+  end
+  box.on.state = function(info)
+    if info.state == "stopped" then loop.background(self.on_stopped, self, info) end
   end
   self.info = box:call("ready")
   local command = self:command()

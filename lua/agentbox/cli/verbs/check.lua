@@ -9,9 +9,9 @@ local COLORS = { allow = "green", deny = "red", ask = "yellow" }
 return {
   summary = "say whether the policy allows a URL, and by which rule",
   usage = "[OPTIONS] [PROFILE] URL",
-  description = "It starts no box and sends nothing. The exit status is 0 if it is allowed, else 1.",
+  description = "It starts no box and sends nothing. The exit status is 0 if allowed, else 1.",
   options = options.join({
-    { name = "method", short = "X", value = "METHOD", help = "the request's method (default: GET)" },
+    { name = "method", short = "X", value = "METHOD", help = "default: GET" },
     options.JSON,
   }, flags.POLICY),
   unavailable = flags.UNAVAILABLE,

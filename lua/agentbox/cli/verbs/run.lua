@@ -10,15 +10,6 @@ local session = require "agentbox.cli.session"
 local terminal = require "agentbox.cli.terminal"
 local ui = require "agentbox.cli.ui"
 
-local MAX_HINT = 40
-
----@param folder string
----@return string
-local function name_hint(folder)
-  local hint = folder:match("[^/]*$"):gsub("[^%w_.-]+", "-"):match("%w.*") or "box"
-  return hint:sub(1, MAX_HINT):match("^.*%w")
-end
-
 ---@param args cli.Arguments
 ---@param recipe cli.Recipe
 ---@param paths table<string, string>
@@ -30,7 +21,7 @@ local function make_order(args, recipe, paths)
     review = not args.detach and terminal.interactive(),
     options = {
       name = args.name, new = args.new, keep = true,
-      name_hint = not args.name and name_hint(recipe.folder) or nil,
+      name_hint = not args.name and recipe.folder:match("[^/]*$") or nil,
       folder = recipe.folder, allow_broad_workspace = args.allow_broad_workspace,
       audit = paths.audit, pcap = paths.pcap, sync = args.sync, vmm = args.vmm, accel = args.accel,
       kernel = args.kernel and boxes.absolute(args.kernel),
@@ -53,6 +44,18 @@ local function start(order)
     end
   end
   error(launched, 0)
+end
+
+---Writes the reports in a dead owner's place. The box is kept.
+---@param name string
+---@param order cli.Order
+---@param report cli.Ending
+---@return cli.Ending
+local function finish_without_owner(name, order, report)
+  local opened, box = pcall(api.open, name)
+  local _ <close> = opened and box or nil
+  local reports = { options = { name = name }, patch = order.patch, result = order.result }
+  return ending.finish(opened and box or nil, reports, report.outcome, order.recipe.workspace)
 end
 
 ---@param name string
@@ -131,13 +134,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     if args.detach then return ui.print(launched.name) end
 
     local report = session.run_launched(launched, args, {})
-    if report.lost_owner then
-      local opened, box = pcall(api.open, launched.name)
-      order.options.name, order.discard, order.review = launched.name, nil, nil
-      report = ending.finish(opened and box or nil, order, report.outcome, recipe.workspace)
-      order.options.name = args.name
-      if opened then box:close() end
-    end
+    if report.lost_owner then report = finish_without_owner(launched.name, order, report) end
     local status = session.conclude(report.outcome)
     for _, problem in ipairs(report.problems) do ui.say(problem) end
     files:close()

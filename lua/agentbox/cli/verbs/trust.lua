@@ -9,7 +9,7 @@ return {
   usage = "[--revoke] [FILE]",
   description = [[
 A policy can mount your folders and read your secrets, and an agent can propose edits to it. So read
-it first. Each later change to it needs trusting again. FILE is agentbox.lua unless you name another.]],
+it first. Each later change to it needs trusting again. FILE is agentbox.lua by default.]],
   options = {
     { name = "revoke", help = "stop trusting it" },
     { name = "directory", short = "C", value = "DIR", help = "the project (default: this folder)" },

@@ -9,7 +9,7 @@ return {
   summary = "list the disks that outlive boxes, or delete one",
   usage = "[--remove NAME] [-C DIR] [--json]",
   options = {
-    { name = "remove", value = "NAME", help = "delete this volume of the project, or a shared one" },
+    { name = "remove", value = "NAME", help = "delete a volume of the project, or a shared one" },
     { name = "directory", short = "C", value = "DIR", help = "only those of this project" },
     options.JSON,
   },

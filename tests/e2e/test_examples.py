@@ -1,0 +1,33 @@
+"""The programs in examples/."""
+import os
+
+from sandbox import BUILD, SOURCE
+
+EMBED = BUILD / "examples" / "embed"
+
+
+def test_embed_answers_late_and_exports(sandbox, web):
+    sandbox.write({"a.txt": "one\n"})
+    rules = [f"{host}:80=127.0.0.1:{web.port}" for host in ("docs.test", "tracker.test")]
+    result = sandbox.host(EMBED, ".", "curl -s docs.test >page; curl -s tracker.test; cat a.txt",
+                          *rules)
+    assert result.stdout == "one\n"
+    assert "refused tracker.test" in result.stderr and "exported page" in result.stderr
+    assert [headers["Host"] for _, _, headers, _ in web.requests] == ["docs.test"]
+    assert (sandbox.project / "page").read_text() == "hello\n"
+    assert sandbox.json("ls") == []
+
+
+def test_embed_reports_a_box_that_cannot_start(sandbox):
+    assert "missing" in sandbox.host(EMBED, "missing", "true", status=125).stderr
+
+
+def test_race_exports_the_smallest_fix_that_passes(sandbox):
+    sandbox.write({"answer": "41\n"})
+    result = sandbox(SOURCE / "examples" / "race.lua", "grep -q 42 answer",
+                     "echo 43 >answer", "echo 42 >answer; seq 9 >extra", "echo 42 >answer")
+    assert "echo 43 >answer: fails" in result.stdout
+    assert result.stdout.endswith("taking echo 42 >answer\nexported answer\n")
+    assert os.listdir(sandbox.project) == ["answer"]
+    assert (sandbox.project / "answer").read_text() == "42\n"
+    assert sandbox.json("ls") == []
