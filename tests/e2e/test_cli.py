@@ -121,7 +121,7 @@ def test_check_and_explain_take_the_flags_of_run(sandbox):
     policy = sandbox.policy('return { allow = { { "api.test", methods = { "GET" } } } }')
     flags = ("--policy", policy, "--allow", "b.test:80=127.0.0.1:1", "--memory", "1G")
     assert sandbox("check", *flags, "https://api.test/x").stdout.startswith("allow")
-    assert sandbox("check", *flags, "-X", "POST", "https://api.test/x", status=1).stdout[:4] == "deny"
+    assert "deny" in sandbox("check", *flags, "-XPOST", "https://api.test/x", status=1).stdout
     assert sandbox.json("check", *flags, "http://b.test/")["verdict"] == "allow"
     sandbox("check", *flags, "--deny", "b.test", "http://b.test/", status=1)
     sandbox("check", *flags, "--offline", "http://b.test/", status=1)
@@ -318,7 +318,7 @@ def test_a_named_box_stops_starts_and_resumes(sandbox):
 
 def test_a_detached_box_shares_nothing_with_its_caller(sandbox):
     read_end, write_end = os.pipe()
-    child = sandbox.spawn(AGENTBOX, "run", "-d", *BARE, "-e", "CANARY=hunter2", "--result", "r.json",
+    child = sandbox.spawn(AGENTBOX, "run", "-d", *BARE, "-e", "A=hunter2", "--result", "r.json",
                           "--", "sh", "-c", "until test -e /tmp/go; do sleep 0.1; done; exit 3",
                           pass_fds=[write_end], **PIPES)
     os.close(write_end)

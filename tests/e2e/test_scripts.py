@@ -231,5 +231,6 @@ def test_the_module_loads_into_a_stock_interpreter(sandbox):
     path = save(sandbox, """
         local box <close> = agentbox.start { image = "busybox" }
         io.write(box:exec { "echo", "hello" }.stdout)""")
-    env = {"LUA_PATH": f"{SOURCE}/lua/?.lua;{SOURCE}/lua/?/init.lua", "LUA_CPATH": f"{BUILD}/lua/?.so"}
+    env = {"LUA_PATH": f"{SOURCE}/lua/?.lua;{SOURCE}/lua/?/init.lua",
+           "LUA_CPATH": f"{BUILD}/lua/?.so"}
     assert sandbox.host("lua5.4", path, env=env).stdout == "hello\n"

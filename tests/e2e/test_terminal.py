@@ -65,7 +65,7 @@ def on_terminal(box, script, *options):
 
 
 def test_the_size_is_right_at_first_and_after_a_resize(box):
-    terminal = on_terminal(box, "trap 'stty size; exit' WINCH; stty size; while sleep 0.1; do :; done")
+    terminal = on_terminal(box, "trap 'stty size; exit' WINCH; stty size; sleep 600 & wait")
     terminal.expect(b"\n")
     terminal.resize(20, 70)
     assert terminal.finish() == 0
@@ -101,8 +101,8 @@ def test_a_notice_starts_and_ends_a_line_on_a_raw_terminal(box):
 @pytest.mark.parametrize("options, expected", [
     ((), b"abc"), (("-T",), b"abc"), (("--clipboard",), b"ab" + WRITE + b"c")])
 def test_the_clipboard_is_never_read_and_written_only_by_leave(box, options, expected):
-    terminal = on_terminal(box, r"printf 'a\033]5'; sleep 0.2; printf '2;c;?\007b\033]52;c;aGk=\007c'",
-                           *options)
+    script = r"printf 'a\033]5'; sleep 0.2; printf '2;c;?\007b\033]52;c;aGk=\007c'"
+    terminal = on_terminal(box, script, *options)
     assert terminal.finish() == 0
     assert terminal.seen.replace(b"\x1b[0m", b"") == expected
 
