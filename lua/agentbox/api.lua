@@ -11,7 +11,7 @@ local EVENTS = {
   "question_gone", "closed",
 }
 local VERDICTS = { deny = 0, allow = 1, ask = 2, pass = 3 }
-local EAGAIN = -4
+local EAGAIN, ESTALE = -4, -8
 local WRITE_SIZE = 64 * 1024
 -- Output that nobody has taken yet. Beyond it the guest is held back.
 local MAX_QUEUED = 1024 * 1024
@@ -236,12 +236,11 @@ end
 ---@param id integer
 ---@param verdict "allow"|"deny"|"ask"|"pass"
 ---@param options? table
----@return boolean? answered
----@return string? message
+---@return boolean answered  false if the question is gone
 function Handle:decide(id, verdict, options)
-  if self.closing then return nil, "the box has been closed" end
-  local ok, message = self.raw:decide(id, VERDICTS[verdict], options)
-  return ok, message
+  if self.closing then return false end
+  local ok, message, code = self.raw:decide(id, VERDICTS[verdict], options)
+  return code ~= ESTALE and errors.check(ok, message, code)
 end
 
 ---Releases the handle and waits, so that a box of this process has stopped on return.

@@ -25,13 +25,14 @@ hooks.NAMES = { "on_dns", "on_connect", "on_request", "on_response", "on_export"
 
 ---@class agentbox.Request
 ---@field method string
+---@field scheme "http"|"https"
 ---@field host string
 ---@field port integer
 ---@field path string
----@field query? string
----@field headers table<string, string>  by lower-case name
+---@field query string
+---@field headers table<string, string>  by name, in any letter case
 ---@field default agentbox.Verdict
----@field body fun(self: agentbox.Request, max?: integer|string): string?, string?
+---@field body fun(self: agentbox.Request, max?: integer|string): string, boolean
 ---@field set_header fun(self: agentbox.Request, name: string, value: string?)
 ---@field respond fun(self: agentbox.Request, ...)
 
@@ -45,7 +46,7 @@ hooks.NAMES = { "on_dns", "on_connect", "on_request", "on_response", "on_export"
 ---@field change string
 ---@field size integer
 ---@field risks string[]
----@field content fun(self: agentbox.File, max?: integer|string): string?, string?
+---@field content fun(self: agentbox.File, max?: integer|string): string, boolean
 
 local VERDICTS = { allow = true, deny = true, ask = true }
 local DEFAULT_MAX = 64 * 1024
@@ -57,49 +58,89 @@ local DEFAULT_MAX = 64 * 1024
 ---@field answer table  the options of abx_box_decide()
 
 ---@param call agentbox.HookCall
----@return function
+---@return function  gives the first `max` bytes, and whether they are the whole
 local function body_method(call)
   return function(_, max)
     max = units.bytes(max or DEFAULT_MAX, "max")
-    return (select(2, call.handle:call("question_body", call.id, max)))
+    local result, body = call.handle:call("question_body", call.id, max)
+    return body, result.whole
   end
+end
+
+---@param value any
+---@return string|false
+local function header_value(value)
+  if type(value) == "string" or type(value) == "number" then return tostring(value) end
+  if value then error("a header's name and value are strings", 3) end
+  return false
 end
 
 ---@param call agentbox.HookCall
 ---@return function
 local function set_header_method(call)
   return function(self, name, value)
-    if type(name) ~= "string" then error("set_header needs a header's name", 2) end
+    if type(name) ~= "string" then error("a header's name and value are strings", 2) end
+    value = header_value(value)
     call.answer.set_headers = call.answer.set_headers or {}
-    call.answer.set_headers[name:lower()] = value and tostring(value) or false
-    self.headers[name:lower()] = value and tostring(value) or nil
+    call.answer.set_headers[name] = value
+    rawset(self.headers, name:lower(), value or nil)
   end
 end
 
+---r:respond{status, headers, body}, or r:respond(status, headers, body) with the last two optional
+---and in either order.
 ---@param call agentbox.HookCall
 ---@return function
 local function respond_method(call)
-  return function(_, status, body, headers)
-    call.answer.respond = type(status) == "table" and status
-      or { status = status, body = body, headers = headers }
+  return function(_, status, headers, body)
+    if type(headers) == "string" or type(body) == "table" then headers, body = body, headers end
+    local reply = type(status) == "table" and status
+      or { status = status, headers = headers, body = body }
+    call.answer.respond = api.map()
+    for key, value in pairs(reply) do call.answer.respond[key] = value end
+    call.answer.respond.headers = api.map()
+    for name, value in pairs(reply.headers or {}) do
+      call.answer.respond.headers[name] = header_value(value)
+    end
   end
+end
+
+local Headers = {
+  __index = function(headers, name) return rawget(headers, name:lower()) end,
+  __newindex = function() error("set a header with set_header", 2) end,
+}
+
+-- A misspelt field would read as nil, and so quietly switch a test off.
+local Question = {
+  __index = function(question, name)
+    if (name == "host" or name == "address") and rawget(question, "port") then return nil end
+    error(('unknown field "%s"'):format(name), 2)
+  end,
+}
+
+---@param fields table
+---@return table
+local function seal(fields)
+  if fields.headers then setmetatable(fields.headers, Headers) end
+  return setmetatable(fields, Question)
 end
 
 ---@param call agentbox.HookCall
 ---@param question table
 ---@return table ...  the hook's arguments
 local function arguments(call, question)
-  if question.hook == "on_request" then
+  local hook, response = question.hook, question.response
+  question.hook, question.kind, question.response = nil, nil, nil
+  if hook == "on_request" then
     question.body, question.respond = body_method(call), respond_method(call)
     question.set_header = set_header_method(call)
-  elseif question.hook == "on_response" then
-    local response = question.response
-    question.response, response.set_header = nil, set_header_method(call)
-    return question, response
-  elseif question.hook == "on_export" then
+  elseif hook == "on_response" then
+    response.set_header = set_header_method(call)
+    return seal(question), seal(response)
+  elseif hook == "on_export" then
     question.content = body_method(call)
   end
-  return question
+  return seal(question)
 end
 
 ---@param call agentbox.HookCall
@@ -115,16 +156,14 @@ local function run(call, hook, question)
     problem = "its reason is not a string"
   elseif ok then
     call.answer.reason = reason
-    local converted, answered, message =
-      pcall(call.handle.decide, call.handle, call.id, verdict or "pass", call.answer)
-    if converted and answered then return end
-    problem = tostring(converted and message or answered)
+    ok, verdict = pcall(call.handle.decide, call.handle, call.id, verdict or "pass", call.answer)
+    if ok then return end
+    problem = tostring(verdict)
   end
-  if errors.is(verdict, "ECANCELED") then return end
-  local text = ("%s failed: %s"):format(name, api.escape(problem --[[@as string]]))
   -- The guest can read the reason, and an error's text may hold anything that the script knows.
-  if call.handle:decide(call.id, "deny", { reason = name .. " failed" }) then
-    api.report("notice", { topic = "policy", text = text })
+  local waiting = call.handle:decide(call.id, "deny", { reason = name .. " failed" })
+  if waiting or not errors.is(verdict, "ESTALE") then
+    api.report("notice", { topic = "policy", text = api.escape(name .. " failed: " .. problem) })
   end
 end
 

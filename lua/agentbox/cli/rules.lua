@@ -16,9 +16,11 @@ function rules.change(action, args)
     ui.fail("%s needs a rule, such as example.com or tcp://db.example:5432", action)
   end
   local box <close> = boxes.open(name)
-  box:call(action, rule, { save = args.save })
-  ui.say("%s %s in box %s%s", action == "allow" and "allowed" or "denied", rule, box.name,
-    args.save and ", and saved the rule for its project" or "")
+  local result = box:call(action, rule, { save = args.save })
+  local places = { result.applied and "box " .. box.name or nil }
+  places[#places + 1] = result.saved and "this project's future boxes" or nil
+  ui.say("%s %s for %s", action == "allow" and "allowed" or "denied", result.rule,
+    table.concat(places, " and "))
 end
 
 return rules

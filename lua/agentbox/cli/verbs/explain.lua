@@ -16,16 +16,22 @@ end
 return {
   summary = "list all that the policy grants, and where each grant comes from",
   usage = "[OPTIONS] [PROFILE]",
-  description = "It takes the policy options of 'agentbox run', and starts no box.",
+  description = [[
+It takes the policy options of 'agentbox run', and starts no box. It also explains a policy that you
+have not trusted yet, so that you can see what trusting it would grant.]],
   options = options.join({ options.JSON }, flags.POLICY),
   unavailable = flags.UNAVAILABLE,
   max_arguments = 1,
   examples = { "agentbox explain", "agentbox explain --policy ci.lua --offline" },
   run = function(args)
-    local result, rows = api.call("explain", flags.config(flags.recipe(args, args[1]))), {}
+    local config = flags.config(flags.recipe(args, args[1]))
+    local result, rows = api.call("explain", config, { untrusted = true }), {}
+    for _, file in ipairs(result.untrusted) do
+      ui.say("%s is not trusted yet; this is what it would grant after 'agentbox trust'", file.path)
+    end
     if args.json then return ui.json(result) end
     for i, grant in ipairs(result.grants) do
-      rows[i] = { grant.kind, ui.escape(grant.text), ui.paint("dim", ui.path(grant.origin or "")) }
+      rows[i] = { grant.kind, grant.text, ui.paint("dim", ui.path(grant.origin or "")) }
     end
     ui.table({ "KIND", "GRANT", "FROM" }, rows)
     ui.print("\nThe machine: %s.", machine(result.settings))

@@ -1,6 +1,5 @@
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
-local sys = require "agentbox.sys"
 local ui = require "agentbox.cli.ui"
 
 ---@type cli.Verb
@@ -9,7 +8,8 @@ return {
   usage = "[--revoke] [FILE]",
   description = [[
 A policy can mount your folders and read your secrets, and an agent can propose edits to it. So read
-it first. Each later change to it needs trusting again. FILE is agentbox.lua by default.]],
+it first; 'agentbox explain' lists what it grants. Each later change to it needs trusting again.
+FILE is agentbox.lua by default.]],
   options = {
     { name = "revoke", help = "stop trusting it" },
     { name = "directory", short = "C", value = "DIR", help = "the project (default: this folder)" },
@@ -17,9 +17,8 @@ it first. Each later change to it needs trusting again. FILE is agentbox.lua by 
   max_arguments = 1,
   examples = { "less agentbox.lua && agentbox trust", "agentbox trust ci/policy.lua" },
   run = function(args)
-    local path = args[1] and boxes.absolute(args[1]) or boxes.folder(args.directory)
-    if (sys.stat(path) or {}).type == "folder" then path = boxes.folder(path) .. "/agentbox.lua" end
-    api.call("trust", { path = path, revoke = args.revoke })
-    ui.say(args.revoke and "%s is not trusted any more" or "trusted %s as it is now", path)
+    local path = args[1] or boxes.folder(args.directory)
+    local result = api.call("trust", { path = path, revoke = args.revoke })
+    ui.say(args.revoke and "%s is not trusted" or "trusted %s as it is now", result.path)
   end,
 }
