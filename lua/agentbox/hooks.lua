@@ -49,7 +49,7 @@ hooks.NAMES = { "on_dns", "on_connect", "on_request", "on_response", "on_export"
 ---@field content fun(self: agentbox.File, max?: integer|string): string, boolean
 
 local VERDICTS = { allow = true, deny = true, ask = true }
-local DEFAULT_MAX = 64 * 1024
+local DEFAULT_MAX = 1024 * 1024
 
 ---One call of a hook.
 ---@class agentbox.HookCall
