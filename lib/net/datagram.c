@@ -211,7 +211,8 @@ void abx__datagram_input(abx__net *net, const abx__packet *packet) {
   } else if (!abx__gate_question(net, is_ping(packet) ? ABX__ICMP : ABX__UDP, packet->destination,
                                  port, &question)) {
     refuse(net, packet);
-  } else if (port != DNS_PORT && port != QUIC_PORT) {
+  } else if ((port != DNS_PORT && port != QUIC_PORT) ||
+             abx__policy_has_allow_rule(net->spec.policy, &question)) {
     start(net, packet, &question);
   } else if (port == DNS_PORT) {
     abx__lookup_input(net, packet);

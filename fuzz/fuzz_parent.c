@@ -1,0 +1,37 @@
+/* A parent's reply ends at the same byte however it arrives, and no proxy URL can add a line to the
+ * request that we send it. */
+#include <stdlib.h>
+
+#include "net/parent.h"
+
+static void check_reply(const uint8_t *data, size_t len) {
+  int status, again;
+  size_t head = abx__parent_reply(data, len, &status);
+  if (head && (abx__parent_reply(data, head, &again) != head || again != status ||
+               abx__parent_reply(data, head - 1, &again) != 0))
+    abort();
+}
+
+static void check_url(const char *text) {
+  abx__parents parents;
+  if (abx__parents_load(&parents, text, NULL) < 0) return;
+  free(parents.exceptions);
+  parents.exceptions = strdup(text);
+  abx__parent_for(&parents, "a.test", 443, false);
+  abx__parent_for(&parents, "192.0.2.1", 443, false);
+  abx__buf request = {0};
+  abx__parent_request(&request, &parents.tunnel, "a.test", 443);
+  size_t lines = 0;
+  for (size_t i = 0; i < request.len; i++) lines += request.data[i] == '\n';
+  if (lines != (parents.tunnel.authorization ? 4u : 3u)) abort();
+  abx__buf_free(&request);
+  abx__parents_free(&parents);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
+  check_reply(data, len);
+  char *text = strndup(len ? (const char *)data : "", len);
+  if (text) check_url(text);
+  free(text);
+  return 0;
+}
