@@ -47,20 +47,23 @@ def test_programs_can_reopen_their_standard_streams(box):
     assert result.stderr == "there"
 
 
+def wait_for_end(box, pid):
+    assert int(pid) > 1
+    wait_until(lambda: box.sh(f"test -d /proc/{int(pid)}", status=None).returncode == 1)
+
+
 def test_a_deadline_ends_the_whole_tree(box):
-    box.sandbox("exec", "--timeout", "3s", box.name, "--", "sh", "-c",
-                "setsid sh -c 'trap \"\" TERM HUP; sleep 4321' & echo $! > /tmp/tree; wait",
-                status=124)
-    wait_until(lambda: box.sh("test -s /tmp/tree && ! pgrep -f 'sleep 432[1]'",
-                              status=None).returncode == 0)
+    script = "setsid sh -c 'trap \"\" TERM HUP; echo $$; sleep 1000' & wait"
+    result = box.sandbox("exec", "--timeout", "5s", box.name, "--", "sh", "-c", script, status=124)
+    wait_for_end(box, result.stdout)
 
 
 def test_a_client_that_dies_takes_its_command_along(box):
-    client = box.sandbox.spawn(AGENTBOX, "exec", box.name, "--", "sh", "-c", "echo; sleep 5432",
+    client = box.sandbox.spawn(AGENTBOX, "exec", box.name, "--", "sh", "-c", "echo $$; sleep 1000",
                                stdout=subprocess.PIPE)
-    client.stdout.readline()
+    pid = client.stdout.readline()
     client.kill()
-    wait_until(lambda: box.sh("pgrep -f 'sleep 543[2]'", status=None).returncode == 1)
+    wait_for_end(box, pid)
 
 
 def resident_kb(pid):
