@@ -1,0 +1,31 @@
+local boxes = require "agentbox.cli.boxes"
+local changes = require "agentbox.cli.changes"
+local review = require "agentbox.cli.review"
+local terminal = require "agentbox.cli.terminal"
+local ui = require "agentbox.cli.ui"
+
+---@type cli.Verb
+return {
+  summary = "choose what to export, by file and hunk",
+  usage = "[NAME] [PATH...]",
+  description = [[
+Risky files and conflicts come first, and are left unless you take each one. Nothing changes until
+you press e. Press ? for the keys.
+
+The diff tool is $AGENTBOX_DIFFTOOL, or else the one that git is configured with.]],
+  max_arguments = math.huge,
+  run = function(args)
+    if not terminal.interactive() or os.getenv("TERM") == "dumb" then
+      ui.fail("review needs a terminal; use 'agentbox diff' and 'agentbox export' instead")
+    end
+    local name, paths = changes.name_and_paths(args)
+    local box <close> = boxes.open(name)
+    local set = box:call("changes", { paths = paths, shown = true, check = true })
+    if not set.files[1] then
+      changes.say_notes(set)
+      return ui.print("No changes.")
+    end
+    local result = review.run(box, set)
+    return result and (result.held[1] or result.newer > 0) and 1 or 0
+  end,
+}
