@@ -40,18 +40,10 @@ static json_t *absolute(const char *path) {
   return result;
 }
 
-/* A box may be reading the document, so it is replaced rather than changed. Takes `layer`. */
+/* Takes `layer`. */
 static int add_layer(abx_config *config, json_t *layer) {
-  json_t *layers = json_copy(json_object_get(config->document, "layers"));
-  if (json_array_append_new(layers, layer) < 0) {
-    json_decref(layers);
-    return ABX_ENOMEM;
-  }
-  json_t *document = json_pack("{so}", "layers", layers);
-  if (!document) return ABX_ENOMEM;
-  json_decref(config->document);
-  config->document = document;
-  return 0;
+  return json_array_append_new(json_object_get(config->document, "layers"), layer) < 0 ? ABX_ENOMEM
+                                                                                       : 0;
 }
 
 int32_t abx_config_set(abx_config *config, const char *key, const char *text) {

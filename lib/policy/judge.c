@@ -38,12 +38,12 @@ static bool apply_rules(const abx__policy *policy, const abx__question *question
   *by_rules = verdict->allowed ? ABX_ALLOW : asks ? ABX_ASK : ABX_DENY;
   if (question->hook != ABX__ON_CONNECT || question->host || verdict->to_host || verdict->allowed)
     return true;
-  /* There is no point in asking about an address that no answer could open. */
-  abx__verdict refusal;
-  if (abx__policy_check_address(policy, question, verdict, &question->address, &refusal))
-    return true;
-  if (abx__address_classify(&question->address) != ABX__ADDRESS_PRIVATE) *verdict = refusal;
-  return false;
+  /* No answer could open a local or private address, so nobody is asked. */
+  abx__address_kind kind = abx__address_classify(&question->address);
+  if (kind != ABX__ADDRESS_PUBLIC) *by_rules = ABX_DENY;
+  if (kind == ABX__ADDRESS_LOCAL)
+    abx__policy_check_address(policy, question, verdict, &question->address, verdict);
+  return true;
 }
 
 static void check_bare_address(const abx__policy *policy, abx__judgement *judgement) {
