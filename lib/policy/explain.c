@@ -75,6 +75,7 @@ static int explain_layer(const abx__policy *policy, json_t *grants, abx__layer *
   const char *key;
   json_t *value;
   json_object_foreach(layer->table, key, value) {
+    if (strcmp(key, "description") == 0) continue;
     /* The built-in risks grant nothing and are many; the settings list them. */
     if (strcmp(key, "risks") == 0 && layer->built_in) continue;
     if (strcmp(key, "secrets") == 0 && abx__json_bool(policy->settings, "no_secrets")) continue;

@@ -72,7 +72,7 @@ static int merge_layer(abx__policy *policy, const abx__layer *layer) {
     bool sticks = (is(key, "offline") || is(key, "no_secrets")) && abx__json_bool(settings, key);
     if (is(key, "allow") || is(key, "deny"))
       ABX__TRY(add_rules(policy, layer, key));
-    else if (!sticks && !is(key, "use"))
+    else if (!sticks && !is(key, "use") && !is(key, "description"))
       ABX__TRY(merge(settings, key, value));
     if (is(key, "proxy")) policy->proxy = layer->proxy;
   }

@@ -9,15 +9,29 @@
 #include "policy/state.h"
 #include "policy/trust.h"
 
+enum { MAX_DESCRIPTION = 200 };
+
 static const char prefix[] = "profiles/", suffix[] = ".lua";
 
-/* The comment on its first line. */
+/* Its `description`, or else the comment on its first line. */
 static json_t *description(const uint8_t *data, size_t len) {
   abx__layer layer = {.origin = "profile"};
-  const char *text =
-      abx__layer_decode(&layer, data, len, NULL) == 0 ? (char *)layer.source.data : "";
-  text = abx__starts_with(text, "--") ? text + strspn(text, "- \t") : "";
-  json_t *result = abx__json_bytes(text, ABX__MIN(strcspn(text, "\r\n"), 200));
+  abx__sandbox sandbox = {0};
+  abx__error ignored;
+  json_t *table = NULL;
+  const char *text = "";
+  if (abx__layer_decode(&layer, data, len, &ignored) == 0) {
+    const char *source = (char *)layer.source.data;
+    if (abx__starts_with(source, "--")) text = source + strspn(source, "- \t");
+    if (abx__sandbox_open(&sandbox, &ignored) == 0 &&
+        abx__layer_run(&layer, &sandbox, NULL, &table, &ignored) == 0 &&
+        abx__json_string(table, "description"))
+      text = abx__json_string(table, "description");
+  }
+  json_t *result = abx__json_bytes(text, ABX__MIN(strcspn(text, "\r\n"), MAX_DESCRIPTION));
+  abx__sandbox_close(&sandbox);
+  json_decref(table);
+  json_decref(layer.lines);
   abx__buf_free(&layer.source);
   return result;
 }

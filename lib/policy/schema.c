@@ -264,6 +264,7 @@ static json_t *read_risk(abx__item item) {
 static json_t *read_risks(abx__item item) { return abx__read_map(item, read_glob, read_risk); }
 
 static const abx__field policy_fields[] = {
+    {"description", abx__read_string},
     {"use", read_use, true},
     {"image", read_image},
     {"command", read_command},
