@@ -1,0 +1,233 @@
+/* The inside of the proxy.
+ *
+ *   guest's channel <-> guest side <-> exchanges <-> upstream side <-> upstream's channel
+ *
+ * An exchange is one request and its response, in no version of HTTP. A side turns one version into
+ * exchanges or back, so either end may speak either. The exchange itself has the policy, the
+ * secrets and the audit record.
+ *
+ * Nothing here calls back into another stage. An event only changes state and then runs the
+ * connection's pump, which gives each stage a turn until none has anything to do. A stage that did
+ * something says so with abx__conn_again(), and takes no more while the next one is full. Only the
+ * pump frees exchanges, upstreams and the connection. */
+#pragma once
+
+#include "core/loop.h"
+#include "http/channel.h"
+#include "http/filter.h"
+#include "http/proxy.h"
+#include "http/roots.h"
+
+/* For one box. */
+enum {
+  ABX__MAX_EXCHANGES = 8192,
+  ABX__MAX_EXTRA_UPSTREAMS = 256, /* beyond one for each connection */
+  ABX__MAX_BUFFERED = 256 << 20,  /* of bodies */
+};
+
+struct abx__http {
+  abx__http_spec spec;
+  abx__roots *roots;
+  abx__tls_memory *tls_memory;
+  abx__policy_watcher watcher;
+  abx__list conns;
+  size_t exchanges, extra_upstreams, buffered;
+};
+
+typedef struct abx__exchange abx__exchange;
+typedef struct abx__upstream abx__upstream;
+
+typedef struct abx__guest_side {
+  bool (*start)(abx__http_conn *conn);
+  void (*read)(abx__http_conn *conn);
+  void (*write)(abx__http_conn *conn);
+  void (*free)(abx__http_conn *conn);
+} abx__guest_side;
+
+extern const abx__guest_side abx__guest_h1, abx__guest_h2;
+
+struct abx__http_conn {
+  abx__node node;
+  abx__http *http;
+  abx__http_target target;
+  char host[ABX__HOST_SIZE];
+  const abx__http_events *events;
+  void *user;
+
+  enum {
+    ABX__CONN_NEW,
+    ABX__CONN_HANDSHAKING,
+    ABX__CONN_SERVING,
+    ABX__CONN_PASSING,
+    ABX__CONN_CLOSING
+  } state;
+  abx__channel guest;
+  const abx__guest_side *side;
+  void *side_state;
+  abx__list exchanges, upstreams;
+  bool upstream_is_h1; /* the last one was, so each request needs one of its own */
+
+  abx__task task;
+  abx__timer *timer;
+  bool again;
+  char reason[320]; /* for closing; empty if that is orderly */
+};
+
+static inline void abx__conn_again(abx__http_conn *conn) { conn->again = true; }
+/* Runs the pump; from the loop only, and last, since it may free the connection. */
+void abx__conn_pump(void *conn);
+void abx__conn_pump_soon(abx__http_conn *conn);
+/* Sends what has been written, then closes. A NULL format is an orderly end. */
+void abx__conn_finish(abx__http_conn *conn, const char *format, ...) ABX__PRINTF(2, 3);
+/* Settles what a new connection is, once enough of it has come. */
+void abx__conn_greet(abx__http_conn *conn);
+void abx__conn_serve(abx__http_conn *conn, const abx__guest_side *side);
+
+/* ---- Exchanges ------------------------------------------------------------------------------- */
+
+typedef enum abx__stage {
+  ABX__READING, /* the guest side is filling in `request` */
+  ABX__ASKED,
+  ABX__JUDGING,
+  ABX__JUDGED,
+  ABX__NEEDS_SECRETS,
+  ABX__QUEUED, /* for an upstream */
+  ABX__SENT,   /* the upstream side is filling in `response` */
+  ABX__RESPONDED,
+  ABX__JUDGING_RESPONSE,
+  ABX__RESPONSE_JUDGED,
+  ABX__ANSWERED, /* the guest side may send `response` and `answer` */
+} abx__stage;
+
+struct abx__exchange {
+  abx__node node;
+  abx__http_conn *conn;
+  abx__stage stage;
+  abx__head request, response; /* the request never holds a secret */
+  abx__pipe upload, download;
+  abx__pipe *answer; /* the download, or what the filter makes of it */
+
+  /* The guest side's. */
+  int32_t guest_stream;
+  size_t upload_unacknowledged;
+  uint64_t bytes_sent, bytes_received; /* of the bodies, by the guest */
+  bool head_delivered, delivered;
+  bool guest_done; /* it has let go */
+
+  /* For the guest side. */
+  size_t upload_wanted; /* by a hook, so it must not pause before */
+  bool send_continue;
+  bool bodiless;
+  bool tunnel;     /* upgraded: both pipes carry frames */
+  bool broken;     /* the answer will never end, so cut it off */
+  bool unanswered; /* end it with no response, which tells a client that it may try again */
+
+  /* The upstream side's. */
+  abx__upstream *upstream;
+  int32_t upstream_stream;
+  size_t download_unacknowledged;
+  bool upload_started;
+
+  /* For the upstream side: the request as it goes out. */
+  abx__buf target;
+  const abx__headers *fields;
+
+  /* Private. */
+  abx__judgement judgement;
+  abx__verdict verdict;
+  abx__credentials credentials;
+  abx__headers guest_fields, secret_fields;
+  abx__buf path;
+  abx__filter filter;
+  size_t charged;
+  unsigned tries;
+  bool expects_continue, hook_waits;
+  char *error;
+};
+
+/* NULL past the cap, or when out of memory. */
+abx__exchange *abx__exchange_new(abx__http_conn *conn);
+void abx__exchange_advance(abx__exchange *exchange);
+/* Whether the pump may free it. */
+bool abx__exchange_is_over(const abx__exchange *exchange);
+/* Writes its audit record too. */
+void abx__exchange_free(abx__exchange *exchange);
+void abx__exchange_check_revoked(abx__exchange *exchange);
+/* "host" or "host:port", as the guest's connection was allowed. */
+const char *abx__exchange_authority(const abx__exchange *exchange, char out[ABX__HOST_SIZE + 6]);
+/* The body's length for the upstream: 0 if there is none, or ABX__UNKNOWN_LENGTH. */
+int64_t abx__exchange_upload_length(const abx__exchange *exchange);
+/* For the upstream side, when `response` has a head, which may be an interim one. */
+void abx__exchange_respond(abx__exchange *exchange);
+
+/* Checks a request's target and Host, and fills in the question. False after refusing it. */
+bool abx__exchange_examine(abx__exchange *exchange);
+
+/* Each of these answers the guest itself, or cuts the answer off if that has begun. */
+void abx__exchange_refuse(abx__exchange *exchange, int status, const char *rule, const char *format,
+                          ...) ABX__PRINTF(4, 5);
+/* A 502, for a request that was allowed. */
+void abx__exchange_fail(abx__exchange *exchange, const char *why);
+/* With what a hook made up. */
+void abx__exchange_reply(abx__exchange *exchange, abx__reply *reply);
+void abx__exchange_note_error(abx__exchange *exchange, const char *why);
+void abx__exchange_audit(const abx__exchange *exchange);
+
+typedef enum abx__loss {
+  ABX__LOST,
+  ABX__LOST_STALE,  /* a kept connection closed before any of the response */
+  ABX__LOST_UNREAD, /* the server says that it did not act on the request */
+} abx__loss;
+
+/* For the upstream side, which has let go of it. Sends it again where that is safe. */
+void abx__exchange_lose_upstream(abx__exchange *exchange, abx__loss loss, const char *why);
+
+/* ---- Upstreams ------------------------------------------------------------------------------- */
+
+typedef struct abx__upstream_side {
+  bool (*start)(abx__upstream *upstream);
+  bool (*has_room)(const abx__upstream *upstream);
+  void (*send)(abx__upstream *upstream, abx__exchange *exchange);
+  void (*pump)(abx__upstream *upstream);
+  void (*abandon)(abx__upstream *upstream, abx__exchange *exchange);
+  void (*free)(abx__upstream *upstream);
+} abx__upstream_side;
+
+extern const abx__upstream_side abx__upstream_h1, abx__upstream_h2;
+
+struct abx__upstream {
+  abx__node node;
+  abx__http_conn *conn;
+  enum {
+    ABX__UPSTREAM_DIALLING,
+    ABX__UPSTREAM_DIALLED,
+    ABX__UPSTREAM_HANDSHAKING,
+    ABX__UPSTREAM_READY,
+    ABX__UPSTREAM_CLOSED
+  } state;
+  void *dial;
+  abx__timer *timer;
+  abx__channel channel;
+  const abx__upstream_side *side; /* once it is ready; NULL when it passes bytes through */
+  void *side_state;
+  size_t active; /* exchanges that refer to it */
+  bool h1_only, to_parent, was_used;
+  char *parent_authorization;
+};
+
+/* Finds upstreams for queued exchanges, gives each a turn, and frees those that have closed. */
+void abx__upstreams_pump(abx__http_conn *conn);
+/* The same for a connection that is passed through. */
+void abx__upstreams_relay(abx__http_conn *conn);
+void abx__upstreams_free(abx__http_conn *conn);
+/* Its exchanges lose it for this reason. */
+void abx__upstream_close(abx__upstream *upstream, abx__loss loss, const char *why);
+/* The upstream side has finished with it. */
+void abx__upstream_release(abx__exchange *exchange);
+/* The exchange no longer wants its upstream, if it has one. */
+void abx__upstream_abandon(abx__exchange *exchange);
+
+/* `name` is each exchange of a connection in turn; it must not be freed meanwhile. */
+#define ABX__EACH_EXCHANGE(name, conn)                                                    \
+  for (abx__exchange * (name) = (abx__exchange *)(void *)(conn)->exchanges.first; (name); \
+       (name) = (abx__exchange *)(void *)(name)->node.next)

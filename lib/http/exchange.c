@@ -1,0 +1,300 @@
+/* A request's way through the policy and the secrets, and its response's way back. */
+#include <stdlib.h>
+
+#include "core/text.h"
+#include "http/conn.h"
+#include "http/encode.h"
+
+enum { MAX_TRIES = 3 };
+
+abx__exchange *abx__exchange_new(abx__http_conn *conn) {
+  if (conn->http->exchanges >= ABX__MAX_EXCHANGES) return NULL;
+  abx__exchange *exchange = calloc(1, sizeof *exchange);
+  if (!exchange) return NULL;
+  exchange->conn = conn;
+  exchange->answer = &exchange->download;
+  exchange->verdict.max_upload = UINT64_MAX;
+  exchange->request.length = ABX__UNKNOWN_LENGTH;
+  abx__list_append(&conn->exchanges, &exchange->node);
+  conn->http->exchanges++;
+  return exchange;
+}
+
+void abx__exchange_free(abx__exchange *exchange) {
+  abx__exchange_audit(exchange);
+  abx__upstream_abandon(exchange);
+  abx__judge_end(&exchange->judgement);
+  abx__list_remove(&exchange->node);
+  exchange->conn->http->exchanges--;
+  exchange->conn->http->buffered -= exchange->charged;
+  abx__head_free(&exchange->request);
+  abx__head_free(&exchange->response);
+  abx__pipe_free(&exchange->upload);
+  abx__pipe_free(&exchange->download);
+  abx__headers_free(&exchange->guest_fields);
+  abx__headers_free(&exchange->secret_fields);
+  abx__wipe_buf(&exchange->target);
+  abx__buf_free(&exchange->path);
+  abx__filter_free(&exchange->filter);
+  free(exchange->error);
+  free(exchange);
+}
+
+/* A server may answer before it has read the whole request, and still want the rest. */
+bool abx__exchange_is_over(const abx__exchange *exchange) {
+  return exchange->guest_done && !(exchange->upstream && exchange->delivered &&
+                                   exchange->upload.ended && exchange->response.status < 300);
+}
+
+static void move_to(abx__exchange *exchange, abx__stage stage) {
+  exchange->stage = stage;
+  abx__conn_again(exchange->conn);
+}
+
+static void on_verdict(abx__judgement *judgement) {
+  abx__exchange *exchange = ABX__OWNER(judgement, abx__exchange, judgement);
+  exchange->stage++;
+  abx__conn_pump_soon(exchange->conn);
+}
+
+static void on_body_wanted(abx__judgement *judgement, size_t max) {
+  abx__exchange *exchange = ABX__OWNER(judgement, abx__exchange, judgement);
+  exchange->upload_wanted = max;
+  exchange->hook_waits = true;
+  exchange->send_continue |= exchange->expects_continue;
+  exchange->expects_continue = false;
+  abx__conn_pump_soon(exchange->conn);
+}
+
+/* `waiting` is followed by the stage that has the verdict. */
+static void judge(abx__exchange *exchange, abx__stage waiting) {
+  exchange->judgement.done = on_verdict;
+  move_to(exchange, waiting);
+  if (abx__judge(exchange->conn->http->spec.policy, &exchange->judgement)) exchange->stage++;
+}
+
+static void judge_request(abx__exchange *exchange) {
+  const abx__http_conn *conn = exchange->conn;
+  const abx__http_spec *spec = &conn->http->spec;
+  if (!abx__exchange_examine(exchange)) return;
+  exchange->credentials = (abx__credentials){
+      .secrets = spec->secrets,
+      .host = conn->host,
+      .bound = abx__secrets_bound_to(spec->secrets, conn->host, conn->target.port),
+      .tls = conn->guest.tls != NULL};
+  if (exchange->credentials.bound && abx__policy_has_hook(spec->policy, ABX__ON_REQUEST) &&
+      abx__headers_copy(&exchange->guest_fields, &exchange->request.fields) < 0) {
+    abx__exchange_fail(exchange, "out of memory");
+    return;
+  }
+  exchange->judgement.need_body = on_body_wanted;
+  judge(exchange, ABX__JUDGING);
+}
+
+static void show_body(abx__exchange *exchange) {
+  const abx__pipe *upload = &exchange->upload;
+  if (!exchange->hook_waits || (!upload->ended && upload->data.len < exchange->upload_wanted))
+    return;
+  exchange->hook_waits = false;
+  abx__judge_body(&exchange->judgement, upload->data.data, upload->data.len, upload->ended);
+}
+
+/* True if the verdict lets it go on. */
+static bool obey_verdict(abx__exchange *exchange) {
+  const abx__judgement *judgement = &exchange->judgement;
+  const abx__verdict *verdict = &judgement->verdict;
+  if (verdict->allowed) return true;
+  exchange->verdict = *verdict;
+  if (judgement->reply)
+    abx__exchange_reply(exchange, judgement->reply);
+  else
+    abx__exchange_refuse(exchange, 403, verdict->rule, "%s", verdict->reason);
+  return false;
+}
+
+static void check_credentials(abx__exchange *exchange) {
+  if (!obey_verdict(exchange)) return;
+  exchange->verdict = exchange->judgement.verdict;
+  abx__error error;
+  if (abx__credentials_check(&exchange->credentials, &exchange->request.fields,
+                             exchange->guest_fields.count ? &exchange->guest_fields : NULL,
+                             exchange->judgement.question.query, &error) < 0) {
+    exchange->credentials.used = 0;
+    abx__exchange_refuse(exchange, 403, "secrets", "%s", error.text);
+    return;
+  }
+  if (!exchange->expects_continue) abx__headers_set(&exchange->request.fields, "expect", NULL);
+  move_to(exchange, ABX__NEEDS_SECRETS);
+}
+
+/* A host may echo a secret that an earlier request brought it, so all of its own are masked. */
+static int put_in_secrets(abx__exchange *exchange, const char *query) {
+  const abx__credentials *credentials = &exchange->credentials;
+  abx__masker *masker = &exchange->filter.masker;
+  for (size_t i = 0; i < credentials->secrets->count; i++) {
+    const abx__secret *secret = &credentials->secrets->items[i];
+    if (!(credentials->bound >> i & 1)) continue;
+    if (secret->value) abx__masker_add_secret(masker, secret->value);
+    if (secret->previous) abx__masker_add_secret(masker, secret->previous);
+  }
+  exchange->fields = &exchange->secret_fields;
+  ABX__TRY(abx__headers_copy(&exchange->secret_fields, &exchange->request.fields));
+  ABX__TRY(abx__filter_request(&exchange->secret_fields));
+  return abx__credentials_inject(credentials, &exchange->secret_fields, query, &exchange->target,
+                                 masker);
+}
+
+static void make_outgoing(abx__exchange *exchange) {
+  abx__error error;
+  int rc = abx__secrets_freshen(exchange->credentials.secrets, exchange->credentials.used, &error);
+  if (rc == ABX_EAGAIN) return;
+  if (rc < 0) {
+    abx__exchange_fail(exchange, error.text);
+    return;
+  }
+  const char *query = exchange->judgement.question.query;
+  exchange->fields = &exchange->request.fields;
+  exchange->target.max = ABX__MAX_HEADER_BYTES;
+  abx__buf_add(&exchange->target, exchange->path.data, exchange->path.len);
+  if (query) abx__buf_text(&exchange->target, "?");
+  if (exchange->credentials.bound)
+    rc = put_in_secrets(exchange, query);
+  else if (query)
+    abx__buf_text(&exchange->target, query);
+  if (rc < 0 || exchange->target.bad)
+    abx__exchange_fail(exchange, "the request is too large with its secrets put in");
+  else
+    move_to(exchange, ABX__QUEUED);
+}
+
+int64_t abx__exchange_upload_length(const abx__exchange *exchange) {
+  const abx__pipe *upload = &exchange->upload;
+  bool is_empty = upload->ended && upload->data.len == 0 && upload->trailers.count == 0;
+  return is_empty ? 0 : exchange->request.length;
+}
+
+void abx__exchange_respond(abx__exchange *exchange) {
+  abx__head *response = &exchange->response;
+  abx__conn_again(exchange->conn);
+  if (response->status == 101 && !(exchange->request.websocket && response->websocket)) {
+    abx__exchange_fail(exchange, "it switched to a protocol that was not asked for");
+  } else if (response->status < 200 && response->status != 101) {
+    if (response->status == 100 && exchange->expects_continue) {
+      exchange->send_continue = true;
+      exchange->expects_continue = false;
+    }
+    abx__head_free(response);
+  } else {
+    exchange->bodiless = response->status != 101 &&
+                         abx__response_is_bodiless(exchange->request.method, response->status);
+    exchange->stage = ABX__RESPONDED;
+  }
+}
+
+static bool is_idempotent(const char *method) {
+  return !strcmp(method, "GET") || !strcmp(method, "HEAD") || !strcmp(method, "OPTIONS");
+}
+
+void abx__exchange_lose_upstream(abx__exchange *exchange, abx__loss loss, const char *why) {
+  abx__upstream_release(exchange);
+  if (exchange->download.ended) return;
+  if (exchange->stage != ABX__SENT) loss = ABX__LOST;
+  bool is_harmless = loss == ABX__LOST_UNREAD ||
+                     (loss == ABX__LOST_STALE && is_idempotent(exchange->request.method));
+  if (is_harmless && !exchange->upload_started && ++exchange->tries < MAX_TRIES) {
+    abx__head_free(&exchange->response);
+    move_to(exchange, ABX__QUEUED);
+    return;
+  }
+  abx__exchange_fail(exchange, why);
+  /* The client gets what it would have got from the server itself, and knows what to do. */
+  exchange->unanswered =
+      exchange->tries == 0 && (loss == ABX__LOST_UNREAD ||
+                               (loss == ABX__LOST_STALE && exchange->conn->side == &abx__guest_h1));
+}
+
+static void judge_response(abx__exchange *exchange) {
+  abx__head *response = &exchange->response;
+  /* It would only send the client to QUIC, which is refused. */
+  abx__headers_set(&response->fields, "alt-svc", NULL);
+  if (exchange->credentials.bound) {
+    bool has_body = !exchange->bodiless && response->status != 101 && response->length != 0;
+    const char *why =
+        abx__filter_head(&exchange->filter, &exchange->credentials, response, has_body);
+    if (why) {
+      abx__exchange_fail(exchange, why);
+      return;
+    }
+    exchange->answer = &exchange->filter.out;
+  }
+  if (!abx__policy_has_hook(exchange->conn->http->spec.policy, ABX__ON_RESPONSE)) {
+    move_to(exchange, ABX__RESPONSE_JUDGED);
+    return;
+  }
+  abx__question *question = &exchange->judgement.question;
+  question->hook = ABX__ON_RESPONSE;
+  question->status = response->status;
+  question->response_headers = &response->fields;
+  exchange->judgement.need_body = NULL;
+  judge(exchange, ABX__JUDGING_RESPONSE);
+}
+
+static void begin_answer(abx__exchange *exchange) {
+  if (!obey_verdict(exchange)) return;
+  exchange->tunnel = exchange->response.status == 101;
+  if (exchange->tunnel) exchange->upload.ended = false;
+  move_to(exchange, ABX__ANSWERED);
+}
+
+static void run_filter(abx__exchange *exchange) {
+  if (exchange->answer == &exchange->download || exchange->broken) return;
+  int rc = 1;
+  while (rc > 0 && exchange->answer->data.len < ABX__WINDOW) {
+    rc = abx__filter_step(&exchange->filter, &exchange->credentials, &exchange->download);
+    if (rc > 0) abx__conn_again(exchange->conn);
+    /* One that brings nothing out must not keep the loop to itself. */
+    if (rc > 0 && exchange->answer->data.len == 0) break;
+  }
+  if (rc < 0)
+    abx__exchange_fail(exchange, "its response is damaged, so it cannot be searched for secrets");
+}
+
+/* An exchange pays for the most that it has held, since its buffers do not shrink. */
+static void enforce_caps(abx__exchange *exchange) {
+  abx__http *http = exchange->conn->http;
+  if (exchange->verdict.allowed && exchange->bytes_sent > exchange->verdict.max_upload)
+    abx__exchange_refuse(exchange, 403, exchange->verdict.rule,
+                         "the request's body is larger than the rule's max_upload of %s",
+                         ABX__SIZE_TEXT(exchange->verdict.max_upload));
+  size_t held = exchange->upload.data.len + exchange->download.data.len;
+  if (held <= exchange->charged) return;
+  http->buffered += held - exchange->charged;
+  exchange->charged = held;
+  if (http->buffered > ABX__MAX_BUFFERED && held > ABX__WINDOW / 4)
+    abx__exchange_fail(exchange, "this box has more than 256 MiB of bodies waiting to be read");
+}
+
+void abx__exchange_advance(abx__exchange *exchange) {
+  if (exchange->guest_done && !exchange->delivered) return;
+  if (exchange->stage == ABX__ASKED) judge_request(exchange);
+  if (exchange->stage == ABX__JUDGING) show_body(exchange);
+  if (exchange->stage == ABX__JUDGED) check_credentials(exchange);
+  if (exchange->stage == ABX__NEEDS_SECRETS) make_outgoing(exchange);
+  if (exchange->stage == ABX__RESPONDED) judge_response(exchange);
+  if (exchange->stage == ABX__RESPONSE_JUDGED) begin_answer(exchange);
+  if (exchange->stage == ABX__ANSWERED) run_filter(exchange);
+  enforce_caps(exchange);
+  if (exchange->stage == ABX__ANSWERED && !exchange->upstream && exchange->upload.data.len > 0) {
+    abx__buf_free(&exchange->upload.data); /* nobody is left to read it */
+    abx__conn_again(exchange->conn);
+  }
+}
+
+void abx__exchange_check_revoked(abx__exchange *exchange) {
+  if (!exchange->verdict.allowed) return;
+  abx__question question = exchange->judgement.question;
+  question.hook = ABX__ON_REQUEST;
+  abx__verdict refusal;
+  if (abx__policy_revoked(exchange->conn->http->spec.policy, &question, NULL, &refusal))
+    abx__exchange_refuse(exchange, 403, refusal.rule, "%s", refusal.reason);
+}

@@ -1,0 +1,98 @@
+#include "http/filter.h"
+
+#include "http/encode.h"
+#include "policy/ascii.h"
+
+enum { STEP = 64 << 10, MAX_TOKEN_DOCUMENT = 256 << 10 };
+
+int abx__filter_request(abx__headers *fields) {
+  /* A range of a compressed body cannot be inflated. */
+  bool gzip = abx__list_has_word(abx__headers_get(fields, "accept-encoding"), "gzip") &&
+              !abx__headers_get(fields, "range");
+  ABX__TRY(abx__headers_set(fields, "Accept-Encoding", gzip ? "gzip" : "identity"));
+  if (abx__headers_get(fields, "grpc-accept-encoding"))
+    ABX__TRY(abx__headers_set(fields, "grpc-accept-encoding", "identity"));
+  return abx__headers_set(fields, "sec-websocket-extensions", NULL);
+}
+
+static const char *choose_inflater(abx__filter *filter, abx__head *response) {
+  abx__headers *fields = &response->fields;
+  const char *coding = abx__headers_get(fields, "content-encoding");
+  if (abx__headers_count(fields, "content-encoding") <= 1) {
+    if (!coding || !*coding || abx__ascii_same(coding, "identity")) return NULL;
+    filter->inflater = abx__inflater_new(coding);
+  }
+  if (!filter->inflater)
+    return "its response has a Content-Encoding that was not asked for, in which an echoed secret "
+           "could not be masked";
+  response->length = ABX__UNKNOWN_LENGTH;
+  abx__headers_set(fields, "content-encoding", NULL);
+  abx__headers_set(fields, "content-length", NULL);
+  return NULL;
+}
+
+const char *abx__filter_head(abx__filter *filter, const abx__credentials *request,
+                             abx__head *response, bool has_body) {
+  abx__masker *masker = &filter->masker;
+  if (masker->patterns.bad) return "out of memory";
+  const char *why = has_body ? choose_inflater(filter, response) : NULL;
+  if (why) return why;
+  abx__masker_apply_fields(masker, &response->fields);
+  if (response->reason) abx__masker_apply(masker, response->reason, strlen(response->reason));
+  abx__note_issued_fields(request, &response->fields);
+  filter->is_websocket = response->status == 101;
+  filter->seeks_tokens = abx__may_issue_tokens(request, response->status, &response->fields);
+  filter->document.max = MAX_TOKEN_DOCUMENT;
+  return NULL;
+}
+
+/* A token is known before the guest has the last byte of the document that it is in. */
+static void seek_tokens(abx__filter *filter, const abx__credentials *request,
+                        const abx__buf *piece) {
+  abx__buf_add(&filter->document, piece->data, piece->len);
+  if (!filter->document.bad && !abx__note_issued_tokens(request, &filter->document)) return;
+  filter->seeks_tokens = false;
+  abx__wipe_buf(&filter->document);
+}
+
+static bool finish(abx__filter *filter, abx__pipe *in) {
+  if (filter->inflater && !abx__inflater_at_end(filter->inflater)) return false;
+  if (!filter->is_websocket) abx__masker_finish(&filter->masker, &filter->out.data);
+  abx__masker_apply_fields(&filter->masker, &in->trailers);
+  filter->out.trailers = in->trailers;
+  in->trailers = (abx__headers){0};
+  filter->out.ended = true;
+  return !filter->out.data.bad;
+}
+
+int abx__filter_step(abx__filter *filter, const abx__credentials *request, abx__pipe *in) {
+  if (filter->out.ended) return 0;
+  size_t before = in->data.len;
+  abx__buf *source = filter->inflater ? &filter->inflated : &in->data;
+  if (filter->inflater && !abx__inflater_step(filter->inflater, &in->data, source, STEP))
+    return ABX_EPROTO;
+  abx__buf piece = {.data = source->data, .len = ABX__MIN(source->len, (size_t)STEP)};
+  if (piece.len == 0) {
+    if (in->data.len < before) return 1;
+    if (!in->ended) return 0;
+    return finish(filter, in) ? 1 : ABX_EPROTO;
+  }
+  if (filter->seeks_tokens) seek_tokens(filter, request, &piece);
+  abx__buf *out = &filter->out.data;
+  if (!filter->is_websocket)
+    abx__masker_feed(&filter->masker, piece.data, piece.len, out);
+  else if (!abx__frame_masker_feed(&filter->frames, &filter->masker, piece.data, piece.len, out))
+    return ABX_EPROTO;
+  abx__buf_consume(source, piece.len);
+  return out->bad ? ABX_EPROTO : 1;
+}
+
+void abx__filter_free(abx__filter *filter) {
+  abx__masker_free(&filter->masker);
+  abx__pipe_free(&filter->out);
+  abx__inflater_free(filter->inflater);
+  abx__frame_masker_free(&filter->frames);
+  abx__buf_free(&filter->inflated);
+  abx__wipe_buf(&filter->document);
+  *filter = (abx__filter){0};
+}

@@ -1,0 +1,29 @@
+/* What a bound host's response passes through: decompression, the mask, and a look for tokens that
+ * the host issues. No I/O. */
+#pragma once
+
+#include "http/credentials.h"
+#include "http/inflate.h"
+#include "http/message.h"
+
+/* Zero it to start. */
+typedef struct abx__filter {
+  abx__masker masker;
+  abx__pipe out;
+
+  /* Private. */
+  abx__inflater *inflater;
+  abx__frame_masker frames;
+  abx__buf inflated, document;
+  bool is_websocket, seeks_tokens;
+} abx__filter;
+
+/* Edits a request so that its response can be read. */
+int abx__filter_request(abx__headers *fields);
+/* Masks the head, and edits it to match the body that will come out. Returns NULL, or why not. */
+const char *abx__filter_head(abx__filter *filter, const abx__credentials *request,
+                             abx__head *response, bool has_body);
+/* Moves a bounded piece from `in` to filter->out. 1 if it moved anything, 0 if not, or ABX_EPROTO.
+ */
+int abx__filter_step(abx__filter *filter, const abx__credentials *request, abx__pipe *in);
+void abx__filter_free(abx__filter *filter);
