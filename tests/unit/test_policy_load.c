@@ -104,7 +104,7 @@ static void mistakes_name_the_file_the_line_and_the_fix(void **state) {
       {"", "1.lua: a policy must return a table"},
       {"{ cpus = 1 }", "start the table with `return`"},
       {"return { image = \xe2\x80\x9chost\xe2\x80\x9d }", "curly quote"},
-      {"\nerror('\27[2J')", "1.lua:2: \\x1b[2J"},
+      {"\nerror('\\27[2J')", "1.lua:2: \\x1b[2J"},
       {"return { env = { A = os.getenv('A') } }", "a policy has no io, os"},
       {"\33Lua", "binary chunk"},
   };

@@ -1,4 +1,5 @@
 /* Rules and Lua hooks, through the questions that `check` puts. */
+#include "policy/state.h"
 #include "support/policy_fixture.h"
 
 typedef const char *const expectation[2];
@@ -166,6 +167,15 @@ static void a_hook_cannot_widen_a_rule_by_allowing_the_connection(void **state) 
          {"a.test", "deny offline"}, {"tcp://203.0.113.1:80", "deny offline"});
 }
 
+static void a_built_in_profiles_hooks_only_restrict(void **state) {
+  abx__policy *policy = TEST_POLICY(*state,
+                                    "return { allow = { '*.ruled' },"
+                                    " on_connect = function(c) return c.host:match('%a+') end }");
+  ABX__OWNER(policy->layers.last, abx__layer, node)->built_in = true;
+  EXPECT(policy, {"allow.x", "deny default"}, {"ask.x", "deny default"}, {"ask.ruled", "ask"},
+         {"deny.ruled", "deny on_connect"});
+}
+
 static void whatever_goes_wrong_in_a_hook_denies(void **state) {
   abx__policy *policy = TEST_POLICY(
       *state,
@@ -211,6 +221,7 @@ int main(void) {
       env_test(secrets_imply_a_rule_only_for_unnamed_hosts),
       env_test(hooks_rank_between_deny_and_allow_rules),
       env_test(a_hook_cannot_widen_a_rule_by_allowing_the_connection),
+      env_test(a_built_in_profiles_hooks_only_restrict),
       env_test(whatever_goes_wrong_in_a_hook_denies),
       env_test(layers_cannot_change_what_another_sees),
   };
