@@ -1,11 +1,12 @@
--- Fetch from GitHub; with repo = "OWNER/NAME" only that repository, and with write = true push to it
+-- Fetch from GitHub; repo = "OWNER/NAME" confines it, and write = true lets it push
 local READ = { "GET", "HEAD" }
 
 ---@param parameters { repo?: string, write?: boolean }
 ---@return table policy
 return function(parameters)
   local repo, write = parameters.repo, parameters.write
-  assert(repo == nil or type(repo) == "string" and repo:find("^[%w-]+/[%w_.-]+$"), 'repo must be like "OWNER/NAME"')
+  assert(repo == nil or type(repo) == "string" and repo:find("^[%w-]+/[%w_.-]+$"),
+    'repo must be like "OWNER/NAME"')
   assert(write == nil or type(write) == "boolean", "write must be true or false")
   assert(repo or not write, 'write = true needs repo = "OWNER/NAME"')
 
@@ -23,7 +24,8 @@ return function(parameters)
     { "release-assets.githubusercontent.com:443", methods = READ },
   }
   if write then
-    allow[#allow + 1] = { "github.com:443", methods = { "POST" }, paths = beneath("/git-receive-pack") }
+    local push = beneath("/git-receive-pack")
+    allow[#allow + 1] = { "github.com:443", methods = { "POST" }, paths = push }
   end
   -- The token is used only when it is confined to one repository.
   local token = repo and { hosts = { "github.com", "api.github.com" }, optional = not write }
