@@ -23,6 +23,7 @@
 
 enum {
   EVENTS_PER_TURN = 128,
+  TCP_IP_HEADERS = 40,
   /* Longer than any timer of libslirp's that matters. After this much silence they are stopped. */
   QUIET_MS = 80 * 1000,
   /* The difference is room for what libslirp buffers; see abx__stack_flush(). */
@@ -304,8 +305,8 @@ static int start_slirp(abx__stack *stack, abx__error *error) {
                         .vhost = {htonl(network + 2)},
                         .vnameserver = {htonl(network + 3)},
                         .vdhcp_start = {htonl(ABX__STACK_CLIENT)},
-                        .if_mtu = ABX__MTU,
-                        .if_mru = ABX__MTU,
+                        .if_mtu = ABX__STACK_MSS + TCP_IP_HEADERS,
+                        .if_mru = ABX__STACK_MSS + TCP_IP_HEADERS,
                         .disable_host_loopback = true,
                         .disable_dns = true,
                         .disable_dhcp = true};

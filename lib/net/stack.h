@@ -10,6 +10,11 @@
 #define ABX__STACK_SERVER 0x0a000264u
 enum { ABX__STACK_PORT = 1 };
 
+/* libslirp resizes a connection's buffers to a multiple of the segment size, which touches all of
+ * their 256 KiB. With a power of two they stay as they are, and cost nothing until they are used.
+ */
+enum { ABX__STACK_MSS = 32768 };
+
 typedef struct abx__stack abx__stack;
 
 /* libslirp's end of one connection. Embed it, zeroed. */

@@ -11,7 +11,7 @@
 enum {
   BUCKETS = 1024,
   FIRST_PORT = 1024,
-  LEAST_MSS = 536,
+  LEAST_MSS = 512,
   RESET_DEADLINE_MS = 5000, /* for a guest that does not read what precedes a reset */
 };
 
@@ -266,7 +266,8 @@ void abx__flow_own(abx__flow *flow, const abx__flow_events *events, void *owner)
 void abx__flow_accept(abx__flow *flow) {
   abx__packet syn = for_stack(flow, flow->syn);
   syn.flags = ABX__TCP_SYN;
-  if (syn.mss < LEAST_MSS) syn.mss = LEAST_MSS;
+  syn.mss = ABX__STACK_MSS;
+  while (syn.mss > flow->syn.mss && syn.mss > LEAST_MSS) syn.mss /= 2;
   flow->state = HANDSHAKE;
   abx__stack_input(flow->tcp->stack, &syn);
 }

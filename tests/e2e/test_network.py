@@ -65,7 +65,8 @@ def python(box, source, **options):
 
 
 def last_record(box, host):
-    return [each for each in box.audit("connect") if host in each.values() and "verdict" in each][-1]
+    return [each for each in box.audit("connect")
+            if each.get("host") == host and "verdict" in each][-1]
 
 
 def test_one_request_passes_and_the_other_is_blocked_with_a_hint(sandbox, web):

@@ -1,9 +1,11 @@
 /* What the gate answers, refuses and reports, and how it dials. Every address is on loopback. */
 #include <errno.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "core/fs.h"
@@ -233,6 +235,62 @@ static void a_name_cannot_lead_to_the_host(void **state) {
                       "deny");
 }
 
+static void a_name_cannot_lead_to_the_hosts_own_address(void **state) {
+  START("{ allow = { 'tcp://own.test:7' } }");
+  if (!isolated) skip();
+  struct sockaddr_in own = {AF_INET, htons(7), {htonl(0xcb007109)}};
+  struct ifreq alias = {.ifr_name = "lo:1"};
+  memcpy(&alias.ifr_addr, &own, sizeof own);
+  assert_int_equal(ioctl(listener, SIOCSIFADDR, &alias), 0);
+  abx__close(&listener);
+  listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+  assert_int_equal(bind(listener, (struct sockaddr *)&own, sizeof own), 0);
+  assert_int_equal(listen(listener, 1), 0);
+  resolves_to = "203.0.113.9";
+  expect_reset(test_guest_resolve(&guest, "own.test"), 7);
+  expect_nothing_arrived();
+}
+
+static uint64_t question_id;
+
+static bool on_question(void *user, uint64_t id, json_t *question, bool everyone) {
+  (void)user, (void)everyone;
+  assert_string_equal(abx__json_string(question, "host"), "db.test");
+  question_id = id;
+  return true;
+}
+
+static void on_question_gone(void *user, uint64_t id, bool everyone) {
+  (void)user, (void)everyone;
+  if (id == question_id) question_id = 0;
+}
+
+static void a_syn_waits_for_a_late_answer(void **state) {
+  START(
+      "{ allow = { { 'tcp://db.test:7', to = '127.0.0.1:%u' } },"
+      "  on_connect = function() return 'ask' end }",
+      tcp_port);
+  abx__policy_owner owner = {on_question, on_question_gone, .ask_timeout_ms = 600000};
+  abx__policy_set_owner(guest.spec.policy, &owner);
+  uint32_t address = test_guest_resolve(&guest, "db.test");
+  static test_tcp abandoned;
+  test_tcp_connect(&guest, &abandoned, address, 7);
+  test_guest_until(&guest, question_id);
+  test_tcp_signal(&guest, &abandoned, ABX__TCP_RST);
+  test_guest_until(&guest, !question_id);
+
+  test_tcp_connect(&guest, &tcp, address, 7);
+  test_guest_until(&guest, question_id);
+  uint64_t id = question_id;
+  tcp.next--;
+  test_tcp_signal(&guest, &tcp, ABX__TCP_SYN); /* as the guest's kernel would, after a second */
+  for (int i = 0; i < 20; i++) test_guest_turn(&guest, 1);
+  assert_true(!tcp.open && !tcp.reset && question_id == id);
+  expect_nothing_arrived();
+  assert_int_equal(abx__policy_decide(guest.spec.policy, id, ABX_ALLOW, NULL, NULL), 0);
+  test_guest_until(&guest, tcp.open);
+}
+
 static void udp_passes_both_ways_until_revoked(void **state) {
   START("{ allow = { { 'udp://time.test:123', to = '127.0.0.1:%u' } } }", udp_port);
   uint32_t address = test_guest_resolve(&guest, "time.test");
@@ -370,6 +428,8 @@ int main(void) {
       gate_test(a_guest_that_does_not_read_is_not_read),
       gate_test(bad_frames_are_dropped_and_a_bad_stream_fails),
       gate_test(a_name_cannot_lead_to_the_host),
+      gate_test(a_name_cannot_lead_to_the_hosts_own_address),
+      gate_test(a_syn_waits_for_a_late_answer),
       gate_test(udp_passes_both_ways_until_revoked),
       gate_test(quic_is_refused_unless_a_rule_names_it),
       gate_test(ping_passes_in_both_families),
