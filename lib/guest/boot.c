@@ -99,15 +99,17 @@ static void set_time(uint64_t nanoseconds) {
     guest_die("cannot set the time: %s", strerror(errno));
 }
 
-static void await_greeting(int channel, int random_fd) {
+static void await_greeting(int channel, int random_fd, int rehearsal) {
   uint8_t bytes[ABX__BOOT_GREETING_SIZE];
   if (abx__read_full(channel, bytes, sizeof bytes) != (ssize_t)sizeof bytes ||
       memcmp(bytes, ABX__BOOT_GREETING, ABX__BOOT_WORD_SIZE) != 0)
     guest_die("the host did not greet us");
+  abx__close(&rehearsal);
   abx__cur greeting = abx__cur_of(bytes + ABX__BOOT_WORD_SIZE, sizeof bytes - ABX__BOOT_WORD_SIZE);
   reseed(random_fd, abx__cur_take(&greeting, ABX__BOOT_SEED_SIZE));
   set_time(abx__cur_u64(&greeting));
-  guest_disks_attach(abx__cur_u32(&greeting));
+  uint32_t disks = abx__cur_u32(&greeting);
+  guest_disks_attach(disks, abx__cur_u32(&greeting));
   explicit_bzero(bytes, sizeof bytes);
 }
 
@@ -120,10 +122,11 @@ int guest_boot(void) {
   for (const guest_early *const *step = __start_guest_earlys; step != __stop_guest_earlys; step++)
     (*step)->run();
 
+  int rehearsal = guest_rehearsal_prepare();
   int channel = open_channel();
   int random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
   say(channel, ABX__BOOT_PARKED);
-  await_greeting(channel, random_fd);
+  await_greeting(channel, random_fd, rehearsal);
   close(random_fd);
   say(channel, ABX__BOOT_READY);
   return channel;

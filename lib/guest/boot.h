@@ -10,7 +10,11 @@ typedef struct guest_early {
 } guest_early;
 #define GUEST_EARLY(id, ...) GUEST_REGISTER(guest_early, id, __VA_ARGS__)
 
-/* Finds the disk slots and takes their driver away, so that the template knows of no disk. */
+/* Makes the disk slots /dev/vda, /dev/vdb and so on, each empty for now. */
 void guest_disks_park(void);
-/* Makes the first `count` slots /dev/vda, /dev/vdb and so on. */
-void guest_disks_attach(uint32_t count);
+/* Waits until the first `count` slots show their disks. Bit i of `announced`: the VMM tells the
+ * driver of disk i by itself. */
+void guest_disks_attach(uint32_t count, uint32_t announced);
+
+/* Returns a descriptor to close once the guest has been restored, or -1. */
+int guest_rehearsal_prepare(void);

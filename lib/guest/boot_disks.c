@@ -1,6 +1,6 @@
-/* Every VM has the same row of virtio disk slots, whatever is behind them. The driver reads a
- * disk's size and whether it is writable when it binds, so binding waits until after the restore.
- * That lets one template serve any set of disks. */
+/* Every VM has the same row of virtio disk slots, which are empty in the template. That lets one
+ * template serve any set of disks. After the restore, the VMM announces a writable disk as a slot
+ * that has grown. For a read-only one the driver has to bind afresh, which takes longer. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -13,16 +13,16 @@
 
 #define VIRTIO "/sys/bus/virtio"
 
-enum { MAX_SLOTS = 32, VIRTIO_BLOCK = 2 };
+enum { MAX_SLOTS = 26, VIRTIO_BLOCK = 2, SIZE_TRIES = 2000, SIZE_PAUSE_US = 500 };
 
 typedef struct slot {
   char name[24];
   long position;
+  int size_fd;
 } slot;
 
 static slot slots[MAX_SLOTS];
 static size_t slot_count;
-static int bind_fd = -1;
 
 /* -1 if the device has no such attribute. */
 static long read_number(const char *device, const char *attribute) {
@@ -55,21 +55,57 @@ static void find_slots(void) {
   qsort(slots, slot_count, sizeof *slots, by_position);
 }
 
-void guest_disks_park(void) {
-  find_slots();
-  bind_fd = open(VIRTIO "/drivers/virtio_blk/bind", O_WRONLY | O_CLOEXEC);
-  int unbind_fd = open(VIRTIO "/drivers/virtio_blk/unbind", O_WRONLY | O_CLOEXEC);
-  if (bind_fd < 0 || unbind_fd < 0) guest_die("this kernel has no virtio_blk driver");
-  for (size_t i = 0; i < slot_count; i++)
-    if (abx__write_all(unbind_fd, slots[i].name, strlen(slots[i].name)) < 0 && errno != ENODEV)
-      guest_die("cannot release disk %zu: %s", i, strerror(errno));
-  close(unbind_fd);
+static void tell_driver(const char *control, const slot *about) {
+  char path[64];
+  snprintf(path, sizeof path, VIRTIO "/drivers/virtio_blk/%s", control);
+  int fd = open(path, O_WRONLY | O_CLOEXEC);
+  if (fd < 0) guest_die("this kernel has no virtio_blk driver");
+  if (abx__write_all(fd, about->name, strlen(about->name)) < 0)
+    guest_die("cannot %s the disk %s: %s", control, about->name, strerror(errno));
+  close(fd);
 }
 
-void guest_disks_attach(uint32_t count) {
+/* The host schedules the real disk. A kernel may lack either setting. */
+static void stop_scheduling(size_t index) {
+  static const char *const settings[][2] = {{"scheduler", "none"}, {"wbt_lat_usec", "0"}};
+  for (size_t i = 0; i < ABX__COUNT(settings); i++) {
+    char path[64];
+    snprintf(path, sizeof path, "/sys/block/vd%c/queue/%s", 'a' + (int)index, settings[i][0]);
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd >= 0) abx__write_all(fd, settings[i][1], strlen(settings[i][1]));
+    abx__close(&fd);
+  }
+}
+
+/* A disk takes the first free name as it binds. */
+void guest_disks_park(void) {
+  find_slots();
+  for (size_t i = 0; i < slot_count; i++) tell_driver("unbind", &slots[i]);
+  for (size_t i = 0; i < slot_count; i++) {
+    char path[32];
+    tell_driver("bind", &slots[i]);
+    stop_scheduling(i);
+    snprintf(path, sizeof path, "/sys/block/vd%c/size", 'a' + (int)i);
+    slots[i].size_fd = open(path, O_RDONLY | O_CLOEXEC);
+  }
+}
+
+static bool await_size(const slot *disk) {
+  char digit = '0';
+  for (int i = 0; i < SIZE_TRIES && pread(disk->size_fd, &digit, 1, 0) == 1; i++) {
+    if (digit != '0') return true;
+    usleep(SIZE_PAUSE_US);
+  }
+  return false;
+}
+
+void guest_disks_attach(uint32_t count, uint32_t announced) {
   if (count > slot_count) guest_die("found %zu disks of %u", slot_count, count);
-  for (size_t i = 0; i < count; i++)
-    if (abx__write_all(bind_fd, slots[i].name, strlen(slots[i].name)) < 0)
-      guest_die("cannot attach disk %zu: %s", i, strerror(errno));
-  abx__close(&bind_fd);
+  for (size_t i = 0; i < slot_count; i++) {
+    if (i < count && !(announced >> i & 1 && await_size(&slots[i]))) {
+      tell_driver("unbind", &slots[i]);
+      tell_driver("bind", &slots[i]);
+    }
+    abx__close(&slots[i].size_fd);
+  }
 }

@@ -38,6 +38,7 @@ typedef struct abx__launch {
   uint32_t tsc_khz;
   struct {
     int fd;
+    uint64_t size;
     bool read_only;
   } disks[ABX__MAX_DISKS];
   size_t disk_count;
@@ -61,9 +62,10 @@ struct abx__backend {
   void (*command)(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
                   abx__command *out);
 
-  /* Blocking, on the control socket. After `save` the VMM is killed; after `restore` it runs. */
+  /* Blocking, on the control socket. After `save` the VMM is killed. After `restore` it runs, and
+   * has told the guest the size of each writable disk. */
   int (*save)(abx__dialog *dialog, int control, abx__saved *out, abx__error *error);
-  int (*restore)(abx__dialog *dialog, int control, const abx__saved *saved, abx__error *error);
+  int (*restore)(abx__dialog *dialog, int control, const abx__launch *launch, abx__error *error);
 
   /* For a running VM: whether a line from the control socket says that it has paused because the
    * host's disk is full, and what to send to make it try again. */

@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "vm/qmp.h"
+#include "wire/handshake.h"
 
 /* From this version on, QEMU can map a file privately without opening it for writing. */
 #define QEMU_WITH_ROM_OFF ABX__QEMU_VERSION(8, 2)
@@ -17,10 +18,15 @@
 #define KERNEL_OPTIONS                                                                       \
   "console=ttyS0 quiet loglevel=3 panic=-1 oops=panic reboot=t pci=off nowatchdog audit=0 "  \
   "cryptomgr.notests rcupdate.rcu_expedited=1 transparent_hugepage=madvise init_on_alloc=0 " \
-  "lsm=landlock,yama"
-/* Under emulation the kernel's own timing of the TSC fails at random, and then it hangs. */
-#define EMULATED_KERNEL_OPTIONS \
-  " tsc_early_khz=%" PRIu32 " tsc=reliable no_timer_check mitigations=off"
+  "lsm=landlock,yama psi=0"
+/* Under emulation the kernel's own timing of the TSC fails at random, and then it hangs. Its
+ * defences against its own users cost much there, and they can become root anyway. */
+#define EMULATED_KERNEL_OPTIONS                                         \
+  " tsc_early_khz=%" PRIu32                                             \
+  " tsc=reliable no_timer_check mitigations=off hardened_usercopy=off " \
+  "randomize_kstack_offset=off " ABX__BOOT_EMULATED "=1"
+/* Five-level paging, the "fast" string instructions and page protections are slow to emulate. */
+#define EMULATED_CPU "max,-la57,-erms,-fsrm,-smap,-pku,-pks,-mpx"
 
 /* Slot 0 stays empty: QEMU sends its interrupt to the wrong pin of the second I/O APIC. */
 enum { SERIAL_SLOT = 1, NETWORK_SLOT, FIRST_DISK_SLOT };
@@ -40,7 +46,7 @@ static void flag(abx__command *command, const char *word) {
 
 ABX__PRINTF(3, 4)
 static void option(abx__command *command, const char *name, const char *format, ...) {
-  char value[512];
+  char value[1024];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(value, sizeof value, format, arguments);
@@ -74,8 +80,7 @@ static void add_machine(abx__command *command, const abx__launch *launch) {
          "microvm,acpi=on,ioapic2=on,pcie=off,usb=off,rtc=on,memory-backend=ram,"
          "auto-kernel-cmdline=off,dump-guest-core=off,mem-merge=off,suppress-vmdesc=on");
   option(command, "-accel", "%s", accelerator(launch));
-  /* Emulated, five-level paging and the "fast" string instructions are slow. */
-  option(command, "-cpu", "%s", machine->kvm ? "host" : "max,-la57,-erms,-fsrm");
+  option(command, "-cpu", "%s", machine->kvm ? "host" : EMULATED_CPU);
   option(command, "-smp", "%" PRIu32, machine->cpus);
   option(command, "-m", "%" PRIu64 "B", machine->memory);
 }
@@ -124,7 +129,7 @@ static void add_sockets(abx__command *command, const int sockets[ABX__VMM_SOCKET
  * and is tried again. An unused slot has an empty disk: see guest/boot_disks.c. The disks come
  * locked; QEMU's own locking would begin with an open() that vm/confine.h cannot tell apart. */
 static void add_disks(abx__command *command, const abx__launch *launch) {
-  option(command, "-blockdev", "null-co,node-name=empty,size=0,read-only=on");
+  option(command, "-blockdev", "null-co,node-name=empty,size=0,discard=unmap");
   for (size_t i = 0; i < ABX__MAX_DISKS; i++) {
     char node[16] = "empty";
     if (i < launch->disk_count) {
@@ -136,8 +141,9 @@ static void add_disks(abx__command *command, const abx__launch *launch) {
              launch->disks[i].read_only ? "read-only=on" : "discard=unmap,file.discard=unmap");
     }
     option(command, "-device",
-           "virtio-blk-device,drive=%s,werror=enospc,rerror=report,bus=virtio-mmio-bus.%zu", node,
-           FIRST_DISK_SLOT + i);
+           "virtio-blk-device,drive=%s,share-rw=on,werror=enospc,rerror=report,bus=virtio-mmio-bus."
+           "%zu",
+           node, FIRST_DISK_SLOT + i);
   }
 }
 

@@ -3,6 +3,8 @@
  * so that a clone starts as soon as it has been loaded. */
 #include "vm/qmp.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -89,7 +91,21 @@ int abx__qmp_save(abx__dialog *dialog, int control, abx__saved *out, abx__error 
   return rc < 0 ? rc : check_completed(&qmp);
 }
 
-int abx__qmp_restore(abx__dialog *dialog, int control, const abx__saved *saved, abx__error *error) {
+/* Resizing a disk to the size that it has makes the guest read that. */
+static int announce_disks(session *qmp, const abx__launch *launch) {
+  for (size_t i = 0; i < launch->disk_count; i++) {
+    char command[128];
+    snprintf(command, sizeof command,
+             "{'execute':'block_resize','arguments':{'node-name':'disk%zu','size':%" PRIu64 "}}", i,
+             launch->disks[i].size);
+    if (!launch->disks[i].read_only) ABX__TRY(execute(qmp, command, -1, NULL));
+  }
+  return 0;
+}
+
+int abx__qmp_restore(abx__dialog *dialog, int control, const abx__launch *launch,
+                     abx__error *error) {
+  const abx__saved *saved = launch->saved;
   session qmp = {dialog, control, error};
   uint32_t version = 0;
   int stream = open_stream(&qmp, &version);
@@ -98,7 +114,8 @@ int abx__qmp_restore(abx__dialog *dialog, int control, const abx__saved *saved, 
   if (rc == 0)
     rc = abx__dialog_write(dialog, stream, saved->devices.data, saved->devices.len, -1, error);
   close(stream);
-  return rc < 0 ? rc : await_message(&qmp, "event", "RESUME", NULL);
+  if (rc == 0) rc = await_message(&qmp, "event", "RESUME", NULL);
+  return rc < 0 ? rc : announce_disks(&qmp, launch);
 }
 
 bool abx__qmp_says_disk_full(const char *line, size_t len) {

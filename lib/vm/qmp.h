@@ -7,5 +7,6 @@
 #define ABX__QEMU_OLDEST ABX__QEMU_VERSION(7, 2)
 
 int abx__qmp_save(abx__dialog *dialog, int control, abx__saved *out, abx__error *error);
-int abx__qmp_restore(abx__dialog *dialog, int control, const abx__saved *saved, abx__error *error);
+int abx__qmp_restore(abx__dialog *dialog, int control, const abx__launch *launch,
+                     abx__error *error);
 bool abx__qmp_says_disk_full(const char *line, size_t len);

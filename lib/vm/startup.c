@@ -15,6 +15,7 @@
 
 enum {
   MAX_CPUS = 255,
+  SECTOR = 512,
   MEBIBYTE = 1 << 20,
   MIN_MEMORY = 128 * MEBIBYTE,
   MAX_DEVICE_STATE = 64 * MEBIBYTE,
@@ -106,8 +107,12 @@ static int plan_boot(abx__startup *startup, abx__error *error) {
 static int add_disk(abx__launch *launch, const abx__disk *disk, abx__error *error) {
   int fd = -1;
   ABX__TRY(open_file(disk->path, disk->read_only ? O_RDONLY : O_RDWR, &fd, error));
+  off_t size = lseek(fd, 0, SEEK_END);
   launch->disks[launch->disk_count].fd = fd;
+  launch->disks[launch->disk_count].size = (uint64_t)size;
   launch->disks[launch->disk_count++].read_only = disk->read_only;
+  if (size <= 0 || size % SECTOR != 0)
+    return abx__fail(error, ABX_EPROTO, "the disk %s has been cut short", ABX__SHOWN(disk->path));
   struct flock whole = {.l_type = disk->read_only ? F_RDLCK : F_WRLCK};
   for (int tries = 0; fcntl(fd, F_OFD_SETLK, &whole) < 0 && errno == EAGAIN; tries++) {
     if (tries == LOCK_TRIES)
@@ -190,7 +195,11 @@ static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) 
   abx__buf_text(&greeting, ABX__BOOT_GREETING);
   abx__buf_add(&greeting, seed, sizeof seed);
   abx__buf_u64(&greeting, (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
+  uint32_t announced = 0;
+  for (size_t i = 0; i < startup->launch.disk_count; i++)
+    if (!startup->launch.disks[i].read_only) announced |= 1U << i;
   abx__buf_u32(&greeting, (uint32_t)startup->launch.disk_count);
+  abx__buf_u32(&greeting, announced);
   int rc = greeting.bad ? abx__fail_memory(error)
                         : abx__dialog_write(dialog, startup->channel, greeting.data, greeting.len,
                                             -1, error);
@@ -200,8 +209,7 @@ static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) 
 
 int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error) {
   abx__dialog dialog = abx__dialog_begin(WAKE_MS);
-  ABX__TRY(startup->machine.backend->restore(&dialog, startup->control, &startup->template.saved,
-                                             error));
+  ABX__TRY(startup->machine.backend->restore(&dialog, startup->control, &startup->launch, error));
   ABX__TRY(greet(startup, &dialog, error));
   ABX__TRY(expect(&dialog, startup->channel, ABX__BOOT_READY, error));
   if (startup->obstacle)

@@ -1,7 +1,8 @@
 /* What the host and the guest agent say on the channel before it belongs to the mux.
  *
  *   guest: ABX__BOOT_PARKED, once its drivers are loaded. A template is taken while it waits.
- *   host:  the greeting: ABX__BOOT_GREETING, a seed, the time (u64, nanoseconds), disks (u32).
+ *   host:  the greeting: ABX__BOOT_GREETING, a seed, the time (u64, nanoseconds), the number of
+ *          disks (u32), and a bit for each that the VMM announces by itself (u32).
  *   guest: ABX__BOOT_READY. */
 #pragma once
 
@@ -12,8 +13,11 @@
 /* The initramfs holds the modules in this folder, named so that they sort in loading order. */
 #define ABX__BOOT_MODULES "drivers"
 
+/* A kernel option, and so a variable of process 1, that is set under emulation. */
+#define ABX__BOOT_EMULATED "agentbox_emulated"
+
 enum {
   ABX__BOOT_WORD_SIZE = 8,
   ABX__BOOT_SEED_SIZE = 64,
-  ABX__BOOT_GREETING_SIZE = ABX__BOOT_WORD_SIZE + ABX__BOOT_SEED_SIZE + 8 + 4,
+  ABX__BOOT_GREETING_SIZE = ABX__BOOT_WORD_SIZE + ABX__BOOT_SEED_SIZE + 8 + 4 + 4,
 };
