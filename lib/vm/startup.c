@@ -22,6 +22,7 @@ enum {
   KVM_TRIAL_MS = 30 * 1000,
   BOOT_MS = 180 * 1000,
   WAKE_MS = 60 * 1000,
+  OLD_TEMPLATE_WAKE_MS = 20 * 1000, /* then it is rebuilt */
   LOCK_TRIES = 100,
   LOCK_PAUSE_MS = 30,
 };
@@ -208,7 +209,8 @@ static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) 
 }
 
 int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error) {
-  abx__dialog dialog = abx__dialog_begin(WAKE_MS);
+  bool last_try = startup->template_is_new || startup->template_failed;
+  abx__dialog dialog = abx__dialog_begin(last_try ? WAKE_MS : OLD_TEMPLATE_WAKE_MS);
   ABX__TRY(startup->machine.backend->restore(&dialog, startup->control, &startup->launch, error));
   ABX__TRY(greet(startup, &dialog, error));
   ABX__TRY(expect(&dialog, startup->channel, ABX__BOOT_READY, error));

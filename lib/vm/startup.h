@@ -22,7 +22,7 @@ typedef struct abx__startup {
 
   /* Set between steps. */
   int control, channel; /* borrowed from the VMM that runs */
-  bool kvm_failed, template_failed;
+  bool template_is_new, template_failed, kvm_failed;
 } abx__startup;
 
 /* Needs abx__startup_free() also after a failure. */

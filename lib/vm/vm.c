@@ -26,7 +26,7 @@ struct abx__vm {
   abx__vmm *vmm;
   abx__monitor *monitor;
   abx__error failure; /* of this phase; its code is 0 if there is none */
-  bool killed, template_is_new;
+  bool killed;
 };
 
 static int enter(abx__vm *vm, phase next, abx__error *error);
@@ -46,7 +46,7 @@ static void end(abx__vm *vm, const abx__error *error) {
 static bool find_another_way(abx__vm *vm) {
   abx__startup *startup = &vm->startup;
   if (vm->phase != BUILDING && vm->phase != WAKING) return false;
-  if (vm->phase == WAKING && !vm->template_is_new && !startup->template_failed)
+  if (vm->phase == WAKING && !startup->template_is_new && !startup->template_failed)
     return startup->template_failed = true;
   if (!startup->machine.kvm || startup->accel != ABX__ACCEL_BEST) return false;
   return startup->kvm_failed = true;
@@ -65,7 +65,7 @@ static void settle(abx__vm *vm) {
   if (vm->killed) {
     end(vm, NULL);
   } else if (!vm->failure.code && vm->phase < WAKING) {
-    vm->template_is_new = vm->phase == BUILDING;
+    vm->startup.template_is_new = vm->phase == BUILDING;
     move_on(vm, vm->startup.launch.saved ? WAKING : BUILDING);
   } else if (find_another_way(vm)) {
     move_on(vm, PLANNING);

@@ -14,9 +14,7 @@ import pytest
 from sandbox import AGENTBOX, Sandbox, is_alive, wait_until, write_files
 
 BARE = ("--image", "busybox", "--no-workspace")
-QEMU = shutil.which("qemu-system-x86_64")
-SHARED_CACHE = Path(os.environ["AGENTBOX_CACHE"])
-KERNEL = SHARED_CACHE / "kernels" / "default"
+KERNEL = Path(os.environ["AGENTBOX_CACHE"]) / "kernels" / "default"
 
 
 def run(sandbox, script, *options, **how):
@@ -27,10 +25,9 @@ def use_own_cache(sandbox):
     """A cache with the kernel and no template. Returns the folder of its templates."""
     cache = sandbox.root / "cache, with a comma and \udcff" / ("long" * 40)
     kernel = cache / "kernels" / "default"
-    (kernel / "modules").mkdir(parents=True)
+    kernel.mkdir(parents=True)
     shutil.copy(KERNEL / "kernel.json", kernel)
     (kernel / "vmlinux").symlink_to(KERNEL / "vmlinux")
-    (kernel / "modules").rmdir()
     (kernel / "modules").symlink_to(KERNEL / "modules")
     sandbox.env["AGENTBOX_CACHE"] = str(cache)
     return cache / "templates"
@@ -40,6 +37,12 @@ def use_fake_qemu(sandbox, script):
     write_files(sandbox.root, {"bin/qemu-system-x86_64": f"#!/bin/sh\n{script}\n"})
     (sandbox.root / "bin/qemu-system-x86_64").chmod(0o755)
     return {"PATH": f"{sandbox.root}/bin:{sandbox.env['PATH']}"}
+
+
+def only_busybox_in_path(sandbox):
+    (sandbox.root / "bin").mkdir()
+    (sandbox.root / "bin/busybox").symlink_to(shutil.which("busybox"))
+    return {"PATH": str(sandbox.root / "bin")}
 
 
 def checks(sandbox, *options, **how):
@@ -103,7 +106,21 @@ def test_every_disk_slot_works_and_keeps_its_order(sandbox):
 
     names = [f"v{number:02}" for number in range(15)]
     run(sandbox, "cd /v; for v in *; do echo $v > $v/name; done; sync", "--policy", policy(names))
-    assert run(sandbox, "cat /v/*/name", "--policy", policy(names[1::2])).stdout.split() == names[1::2]
+    result = run(sandbox, "cat /v/*/name", "--policy", policy(names[1::2]))
+    assert result.stdout.split() == names[1::2]
+
+
+def test_a_read_only_disk_stays_so_for_the_guests_root(sandbox):
+    sandbox.write({"file": "content"})
+    box = sandbox.start("frozen", "--image", "busybox", "--read-only")
+    disk = box.sh("awk '$2 == \"/workspace\" { print $1 }' /proc/mounts").stdout.strip()
+    script = f"blockdev --setrw {disk}; dd if=/dev/zero of={disk} bs=4k count=1 conv=fsync"
+    assert box.sh(script, user="root", status=None).returncode != 0
+    assert box.exec("cat", "file").stdout == "content"
+
+
+def test_the_guest_knows_to_flush_its_disks(box):
+    assert box.sh("cat /sys/block/vda/queue/write_cache").stdout == "write back\n"
 
 
 def test_discarding_frees_space_on_the_host(box):
@@ -112,8 +129,7 @@ def test_discarding_frees_space_on_the_host(box):
 
     box.sh("dd if=/dev/zero of=/big bs=1M count=32 conv=fsync", user="root")
     full = used()
-    box.sh("rm /big; sync; fstrim /.layer 2>/dev/null || { mkdir /l; mount /dev/vda /l; fstrim /l; }",
-           user="root")
+    box.sh("rm /big; sync; mkdir /l; mount /dev/vda /l; fstrim /l", user="root")
     assert used() < full - (24 << 20)
 
 
@@ -156,15 +172,18 @@ def cut_short(template):
 
 
 def rot_unseen(template):
-    """Wipes the guest's kernel, and keeps the file's size and time."""
+    """Wipes the guest's memory, and keeps the rest of the file, its size and its time."""
     before = template.stat()
     with open(template, "r+b") as file:
-        file.seek(16 << 20)
-        file.write(b"\xcc" * (16 << 20))
+        file.seek(2 << 30)
+        rest = file.read()
+        file.truncate(0)
+        file.seek(2 << 30)
+        file.write(rest)
     os.utime(template, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-@pytest.mark.parametrize("damage", [cut_short, rot_unseen])
+@pytest.mark.parametrize("damage", [pytest.param(cut_short, marks=pytest.mark.slow), rot_unseen])
 def test_a_damaged_template_is_rebuilt_silently(private, damage):
     template = template_of(private)
     template.chmod(0o600)
@@ -175,6 +194,7 @@ def test_a_damaged_template_is_rebuilt_silently(private, damage):
     assert template.stat().st_mode & 0o777 == 0o400
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_only_slows_the_start(sandbox):
     use_own_cache(sandbox).write_text("in the way")
     result = run(sandbox, "echo fine", "--cpus", "1", "--memory", "256M")
@@ -182,23 +202,16 @@ def test_a_cache_that_cannot_be_written_only_slows_the_start(sandbox):
 
 
 def test_missing_qemu_names_the_package(sandbox):
-    nothing = {"PATH": str(sandbox.project)}
-    assert "install the package qemu-system-x86" in run(sandbox, "true", env={
-        "PATH": str(make_path_without_qemu(sandbox))}, status=125).stderr
-    found = checks(sandbox, env=nothing, status=1)["qemu"]
+    env = only_busybox_in_path(sandbox)
+    assert "install the package qemu-system-x86" in run(sandbox, "true", env=env, status=125).stderr
+    found = checks(sandbox, env=env, status=1)["qemu"]
     assert found["status"] == "error" and "qemu-system-x86" in found["fix"]
-
-
-def make_path_without_qemu(sandbox):
-    (sandbox.root / "bin").mkdir()
-    (sandbox.root / "bin/busybox").symlink_to(shutil.which("busybox"))
-    return sandbox.root / "bin"
 
 
 def test_a_missing_kernel_names_the_package(sandbox):
     if any(Path("/lib/modules").glob("*/modules.builtin")):
         pytest.skip("this host has a kernel of its own")
-    env = {"AGENTBOX_CACHE": str(sandbox.root / "cache"), "PATH": str(make_path_without_qemu(sandbox))}
+    env = {"AGENTBOX_CACHE": str(sandbox.root / "cache"), **only_busybox_in_path(sandbox)}
     assert "linux-image-cloud-amd64" in run(sandbox, "true", env=env, status=125).stderr
 
 
@@ -239,14 +252,14 @@ def test_a_full_host_disk_pauses_the_box_and_loses_nothing(sandbox):
     if sandbox.host(*namespace, "true", status=None).returncode != 0:
         pytest.skip("this kernel allows no user namespaces")
     sandbox.state.mkdir(exist_ok=True)
-    fill = 'mount -t tmpfs -o size=64m small "$0" && fallocate -l 48M "$0/filler" && exec "$@"'
-    script = "yes | head -c 24m > big && sync big && dd if=big iflag=direct bs=1M | md5sum"
+    fill = 'mount -t tmpfs -o size=64m small "$0" && fallocate -l 56M "$0/filler" && exec "$@"'
+    script = "yes | head -c 12m > big && sync big && dd if=big iflag=direct bs=1M | md5sum"
     child = sandbox.spawn(*namespace, "sh", "-c", fill, sandbox.state, AGENTBOX, "run", *BARE, "--",
                           "sh", "-c", "cd; " + script, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     assert any(b"the host's disk is full" in line for line in child.stderr)
     os.unlink(f"/proc/{child.pid}/root{sandbox.state}/filler")
     output, _ = child.communicate(timeout=120)
-    assert output.split()[0].decode() == hashlib.md5(b"y\n" * (12 << 20)).hexdigest()
+    assert output.split()[0].decode() == hashlib.md5(b"y\n" * (6 << 20)).hexdigest()
 
 
 def test_doctor_reports_on_the_host(sandbox):
