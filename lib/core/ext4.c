@@ -37,6 +37,7 @@ struct abx__ext4 {
   uint64_t size;
   char path[PATH_MAX], draft[PATH_MAX];
   abx__buf folders; /* of folder, in the order of their inodes */
+  abx__buf xattrs;  /* inode u32, name, value */
   uint32_t next_inode;
   blk64_t next_block, free_until;
 
@@ -245,6 +246,7 @@ static int add_inode(abx__ext4 *image, uint32_t parent, const char *name, uint8_
   image->number = image->next_inode++;
   ext2fs_inode_alloc_stats2(image->fs, image->number, +1, type == EXT2_FT_DIR);
   if (out) *out = image->number;
+  if (!parent && type != EXT2_FT_DIR) return 0;
   return add_entry(image, parent, name, image->number, type, error);
 }
 
@@ -266,6 +268,7 @@ int abx__ext4_begin_file(abx__ext4 *image, uint32_t parent, const char *name,
                          abx__error *error) {
   ABX__TRY(add_inode(image, parent, name, EXT2_FT_REG_FILE, inode, error));
   start_inode(image, image->number, S_IFREG, attributes);
+  image->inode.i_links_count = parent != 0;
   return 0;
 }
 
@@ -276,6 +279,7 @@ int abx__ext4_symlink(abx__ext4 *image, uint32_t parent, const char *name, const
     return abx__fail(error, ABX_EINVAL, "the link \"%s\" has no usable target", ABX__SHOWN(name));
   ABX__TRY(add_inode(image, parent, name, EXT2_FT_SYMLINK, inode, error));
   start_inode(image, image->number, S_IFLNK | 0777, attributes);
+  image->inode.i_links_count = parent != 0;
   if (len >= sizeof image->inode.i_block) {
     ABX__TRY(abx__ext4_write(image, target, len, error));
     return abx__ext4_end_file(image, error);
@@ -285,16 +289,76 @@ int abx__ext4_symlink(abx__ext4 *image, uint32_t parent, const char *name, const
   return store_inode(image, error);
 }
 
+int abx__ext4_fifo(abx__ext4 *image, uint32_t parent, const char *name,
+                   const abx__ext4_attributes *attributes, uint32_t *inode, abx__error *error) {
+  ABX__TRY(add_inode(image, parent, name, EXT2_FT_FIFO, inode, error));
+  start_inode(image, image->number, S_IFIFO, attributes);
+  image->inode.i_links_count = parent != 0;
+  return store_inode(image, error);
+}
+
 int abx__ext4_hard_link(abx__ext4 *image, uint32_t parent, const char *name, uint32_t inode,
                         abx__error *error) {
   struct ext2_inode target;
   ABX__TRY(check(image, ext2fs_read_inode(image->fs, inode, &target), error));
-  bool is_link = S_ISLNK(target.i_mode);
-  if ((!is_link && !S_ISREG(target.i_mode)) || target.i_links_count >= EXT2_LINK_MAX)
+  uint8_t type = S_ISLNK(target.i_mode)    ? EXT2_FT_SYMLINK
+                 : S_ISFIFO(target.i_mode) ? EXT2_FT_FIFO
+                                           : EXT2_FT_REG_FILE;
+  if (S_ISDIR(target.i_mode) || target.i_links_count >= EXT2_LINK_MAX)
     return abx__fail(error, ABX_EINVAL, "cannot make the hard link \"%s\"", ABX__SHOWN(name));
   target.i_links_count++;
   ABX__TRY(check(image, ext2fs_write_inode(image->fs, inode, &target), error));
-  return add_entry(image, parent, name, inode, is_link ? EXT2_FT_SYMLINK : EXT2_FT_REG_FILE, error);
+  return add_entry(image, parent, name, inode, type, error);
+}
+
+static int erase_block(ext2_filsys fs, blk64_t *block, e2_blkcnt_t index, blk64_t parent,
+                       int offset, void *user) {
+  (void)index, (void)parent, (void)offset;
+  const abx__ext4 *image = user;
+  fallocate(image->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)(*block * BLOCK), BLOCK);
+  ext2fs_block_alloc_stats2(fs, *block, -1);
+  return 0;
+}
+
+int abx__ext4_discard(abx__ext4 *image, uint32_t inode, abx__error *error) {
+  struct ext2_inode unnamed;
+  ABX__TRY(flush_run(image, error));
+  ABX__TRY(check(image, ext2fs_read_inode(image->fs, inode, &unnamed), error));
+  if (unnamed.i_flags & EXT4_EXTENTS_FL)
+    ABX__TRY(check(
+        image,
+        ext2fs_block_iterate3(image->fs, inode, BLOCK_FLAG_READ_ONLY | BLOCK_FLAG_DEPTH_TRAVERSE,
+                              NULL, erase_block, image),
+        error));
+  ext2fs_inode_alloc_stats2(image->fs, inode, -1, false);
+  return check(image, ext2fs_write_inode(image->fs, inode, &(struct ext2_inode){0}), error);
+}
+
+int abx__ext4_xattr(abx__ext4 *image, uint32_t inode, const char *name, const void *value,
+                    size_t len, abx__error *error) {
+  abx__buf_u32(&image->xattrs, inode);
+  abx__buf_string(&image->xattrs, name);
+  abx__buf_blob(&image->xattrs, value, len);
+  return image->xattrs.bad ? abx__fail_memory(error) : 0;
+}
+
+static int write_xattrs(abx__ext4 *image, abx__error *error) {
+  for (abx__cur rest = abx__cur_of(image->xattrs.data, image->xattrs.len); rest.left;) {
+    uint32_t inode = abx__cur_u32(&rest);
+    const char *name = abx__cur_string(&rest);
+    abx__cur value = abx__cur_blob(&rest);
+    if (!ext2fs_test_inode_bitmap2(image->fs->inode_map, inode)) continue;
+    struct ext2_xattr_handle *handle;
+    ABX__TRY(check(image, ext2fs_xattrs_open(image->fs, inode, &handle), error));
+    errcode_t code = ext2fs_xattrs_read(handle);
+    if (!code) code = ext2fs_xattr_set(handle, name, value.at, value.left);
+    ext2fs_xattrs_close(&handle);
+    if (code == EXT2_ET_EA_NO_SPACE)
+      return abx__fail(error, ABX_ELIMIT, "the extended attribute %s is too large",
+                       ABX__SHOWN(name));
+    ABX__TRY(check(image, code, error));
+  }
+  return 0;
 }
 
 static struct ext2_super_block superblock_for(uint64_t size) {
@@ -396,6 +460,7 @@ int abx__ext4_finish(abx__ext4 *image, abx__error *error) {
   for (size_t i = 0; i < image->folders.len / sizeof *folders; i++)
     ABX__TRY(write_folder(image, &folders[i], error));
   ABX__TRY(flush_run(image, error));
+  ABX__TRY(write_xattrs(image, error));
   ABX__TRY(check(image, ext2fs_set_gdt_csum(image->fs), error));
   ext2fs_mark_super_dirty(image->fs);
   ABX__TRY(check(image, ext2fs_close2(image->fs, EXT2_FLAG_FLUSH_NO_SYNC), error));
@@ -415,6 +480,7 @@ void abx__ext4_free(abx__ext4 *image) {
     abx__buf_free(&folders[i].entries);
   abx__buf_free(&image->folders);
   abx__buf_free(&image->extents);
+  abx__buf_free(&image->xattrs);
   free(image);
 }
 

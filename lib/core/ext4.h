@@ -29,7 +29,8 @@ int abx__ext4_finish(abx__ext4 *image, abx__error *error);
 /* Accepts NULL. */
 void abx__ext4_free(abx__ext4 *image);
 
-/* Each adds `name` to the folder whose inode is `parent`, in any order. `inode` may be NULL. */
+/* Each adds `name` to the folder whose inode is `parent`, in any order. `inode` may be NULL.
+ * With parent 0, what is not a folder gets no name: link it or discard it before finishing. */
 int abx__ext4_folder(abx__ext4 *image, uint32_t parent, const char *name,
                      const abx__ext4_attributes *attributes, uint32_t *inode, abx__error *error);
 int abx__ext4_symlink(abx__ext4 *image, uint32_t parent, const char *name, const char *target,
@@ -42,3 +43,11 @@ int abx__ext4_begin_file(abx__ext4 *image, uint32_t parent, const char *name,
                          abx__error *error);
 int abx__ext4_write(abx__ext4 *image, const void *data, size_t len, abx__error *error);
 int abx__ext4_end_file(abx__ext4 *image, abx__error *error);
+int abx__ext4_fifo(abx__ext4 *image, uint32_t parent, const char *name,
+                   const abx__ext4_attributes *attributes, uint32_t *inode, abx__error *error);
+
+/* An extended attribute of any inode. It is written at the finish. */
+int abx__ext4_xattr(abx__ext4 *image, uint32_t inode, const char *name, const void *value,
+                    size_t len, abx__error *error);
+/* Frees an inode that has no name, and erases its data. */
+int abx__ext4_discard(abx__ext4 *image, uint32_t inode, abx__error *error);
