@@ -52,7 +52,7 @@ local function feed(operation, input)
   if type(input) == "string" then
     operation:write(input)
   else
-    for piece in input do
+    for piece in function() return input() end do
       if not operation:write(piece) then break end
     end
   end

@@ -50,7 +50,8 @@ local dispatcher ---@type agentbox.Task?
 
 ---@param fd integer
 local function dispatch_signals(fd)
-  for signals in process.read, fd do
+  while true do
+    local signals = assert(process.read(fd))
     for _, signal in ipairs { signals:byte(1, -1) } do
       if handlers[signal] then handlers[signal](signal) end
     end
