@@ -218,7 +218,8 @@ int abx__edits_complete(int root, abx__edits *edits, bool prune, abx__error *err
     if (refusal) return abx__fail(error, ABX_EINVAL, "%s: %s", ABX__SHOWN(path), refusal);
     if (i > 0 && !strcmp(edits->items[i - 1].path, path))
       return abx__fail(error, ABX_EINVAL, "%s is changed twice", ABX__SHOWN(path));
-    if (replaces_folder(&edits->items[i])) ABX__TRY(check_replaced(root, edits, path, edits, error));
+    if (replaces_folder(&edits->items[i]))
+      ABX__TRY(check_replaced(root, edits, path, edits, error));
   }
   abx__edits_sort(edits);
   ABX__TRY(add_ancestors(root, edits, error));

@@ -48,7 +48,7 @@ static int recover(const abx__journal *journal, const char *stage, abx__error *e
   if (access(path, F_OK) < 0) return 0;
 
   abx__record record;
-  int rc = abx__record_load(journal, stage, &record, error);
+  int rc = abx__journal_load(journal, stage, &record, error);
   if (rc == ABX_ENOENT && !strcmp(stage, "staging"))
     rc = abx__record_remove(journal, stage, error);
   else if (rc == 0 && (rc = conclude(journal, &record, error)) == 0)
@@ -106,9 +106,14 @@ void abx__journal_close(abx__journal *journal) {
   abx__close(&journal->lock);
 }
 
-int abx__journal_settle(abx__job *job, const char *data, const char *workspace, abx__error *error) {
+bool abx__journal_exists(const char *data, const char *workspace) {
   abx__journal journal;
-  if (locate(&journal, data, workspace, NULL) < 0 || access(journal.folder, F_OK) < 0) return 0;
+  return locate(&journal, data, workspace, NULL) == 0 && access(journal.folder, F_OK) == 0;
+}
+
+int abx__journal_settle(abx__job *job, const char *data, const char *workspace, abx__error *error) {
+  if (!abx__journal_exists(data, workspace)) return 0;
+  abx__journal journal;
   int rc = abx__journal_open(&journal, job, data, workspace, error);
   abx__journal_close(&journal);
   return rc;
@@ -183,7 +188,7 @@ static int run(transaction *work, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/%s", journal->folder, record->name));
   ABX__TRY(abx__make_folders(path, 0700, error));
-  ABX__TRY(abx__record_save(journal, record, error));
+  ABX__TRY(abx__journal_save(journal, record, error));
   for (size_t i = 0; i < record->edits.count; i++) {
     if (abx__job_cancelled(journal->job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
     abx__job_progress(journal->job, "writing the changes", i, record->edits.count, "files");

@@ -20,6 +20,7 @@ typedef struct abx__journal {
 int abx__journal_open(abx__journal *journal, abx__job *job, const char *data, const char *workspace,
                       abx__error *error);
 void abx__journal_close(abx__journal *journal);
+bool abx__journal_exists(const char *data, const char *workspace);
 /* Opens and closes it, if there is one: call it before reading a workspace. */
 int abx__journal_settle(abx__job *job, const char *data, const char *workspace, abx__error *error);
 
@@ -53,9 +54,9 @@ typedef struct abx__record {
 json_t *abx__journal_names(const abx__journal *journal, abx__error *error);
 bool abx__record_is_undone(const char *name);
 /* Free the record even after a failure. */
-int abx__record_load(const abx__journal *journal, const char *name, abx__record *out,
-                     abx__error *error);
-int abx__record_save(const abx__journal *journal, const abx__record *record, abx__error *error);
+int abx__journal_load(const abx__journal *journal, const char *name, abx__record *out,
+                      abx__error *error);
+int abx__journal_save(const abx__journal *journal, const abx__record *record, abx__error *error);
 void abx__record_free(abx__record *record);
 int abx__record_content_path(const abx__journal *journal, const char *name, const abx__state *state,
                              char out[PATH_MAX], abx__error *error);
@@ -79,8 +80,7 @@ int abx__journal_undo(abx__journal *journal, abx__undo_options options, json_t *
                       abx__error *error);
 /* Result: a list of {box, time, patch, sync, files}, newest first. */
 int abx__journal_history(const abx__journal *journal, json_t **result, abx__error *error);
-/* Passes each undo of this box's exports to `take`, oldest first, and then forgets it. With a NULL
- * `take` it only counts them. */
+/* Passes each undo of this box's exports to `take`, oldest first, and then forgets it. */
 int abx__journal_take_undone(const abx__journal *journal, const char *box_id,
                              int (*take)(void *user, const abx__record *record, abx__error *error),
                              void *user, abx__error *error);

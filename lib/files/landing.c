@@ -19,53 +19,28 @@ typedef struct versions {
   abx__state base, box, host, target;
 } versions;
 
-static int set_outlook(abx__file *file, abx__outlook outlook, const char *reason,
-                       abx__error *error) {
+static int set_conflict(abx__file *file, const char *reason, abx__error *error) {
   free(file->reason);
-  file->outlook = outlook;
+  file->outlook = ABX__CONFLICT;
   file->taken = false;
   file->reason = strdup(reason);
   return file->reason ? 0 : abx__fail_memory(error);
 }
 
-/* 1 if the baseline has `content` at the path, and `other` at the old path of a rename. */
-static int baseline_has(const abx__baseline *baseline, const abx__file *file,
-                        const abx__content *content, const abx__content *other, abx__error *error) {
-  abx__content known = abx__baseline_get(baseline, file->path);
-  int rc = abx__content_same(&known, content, error);
-  if (rc != 1 || !file->old_path) return rc;
-  known = abx__baseline_get(baseline, file->old_path);
-  return abx__content_same(&known, other, error);
-}
-
-int abx__listing_mark_known(abx__listing *listing, const abx__baseline *baseline, abx__error *error) {
-  static const abx__content absent = {0};
-  for (abx__file *file = listing->files; file < listing->files + listing->count; file++) {
-    int rc = baseline_has(baseline, file, file->old_path ? &absent : &file->before, &file->before,
-                          error);
-    ABX__TRY(rc);
-    if (rc == 1) continue;
-    ABX__TRY(rc = baseline_has(baseline, file, &file->after, &absent, error));
-    ABX__TRY(set_outlook(file, rc ? ABX__EXPORTED : ABX__STALE,
-                         "it was exported or refreshed after this set was frozen", error));
-  }
-  return 0;
-}
-
 /* Moves text that was made here out of memory. */
 static int spool(abx__landing *plan, const abx__buf *text, uint32_t mode, abx__content *out,
                  abx__error *error) {
-  if (!plan->has_spool) ABX__TRY(plan->spool = abx__scratch_file(plan->journal->folder, error));
+  if (!plan->has_spool) ABX__TRY(plan->spool = abx__scratch_file(plan->scratch, error));
   plan->has_spool = true;
   if (abx__write_all(plan->spool, text->data, text->len) < 0)
-    return abx__fail_errno(error, "cannot write in %s", ABX__SHOWN(plan->journal->folder));
+    return abx__fail_errno(error, "cannot write in %s", ABX__SHOWN(plan->scratch));
   *out = abx__content_of_fd(mode, plan->spool, plan->spooled, text->len);
   plan->spooled += text->len;
   return 0;
 }
 
 int abx__landing_pick_hunks(abx__landing *plan, abx__file *file, const json_t *take,
-                         abx__error *error) {
+                            abx__error *error) {
   abx__buf text = {0};
   int rc = abx__diff_pick(file, take, &text, error);
   file->partial = rc == 1;
@@ -123,8 +98,8 @@ static const char *clash_of(const abx__file *file, const versions *is) {
 }
 
 /* Finds what the path is to hold, or leaves the reason for a conflict in `clash`. */
-static int reconcile(abx__landing *plan, planned *item, const versions *is,
-                     abx__state *result, const char **clash, abx__error *error) {
+static int reconcile(abx__landing *plan, planned *item, const versions *is, abx__state *result,
+                     const char **clash, abx__error *error) {
   abx__file *file = item->file;
   abx__state host = is->host;
   bool comes_or_goes = !file->before.mode || !file->after.mode;
@@ -190,17 +165,17 @@ static int plan_file(abx__landing *plan, planned *item, abx__error *error) {
   int impossible = is_impossible_link(&file->after, error);
   ABX__TRY(impossible);
   if (impossible) clash = "no link can have this target";
-  if (clash) return set_outlook(file, ABX__CONFLICT, clash, error);
+  if (clash) return set_conflict(file, clash, error);
 
   versions is;
   abx__error problem;
   int root = plan->journal->root;
   if (abx__look(root, source, &is.host, &problem) < 0 ||
       (file->old_path && abx__look(root, file->path, &is.target, &problem) < 0))
-    return set_outlook(file, ABX__CONFLICT, problem.text, error);
+    return set_conflict(file, problem.text, error);
   if (!file->old_path) is.target = is.host;
   if (is.host.kind == ABX__IS_SPECIAL || is.target.kind == ABX__IS_SPECIAL)
-    return set_outlook(file, ABX__CONFLICT, "on the host it is a socket, pipe or device", error);
+    return set_conflict(file, "on the host it is a socket, pipe or device", error);
 
   uint64_t size = file->after.size;
   bool comparable = size == is.host.size || size == is.target.size || size == file->before.size;
@@ -210,7 +185,7 @@ static int plan_file(abx__landing *plan, planned *item, abx__error *error) {
   ABX__TRY(reconcile(plan, item, &is, &result, &clash, error));
   if (file->old_path && abx__has_content(&is.target))
     clash = reconcile_taken_name(item, &is, &result, clash);
-  if (clash) return set_outlook(file, ABX__CONFLICT, clash, error);
+  if (clash) return set_conflict(file, clash, error);
 
   file->taken = plan->for_show || !abx__file_hold(file, NULL);
   if (!file->taken) return 0;
@@ -243,8 +218,7 @@ static int drop_blocked(abx__landing *plan, abx__error *error) {
       if (abx__same_state(&edit->before, &edit->after) ||
           abx__edit_check(plan->journal->root, &plan->edits, edit, &problem) == 0)
         continue;
-      ABX__TRY(
-          set_outlook(((const planned *)edit->source)->file, ABX__CONFLICT, problem.text, error));
+      ABX__TRY(set_conflict(((const planned *)edit->source)->file, problem.text, error));
       again = true;
     }
   }

@@ -7,7 +7,8 @@
 
 /* Fill in the first group and zero the rest. Free it even after a failure. */
 typedef struct abx__landing {
-  abx__journal *journal;
+  abx__journal *journal; /* not needed for picking hunks */
+  const char *scratch;   /* a folder for merged text */
   abx__listing *listing;
   bool for_show; /* only the outlooks are wanted, as if no risk or hook held anything back */
 
@@ -18,11 +19,9 @@ typedef struct abx__landing {
   uint64_t spooled;
 } abx__landing;
 
-/* Marks the files that were exported already, and those whose baseline has moved otherwise. */
-int abx__listing_mark_known(abx__listing *listing, const abx__baseline *baseline, abx__error *error);
 /* Narrows `after` to the hunks in the list `take`. It then lives as long as the plan. */
 int abx__landing_pick_hunks(abx__landing *plan, abx__file *file, const json_t *take,
-                         abx__error *error);
+                            abx__error *error);
 /* Sets each selected file's outlook, and whether it is taken. */
 int abx__landing_plan(abx__landing *plan, abx__error *error);
 /* Whether applying would change anything on the host. */

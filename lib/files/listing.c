@@ -11,14 +11,27 @@
 /* Likeness is measured between every deleted and every added file, so only within these caps. */
 enum { SIMILAR_MAX_FILES = 400, SIMILAR_MAX_SIZE = 1 << 20, SIMILAR_PERCENT = 60 };
 
+static const char *name_change(const abx__change *change, abx__error *error) {
+  uint32_t before = change->before.mode, after = change->after.mode;
+  if (!before || !after) return after ? "added" : "deleted";
+  if (before == after || before == ABX__MODE_LINK || after == ABX__MODE_LINK) return "modified";
+  int equal = abx__content_equal(&change->before, &change->after, error);
+  return equal < 0 ? NULL : equal ? "mode" : "modified";
+}
+
 int abx__listing_make(const abx__change *changes, size_t count, abx__listing *out,
                       abx__error *error) {
   *out = (abx__listing){.files = calloc(count + 1, sizeof *out->files)};
   if (!out->files) return abx__fail_memory(error);
   for (; out->count < count; out->count++) {
     const abx__change *change = &changes[out->count];
-    out->files[out->count] = (abx__file){
-        .path = change->path, .before = change->before, .after = change->after, .selected = true};
+    const char *name = name_change(change, error);
+    if (!name) return error->code;
+    out->files[out->count] = (abx__file){.path = change->path,
+                                         .change = name,
+                                         .before = change->before,
+                                         .after = change->after,
+                                         .selected = true};
   }
   return 0;
 }
@@ -33,15 +46,12 @@ void abx__listing_free(abx__listing *listing) {
   *listing = (abx__listing){0};
 }
 
-const char *abx__file_change(const abx__file *file, abx__error *error) {
-  if (file->old_path) return "renamed";
-  if (!file->before.mode) return "added";
-  if (!file->after.mode) return "deleted";
-  if (file->before.mode == file->after.mode || file->before.mode == ABX__MODE_LINK ||
-      file->after.mode == ABX__MODE_LINK)
-    return "modified";
-  int equal = abx__content_equal(&file->before, &file->after, error);
-  return equal < 0 ? NULL : equal ? "mode" : "modified";
+static int path_against_file(const void *path, const void *file) {
+  return strcmp(path, ((const abx__file *)file)->path);
+}
+
+abx__file *abx__listing_find(const abx__listing *listing, const char *path) {
+  return bsearch(path, listing->files, listing->count, sizeof *listing->files, path_against_file);
 }
 
 bool abx__file_within(const abx__file *file, const char *path) {
@@ -65,13 +75,17 @@ const char *abx__file_hold(const abx__file *file, abx__buf *reason) {
                     : file->outlook == ABX__CONFLICT ? "conflict"
                                                      : NULL;
   if (!why || !reason) return why;
-  if (file->denied || file->outlook == ABX__STALE || !risky) {
-    abx__buf_text(reason, file->denied ? file->denied : file->reason);
-    return why;
+  if (file->denied) {
+    abx__buf_text(reason, file->denied);
+  } else if (file->outlook == ABX__STALE) {
+    abx__buf_text(reason, "it was exported or refreshed after this set was frozen");
+  } else if (risky) {
+    for (size_t i = 0; i < json_array_size(file->risks); i++)
+      abx__buf_printf(reason, "%s%s", i ? "; " : "",
+                      json_string_value(json_array_get(file->risks, i)));
+  } else {
+    abx__buf_text(reason, file->reason);
   }
-  for (size_t i = 0; i < json_array_size(file->risks); i++)
-    abx__buf_printf(reason, "%s%s", i ? "; " : "",
-                    json_string_value(json_array_get(file->risks, i)));
   return why;
 }
 
@@ -87,6 +101,7 @@ typedef struct candidate {
 
 static void pair(candidate *deleted, candidate *added) {
   added->file->old_path = deleted->file->path;
+  added->file->change = "renamed";
   added->file->before = deleted->file->before;
   deleted->file->path = NULL;
   deleted->paired = added->paired = true;
@@ -156,7 +171,7 @@ static int pair_similar(candidate *all, size_t count, abx__error *error) {
   for (candidate *old = all; rc == 0 && old < all + left; old++) {
     candidate *best = NULL;
     int best_score = SIMILAR_PERCENT - 1;
-    for (candidate *new = all; old->deleted && old->signature && new < all + left; new++) {
+    for (candidate *new = all; old->deleted && old->signature &&new < all + left; new ++) {
       if (new->deleted || new->paired || !new->signature) continue;
       int score = git_hashsig_compare(old->signature, new->signature);
       if (score <= best_score) continue;

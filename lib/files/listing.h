@@ -17,6 +17,7 @@ typedef enum abx__outlook {
 typedef struct abx__file {
   const char *path;
   const char *old_path; /* NULL unless it was renamed */
+  const char *change;   /* "added", "modified", "deleted", "renamed" or "mode" */
   abx__content before, after;
 
   /* Chosen. */
@@ -44,8 +45,9 @@ int abx__listing_make(const abx__change *changes, size_t count, abx__listing *ou
 int abx__listing_pair_renames(abx__listing *listing, abx__job *job, abx__error *error);
 void abx__listing_free(abx__listing *listing);
 
-/* "added", "modified", "deleted", "renamed" or "mode"; NULL if its content cannot be read. */
-const char *abx__file_change(const abx__file *file, abx__error *error);
+/* For a listing whose changes were sorted. */
+abx__file *abx__listing_find(const abx__listing *listing, const char *path);
+
 /* Whether `path` is the file, under either of its names, or a folder above it. "" is the top. */
 bool abx__file_within(const abx__file *file, const char *path);
 int abx__file_add_risk(abx__file *file, const char *reason, abx__error *error);

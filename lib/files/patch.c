@@ -80,7 +80,8 @@ typedef struct line_cursor {
   int line;
 } line_cursor;
 
-/* Moves on to the start of `line`, from 0, appending what it passes to `out` unless that is NULL. */
+/* Moves on to the start of `line`, from 0, appending what it passes to `out` unless that is NULL.
+ */
 static void advance(line_cursor *at, int line, abx__buf *out) {
   size_t start = at->offset;
   for (; at->line < line && at->offset < at->text->len; at->offset++)

@@ -38,8 +38,8 @@ json_t *abx__journal_names(const abx__journal *journal, abx__error *error) {
   return names;
 }
 
-int abx__record_load(const abx__journal *journal, const char *name, abx__record *out,
-                     abx__error *error) {
+int abx__journal_load(const abx__journal *journal, const char *name, abx__record *out,
+                      abx__error *error) {
   *out = (abx__record){0};
   snprintf(out->name, sizeof out->name, "%s", name);
   char path[PATH_MAX];
@@ -54,7 +54,7 @@ int abx__record_load(const abx__journal *journal, const char *name, abx__record 
   return rc < 0 ? abx__fail(error, rc, "cannot use %s: %s", ABX__SHOWN(path), error->text) : 0;
 }
 
-int abx__record_save(const abx__journal *journal, const abx__record *record, abx__error *error) {
+int abx__journal_save(const abx__journal *journal, const abx__record *record, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/%s/record.json", journal->folder, record->name));
   if (json_object_set_new(record->facts, "edits", abx__edits_to_json(&record->edits)) < 0)
@@ -166,13 +166,13 @@ static int absorb(const abx__journal *journal, abx__record *last, const abx__rec
   abx__edits_sort(&last->edits);
   if (json_object_set(last->facts, "token", json_object_get(next->facts, "token")) < 0)
     return ABX_ENOMEM;
-  return abx__record_save(journal, last, NULL);
+  return abx__journal_save(journal, last, NULL);
 }
 
 static bool join(const abx__journal *journal, const char *last_name, const abx__record *next) {
   abx__record last;
   abx__error ignored;
-  bool joined = abx__record_load(journal, last_name, &last, &ignored) == 0 &&
+  bool joined = abx__journal_load(journal, last_name, &last, &ignored) == 0 &&
                 (same_fact(&last, next, "token") ||
                  (continues(&last, next) && absorb(journal, &last, next) == 0));
   abx__record_free(&last);
@@ -199,7 +199,8 @@ static int file_after(const abx__journal *journal, abx__record *record, const js
   bool sync = abx__json_bool(record->facts, "sync");
   if (undoes && is_record(undoes) && !strchr(undoes, '/'))
     ABX__TRY(abx__record_remove(journal, undoes, error));
-  if (undoes ? !box_id : sync && last && abx__ends_with(last, ".sync") && join(journal, last, record))
+  if (undoes ? !box_id
+             : sync && last && abx__ends_with(last, ".sync") && join(journal, last, record))
     return abx__record_remove(journal, record->name, error);
 
   char name[ABX__RECORD_NAME_SIZE];

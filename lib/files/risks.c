@@ -14,16 +14,14 @@
 enum { MANY_DELETIONS = 25, FEW_DELETIONS = 5 };
 
 static const char *const build_files[] = {
-    "**/*.gradle",     "**/*.gradle.kts", "**/gradle.properties",
-    "**/gradlew",      "**/gradle/**",    "**/buildSrc/**",
-    "**/pom.xml",      "**/mvnw",         "**/.mvn/**",
-    "**/build.sbt",    "**/project/*.sbt", "**/CMakeLists.txt",
-    "**/*.cmake",      "**/CMake*Presets.json", "**/meson.build",
-    "**/build.rs",     "**/Cargo.toml",   "**/build.zig",
-    "**/Package.swift", "**/mix.exs",     "**/Gemfile",
-    "**/*.csproj",     "**/*.fsproj",     "**/Directory.Build.*",
-    "**/eslint.config.*", "**/.eslintrc.*js", "**/prettier.config.*",
-    "**/.prettierrc.*js", "**/conftest.py",
+    "**/*.gradle",        "**/*.gradle.kts",       "**/gradle.properties", "**/gradlew",
+    "**/gradle/**",       "**/buildSrc/**",        "**/pom.xml",           "**/mvnw",
+    "**/.mvn/**",         "**/build.sbt",          "**/project/*.sbt",     "**/CMakeLists.txt",
+    "**/*.cmake",         "**/CMake*Presets.json", "**/meson.build",       "**/build.rs",
+    "**/Cargo.toml",      "**/build.zig",          "**/Package.swift",     "**/mix.exs",
+    "**/Gemfile",         "**/*.csproj",           "**/*.fsproj",          "**/Directory.Build.*",
+    "**/eslint.config.*", "**/.eslintrc.*js",      "**/prettier.config.*", "**/.prettierrc.*js",
+    "**/conftest.py",
 };
 
 typedef struct search {

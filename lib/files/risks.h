@@ -35,7 +35,7 @@ int abx__find_host_risks(const abx__risk_rules *rules, int root, const abx__list
 /* The reason of a rule that covers the path, or with `above` one that covers something below it. */
 const char *abx__risk_of_path(const json_t *risks, const char *path, bool above);
 
-/* `sorted` holds the listing's links in order of path. Sets `reason` if the link may lead out of the
- * workspace or into .git, whichever of the other changes are taken. */
+/* `sorted` holds the listing's links in order of path. Sets `reason` if the link may lead out of
+ * the workspace or into .git, whichever of the other changes are taken. */
 int abx__link_risk(int root, abx__file *const *sorted, size_t count, const abx__file *link,
                    const char **reason, abx__error *error);

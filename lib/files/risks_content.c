@@ -22,10 +22,10 @@ static abx__content earlier(const abx__file *file) {
 /* ---- package.json ---------------------------------------------------------------------------- */
 
 static const char *const install_scripts[] = {
-    "preinstall",   "install",      "postinstall", "prepublish",    "preprepare",
-    "prepare",      "postprepare",  "prepack",     "postpack",      "predependencies",
-    "dependencies", "postdependencies", "preuninstall", "uninstall", "postuninstall",
-    "pnpm:devPreinstall",
+    "preinstall",   "install",         "postinstall",   "prepublish",
+    "preprepare",   "prepare",         "postprepare",   "prepack",
+    "postpack",     "predependencies", "dependencies",  "postdependencies",
+    "preuninstall", "uninstall",       "postuninstall", "pnpm:devPreinstall",
 };
 static const char *const hook_keys[] = {"husky", "simple-git-hooks", "gitHooks", "lint-staged",
                                         "pre-commit"};

@@ -71,9 +71,9 @@ static void mark_words(survey *state, const char *from, const char *command, con
     if (len >= sizeof word || (!memchr(command, '/', len) && !memchr(command, '.', len))) continue;
     snprintf(word, sizeof word, "%.*s", (int)len, command);
     /* "$(git rev-parse --show-toplevel)/x" and "$ROOT/x" most likely start at the top. */
-    const char *path = *word == '$' && strchr(word, '/') ? strchr(word, '/') + 1
+    const char *path = *word == '$' && strchr(word, '/')        ? strchr(word, '/') + 1
                        : *word == '/' && access(word, F_OK) < 0 ? word + 1
-                                                                 : word;
+                                                                : word;
     if (resolve(from, path, real) && stat(real, &status) == 0 && S_ISREG(status.st_mode))
       mark(state, from, real, reason);
   }

@@ -98,8 +98,8 @@ static void inherit_attributes(const place *at, int fd) {
   close(old);
 }
 
-static int stage_file(const place *at, const abx__content *content, bool flush,
-                      abx__state *written, abx__error *error) {
+static int stage_file(const place *at, const abx__content *content, bool flush, abx__state *written,
+                      abx__error *error) {
   const abx__state *after = &at->edit->after;
   mode_t mode = after->mode ? 0600 : after->executable ? 0777 : 0666;
   int fd = openat(at->anchor, at->staged, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
@@ -235,9 +235,10 @@ static int keep_beside(const abx__swap *swap, const place *at, const char *displ
            displaced + strlen(ABX__TEMPORARY_PREFIX) - 1);
   if (move_to_free_name(at->anchor, displaced, at->anchor, name) < 0)
     return fail_writing(at, error);
-  abx__job_notice(swap->job, "export",
-                  "%s was edited during an export that did not finish; its earlier version is in %s",
-                  ABX__SHOWN(at->edit->path), ABX__SHOWN(name));
+  abx__job_notice(
+      swap->job, "export",
+      "%s was edited during an export that did not finish; its earlier version is in %s",
+      ABX__SHOWN(at->edit->path), ABX__SHOWN(name));
   return 0;
 }
 

@@ -19,9 +19,9 @@ static json_t *files_of(const abx__edits *edits) {
   for (size_t i = 0; files && i < edits->count; i++) {
     const abx__edit *edit = &edits->items[i];
     const char *change = abx__edit_change(edit);
-    if (change && json_array_append_new(files, json_pack("{so ss}", "path",
-                                                         abx__json_text(edit->path), "change",
-                                                         change)) < 0) {
+    if (change &&
+        json_array_append_new(files, json_pack("{so ss}", "path", abx__json_text(edit->path),
+                                               "change", change)) < 0) {
       json_decref(files);
       files = NULL;
     }
@@ -98,8 +98,8 @@ static int refuse(const undo *work, abx__error *error) {
                    list);
 }
 
-static int open_kept(void *user, const abx__edit *edit, const abx__state *state,
-                     abx__opened *out, abx__error *error) {
+static int open_kept(void *user, const abx__edit *edit, const abx__state *state, abx__opened *out,
+                     abx__error *error) {
   (void)edit;
   const undo *work = user;
   return abx__record_open_content(work->journal, work->record.name, state, out, error);
@@ -135,8 +135,8 @@ int abx__journal_undo(abx__journal *journal, abx__undo_options options, json_t *
   if (!names) return error->code;
   size_t count = json_array_size(names);
   undo work = {.journal = journal, .edited = json_array()};
-  int rc = count ? abx__record_load(journal, json_string_value(json_array_get(names, count - 1)),
-                                    &work.record, error)
+  int rc = count ? abx__journal_load(journal, json_string_value(json_array_get(names, count - 1)),
+                                     &work.record, error)
                  : abx__fail(error, ABX_ENOENT, "there is no export to undo in %s",
                              ABX__SHOWN(journal->workspace));
   if (rc == 0) rc = undo_record(&work, options, error);
@@ -161,7 +161,7 @@ int abx__journal_history(const abx__journal *journal, json_t **result, abx__erro
   int rc = !names ? error->code : !history ? abx__fail_memory(error) : 0;
   for (size_t i = json_array_size(names); rc == 0 && i-- > 0;) {
     abx__record record;
-    rc = abx__record_load(journal, json_string_value(json_array_get(names, i)), &record, error);
+    rc = abx__journal_load(journal, json_string_value(json_array_get(names, i)), &record, error);
     if (rc == 0 && json_array_append_new(history, describe(&record)) < 0)
       rc = abx__fail_memory(error);
     abx__record_free(&record);
@@ -178,18 +178,16 @@ int abx__journal_take_undone(const abx__journal *journal, const char *box_id,
   char ending[ABX__RECORD_NAME_SIZE];
   snprintf(ending, sizeof ending, ".undone-%s", box_id);
   json_t *names = abx__journal_names(journal, error);
-  int rc = names ? 0 : error->code, count = 0;
+  int rc = names ? 0 : error->code;
   for (size_t i = 0; rc == 0 && i < json_array_size(names); i++) {
     const char *name = json_string_value(json_array_get(names, i));
     if (!abx__ends_with(name, ending)) continue;
-    count++;
-    if (!take) continue;
     abx__record record;
-    rc = abx__record_load(journal, name, &record, error);
+    rc = abx__journal_load(journal, name, &record, error);
     if (rc == 0) rc = take(user, &record, error);
     if (rc == 0) rc = abx__record_remove(journal, name, error);
     abx__record_free(&record);
   }
   json_decref(names);
-  return rc < 0 ? rc : count;
+  return rc;
 }

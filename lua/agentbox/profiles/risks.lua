@@ -61,4 +61,4 @@ for reason, globs in pairs(globs_by_reason) do
   end
 end
 
-return { description = "Paths that export holds back until you name them", risks = risks }
+return { risks = risks }

@@ -63,7 +63,7 @@ on_export hook as an export; if it is held back, the exit status is 1.]],
   max_arguments = 2,
   examples = { "agentbox cp web:/tmp/trace.log .", "agentbox cp fixture.json web:/tmp/" },
   run = function(args)
-    if not args[2] then ui.fail("cp needs a source and a destination (see 'agentbox cp --help')") end
+    if not args[2] then ui.fail("cp needs two paths (see 'agentbox cp --help')") end
     local from, to = in_box(args[1]), in_box(args[2])
     if from and not to then return copy_out(from, args[2], args) end
     if to and not from then return copy_in(args[1], to, args) end

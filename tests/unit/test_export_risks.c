@@ -1,0 +1,238 @@
+/* What is flagged, with the built-in profile, and what must not be. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "files/risks.h"
+#include "policy/load.h"
+#include "support/host_tree.h"
+
+static host_tree tree;
+static abx__policy *policy;
+static abx__risk_rules rules;
+
+static int set_up(void **state) {
+  static const char source[] =
+      "return { risks = { ['deploy/**'] = 'runs in production', ['.ci/**'] = false } }";
+  test_env_setup(state);
+  tree = host_tree_new(state, "project");
+  host_write(&tree, "conf/my.lua", source);
+  char path[PATH_MAX];
+  abx_config *config;
+  abx__error error;
+  snprintf(path, sizeof path, "%s/conf/my.lua", tree.root);
+  assert_int_equal(abx_config_new(&config), 0);
+  assert_int_equal(abx_config_add_file(config, path), 0);
+  if (abx__policy_load(((test_env *)*state)->ctx, NULL, abx__config_document(config), &policy,
+                       &error) < 0)
+    fail_msg("%s", error.text);
+  abx_config_free(config);
+  rules = (abx__risk_rules){.workspace = tree.root, .settings = abx__policy_settings(policy)};
+  return 0;
+}
+
+static int tear_down(void **state) {
+  abx__policy_free(policy);
+  return test_env_teardown(state);
+}
+
+/* Checks the first of the changes: it is flagged with `reason`, or with NULL not at all. */
+static void expect(const abx__change *changes, size_t count, const char *reason) {
+  abx__listing listing;
+  abx__error error;
+  abx__buf found = {0};
+  assert_int_equal(abx__listing_make(changes, count, &listing, &error), 0);
+  assert_int_equal(abx__listing_pair_renames(&listing, NULL, &error), 0);
+  assert_int_equal(abx__find_risks(&rules, &listing, NULL, &error), 0);
+  const char *text = abx__file_hold(listing.files, &found) ? (char *)found.data : NULL;
+  if (reason ? !text || !strstr(text, reason) : text != NULL)
+    fail_msg("%s: wanted %s, got %s", changes->path, reason ? reason : "none",
+             text ? text : "none");
+  abx__buf_free(&found);
+  abx__listing_free(&listing);
+}
+
+static void expect_edit(const char *path, const char *before, const char *after,
+                        const char *reason) {
+  expect(
+      &(abx__change){path, before ? text_content(before) : (abx__content){0}, text_content(after)},
+      1, reason);
+}
+
+static void expect_new(const char *path, const char *reason) {
+  expect_edit(path, NULL, "x", reason);
+}
+
+static void expect_link(const char *path, const char *target, const char *reason) {
+  expect(&(abx__change){path, {0}, link_content(target)}, 1, reason);
+}
+
+static void paths_that_the_host_runs(void **state) {
+  (void)state;
+  static const char *const cases[][2] = {
+      {".githooks/pre-commit", "hook"},
+      {"web/.husky/pre-push", "hook"},
+      {".envrc", "shell"},
+      {"sub/.ENVRC", "shell"},
+      {".env\xe2\x80\x8crc", "shell"},
+      {".v\xc5\xbf"
+       "code/tasks.json",
+       "editor"},
+      {".vscode/tasks.json", "editor"},
+      {".claude/settings.json", "agent"},
+      {".mcp.json", "MCP"},
+      {".GitHub/Workflows/ci.yml", "CI"},
+      {".gitlab-ci.yml", "CI"},
+      {"agentbox.lua", "policy"},
+      {"conf/my.lua", "policy in use"},
+      {"deploy/run.sh", "production"},
+      {".gitmodules", "git"},
+      {".ci/run", NULL},
+      {"src/main.c", NULL},
+      {"Makefile", NULL},
+      {".github/README.md", NULL},
+      {"CMakeLists.txt", NULL},
+      {".gitignore", NULL},
+      {"conf/other.lua", NULL},
+  };
+  for (size_t i = 0; i < ABX__COUNT(cases); i++) expect_new(cases[i][0], cases[i][1]);
+  const abx__change moved[] = {{".envrc", text_content("x")}, {"harmless", {0}, text_content("x")}};
+  expect(moved, 2, "shell");
+
+  rules.unreviewed = true;
+  expect_new("CMakeLists.txt", "IDE");
+  expect_new("app/build.gradle.kts", "IDE");
+  expect_new("pom.xml", "IDE");
+  expect_new("crate/build.rs", "IDE");
+  expect_new("src/main.c", NULL);
+}
+
+static void what_this_host_is_set_up_to_run(void **state) {
+  (void)state;
+  host_write(&tree, ".git/config",
+             "[core]\nrepositoryformatversion = 1\nhooksPath = tools/h\n[extensions]\nnew = 1\n"
+             "[include]\npath = ../shared.cfg\n[filter \"x\"]\nclean = sh scripts/clean.sh %f\n");
+  host_write(&tree, "scripts/clean.sh", "");
+  host_write(&tree, "scripts/lint.sh", "");
+  host_write(&tree, "scripts/setup.js", "");
+  host_write(&tree, ".git/hooks/pre-push",
+             "exec \"$(git rev-parse --show-toplevel)/scripts/lint.sh\"");
+  host_put(tree.root, ".git/hooks/pre-commit", ABX__MODE_LINK, "../../scripts/check", 0);
+  host_put(tree.root, ".envrc", ABX__MODE_LINK, "scripts/env", 0);
+  host_write(&tree, "package.json", "{\"scripts\": {\"postinstall\": \"node scripts/setup.js\"}}");
+  host_write(&tree, "sub/.git", "gitdir: ../.git/modules/sub\n");
+  host_write(&tree, ".git/modules/sub/config", "[core]\nhooksPath = own\n");
+
+  expect_new("tools/h/post-checkout", "hooks in this folder");
+  expect_new("Tools/H/post-checkout", "hooks in this folder");
+  expect_link("tools", "docs", "hooks in this folder");
+  expect_new("sub/own/pre-commit", "hooks in this folder");
+  expect_new("shared.cfg", "configuration");
+  expect_new("scripts/clean.sh", "configured to run");
+  expect_new("scripts/check", "as a hook");
+  expect_new("scripts/lint.sh", "hook names it");
+  expect_new("scripts/env", ".envrc links to it");
+  expect_new("scripts/setup.js", "install script");
+  expect_new("scripts/other.sh", NULL);
+  expect_new("tools/help", NULL);
+}
+
+static void scripts_and_attributes(void **state) {
+  (void)state;
+  static const char old[] = "{\"scripts\": {\"prepare\": \"npm run build\", \"build\": \"tsc\"}}";
+  static const char *const cases[][2] = {
+      {"{\"scripts\": {\"prepare\": \"npm run build\", \"build\": \"tsc\", \"test\": \"x\"}}",
+       NULL},
+      {"\xef\xbb\xbf{\"version\": \"2\", \"scripts\": {\"build\": \"other\"}}\r\n", NULL},
+      {"{\"scripts\": {\"post\\u0069nstall\": \"x\"}}", "\"postinstall\""},
+      {"{\"scripts\": {\"prepare\": \"npm run build\", \"build\": \"other\"}}", "\"build\""},
+      {"{\"scripts\": {\"prepare\": \"npm run build\", \"prebuild\": \"x\"}}", "\"prebuild\""},
+      {"{\"husky\": {}}", "git hooks"},
+      {"{\"scripts\": ", "cannot be checked"},
+  };
+  for (size_t i = 0; i < ABX__COUNT(cases); i++)
+    expect_edit("web/Package.json", old, cases[i][0], cases[i][1]);
+  expect_edit(".gitattributes", "*.a filter=lfs\n", "*.a filter=lfs\n*.png binary\n", NULL);
+  expect_edit(".gitattributes", "*.a filter=lfs\n", "* filter=lfs", "filter");
+  expect_edit("sub/.gitattributes", NULL, "* diff=x\r\n", "filter");
+}
+
+static void links(void **state) {
+  (void)state;
+  host_put(tree.root, "data", ABX__MODE_LINK, "/srv/data", 0);
+  host_put(tree.root, "near", ABX__MODE_LINK, "src", 0);
+  expect_link("a/b", "../src/./x", NULL);
+  expect_link("a", "near/x", NULL);
+  expect_link("a", ".", NULL);
+  expect_link("a", "/etc/passwd", "outside");
+  expect_link("a/b", "../../x", "outside");
+  expect_link("a", "data/x", "outside");
+  expect_link("a", "later/..", "by way of another");
+  expect_link("a", ".GIT/hooks", ".git");
+  expect_link("a", "a", "cannot be followed");
+  expect_link(".github", "docs", "CI");
+  expect_link("package.json", "other.json", "cannot be checked");
+  const abx__change chain[] = {{"a", {0}, link_content("d/up/..")},
+                               {"d/up", {0}, link_content("..")}};
+  expect(chain, 2, "outside");
+  const abx__change through[] = {{"a", {0}, link_content("b/x")}, {"b", {0}, link_content("/")}};
+  expect(through, 2, "outside");
+}
+
+static void repositories_credentials_and_placeholders(void **state) {
+  (void)state;
+  json_t *made = json_pack("[ss]", "", "vendor/x"), *secrets = json_pack("{ss}", "KEY", "abx-123");
+  rules.repositories = made;
+  rules.placeholders = secrets;
+  expect_new("vendor/x/file", "nested repository");
+  expect_new("vendor/xy", NULL);
+  const abx__change bare[] = {{"r/config", {0}, text_content("[core]")},
+                              {"r/HEAD", {0}, text_content("ref: refs/heads/main\n")}};
+  expect(bare, 2, "bare repository");
+
+  expect_new(".env", "credentials");
+  expect_new(".env.example", NULL);
+  expect_edit(".env", "tracked", "edited", NULL);
+  expect_edit("a.pem", NULL, "-----BEGIN PRIVATE KEY-----\nx\n", "credentials");
+  expect_edit("a.pem", NULL, "-----BEGIN CERTIFICATE-----\nx\n", NULL);
+
+  char *text = calloc(1, (1 << 20) + 16);
+  for (size_t edge = 1 << 12; edge <= 1 << 20; edge *= 2) {
+    memset(text, ' ', edge);
+    memcpy(text + edge - 3, "abx-123", 8);
+    expect_edit("notes", "", text, "placeholder for KEY");
+  }
+  free(text);
+  json_decref(made);
+  json_decref(secrets);
+}
+
+static void mass_deletion(void **state) {
+  (void)state;
+  char paths[30][8];
+  abx__change changes[30];
+  for (size_t i = 0; i < 30; i++) {
+    snprintf(paths[i], sizeof paths[i], "d/%02zu", i);
+    changes[i] = (abx__change){paths[i], text_content("x")};
+    host_write(&tree, paths[i], "x");
+  }
+  expect(changes, 10, NULL);
+  expect(changes, 16, "mass deletion (16 files)");
+  for (size_t i = 0; i < 40; i++) host_write(&tree, (char[]){'k', (char)('A' + i), 0}, "x");
+  expect(changes, 24, NULL);
+  expect(changes, 25, "mass deletion");
+  rules.deleted_before = 24;
+  expect(changes, 1, "mass deletion");
+}
+
+int main(void) {
+#define risk_test(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
+  const struct CMUnitTest tests[] = {
+      risk_test(paths_that_the_host_runs),
+      risk_test(what_this_host_is_set_up_to_run),
+      risk_test(scripts_and_attributes),
+      risk_test(links),
+      risk_test(repositories_credentials_and_placeholders),
+      risk_test(mass_deletion),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
