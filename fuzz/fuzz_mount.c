@@ -29,7 +29,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
     original = fuse_fixture_digest(&fixture);
     atexit(clean_up);
   }
-  fixture.options.live = len % 2;
+  fixture.options.checks_opens = len % 2;
   abx__mount *mount = abx__mount_new(&fixture.options);
   abx__buf reply = {0};
 

@@ -1,8 +1,8 @@
 /* Builds the guest's root from the plan, and serves its mounts.
  *
  * The root is an overlay: the box's layer above the image, which one mount server shows. A second
- * server shows each of `mounts` and `tools` as a numbered folder, which the guest binds into place.
- * So a box has at most two servers, however many mounts it has. */
+ * server shows all `mounts` and a third all `tools`, as numbered folders that the guest binds into
+ * place. So a box's threads and descriptors do not grow with its mounts. */
 #include "wire/root.h"
 
 #include <stdio.h>
@@ -15,29 +15,39 @@
 #include "files/mount.h"
 
 enum { MAX_SHARES = 256, MAX_WARNINGS = 16, STATE_FOLDERS = 3 };
+enum { IMAGE, MOUNTS, TOOLS, SERVERS };
+
+/* The image never expires, since overlayfs cannot take a change beneath it. */
+static const struct {
+  const char *folder;
+  abx__mount_options options;
+} kinds[SERVERS] = {
+    [IMAGE] = {"/.image", {.public_only = true}},
+    [MOUNTS] = {"/.mounts", {.cache_seconds = 1, .checks_opens = true}},
+    [TOOLS] = {"/.tools", {.cache_seconds = 60}},
+};
 
 typedef struct server {
   struct abx__root_part *root;
-  const char *folder; /* in the guest */
   abx__graft_tree tree;
   abx__mount_options options;
   abx__exchange *exchange;
 } server;
 
-/* From `prepare` until the VM and both servers have ended. */
+/* From `prepare` until the VM and all servers have ended. */
 typedef struct abx__root_part {
   abx_box *box;
-  server image, shares;
+  server servers[SERVERS];
   char *hidden[STATE_FOLDERS + 1];
   abx__buf steps;
   size_t users, warnings;
 } root_part;
 
-/* A disk, or with `disk` -1 the share of this number. */
+/* A disk, or with `disk` -1 a numbered folder of a server. */
 typedef struct mount_point {
   char *at;
   int disk;
-  size_t share;
+  size_t kind, share;
   bool read_only;
 } mount_point;
 
@@ -49,8 +59,7 @@ typedef struct mount_table {
 
 static void release(root_part *root) {
   if (!root || --root->users > 0) return;
-  abx__graft_tree_free(&root->image.tree);
-  abx__graft_tree_free(&root->shares.tree);
+  for (size_t i = 0; i < SERVERS; i++) abx__graft_tree_free(&root->servers[i].tree);
   for (size_t i = 0; i < STATE_FOLDERS; i++) free(root->hidden[i]);
   abx__buf_free(&root->steps);
   free(root);
@@ -95,13 +104,13 @@ static int add_point(mount_table *table, const char *at, mount_point point, abx_
   return 0;
 }
 
-static int add_share(root_part *root, mount_table *table, const char *at, const char *host,
-                     abx__error *error) {
+static int add_share(root_part *root, mount_table *table, size_t kind, const char *at,
+                     const char *host, abx__error *error) {
   if (table->shares == MAX_SHARES)
     return abx__fail(error, ABX_ELIMIT, "a box has at most %d mounts and tools", MAX_SHARES);
   char name[24];
   snprintf(name, sizeof name, "%zu", table->shares);
-  const abx__graft *graft = abx__graft_host(&root->shares.tree, name, host);
+  const abx__graft *graft = abx__graft_host(&root->servers[kind].tree, name, host);
   if (!graft) return abx__fail_errno(error, "cannot mount %s", ABX__SHOWN(host));
   if (graft->kind != ABX__GRAFT_FOLDER)
     return abx__fail(error, ABX_EINVAL, "cannot mount %s: it is not a folder; use `files` or `cp`",
@@ -110,21 +119,22 @@ static int add_share(root_part *root, mount_table *table, const char *at, const 
     if (abx__path_within(graft->host, root->hidden[i]))
       return abx__fail(error, ABX_EPOLICY, "cannot mount %s: it holds agentbox's own state",
                        ABX__SHOWN(host));
-  return add_point(table, at, (mount_point){.disk = -1, .share = table->shares++}, error);
+  return add_point(table, at, (mount_point){.disk = -1, .kind = kind, .share = table->shares++},
+                   error);
 }
 
 static int add_shares(root_part *root, mount_table *table, abx__error *error) {
   const char *at;
   json_t *host;
   json_object_foreach(json_object_get(root->box->settings, "mounts"), at, host)
-      ABX__TRY(add_share(root, table, at, json_string_value(host), error));
+      ABX__TRY(add_share(root, table, MOUNTS, at, json_string_value(host), error));
   const json_t *tools = json_object_get(root->box->settings, "tools");
   for (size_t i = 0; i < json_array_size(tools); i++) {
     const json_t *tool = json_array_get(tools, i);
     bool repeated = false; /* two profiles may name the same one */
     for (size_t j = 0; j < i; j++) repeated |= json_equal(tool, json_array_get(tools, j));
     at = json_string_value(tool);
-    if (!repeated) ABX__TRY(add_share(root, table, at, at, error));
+    if (!repeated) ABX__TRY(add_share(root, table, TOOLS, at, at, error));
   }
   return 0;
 }
@@ -153,7 +163,7 @@ static void mount_step(abx__buf *steps, const mount_point *point) {
     return;
   }
   char source[64];
-  snprintf(source, sizeof source, ABX__ROOT_SHARES_FOLDER "/%zu", point->share);
+  snprintf(source, sizeof source, "%s/%zu", kinds[point->kind].folder, point->share);
   abx__buf_string(steps, source);
 }
 
@@ -193,7 +203,7 @@ static void hostname_of(const abx_box *box, char out[64]) {
 
 static int plan_image(root_part *root, const abx__account *account, abx__error *error) {
   abx_box *box = root->box;
-  abx__graft_tree *tree = &root->image.tree;
+  abx__graft_tree *tree = &root->servers[IMAGE].tree;
   const abx__image *image;
   char hostname[64];
   hostname_of(box, hostname);
@@ -209,7 +219,7 @@ static int plan_image(root_part *root, const abx__account *account, abx__error *
   if (layer < 0) return layer;
   abx__buf_u8(&root->steps, ABX__STEP_LAYERED_ROOT);
   abx__buf_u8(&root->steps, (uint8_t)layer);
-  abx__buf_string(&root->steps, ABX__ROOT_IMAGE_FOLDER);
+  abx__buf_string(&root->steps, kinds[IMAGE].folder);
   abx__buf_u8(&root->steps, ABX__STEP_HOSTNAME);
   abx__buf_string(&root->steps, hostname);
   return 0;
@@ -221,15 +231,13 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   ABX__TRY(abx__box_image(box, NULL, &account, error));
   root_part *root = box->root = calloc(1, sizeof *root);
   if (!root) return abx__fail_memory(error);
-  const char *const *hidden = (const char *const *)root->hidden;
-  *root = (root_part){
-      .box = box,
-      .users = 1,
-      .steps.max = ABX__WIRE_MAX_REQUEST - 64,
-      .image = {root, ABX__ROOT_IMAGE_FOLDER, .options = {.public_only = true, .hidden = hidden}},
-      .shares = {
-          root, ABX__ROOT_SHARES_FOLDER,
-          .options = {.live = true, .uid = account.uid, .gid = account.gid, .hidden = hidden}}};
+  *root = (root_part){.box = box, .users = 1, .steps.max = ABX__WIRE_MAX_REQUEST - 64};
+  for (size_t i = 0; i < SERVERS; i++) {
+    server *self = &root->servers[i];
+    *self = (server){.root = root, .options = kinds[i].options};
+    self->options.hidden = (const char *const *)root->hidden;
+    if (i != IMAGE) self->options.uid = account.uid, self->options.gid = account.gid;
+  }
   ABX__TRY(hide_state(root, error));
 
   if (box->rescue)
@@ -263,10 +271,10 @@ static void on_served(void *user, const abx__error *error) {
   abx__box_release(box);
 }
 
-static int start_server(server *self, abx__error *error) {
+static int start_server(server *self, const char *folder, abx__error *error) {
   if (!(self->options.root = self->tree.root)) return 0;
   abx__buf request = {0};
-  abx__buf_string(&request, self->folder);
+  abx__buf_string(&request, folder);
   abx__exchange_spec spec = {
       .service = "fuse", .request = &request, .work = serve, .done = on_served, .user = self};
   int rc = abx__exchange_start(self->root->box->link, &spec, &self->exchange, error);
@@ -299,17 +307,20 @@ static void attach(abx_box *box) {
   root_part *root = box->root;
   abx__error error;
   abx__stream *stream;
-  if (start_server(&root->image, &error) < 0 || start_server(&root->shares, &error) < 0 ||
-      abx__stream_open(abx__link_mux(box->link), "root", &root->steps, &events, root, &stream,
-                       &error) < 0)
-    abx__box_step_done(box, &error);
+  int rc = 0;
+  for (size_t i = 0; i < SERVERS && rc >= 0; i++)
+    rc = start_server(&root->servers[i], kinds[i].folder, &error);
+  if (rc >= 0)
+    rc = abx__stream_open(abx__link_mux(box->link), "root", &root->steps, &events, root, &stream,
+                          &error);
+  if (rc < 0) abx__box_step_done(box, &error);
 }
 
 static void detach(abx_box *box) {
   root_part *root = box->root;
   box->root = NULL;
-  if (root && root->image.exchange) abx__exchange_cancel(root->image.exchange);
-  if (root && root->shares.exchange) abx__exchange_cancel(root->shares.exchange);
+  for (size_t i = 0; root && i < SERVERS; i++)
+    if (root->servers[i].exchange) abx__exchange_cancel(root->servers[i].exchange);
   release(root);
 }
 

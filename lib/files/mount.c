@@ -16,7 +16,6 @@
 
 enum {
   PROTOCOL_MINOR = 31,
-  LIVE_SECONDS = 1,
   FOR_EVER_SECONDS = 10 * 365 * 24 * 3600,
   MAX_LISTINGS = 4,
   NO_REPLY = 1,
@@ -65,7 +64,7 @@ static int answer(request *r, const void *data, size_t len) {
 }
 
 static uint64_t cache_seconds(const abx__mount *mount) {
-  return mount->options.live ? LIVE_SECONDS : FOR_EVER_SECONDS;
+  return mount->options.cache_seconds ? mount->options.cache_seconds : FOR_EVER_SECONDS;
 }
 
 static struct fuse_attr attributes(const abx__mount *mount, const abx__mount_stat *found) {
@@ -138,7 +137,7 @@ static int on_init(request *r) {
   if (in.major != FUSE_KERNEL_VERSION || in.minor < PROTOCOL_MINOR) return -EPROTO;
   uint32_t wanted = FUSE_ASYNC_READ | FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO |
                     FUSE_PARALLEL_DIROPS | FUSE_MAX_PAGES | FUSE_CACHE_SYMLINKS |
-                    (r->mount->options.live ? FUSE_AUTO_INVAL_DATA : 0);
+                    (r->mount->options.cache_seconds ? FUSE_AUTO_INVAL_DATA : 0);
   struct fuse_init_out out = {.major = FUSE_KERNEL_VERSION,
                               .minor = PROTOCOL_MINOR,
                               .max_readahead = in.max_readahead,
@@ -204,13 +203,12 @@ static int on_readlink(request *r) {
   return len < 0 ? -errno : answer(r, text, (size_t)len);
 }
 
-/* ENOSYS tells the guest never to ask again. On a live mount, ESTALE makes it look the name up
- * afresh, so an open always gets the file that is there now. */
+/* ENOSYS tells the guest never to ask again. ESTALE makes it look the name up afresh. */
 static int on_open(request *r) {
   struct fuse_open_in in;
   if (!take(r, &in, sizeof in)) return -EINVAL;
   if ((in.flags & O_ACCMODE) != O_RDONLY || (in.flags & O_TRUNC)) return -EROFS;
-  if (!r->mount->options.live) return -ENOSYS;
+  if (!r->mount->options.checks_opens) return -ENOSYS;
   abx__mount_stat unused;
   ABX__TRY(abx__mount_stat_node(&r->mount->options, r->node, &unused));
   bool is_file = r->node->type == S_IFREG;

@@ -17,8 +17,8 @@ enum {
 /* All of it is borrowed for the server's life. */
 typedef struct abx__mount_options {
   const abx__graft *root;
-  /* The guest asks again after a second. Otherwise it keeps what it has learnt. */
-  bool live;
+  uint32_t cache_seconds;    /* how long the guest keeps what it has learnt; 0: for ever */
+  bool checks_opens;         /* each open gets the file that is there now, for two more requests */
   bool public_only;          /* show only what every user of the host may read */
   uint32_t uid, gid;         /* who owns the host's files in the guest */
   const char *const *hidden; /* host folders, with no links in their paths; ends with NULL */

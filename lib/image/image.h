@@ -30,7 +30,7 @@ void abx__image_add_system(abx__graft_tree *tree, const abx__account *account, c
                            const char *hostname, const char *search_path);
 /* `pairs` is [[key, value]]. */
 int abx__image_add_git_config(abx__graft_tree *tree, const json_t *pairs, abx__error *error);
-/* Makes the guest trust the host's roots and `ca_pem`, unless that is NULL. Sets in `env` the
- * variables that it does not have yet. */
+/* Makes the guest trust the host's roots and those of `ca_pem`, unless that is NULL. Sets in `env`
+ * the variables that it does not have yet. */
 int abx__image_add_trust(abx__graft_tree *tree, const char *ca_pem, const abx__account *account,
                          json_t *env, abx__error *error);

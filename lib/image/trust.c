@@ -1,5 +1,6 @@
 /* The guest's trust stores: the host's public roots and the box's CA, in each form and place that
  * tools look for them. They are part of the image's tree, so the guest does no work at start. */
+#include <ctype.h>
 #include <mbedtls/base64.h>
 #include <mbedtls/md.h>
 #include <stdio.h>
@@ -155,12 +156,15 @@ static void add_browser_policies(abx__graft_tree *tree, const char *ca_pem) {
   abx__graft_text(tree, "/etc/firefox/policies/policies.json",
                   "{\"policies\": {\"Certificates\": {\"Install\": [\"" CA_FILE "\"]}}}\n");
   abx__cur pem = abx__cur_of(ca_pem, strlen(ca_pem)), base64;
-  if (!next_certificate(&pem, &base64)) return;
   abx__buf text = {0};
-  abx__buf_text(&text, "{\"CACertificates\": [\"");
-  for (size_t i = 0; i < base64.left; i++)
-    if (base64.at[i] > ' ') abx__buf_u8(&text, base64.at[i]);
-  abx__buf_text(&text, "\"]}\n");
+  abx__buf_text(&text, "{\"CACertificates\": [");
+  for (const char *comma = ""; next_certificate(&pem, &base64); comma = ", ") {
+    abx__buf_printf(&text, "%s\"", comma);
+    for (size_t i = 0; i < base64.left; i++)
+      if (isalnum(base64.at[i]) || memchr("+/=", base64.at[i], 3)) abx__buf_u8(&text, base64.at[i]);
+    abx__buf_u8(&text, '"');
+  }
+  abx__buf_text(&text, "]}\n");
   abx__graft_buf(tree, chromium, &text);
   for (size_t i = 0; i < ABX__COUNT(others); i++) abx__graft_link(tree, others[i], chromium);
 }
@@ -184,27 +188,28 @@ static void add_nss_store(abx__graft_tree *tree, const mbedtls_x509_crt *ca,
   give_to(account, abx__graft_buf(tree, path, &keys));
 }
 
-/* The stores that are indexed by what is in the certificate. */
+/* The stores that are indexed by what is in a certificate. */
 static int add_indexed(abx__graft_tree *tree, const char *ca_pem, const abx__account *account,
                        abx__error *error) {
-  abx__cur pem = abx__cur_of(ca_pem, strlen(ca_pem)), base64;
+  abx__cur pem = abx__cur_of(ca_pem, strlen(ca_pem));
   abx__buf der = {0};
-  mbedtls_x509_crt ca;
-  mbedtls_x509_crt_init(&ca);
-  uint32_t hash = 0;
-  bool valid = next_certificate(&pem, &base64) && decode(base64, &der) &&
-               mbedtls_x509_crt_parse_der(&ca, der.data, der.len) == 0 &&
-               abx__trust_subject_hash(&ca, &hash);
-  if (valid) {
+  mbedtls_x509_crt roots;
+  mbedtls_x509_crt_init(&roots);
+  size_t count = 0;
+  for (abx__cur base64; next_certificate(&pem, &base64);)
+    count += decode(base64, &der) && mbedtls_x509_crt_parse_der(&roots, der.data, der.len) == 0;
+  for (const mbedtls_x509_crt *ca = count ? &roots : NULL; ca; ca = ca->next) {
+    uint32_t hash;
     char path[64];
+    if (!abx__trust_subject_hash(ca, &hash)) continue;
     snprintf(path, sizeof path, "/etc/ssl/certs/%08x.0", hash);
     abx__graft_link(tree, path, CA_FILE);
-    add_nss_store(tree, &ca, account);
-    if (account->uid) add_nss_store(tree, &ca, &(abx__account){.home = "/root"});
   }
-  mbedtls_x509_crt_free(&ca);
+  if (count) add_nss_store(tree, &roots, account);
+  if (count && account->uid) add_nss_store(tree, &roots, &(abx__account){.home = "/root"});
+  mbedtls_x509_crt_free(&roots);
   abx__buf_free(&der);
-  return valid ? 0 : abx__fail(error, ABX_EPROTO, "cannot read the box's CA certificate");
+  return count ? 0 : abx__fail(error, ABX_EPROTO, "cannot read the box's CA certificate");
 }
 
 static int set_variables(json_t *env) {

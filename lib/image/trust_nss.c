@@ -1,12 +1,12 @@
-/* NSS, and so Chromium, reads a user's roots from two SQLite files. Each here is one table of at
- * most two rows, small enough for one page, so it is written directly: see "Database File Format"
- * in SQLite's documentation. A column is a PKCS #11 attribute, named by its number. */
+/* NSS, and so Chromium, reads a user's roots from two SQLite files. Each here is one table that
+ * fits in one page, so it is written directly: see "Database File Format" in SQLite's
+ * documentation. A column is a PKCS #11 attribute, named by its number. */
 #include <mbedtls/md.h>
 #include <stdio.h>
 
 #include "image/trust.h"
 
-enum { PAGE_SIZE = 8192, FILE_HEADER_SIZE = 100, PAGE_HEADER_SIZE = 8, MAX_CELL = PAGE_SIZE - 35 };
+enum { PAGE_SIZE = 32768, FILE_HEADER_SIZE = 100, PAGE_HEADER_SIZE = 8, MAX_ROWS = 64 };
 
 static const char columns[] =
     "id, a0, a1, a2, a3, a10, a11, a12, a80, a81, a82, a83, a84, a85, a86, a87, a88, a89, a8a, "
@@ -45,7 +45,7 @@ static void add_field(row *out, size_t type, const void *data, size_t len) {
 
 /* Takes the row. */
 static abx__buf cell_of(row *fields, size_t row_number) {
-  abx__buf cell = {.max = MAX_CELL, .bad = fields->types.bad || fields->values.bad};
+  abx__buf cell = {.bad = fields->types.bad || fields->values.bad};
   size_t header = fields->types.len + (fields->types.len < 127 ? 1 : 2);
   add_varint(&cell, header + fields->values.len);
   add_varint(&cell, row_number);
@@ -72,7 +72,11 @@ static abx__buf object_cell(uint8_t id, const attribute *attributes, size_t coun
 }
 
 static void pad_to(abx__buf *out, size_t len) {
-  while (out->len < len && !out->bad) abx__buf_u8(out, 0);
+  size_t gap = out->bad ? 0 : len - out->len;
+  uint8_t *room = abx__buf_reserve(out, gap);
+  if (!room) return;
+  memset(room, 0, gap);
+  abx__buf_commit(out, gap);
 }
 
 /* Fills the rest of the current page with a table's only leaf. Takes the cells. */
@@ -115,19 +119,21 @@ static void add_database(abx__buf *file, const char *table, abx__buf *cells, siz
   add_leaf(file, cells, count);
 }
 
-void abx__trust_nss_store(abx__buf *certificates, abx__buf *keys, const mbedtls_x509_crt *ca) {
+/* A root is two objects: the certificate, and what it is trusted for. */
+static bool root_cells(abx__buf cells[2], uint8_t id, const mbedtls_x509_crt *ca) {
   static const char delegator[] = "\xce\x53\x43\x52", must_verify[] = "\xce\x53\x43\x53";
   uint8_t sha1[20], md5[16], serial[2 + 127] = {MBEDTLS_ASN1_INTEGER, (uint8_t)ca->serial.len};
-  certificates->bad |=
-      ca->serial.len > 127 ||
+  if (ca->serial.len > 127 ||
       mbedtls_md(mbedtls_md_info_from_type(MBEDTLS_MD_SHA1), ca->raw.p, ca->raw.len, sha1) ||
-      mbedtls_md(mbedtls_md_info_from_type(MBEDTLS_MD_MD5), ca->raw.p, ca->raw.len, md5);
-  if (certificates->bad) return;
+      mbedtls_md(mbedtls_md_info_from_type(MBEDTLS_MD_MD5), ca->raw.p, ca->raw.len, md5))
+    return false;
   memcpy(serial + 2, ca->serial.p, ca->serial.len);
+  char name[16] = "agentbox";
+  if (id > 1) snprintf(name, sizeof name, "agentbox-%d", id / 2);
 
   // clang-format off
-  const attribute token = {"a1", "\1", 1}, public = {"a2", "", 1}, label = {"a3", "agentbox", 8},
-                  modifiable = {"a170", "\1", 1},
+  const attribute token = {"a1", "\1", 1}, public = {"a2", "", 1}, modifiable = {"a170", "\1", 1},
+                  label = {"a3", name, strlen(name)},
                   issuer = {"a81", ca->issuer_raw.p, ca->issuer_raw.len},
                   number = {"a82", serial, 2 + ca->serial.len};
   const attribute certificate[] = {
@@ -140,8 +146,26 @@ void abx__trust_nss_store(abx__buf *certificates, abx__buf *keys, const mbedtls_
       {"ace536359", must_verify, 4}, {"ace53635a", must_verify, 4}, {"ace53635b", must_verify, 4},
       {"ace536360", "", 1}, {"ace5363b4", sha1, sizeof sha1}, {"ace5363b5", md5, sizeof md5}};
   // clang-format on
-  abx__buf cells[] = {object_cell(1, certificate, ABX__COUNT(certificate)),
-                      object_cell(2, trust, ABX__COUNT(trust))};
-  add_database(certificates, "nssPublic", cells, ABX__COUNT(cells));
+  cells[0] = object_cell(id, certificate, ABX__COUNT(certificate));
+  cells[1] = object_cell(id + 1, trust, ABX__COUNT(trust));
+  return true;
+}
+
+void abx__trust_nss_store(abx__buf *certificates, abx__buf *keys, const mbedtls_x509_crt *roots) {
+  abx__buf cells[MAX_ROWS];
+  size_t count = 0, used = PAGE_HEADER_SIZE;
+  for (const mbedtls_x509_crt *ca = roots; ca && count < MAX_ROWS; ca = ca->next) {
+    abx__buf *pair = cells + count;
+    if (!root_cells(pair, (uint8_t)(count + 1), ca)) continue;
+    size_t size = 4 + pair[0].len + pair[1].len;
+    if (used + size <= PAGE_SIZE && !pair[0].bad && !pair[1].bad) {
+      used += size;
+      count += 2;
+    } else {
+      abx__buf_free(&pair[0]);
+      abx__buf_free(&pair[1]);
+    }
+  }
+  add_database(certificates, "nssPublic", cells, count);
   add_database(keys, "nssPrivate", NULL, 0);
 }

@@ -5,9 +5,6 @@
  * and switches to the new root. It may send lines of warning for the user. */
 #pragma once
 
-#define ABX__ROOT_IMAGE_FOLDER "/.image"
-#define ABX__ROOT_SHARES_FOLDER "/.shares"
-
 enum {
   /* One of these two comes first. */
   ABX__STEP_EMPTY_ROOT = 1,

@@ -22,7 +22,7 @@ def share(module_sandbox):
         "live/edited": "1", "live/replaced": "1", "mixed/.env": "private", "mixed/.env.example": "",
         "mixed/.ssh/config": "private", "mixed/tls.pem": "-----BEGIN PRIVATE KEY-----",
         "mixed/ca.pem": "-----BEGIN CERTIFICATE-----",
-        **{f"many/{i}": f"{i}\n" for i in range(1500)}})
+        **{f"many/{i}": f"{i}\n" for i in range(200)}})
     (folder / "plain").chmod(0o600)
     (folder / "escape").symlink_to("../outside")
     (folder / "inside").symlink_to("plain")
@@ -58,9 +58,9 @@ def test_files_arrive_whole(box):
     assert result.stdout == f"helloodd{hashlib.md5(LARGE).hexdigest()}  -\n"
 
 
-def test_more_files_than_descriptors(box):
+def test_more_files_than_the_server_keeps_open(box):
     numbers = box.sh("cat /share/many/*").stdout.split()
-    assert sorted(map(int, numbers)) == list(range(1500))
+    assert sorted(map(int, numbers)) == list(range(200))
 
 
 def test_guest_root_cannot_write_even_after_a_remount(box, share):

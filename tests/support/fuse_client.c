@@ -50,8 +50,8 @@ void fuse_fixture_make(fuse_fixture *fixture) {
   fixture->hidden[0] = fixture->state;
   must(abx__graft_host(&fixture->tree, "/", fuse_fixture_path(fixture, "root", path)) != NULL);
   abx__graft_text(&fixture->tree, "/made", "generated");
-  fixture->options =
-      (abx__mount_options){.root = fixture->tree.root, .live = true, .hidden = fixture->hidden};
+  fixture->options = (abx__mount_options){
+      .root = fixture->tree.root, .checks_opens = true, .hidden = fixture->hidden};
 }
 
 void fuse_fixture_free(fuse_fixture *fixture) {
