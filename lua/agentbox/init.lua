@@ -25,17 +25,20 @@ local START_OPTIONS = {
   "hang_timeout_ms",
 }
 
----The nearest line of the user's code on the stack.
+---The line that called start(), if it is the user's: not when start() is itself a task's body.
 ---@return string
 local function caller()
-  for level = 3, 20 do
-    local frame = debug.getinfo(level, "Sl")
-    if not frame then break end
-    if frame.currentline > 0 and not frame.source:find("agentbox/%l+%.lua$") then
-      return ("%s:%d"):format((frame.source:match("^@(.*)") or frame.short_src), frame.currentline)
-    end
+  local level, frame = 3, debug.getinfo(3, "Sl")
+  while frame and frame.what == "C" do
+    level = level + 1
+    frame = debug.getinfo(level, "Sl")
   end
-  return "agentbox.start"
+  if not frame or frame.source:find("agentbox/loop%.lua$") or frame.source:find("^@agentbox/cli/")
+    or frame.source == debug.getinfo(1, "S").source
+  then
+    return "agentbox.start"
+  end
+  return ("%s:%d"):format(frame.source:match("^@(.*)") or frame.short_src, frame.currentline)
 end
 
 ---@param from table
@@ -103,7 +106,8 @@ function agentbox.list()
   return (api.call("list"))
 end
 
-local unfinished = {} ---@type agentbox.Task[]
+-- The tasks that run, or whose error nobody may have seen.
+local unfinished = {} ---@type table<agentbox.Task, true>
 
 ---Runs `body` as a task, beside the caller. task:wait() gives its results or raises its error.
 ---@param body function
@@ -111,11 +115,13 @@ local unfinished = {} ---@type agentbox.Task[]
 ---@return agentbox.Task
 function agentbox.spawn(body, ...)
   if type(body) ~= "function" then error("agentbox.spawn takes a function", 2) end
-  for i = #unfinished, 1, -1 do
-    if unfinished[i].done and unfinished[i].observed then table.remove(unfinished, i) end
+  local task
+  local function succeeded(...)
+    unfinished[task] = nil
+    return ...
   end
-  local task = loop.spawn(body, ...)
-  unfinished[#unfinished + 1] = task
+  task = loop.spawn(function(...) return succeeded(body(...)) end, ...)
+  unfinished[task] = true
   return task
 end
 
@@ -128,8 +134,8 @@ function agentbox.all(bodies)
     tasks[i] = type(body) == "function" and agentbox.spawn(body) or body
   end
   for i, task in ipairs(tasks) do
-    local ok, result = pcall(task.wait, task)
-    if not task.done then error(result, 0) end
+    task.observed = true
+    local ok, result = task:join()
     if ok then results[i] = result else failure = failure or { result } end
   end
   if failure then error(failure[1], 0) end
@@ -139,11 +145,10 @@ end
 ---Waits for every task, and raises the error of one that nobody has waited for. The executable
 ---calls this when a script returns.
 function agentbox.wait()
-  while unfinished[1] do
-    local task = table.remove(unfinished, 1)
-    local observed = task.observed
-    local ok, err = pcall(task.wait, task)
-    if not ok and not (observed and task.done) then error(err, 0) end
+  for task in function() return (next(unfinished)) end do
+    local ok, err = task:join()
+    unfinished[task] = nil
+    if not ok and not task.observed then error(err, 0) end
   end
 end
 

@@ -219,12 +219,19 @@ function loop.background(body, ...)
   end, ...)
 end
 
+---Waits for the task.
+---@return boolean ok
+---@return any  its first result, or its error
+function Task:join()
+  while not self.done do self.ended:wait() end
+  return self.outcome[1], self.outcome[2]
+end
+
 ---Waits for the task, and returns what it returned or raises what it raised.
 ---@return any ...
 function Task:wait()
   self.observed = true
-  while not self.done do self.ended:wait() end
-  if not self.outcome[1] then error(self.outcome[2], 0) end
+  if not self:join() then error(self.outcome[2], 0) end
   return table.unpack(self.outcome, 2, self.outcome.n)
 end
 

@@ -81,8 +81,8 @@ end
 ---@param order cli.Order
 ---@param report cli.Ending
 local function save_changes(box, order, report)
-  report.changes = box:call("changes")
   write_file(order.patch or "/dev/null", function(write)
+    report.changes = box:call("changes")
     local patch = box:begin("patch", { set = report.changes.set, allowed_only = true })
     report.withheld = patch:wait { stdout = write }.withheld or {}
   end)

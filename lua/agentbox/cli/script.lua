@@ -25,7 +25,7 @@ end
 local function message_handler(source)
   return function(err)
     if not errors.is(err) then
-      local failure = errors.new("ESCRIPT", tostring(err):gsub("\nstack traceback:.*", ""))
+      local failure = errors.new("ESCRIPT", (tostring(err):gsub("\nstack traceback:.*", "")))
       failure.status = 1
       return failure
     end

@@ -47,7 +47,7 @@ local function describe(record)
   local verdict = ui.escape(record.verdict or record.event or "")
   return ("%s  %-7s  %s  %s"):format(ui.paint("dim", text.clock(record.time)),
     ui.escape(record.kind),
-    text.pad(COLORS[verdict] and ui.paint(COLORS[verdict], verdict) or verdict, 5),
+    text.pad(COLORS[verdict] and ui.paint(COLORS[verdict], verdict) or verdict, 7),
     ui.escape(table.concat(parts, " ")))
 end
 

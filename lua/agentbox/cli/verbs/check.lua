@@ -28,8 +28,8 @@ return {
     if args.json then
       ui.json(result)
     else
-      local reason = (result.reason or "") ~= "" and result.reason .. " " or ""
-      ui.print("%s: %s(rule: %s%s)", ui.paint(COLORS[result.verdict], result.verdict), reason,
+      local reason = (result.reason or "") ~= "" and ": " .. result.reason or ""
+      ui.print("%s%s (rule: %s%s)", ui.paint(COLORS[result.verdict], result.verdict), reason,
         ui.escape(result.rule), result.origin and ", from " .. ui.path(result.origin) or "")
     end
     return result.verdict == "allow" and 0 or 1
