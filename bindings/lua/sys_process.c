@@ -80,7 +80,7 @@ static int sys_spawn(lua_State *L) {
   int channel = lua_isnoneornil(L, 3) ? -1 : abx__lua_check_int(L, 3);
   size_t count;
   const char **argv = abx__lua_check_words(L, 2, &count);
-  pid_t pid;
+  pid_t pid = 0;
   errno = spawn(&pid, program, argv, channel);
   if (errno) return abx__lua_errno(L);
   lua_pushinteger(L, pid);
