@@ -8,6 +8,7 @@
 
 #include "box/box.h"
 #include "files/changeset.h"
+#include "files/deliver.h"
 
 /* The folder on the host that was copied in, and the store of its baseline and sets. NULL when the
  * box has no workspace. They last as long as the box, and any thread may read them. */
@@ -20,15 +21,6 @@ const char *abx__workspace_store(const abx_box *box);
 typedef void (*abx__frozen_cb)(void *user, abx__changeset *set, const abx__error *error);
 int abx__workspace_freeze(abx_box *box, abx_op *op, json_t *ignored, abx__frozen_cb done,
                           void *user, abx__error *error);
-
-/* A file for the guest, or with absent `content` a deletion. */
-typedef struct abx__delivery {
-  const char *path;
-  abx__content expected, content;
-  /* Set by the send. It stays false if the guest's file was not `expected`, or if the path is one
-   * that is kept from the box (excluded, or a credential file). */
-  bool delivered;
-} abx__delivery;
 
 /* Borrows `deliveries` until `done`. It leaves the baseline alone. */
 int abx__workspace_send(abx_box *box, abx_op *op, abx__delivery *deliveries, size_t count,

@@ -18,10 +18,11 @@ typedef struct abx__change {
 
 /* Never changes once it is loaded, so threads may share it. It stays readable if it is pruned. */
 typedef struct abx__changeset {
-  /* Hex. It is a digest of the changes: freezing the same ones again gives the same id. */
+  /* Hex, at random. Freezing again gives the same id for as long as the changes stay the same. */
   char id[ABX__SET_ID_SIZE];
   abx__change *changes; /* sorted by strcmp() */
   size_t count;
+  size_t baseline_files;
   /* Folders that the guest made into repositories ("" is the top), as a list of strings. */
   json_t *new_repositories;
   /* The guest's refs, as [{repository, ref, id}]. Only the guest vouches for them. */

@@ -85,6 +85,7 @@ abx__credential abx__credential_by_name(const char *path) {
   const char *name = strrchr(lower, '/') + 1;
 
   if (in_credential_place(lower, len)) return ABX__CREDENTIAL_YES;
+  if (strcmp(name, "go.env") == 0) return ABX__CREDENTIAL_NO; /* part of the Go toolchain */
   if (any_matches(credential_names, ABX__COUNT(credential_names), name))
     return strstr(name, "env") && is_example(name) ? ABX__CREDENTIAL_NO : ABX__CREDENTIAL_YES;
   return any_matches(doubtful_names, ABX__COUNT(doubtful_names), name) ? ABX__CREDENTIAL_IF_KEY

@@ -1,0 +1,53 @@
+/* The method `refresh`. With nothing to send it never involves the guest, so it may be polled. */
+#include "box/export.h"
+#include "box/workspace_part.h"
+#include "files/copy_in.h"
+#include "files/refresh.h"
+
+/* A poll must not repeat itself, so only news is told. */
+static void report_news(struct abx__workspace_part *part, abx__scan *scan) {
+  size_t counts[] = {scan->left_out.count, scan->tracked_credentials.count, scan->unreadable.count};
+  if (memcmp(counts, part->reported, sizeof counts) != 0) abx__copy_report(scan);
+  memcpy(part->reported, counts, sizeof counts);
+}
+
+static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
+  abx_op *op = user;
+  abx_box *box = op->box;
+  struct abx__workspace_part *part = box->workspace;
+  const json_t *settings = json_object_get(box->settings, "workspace");
+  if (!settings)
+    return abx__fail(error, ABX_EPOLICY, "the policy of '%s' no longer has a workspace", box->name);
+  if (part->read_only)
+    return abx__fail(
+        error, ABX_ENOTSUP,
+        "the workspace of '%s' is read-only; stop and start the box to get a fresh copy",
+        box->name);
+  ABX__TRY(abx__export_catch_up(box, job, error));
+  abx__scan scan = {job, &box->ctx->folders, part->root, settings, .root_fd = -1};
+  abx__freeze_spec spec = {job, part->store, guest, NULL, abx__workspace_limits(box)};
+  json_t *result = NULL;
+  int rc = abx__scan_run(&scan, error);
+  if (rc == 0) rc = abx__refresh(&spec, &scan, &result, error);
+  if (rc == 0) report_news(part, &scan);
+  op->state = result;
+  abx__scan_free(&scan);
+  return rc;
+}
+
+static void refreshed(void *user, const abx__error *error) {
+  abx_op *op = user;
+  if (error) {
+    json_decref(op->state);
+    abx__op_conclude(op, error);
+  } else {
+    abx__op_finish(op, op->state);
+  }
+}
+
+void abx__workspace_refresh(abx_op *op) {
+  abx__error error;
+  abx__turn_spec spec = {refresh, refreshed, op, .host_first = true};
+  op->state = NULL;
+  if (abx__workspace_turn(op->box, op, &spec, &error) < 0) abx__op_conclude(op, &error);
+}

@@ -1,0 +1,192 @@
+/* Stored sets: loading, pinning and pruning. freeze.c writes them. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/text.h"
+#include "files/pack.h"
+#include "files/store.h"
+
+void abx__set_tables_free(abx__set_tables *tables) {
+  abx__table_free(&tables->seen);
+  abx__table_free(&tables->before);
+  abx__table_free(&tables->after);
+  json_decref(tables->facts);
+  tables->facts = NULL;
+}
+
+void abx__changeset_free(abx__changeset *set) {
+  if (!set) return;
+  abx__set_tables_free(&set->storage->tables);
+  abx__buf_free(&set->storage->bytes);
+  abx__close(&set->storage->fd);
+  if (set->storage->owns_pack) abx__close(&set->storage->pack);
+  free(set->changes);
+  free(set);
+}
+
+static bool is_id(const char *id) {
+  return strlen(id) == ABX__SET_ID_SIZE - 1 && !id[strspn(id, "0123456789abcdef")];
+}
+
+static int read_tables(struct abx__set_storage *storage, const char *path, abx__error *error) {
+  uint8_t ends[2][8] = {{0}};
+  off_t size = lseek(storage->fd, 0, SEEK_END) - 8;
+  bool read = pread(storage->fd, ends[0], 8, 0) == 8 && pread(storage->fd, ends[1], 8, size) == 8;
+  abx__cur cur = abx__cur_of(ends, read ? sizeof ends : 0);
+  ABX__TRY(abx__store_check_magic(&cur, path, error));
+  uint64_t start = abx__cur_u64(&cur);
+  start = ABX__MIN(start, (uint64_t)size);
+  abx__content tail = abx__content_of_fd(0, storage->fd, start, (uint64_t)size - start);
+  ABX__TRY(abx__content_load(&tail, &storage->bytes, error));
+
+  abx__set_tables *tables = &storage->tables;
+  cur = abx__cur_of(storage->bytes.data, storage->bytes.len);
+  ABX__TRY(abx__table_decode(&tables->seen, &cur, storage->pack, storage->fd, error));
+  ABX__TRY(abx__table_decode(&tables->before, &cur, storage->pack, storage->fd, error));
+  ABX__TRY(abx__table_decode(&tables->after, &cur, storage->pack, storage->fd, error));
+  if (tables->before.count != tables->after.count ||
+      !(tables->facts = abx__json_parse(cur.at, cur.left, NULL)))
+    return abx__fail(error, ABX_EPROTO, "%s is damaged", ABX__SHOWN(path));
+  return 0;
+}
+
+static int fill(abx__changeset *set, const char *store, const char *id, abx__error *error) {
+  char path[PATH_MAX];
+  struct abx__set_storage *storage = set->storage;
+  ABX__TRY(abx__path(path, error, "%s/pack", store));
+  if (storage->owns_pack && (storage->pack = open(path, O_RDONLY | O_CLOEXEC)) < 0)
+    return abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path));
+  ABX__TRY(abx__path(path, error, "%s/sets/%s", store, is_id(id) ? id : "none"));
+  if ((storage->fd = open(path, O_RDONLY | O_CLOEXEC)) < 0)
+    return errno == ENOENT
+               ? abx__fail(error, ABX_ENOENT,
+                           "the box has no change set %s; only the newest are kept", ABX__SHOWN(id))
+               : abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path));
+  ABX__TRY(read_tables(storage, path, error));
+
+  const abx__set_tables *tables = &storage->tables;
+  snprintf(set->id, sizeof set->id, "%s", id);
+  set->baseline_files = (size_t)abx__json_int(tables->facts, "baseline_files", 0);
+  set->new_repositories = json_object_get(tables->facts, "new_repositories");
+  set->refs = json_object_get(tables->facts, "refs");
+  set->count = tables->after.count;
+  if (!(set->changes = calloc(set->count + 1, sizeof *set->changes)))
+    return abx__fail_memory(error);
+  for (size_t i = 0; i < set->count; i++)
+    set->changes[i] =
+        (abx__change){tables->after.entries[i].path, tables->before.entries[i].content,
+                      tables->after.entries[i].content};
+  return 0;
+}
+
+/* With a `pack` of -1 the set opens its own. */
+static int load(const char *store, int pack, const char *id, abx__changeset **out,
+                abx__error *error) {
+  struct whole {
+    abx__changeset set;
+    struct abx__set_storage storage;
+  } *whole = calloc(1, sizeof *whole);
+  *out = NULL;
+  if (!whole) return abx__fail_memory(error);
+  whole->storage = (struct abx__set_storage){.fd = -1, .pack = pack, .owns_pack = pack < 0};
+  whole->set.storage = &whole->storage;
+  int rc = fill(&whole->set, store, id, error);
+  if (rc < 0)
+    abx__changeset_free(&whole->set);
+  else
+    *out = &whole->set;
+  return rc;
+}
+
+int abx__changeset_load(const char *store, const char *id, abx__changeset **out,
+                        abx__error *error) {
+  return load(store, -1, id, out, error);
+}
+
+const abx__change *abx__changeset_find(const abx__changeset *set, const char *path) {
+  const abx__table *after = &set->storage->tables.after;
+  const abx__entry *entry = abx__table_find(after, path);
+  return entry ? &set->changes[entry - after->entries] : NULL;
+}
+
+/* "latest" and "pinned" each hold an id. */
+static void read_mark(const char *store, const char *name, char id[ABX__SET_ID_SIZE]) {
+  char path[PATH_MAX];
+  abx__buf text = {.max = ABX__SET_ID_SIZE - 1};
+  bool found = abx__path(path, NULL, "%s/%s", store, name) == 0 &&
+               abx__read_file(path, &text, NULL) == 0 && text.len;
+  snprintf(id, ABX__SET_ID_SIZE, "%s", found ? (char *)text.data : "");
+  abx__buf_free(&text);
+}
+
+static int write_mark(const char *store, const char *name, const char *id, abx__error *error) {
+  char path[PATH_MAX];
+  ABX__TRY(abx__path(path, error, "%s/%s", store, name));
+  return abx__write_file(path, id, strlen(id), false, error);
+}
+
+int abx__changeset_pin(const char *store, const char *id, abx__error *error) {
+  return write_mark(store, "pinned", id, error);
+}
+
+abx__changeset *abx__changeset_latest(const abx__store *store) {
+  char id[ABX__SET_ID_SIZE];
+  abx__changeset *set;
+  read_mark(store->folder, "latest", id);
+  load(store->folder, store->pack, id, &set, NULL);
+  return set;
+}
+
+typedef struct stored_set {
+  char id[ABX__SET_ID_SIZE];
+  struct timespec time;
+  uint64_t size;
+} stored_set;
+
+static int newest_first(const void *a, const void *b) {
+  struct timespec left = ((const stored_set *)a)->time, right = ((const stored_set *)b)->time;
+  if (left.tv_sec != right.tv_sec) return left.tv_sec < right.tv_sec ? 1 : -1;
+  return (left.tv_nsec < right.tv_nsec) - (left.tv_nsec > right.tv_nsec);
+}
+
+static void prune(const char *store, const char *folder_path, const char *latest, uint64_t room) {
+  char pinned[ABX__SET_ID_SIZE];
+  read_mark(store, "pinned", pinned);
+  DIR *folder = opendir(folder_path);
+  if (!folder) return;
+  abx__buf list = {0};
+  for (struct dirent *entry; (entry = readdir(folder));) {
+    struct stat status;
+    if (!is_id(entry->d_name) || strcmp(entry->d_name, pinned) == 0 ||
+        strcmp(entry->d_name, latest) == 0 || fstatat(dirfd(folder), entry->d_name, &status, 0))
+      continue;
+    stored_set set = {.time = status.st_mtim, .size = (uint64_t)status.st_size};
+    memcpy(set.id, entry->d_name, sizeof set.id);
+    abx__buf_add(&list, &set, sizeof set);
+  }
+  stored_set *sets = (void *)list.data;
+  size_t count = list.len / sizeof *sets;
+  if (count) qsort(sets, count, sizeof *sets, newest_first);
+  uint64_t used = 0;
+  for (size_t i = 0; i < count; i++)
+    if ((used += sets[i].size) > room || i + 1 >= ABX__KEPT_SETS)
+      unlinkat(dirfd(folder), sets[i].id, 0);
+  abx__buf_free(&list);
+  closedir(folder);
+}
+
+int abx__changeset_publish(const abx__store *store, const char *draft, const char *id,
+                           uint64_t room, abx__error *error) {
+  char folder[PATH_MAX], path[PATH_MAX];
+  ABX__TRY(abx__path(folder, error, "%s/sets", store->folder));
+  ABX__TRY(abx__path(path, error, "%s/%s", folder, id));
+  if (rename(draft, path) != 0) return abx__fail_errno(error, "cannot make %s", ABX__SHOWN(path));
+  ABX__TRY(write_mark(store->folder, "latest", id, error));
+  prune(store->folder, folder, id, room);
+  return 0;
+}

@@ -1,0 +1,41 @@
+/* Private to the files that write a repository's .git folder on a box's disk. Nothing of the
+ * user's .git is copied as it stands but objects: the rest is made anew from what is known safe. */
+#pragma once
+
+#include "files/copy_in.h"
+#include "files/git_pack.h"
+
+typedef struct abx__git_copy {
+  abx__copier *copier;
+  const abx__repository *from;
+  git_odb *odb;
+  uint32_t folder; /* the inode of .git */
+  abx__oid_set wanted;
+  abx__git_pack pack; /* for objects that cannot be copied in their files */
+  bool made_up;       /* HEAD is a commit that the host does not have */
+  bool with_history;
+  bool whole;              /* too large to search: every stored object is copied */
+  git_oid head, host_head; /* zero before the first commit */
+  abx__mentions old_credentials;
+  size_t searched;
+  abx__error *error;
+} abx__git_copy;
+
+/* git_history.c: what is wanted. Each takes an object of any kind, and passes over a missing one.
+ */
+int abx__git_want(abx__git_copy *copy, const git_oid *id);
+int abx__git_want_blob(abx__git_copy *copy, const git_oid *id);
+/* Sets `head` to a new commit with the workspace's part of HEAD, less what is excluded. */
+int abx__git_make_up_head(abx__git_copy *copy);
+/* `name` is the repository's. Whether it is outside the workspace or excluded from it. */
+bool abx__git_is_withheld(const abx__git_copy *copy, const char *name, bool is_folder);
+
+/* git_objects.c */
+int abx__git_count_packed(abx__git_copy *copy, uint64_t *count);
+int abx__git_copy_objects(abx__git_copy *copy);
+/* git_index.c */
+int abx__git_copy_index(abx__git_copy *copy);
+/* git_config.c */
+int abx__git_copy_config(abx__git_copy *copy);
+/* Appends `value` without the password or token that it may hold if it is a URL. */
+void abx__git_strip_credentials(const char *value, abx__buf *out);

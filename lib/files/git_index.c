@@ -1,0 +1,143 @@
+/* The guest's index has the user's staged changes, and for each file that matches its entry the
+ * times and inode that it has on the box's disk. So the first `git status` reads no file. */
+#include <unistd.h>
+
+#include "core/hash.h"
+#include "core/text.h"
+#include "files/beneath.h"
+#include "files/git_copy.h"
+#include "files/transfer.h"
+
+enum { MAX_LFS_POINTER = 1024 };
+
+static bool same_time(git_index_time cached, struct timespec time) {
+  return cached.seconds == (int32_t)time.tv_sec && cached.nanoseconds == time.tv_nsec;
+}
+
+/* As git decides it: an entry that is no older than the index itself proves nothing. */
+static bool cache_vouches(const abx__repository *from, const git_index_entry *entry,
+                          const struct stat *status) {
+  struct timespec mtime = status->st_mtim, written = from->index_time;
+  return same_time(entry->mtime, mtime) && same_time(entry->ctime, status->st_ctim) &&
+         entry->file_size == (uint32_t)status->st_size && entry->file_size != 0 &&
+         (mtime.tv_sec < written.tv_sec ||
+          (mtime.tv_sec == written.tv_sec && mtime.tv_nsec < written.tv_nsec));
+}
+
+static bool is_its_lfs_file(abx__git_copy *copy, const git_oid *id, const abx__content *content) {
+  size_t size;
+  git_object_t type;
+  git_odb_object *blob;
+  if (git_odb_read_header(&size, &type, copy->odb, id) != 0 || size > MAX_LFS_POINTER ||
+      git_odb_read(&blob, copy->odb, id) != 0)
+    return false;
+  const char *pointer = git_odb_object_data(blob);
+  char hex[ABX__HASH_HEX_SIZE];
+  abx__state state = abx__state_of(content);
+  bool same = abx__starts_with(pointer, "version https://git-lfs") &&
+              abx__pour(content, -1, &state, NULL) == 0;
+  abx__hex(hex, state.hash, sizeof state.hash);
+  same = same && strstr(pointer, hex);
+  git_odb_object_free(blob);
+  return same;
+}
+
+/* Hashing here is many times quicker than in an emulated guest. */
+static bool matches(abx__git_copy *copy, const git_index_entry *entry, const abx__scanned *item,
+                    const abx__content *content) {
+  char path[PATH_MAX];
+  struct stat now;
+  git_oid id;
+  if (!S_ISREG(item->status.st_mode) ||
+      abx__path(path, NULL, "%s/%s", copy->copier->spec->root, item->path) < 0)
+    return false;
+  bool same =
+      cache_vouches(copy->from, entry, &item->status) ||
+      (git_odb_hashfile(&id, path, GIT_OBJECT_BLOB) == 0 && git_oid_equal(&id, &entry->id)) ||
+      is_its_lfs_file(copy, &entry->id, content);
+  /* It must not have been edited since the scan, or the disk may have other bytes. */
+  return same && fstatat(copy->copier->scan.root_fd, item->path, &now, AT_SYMLINK_NOFOLLOW) == 0 &&
+         abx__stamp_of(&now) == abx__stamp_of(&item->status);
+}
+
+static git_index_entry entry_for_guest(abx__git_copy *copy, const git_index_entry *from) {
+  const abx__copier *copier = copy->copier;
+  git_index_entry entry = {.mode = from->mode,
+                           .id = from->id,
+                           .flags = from->flags,
+                           .flags_extended = from->flags_extended & GIT_INDEX_ENTRY_EXTENDED_FLAGS,
+                           .path = from->path + strlen(copy->from->prefix)};
+  char path[PATH_MAX];
+  const char *top = copy->from->path;
+  const abx__entry *copied = abx__path(path, NULL, "%s%s%s", top, *top ? "/" : "", entry.path) == 0
+                                 ? abx__table_find(&copier->by_path, path)
+                                 : NULL;
+  const abx__scanned *item = copied ? &copier->scan.items[copied->host_stamp] : NULL;
+  if (!item || !matches(copy, from, item, &copied->content)) return entry;
+  entry.ctime = (git_index_time){(int32_t)copier->attributes.ctime.tv_sec, 0};
+  entry.mtime = (git_index_time){(int32_t)item->status.st_mtim.tv_sec,
+                                 (uint32_t)item->status.st_mtim.tv_nsec};
+  entry.ino = item->inode;
+  entry.uid = copier->attributes.uid;
+  entry.gid = copier->attributes.gid;
+  entry.file_size = (uint32_t)copied->content.size;
+  return entry;
+}
+
+static int fail_index(abx__git_copy *copy, int result) {
+  return abx__git_check(result, "cannot make the box's git index", copy->error);
+}
+
+static int add_entry(abx__git_copy *copy, git_index *index, const git_index_entry *from) {
+  bool is_submodule = from->mode == GIT_FILEMODE_COMMIT;
+  bool withheld = abx__git_is_withheld(copy, from->path, is_submodule);
+  if (withheld && (copy->made_up || !copy->with_history)) return 0;
+  git_index_entry entry = entry_for_guest(copy, from);
+  if (withheld) entry.flags_extended |= GIT_INDEX_ENTRY_SKIP_WORKTREE;
+  if (!is_submodule && !withheld) ABX__TRY(abx__git_want_blob(copy, &entry.id));
+
+  /* Adding would discard the cached trees above it, which spare git from reading HEAD's. */
+  git_index_entry *same =
+      (git_index_entry *)git_index_get_bypath(index, entry.path, git_index_entry_stage(&entry));
+  if (!same || same->mode != entry.mode || !git_oid_equal(&same->id, &entry.id))
+    return fail_index(copy, git_index_add(index, &entry));
+  entry.path = same->path;
+  *same = entry;
+  return 0;
+}
+
+static int start_from_head(abx__git_copy *copy, git_index *index) {
+  git_object *tree = NULL;
+  if (copy->made_up || git_revparse_single(&tree, copy->from->git, "HEAD^{tree}") != 0) return 0;
+  int rc = git_index_read_tree(index, (git_tree *)tree);
+  git_object_free(tree);
+  for (size_t i = git_index_entrycount(index); rc == 0 && i--;) {
+    const char *path = git_index_get_byindex(index, i)->path;
+    if (!git_index_get_bypath(copy->from->index, path, 0)) rc = git_index_remove(index, path, 0);
+  }
+  return fail_index(copy, rc);
+}
+
+int abx__git_copy_index(abx__git_copy *copy) {
+  abx__copier *copier = copy->copier;
+  char path[PATH_MAX];
+  git_index *index;
+  ABX__TRY(abx__path(path, copy->error, "%s/index", copier->draft));
+  ABX__TRY(fail_index(copy, git_index_open(&index, path)));
+  int rc = start_from_head(copy, index);
+  size_t count = git_index_entrycount(copy->from->index);
+  for (size_t i = 0; rc == 0 && i < count; i++) {
+    abx__job_progress(copier->spec->job, "indexing the workspace", i, count, "files");
+    rc = add_entry(copy, index, git_index_get_byindex(copy->from->index, i));
+  }
+  if (rc == 0) rc = fail_index(copy, git_index_write(index));
+  git_index_free(index);
+
+  /* Git distrusts an entry that is as new as the index. An edit shows in its ctime regardless. */
+  struct timespec usual = copier->attributes.mtime;
+  copier->attributes.mtime.tv_sec = time(NULL) + 1;
+  if (rc == 0) rc = abx__copier_file(copier, copy->folder, "index", path);
+  copier->attributes.mtime = usual;
+  unlink(path);
+  return rc;
+}

@@ -1,0 +1,54 @@
+/* The rules that say what stays out of a workspace and out of its change sets: git's ignore files
+ * as they were on the host, and the policy's lists. They are a value that can be stored and sent,
+ * so an edit in the guest cannot alter them. Shared with the guest agent; does no I/O. */
+#pragma once
+
+#include "core/buf.h"
+
+typedef enum abx__rule_kind {
+  ABX__RULES_IGNORE,     /* ignore patterns; of those for one folder, the later win */
+  ABX__RULES_OUTSIDE,    /* the same, from a file that is not in the workspace */
+  ABX__RULES_REPOSITORY, /* the same, and rules of folders above do not reach past it */
+  ABX__RULES_EXCLUDE,    /* these beat all others */
+  ABX__RULES_INCLUDE,    /* these beat ignore patterns */
+  ABX__RULES_ASKED,      /* one literal path that is wanted whatever the others say */
+  ABX__RULES_KINDS,
+} abx__rule_kind;
+
+typedef enum abx__standing {
+  ABX__PLAIN,
+  ABX__IGNORED,
+  ABX__INCLUDED,
+  ABX__EXCLUDED,
+  ABX__ASKED,
+} abx__standing;
+
+static inline bool abx__is_left_out(abx__standing standing) {
+  return standing == ABX__IGNORED || standing == ABX__EXCLUDED;
+}
+
+enum { ABX__RULE_BUCKETS = 512 };
+
+/* Zero it to start. */
+typedef struct abx__ignores {
+  abx__buf encoded; /* all that was added, for abx__ignores_decode() */
+  struct abx__rule_layer *by_folder[ABX__RULE_BUCKETS], *by_kind[ABX__RULES_KINDS];
+} abx__ignores;
+
+/* `text` is in gitignore form and applies beneath `folder` ("" is the top). For a file above the
+ * workspace, `prefix` is the way down from it, such as "packages/app/"; else "". */
+int abx__ignores_add(abx__ignores *rules, abx__rule_kind kind, const char *folder,
+                     const char *prefix, const void *text, size_t len, abx__error *error);
+int abx__ignores_decode(abx__ignores *rules, abx__cur encoded, abx__error *error);
+void abx__ignores_free(abx__ignores *rules);
+
+/* Appends the patterns from outside the workspace that apply at `folder`, as one ignore file. */
+void abx__ignores_outside(const abx__ignores *rules, const char *folder, abx__buf *out);
+
+/* For a walk: `parent` is the standing of the folder that holds `path`. */
+abx__standing abx__ignores_step(const abx__ignores *rules, abx__standing parent, const char *path,
+                                bool is_folder);
+/* The same from the top. */
+abx__standing abx__ignores_judge(const abx__ignores *rules, const char *path, bool is_folder);
+/* Whether a rule names something beneath a folder that is left out. */
+bool abx__ignores_reach_into(const abx__ignores *rules, abx__standing standing, const char *folder);

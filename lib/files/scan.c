@@ -1,0 +1,218 @@
+#include "files/scan.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/text.h"
+#include "files/beneath.h"
+#include "files/credentials.h"
+#include "files/paths.h"
+
+enum { MENTIONS_SHOWN = 6 };
+
+/* The folder that is being read. */
+typedef struct place {
+  int fd;
+  size_t index, path_len;
+  abx__standing standing;
+  const abx__repository *repository;
+} place;
+
+typedef struct walker {
+  abx__scan *scan;
+  char path[PATH_MAX + NAME_MAX + 2];
+  abx__error *error;
+} walker;
+
+void abx__mention(abx__mentions *mentions, const char *path) {
+  if (mentions->count++ >= MENTIONS_SHOWN) return;
+  char shown[120];
+  abx__buf_printf(&mentions->text, "%s%s", mentions->count > 1 ? ", " : "",
+                  abx__escape_into(shown, sizeof shown, path, strlen(path)));
+}
+
+const char *abx__mentions_text(abx__mentions *mentions) {
+  if (mentions->count > MENTIONS_SHOWN)
+    abx__buf_printf(&mentions->text, " and %zu more", mentions->count - MENTIONS_SHOWN);
+  return mentions->text.data ? (const char *)mentions->text.data : "";
+}
+
+static int add_item(walker *self, size_t parent, const struct stat *status) {
+  abx__scan *scan = self->scan;
+  abx__scanned item = {.path = strdup(self->path), .parent = parent, .status = *status};
+  if (item.path) abx__buf_add(&scan->memory, &item, sizeof item);
+  if (!item.path || scan->memory.bad) {
+    free(item.path);
+    return abx__fail_memory(self->error);
+  }
+  scan->items = (void *)scan->memory.data;
+  scan->count++;
+  if (S_ISDIR(status->st_mode)) return 0;
+  scan->bytes += (uint64_t)status->st_size;
+  abx__job_progress(scan->job, "looking through the workspace", ++scan->files, 0, "files");
+  return 0;
+}
+
+/* What vanished meanwhile is no loss. Running out of descriptors or memory must not drop files. */
+static int note_unreadable(walker *self) {
+  if (errno == EACCES || errno == EPERM || errno == ENAMETOOLONG)
+    abx__mention(&self->scan->unreadable, self->path);
+  else if (errno != ENOENT)
+    return abx__fail_errno(self->error, "cannot read %s in the workspace", ABX__SHOWN(self->path));
+  return 0;
+}
+
+static int use_repository(walker *self, place *here, const char *top, const char *prefix) {
+  abx__repository *repository;
+  abx__error cause;
+  size_t at;
+  int rc = abx__repository_open(top, self->path, prefix, &repository, &cause);
+  if (rc == ABX_ENOMEM) return abx__fail_memory(self->error);
+  if (rc < 0) {
+    abx__job_notice(self->scan->job, "workspace", "%s is copied without its git repository: %s",
+                    ABX__SHOWN(top), cause.text);
+    return 0;
+  }
+  /* A repository that tracks nothing here, such as one of dotfiles, has nothing to do with it. */
+  if (*prefix && git_index_find_prefix(&at, repository->index, prefix) != 0) {
+    abx__repository_free(repository);
+    return 0;
+  }
+  here->repository = self->scan->items[here->index].repository = repository;
+  return abx__scan_repository_rules(self->scan, repository, self->error);
+}
+
+static int find_repository_above(walker *self, place *here) {
+  char top[PATH_MAX], marker[PATH_MAX], prefix[PATH_MAX];
+  const char *root = self->scan->root;
+  ABX__TRY(abx__path(top, self->error, "%s", root));
+  for (char *slash; (slash = strrchr(top, '/')) && slash[1];) {
+    *slash = '\0';
+    ABX__TRY(abx__path(marker, self->error, "%s/.git", top));
+    if (access(marker, F_OK) != 0) continue;
+    ABX__TRY(abx__path(prefix, self->error, "%s/", root + (slash - top) + 1));
+    return use_repository(self, here, top, prefix);
+  }
+  return 0;
+}
+
+static int find_repository(walker *self, place *here) {
+  if (faccessat(here->fd, ".git", F_OK, 0) != 0)
+    return here->index == 0 ? find_repository_above(self, here) : 0;
+  char top[PATH_MAX];
+  ABX__TRY(
+      abx__path(top, self->error, "%s%s%s", self->scan->root, here->index ? "/" : "", self->path));
+  ABX__TRY(use_repository(self, here, top, ""));
+  /* A submodule in an ignored folder has its own rules. */
+  if (self->scan->items[here->index].repository && here->standing == ABX__IGNORED &&
+      !abx__ignores_reach_into(&self->scan->rules, here->standing, self->path))
+    here->standing = ABX__PLAIN;
+  return 0;
+}
+
+static int visit_file(walker *self, const place *here, const char *name,
+                      const struct stat *status) {
+  abx__scan *scan = self->scan;
+  if (!S_ISREG(status->st_mode) && !S_ISLNK(status->st_mode)) return 0;
+  abx__standing standing = abx__ignores_step(&scan->rules, here->standing, self->path, false);
+  if (standing == ABX__EXCLUDED) return 0;
+  if (standing == ABX__INCLUDED) return add_item(self, here->index, status);
+
+  bool credential = abx__is_credential_file(here->fd, name, self->path);
+  if ((credential || standing == ABX__IGNORED) &&
+      !abx__repository_tracks(here->repository, self->path, false)) {
+    if (credential) abx__mention(&scan->left_out, self->path);
+    return 0;
+  }
+  if (credential) abx__mention(&scan->tracked_credentials, self->path);
+  return add_item(self, here->index, status);
+}
+
+static int walk(walker *self, place *here);
+
+static int visit_folder(walker *self, const place *parent, const char *name,
+                        const struct stat *status) {
+  abx__scan *scan = self->scan;
+  place here = {.index = scan->count,
+                .path_len = strlen(self->path),
+                .standing = abx__ignores_step(&scan->rules, parent->standing, self->path, true),
+                .repository = parent->repository};
+  if (here.standing == ABX__EXCLUDED) return 0;
+  if (here.standing == ABX__IGNORED && !abx__repository_tracks(here.repository, self->path, true) &&
+      !abx__ignores_reach_into(&scan->rules, here.standing, self->path))
+    return 0;
+  here.fd = openat(parent->fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (here.fd < 0) return note_unreadable(self);
+  int rc = add_item(self, parent->index, status);
+  if (rc == 0) return walk(self, &here);
+  close(here.fd);
+  return rc;
+}
+
+static int visit(walker *self, const place *here, const char *name) {
+  size_t len = strlen(name), at = here->path_len;
+  if ((len <= 2 && strncmp(name, "..", len) == 0) || abx__is_git_name(name, len) ||
+      abx__starts_with(name, ABX__TEMPORARY_PREFIX))
+    return 0;
+  if (at) self->path[at++] = '/';
+  memcpy(self->path + at, name, len + 1);
+  struct stat status;
+  errno = ENAMETOOLONG;
+  if (at + len >= PATH_MAX || fstatat(here->fd, name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+    return note_unreadable(self);
+  return (S_ISDIR(status.st_mode) ? visit_folder : visit_file)(self, here, name, &status);
+}
+
+/* Takes here->fd. */
+static int walk(walker *self, place *here) {
+  DIR *folder = fdopendir(here->fd);
+  if (!folder) {
+    abx__close(&here->fd);
+    return note_unreadable(self);
+  }
+  int rc = abx__job_cancelled(self->scan->job) ? abx__fail(self->error, ABX_ECANCELED, "cancelled")
+                                               : find_repository(self, here);
+  /* One that cannot be entered has no readable files for its rules to hide. */
+  if (rc == 0 && faccessat(here->fd, ".", X_OK, 0) == 0)
+    rc = abx__scan_ignore_file(self->scan, here->fd, self->path, self->error);
+  while (rc == 0) {
+    errno = 0;
+    struct dirent *entry = readdir(folder);
+    if (!entry) {
+      self->path[here->path_len] = '\0';
+      rc = errno ? note_unreadable(self) : 0;
+      break;
+    }
+    rc = visit(self, here, entry->d_name);
+  }
+  closedir(folder);
+  return rc;
+}
+
+int abx__scan_run(abx__scan *scan, abx__error *error) {
+  walker self = {.scan = scan, .error = error};
+  struct stat status;
+  scan->root_fd = open(scan->root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (scan->root_fd < 0 || fstat(scan->root_fd, &status) != 0)
+    return abx__fail_errno(error, "cannot read the workspace %s", ABX__SHOWN(scan->root));
+  ABX__TRY(abx__scan_policy_rules(scan, error));
+  ABX__TRY(add_item(&self, 0, &status));
+  place top = {.fd = fcntl(scan->root_fd, F_DUPFD_CLOEXEC, 0)};
+  return walk(&self, &top);
+}
+
+void abx__scan_free(abx__scan *scan) {
+  for (size_t i = 0; i < scan->count; i++) {
+    free(scan->items[i].path);
+    abx__repository_free(scan->items[i].repository);
+  }
+  abx__close(&scan->root_fd);
+  abx__ignores_free(&scan->rules);
+  abx__buf_free(&scan->memory);
+  abx__buf_free(&scan->left_out.text);
+  abx__buf_free(&scan->tracked_credentials.text);
+  abx__buf_free(&scan->unreadable.text);
+}

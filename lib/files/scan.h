@@ -1,0 +1,52 @@
+/* Walks a workspace on the host, and decides what belongs in its box. Blocking. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "core/job.h"
+#include "files/ignore.h"
+#include "files/repository.h"
+
+/* A file, a link or a folder. */
+typedef struct abx__scanned {
+  char *path;
+  size_t parent; /* the index of its folder */
+  struct stat status;
+  abx__repository *repository; /* that has its top here; owned */
+  uint32_t inode;              /* for copy-in: on the box's disk, or 0 if it is not there */
+} abx__scanned;
+
+/* Paths to tell the user about: how many, and the first few. */
+typedef struct abx__mentions {
+  size_t count;
+  abx__buf text;
+} abx__mentions;
+void abx__mention(abx__mentions *mentions, const char *path);
+/* Such as "a, b, c and 4 more". Ask only once. */
+const char *abx__mentions_text(abx__mentions *mentions);
+
+typedef struct abx__scan {
+  /* Given. */
+  abx__job *job;
+  const abx__folders *folders; /* agentbox's own, which never go in */
+  const char *root;            /* without links */
+  const json_t *settings;      /* settings.workspace */
+
+  int root_fd;
+  abx__scanned *items; /* the top first, and each folder before what is in it */
+  size_t count, files;
+  uint64_t bytes;
+  abx__ignores rules;
+  abx__mentions left_out, tracked_credentials, unreadable;
+  abx__buf memory;
+} abx__scan;
+
+/* Fill in what is given, with `root_fd` -1 and the rest zero. Free it even after a failure. */
+int abx__scan_run(abx__scan *scan, abx__error *error);
+void abx__scan_free(abx__scan *scan);
+
+/* Private to the scan: adds the policy's lists, and the rules that a repository starts with. */
+int abx__scan_policy_rules(abx__scan *scan, abx__error *error);
+int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repository,
+                               abx__error *error);
+int abx__scan_ignore_file(abx__scan *scan, int folder_fd, const char *folder, abx__error *error);

@@ -1,0 +1,116 @@
+/* Gathers the rules that a scan goes by. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/text.h"
+#include "files/content.h"
+#include "files/paths.h"
+#include "files/scan.h"
+
+enum { MAX_IGNORE_FILE = 16 << 20 };
+
+/* An ignore file that exists but cannot be read is an error: it may be what hides a secret. */
+static int add_file(abx__scan *scan, int at, const char *name, int flags, const char *folder,
+                    const char *prefix, abx__error *error) {
+  struct stat status;
+  int fd = openat(at, name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | flags);
+  if (fd < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)) return 0;
+  if (fd < 0 && at == AT_FDCWD && access(name, F_OK) != 0) return 0;
+  abx__buf text = {.max = MAX_IGNORE_FILE};
+  int rc = 0;
+  if (fd < 0 || fstat(fd, &status) != 0) {
+    rc = abx__fail_errno(error, "cannot read the ignore rules in %s%s%s",
+                         at == AT_FDCWD ? "" : ABX__SHOWN(folder),
+                         at != AT_FDCWD && *folder ? "/" : "", ABX__SHOWN(name));
+  } else if (S_ISREG(status.st_mode)) {
+    abx__content content = abx__content_of_fd(0, fd, 0, (uint64_t)status.st_size);
+    rc = abx__content_load(&content, &text, error);
+  }
+  if (rc == 0 && text.len)
+    rc = abx__ignores_add(&scan->rules, at == AT_FDCWD ? ABX__RULES_OUTSIDE : ABX__RULES_IGNORE,
+                          folder, prefix, text.data, text.len, error);
+  abx__buf_free(&text);
+  abx__close(&fd);
+  return rc;
+}
+
+int abx__scan_ignore_file(abx__scan *scan, int folder_fd, const char *folder, abx__error *error) {
+  return add_file(scan, folder_fd, ".gitignore", O_NOFOLLOW, folder, "", error);
+}
+
+static int find_users_file(const abx__scan *scan, const abx__repository *repository,
+                           char path[PATH_MAX], abx__error *error) {
+  const char *home = scan->folders->user_home ? scan->folders->user_home : "", *named;
+  const char *xdg = getenv("XDG_CONFIG_HOME");
+  if (git_config_get_string(&named, repository->config, "core.excludesfile") != 0)
+    return xdg && *xdg == '/' ? abx__path(path, error, "%s/git/ignore", xdg)
+                              : abx__path(path, error, "%s/.config/git/ignore", home);
+  if (abx__starts_with(named, "~/")) return abx__path(path, error, "%s%s", home, named + 1);
+  return abx__path(path, error, "%s/%s", *named == '/' ? "" : repository->top, named);
+}
+
+int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repository,
+                               abx__error *error) {
+  char path[PATH_MAX];
+  const char *folder = repository->path, *prefix = repository->prefix;
+  ABX__TRY(abx__ignores_add(&scan->rules, ABX__RULES_REPOSITORY, folder, "", "", 0, error));
+  ABX__TRY(find_users_file(scan, repository, path, error));
+  ABX__TRY(add_file(scan, AT_FDCWD, path, 0, folder, prefix, error));
+  ABX__TRY(abx__path(path, error, "%sinfo/exclude", git_repository_commondir(repository->git)));
+  ABX__TRY(add_file(scan, AT_FDCWD, path, 0, folder, prefix, error));
+  for (const char *rest = prefix; *rest; rest = strchr(rest, '/') + 1) {
+    ABX__TRY(
+        abx__path(path, error, "%s/%.*s.gitignore", repository->top, (int)(rest - prefix), prefix));
+    ABX__TRY(add_file(scan, AT_FDCWD, path, O_NOFOLLOW, folder, rest, error));
+  }
+  return 0;
+}
+
+/* Frees `text`. */
+static int add_text(abx__scan *scan, abx__rule_kind kind, abx__buf *text, abx__error *error) {
+  int rc = text->bad ? abx__fail_memory(error) : 0;
+  if (rc == 0 && text->len)
+    rc = abx__ignores_add(&scan->rules, kind, "", "", text->data, text->len, error);
+  abx__buf_free(text);
+  return rc;
+}
+
+static int add_list(abx__scan *scan, abx__rule_kind kind, const char *key, abx__error *error) {
+  abx__buf text = {0};
+  size_t i;
+  json_t *item;
+  json_array_foreach(json_object_get(scan->settings, key), i, item) {
+    const char *pattern = json_string_value(item);
+    if (!pattern) continue;
+    if (pattern[0] == '#') abx__buf_text(&text, "\\");
+    abx__buf_printf(&text, "%s\n", pattern + abx__starts_with(pattern, "./"));
+  }
+  return add_text(scan, kind, &text, error);
+}
+
+static void add_own_folder(const abx__scan *scan, const char *folder, abx__buf *text) {
+  char real[PATH_MAX];
+  if (!realpath(folder, real)) snprintf(real, sizeof real, "%s", folder);
+  const char *inside = abx__path_beneath(real + 1, scan->root + 1);
+  if (!inside) return;
+  abx__buf_text(text, "/");
+  for (; *inside; inside++) {
+    if (strchr("\\*?[ ", *inside)) abx__buf_text(text, "\\");
+    abx__buf_u8(text, (uint8_t)(*inside == '\n' ? '?' : *inside));
+  }
+  abx__buf_text(text, "\n");
+}
+
+int abx__scan_policy_rules(abx__scan *scan, abx__error *error) {
+  ABX__TRY(add_list(scan, ABX__RULES_INCLUDE, "include", error));
+  ABX__TRY(add_list(scan, ABX__RULES_EXCLUDE, "exclude", error));
+  /* Last, so that no "!" in the policy undoes it. */
+  abx__buf text = {0};
+  add_own_folder(scan, scan->folders->config, &text);
+  add_own_folder(scan, scan->folders->data, &text);
+  add_own_folder(scan, scan->folders->cache, &text);
+  return add_text(scan, ABX__RULES_EXCLUDE, &text, error);
+}

@@ -1,0 +1,61 @@
+/* The file protocol between the host and the guest's "workspace" service: records on a blocking
+ * socket, each a u32 length, a u8 kind and its fields. Shared with the guest agent.
+ *
+ * The host sends DISK and then any number of requests:
+ *   RULES... KNOWN... SCAN   answered by SUMMARY, FILE or GONE in path order, REPOSITORY and REF,
+ * END PUT...  END              answered by VERDICTS, END OBJECTS                  answered by
+ * FILE..., END OWNER                    answered by END A file's bytes follow its record as
+ * DATA..., END. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "core/buf.h"
+
+enum {
+  ABX__FILES_END,
+  ABX__FILES_DATA,       /* bytes */
+  ABX__FILES_DISK,       /* u8 index, u64 the ctime of what was copied in */
+  ABX__FILES_RULES,      /* part of abx__ignores.encoded */
+  ABX__FILES_KNOWN,      /* (string path, u64 stamp, u64 size)..., in path order */
+  ABX__FILES_SCAN,       /* nothing */
+  ABX__FILES_SUMMARY,    /* u64 new or resized files, u64 their bytes, string the largest */
+  ABX__FILES_FILE,       /* string path, u32 st_mode, u64 size at most, u64 stamp; bytes */
+  ABX__FILES_GONE,       /* string path */
+  ABX__FILES_REPOSITORY, /* string folder */
+  ABX__FILES_REF,        /* string name, string id; of the last REPOSITORY */
+  ABX__FILES_PUT,        /* string path, u32 expected mode, u32 new mode; both files' bytes */
+  ABX__FILES_VERDICTS,   /* a u8 for each PUT: whether it was done */
+  ABX__FILES_OBJECTS,    /* string folder of a repository */
+  ABX__FILES_OWNER,      /* u32 old uid, u32 uid, u32 gid */
+};
+
+enum { ABX__FILES_PIECE = 128 * 1024, ABX__FILES_MAX = 2 * ABX__FILES_PIECE };
+
+/* A stamp sums up a file's inode, times, size and mode. These two are never a real one. */
+enum { ABX__STAMP_UNKNOWN = 0, ABX__STAMP_ABSENT = 1 };
+uint64_t abx__stamp_of(const struct stat *status);
+/* The same, but unknown for a file so fresh that another write could leave its times as they are.
+ */
+uint64_t abx__settled_stamp_of(const struct stat *status, int64_t margin_ms);
+
+/* Zero it and set `fd`, which stays the caller's. A failure to send shows at the next flush. */
+typedef struct abx__transfer {
+  int fd;
+  abx__buf in, out;
+  size_t record_start, taken;
+  int send_errno;
+} abx__transfer;
+
+/* Add the record's fields to the buffer that this returns, then end it. */
+abx__buf *abx__transfer_begin(abx__transfer *channel, uint8_t kind);
+void abx__transfer_end(abx__transfer *channel);
+/* Bytes of any length, as records of `kind`; always at least one. */
+void abx__transfer_send(abx__transfer *channel, uint8_t kind, const void *data, size_t len);
+int abx__transfer_flush(abx__transfer *channel, abx__error *error);
+/* Flushes, then returns the next record's kind. `body` lasts until the next call. ABX_ESTALE when
+ * the peer has hung up. */
+int abx__transfer_receive(abx__transfer *channel, abx__cur *body, abx__error *error);
+/* For a record that is malformed or out of place. */
+int abx__transfer_nonsense(abx__error *error);
+void abx__transfer_free(abx__transfer *channel);

@@ -1,0 +1,157 @@
+#include "files/unsaved.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "core/text.h"
+#include "files/beneath.h"
+#include "files/scan.h"
+#include "files/store.h"
+
+static const char *text_of(const json_t *map, const char *key) {
+  const char *text = abx__json_string(map, key);
+  return text ? text : "";
+}
+
+json_t *abx__copied_repository(const json_t *facts, const char *path) {
+  size_t i;
+  json_t *each;
+  json_array_foreach(json_object_get(facts, "repositories"), i, each) {
+    if (strcmp(text_of(each, "path"), path) == 0) return each;
+  }
+  return NULL;
+}
+
+/* A loose ref comes after the packed one that it replaces. */
+static const char *find_ref(const json_t *refs, const char *repository, const char *prefix,
+                            const char *name) {
+  for (size_t i = json_array_size(refs); i--;) {
+    const json_t *ref = json_array_get(refs, i);
+    const char *found = text_of(ref, "ref");
+    if (abx__starts_with(found, prefix) && strcmp(found + strlen(prefix), name) == 0 &&
+        strcmp(text_of(ref, "repository"), repository) == 0)
+      return text_of(ref, "id");
+  }
+  return NULL;
+}
+
+const char *abx__guest_ref(const abx__changeset *set, const char *repository, const char *name) {
+  const char *id = find_ref(set->refs, repository, "", name);
+  if (!id) id = find_ref(set->refs, repository, "refs/heads/", name);
+  if (id && abx__starts_with(id, "ref: ")) id = find_ref(set->refs, repository, "", id + 5);
+  return id;
+}
+
+/* A file that the user has made the same by other means is not lost. */
+static bool host_has(int root, const abx__change *change) {
+  abx__opened opened = {0};
+  struct stat status;
+  bool same =
+      !change->after.mode
+          ? fstatat(root, change->path, &status, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT
+          : abx__open_content(root, change->path, &opened, NULL) == 0 &&
+                abx__content_same(&opened.content, &change->after, NULL) == 1;
+  abx__opened_close(&opened);
+  return same;
+}
+
+static void mention_files(const char *root, const abx__changeset *set, abx__mentions *lost) {
+  int fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  for (size_t i = 0; i < set->count; i++)
+    if (fd < 0 || !host_has(fd, &set->changes[i])) abx__mention(lost, set->changes[i].path);
+  abx__close(&fd);
+}
+
+/* Of one repository's refs, from `first` up to `end`. */
+typedef struct ref_check {
+  const json_t *refs, *copied;
+  size_t first, end;
+  json_t *latest, *pushed; /* by name; by id */
+  git_repository *git;
+  git_odb *odb;
+} ref_check;
+
+static bool is_saved(const ref_check *check, const char *id) {
+  git_oid oid;
+  if (abx__starts_with(id, "ref: ") || json_object_get(check->pushed, id) ||
+      strcmp(id, text_of(check->copied, "made_up")) == 0 ||
+      json_object_get(json_object_get(check->copied, "exported"), id))
+    return true;
+  return check->odb && strlen(id) == ABX__OID_HEX_SIZE - 1 && git_oid_fromstr(&oid, id) == 0 &&
+         git_odb_exists_ext(check->odb, &oid, GIT_ODB_LOOKUP_NO_REFRESH);
+}
+
+static int mention_refs(ref_check *check, const char *folder, abx__mentions *lost) {
+  int failed = 0;
+  for (size_t i = check->first; i < check->end; i++) {
+    json_t *ref = json_array_get(check->refs, i);
+    failed |= json_object_set_nocheck(check->latest, text_of(ref, "ref"), ref);
+    if (abx__starts_with(text_of(ref, "ref"), "refs/remotes/"))
+      failed |= json_object_set_nocheck(check->pushed, text_of(ref, "id"), json_true());
+  }
+  const char *name;
+  json_t *ref;
+  json_object_foreach(check->latest, name, ref) {
+    char shown[PATH_MAX];
+    if (is_saved(check, text_of(ref, "id"))) continue;
+    const char *kind = strcmp(name, "refs/stash") == 0         ? "the "
+                       : abx__starts_with(name, "refs/heads/") ? "branch "
+                                                               : "";
+    name += *kind == 'b' ? strlen("refs/heads/") : *kind ? strlen("refs/") : 0;
+    snprintf(shown, sizeof shown, "%s%s%s%s", kind, name, *folder ? " in " : "", folder);
+    abx__mention(lost, shown);
+  }
+  return failed ? ABX_ENOMEM : 0;
+}
+
+static int mention_commits(const json_t *facts, const json_t *refs, abx__mentions *lost) {
+  int rc = 0;
+  for (size_t first = 0, end; rc == 0 && first < json_array_size(refs); first = end) {
+    const char *folder = text_of(json_array_get(refs, first), "repository");
+    for (end = first; end < json_array_size(refs); end++)
+      if (strcmp(text_of(json_array_get(refs, end), "repository"), folder) != 0) break;
+    ref_check check = {
+        refs, abx__copied_repository(facts, folder), first, end, json_object(), json_object()};
+    if (check.copied &&
+        abx__repository_open_git(text_of(check.copied, "top"), &check.git, NULL) == 0)
+      git_repository_odb(&check.odb, check.git);
+    rc = mention_refs(&check, folder, lost);
+    if (check.git) {
+      git_odb_free(check.odb);
+      git_repository_free(check.git);
+    }
+    json_decref(check.latest);
+    json_decref(check.pushed);
+  }
+  return rc;
+}
+
+int abx__check_saved(const char *store, const char *root, const abx__changeset *set,
+                     abx__error *error) {
+  json_t *facts;
+  ABX__TRY(abx__store_load_facts(store, &facts, error));
+  abx__mentions files = {0}, commits = {0};
+  abx__buf text = {0};
+  mention_files(root, set, &files);
+  int rc = mention_commits(facts, set->refs, &commits) < 0 ? abx__fail_memory(error) : 0;
+  if (files.count)
+    abx__buf_printf(&text, "%zu changed file%s (%s)", files.count, files.count == 1 ? "" : "s",
+                    abx__mentions_text(&files));
+  if (commits.count)
+    abx__buf_printf(&text, "%scommits (%s)", files.count ? " and " : "",
+                    abx__mentions_text(&commits));
+  if (rc == 0 && (files.count || commits.count))
+    rc = abx__fail(error, ABX_EUNSAVED,
+                   "the box has work that has not been exported: %s. Bring it back with %s, or "
+                   "discard it with rm --force",
+                   text.data ? (const char *)text.data : "",
+                   !commits.count ? "export"
+                   : files.count  ? "export and export --branch NAME"
+                                  : "export --branch NAME");
+  abx__buf_free(&text);
+  abx__buf_free(&files.text);
+  abx__buf_free(&commits.text);
+  json_decref(facts);
+  return rc;
+}
