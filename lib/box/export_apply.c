@@ -1,0 +1,191 @@
+/* The method `export`, and its use by sync.
+ *
+ * The host changes first and the baseline after it. If the process dies between the two, the same
+ * changes are offered again, are found to be there already, and only the baseline moves. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "box/export_flow.h"
+#include "box/workspace.h"
+#include "core/text.h"
+#include "files/patch.h"
+
+/* Sync appends to one patch. Past this size it becomes the one older patch that is kept. */
+enum { SYNC_PATCH_MAX = 64 << 20 };
+
+typedef struct saved_patch {
+  char path[PATH_MAX];
+  int fd;
+  off_t start;
+} saved_patch;
+
+static int open_patch(const abx__flow *flow, saved_patch *patch, abx__error *error) {
+  const abx_box *box = flow->box;
+  char stem[PATH_MAX], stamp[32];
+  ABX__TRY(abx__path(stem, error, "%s/logs", box->ctx->folders.data));
+  ABX__TRY(abx__make_folders(stem, 0700, error));
+  ABX__TRY(abx__path(stem, error, "%s/logs/%s-%s", box->ctx->folders.data, box->name, box->id));
+
+  struct timespec now;
+  struct tm parts;
+  clock_gettime(CLOCK_REALTIME, &now);
+  strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%S", gmtime_r(&now.tv_sec, &parts));
+  ABX__TRY(flow->kind->syncs ? abx__path(patch->path, error, "%s.sync.patch", stem)
+                             : abx__path(patch->path, error, "%s.%s.%03ld.patch", stem, stamp,
+                                         now.tv_nsec / 1000000));
+  struct stat status;
+  char older[PATH_MAX];
+  if (stat(patch->path, &status) == 0 && status.st_size > SYNC_PATCH_MAX &&
+      abx__path(older, NULL, "%s.sync-older.patch", stem) == 0)
+    rename(patch->path, older);
+  patch->fd = open(patch->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  if (patch->fd < 0) return abx__fail_errno(error, "cannot write %s", ABX__SHOWN(patch->path));
+  patch->start = lseek(patch->fd, 0, SEEK_END);
+  return 0;
+}
+
+static int save_patch(const abx__flow *flow, abx__job *job, saved_patch *patch, abx__error *error) {
+  ABX__TRY(open_patch(flow, patch, error));
+  abx__patch_writer writer = {.fd = patch->fd};
+  int rc = 0;
+  for (size_t i = 0; rc == 0 && i < flow->listing.count; i++) {
+    abx__job_progress(job, "saving the patch", i, flow->listing.count, "files");
+    if (flow->listing.files[i].taken) rc = abx__patch_add(&writer, &flow->listing.files[i], error);
+  }
+  int ended = abx__patch_end(&writer, rc < 0 ? NULL : error);
+  if (rc == 0) rc = ended;
+  if (rc == 0 && fsync(patch->fd) < 0) rc = abx__fail_errno(error, "cannot write the patch");
+  if (rc == 0) return 0;
+  return abx__fail(error, rc, "%s: %s. Nothing was changed", ABX__SHOWN(patch->path), error->text);
+}
+
+static int change_host(abx__flow *flow, abx__job *job, abx__error *error) {
+  saved_patch patch = {.fd = -1};
+  abx__record_info info = {.box = flow->box->name,
+                           .box_id = flow->box->id,
+                           .patch = patch.path,
+                           .sync = flow->kind->syncs};
+  int rc = save_patch(flow, job, &patch, error);
+  if (rc == 0) rc = abx__landing_apply(&flow->landing, &info, error);
+  if (rc == 0) json_object_set_new(flow->result, "patch", abx__json_text(patch.path));
+  if (rc < 0 && patch.fd >= 0 && (patch.start == 0 || ftruncate(patch.fd, patch.start) < 0))
+    unlink(patch.path);
+  abx__close(&patch.fd);
+  return rc;
+}
+
+static int move_baseline(const abx__listing *listing, abx__baseline *baseline, abx__error *error) {
+  for (size_t i = 0; i < listing->count; i++) {
+    const abx__file *file = &listing->files[i];
+    if (!file->taken) continue;
+    if (file->old_path)
+      ABX__TRY(abx__baseline_set(baseline, file->old_path, &(abx__content){0}, error));
+    ABX__TRY(abx__baseline_set(baseline, file->path, &file->after, error));
+  }
+  return 0;
+}
+
+/* With the journal and the baseline open. */
+static int land(abx__flow *flow, abx__baseline *baseline, abx__job *job, abx__error *error) {
+  ABX__TRY(abx__export_mark_known(&flow->listing, baseline, error));
+  ABX__TRY(abx__landing_plan(&flow->landing, error));
+  bool takes = flow->landing.edits.count > 0;
+  flow->again = !takes && flow->shown.tried;
+  if (flow->again) return 0;
+  ABX__TRY(abx__report_export(flow->set, &flow->listing, &flow->result, error));
+  if (!takes || abx__json_bool(flow->op->options, "dry_run")) return 0;
+
+  ABX__TRY(move_baseline(&flow->listing, baseline, error));
+  if (abx__landing_changes_host(&flow->landing)) ABX__TRY(change_host(flow, job, error));
+  abx__error late;
+  if (abx__baseline_commit(baseline, &late) < 0)
+    abx__job_notice(job, "export", "the changes are on the host, but will be listed again: %s",
+                    late.text);
+  abx__undone_forget(flow->box, &flow->listing);
+  return 0;
+}
+
+static int apply(abx__flow *flow, abx__job *job, abx__error *error) {
+  abx_box *box = flow->box;
+  abx__journal journal;
+  abx__baseline *baseline = NULL;
+  flow->landing.journal = &journal;
+  int rc =
+      abx__journal_open(&journal, job, box->ctx->folders.data, abx__workspace_root(box), error);
+  if (rc == 0) rc = abx__export_rewind(box, &journal, error);
+  if (rc == 0) rc = abx__baseline_open(abx__workspace_store(box), &baseline, error);
+  if (rc == 0) rc = land(flow, baseline, job, error);
+  abx__baseline_close(baseline);
+  abx__journal_close(&journal);
+  flow->landing.journal = NULL;
+
+  if (rc == 0 && !flow->again && !flow->kind->syncs &&
+      !abx__json_bool(flow->op->options, "dry_run")) {
+    /* Exporting another set supersedes the one that was shown. */
+    bool was_shown = !strcmp(abx__shown_load(box).id, flow->set->id);
+    abx__shown_save(box, was_shown ? flow->set->id : "", was_shown, NULL);
+  }
+  return rc;
+}
+
+/* ---- What the guest has done since the set was frozen ---------------------------------------- */
+
+static int count_newer(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  (void)job;
+  const abx__flow *flow = op->state;
+  json_int_t newer = 0;
+  for (size_t i = 0; i < flow->later_set->count; i++) {
+    const abx__change *later = &flow->later_set->changes[i];
+    const abx__change *earlier = abx__changeset_find(flow->set, later->path);
+    int same = earlier ? abx__content_same(&earlier->after, &later->after, error) : 0;
+    ABX__TRY(same);
+    newer += !same;
+  }
+  *result = json_integer(newer);
+  return 0;
+}
+
+/* The export has happened, so not knowing what is newer is no failure of it. */
+static void newer_counted(abx_op *op, json_t *newer, const abx__error *error) {
+  abx__flow *flow = op->state;
+  if (newer) json_object_set_new(flow->result, "newer", newer);
+  if (error) json_object_set_new(flow->result, "newer_error", abx__json_text(error->text));
+  abx__flow_end(flow, NULL);
+}
+
+static void frozen_again(void *user, abx__changeset *set, const abx__error *error) {
+  abx__flow *flow = user;
+  flow->later_set = set;
+  if (error)
+    newer_counted(flow->op, NULL, error);
+  else
+    abx__op_run_job(flow->op, count_newer, newer_counted);
+}
+
+static void after_export(abx__flow *flow) {
+  bool dry_run = abx__json_bool(flow->op->options, "dry_run");
+  if (!dry_run) abx__report_audit(flow->box, flow->result);
+  abx__error error;
+  if (dry_run || flow->fresh)
+    abx__flow_end(flow, NULL);
+  else if (abx__workspace_freeze(flow->box, flow->op, NULL, frozen_again, flow, &error) < 0)
+    newer_counted(flow->op, NULL, &error);
+}
+
+void abx__method_export(abx_op *op) {
+  static const abx__flow_kind kind = {
+      .exports = true, .needs_risks = true, .work = apply, .after = after_export};
+  abx__flow_start(op, &kind, true);
+}
+
+void abx__method_sync_out(abx_op *op) {
+  static const abx__flow_kind kind = {
+      .exports = true, .syncs = true, .needs_risks = true, .work = apply};
+  if (op->box->exports && op->box->exports->sync)
+    abx__flow_start(op, &kind, true);
+  else
+    abx__op_fail(op, ABX_EBUSY, "%s is not syncing", op->box->name);
+}
