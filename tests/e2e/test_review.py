@@ -1,0 +1,135 @@
+"""The review screen, in tmux."""
+import shlex
+
+import pytest
+
+from exporting import LINES, edited, start_shared_box
+from sandbox import AGENTBOX, wait_until
+
+FILES = {"choose/hunks": LINES, "choose/left": "old\n", "choose/taken": "old\n",
+         "flags/clash": "old\n", "tool/a.txt": "old\n", "long/a": ""}
+
+
+class Terminal:
+    def __init__(self, sandbox, *args, columns=80, rows=24, env=None):
+        self.sandbox = sandbox
+        self.socket = sandbox.root / "tmux"
+        command = shlex.join([AGENTBOX, *args]) + "; echo status $?; stty -a; exec sleep 600"
+        self.tmux("-f", "/dev/null", "new-session", "-d", "-x", columns, "-y", rows,
+                  "sh", "-c", command, env=env)
+
+    def tmux(self, *args, **options):
+        return self.sandbox.host("tmux", "-u", "-S", self.socket, *args, **options).stdout
+
+    def screen(self, *options):
+        return self.tmux("capture-pane", "-p", *options)
+
+    def expect(self, text):
+        try:
+            return wait_until(lambda: text in (screen := self.screen()) and screen)
+        except AssertionError:
+            pytest.fail(f"{text!r} did not appear:\n{self.screen()}")
+
+    def press(self, keys, then):
+        self.tmux("send-keys", *keys.split())
+        return self.expect(then)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.tmux("kill-server", status=None)
+        self.socket.unlink(missing_ok=True)
+
+
+@pytest.fixture(scope="module")
+def box(module_sandbox):
+    return start_shared_box(module_sandbox, FILES)
+
+
+def read(box, path):
+    return (box.sandbox.project / path).read_text()
+
+
+def test_files_and_hunks_are_taken_or_left(box):
+    box.sh("cd choose; sed -i 's/^line 2$/A/; s/^line 20$/B/; s/^line 39$/C/' hunks;"
+           "echo new | tee left taken")
+    with Terminal(box.sandbox, "review", "work", "choose") as terminal:
+        screen = terminal.expect("q quit")
+        assert "3 files changed, +5 -5" in screen and "4 B" in screen
+        assert "\x1b[32m+A" in terminal.screen("-e") and "\x1b[31m-line 2" in terminal.screen("-e")
+        terminal.press("Enter", then="hunk 1 of 3")
+        box.sh("echo unseen > choose/taken")
+        assert "[~] M choose/hunks" in terminal.press("y n y n", then="[ ] M choose/left")
+        screen = terminal.press("e", then="icanon")
+        assert "Exported 2 files" in screen and "1 newer change" in screen
+        assert "status 1" in screen and " icanon" in screen and " echo " in screen
+    assert read(box, "choose/hunks") == edited(LINES, l2="A", l39="C")
+    assert (read(box, "choose/left"), read(box, "choose/taken")) == ("old\n", "new\n")
+    rest = box.sandbox("diff", "work", "choose/hunks").stdout
+    assert "+B" in rest and "+A" not in rest and "+C" not in rest
+
+
+def test_risks_come_first_and_need_their_own_key(box):
+    box.sandbox.write({"flags/clash": "mine\n"})
+    box.sh("cd flags; for f in clash .a-plain locked .envrc agentbox.lua; do echo $f > $f; done")
+    with Terminal(box.sandbox, "review", "work", "flags", columns=160, rows=30) as terminal:
+        screen = terminal.expect("q quit")
+        order = [screen.index(f" flags/{name} ") for name in
+                 (".envrc", "agentbox.lua", "clash", "locked", ".a-plain")]
+        assert order == sorted(order) and "│ risky: the shell runs it" in screen
+        assert "1 taken" in terminal.press("a y", then="press ! to take it")
+        terminal.press("! j j y", then="Press ! to replace it")
+        terminal.press("! j !", then="The policy denies this file")
+        assert "status 0" in terminal.press("e", then="icanon")
+    assert read(box, "flags/clash") == "clash\n"
+    assert sorted(path.name for path in (box.sandbox.project / "flags").iterdir()) == [
+        ".a-plain", ".envrc", "clash"]
+
+
+def test_names_and_content_cannot_act_on_the_terminal(box):
+    box.sh(r"""mkdir odd; printf '\033[2J\033]0;title\007hidden\rshown \342\200\256\377\n' \
+        > "odd/$(printf 'a\033[5m\nb')" """)
+    for verb, last in (("review", "q quit"), ("diff", "icanon")):
+        with Terminal(box.sandbox, verb, "work", "odd", rows=40) as terminal:
+            screen = terminal.expect(last)
+            assert r"odd/a\x1b[5m\nb" in screen
+            assert r"+\x1b[2J\x1b]0;title\x07hidden\rshown \u{202e}\xff" in screen
+
+
+def test_long_lines_wrap_at_any_size_and_quitting_changes_nothing(box):
+    box.sh("cd long; printf 'start%200s界界END\\n' '' > a; seq 100 >> a")
+    with Terminal(box.sandbox, "review", "work", "long") as terminal:
+        assert "界界END" in terminal.expect("more lines")
+        terminal.press("f f f f f f f", then="+100")
+        terminal.press("?", then="continues a long line")
+        terminal.press("x", then="+100")
+        terminal.tmux("resize-window", "-x", 30, "-y", 5)
+        terminal.expect("Too small")
+        terminal.tmux("resize-window", "-x", 140, "-y", 30)
+        terminal.expect("│")
+        assert "Nothing was exported" in terminal.press("C-c", then="icanon")
+    assert read(box, "long/a") == ""
+
+
+def test_the_diff_tool_gets_both_versions(box):
+    box.sh("echo box > tool/a.txt")
+    box.sandbox.write({"tool/a.txt": "mine\n"})
+    seen = box.sandbox.root / "seen"
+    with Terminal(box.sandbox, "review", "work", "tool") as terminal:
+        terminal.expect("q quit")
+        terminal.press("d", then="No diff tool")
+        box.sandbox.git("config", "diff.tool", "own")
+        box.sandbox.git("config", "difftool.own.cmd", f'cat "$LOCAL" "$REMOTE" > {seen}')
+        terminal.press("d", then="q quit")
+        wait_until(lambda: seen.exists() and seen.read_text() == "mine\nbox\n")
+
+
+def test_run_offers_review_and_then_removes_the_box(sandbox):
+    sandbox.write({"a": "old\n"})
+    with Terminal(sandbox, "run", "--image", "busybox", "--", "sh", "-c", "echo new > a") as terminal:
+        terminal.expect("1 file changed, +1 -1. Review now? [Y/n]")
+        terminal.press("Enter", then="q quit")
+        assert "status 0" in terminal.press("e", then="icanon")
+    assert (sandbox.project / "a").read_text() == "new\n"
+    assert sandbox.json("ls") == []
