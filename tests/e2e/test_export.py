@@ -146,7 +146,8 @@ def test_risks_are_never_taken_by_yes_alone(agentbox, box):
         for f in tools/pre-commit deploy/x .VSCode/tasks.json .envrc .env nested/a \
             nested/.git/hooks/post-checkout plain; do echo "touch {outside}/$f" > $f; done
         mkdir nested/.git/objects; echo 'ref: refs/heads/main' > nested/.git/HEAD
-        echo '{{"scripts": {{"postinstall": "x"}}}}' > package.json; echo '* filter=x' >.gitattributes
+        echo '{{"scripts": {{"postinstall": "x"}}}}' > package.json
+        echo '* filter=x' > .gitattributes
         echo "key=$API_KEY" > config; ln -s {outside} out""")
     risky = {"tools/pre-commit": "hooks", "deploy/x": "production", ".VSCode/tasks.json": "editor",
              ".envrc": "shell", ".env": "credentials", "nested/a": "nested repository",
@@ -230,7 +231,7 @@ def test_cp_goes_through_the_same_checks(agentbox, box):
     source.chmod(0o755)
     out.mkdir()
     agentbox("cp", source, "work:/tmp/")
-    box.sh("test -x /tmp/tool; echo SECRET > /tmp/scanned; echo $API_KEY > /tmp/key; echo 1 > /tmp/1")
+    box.sh("cd /tmp; echo SECRET > scanned; echo $API_KEY > key; echo 1 > 1; test -x tool")
     agentbox("cp", "work:/tmp/tool", out)
     assert (out / "tool").read_bytes() == source.read_bytes()
 
@@ -288,7 +289,8 @@ def test_a_full_disk_leaves_no_half_written_file(sandbox):
         {AGENTBOX} run --name full --image busybox -- \
             sh -c 'echo new | tee a z; head -c 2000000 /dev/urandom > large' >/dev/null
         {AGENTBOX} export full --yes; echo $? $(ls -A) $(cat a z)
-        mount -o remount,size=8m . && {AGENTBOX} export full --yes >&2; echo $? $(ls -A) $(cat a z)"""
+        mount -o remount,size=8m . && {AGENTBOX} export full --yes >&2
+        echo $? $(ls -A) $(cat a z)"""
     result = sandbox.host("unshare", "-Urm", "sh", "-c", script)
     assert result.stdout == "125 a z old old\n0 a large z new new\n", result.stderr
     assert "No space left on device. Nothing was changed" in result.stderr

@@ -127,7 +127,7 @@ def test_the_diff_tool_gets_both_versions(box):
 
 def test_run_offers_review_and_then_removes_the_box(sandbox):
     sandbox.write({"a": "old\n"})
-    with Terminal(sandbox, "run", "--image", "busybox", "--", "sh", "-c", "echo new > a") as terminal:
+    with Terminal(sandbox, "run", "--image", "busybox", "--", "sh", "-c", "echo new>a") as terminal:
         terminal.expect("1 file changed, +1 -1. Review now? [Y/n]")
         terminal.press("Enter", then="q quit")
         assert "status 0" in terminal.press("e", then="icanon")
