@@ -62,7 +62,9 @@ static void learn_from_export(abx__sync *sync, json_t *result) {
   json_t *news = json_array();
   for (size_t i = 0; i < json_array_size(held); i++) {
     json_t *file = json_array_get(held, i);
-    if (is_news(sync, abx__json_string(file, "path"))) json_array_append(news, file);
+    /* A stale file only lost a race with another round, and the next one brings it. */
+    bool stale = !strcmp(abx__json_string(file, "why"), "stale");
+    if (!stale && is_news(sync, abx__json_string(file, "path"))) json_array_append(news, file);
   }
   tell_held(sync, news);
   json_t *record = json_copy(result);
