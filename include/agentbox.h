@@ -308,6 +308,19 @@ ABX_API int32_t abx_box_copy_out(abx_box *box, const abx_value *options, abx_op 
 /* Takes back a folder's last export. */
 ABX_API int32_t abx_undo(abx_ctx *ctx, const abx_value *options, abx_op **out);
 
+/* ---- Images ---------------------------------------------------------------------------------- */
+
+/* Pulls an image, with the roots and the proxy of `config`. Options: name. Result: name, id. */
+ABX_API int32_t abx_pull(abx_ctx *ctx, const abx_config *config, const abx_value *options,
+                         abx_op **out);
+/* Stores an OCI layout or a `docker save` archive. Options: path, name. Result: name, id. */
+ABX_API int32_t abx_import(abx_ctx *ctx, const abx_value *options, abx_op **out);
+/* Result: a list of {name, id, added, size, layers}. Options: remove (a name, to forget). */
+ABX_API int32_t abx_images(abx_ctx *ctx, const abx_value *options, abx_op **out);
+/* Deletes the images that no name, box or cached build step needs, and the logs and patches of
+ * boxes that are gone. Options: builds (empty the build cache too). Result: freed (bytes), logs. */
+ABX_API int32_t abx_prune(abx_ctx *ctx, const abx_value *options, abx_op **out);
+
 /* ---- Without a box --------------------------------------------------------------------------- */
 
 /* Result: a list of what abx_box_inspect() gives. Options: removed (the recoverable ones). */

@@ -151,6 +151,10 @@ static const call context_calls[] = {
     {"audit_log", .ctx_text = abx_audit_log},
     {"check", .ctx_config = abx_check},
     {"explain", .ctx_config = abx_explain},
+    {"pull", .ctx_config = abx_pull},
+    {"import", .ctx_options = abx_import},
+    {"images", .ctx_options = abx_images},
+    {"prune", .ctx_options = abx_prune},
     {NULL},
 };
 

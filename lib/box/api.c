@@ -74,6 +74,9 @@ CONTEXT_METHOD(doctor)
 CONTEXT_METHOD(volumes)
 CONTEXT_METHOD(trust)
 CONTEXT_METHOD(profiles)
+CONTEXT_METHOD(import)
+CONTEXT_METHOD(images)
+CONTEXT_METHOD(prune)
 
 int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc, const abx_value *options,
                      abx_op **out) {
@@ -125,6 +128,10 @@ static json_t *config_argument(const abx_config *config) {
 
 int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
   return start(ctx, NULL, "check", options, config_argument(config), out);
+}
+
+int32_t abx_pull(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
+  return start(ctx, NULL, "pull", options, config_argument(config), out);
 }
 
 int32_t abx_explain(abx_ctx *ctx, const abx_config *config, const abx_value *options,

@@ -3,15 +3,25 @@
 
 #include "box/life.h"
 
+// clang-format off
 const abx__part *const abx__parts[] = {
-    &abx__questions_part, &abx__machine_part,
-    &abx__image_part,     &abx__workspace_part,
-    &abx__volumes_part,   &abx__http_part,
-    &abx__network_part,   &abx__root_part,
-    &abx__export_part,    &abx__branch_part,
-    &abx__process_part,   &abx__store_part,
-    &abx__life_part,      NULL,
+    &abx__questions_part,
+    &abx__machine_part,
+    &abx__image_part,
+    &abx__workspace_part,
+    &abx__volumes_part,
+    &abx__http_part,
+    &abx__network_part,
+    &abx__root_part,
+    &abx__export_part,
+    &abx__branch_part,
+    &abx__process_part,
+    &abx__store_part,
+    &abx__life_part,
+    &abx__images_part,
+    NULL,
 };
+// clang-format on
 
 int abx__plan_reset(abx__plan *plan, abx__error *error) {
   abx__plan_free(plan);

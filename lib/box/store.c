@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "box/box.h"
+#include "box/images.h"
 #include "box/record.h"
 #include "core/text.h"
 
@@ -133,6 +133,75 @@ static int find_log(abx_op *op, abx__job *job, json_t **result, abx__error *erro
   return *result ? 0 : abx__fail_memory(error);
 }
 
+/* ---- Pruning. No box is touched, so no unexported work is. ---- */
+
+typedef struct pruning {
+  const abx_ctx *ctx;
+  json_t *box_ids, *image_ids;
+  uint64_t freed;
+  int logs;
+} pruning;
+
+static int note_needs(const char *path, const char *name, void *user) {
+  (void)name;
+  pruning *self = user;
+  char pin_path[PATH_MAX];
+  json_t *record = NULL, *pin = NULL;
+  int rc = 0;
+  if (abx__record_load(path, &record, NULL) == 0)
+    rc |= json_array_append(self->box_ids, json_object_get(record, "id"));
+  if (abx__path(pin_path, NULL, "%s/" ABX__IMAGE_PIN_FILE, path) == 0 &&
+      abx__json_load(pin_path, INT_MAX, &pin, NULL) == 0 && abx__json_string(pin, "id"))
+    rc |= json_array_append(self->image_ids, json_object_get(pin, "id"));
+  json_decref(record);
+  json_decref(pin);
+  return rc;
+}
+
+static int find_pins(void *user, json_t *pinned, abx__error *error) {
+  pruning *self = user;
+  self->image_ids = pinned;
+  ABX__TRY(each_entry(self->ctx, "boxes", note_needs, self, error));
+  return each_entry(self->ctx, "removed", note_needs, self, error);
+}
+
+static int list_log(const char *path, const char *name, void *list) {
+  (void)name;
+  return json_array_append_new(list, abx__json_text(path));
+}
+
+/* The names of logs and patches hold their box's id. */
+static void prune_log(pruning *self, const char *path) {
+  struct stat status;
+  for (size_t i = 0; i < json_array_size(self->box_ids); i++) {
+    if (strstr(strrchr(path, '/'), json_string_value(json_array_get(self->box_ids, i)))) return;
+  }
+  if (lstat(path, &status) < 0 || abx__remove_tree(path, NULL) < 0) return;
+  self->freed += (uint64_t)status.st_blocks * 512;
+  self->logs++;
+}
+
+static int prune(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  pruning self = {.ctx = op->ctx, .box_ids = json_array()};
+  json_t *logs = json_array();
+  abx__store store;
+  abx__record_sweep(op->ctx);
+  int rc = abx__store_open(op->ctx, job, &store, error);
+  /* Listed before the boxes are, so that a box that starts meanwhile keeps its log. */
+  if (rc == 0) rc = each_entry(op->ctx, "logs", list_log, logs, error);
+  if (rc == 0)
+    rc = abx__store_prune(&store, find_pins, &self, !abx__json_bool(op->options, "builds"),
+                          &self.freed, error);
+  abx__store_close(&store);
+  for (size_t i = 0; rc == 0 && i < json_array_size(logs); i++)
+    prune_log(&self, json_string_value(json_array_get(logs, i)));
+  json_decref(logs);
+  json_decref(self.box_ids);
+  *result = json_pack("{sI si}", "freed", (json_int_t)self.freed, "logs", self.logs);
+  return rc;
+}
+
+static void run_prune(abx_op *op) { abx__op_run_job(op, prune, NULL); }
 static void run_list(abx_op *op) { abx__op_run_job(op, list_boxes, NULL); }
 static void run_recover(abx_op *op) { abx__op_run_job(op, recover_box, NULL); }
 static void run_audit_log(abx_op *op) { abx__op_run_job(op, find_log, NULL); }
@@ -141,6 +210,7 @@ static const abx__method methods[] = {
     {"list", "removed:bool", ABX__NEEDS_NO_BOX, run_list},
     {"recover", "name:string!", ABX__NEEDS_NO_BOX, run_recover},
     {"audit_log", "name:string!", ABX__NEEDS_NO_BOX, run_audit_log},
+    {"prune", "builds:bool", ABX__NEEDS_NO_BOX, run_prune},
     {NULL},
 };
 

@@ -18,7 +18,8 @@ local GROUPS = {
   { title = "Changes", "diff", "review", "export", "undo", "refresh", "cp" },
   { title = "Network", "allow", "deny", "port", "audit" },
   { title = "Policy", "check", "explain", "trust", "profiles" },
-  { title = "This host", "doctor", "volumes" },
+  { title = "Images", "pull", "import", "images" },
+  { title = "This host", "doctor", "volumes", "prune" },
 }
 local ALIASES = { ps = "ls" }
 

@@ -1,0 +1,13 @@
+/* The image store, as boxes use it. */
+#pragma once
+
+#include "box/box.h"
+#include "image/store.h"
+
+/* In a box's folder: {version, id}, the image that its layer lies on. `prune` keeps that image. */
+#define ABX__IMAGE_PIN_FILE "image.json"
+
+/* Blocking. The stored image `name`, which is pulled if it is not there or `refresh` is set, with
+ * the policy's roots and proxy. */
+int abx__images_obtain(const abx_ctx *ctx, abx__store *store, const abx__policy *policy,
+                       const char *name, bool refresh, json_t **image, abx__error *error);
