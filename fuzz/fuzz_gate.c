@@ -15,9 +15,12 @@ enum { PERIOD = 256 }; /* a byte's value is its sequence number's lowest byte */
 static uint8_t pattern[65536 + PERIOD];
 static test_env *env;
 static int listener;
-static uint16_t port;
+static test_guest *started;
 
-static void clean_up(void) { test_env_teardown((void **)&env); }
+static void clean_up(void) {
+  test_guest_stop(started);
+  test_env_teardown((void **)&env);
+}
 
 __attribute__((constructor)) static void set_up(void) {
   test_isolate_network();
@@ -91,16 +94,20 @@ static void check_log(const test_guest *guest) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
-  if (!env) {
+  static test_guest guest;
+  if (env) {
+    test_guest_plug(&guest);
+  } else {
+    uint16_t port;
     test_env_setup((void **)&env);
     listener = test_loopback_socket(SOCK_STREAM, &port);
+    test_guest_start(&guest, env->ctx, env->folder,
+                     "{ allow = { { 'tcp://a.test:7', to = '127.0.0.1:%u' } }, proxy = false }",
+                     port);
+    started = &guest;
     atexit(clean_up);
   }
-  test_guest guest;
   test_tcp tcp = {0};
-  test_guest_start(&guest, env->ctx, env->folder,
-                   "{ allow = { { 'tcp://a.test:7', to = '127.0.0.1:%u' } }, proxy = false }",
-                   port);
   test_tcp_connect(&guest, &tcp, test_guest_resolve(&guest, "a.test"), 7);
   test_guest_until(&guest, tcp.open);
   int server = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
@@ -113,7 +120,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   }
   if (guest.failure.code) abort();
   check_log(&guest);
-  test_guest_stop(&guest);
+  test_guest_unplug(&guest);
   do abx__close(&server);
   while ((server = accept(listener, NULL, NULL)) >= 0);
   return 0;

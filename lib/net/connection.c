@@ -159,7 +159,7 @@ static void on_ended(void *owner, bool reset) {
   if (self->server_was_reset) {
     finish(self, "reset by the server");
   } else if (reset) {
-    if (self->relay) abx__relay_drain(self->relay);
+    if (self->relay) abx__relay_drain(self->relay, true);
     finish(self, "reset by the guest");
   } else if (!self->relay && !self->http) {
     finish(self, NULL);
@@ -252,6 +252,9 @@ void abx__connections_recheck(abx__net *net) {
 }
 
 void abx__connections_close(abx__net *net) {
-  for (abx__node *node; (node = abx__list_pop(&net->connections));)
-    finish(ABX__OWNER(node, connection, node), "the box stopped");
+  for (abx__node *node; (node = abx__list_pop(&net->connections));) {
+    connection *self = ABX__OWNER(node, connection, node);
+    if (self->relay) abx__relay_drain(self->relay, false);
+    finish(self, "the box stopped");
+  }
 }

@@ -206,10 +206,14 @@ void abx__datagram_input(abx__net *net, const abx__packet *packet) {
   abx__question question;
   if (known) {
     carry(known, packet);
-  } else if (port == DNS_PORT && packet->destination == ABX__GATEWAY_ADDRESS) {
+    return;
+  }
+  if (port == DNS_PORT && packet->destination == ABX__GATEWAY_ADDRESS) {
     abx__lookup_input(net, packet);
-  } else if (!abx__gate_question(net, is_ping(packet) ? ABX__ICMP : ABX__UDP, packet->destination,
-                                 port, &question)) {
+    return;
+  }
+  if (!abx__gate_question(net, is_ping(packet) ? ABX__ICMP : ABX__UDP, packet->destination, port,
+                          &question)) {
     refuse(net, packet);
   } else if ((port != DNS_PORT && port != QUIC_PORT) ||
              abx__policy_has_allow_rule(net->spec.policy, &question)) {

@@ -109,10 +109,10 @@ abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, const abx__relay
   return relay;
 }
 
-void abx__relay_drain(abx__relay *relay) {
+void abx__relay_drain(abx__relay *relay, bool reset) {
   write_unsent(&relay->server);
   while (may_read(&relay->guest) && copy_chunk(&relay->guest)) continue;
-  relay->guest.failed = true;
+  if (reset) relay->guest.failed = true;
 }
 
 static void close_side(side *one) {
@@ -124,7 +124,7 @@ static void close_side(side *one) {
 void abx__relay_free(abx__relay *relay) {
   if (!relay) return;
   struct linger reset = {.l_onoff = 1};
-  if (!is_complete(relay))
+  if (!relay->guest.ended || relay->guest.failed)
     setsockopt(relay->server.fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
   close_side(&relay->guest);
   close_side(&relay->server);

@@ -17,7 +17,9 @@ typedef struct abx__relay_events {
 /* Takes both sockets, also when it fails. */
 abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, const abx__relay_events *events,
                            void *user);
-/* Gives the server what it will take at once of the guest's last bytes, before a reset. */
-void abx__relay_drain(abx__relay *relay);
-/* Unless both directions have ended, the server gets a reset. Accepts NULL. */
+/* Gives the server what it will take at once of the guest's last bytes, before the relay is
+ * freed. With `reset`, the socket's end does not mean that the guest had finished. */
+void abx__relay_drain(abx__relay *relay, bool reset);
+/* Unless it has been given all that the guest meant to send, the server gets a reset. Accepts NULL.
+ */
 void abx__relay_free(abx__relay *relay);

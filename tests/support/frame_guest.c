@@ -95,24 +95,36 @@ void test_guest_start(test_guest *guest, abx_ctx *ctx, const char *folder, const
   check(abx__path(path, &error, "%s/audit", folder), &error);
   unlink(path);
   check(abx__audit_open(path, NULL, "demo", on_record, guest, &guest->audit, &error), &error);
-  spec->report = abx__report_new(ctx, guest->audit, "demo", on_notice, guest);
+  test_guest_plug(guest);
+}
+
+void test_guest_plug(test_guest *guest) {
+  abx__error error;
   int ends[2];
   assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends), 0);
   guest->fd = ends[0];
-  check(abx__net_new(ctx, ends[1], spec, &guest->net, &error), &error);
+  guest->spec.report = abx__report_new(guest->ctx, guest->audit, "demo", on_notice, guest);
+  check(abx__net_new(guest->ctx, ends[1], &guest->spec, &guest->net, &error), &error);
 }
 
-void test_guest_stop(test_guest *guest) {
+void test_guest_unplug(test_guest *guest) {
   abx__net_free(guest->net);
   abx__report_free(guest->spec.report);
-  abx__names_free(guest->spec.names);
-  abx__policy_free(guest->spec.policy);
-  abx__audit_close(guest->audit);
+  guest->net = NULL;
+  guest->spec.report = NULL;
   for (abx__node *node; (node = abx__list_pop(&guest->connections));)
     abx__buf_free(&ABX__OWNER(node, test_tcp, node)->received);
   abx__close(&guest->fd);
   abx__buf_free(&guest->input);
   abx__buf_free(&guest->notices);
+  json_array_clear(guest->records);
+}
+
+void test_guest_stop(test_guest *guest) {
+  test_guest_unplug(guest);
+  abx__names_free(guest->spec.names);
+  abx__policy_free(guest->spec.policy);
+  abx__audit_close(guest->audit);
   abx__buf_free(&guest->payload);
   json_decref(guest->records);
   *guest = (test_guest){.fd = -1};

@@ -41,6 +41,9 @@ int test_loopback_socket(int type, uint16_t *port);
 void test_guest_start(test_guest *guest, abx_ctx *ctx, const char *folder, const char *policy, ...)
     ABX__PRINTF(4, 5);
 void test_guest_stop(test_guest *guest);
+/* End the network, and start a fresh one under the same policy. */
+void test_guest_unplug(test_guest *guest);
+void test_guest_plug(test_guest *guest);
 /* Runs the loop once, and takes the frames that have come. */
 void test_guest_turn(test_guest *guest, int wait_ms);
 #define test_guest_until(guest, condition)                       \

@@ -151,6 +151,24 @@ static void guest_reset_reaches_the_server(void **state) {
   assert_int_equal(server_read(&(char){0}, 1), -ECONNRESET);
 }
 
+static void stopping_resets_only_what_was_unfinished(void **state) {
+  (void)state;
+  static test_tcp unfinished;
+  test_tcp_connect(&guest, &unfinished, db, 7);
+  int second = accept_one();
+  test_guest_until(&guest, unfinished.open);
+  guest_says("all of it");
+  test_tcp_signal(&guest, &tcp, ABX__TCP_FIN);
+  test_guest_until(&guest, tcp.acked == tcp.next);
+  test_guest_unplug(&guest);
+  expect_at_server("all of it");
+  expect_at_server("");
+  assert_int_equal(send(server, "", 0, MSG_NOSIGNAL), 0);
+  close(server);
+  server = second;
+  assert_int_equal(server_read(&(char){0}, 1), -ECONNRESET);
+}
+
 static void refusal_is_real(void **state) {
   (void)state;
   static test_tcp second;
@@ -317,6 +335,7 @@ int main(void) {
       tcp_test(server_may_reset_before_the_handshake),
       tcp_test(writing_to_a_closed_server_resets),
       tcp_test(guest_reset_reaches_the_server),
+      tcp_test(stopping_resets_only_what_was_unfinished),
       tcp_test(refusal_is_real),
       tcp_test(slow_server_gets_everything_after_both_have_closed),
       tcp_test(slow_guest_holds_the_server_back),
