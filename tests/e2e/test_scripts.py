@@ -135,7 +135,7 @@ def test_hooks_run_in_the_script_and_only_a_verdict_allows(sandbox, web):
     """, web.port)
     assert [path for _, path, _, _ in web.requests] == ["/plain", "/post"]
     assert web.requests[1][2]["X-Body"] == "abc" and web.requests[1][3] == b"abc"
-    assert "script.lua:9: the password" in result.stderr and "returned true" in result.stderr
+    assert "script.lua:10: the password" in result.stderr and "returned true" in result.stderr
 
 
 def test_on_export_reads_content_and_holds_files_back(sandbox):
