@@ -53,7 +53,7 @@ def digest(data):
 
 
 class Layout:
-    """An OCI layout in `path`. `layers` are plain tar files, and `config` has Env, Cmd and so on."""
+    """An OCI layout in `path`. `layers` are plain tar files; `config` has Env, Cmd and so on."""
 
     def __init__(self, path, layers, config=None, compress=gzip.compress, suffix="+gzip"):
         self.path = Path(path)
@@ -80,7 +80,8 @@ class Layout:
     def point_at(self, descriptor):
         self.top = descriptor
         tagged = {**descriptor, "annotations": {"org.opencontainers.image.ref.name": "v1"}}
-        (self.path / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": [tagged]}))
+        index = {"schemaVersion": 2, "manifests": [tagged]}
+        (self.path / "index.json").write_text(json.dumps(index))
 
 
 def stored_files(sandbox):

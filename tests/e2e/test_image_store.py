@@ -102,7 +102,7 @@ def test_a_bad_layer_leaves_the_store_as_it_was(sandbox, data, message):
 
 
 def test_a_wrong_digest_leaves_the_store_as_it_was(sandbox):
-    layout = Layout(sandbox.root / "layout", [layer(entry("a", b"1234"))], compress=bytes, suffix="")
+    layout = Layout(sandbox.root / "layout", [layer(entry("a", b"1234"))], None, bytes, "")
     blob = layout.blob(layout.layers[0])
     blob.write_bytes(blob.read_bytes().replace(b"1234", b"4321"))
     assert "digest is wrong" in sandbox("import", layout.path, status=125).stderr
@@ -114,7 +114,8 @@ def test_a_wrong_digest_leaves_the_store_as_it_was(sandbox):
 def test_archives_that_skopeo_wrote(sandbox, target, name):
     layout = Layout(sandbox.root / "layout", [layer(entry("a", b"A")), layer(entry("b", b"B"))])
     archive = sandbox.root / "Saved.tar"
-    sandbox.host("skopeo", "--insecure-policy", "copy", f"oci:{layout.path}", target.format(archive))
+    sandbox.host("skopeo", "--insecure-policy", "copy", f"oci:{layout.path}",
+                 target.format(archive))
     assert sandbox.json("import", archive)["name"] == name
     assert sorted(Disk(sandbox).tree()) == ["/a", "/b"]
 
@@ -166,9 +167,9 @@ def test_pulling_from_a_real_registry(sandbox):
             "auth": {"htpasswd": {"realm": "test", "path": str(root / "users")}},
             "http": {"addr": f":{port}", "tls": {"certificate": str(root / "ca.pem"),
                                                  "key": str(root / "key.pem")}}}),
-        "squid.conf": f"http_port 127.0.0.1:{proxy_port}\nhttp_access allow all\npid_filename none\n"
+        "squid.conf": f"http_port 127.0.0.1:{proxy_port}\nhttp_access allow all\n"
                       f"access_log stdio:{root}/proxy.log\ncache_log /dev/null\npinger_enable off\n"
-                      "memory_cache_shared off\nnetdb_filename none\n",
+                      "pid_filename none\nmemory_cache_shared off\nnetdb_filename none\n",
         "bin/docker-credential-test": f'#!/bin/sh\ntest "$(cat)" = {host} &&\n'
                                       'echo \'{"Username": "ada", "Secret": "made-up"}\'\n'})
     (root / "bin/docker-credential-test").chmod(0o755)
@@ -197,8 +198,9 @@ def test_pulling_from_a_real_registry(sandbox):
     assert "/bin/sh" in Disk(sandbox).tree()
 
     log_in(sandbox, {"credHelpers": {host: "test"}})
-    sandbox(*trusting, "--policy", sandbox.policy(f"return {{ proxy = 'http://127.0.0.1:{proxy_port}' }}"),
-            image, env={"PATH": f"{root}/bin:{sandbox.env['PATH']}"})
+    policy = sandbox.policy(f"return {{ proxy = 'http://127.0.0.1:{proxy_port}' }}")
+    sandbox(*trusting, "--policy", policy, image,
+            env={"PATH": f"{root}/bin:{sandbox.env['PATH']}"})
     wait_until(lambda: f"CONNECT {host}" in (root / "proxy.log").read_text())
 
 
@@ -222,7 +224,8 @@ class Unsteady(http.server.BaseHTTPRequestHandler):
             known = credential == "Basic " + base64.b64encode(b"ada:made-up").decode()
             self.reply(200 if known else 401, b'{"token": "t0ken"}')
         elif credential != "Bearer t0ken":
-            self.reply(401, WWW_Authenticate=f'Bearer realm="http://{site.host}/token",service="test"')
+            realm = f"http://{site.host}/token"
+            self.reply(401, WWW_Authenticate=f'Bearer realm="{realm}",service="test"')
         elif "/manifests/" in self.path:
             self.reply(200, site.layout.blob(site.layout.manifest).read_bytes())
         elif name == site.layout.config["digest"]:
@@ -250,7 +253,8 @@ def unsteady(sandbox):
     site.site = storage.site = site
     site.storage, site.downloads, site.host = storage, [], f"127.0.0.1:{site.server_port}"
     site.layout = Layout(sandbox.root / "layout", [layer(entry("a", os.urandom(9000)))])
-    log_in(sandbox, {"auths": {f"https://{site.host}/v1/": {"username": "ada", "password": "made-up"}}})
+    login = {"username": "ada", "password": "made-up"}
+    log_in(sandbox, {"auths": {f"https://{site.host}/v1/": login}})
     for server in (site, storage):
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     yield site
