@@ -8,7 +8,7 @@
 #include "files/risks.h"
 #include "support/host_tree.h"
 
-enum { MAX_INPUT = 512, MAX_CHANGES = 16 };
+enum { MAX_TEXT = 512, MAX_CHANGES = 16 };
 
 typedef struct set {
   abx__change changes[MAX_CHANGES];
@@ -67,8 +67,8 @@ static void require_snapshot(const char *folder, const char *expected) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
-  char text[MAX_INPUT + 1] = "", git[PATH_MAX];
-  if (len) memcpy(text, data, ABX__MIN(len, (size_t)MAX_INPUT));
+  char text[MAX_TEXT + 1] = "", git[PATH_MAX];
+  if (len) memcpy(text, data, ABX__MIN(len, (size_t)MAX_TEXT));
   void *state;
   require(host_memory_setup(&state) == 0);
   host_tree tree = host_tree_new(&state, "w"), outside = host_tree_new(&state, "o");

@@ -35,7 +35,8 @@ end
 ---@param args cli.Arguments
 ---@return integer status
 local function export_branch(box, args)
-  local result = box:call("export_branch", { branch = args.branch, risky = args.risky })
+  local result = box:call("export_branch",
+    { branch = args.branch, ref = args.ref, repository = args.repository, risky = args.risky })
   if args.json then
     ui.json(result)
   elseif result.held[1] then
@@ -43,6 +44,12 @@ local function export_branch(box, args)
     changes.say_held(("agentbox export %s --branch %s"):format(box.name, text.quote(args.branch)),
       result.held)
   else
+    for _, repository in ipairs(result.repositories) do
+      if result.repositories[2] then ui.print("%s:", ui.escape(repository.path)) end
+      for _, commit in ipairs(repository.commits) do
+        ui.print("%s %s", ui.paint("dim", commit.id:sub(1, 10)), ui.escape(commit.subject))
+      end
+    end
     ui.print("Brought %s onto the branch %s.", text.count(result.commits, "commit"),
       ui.escape(args.branch))
   end
@@ -69,6 +76,8 @@ It exits with 1 if anything was held back or the box has newer changes.]],
       help = "in a conflict here, replace your version with the box's" },
     { name = "branch", value = "B",
       help = "bring the box's commits onto this new branch, and leave your files alone" },
+    { name = "ref", value = "REF", help = "with --branch: the box's branch (default: HEAD)" },
+    { name = "repository", value = "DIR", help = "with --branch: only this one of the workspace" },
     { name = "dry-run", short = "n", help = "only say what would happen" },
     options.JSON,
   },
@@ -83,6 +92,8 @@ It exits with 1 if anything was held back or the box has newer changes.]],
     if args.set and args.latest then ui.fail("give either --set or --latest, not both") end
     if args.branch and (paths or args.set or args.theirs[1] or args.dry_run) then
       ui.fail("--branch takes whole commits: it goes with no PATH, --set, --theirs or --dry-run")
+    elseif not args.branch and (args.ref or args.repository) then
+      ui.fail("--ref and --repository go with --branch")
     end
     local box <close> = boxes.open(name)
     if args.branch then return export_branch(box, args) end
