@@ -26,7 +26,7 @@ static int parse_url(char *text, url *out, abx__error *error) {
     return abx__fail(error, ABX_EINVAL, "its path has a space or a control character");
   *path = '\0';
   char *at = strrchr(host, '@');
-  if (at) memmove(host, at + 1, strlen(at));
+  if (at) memmove(host, at + 1, strlen(at + 1) + 1);
   abx__target *target = &out->target;
   ABX__TRY(abx__target_parse(text, target, error));
   if (target->kind == ABX__HOST_ANY || target->kind == ABX__HOST_WILDCARD || *target->to_host ||

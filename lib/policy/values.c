@@ -160,8 +160,10 @@ static bool scan_number(const char **text, double *out) {
   double scale = 1;
   if (!abx__ascii_digit(*at)) return false;
   for (*out = 0; abx__ascii_digit(*at); at++) *out = *out * 10 + (*at - '0');
-  if (*at == '.' && abx__ascii_digit(at[1]))
-    for (at++; abx__ascii_digit(*at); at++, scale *= 10) *out = *out * 10 + (*at - '0');
+  for (at += *at == '.' && abx__ascii_digit(at[1]); abx__ascii_digit(*at); at++) {
+    *out = *out * 10 + (*at - '0');
+    scale *= 10;
+  }
   *out /= scale;
   *text = at + strspn(at, " ");
   return true;
