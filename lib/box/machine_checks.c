@@ -1,6 +1,5 @@
 #include "box/machine_checks.h"
 
-#include <mbedtls/ssl.h>
 #include <mbedtls/version.h>
 #include <netinet/in.h>
 #include <stdarg.h>
@@ -11,6 +10,7 @@
 
 #include "core/child.h"
 #include "core/text.h"
+#include "http/tls.h"
 #include "image/kernel.h"
 #include "vm/accel.h"
 #include "vm/confine.h"
@@ -119,13 +119,12 @@ static void check_folder(report *to, const char *name, const char *folder) {
 static void check_tls(report *to) {
   char version[32];
   mbedtls_version_get_string(version);
-#if MBEDTLS_VERSION_MAJOR >= 3 && defined(MBEDTLS_SSL_PROTO_TLS1_3)
-  add(to, "tls", "ok", NULL, "mbedtls %s, with TLS 1.2 and 1.3", version);
-#else
-  add(to, "tls", "warning",
-      "for a host that needs TLS 1.3, set inspect = false or build with mbedtls 3.6",
-      "mbedtls %s, with TLS 1.2 only", version);
-#endif
+  if (abx__tls_has_13())
+    add(to, "tls", "ok", NULL, "mbedtls %s, with TLS 1.2 and 1.3", version);
+  else
+    add(to, "tls", "warning",
+        "for a host that needs TLS 1.3, set inspect = false or build with mbedtls 3.6",
+        "mbedtls %s, with TLS 1.2 only", version);
 }
 
 static void check_ping(report *to) {

@@ -110,7 +110,7 @@ static int read_module(const char *path, abx__buf *out, abx__error *error) {
 static int require(abx__modules *modules, const char *name, int depth, abx__error *error);
 
 static int require_each(abx__modules *modules, const char *names, int depth, abx__error *error) {
-  while (names && *names) {
+  while (*names) {
     char name[NAME_SIZE];
     size_t len = strcspn(names, ",");
     if (canonical_name(names, len, name)) ABX__TRY(require(modules, name, depth, error));
@@ -130,7 +130,9 @@ static int require(abx__modules *modules, const char *name, int depth, abx__erro
   int rc = read_module(json_string_value(state), &content, error);
   abx__cur module = abx__cur_of(content.data, content.len);
   json_object_set_new(modules->known, name, json_false());
-  if (rc == 0) rc = require_each(modules, abx__module_info(module, "depends"), depth + 1, error);
+  const char *needs = abx__module_info(module, "depends");
+  if (rc == 0 && !needs) rc = abx__fail(error, ABX_EPROTO, "its module %s is damaged", name);
+  if (rc == 0) rc = require_each(modules, needs, depth + 1, error);
   if (rc == 0) rc = modules->emit(modules->user, name, module, error);
   if (rc == 0) json_object_set_new(modules->known, name, json_true());
   abx__buf_free(&content);

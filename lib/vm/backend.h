@@ -28,6 +28,12 @@ typedef struct abx__saved {
 enum { ABX__VMM_CONTROL, ABX__VMM_CHANNEL, ABX__VMM_FRAMES, ABX__VMM_CONSOLE, ABX__VMM_ERRORS };
 enum { ABX__VMM_SOCKETS = ABX__VMM_ERRORS + 1 };
 
+typedef struct abx__open_disk {
+  int fd;
+  bool read_only;
+  uint64_t size;
+} abx__open_disk;
+
 /* One run of a VMM. It is given descriptors, never paths. */
 typedef struct abx__launch {
   const abx__machine *machine;
@@ -36,11 +42,7 @@ typedef struct abx__launch {
   const abx__saved *saved;
   int memory, kernel, initramfs;
   uint32_t tsc_khz;
-  struct {
-    int fd;
-    uint64_t size;
-    bool read_only;
-  } disks[ABX__MAX_DISKS];
+  abx__open_disk disks[ABX__MAX_DISKS];
   size_t disk_count;
 } abx__launch;
 

@@ -68,11 +68,9 @@ static int open_file(const char *path, int access, int *out, abx__error *error) 
   return *out < 0 ? abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path)) : 0;
 }
 
-static void close_launch(abx__startup *startup) {
-  abx__launch *launch = &startup->launch;
-  while (launch->disk_count > 0) abx__close(&launch->disks[--launch->disk_count].fd);
-  abx__close(&launch->kernel);
-  abx__close(&launch->initramfs);
+static void close_boot_files(abx__startup *startup) {
+  abx__close(&startup->launch.kernel);
+  abx__close(&startup->launch.initramfs);
   abx__close(&startup->ram);
   abx__close(&startup->lock);
 }
@@ -96,6 +94,7 @@ static int choose_accel(abx__startup *startup, abx__error *error) {
 static int plan_boot(abx__startup *startup, abx__error *error) {
   abx__launch *launch = &startup->launch;
   launch->saved = NULL;
+  launch->disk_count = 0;
   launch->memory = startup->ram = memfd_create("agentbox-template", MFD_CLOEXEC);
   if (startup->ram < 0 || ftruncate(startup->ram, (off_t)startup->machine.memory) < 0)
     return abx__fail_errno(error, "cannot make the guest's memory");
@@ -105,13 +104,13 @@ static int plan_boot(abx__startup *startup, abx__error *error) {
 }
 
 /* The lock goes with the descriptor, and so lasts exactly as long as the VMM. */
-static int add_disk(abx__launch *launch, const abx__disk *disk, abx__error *error) {
+static int open_next_disk(abx__startup *startup, abx__error *error) {
+  const abx__disk *disk = &startup->disks[startup->open_disks];
   int fd = -1;
   ABX__TRY(open_file(disk->path, disk->read_only ? O_RDONLY : O_RDWR, &fd, error));
   off_t size = lseek(fd, 0, SEEK_END);
-  launch->disks[launch->disk_count].fd = fd;
-  launch->disks[launch->disk_count].size = (uint64_t)size;
-  launch->disks[launch->disk_count++].read_only = disk->read_only;
+  startup->launch.disks[startup->open_disks++] =
+      (abx__open_disk){fd, disk->read_only, (uint64_t)size};
   if (size <= 0 || size % SECTOR != 0)
     return abx__fail(error, ABX_EPROTO, "the disk %s has been cut short", ABX__SHOWN(disk->path));
   struct flock whole = {.l_type = disk->read_only ? F_RDLCK : F_WRLCK};
@@ -123,14 +122,11 @@ static int add_disk(abx__launch *launch, const abx__disk *disk, abx__error *erro
   return 0;
 }
 
-static int plan_restore(abx__startup *startup, abx__error *error) {
-  abx__launch *launch = &startup->launch;
-  close_launch(startup);
-  if (startup->kvm_failed) abx__kvm_remember_failure(startup->cache, &startup->machine);
-  launch->saved = &startup->template.saved;
-  launch->memory = startup->template.memory;
-  for (size_t i = 0; i < ABX__MAX_DISKS && startup->disks[i].path; i++)
-    ABX__TRY(add_disk(launch, &startup->disks[i], error));
+static int plan_restore(abx__startup *startup) {
+  close_boot_files(startup);
+  startup->launch.saved = &startup->template.saved;
+  startup->launch.memory = startup->template.memory;
+  startup->launch.disk_count = startup->open_disks;
   return 0;
 }
 
@@ -139,19 +135,21 @@ static bool open_template(abx__startup *startup) {
 }
 
 int abx__startup_plan(abx__startup *startup, abx__job *job, abx__error *error) {
-  close_launch(startup);
+  close_boot_files(startup);
   if (startup->template_failed) abx__template_discard(startup->template_path, &startup->template);
   abx__template_close(&startup->template);
   ABX__TRY(abx__backend_find(startup->vmm_name, &startup->machine, error));
   ABX__TRY(choose_accel(startup, error));
+  while (startup->open_disks < ABX__MAX_DISKS && startup->disks[startup->open_disks].path)
+    ABX__TRY(open_next_disk(startup, error));
   ABX__TRY(abx__template_path(startup->cache, &startup->machine, startup->template_path, error));
-  if (open_template(startup)) return plan_restore(startup, error);
+  if (open_template(startup)) return plan_restore(startup);
 
   /* Without the lock, as on a full disk, the template serves this VM alone. */
   int lock = abx__template_lock(job, startup->cache, error);
   if (lock == ABX_ECANCELED) return lock;
   startup->lock = lock < 0 ? -1 : lock;
-  return open_template(startup) ? plan_restore(startup, error) : plan_boot(startup, error);
+  return open_template(startup) ? plan_restore(startup) : plan_boot(startup, error);
 }
 
 /* ---- Talking to the guest ---- */
@@ -184,7 +182,7 @@ int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error) 
   ABX__TRY(
       startup->machine.backend->save(&dialog, startup->control, &startup->template.saved, error));
   ABX__TRY(keep_template(startup, job, error));
-  return plan_restore(startup, error);
+  return plan_restore(startup);
 }
 
 static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) {
@@ -214,6 +212,7 @@ int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error) {
   ABX__TRY(startup->machine.backend->restore(&dialog, startup->control, &startup->launch, error));
   ABX__TRY(greet(startup, &dialog, error));
   ABX__TRY(expect(&dialog, startup->channel, ABX__BOOT_READY, error));
+  if (startup->kvm_failed) abx__kvm_remember_failure(startup->cache, &startup->machine);
   if (startup->obstacle)
     abx__job_notice(job, "accel", "using slow emulation: %s (see `agentbox doctor`)",
                     startup->obstacle->why);
@@ -226,7 +225,8 @@ static void free_text(char **text) {
 }
 
 void abx__startup_free(abx__startup *startup) {
-  close_launch(startup);
+  close_boot_files(startup);
+  while (startup->open_disks > 0) close(startup->launch.disks[--startup->open_disks].fd);
   abx__template_close(&startup->template);
   free_text(&startup->vmm_name);
   free_text(&startup->boot.vmlinux);

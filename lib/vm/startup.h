@@ -18,7 +18,8 @@ typedef struct abx__startup {
   abx__template template;
   char template_path[PATH_MAX];
   const abx__kvm_obstacle *obstacle;
-  int lock, ram; /* while a template is built */
+  size_t open_disks; /* in `launch`, which counts them only for a restore */
+  int lock, ram;     /* while a template is built */
 
   /* Set between steps. */
   int control, channel; /* borrowed from the VMM that runs */

@@ -11,7 +11,7 @@ IDLE_SECONDS = 10
 
 
 def bare_qemu(sandbox, accel):
-    """Boots the same vmlinux on the same machine to a static busybox, with no devices or modules."""
+    """Boots the same vmlinux on the same machine to a static busybox, with no drivers."""
     shutil.copy(shutil.which("busybox"), sandbox.root / "echo")
     initramfs = sandbox.root / "initramfs"
     initramfs.write_bytes(sandbox.host("busybox", "cpio", "-o", "-H", "newc", input=b"echo\n",
@@ -63,5 +63,6 @@ def measure_idle(sandbox):
 def main(sandbox):
     cold = timed(bare_qemu(sandbox, measure_idle(sandbox)))
     for image, target in ("busybox", 0.2), ("host", 0.4):
-        warm = timed(lambda: sandbox("run", "--image", image, "--no-workspace", "--", "true"), runs=9)
-        report_ratio(f"warm start, {image}", warm, "bare QEMU's cold boot", cold, "s", at_most=target)
+        argv = "run", "--image", image, "--no-workspace", "--", "true"
+        report_ratio(f"warm start, {image}", timed(lambda: sandbox(*argv), runs=9),
+                     "bare QEMU's cold boot", cold, "s", at_most=target)

@@ -253,9 +253,9 @@ def test_a_full_host_disk_pauses_the_box_and_loses_nothing(sandbox):
         pytest.skip("this kernel allows no user namespaces")
     sandbox.state.mkdir(exist_ok=True)
     fill = 'mount -t tmpfs -o size=64m small "$0" && fallocate -l 56M "$0/filler" && exec "$@"'
-    script = "yes | head -c 12m > big && sync big && dd if=big iflag=direct bs=1M | md5sum"
+    script = "cd; yes | head -c 12m > big && sync big && dd if=big iflag=direct bs=1M | md5sum"
     child = sandbox.spawn(*namespace, "sh", "-c", fill, sandbox.state, AGENTBOX, "run", *BARE, "--",
-                          "sh", "-c", "cd; " + script, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+                          "sh", "-c", script, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     assert any(b"the host's disk is full" in line for line in child.stderr)
     os.unlink(f"/proc/{child.pid}/root{sandbox.state}/filler")
     output, _ = child.communicate(timeout=120)
@@ -272,3 +272,42 @@ def test_doctor_reports_on_the_host(sandbox):
     env = use_fake_qemu(sandbox, "echo QEMU emulator version 6.2.0")
     found = checks(sandbox, "--prepare", env=env, status=1)
     assert "7.2 or newer" in found["qemu"]["detail"] and found["boot"]["status"] == "error"
+
+
+# Fails under KVM while /broken exists. What it is asked to emulate it runs under KVM, for speed.
+MOODY_QEMU = """#!/bin/sh
+case "$*" in *"-accel kvm"*) [ ! -e /broken ] || exit 1 ;; esac
+for word; do shift; case $word in tcg,*) word=kvm ;; esac; set -- "$@" "$word"; done
+exec /usr/bin/qemu-system-x86_64 "$@"
+"""
+
+
+@pytest.mark.slow
+def test_kvm_works_and_its_failure_is_remembered(sandbox):
+    """An emulated guest has working KVM on any host, so agentbox runs inside one."""
+    kit = sandbox.root / "kit"
+    sandbox("doctor", "--prepare")
+    shutil.copytree(KERNEL, kit / "kernels/default")
+    shutil.copy(AGENTBOX, kit)
+    write_files(kit, {"bin/qemu-system-x86_64": MOODY_QEMU})
+    (kit / "bin/qemu-system-x86_64").chmod(0o755)
+    outer = sandbox.start("outer", "--no-workspace", "--accel", "tcg", "--user", "root",
+                          "--cpus", "1", "-v", f"{kit}:/kit")
+    outer.sh("""
+        for name in irqbypass ccp kvm kvm-amd; do
+          find /kit -name "$name.ko*" -exec busybox insmod {} ';'
+        done
+        test -c /dev/kvm && touch /broken &&
+          mkdir -p /state/cache && ln -s /kit/kernels /state/cache
+    """)
+
+    def nested(*options):
+        return outer.exec("env", "PATH=/kit/bin:/usr/bin", "AGENTBOX_HOME=/state", "/kit/agentbox",
+                          "run", *BARE, "--cpus", "1", "--memory", "256M", *options, "--",
+                          "sh", "-c", "cat /sys/bus/clocksource/devices/*/available*", timeout=900)
+
+    assert "a guest did not boot under KVM" in nested().stderr
+    outer.sh("rm /broken")
+    assert "a guest did not boot under KVM" in nested().stderr
+    result = nested("--accel", "kvm")
+    assert "kvm-clock" in result.stdout and "emulation" not in result.stderr

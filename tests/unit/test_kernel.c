@@ -117,6 +117,8 @@ static void a_faulty_tree_is_explained(void **state) {
   assert_build_fails(tree, "no exportfs driver");
   fixture_module_file(tree, "kernel/exportfs.ko", "overlay");
   assert_build_fails(tree, "overlay depends on itself");
+  fixture_file(tree, "kernel/exportfs.ko", TEXT(""));
+  assert_build_fails(tree, "exportfs is damaged");
   fixture_file(tree, overlay, TEXT("\x28\xb5\x2f\xfd and no more"));
   assert_build_fails(tree, "overlay.ko.zst: its zstd data is damaged");
   unlink(IN(tree, overlay));
