@@ -274,11 +274,22 @@ def test_doctor_reports_on_the_host(sandbox):
     assert "7.2 or newer" in found["qemu"]["detail"] and found["boot"]["status"] == "error"
 
 
-# Fails under KVM while /broken exists. What it is asked to emulate it runs under KVM, for speed.
-MOODY_QEMU = """#!/bin/sh
-case "$*" in *"-accel kvm"*) [ ! -e /broken ] || exit 1 ;; esac
-for word; do shift; case $word in tcg,*) word=kvm ;; esac; set -- "$@" "$word"; done
-exec /usr/bin/qemu-system-x86_64 "$@"
+# Fails under KVM. Otherwise it plays QEMU and its guest, as far as a start goes.
+QEMU_WITHOUT_KVM = r"""#!/usr/bin/python3 -IS
+import os, re, socket, sys
+words = " ".join(sys.argv)
+if "--version" in words:
+    sys.exit(print("QEMU emulator version 9.0.0"))
+if "-accel kvm" in words:
+    sys.exit(1)
+qmp, agent = (socket.socket(fileno=int(re.search(name + r",fd=(\d+)", words)[1]))
+              for name in ("qmp", "agent"))
+agent.sendall(b"abx:redy" if "-incoming" in words else b"abx:park")
+qmp.sendall(b'{"QMP": {"version": {"qemu": {"major": 9}}}}\n')
+while True:
+    command, passed, _, _ = socket.recv_fds(qmp, 4096, 1)
+    list(map(os.close, passed))
+    qmp.sendall(b'{"return": {"status": "completed"}}\n{"event": "RESUME"}\n')
 """
 
 
@@ -289,7 +300,7 @@ def test_kvm_works_and_its_failure_is_remembered(sandbox):
     sandbox("doctor", "--prepare")
     shutil.copytree(KERNEL, kit / "kernels/default")
     shutil.copy(AGENTBOX, kit)
-    write_files(kit, {"bin/qemu-system-x86_64": MOODY_QEMU})
+    write_files(kit, {"bin/qemu-system-x86_64": QEMU_WITHOUT_KVM})
     (kit / "bin/qemu-system-x86_64").chmod(0o755)
     outer = sandbox.start("outer", "--no-workspace", "--accel", "tcg", "--user", "root",
                           "--cpus", "1", "-v", f"{kit}:/kit")
@@ -297,17 +308,20 @@ def test_kvm_works_and_its_failure_is_remembered(sandbox):
         for name in irqbypass ccp kvm kvm-amd; do
           find /kit -name "$name.ko*" -exec busybox insmod {} ';'
         done
-        test -c /dev/kvm && touch /broken &&
-          mkdir -p /state/cache && ln -s /kit/kernels /state/cache
+        test -c /dev/kvm && mkdir -p /state/cache && ln -s /kit/kernels /state/cache
     """)
 
-    def nested(*options):
-        return outer.exec("env", "PATH=/kit/bin:/usr/bin", "AGENTBOX_HOME=/state", "/kit/agentbox",
-                          "run", *BARE, "--cpus", "1", "--memory", "256M", *options, "--",
-                          "sh", "-c", "cat /sys/bus/clocksource/devices/*/available*", timeout=900)
+    def nested(*args, path="/usr/bin"):
+        return outer.exec("env", f"PATH={path}", "AGENTBOX_HOME=/state", "/kit/agentbox", *args)
 
-    assert "a guest did not boot under KVM" in nested().stderr
-    outer.sh("rm /broken")
-    assert "a guest did not boot under KVM" in nested().stderr
-    result = nested("--accel", "kvm")
+    def verdicts(*options):
+        found = json.loads(nested("doctor", "--json", *options, path="/kit/bin").stdout)
+        return {check["name"]: check["detail"] for check in found}
+
+    assert "usable" in verdicts()["kvm"]
+    assert "a VM came up" in verdicts("--prepare")["boot"]
+    assert "did not boot under KVM" in verdicts()["kvm"]
+
+    result = nested("run", *BARE, "--accel", "kvm", "--cpus", "1", "--memory", "256M", "--",
+                    "sh", "-c", "cat /sys/bus/clocksource/devices/*/available*")
     assert "kvm-clock" in result.stdout and "emulation" not in result.stderr
