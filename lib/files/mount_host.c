@@ -39,9 +39,8 @@ static int host_path(const abx__mount_node *node, char out[PATH_MAX]) {
 static int stat_at(int folder, const char *name, abx__mount_stat *out) {
   int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | (*name ? 0 : AT_EMPTY_PATH);
   struct statx *info = &out->info;
+  *out = (abx__mount_stat){.from_host = true};
   if (statx(folder, name, flags, STATX_BASIC_STATS | STATX_BTIME, info) != 0) return -errno;
-  out->graft = NULL;
-  out->from_host = true;
   out->identity =
       (abx__file_identity){makedev(info->stx_dev_major, info->stx_dev_minor), info->stx_ino, 0};
   if (info->stx_mask & STATX_BTIME)
@@ -100,6 +99,7 @@ static int open_shown(const abx__mount_options *options, const char *path, int f
 
 static int open_node(const abx__mount_options *options, const abx__mount_node *node, int flags,
                      char path[PATH_MAX], abx__mount_stat *out) {
+  *out = (abx__mount_stat){0};
   ABX__TRY(host_path(node, path));
   int fd = open_shown(options, path, flags, out);
   if (fd < 0) return fd == -ENOENT ? -ESTALE : fd;

@@ -14,7 +14,7 @@ typedef struct guest_root {
 #define GUEST_NEW_ROOT "/.root"
 
 /* These take a path of the new root and make the folders above it. They follow the image's own
- * links, and replace any that an earlier run left in the way. Failures are -1 with errno. */
+ * links, and move aside whatever else stands where a folder should. Failures are -1 with errno. */
 
 /* Returns a descriptor of the folder. */
 int guest_root_folder(const guest_root *root, const char *path);

@@ -55,8 +55,11 @@ static int enter(const guest_root *root, int parent, const char *path, const cha
   if (errno != ENOTDIR && errno != ELOOP) return -1;
 
   char text[PATH_MAX], target[PATH_MAX];
-  if (!is_image_link(root, parent, path, name, text))
-    return unlinkat(parent, name, 0) == 0 ? make_folder(root, parent, path, name) : -1;
+  if (!is_image_link(root, parent, path, name, text)) {
+    /* It may be someone's work, so it is kept. */
+    snprintf(target, sizeof target, "%.240s.moved", name);
+    return renameat(parent, name, parent, target) == 0 ? make_folder(root, parent, path, name) : -1;
+  }
   if (links_left == 0) return fail_with(ELOOP);
   int kept = text[0] == '/' ? 0 : (int)(name - path);
   if (abx__path(target, NULL, "%.*s%s", kept, path, text) < 0) return fail_with(ENAMETOOLONG);

@@ -36,7 +36,8 @@ static bool read_id(const char **text, uint32_t *out) {
 }
 
 int abx__account_find(const char *user, abx__account *out, abx__error *error) {
-  const char *rest = user ? user : "agent";
+  if (!user) user = "agent";
+  const char *rest = user;
   bool valid = read_id(&rest, &out->uid);
   out->gid = out->uid;
   if (valid && *rest) rest++, valid = read_id(&rest, &out->gid) && !*rest;

@@ -161,7 +161,8 @@ static void add_browser_policies(abx__graft_tree *tree, const char *ca_pem) {
   for (const char *comma = ""; next_certificate(&pem, &base64); comma = ", ") {
     abx__buf_printf(&text, "%s\"", comma);
     for (size_t i = 0; i < base64.left; i++)
-      if (isalnum(base64.at[i]) || memchr("+/=", base64.at[i], 3)) abx__buf_u8(&text, base64.at[i]);
+      if (isgraph(base64.at[i]) && base64.at[i] != '"' && base64.at[i] != '\\')
+        abx__buf_u8(&text, base64.at[i]);
     abx__buf_u8(&text, '"');
   }
   abx__buf_text(&text, "]}\n");

@@ -3,23 +3,24 @@ from harness import report_ratio, timed
 
 FORGET = "sudo sh -c 'sync; echo 3 > /proc/sys/vm/drop_caches'"
 SOURCE = "".join(f"#include <{name}.h>\n" for name in "math pthread signal stdio stdlib".split())
+# Touching a file copies it up to the layer, which makes the baseline.
+TOUCH_ALL = """
+{ cc -M a.c; cc a.c -Wl,--trace
+  for p in cc as ld $(cc -print-prog-name=cc1) $(cc -print-prog-name=collect2); do
+    command -v $p; ldd $(command -v $p)
+  done; } | grep -o '/[^ ()]*' | xargs realpath -e | sort -u | xargs sudo touch"""
 
 
 def main(sandbox):
     box = sandbox.start("mounts", "--no-workspace")
     box.sh("cat > a.c", input=SOURCE + 'int main(void) { return puts("hi") < 0; }\n')
     compile_once = "cc -O2 a.c && ./a.out"
-    # Touching a file copies it up to the layer, which makes the baseline.
-    touch_all = """{ cc -M a.c | tr ' ' '\\n'; for p in cc1 collect2; do cc -print-prog-name=$p; done
-                     for p in cc as ld; do p=$(command -v $p); echo $p; ldd $p; done
-                     ldd $(cc -print-prog-name=cc1); cc a.c -Wl,--trace; } |
-                   grep -o '/[^ ()]*' | xargs realpath -e | sort -u | xargs sudo touch"""
 
     def measure():
         cold = timed(lambda: box.sh(f"{FORGET} && {compile_once}"), runs=3)
         return cold, timed(lambda: box.sh(compile_once), runs=3)
 
     served = measure()
-    box.sh(touch_all)
+    box.sh(TOUCH_ALL)
     for name, ours, disk in zip(("cold", "warm"), served, measure()):
-        report_ratio(f"compiling with the host's tools, {name}", ours, "the guest's disk", disk, "s")
+        report_ratio(f"compile with host tools, {name}", ours, "the guest's disk", disk, "s")

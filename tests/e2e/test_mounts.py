@@ -115,7 +115,7 @@ def test_a_bad_mount_is_explained(box, host, guest, complaint):
 
 
 VOLUMES = """return { image = "busybox",
-                      volumes = { ["~/.own"] = "own", ["/common"] = { "common", shared = true } } }"""
+    volumes = { ["~/.own"] = "own", ["/common"] = { "common", shared = true } } }"""
 
 
 def test_volumes_outlive_boxes_and_belong_to_a_project(sandbox):

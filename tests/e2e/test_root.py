@@ -140,6 +140,7 @@ def test_the_layer_persists_and_files_are_written_afresh(sandbox):
     sandbox("stop", "kept")
     sandbox("start", "kept")
     result = box.sh("cat note victim/a .config/app/a b /etc/app/c d /usr/bin/e; test ! -e /bin/tac")
+    assert box.exec("readlink", ".config/app.moved").stdout == "../victim\n"
     assert result.stdout == "kept\nsafe\nonetwothreefourfive"
 
 
