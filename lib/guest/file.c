@@ -45,7 +45,8 @@ static int read_file(abx__cur request, int fd, abx__error *error) {
   return copy(file, fd) < 0 ? abx__fail_errno(error, "cannot read %s", path) : 0;
 }
 
-/* The content goes to a file with no name, so a write that is cut short leaves nothing. */
+/* The content goes to a file with no name, so a write that is cut short leaves nothing. Where the
+ * file system cannot do that (overlayfs before Linux 6.10), it leaves a hidden draft. */
 static int write_file(abx__cur request, int fd, abx__error *error) {
   char given[PATH_MAX], path[PATH_MAX], folder[PATH_MAX], draft[PATH_MAX], unnamed[64];
   mode_t mode;
@@ -61,10 +62,13 @@ static int write_file(abx__cur request, int fd, abx__error *error) {
   ABX__TRY(abx__make_folders(folder, 0755, error));
 
   int file = open(folder, O_TMPFILE | O_WRONLY, 0600);
+  bool has_name = file < 0 && errno == EOPNOTSUPP;
+  if (has_name) file = open(draft, O_WRONLY | O_CREAT | O_EXCL, 0600);
   snprintf(unnamed, sizeof unnamed, "/proc/self/fd/%d", file);
   if (file < 0 || copy(fd, file) < 0 ||
       (exists && geteuid() == 0 && fchown(file, old.st_uid, old.st_gid) < 0) ||
-      fchmod(file, mode) < 0 || linkat(AT_FDCWD, unnamed, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) < 0 ||
+      fchmod(file, mode) < 0 ||
+      (!has_name && linkat(AT_FDCWD, unnamed, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) < 0) ||
       rename(draft, path) < 0) {
     int rc = abx__fail_errno(error, "cannot write %s", path);
     unlink(draft);
