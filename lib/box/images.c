@@ -6,9 +6,9 @@
 #include "policy/load.h"
 #include "policy/policy.h"
 
-int abx__images_obtain(const abx_ctx *ctx, abx__store *store, const abx__policy *policy,
+int abx__images_obtain(const abx_ctx *ctx, abx__image_store *store, const abx__policy *policy,
                        const char *name, bool refresh, json_t **image, abx__error *error) {
-  int rc = refresh ? ABX_ENOENT : abx__store_find(store, name, image, error);
+  int rc = refresh ? ABX_ENOENT : abx__images_find(store, name, image, error);
   if (rc != ABX_ENOENT || (!refresh && abx__digest_hex(name))) return rc;
   const json_t *settings = abx__policy_settings(policy);
   if (abx__json_bool(settings, "offline"))
@@ -33,14 +33,14 @@ static int summarize(const char *name, const json_t *image, json_t **result, abx
 static int pull(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   const char *name = abx__json_string(op->options, "name");
   abx__policy *policy;
-  abx__store store;
+  abx__image_store store;
   json_t *image = NULL;
   ABX__TRY(abx__policy_load(op->ctx, job, json_object_get(op->options, "config"), &policy, error));
-  int rc = abx__store_open(op->ctx, job, &store, error);
+  int rc = abx__images_open(op->ctx, job, &store, error);
   if (rc == 0) rc = abx__images_obtain(op->ctx, &store, policy, name, true, &image, error);
   if (rc == 0) rc = summarize(name, image, result, error);
   json_decref(image);
-  abx__store_close(&store);
+  abx__images_close(&store);
   abx__policy_free(policy);
   return rc;
 }
@@ -65,29 +65,29 @@ static int import(abx_op *op, abx__job *job, json_t **result, abx__error *error)
   const char *name = abx__json_string(op->options, "name");
   char own_name[256], made_name[512];
   abx__reference reference;
-  abx__store store;
+  abx__image_store store;
   json_t *image = NULL;
   if (name) ABX__TRY(abx__reference_parse(name, &reference, error));
-  int rc = abx__store_open(op->ctx, job, &store, error);
+  int rc = abx__images_open(op->ctx, job, &store, error);
   if (rc == 0) rc = abx__image_import(&store, path, own_name, &image, error);
   if (rc == 0 && !name) {
     name_after_file(path, own_name, made_name);
     name = strpbrk(own_name, ":/") ? own_name : made_name;
   }
-  if (rc == 0) rc = abx__store_name(&store, name, image, error);
+  if (rc == 0) rc = abx__images_name(&store, name, image, error);
   if (rc == 0) rc = summarize(name, image, result, error);
   json_decref(image);
-  abx__store_close(&store);
+  abx__images_close(&store);
   return rc;
 }
 
 static int list(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   const char *unwanted = abx__json_string(op->options, "remove");
-  abx__store store;
-  int rc = abx__store_open(op->ctx, job, &store, error);
-  if (rc == 0 && unwanted) rc = abx__store_name(&store, unwanted, NULL, error);
-  if (rc == 0) rc = abx__store_list(&store, result, error);
-  abx__store_close(&store);
+  abx__image_store store;
+  int rc = abx__images_open(op->ctx, job, &store, error);
+  if (rc == 0 && unwanted) rc = abx__images_name(&store, unwanted, NULL, error);
+  if (rc == 0) rc = abx__images_list(&store, result, error);
+  abx__images_close(&store);
   return rc;
 }
 

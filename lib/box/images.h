@@ -9,5 +9,5 @@
 
 /* Blocking. The stored image `name`, which is pulled if it is not there or `refresh` is set, with
  * the policy's roots and proxy. */
-int abx__images_obtain(const abx_ctx *ctx, abx__store *store, const abx__policy *policy,
+int abx__images_obtain(const abx_ctx *ctx, abx__image_store *store, const abx__policy *policy,
                        const char *name, bool refresh, json_t **image, abx__error *error);

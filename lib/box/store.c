@@ -184,15 +184,15 @@ static void prune_log(pruning *self, const char *path) {
 static int prune(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   pruning self = {.ctx = op->ctx, .box_ids = json_array()};
   json_t *logs = json_array();
-  abx__store store;
+  abx__image_store store;
   abx__record_sweep(op->ctx);
-  int rc = abx__store_open(op->ctx, job, &store, error);
+  int rc = abx__images_open(op->ctx, job, &store, error);
   /* Listed before the boxes are, so that a box that starts meanwhile keeps its log. */
   if (rc == 0) rc = each_entry(op->ctx, "logs", list_log, logs, error);
   if (rc == 0)
-    rc = abx__store_prune(&store, find_pins, &self, !abx__json_bool(op->options, "builds"),
-                          &self.freed, error);
-  abx__store_close(&store);
+    rc = abx__images_prune(&store, find_pins, &self, !abx__json_bool(op->options, "builds"),
+                           &self.freed, error);
+  abx__images_close(&store);
   for (size_t i = 0; rc == 0 && i < json_array_size(logs); i++)
     prune_log(&self, json_string_value(json_array_get(logs, i)));
   json_decref(logs);

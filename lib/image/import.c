@@ -13,7 +13,7 @@
 enum { CHUNK = 128 * 1024, MAX_MEMBERS = 10000, MAX_LINK_CHAIN = 4 };
 
 typedef struct importing {
-  abx__store *store;
+  abx__image_store *store;
   const char *path;
   abx__tar tar;
   int fd;          /* read from when it is not -1, else from `tar` */
@@ -115,7 +115,7 @@ static int read_member(importing *self, const char *name, abx__buf *text, abx__e
   if (!digest)
     return abx__fail(error, ABX_EPROTO, "it lacks %s", ABX__SHOWN(name ? name : "a file"));
   abx__buf_clear(text);
-  ABX__TRY(abx__store_blob(self->store, digest, path, error));
+  ABX__TRY(abx__images_blob(self->store, digest, path, error));
   return abx__read_file(path, text, error);
 }
 
@@ -152,7 +152,7 @@ static int load_docker_save(importing *self, abx__buf *text, char name[256], jso
   int rc = read_member(self, abx__json_string(saved, "Config"), text, error);
   if (rc == 0) rc = abx__image_config_read(text->data, text->len, &config, error);
   if (rc == 0) rc = list_saved_layers(self, saved, config, layers, error);
-  if (rc == 0) rc = abx__store_put(self->store, config, layers, true, image, error);
+  if (rc == 0) rc = abx__images_put(self->store, config, layers, true, image, error);
   json_decref(all);
   json_decref(config);
   json_decref(layers);
@@ -180,7 +180,7 @@ static int import(importing *self, abx__buf *text, char name[256], json_t **imag
   return abx__manifest_load(self->store, &source, text, name, image, error);
 }
 
-int abx__image_import(abx__store *store, const char *path, char name[256], json_t **image,
+int abx__image_import(abx__image_store *store, const char *path, char name[256], json_t **image,
                       abx__error *error) {
   importing self = {.store = store, .path = path, .fd = -1, .members = json_object()};
   abx__buf text = {.max = ABX__MAX_MANIFEST};

@@ -5,7 +5,7 @@
 
 /* From an OCI layout, as a folder or a tar file, or from what `docker save` wrote. `name` gets
  * what the image was called there, or is empty. It is not named in the store. */
-int abx__image_import(abx__store *store, const char *path, char name[256], json_t **image,
+int abx__image_import(abx__image_store *store, const char *path, char name[256], json_t **image,
                       abx__error *error);
 
 typedef struct abx__pull_options {
@@ -15,5 +15,5 @@ typedef struct abx__pull_options {
 } abx__pull_options;
 
 /* From its registry. It is stored under `name`. */
-int abx__image_pull(abx__store *store, const char *name, const abx__pull_options *options,
+int abx__image_pull(abx__image_store *store, const char *name, const abx__pull_options *options,
                     json_t **image, abx__error *error);

@@ -113,19 +113,20 @@ int abx__image_config_read(const void *text, size_t len, json_t **out, abx__erro
   return rc;
 }
 
-static int obtain(abx__store *store, const abx__image_source *source, const abx__descriptor *piece,
-                  bool is_manifest, abx__buf *text, abx__error *error) {
+static int obtain(abx__image_store *store, const abx__image_source *source,
+                  const abx__descriptor *piece, bool is_manifest, abx__buf *text,
+                  abx__error *error) {
   char path[PATH_MAX];
-  if (abx__store_blob(store, piece->digest, path, NULL) < 0)
+  if (abx__images_blob(store, piece->digest, path, NULL) < 0)
     ABX__TRY(source->fetch(source->user, piece, is_manifest, error));
   if (!text) return 0;
   abx__buf_clear(text);
-  ABX__TRY(abx__store_blob(store, piece->digest, path, error));
+  ABX__TRY(abx__images_blob(store, piece->digest, path, error));
   return abx__read_file(path, text, error);
 }
 
-int abx__manifest_load(abx__store *store, const abx__image_source *source, const abx__buf *top,
-                       char name[256], json_t **image, abx__error *error) {
+int abx__manifest_load(abx__image_store *store, const abx__image_source *source,
+                       const abx__buf *top, char name[256], json_t **image, abx__error *error) {
   abx__manifest *manifest = malloc(sizeof *manifest);
   if (!manifest) return abx__fail_memory(error);
   abx__buf text = {.max = ABX__MAX_MANIFEST};
@@ -145,7 +146,7 @@ int abx__manifest_load(abx__store *store, const abx__image_source *source, const
     if (rc == 0 && json_array_append_new(layers, json_string(manifest->layers[i].digest)) < 0)
       rc = abx__fail_memory(error);
   }
-  if (rc == 0) rc = abx__store_put(store, config, layers, true, image, error);
+  if (rc == 0) rc = abx__images_put(store, config, layers, true, image, error);
   json_decref(config);
   json_decref(layers);
   abx__buf_free(&text);

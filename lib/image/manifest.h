@@ -32,5 +32,5 @@ typedef struct abx__image_source {
 
 /* Follows a manifest or index to the whole image, and stores it. `name`, unless NULL, gets what the
  * first index called it. */
-int abx__manifest_load(abx__store *store, const abx__image_source *source, const abx__buf *top,
-                       char name[256], json_t **image, abx__error *error);
+int abx__manifest_load(abx__image_store *store, const abx__image_source *source,
+                       const abx__buf *top, char name[256], json_t **image, abx__error *error);

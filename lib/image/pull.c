@@ -6,7 +6,7 @@
 
 typedef struct pulling {
   abx__sink sink; /* first, so that it leads back here */
-  abx__store *store;
+  abx__image_store *store;
   abx__registry *registry;
   const abx__descriptor *piece;
   abx__blob_writer writer;
@@ -54,7 +54,7 @@ static int check_pin(const abx__reference *reference, const abx__buf *manifest, 
   return abx__fail(error, ABX_EPROTO, "the manifest has the wrong digest, sha256:%s", hex);
 }
 
-int abx__image_pull(abx__store *store, const char *name, const abx__pull_options *options,
+int abx__image_pull(abx__image_store *store, const char *name, const abx__pull_options *options,
                     json_t **image, abx__error *error) {
   abx__reference reference;
   *image = NULL;
@@ -72,7 +72,7 @@ int abx__image_pull(abx__store *store, const char *name, const abx__pull_options
   if (rc == 0)
     rc = abx__manifest_load(store, &(abx__image_source){fetch_piece, &self}, &top.text, NULL, image,
                             &why);
-  if (rc == 0) rc = abx__store_name(store, name, *image, &why);
+  if (rc == 0) rc = abx__images_name(store, name, *image, &why);
   abx__registry_close(self.registry);
   abx__buf_free(&top.text);
   if (rc == 0) return 0;

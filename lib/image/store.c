@@ -14,10 +14,11 @@
 
 enum { FORMAT_VERSION = 1 };
 
-int abx__store_open(const abx_ctx *ctx, abx__job *job, abx__store *store, abx__error *error) {
+int abx__images_open(const abx_ctx *ctx, abx__job *job, abx__image_store *store,
+                     abx__error *error) {
   static const char *const kinds[] = {"blobs", "records", "disks", "names", "builds", "incoming"};
   char path[PATH_MAX];
-  *store = (abx__store){.job = job, .lock = -1};
+  *store = (abx__image_store){.job = job, .lock = -1};
   ABX__TRY(abx__path(store->root, error, "%s/images", ctx->folders.data));
   for (size_t i = 0; i < ABX__COUNT(kinds); i++) {
     ABX__TRY(abx__path(path, error, "%s/%s", store->root, kinds[i]));
@@ -29,13 +30,13 @@ int abx__store_open(const abx_ctx *ctx, abx__job *job, abx__store *store, abx__e
   return abx__fail_errno(error, "cannot lock %s", ABX__SHOWN(store->root));
 }
 
-void abx__store_close(abx__store *store) {
+void abx__images_close(abx__image_store *store) {
   if (store->staging[0]) abx__remove_tree(store->staging, NULL);
   store->staging[0] = 0;
   abx__close(&store->lock);
 }
 
-static int make_staging(abx__store *store, abx__error *error) {
+static int make_staging(abx__image_store *store, abx__error *error) {
   if (store->staging[0]) return 0;
   ABX__TRY(abx__path(store->staging, error, "%s/incoming/work-XXXXXX", store->root));
   if (mkdtemp(store->staging)) return 0;
@@ -49,8 +50,8 @@ static int hex_of(const char *digest, const char **hex, abx__error *error) {
                    ABX__SHOWN(digest ? digest : ""));
 }
 
-int abx__store_blob(const abx__store *store, const char *digest, char out[PATH_MAX],
-                    abx__error *error) {
+int abx__images_blob(const abx__image_store *store, const char *digest, char out[PATH_MAX],
+                     abx__error *error) {
   const char *hex;
   ABX__TRY(hex_of(digest, &hex, error));
   ABX__TRY(abx__path(out, error, "%s/%s", store->staging, hex));
@@ -65,7 +66,7 @@ static int fail_write(const abx__blob_writer *writer, abx__error *error) {
   return abx__fail_errno(error, "cannot write %s", ABX__SHOWN(writer->path));
 }
 
-int abx__blob_begin(abx__store *store, abx__blob_writer *writer, abx__error *error) {
+int abx__blob_begin(abx__image_store *store, abx__blob_writer *writer, abx__error *error) {
   *writer = (abx__blob_writer){.fd = -1};
   ABX__TRY(make_staging(store, error));
   ABX__TRY(abx__path(writer->path, error, "%s/blob-XXXXXX", store->staging));
@@ -74,7 +75,7 @@ int abx__blob_begin(abx__store *store, abx__blob_writer *writer, abx__error *err
   return writer->fd < 0 ? fail_write(writer, error) : 0;
 }
 
-int abx__blob_resume(abx__store *store, const char *digest, abx__blob_writer *writer,
+int abx__blob_resume(abx__image_store *store, const char *digest, abx__blob_writer *writer,
                      abx__error *error) {
   const char *hex;
   struct stat held, named;
@@ -121,7 +122,7 @@ void abx__blob_abandon(abx__blob_writer *writer) {
   abx__close(&writer->fd);
 }
 
-int abx__blob_finish(abx__store *store, abx__blob_writer *writer, const char *expected,
+int abx__blob_finish(abx__image_store *store, abx__blob_writer *writer, const char *expected,
                      char digest[ABX__DIGEST_SIZE], abx__error *error) {
   uint8_t bytes[ABX__HASH_SIZE];
   char staged[PATH_MAX], *hex = stpcpy(digest, ABX__DIGEST_PREFIX);
@@ -157,18 +158,19 @@ static int hash_json(const json_t *json, char out[ABX__HASH_HEX_SIZE], abx__erro
   return rc;
 }
 
-int abx__store_disk_name(const json_t *image, char out[ABX__HASH_HEX_SIZE], abx__error *error) {
+int abx__images_disk_name(const json_t *image, char out[ABX__HASH_HEX_SIZE], abx__error *error) {
   return hash_json(json_object_get(image, "layers"), out, error);
 }
 
-static int flatten(abx__store *store, const json_t *layers, const char *disk, abx__error *error) {
+static int flatten(abx__image_store *store, const json_t *layers, const char *disk,
+                   abx__error *error) {
   char *paths[ABX__MAX_LAYERS], path[PATH_MAX];
   size_t count = 0;
   int rc = json_array_size(layers) > ABX__MAX_LAYERS
                ? abx__fail(error, ABX_ELIMIT, "an image has at most %d layers", ABX__MAX_LAYERS)
                : make_staging(store, error);
   while (rc == 0 && count < json_array_size(layers)) {
-    rc = abx__store_blob(store, json_string_value(json_array_get(layers, count)), path, error);
+    rc = abx__images_blob(store, json_string_value(json_array_get(layers, count)), path, error);
     if (rc == 0 && !(paths[count++] = strdup(path))) rc = abx__fail_memory(error);
   }
   if (rc == 0) rc = abx__path(path, error, "%s/disk", store->staging);
@@ -177,21 +179,22 @@ static int flatten(abx__store *store, const json_t *layers, const char *disk, ab
   return rc < 0 ? rc : publish(path, disk, error);
 }
 
-int abx__store_disk(abx__store *store, const json_t *image, char out[PATH_MAX], abx__error *error) {
+int abx__images_disk(abx__image_store *store, const json_t *image, char out[PATH_MAX],
+                     abx__error *error) {
   char name[ABX__HASH_HEX_SIZE];
-  ABX__TRY(abx__store_disk_name(image, name, error));
+  ABX__TRY(abx__images_disk_name(image, name, error));
   ABX__TRY(abx__path(out, error, "%s/disks/%s", store->root, name));
   return access(out, F_OK) == 0 ? 0 : flatten(store, json_object_get(image, "layers"), out, error);
 }
 
-static int publish_image(abx__store *store, json_t *image, bool check, abx__error *error) {
+static int publish_image(abx__image_store *store, json_t *image, bool check, abx__error *error) {
   char hex[ABX__HASH_HEX_SIZE], from[PATH_MAX], to[PATH_MAX];
   const json_t *layers = json_object_get(image, "layers");
   ABX__TRY(hash_json(image, hex, error));
-  if (check) ABX__TRY(abx__store_disk(store, image, to, error));
+  if (check) ABX__TRY(abx__images_disk(store, image, to, error));
   for (size_t i = 0; i < json_array_size(layers); i++) {
     const char *digest = json_string_value(json_array_get(layers, i));
-    ABX__TRY(abx__store_blob(store, digest, from, error));
+    ABX__TRY(abx__images_blob(store, digest, from, error));
     ABX__TRY(abx__path(to, error, "%s/blobs/%s", store->root, abx__digest_hex(digest)));
     if (access(to, F_OK) != 0) ABX__TRY(publish(from, to, error));
   }
@@ -201,8 +204,8 @@ static int publish_image(abx__store *store, json_t *image, bool check, abx__erro
   return abx__json_save(to, image, FORMAT_VERSION, true, error);
 }
 
-int abx__store_put(abx__store *store, json_t *config, json_t *layers, bool check, json_t **image,
-                   abx__error *error) {
+int abx__images_put(abx__image_store *store, json_t *config, json_t *layers, bool check,
+                    json_t **image, abx__error *error) {
   json_t *made =
       json_pack("{so so}", "config", json_deep_copy(config), "layers", json_deep_copy(layers));
   int rc = publish_image(store, made, check, error);
@@ -211,7 +214,7 @@ int abx__store_put(abx__store *store, json_t *config, json_t *layers, bool check
   return rc;
 }
 
-static int load_image(abx__store *store, const char *id, json_t **image, abx__error *error) {
+static int load_image(abx__image_store *store, const char *id, json_t **image, abx__error *error) {
   char path[PATH_MAX];
   const char *hex;
   ABX__TRY(hex_of(id, &hex, error));
@@ -220,7 +223,7 @@ static int load_image(abx__store *store, const char *id, json_t **image, abx__er
 }
 
 /* Names and build steps are files that hold an id. */
-static int follow(abx__store *store, const char *path, json_t **image, abx__error *error) {
+static int follow(abx__image_store *store, const char *path, json_t **image, abx__error *error) {
   json_t *pointer;
   ABX__TRY(abx__json_load(path, FORMAT_VERSION, &pointer, error));
   int rc = load_image(store, abx__json_string(pointer, "id"), image, error);
@@ -236,7 +239,7 @@ static int point(const char *path, const json_t *image, const char *name, abx__e
   return rc;
 }
 
-static int name_path(abx__store *store, const char *name, abx__reference *reference,
+static int name_path(abx__image_store *store, const char *name, abx__reference *reference,
                      char out[PATH_MAX], abx__error *error) {
   char hex[ABX__HASH_HEX_SIZE];
   ABX__TRY(abx__reference_parse(name, reference, error));
@@ -249,7 +252,7 @@ static int no_such_image(const char *name, abx__error *error) {
                    ABX__SHOWN(name));
 }
 
-int abx__store_find(abx__store *store, const char *name, json_t **image, abx__error *error) {
+int abx__images_find(abx__image_store *store, const char *name, json_t **image, abx__error *error) {
   abx__reference reference;
   char path[PATH_MAX];
   *image = NULL;
@@ -259,7 +262,8 @@ int abx__store_find(abx__store *store, const char *name, json_t **image, abx__er
   return rc == ABX_ENOENT ? no_such_image(name, error) : rc;
 }
 
-int abx__store_name(abx__store *store, const char *name, const json_t *image, abx__error *error) {
+int abx__images_name(abx__image_store *store, const char *name, const json_t *image,
+                     abx__error *error) {
   abx__reference reference;
   char path[PATH_MAX];
   ABX__TRY(name_path(store, name, &reference, path, error));
@@ -269,15 +273,16 @@ int abx__store_name(abx__store *store, const char *name, const json_t *image, ab
                          : abx__fail_errno(error, "cannot remove %s", ABX__SHOWN(path));
 }
 
-int abx__store_recall(abx__store *store, const char *key, json_t **image, abx__error *error) {
+int abx__images_recall(abx__image_store *store, const char *key, json_t **image,
+                       abx__error *error) {
   char path[PATH_MAX];
   *image = NULL;
   ABX__TRY(abx__path(path, error, "%s/builds/%s.json", store->root, key));
   return follow(store, path, image, error);
 }
 
-int abx__store_remember(abx__store *store, const char *key, const json_t *image,
-                        abx__error *error) {
+int abx__images_remember(abx__image_store *store, const char *key, const json_t *image,
+                         abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/builds/%s.json", store->root, key));
   return point(path, image, NULL, error);

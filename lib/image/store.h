@@ -16,18 +16,18 @@
 
 /* One piece of work on the store. While any is open, nothing is pruned. Blobs that it adds stay
  * in `staging` until an image that uses them is put. */
-typedef struct abx__store {
+typedef struct abx__image_store {
   abx__job *job;
   int lock;
   char root[PATH_MAX], staging[PATH_MAX];
-} abx__store;
+} abx__image_store;
 
-int abx__store_open(const abx_ctx *ctx, abx__job *job, abx__store *store, abx__error *error);
-void abx__store_close(abx__store *store);
+int abx__images_open(const abx_ctx *ctx, abx__job *job, abx__image_store *store, abx__error *error);
+void abx__images_close(abx__image_store *store);
 
 /* The path of a blob that is stored or staged; ABX_ENOENT if it is neither. */
-int abx__store_blob(const abx__store *store, const char *digest, char out[PATH_MAX],
-                    abx__error *error);
+int abx__images_blob(const abx__image_store *store, const char *digest, char out[PATH_MAX],
+                     abx__error *error);
 
 typedef struct abx__blob_writer {
   int fd;
@@ -36,38 +36,42 @@ typedef struct abx__blob_writer {
   char path[PATH_MAX];
 } abx__blob_writer;
 
-int abx__blob_begin(abx__store *store, abx__blob_writer *writer, abx__error *error);
+int abx__blob_begin(abx__image_store *store, abx__blob_writer *writer, abx__error *error);
 /* Goes on with what an earlier download of `digest` left, if no other process is at it. */
-int abx__blob_resume(abx__store *store, const char *digest, abx__blob_writer *writer,
+int abx__blob_resume(abx__image_store *store, const char *digest, abx__blob_writer *writer,
                      abx__error *error);
 int abx__blob_restart(abx__blob_writer *writer, abx__error *error);
 int abx__blob_write(abx__blob_writer *writer, const void *data, size_t len, abx__error *error);
 /* Stages it, and gives its digest. One that is not `expected`, unless that is NULL, is deleted. */
-int abx__blob_finish(abx__store *store, abx__blob_writer *writer, const char *expected,
+int abx__blob_finish(abx__image_store *store, abx__blob_writer *writer, const char *expected,
                      char digest[ABX__DIGEST_SIZE], abx__error *error);
 /* Instead of finishing. */
 void abx__blob_abandon(abx__blob_writer *writer);
 
 /* Adds an image and gives its record, for the caller to release. With `check`, it first makes the
  * disk, so that an image with a bad layer adds nothing. */
-int abx__store_put(abx__store *store, json_t *config, json_t *layers, bool check, json_t **image,
-                   abx__error *error);
+int abx__images_put(abx__image_store *store, json_t *config, json_t *layers, bool check,
+                    json_t **image, abx__error *error);
 /* By id ("sha256:HEX") or by name. ABX_ENOENT if there is none. */
-int abx__store_find(abx__store *store, const char *name, json_t **image, abx__error *error);
+int abx__images_find(abx__image_store *store, const char *name, json_t **image, abx__error *error);
 /* With a NULL `image`, removes the name. */
-int abx__store_name(abx__store *store, const char *name, const json_t *image, abx__error *error);
+int abx__images_name(abx__image_store *store, const char *name, const json_t *image,
+                     abx__error *error);
 /* The path of the image's disk, which is made if need be. */
-int abx__store_disk(abx__store *store, const json_t *image, char out[PATH_MAX], abx__error *error);
+int abx__images_disk(abx__image_store *store, const json_t *image, char out[PATH_MAX],
+                     abx__error *error);
 
-int abx__store_disk_name(const json_t *image, char out[ABX__HASH_HEX_SIZE], abx__error *error);
+int abx__images_disk_name(const json_t *image, char out[ABX__HASH_HEX_SIZE], abx__error *error);
 
 /* The build cache. `key` is a hash in hex. ABX_ENOENT on a miss. */
-int abx__store_recall(abx__store *store, const char *key, json_t **image, abx__error *error);
-int abx__store_remember(abx__store *store, const char *key, const json_t *image, abx__error *error);
+int abx__images_recall(abx__image_store *store, const char *key, json_t **image, abx__error *error);
+int abx__images_remember(abx__image_store *store, const char *key, const json_t *image,
+                         abx__error *error);
 
 /* [{name, id, added, size, layers}] */
-int abx__store_list(abx__store *store, json_t **out, abx__error *error);
+int abx__images_list(abx__image_store *store, json_t **out, abx__error *error);
 /* Deletes what no name, no id in the list `pinned` and, with `keep_builds`, no build step needs.
  * `find_pins` fills that list once nothing else is at work. Adds to `*freed`. */
-int abx__store_prune(abx__store *store, int (*find_pins)(void *user, json_t *pinned, abx__error *),
-                     void *user, bool keep_builds, uint64_t *freed, abx__error *error);
+int abx__images_prune(abx__image_store *store,
+                      int (*find_pins)(void *user, json_t *pinned, abx__error *), void *user,
+                      bool keep_builds, uint64_t *freed, abx__error *error);

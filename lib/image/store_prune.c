@@ -8,7 +8,7 @@
 #include "image/store.h"
 
 typedef struct survey {
-  abx__store *store;
+  abx__image_store *store;
   json_t *found; /* a list, or the set of file names that are needed */
   uint64_t *freed;
 } survey;
@@ -35,15 +35,15 @@ static uint64_t space_of(const char *path) {
   return lstat(path, &status) == 0 ? (uint64_t)status.st_blocks * 512 : 0;
 }
 
-static uint64_t space_of_image(abx__store *store, const json_t *image) {
+static uint64_t space_of_image(abx__image_store *store, const json_t *image) {
   char path[PATH_MAX], name[ABX__HASH_HEX_SIZE];
   const json_t *layers = json_object_get(image, "layers");
   uint64_t space = 0;
   for (size_t i = 0; i < json_array_size(layers); i++) {
-    if (abx__store_blob(store, json_string_value(json_array_get(layers, i)), path, NULL) == 0)
+    if (abx__images_blob(store, json_string_value(json_array_get(layers, i)), path, NULL) == 0)
       space += space_of(path);
   }
-  if (abx__store_disk_name(image, name, NULL) == 0 &&
+  if (abx__images_disk_name(image, name, NULL) == 0 &&
       abx__path(path, NULL, "%s/disks/%s", store->root, name) == 0)
     space += space_of(path);
   return space;
@@ -53,7 +53,7 @@ static int list_name(survey *self, const char *path, const char *name, abx__erro
   json_t *entry, *image = NULL;
   if (!abx__ends_with(name, ".json") || abx__json_load(path, 1, &entry, NULL) < 0) return 0;
   const char *id = abx__json_string(entry, "id");
-  if (id) abx__store_find(self->store, id, &image, NULL);
+  if (id) abx__images_find(self->store, id, &image, NULL);
   json_object_del(entry, "version");
   json_object_set_new(entry, "size", json_integer((json_int_t)space_of_image(self->store, image)));
   json_object_set_new(entry, "layers",
@@ -62,7 +62,7 @@ static int list_name(survey *self, const char *path, const char *name, abx__erro
   return json_array_append_new(self->found, entry) < 0 ? abx__fail_memory(error) : 0;
 }
 
-int abx__store_list(abx__store *store, json_t **out, abx__error *error) {
+int abx__images_list(abx__image_store *store, json_t **out, abx__error *error) {
   survey self = {.store = store, .found = *out = json_array()};
   return each_file(&self, "names", list_name, error);
 }
@@ -72,10 +72,10 @@ static int keep_image(survey *self, const char *id, abx__error *error) {
   json_t *image;
   char name[ABX__HASH_HEX_SIZE], record[PATH_MAX];
   if (!abx__digest_hex(id)) return 0;
-  int rc = abx__store_find(self->store, id, &image, error);
+  int rc = abx__images_find(self->store, id, &image, error);
   if (rc < 0) return rc == ABX_ENOENT ? 0 : rc;
   const json_t *layers = json_object_get(image, "layers");
-  int failed = abx__store_disk_name(image, name, NULL) |
+  int failed = abx__images_disk_name(image, name, NULL) |
                abx__path(record, NULL, "%s.json", abx__digest_hex(id));
   if (!failed)
     failed = json_object_set_new(self->found, name, json_true()) |
@@ -106,8 +106,9 @@ static int delete_unneeded(survey *self, const char *path, const char *name, abx
   return json_object_get(self->found, name) ? 0 : delete_file(self, path, name, error);
 }
 
-int abx__store_prune(abx__store *store, int (*find_pins)(void *user, json_t *pinned, abx__error *),
-                     void *user, bool keep_builds, uint64_t *freed, abx__error *error) {
+int abx__images_prune(abx__image_store *store,
+                      int (*find_pins)(void *user, json_t *pinned, abx__error *), void *user,
+                      bool keep_builds, uint64_t *freed, abx__error *error) {
   static const char *const kinds[] = {"records", "disks", "blobs"};
   if (flock(store->lock, LOCK_EX | LOCK_NB) < 0)
     return abx__fail(error, ABX_EBUSY,
