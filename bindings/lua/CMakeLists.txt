@@ -16,4 +16,5 @@ add_library(agentbox_lua MODULE ${binding})
 target_include_directories(agentbox_lua SYSTEM PRIVATE ${LUA_INCLUDE_DIRS})
 target_link_libraries(agentbox_lua PRIVATE agentbox_shared agentbox_host_flags)
 set_target_properties(agentbox_lua PROPERTIES
-  PREFIX "" OUTPUT_NAME core LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lua/agentbox)
+  BUILD_RPATH_USE_ORIGIN ON PREFIX "" OUTPUT_NAME core
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lua/agentbox)
