@@ -230,6 +230,34 @@ def test_denying_closes_an_open_connection(box):
         assert greeting(box, "held.test", 7) == "" and server.count == 1
 
 
+def test_denying_closes_a_response_under_way(box):
+    ended = []
+
+    def serve(peer):
+        peer.recv(4096)
+        peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nopen\n")
+        with contextlib.suppress(ConnectionError):
+            peer.recv(1)
+        ended.append(True)
+
+    with TcpServer(serve) as server:
+        allow(box, f"stream.test:80=127.0.0.1:{server.port}")
+        client = box.sandbox.spawn(AGENTBOX, "exec", box.name, "--", "wget", "-qO-",
+                                   "http://stream.test/", stdout=subprocess.PIPE)
+        assert client.stdout.readline() == b"open\n"
+        box.sandbox("deny", box.name, "stream.test")
+        assert client.wait(120) != 0
+        wait_until(lambda: ended, what="the server's side to close")
+
+
+@isolated
+def test_the_guard_covers_http_too(box, resolver, web):
+    resolver.records["rebound.test"] = ["127.0.0.1"]
+    allow(box, f"rebound.test:{web.port}")
+    assert "403" in box.exec("wget", "-qO-", f"http://rebound.test:{web.port}/", status=1).stderr
+    assert web.requests == [] and last_record(box, "rebound.test")["verdict"] == "deny"
+
+
 def test_a_stand_in_address_survives_a_restart(sandbox):
     with TcpServer(says("first")) as server:
         options = ("run", "--name", "kept", *BUSYBOX, "--allow",
