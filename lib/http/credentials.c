@@ -32,9 +32,13 @@ static bool is_credential_parameter(const char *name) {
   return is_among(name, names);
 }
 
-bool abx__secret_goes_in(const abx__secret *secret, const char *name) {
-  return abx__ascii_same(name, "authorization") || abx__ascii_same(name, "x-api-key") ||
-         (secret->header && abx__ascii_same(name, secret->header));
+abx__secret_set abx__secrets_going_in(const abx__secrets *secrets, const char *name) {
+  bool takes_any = abx__ascii_same(name, "authorization") || abx__ascii_same(name, "x-api-key");
+  abx__secret_set found = 0;
+  for (size_t i = 0; i < secrets->count; i++)
+    if (takes_any || (secrets->items[i].header && abx__ascii_same(name, secrets->items[i].header)))
+      found |= (abx__secret_set)1 << i;
+  return found;
 }
 
 static abx__cur trimmed(const char *text, size_t len) {
@@ -163,9 +167,7 @@ static bool came_from_guest(const abx__header *field, const abx__headers *from_g
 static int check_field(abx__credentials *request, const abx__header *field,
                        const abx__headers *from_guest, abx__error *error) {
   const abx__secrets *secrets = request->secrets;
-  abx__secret_set places = 0;
-  for (size_t i = 0; i < secrets->count; i++)
-    places |= (abx__secret_set)abx__secret_goes_in(&secrets->items[i], field->name) << i;
+  abx__secret_set places = abx__secrets_going_in(secrets, field->name);
   bool is_common = abx__is_credential_field(field->name);
   if (!is_common && !places) return 0;
 

@@ -24,8 +24,8 @@ int abx__credentials_inject(const abx__credentials *request, abx__headers *field
 
 /* Whether servers commonly take a credential from a field of this name. */
 bool abx__is_credential_field(const char *name);
-/* Whether a secret's value may be put into a field of this name. */
-bool abx__secret_goes_in(const abx__secret *secret, const char *name);
+/* The secrets whose value may be put into a field of this name. */
+abx__secret_set abx__secrets_going_in(const abx__secrets *secrets, const char *name);
 /* False unless `value` is Basic authentication; then `out` has "user:password". */
 bool abx__basic_decode(const char *value, abx__buf *out);
 

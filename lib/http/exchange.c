@@ -274,6 +274,17 @@ static void enforce_caps(abx__exchange *exchange) {
     abx__exchange_fail(exchange, "this box has more than 256 MiB of bodies waiting to be read");
 }
 
+/* They come after the check, and some servers read them as headers. */
+static void drop_late_credentials(abx__exchange *exchange) {
+  const abx__credentials *credentials = &exchange->credentials;
+  abx__headers *trailers = &exchange->upload.trailers;
+  for (size_t i = credentials->bound ? trailers->count : 0; i-- > 0;) {
+    const char *name = trailers->items[i].name;
+    if (abx__is_credential_field(name) || abx__secrets_going_in(credentials->secrets, name))
+      abx__headers_remove_at(trailers, i);
+  }
+}
+
 void abx__exchange_advance(abx__exchange *exchange) {
   if (exchange->guest_done && !exchange->delivered) return;
   if (exchange->stage == ABX__ASKED) judge_request(exchange);
@@ -284,6 +295,7 @@ void abx__exchange_advance(abx__exchange *exchange) {
   if (exchange->stage == ABX__RESPONSE_JUDGED) begin_answer(exchange);
   if (exchange->stage == ABX__ANSWERED) run_filter(exchange);
   enforce_caps(exchange);
+  drop_late_credentials(exchange);
   if (exchange->stage == ABX__ANSWERED && !exchange->upstream && exchange->upload.data.len > 0) {
     abx__buf_free(&exchange->upload.data); /* nobody is left to read it */
     abx__conn_again(exchange->conn);

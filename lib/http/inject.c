@@ -3,11 +3,11 @@
 
 enum { PLACEHOLDER_LEN = ABX__PLACEHOLDER_SIZE - 1 };
 
-static const abx__secret *secret_at(const abx__credentials *request, abx__cur text) {
+static const abx__secret *secret_at(const abx__credentials *request, abx__secret_set among,
+                                    abx__cur text) {
   for (size_t i = 0; i < request->secrets->count && text.left >= PLACEHOLDER_LEN; i++) {
     const abx__secret *secret = &request->secrets->items[i];
-    if (request->used >> i & 1 && memcmp(text.at, secret->placeholder, PLACEHOLDER_LEN) == 0)
-      return secret;
+    if (among >> i & 1 && memcmp(text.at, secret->placeholder, PLACEHOLDER_LEN) == 0) return secret;
   }
   return NULL;
 }
@@ -15,10 +15,11 @@ static const abx__secret *secret_at(const abx__credentials *request, abx__cur te
 /* Returns whether it replaced anything. */
 static bool replace(const abx__credentials *request, const char *field_name, abx__cur text,
                     abx__buf *out) {
+  abx__secret_set among = request->used & abx__secrets_going_in(request->secrets, field_name);
   bool replaced = false;
   while (text.left > 0) {
-    const abx__secret *secret = secret_at(request, text);
-    if (secret && abx__secret_goes_in(secret, field_name)) {
+    const abx__secret *secret = secret_at(request, among, text);
+    if (secret) {
       abx__buf_text(out, secret->value);
       abx__cur_take(&text, PLACEHOLDER_LEN);
       replaced = true;
@@ -62,7 +63,9 @@ static void inject_parameter(const abx__credentials *request, const abx__pair *p
   abx__percent_decode(&name, (const char *)pair->name.at, pair->name.left);
   abx__percent_decode(&value, (const char *)pair->value.at, pair->value.left);
   const abx__secret *secret =
-      value.len == PLACEHOLDER_LEN ? secret_at(request, abx__cur_of(value.data, value.len)) : NULL;
+      value.len == PLACEHOLDER_LEN
+          ? secret_at(request, request->used, abx__cur_of(value.data, value.len))
+          : NULL;
   if (secret && secret->query && name.len == strlen(secret->query) &&
       memcmp(name.data, secret->query, name.len) == 0) {
     abx__buf_add(out, pair->name.at, pair->name.left);
@@ -75,17 +78,10 @@ static void inject_parameter(const abx__credentials *request, const abx__pair *p
   abx__buf_free(&value);
 }
 
-static bool is_a_place(const abx__credentials *request, const char *field_name) {
-  for (size_t i = 0; i < request->secrets->count; i++)
-    if (request->used >> i & 1 && abx__secret_goes_in(&request->secrets->items[i], field_name))
-      return true;
-  return false;
-}
-
 int abx__credentials_inject(const abx__credentials *request, abx__headers *fields,
                             const char *query, abx__buf *new_query, abx__masker *masker) {
   for (size_t i = 0; i < fields->count; i++)
-    if (is_a_place(request, fields->items[i].name))
+    if (request->used & abx__secrets_going_in(request->secrets, fields->items[i].name))
       ABX__TRY(inject_field(request, fields, i, masker));
   for (abx__pair pair; abx__next_pair(&query, '&', &pair);) {
     inject_parameter(request, &pair, new_query);

@@ -1,0 +1,108 @@
+/* Input: what a guest sends, "@@", and what each server sends, in HTTP/1.1 or HTTP/2 without TLS.
+ * The whole proxy runs on it. It must close once, give back its quotas and dials, and never
+ * pass on a request for the path that is denied. */
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "core/loop.h"
+#include "http/conn.h"
+#include "support/proxy_rig.h"
+
+enum { MAX_BYTES = 32 << 10, MAX_DIALS = 8, TURNS = 12 };
+
+static const char policy[] =
+    "return { allow = { { 'a.test', max_upload = 2000 } },"
+    "  secrets = { KEY = { hosts = { 'a.test' }, from = { api = true } } },"
+    "  on_request = function(r)"
+    "    if r.path == '/body' then r:body(100) end"
+    "    if r.path == '/denied' then return 'deny' end end }";
+
+static proxy_rig rig;
+static struct {
+  abx__cur script;
+  struct attempt {
+    abx__task task;
+    abx__http_dial_done done;
+    void *user;
+    int server;
+  } attempts[MAX_DIALS];
+  size_t dials, closes;
+} run;
+
+static int socket_with(abx__cur bytes, int *ours) {
+  int pair[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) < 0 ||
+      write(pair[0], bytes.at, bytes.left) != (ssize_t)bytes.left)
+    abort();
+  *ours = pair[0];
+  return pair[1];
+}
+
+static void connect_now(void *user) {
+  struct attempt *attempt = user;
+  attempt->done(attempt->user, &(abx__http_dialled){socket_with(run.script, &attempt->server)});
+}
+
+static void *dial(void *user, bool plain, abx__http_dial_done done, void *done_user) {
+  (void)user, (void)plain;
+  if (run.dials == MAX_DIALS) return NULL;
+  struct attempt *attempt = &run.attempts[run.dials++];
+  *attempt = (struct attempt){.done = done, .user = done_user, .server = -1};
+  abx__defer(rig.ctx, &attempt->task, connect_now, attempt);
+  return attempt;
+}
+
+static void cancel_dial(void *user, void *attempt) {
+  (void)user;
+  abx__task_cancel(&((struct attempt *)attempt)->task);
+}
+
+static void closed(void *user, uint64_t sent, uint64_t received, const char *reason) {
+  (void)user, (void)sent, (void)received, (void)reason;
+  run.closes++;
+}
+
+static void set_up(void) {
+  abx_ctx *ctx;
+  if (abx_ctx_new(NULL, NULL, &ctx) < 0 ||
+      proxy_rig_open(&rig, ctx, policy, NULL, &(abx__error){0}) < 0)
+    abort();
+  abx__secret_set_value(&rig.secrets->items[0], strdup("the-secret-value"));
+}
+
+static void check_attempt(const struct attempt *attempt) {
+  if (attempt->task.node.list) abort();
+  if (attempt->server < 0) return;
+  char start[16] = "";
+  if (read(attempt->server, start, sizeof start - 1) > 0 && strstr(start, "GET /denied ") == start)
+    abort();
+  close(attempt->server);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
+  static const abx__http_events events = {dial, cancel_dial, NULL, closed};
+  if (len == 0 || len > MAX_BYTES) return 0;
+  if (!rig.ctx) set_up();
+  const uint8_t *mark = memmem(data, len, "@@", 2);
+  memset(&run, 0, sizeof run);
+  run.script = abx__cur_of(data, len);
+  abx__cur asked = abx__cur_sub(&run.script, mark ? (size_t)(mark - data) : len);
+  abx__cur_take(&run.script, mark ? 2 : 0);
+
+  int guest;
+  abx__http_target target = {.host = "a.test", .port = 80, .inspect = true};
+  abx__http_conn *conn =
+      abx__http_accept(rig.http, socket_with(asked, &guest), &target, &events, NULL);
+  for (int turn = 0; turn < 2 * TURNS && !run.closes; turn++) {
+    for (size_t i = 0; i < run.dials && turn == TURNS; i++)
+      shutdown(run.attempts[i].server, SHUT_WR);
+    abx_ctx_run(rig.ctx, 0);
+  }
+  if (!run.closes) abx__http_close(conn, "it is over");
+  close(guest);
+  for (size_t i = 0; i < run.dials; i++) check_attempt(&run.attempts[i]);
+  if (run.closes != 1 || rig.http->exchanges || rig.http->extra_upstreams || rig.http->buffered)
+    abort();
+  return 0;
+}
