@@ -74,6 +74,7 @@ def test_the_usual_devices_and_tables_are_there(box):
     assert result.stdout.endswith("b\n")
 
 
+@pytest.mark.slow
 @needs("cmake")
 def test_a_c_project_builds_with_the_hosts_tools(sandbox):
     sandbox.write({
