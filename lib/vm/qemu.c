@@ -14,11 +14,11 @@
 
 /* The agent is process 1, and a panic resets the machine, which -no-reboot turns into an exit.
  * Expedited RCU takes tens of milliseconds off each mount and cgroup change. Huge pages would
- * make a clone copy memory that it never uses. */
+ * make a clone copy memory that it never uses. The sysctls spare an idle guest its wake-ups. */
 #define KERNEL_OPTIONS                                                                       \
   "console=ttyS0 quiet loglevel=3 panic=-1 oops=panic reboot=t pci=off nowatchdog audit=0 "  \
   "cryptomgr.notests rcupdate.rcu_expedited=1 transparent_hugepage=madvise init_on_alloc=0 " \
-  "lsm=landlock,yama psi=0"
+  "lsm=landlock,yama psi=0 sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=10"
 /* Under emulation the kernel's own timing of the TSC fails at random, and then it hangs. Its
  * defences against its own users cost much there, and they can become root anyway. */
 #define EMULATED_KERNEL_OPTIONS                                         \
@@ -167,7 +167,7 @@ const abx__backend abx__qemu_backend = {
     .install =
         "install the package qemu-system-x86 (Debian, Ubuntu, Arch) or "
         "qemu-system-x86-core (Fedora)",
-    .revision = 2,
+    .revision = 3,
     .can_emulate = true,
     .check_version = check_version,
     .command = describe,
