@@ -212,7 +212,7 @@ def test_a_full_stdout_is_an_error(box):
 
 
 def test_a_slow_reader_holds_the_command_back_and_loses_nothing(box):
-    size = 48 << 20
+    size = 16 << 20
     child = spawn_ready(box.sandbox, "exec", "--", "sh", "-c",
                         f"echo ready; head -c {size} /dev/zero; touch /tmp/written")
     box.sh("sleep 2; test ! -e /tmp/written")

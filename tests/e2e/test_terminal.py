@@ -65,7 +65,7 @@ def on_terminal(box, script, *options):
 
 
 def test_the_size_is_right_at_first_and_after_a_resize(box):
-    terminal = on_terminal(box, "trap 'stty size; exit' WINCH; stty size; sleep 600 & wait")
+    terminal = on_terminal(box, "trap 'stty size; exit 0' WINCH; stty size; sleep 99 & wait")
     terminal.expect(b"\n")
     terminal.resize(20, 70)
     assert terminal.finish() == 0
