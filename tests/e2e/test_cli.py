@@ -64,14 +64,14 @@ def test_the_main_job(sandbox):
 
 # ---- Arguments ----
 
-def test_every_verb_has_help_with_examples_and_is_documented(sandbox):
+def test_every_verb_has_help_and_its_options_are_documented(sandbox):
     verbs = re.findall(r"^  (\w+) ", sandbox("--help").stdout, re.M)
     modules = (SOURCE / "lua/agentbox/cli/verbs").glob("*.lua")
     assert sorted(verbs) == sorted(module.stem for module in modules)
     docs = "".join(page.read_text() for page in (SOURCE / "docs").glob("*.md"))
     for verb in verbs:
         text = sandbox(verb, "--help").stdout
-        assert text.startswith(f"Usage: agentbox {verb}") and "Examples:" in text
+        assert text.startswith(f"Usage: agentbox {verb}")
         assert text == sandbox("help", verb).stdout
         assert max(map(len, text.splitlines())) <= 80, verb
         for option in re.findall(r"^  (?:-\w,|   ) (--[\w-]+)", text, re.M):

@@ -17,7 +17,7 @@ return {
   unavailable = flags.UNAVAILABLE,
   max_arguments = 2,
   examples = {
-    "agentbox check https://registry.npmjs.org/left-pad",
+    "agentbox check https://docs.example.com/guide",
     "agentbox check -X POST --policy ci.lua https://api.github.com/gists",
     "agentbox check tcp://db.example:5432",
   },

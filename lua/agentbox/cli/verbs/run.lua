@@ -122,7 +122,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
   takes_command = true,
   examples = {
     "agentbox run",
-    "agentbox run --allow registry.npmjs.org -- npm test",
+    "agentbox run --allow docs.example.com -- make test",
     "agentbox run --secret API_KEY@api.example.com -- ./agent",
     "agentbox run -d --name web -p 8000 -- python3 -m http.server",
   },
