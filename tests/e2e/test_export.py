@@ -285,14 +285,15 @@ def test_a_stopped_box_exports_only_under_its_policy_and_undo_outlives_it(sandbo
 def test_a_full_disk_leaves_no_half_written_file(sandbox):
     if sandbox.host("unshare", "-Urm", "true", status=None).returncode:
         pytest.skip("this kernel allows the tests no namespaces of their own")
-    script = f"""mount -t tmpfs -o size=1m tmpfs . && cd "$PWD" && echo old > a && echo old > z
+    script = f"""mount -t tmpfs -o size=3m tmpfs . && cd "$PWD" && echo old > a && echo old > z
         {AGENTBOX} run --name full --image busybox -- \
             sh -c 'echo new | tee a z; head -c 2000000 /dev/urandom > large' >/dev/null
+        head -c 2000000 /dev/zero > filler
         {AGENTBOX} export full --yes; echo $? $(ls -A) $(cat a z)
-        mount -o remount,size=8m . && {AGENTBOX} export full --yes >&2
+        rm filler; {AGENTBOX} export full --yes >&2
         echo $? $(ls -A) $(cat a z)"""
     result = sandbox.host("unshare", "-Urm", "sh", "-c", script)
-    assert result.stdout == "125 a z old old\n0 a large z new new\n", result.stderr
+    assert result.stdout == "125 a filler z old old\n0 a large z new new\n", result.stderr
     assert "No space left on device. Nothing was changed" in result.stderr
 
 

@@ -12,7 +12,7 @@ local function print_history(history)
   local rows = {}
   for i, export in ipairs(history) do
     rows[i] = { text.age(export.time), export.box .. (export.sync and " (sync)" or ""),
-      tostring(#export.files), export.patch ~= api.null and ui.path(export.patch) or "" }
+      tostring(#export.files), export.patch and ui.path(export.patch) or "" }
   end
   ui.table({ "EXPORTED", "BOX", "FILES", "PATCH" }, rows)
 end
@@ -28,7 +28,7 @@ local function print_undone(result, dry_run)
   end
   ui.print("%s this export from %s, made %s.", dry_run and "Would undo" or "Undid", result.box,
     text.age(result.time))
-  if result.patch ~= api.null then ui.print("Its patch stays in %s", ui.path(result.patch)) end
+  if result.patch then ui.print("Its patch stays in %s", ui.path(result.patch)) end
 end
 
 ---@type cli.Verb
