@@ -7,8 +7,9 @@
 #include "core/text.h"
 #include "files/libgit.h"
 #include "files/patch.h"
+#include "files/unsaved.h"
 
-enum { MAX_AUDITED_FILES = 1000, MAX_NOTES = 50 };
+enum { MAX_AUDITED_FILES = 1000, MAX_NOTES = 50, MAX_HEADS = 1000 };
 
 static json_t *text_or_none(const char *text) { return text ? abx__json_text(text) : NULL; }
 
@@ -63,12 +64,14 @@ static json_t *notes_of(const abx_box *box, const abx__changeset *set) {
     if (folder)
       add_note(notes, *folder ? folder : ".", "a new repository; its history stays in the box");
   }
-  for (size_t i = 0; i < json_array_size(set->refs); i++) {
+  for (size_t i = 0, heads = 0; i < json_array_size(set->refs); i++) {
     const json_t *ref = json_array_get(set->refs, i);
     const char *folder = abx__json_string(ref, "repository"), *name = abx__json_string(ref, "ref");
-    const char *id = abx__json_string(ref, "id");
-    if (folder && *folder && name && !strcmp(name, "HEAD") && id && strlen(id) == 40 &&
-        abx__git_start(NULL) == 0 && !host_may_have(abx__workspace_root(box), folder, id))
+    if (!folder || !*folder || !name || strcmp(name, "HEAD") != 0) continue;
+    if (++heads > MAX_HEADS) break;
+    const char *id = abx__guest_ref(set, folder, "HEAD");
+    if (id && strlen(id) == 40 && abx__git_start(NULL) == 0 &&
+        !host_may_have(abx__workspace_root(box), folder, id))
       add_note(notes, folder, "it points to a commit that the host lacks");
   }
   return notes;

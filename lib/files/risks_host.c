@@ -179,9 +179,14 @@ static bool survey_repository(survey *state, const char *top) {
   survey_hooks(state, common, "hooks");
   survey_config_file(state, common, "config");
   survey_config_file(state, gitdir, "config.worktree");
+  /* The user's own settings; includeIf needs the repository to be followed. */
+  git_repository *repository = NULL;
   git_config *users = NULL;
-  if (git_config_open_default(&users) == 0) survey_config(state, users);
+  bool opened = git_repository_open_ext(&repository, top, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL) == 0;
+  if ((opened ? git_repository_config(&users, repository) : git_config_open_default(&users)) == 0)
+    survey_config(state, users);
   git_config_free(users);
+  git_repository_free(repository);
   state->top = state->gitdir = NULL;
   return true;
 }

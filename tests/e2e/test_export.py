@@ -139,7 +139,8 @@ def test_edits_on_both_sides(agentbox, box):
 
 
 def test_risks_are_never_taken_by_yes_alone(agentbox, box):
-    agentbox.git("config", "core.hooksPath", "risks/tools")
+    (agentbox.home / "work.cfg").write_text("[core]\nhooksPath = risks/tools\n")
+    agentbox.git("config", "--global", "includeIf.gitdir:project/.path", agentbox.home / "work.cfg")
     outside = agentbox.root / "outside"
     outside.mkdir()
     box.sh(f"""cd risks; mkdir -p tools deploy .VSCode nested/.git/hooks nested/.git/refs
@@ -202,6 +203,15 @@ def test_undone_changes_are_offered_again(agentbox, box):
     assert changes(agentbox, "undo").keys() == {"undo/a", "undo/new-2", "undo/new-3"}
     export(agentbox, "undo")
     assert read(agentbox, "undo/a") == "3\n"
+
+
+def test_the_next_command_rolls_back_an_export_that_was_cut_short(agentbox, box):
+    box.sh("mkdir cut; echo new > cut/a")
+    export(agentbox, "--latest", "cut")
+    record = max(agentbox.state.glob("data/journals/*/*.export"), key=lambda path: path.name)
+    record.rename(record.with_name("swapping"))
+    assert "rolled back an export" in agentbox("diff", "work").stderr
+    assert not (agentbox.project / "cut").exists()
 
 
 def test_ignored_files_come_only_by_path(agentbox, box):
@@ -297,6 +307,7 @@ def test_a_full_disk_leaves_no_half_written_file(sandbox):
     assert "No space left on device. Nothing was changed" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_submodule_exports_and_its_moved_pointer_is_flagged(sandbox):
     library = sandbox.root / "library"
     sandbox.git("init", "-q", library)
@@ -321,7 +332,7 @@ def test_a_submodule_exports_and_its_moved_pointer_is_flagged(sandbox):
 
 
 def test_sync_goes_both_ways_and_holds_back_what_needs_review(sandbox):
-    sandbox.commit({"shared": LINES, "clash": "0\n"})
+    sandbox.commit({"shared": LINES})
     box = sandbox.start("work", "--image", "busybox", "--sync", "--policy", sandbox.policy(POLICY),
                         env={"API_KEY": "made-up-key"})
 

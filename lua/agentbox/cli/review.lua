@@ -7,6 +7,7 @@ local errors = require "agentbox.errors"
 local process = require "agentbox.cli.process"
 local sys = require "agentbox.sys"
 local terminal = require "agentbox.cli.terminal"
+local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
 
 local review = {}
@@ -92,6 +93,9 @@ function review.run(box, set)
       local ok, result = pcall(box.call, box, "export", view.choices:request())
       if ok then
         changes.report(box.name, result)
+        if result.left > 0 then
+          ui.print("Changes to %s stay in the box.", text.count(result.left, "file"))
+        end
         return result
       end
       -- The choices took work, so a failure that can be put right leaves them standing.
