@@ -177,7 +177,10 @@ static int flush(const transaction *work, abx__error *error) {
   const abx__journal *journal = work->journal;
   abx__swap swap = swap_of(journal, &work->record);
   if (work->few) return abx__swap_flush(&swap, error);
-  if (syncfs(journal->root) < 0 || syncfs(journal->lock) < 0)
+  struct stat workspace, own;
+  bool shared = fstat(journal->root, &workspace) == 0 && fstat(journal->lock, &own) == 0 &&
+                workspace.st_dev == own.st_dev;
+  if (syncfs(journal->root) < 0 || (!shared && syncfs(journal->lock) < 0))
     return abx__fail_errno(error, "cannot write to %s", ABX__SHOWN(journal->workspace));
   return 0;
 }

@@ -200,6 +200,21 @@ static void sync_does_not_bury_undo(void **state) {
   assert_int_equal(host_history(&tree), ABX__KEPT_SYNCS + 1);
 }
 
+static void many_files_go_and_come_back(void **state) {
+  enum { COUNT = 300 };
+  static char paths[COUNT][16];
+  static abx__change changes[COUNT];
+  host_tree tree = host_tree_new(state, "project");
+  for (int i = 0; i < COUNT; i++) {
+    snprintf(paths[i], sizeof paths[i], "%d/%03d", i / 100, i);
+    changes[i] = (abx__change){paths[i], {0}, text_content(paths[i])};
+  }
+  assert_int_equal(host_export_changes(&tree, changes, COUNT, &error), COUNT);
+  assert_host_file(&tree, "2/299", "2/299");
+  assert_int_equal(host_undo(&tree, false, &error), 0);
+  assert_snapshot(tree.root, " 40755 \n");
+}
+
 static void one_export_at_a_time(void **state) {
   host_tree tree = host_tree_new(state, "project");
   abx__journal journal;
@@ -252,16 +267,17 @@ static void memory_does_not_follow_file_size(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      env_test(memory_does_not_follow_file_size),
-      env_test(never_writes_git_or_outside),
-      env_test(never_goes_through_a_link),
-      env_test(holds_back_what_cannot_be_made),
-      env_test(respects_the_users_permissions),
-      env_test(undo_restores_folders_exactly),
-      env_test(undo_refuses_to_overwrite_a_later_edit),
-      env_test(sync_does_not_bury_undo),
-      env_test(one_export_at_a_time),
-      env_test(damaged_journal_changes_nothing),
+      memory_test(memory_does_not_follow_file_size),
+      memory_test(never_writes_git_or_outside),
+      memory_test(never_goes_through_a_link),
+      memory_test(holds_back_what_cannot_be_made),
+      memory_test(respects_the_users_permissions),
+      memory_test(undo_restores_folders_exactly),
+      memory_test(undo_refuses_to_overwrite_a_later_edit),
+      memory_test(sync_does_not_bury_undo),
+      memory_test(many_files_go_and_come_back),
+      memory_test(one_export_at_a_time),
+      memory_test(damaged_journal_changes_nothing),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

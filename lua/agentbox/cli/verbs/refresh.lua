@@ -13,6 +13,7 @@ Edits on both sides are merged. Where they overlap, both versions stay as they a
 with 1.]],
   options = { options.JSON },
   max_arguments = 1,
+  examples = { "git pull && agentbox refresh web" },
   run = function(args)
     local box <close> = boxes.open(args[1])
     local result = box:call("refresh")

@@ -14,6 +14,7 @@ you press e. Press ? for the keys.
 
 The diff tool is $AGENTBOX_DIFFTOOL, or else the one that git is configured with.]],
   max_arguments = math.huge,
+  examples = { "agentbox review", "AGENTBOX_DIFFTOOL=meld agentbox review web src/" },
   run = function(args)
     if not terminal.interactive() or os.getenv("TERM") == "dumb" then
       ui.fail("review needs a terminal; use 'agentbox diff' and 'agentbox export' instead")

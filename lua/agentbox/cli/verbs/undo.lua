@@ -45,6 +45,7 @@ offers those changes again. It refuses, and exits with 1, rather than overwrite 
     { name = "dry-run", short = "n", help = "only say what would happen" },
     options.JSON,
   },
+  examples = { "agentbox undo", "agentbox undo --list" },
   run = function(args)
     local ok, result = pcall(api.call, "undo", { folder = boxes.folder(args.folder),
       list = args.list, skip_edited = args.skip_edited, dry_run = args.dry_run })
