@@ -12,9 +12,17 @@ enum {
   MAX_FILLER_PASSWORD = 15, /* such as "x-oauth-basic"; too short for a token */
 };
 
+/* Servers that turn fields into variables, as CGI does, read "_" and "-" alike. */
+static bool is_same_name(const char *a, const char *b) {
+  for (; *a && *b; a++, b++)
+    if (abx__ascii_lower(*a) != abx__ascii_lower(*b) && !(strchr("-_", *a) && strchr("-_", *b)))
+      return false;
+  return *a == *b;
+}
+
 static bool is_among(const char *name, const char *const *names) {
   for (; *names; names++)
-    if (abx__ascii_same(name, *names)) return true;
+    if (is_same_name(name, *names)) return true;
   return false;
 }
 

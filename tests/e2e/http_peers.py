@@ -32,11 +32,12 @@ def is_listening(port):
 class Authority:
     """A private CA, and a server's certificate from it for *.site.test and 203.0.113.7."""
 
-    def __init__(self, sandbox, name="upstream", days=30):
+    def __init__(self, sandbox, name="upstream", days=30, rsa=False):
         self.root, root_key, self.certificate, self.key, request, extensions = (
             sandbox.root / f"{name}-{part}"
             for part in ("root.pem", "root.key", "cert.pem", "key.pem", "request", "extensions"))
-        new_key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout")
+        kind = ("rsa:2048",) if rsa else ("ec", "-pkeyopt", "ec_paramgen_curve:P-256")
+        new_key = ("-newkey", *kind, "-nodes", "-keyout")
         sandbox.host("openssl", "req", "-x509", *new_key, root_key, "-subj", f"/CN={name} root",
                      "-addext", "keyUsage=critical,keyCertSign", "-out", self.root)
         sandbox.host("openssl", "req", *new_key, self.key, "-subj", "/CN=server", "-out", request)

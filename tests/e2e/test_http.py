@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from http_peers import Authority, Origin, Proxy, need, start_nginx
-from sandbox import AGENTBOX, BUILD, free_port, wait_until
+from sandbox import AGENTBOX, SOURCE, free_port, wait_until
 
 TOKEN = "canary-git-token-5b1e9d"
 POLICY = """
@@ -217,8 +217,8 @@ def test_a_root_in_der_or_beside_its_key_is_read_and_the_key_stays_out(sandbox, 
 # ---- Strict clients on the host, which would be too slow in an emulated guest ----
 
 def optional_client(program):
-    """From PATH, or from a conda environment at build/clients."""
-    return shutil.which(program, path=BUILD / "clients" / "bin") or need(program)
+    """From PATH, or from a conda environment at build-tools/clients."""
+    return shutil.which(program, path=SOURCE / "build-tools/clients/bin") or need(program)
 
 
 @pytest.fixture

@@ -364,6 +364,20 @@ def test_an_expired_certificate_is_refused_and_the_hosts_roots_count(sandbox):
     fresh.close()
 
 
+@pytest.mark.parametrize("newest", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_server_with_rsa_and_p_384_that_asks_for_a_client_certificate(sandbox, newest):
+    authority = Authority(sandbox, rsa=True)
+    context = authority.context()
+    context.maximum_version, context.verify_mode = newest, ssl.CERT_OPTIONAL
+    context.set_ecdh_curve("secp384r1")
+    server = Scripted(context)
+    server.answers(b"HTTP/1.1 204 OK\r\n\r\n")
+    fresh = Proxy(sandbox, 'return { ca = { "%s" }, allow = { { "a.site.test", to = "%s" } } }' %
+                  (authority.root, server.to), ["a.site.test:443"])
+    assert [fresh.request("a.site.test").text for _ in range(3)] == [""] * 3
+    fresh.close()
+
+
 def test_an_address_is_certified_and_verified(proxy):
     assert proxy.request("203.0.113.7").status == 200
 

@@ -183,7 +183,7 @@ def test_hooks_see_the_placeholder_and_may_set_a_credential(proxy, origin, key, 
     ("/", "Authorization: {user_is_ours}"), ("/", "Authorization: {password_is_ours}"),
     ("/", "Private-Token: {foreign}"), ("/", "Cookie: session={foreign}"),
     ("/?access_token={foreign}", "A: b"), ("/?%6bey={foreign}", "A: b"),
-    ("/?a=b;access_token={foreign}", "A: b")])
+    ("/?a=b;access_token={foreign}", "A: b"), ("/", "X_API_KEY: {foreign}")])
 def test_someone_elses_credential_is_refused_on_a_bound_host(proxy, origin, key, path, fields):
     def send(host):
         text = f"GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n{fields}\r\n\r\n"
