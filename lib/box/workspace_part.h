@@ -16,6 +16,7 @@ struct abx__workspace_part {
   uint32_t owner;  /* of its files */
   abx__list turns; /* the first one runs */
   abx__task next;
+  bool exporting_branch;
   size_t reported[3]; /* how many paths of each kind the last refresh told the user about */
 };
 

@@ -196,5 +196,6 @@ int abx__copy_repository(abx__copier *copier, const abx__scanned *top, json_t *r
   abx__oid_set_free(&copy.wanted);
   abx__git_pack_free(&copy.pack);
   abx__buf_free(&copy.old_credentials.text);
+  abx__buf_free(&copy.made_up_objects);
   return rc;
 }

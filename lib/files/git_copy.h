@@ -14,8 +14,9 @@ typedef struct abx__git_copy {
   abx__git_pack pack; /* for objects that cannot be copied in their files */
   bool made_up;       /* HEAD is a commit that the host does not have */
   bool with_history;
-  bool whole;              /* too large to search: every stored object is copied */
-  git_oid head, host_head; /* zero before the first commit */
+  bool whole;               /* too large to search: every stored object is copied */
+  git_oid head, host_head;  /* zero before the first commit */
+  abx__buf made_up_objects; /* each a u8 type, a u64 size and the bytes */
   abx__mentions old_credentials;
   size_t searched;
   abx__error *error;

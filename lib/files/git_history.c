@@ -132,6 +132,11 @@ static int add_object(abx__git_copy *copy, git_object_t type, abx__buf *bytes, g
     abx__oid_find(&copy->wanted, id)->state = ABX__OID_PACKED;
     rc = abx__git_pack_add(&copy->pack, id, type, bytes->data, bytes->len, copy->error);
   }
+  if (rc == 0 && !git_odb_exists_ext(copy->odb, id, GIT_ODB_LOOKUP_NO_REFRESH)) {
+    abx__buf_u8(&copy->made_up_objects, (uint8_t)type);
+    abx__buf_u64(&copy->made_up_objects, bytes->len);
+    abx__buf_add(&copy->made_up_objects, bytes->data, bytes->len);
+  }
   abx__buf_free(bytes);
   return rc;
 }
@@ -196,5 +201,13 @@ int abx__git_make_up_head(abx__git_copy *copy) {
     abx__buf_printf(&text, "%s agentbox <agentbox@localhost> %lld +0000\n",
                     i ? "committer" : "author", (long long)copy->copier->attributes.ctime.tv_sec);
   abx__buf_text(&text, "\nThe project as it was copied into this box\n");
-  return add_object(copy, GIT_OBJECT_COMMIT, &text, &copy->head);
+  ABX__TRY(add_object(copy, GIT_OBJECT_COMMIT, &text, &copy->head));
+
+  /* The guest's commits will refer to these, and the user's repository lacks them. */
+  char path[PATH_MAX];
+  const abx__buf *objects = &copy->made_up_objects;
+  ABX__TRY(abx__path(path, copy->error, "%s/made-up-%s", copy->copier->draft,
+                     git_oid_tostr(hex, sizeof hex, &copy->head)));
+  return objects->bad ? abx__fail_memory(copy->error)
+                      : abx__write_file(path, objects->data, objects->len, false, copy->error);
 }

@@ -78,6 +78,7 @@ static bool is_saved(const ref_check *check, const char *id) {
       strcmp(id, text_of(check->copied, "made_up")) == 0 ||
       json_object_get(json_object_get(check->copied, "exported"), id))
     return true;
+  if (json_object_get(json_object_get(check->copied, "landing"), id)) return false;
   return check->odb && strlen(id) == ABX__OID_HEX_SIZE - 1 && git_oid_fromstr(&oid, id) == 0 &&
          git_odb_exists_ext(check->odb, &oid, GIT_ODB_LOOKUP_NO_REFRESH);
 }

@@ -88,9 +88,10 @@ void guest_workspace_refs(guest_workspace *workspace, const char *folder) {
 
 static int send_object(repository *self) {
   const char *name = self->path + self->name_at;
-  bool wanted = abx__starts_with(name, "objects/pack/")
-                    ? abx__ends_with(name, ".pack")
-                    : strlen(name) == strlen("objects/") + ID_SIZE + 1;
+  bool wanted =
+      abx__starts_with(name, "objects/pack/")
+          ? abx__ends_with(name, ".pack") || abx__ends_with(name, ".idx")
+          : abx__starts_with(name, "lfs/") || strlen(name) == strlen("objects/") + ID_SIZE + 1;
   return wanted ? guest_workspace_send(self->workspace, self->path, name, self->error) : 0;
 }
 
@@ -98,5 +99,7 @@ int guest_workspace_objects(guest_workspace *workspace, const char *folder, abx_
   repository self = {.workspace = workspace, .error = error};
   start(&self, folder, "objects");
   int rc = each_new_file(&self, send_object);
+  start(&self, folder, "lfs/objects");
+  if (rc >= 0) rc = each_new_file(&self, send_object);
   return rc < 0 ? rc : 0;
 }
