@@ -185,11 +185,11 @@ abx__standing abx__ignores_judge(const abx__ignores *rules, const char *path, bo
 static bool pattern_reaches(const pattern *include, const char *folder) {
   char head[PATH_MAX];
   if (!include->anchored || include->negated || strlen(include->text) >= sizeof head) return false;
-  /* Match the folder against as many parts as it has, or those up to a later "**". */
+  /* Match the folder against as many parts as it has, or those up to a "**". */
   const char *part = include->text, *end = part;
   for (size_t depth = abx__path_depth(folder); depth; depth--, part = end + 1) {
     end = part + strcspn(part, "/");
-    if (part != include->text && strncmp(part, "**", 2) == 0) break;
+    if (strncmp(part, "**", 2) == 0) break;
     if (!*end) return false;
   }
   *(char *)mempcpy(head, include->text, (size_t)(end - include->text)) = '\0';
