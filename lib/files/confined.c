@@ -46,6 +46,8 @@ static int load_filter(void) {
     failed |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0);
   failed |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(openat), 1,
                              SCMP_A2(SCMP_CMP_MASKED_EQ, writing, O_RDONLY));
+  /* So that abx__write_all() goes on to write(). */
+  failed |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOTSOCK), SCMP_SYS(sendto), 0);
   failed |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(futex), 1,
                              SCMP_A1(SCMP_CMP_EQ, FUTEX_WAKE_PRIVATE));
   failed |= seccomp_rule_add(filter, SCMP_ACT_KILL_PROCESS, SCMP_SYS(futex), 1,

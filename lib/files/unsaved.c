@@ -83,6 +83,16 @@ static bool is_saved(const ref_check *check, const char *id) {
          git_odb_exists_ext(check->odb, &oid, GIT_ODB_LOOKUP_NO_REFRESH);
 }
 
+static void mention_ref(const char *name, const char *folder, abx__mentions *lost) {
+  char shown[PATH_MAX];
+  bool is_branch = abx__starts_with(name, "refs/heads/");
+  if (is_branch) name += strlen("refs/heads/");
+  if (!is_branch && strcmp(name, "refs/stash") == 0) name = "the stash";
+  snprintf(shown, sizeof shown, "%s%s%s%s", is_branch ? "branch " : "", name, *folder ? " in " : "",
+           folder);
+  abx__mention(lost, shown);
+}
+
 static int mention_refs(ref_check *check, const char *folder, abx__mentions *lost) {
   int failed = 0;
   for (size_t i = check->first; i < check->end; i++) {
@@ -94,14 +104,7 @@ static int mention_refs(ref_check *check, const char *folder, abx__mentions *los
   const char *name;
   json_t *ref;
   json_object_foreach(check->latest, name, ref) {
-    char shown[PATH_MAX];
-    if (is_saved(check, text_of(ref, "id"))) continue;
-    const char *kind = strcmp(name, "refs/stash") == 0         ? "the "
-                       : abx__starts_with(name, "refs/heads/") ? "branch "
-                                                               : "";
-    name += *kind == 'b' ? strlen("refs/heads/") : *kind ? strlen("refs/") : 0;
-    snprintf(shown, sizeof shown, "%s%s%s%s", kind, name, *folder ? " in " : "", folder);
-    abx__mention(lost, shown);
+    if (!is_saved(check, text_of(ref, "id"))) mention_ref(name, folder, lost);
   }
   return failed ? ABX_ENOMEM : 0;
 }

@@ -188,7 +188,7 @@ BAD_COMMITS = {
     "limits.files": "t=$(git rev-parse HEAD^{tree}); for n in 1 2 3 4 5 6 7 8 9; do t=$(for m in "
                     "0 1 2 3 4 5 6 7 8 9; do printf '40000 tree %s\\t%s\\n' $t $m; done | git mktree);"
                     "done;" + COMMIT,
-    "limits.expansion": "b=$(head -c 70M /dev/zero | git -c core.compression=6 hash-object -w --stdin);"
+    "limits.expansion": "b=$(head -c 66M /dev/zero | git -c core.compression=6 hash-object -w --stdin);"
                         "t=$(printf '100644 blob %s\\ta\\n' $b | git mktree);" + COMMIT,
 }
 
