@@ -25,7 +25,7 @@ local function choose(view, take, insist)
 end
 
 ---Each changes the view, and returns what to do if that needs the screen closed.
----@type table<string, fun(view: review.View): ("export"|"tool"|"quit")?>
+---@type table<string, function>
 local ACTIONS = {
   down = function(view) view:step(1) end,
   up = function(view) view:step(-1) end,

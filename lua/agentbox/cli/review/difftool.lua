@@ -55,7 +55,7 @@ function difftool.open(box, set, file)
   local ok, outcome = pcall(show, box, set, file)
   if ok then return outcome end
   if not errors.is(outcome) or errors.is(outcome, "EINTERRUPTED") then error(outcome, 0) end
-  return outcome.message
+  return (outcome --[[@as agentbox.Error]]).message
 end
 
 return difftool
