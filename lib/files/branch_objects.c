@@ -103,7 +103,7 @@ static int open_objects(abx__branch *branch, abx__incoming *from) {
   ABX__TRY(abx__path(path, branch->error, "%s/checked", from->folder));
   ABX__TRY(abx__make_folders(path, 0700, branch->error));
   ABX__TRY(fail_git(branch, git_odb_new(&from->objects)));
-  ABX__TRY(fail_git(branch, git_odb_backend_loose(&loose, path, 0, 0, 0700, 0600)));
+  ABX__TRY(fail_git(branch, git_odb_backend_loose(&loose, path, 1, 0, 0700, 0600)));
   int rc = git_odb_add_backend(from->objects, loose, 1);
   if (rc < 0) loose->free(loose);
   ABX__TRY(fail_git(branch, rc));
