@@ -225,9 +225,10 @@ ABX_API int32_t abx_config_add_hook(abx_config *config, const char *hook);
  *   allow_broad_workspace   accept / or the home folder as the workspace
  *   audit, pcap   files that get a copy of the audit log, and the guest's frames
  *   sync          exchange edits with the workspace continuously
- *   vmm, accel    "qemu"; "kvm" or "tcg" (default: the best that works)
+ *   vmm, accel    "qemu"; "kvm" or "tcg" (default: $AGENTBOX_ACCEL, else the best that works)
  *   kernel        a kernel image to boot (default: $AGENTBOX_KERNEL, else the distribution's)
- *   hang_timeout_ms         how long a guest may be silent (default: 60000) */
+ *   hang_timeout_ms         how long a guest may be silent (default: $AGENTBOX_HANG_TIMEOUT_MS,
+ *                           else 60000) */
 ABX_API int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_value *options,
                               abx_box **out);
 /* Opens a box by name: a running one through its owner, a stopped one in place. */
@@ -240,8 +241,8 @@ ABX_API void abx_box_close(abx_box *box);
 /* Done when the box runs; fails with the reason when it cannot. Result: as abx_box_inspect(). */
 ABX_API int32_t abx_box_ready(abx_box *box, abx_op **out);
 /* Result: name, id, state ("starting", "running", "stopping", "stopped"), folder, created, pid
- * (of its owner), log (the audit log's path), settings (the merged policy), and once stopped,
- * ended ("stopped", "deadline", "failed", "crashed") with error. */
+ * (of its owner), machine (vmm, accel, pid), log (the audit log's path), settings (the merged
+ * policy), and once stopped, ended ("stopped", "deadline", "failed", "crashed") with error. */
 ABX_API int32_t abx_box_inspect(abx_box *box, abx_op **out);
 /* Ends its processes, flushes its disks and ends the VM. */
 ABX_API int32_t abx_box_stop(abx_box *box, abx_op **out);
@@ -273,7 +274,8 @@ enum { ABX_DENY = 0, ABX_ALLOW = 1, ABX_ASK = 2, ABX_PASS = 3 /* leave it to the
 /* Options: reason; set_headers (a map; false removes one); respond (status, headers, body). */
 ABX_API int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
                                const abx_value *options);
-/* Yields the body of the request, or the content of the file, that a question is about. */
+/* Yields the body of the request, or the content of the file, that a question is about.
+ * Result: whole (whether that was all of it). */
 ABX_API int32_t abx_box_question_body(abx_box *box, uint64_t question, uint64_t max, abx_op **out);
 
 /* ---- The network of a running box ------------------------------------------------------------ */
@@ -329,16 +331,19 @@ ABX_API int32_t abx_list(abx_ctx *ctx, const abx_value *options, abx_op **out);
 ABX_API int32_t abx_recover(abx_ctx *ctx, const char *name, abx_op **out);
 /* Result: path, of the audit log of the newest box called `name`, even a removed one. */
 ABX_API int32_t abx_audit_log(abx_ctx *ctx, const char *name, abx_op **out);
-/* Result: a list of {name, status ("ok", "warning", "error"), detail, fix} about this host. */
+/* Result: a list of {name, status ("ok", "warning", "error"), detail, fix} about this host.
+ * Options: prepare (also get the kernel and build the default template), kernel. */
 ABX_API int32_t abx_doctor(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Lists volumes, or removes one. Options: remove (a name), folder. */
 ABX_API int32_t abx_volumes(abx_ctx *ctx, const abx_value *options, abx_op **out);
-/* Records that the user trusts a policy file as it is now. Options: path, revoke. */
+/* Records that the user trusts a policy file as it is now. Options: path, revoke, sha256 (refuse
+ * if its content is any other). */
 ABX_API int32_t abx_trust(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* The verdict on a URL. Options: url, method. Result: verdict, rule, reason. */
 ABX_API int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_value *options,
                           abx_op **out);
-/* Result: settings (the merged policy), and each grant with where it came from. */
+/* Result: settings (the merged policy), and each grant with where it came from. Options:
+ * untrusted (also read a policy that has not been trusted). */
 ABX_API int32_t abx_explain(abx_ctx *ctx, const abx_config *config, const abx_value *options,
                             abx_op **out);
 /* Result: a list of the built-in profiles and the user's. */

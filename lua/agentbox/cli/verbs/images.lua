@@ -16,7 +16,7 @@ return {
     local list, rows = api.call("images", { remove = args.remove }), {}
     table.sort(list, function(a, b) return a.name < b.name end)
     if args.json then return ui.json(list) end
-    if args.remove then return ui.say("forgot %s; 'agentbox prune' frees its space", args.remove) end
+    if args.remove then return ui.say("forgot %s; 'agentbox prune' frees it", args.remove) end
     for i, image in ipairs(list) do
       rows[i] = {
         ui.escape(image.name), ui.escape(image.id:sub(#"sha256:" + 1):sub(1, 12)),

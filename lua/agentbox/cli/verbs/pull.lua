@@ -7,7 +7,7 @@ local ui = require "agentbox.cli.ui"
 return {
   summary = "get an image from a registry, or bring it up to date",
   usage = "[--ca FILE] [--policy FILE] IMAGE",
-  description = "Logins come from Docker's config.json. Of the policy, only `ca` and `proxy` count.",
+  description = "Logins come from Docker's config.json. The policy gives `ca` and `proxy`.",
   options = options.join({ options.JSON }, flags.POLICY),
   max_arguments = 1,
   examples = { "agentbox pull node:22", "agentbox pull --ca corp.pem registry.corp.example/base" },
