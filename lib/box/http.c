@@ -67,12 +67,27 @@ static int make_placeholders(http_part *part, json_t *wanted, bool *changed, abx
   return 0;
 }
 
+static int take_found_secrets(abx_box *box, abx__secrets *secrets, abx__error *error) {
+  for (size_t i = 0; i < secrets->count; i++) {
+    abx__secret *secret = &secrets->items[i];
+    const char *label = abx__json_string(json_object_get(secret->settings, "from"), "found");
+    const json_t *found = label ? abx__policy_found(box->policy, label) : NULL;
+    char *value;
+    if (!found) continue;
+    ABX__TRY(abx__secret_clean(secret->name, json_string_value(found), json_string_length(found),
+                               &value, error));
+    abx__secret_set_value(secret, value);
+  }
+  return 0;
+}
+
 static int prepare_secrets(abx_box *box, abx__job *job, bool *changed, abx__error *error) {
   http_part *part = box->http;
   json_t *wanted = json_object_get(box->settings, "secrets");
   ABX__TRY(make_placeholders(part, wanted, changed, error));
   ABX__TRY(abx__secrets_new(box->ctx, wanted, json_object_get(part->stored, "placeholders"),
                             &part->secrets, error));
+  ABX__TRY(take_found_secrets(box, part->secrets, error));
   /* Offline no value could go anywhere, so none is fetched. */
   if (!abx__json_bool(box->settings, "offline"))
     ABX__TRY(abx__secrets_load(part->secrets, job, error));

@@ -69,7 +69,8 @@ int abx__secrets_new(abx_ctx *ctx, json_t *settings, const json_t *placeholders,
 }
 
 static bool has_source(const abx__secret *secret) {
-  return !abx__json_bool(json_object_get(secret->settings, "from"), "api");
+  const json_t *from = json_object_get(secret->settings, "from");
+  return !abx__json_bool(from, "api") && !json_object_get(from, "found");
 }
 
 void abx__secret_set_value(abx__secret *secret, char *value) {

@@ -11,6 +11,7 @@
 
 #include "core/fs.h"
 #include "core/text.h"
+#include "policy/lookup.h"
 #include "policy/state.h"
 #include "policy/trust.h"
 
@@ -107,13 +108,22 @@ static int check_parameters(loader *in, abx__layer *profile, abx__layer *user,
   return 0;
 }
 
+static int run_layer(loader *in, abx__layer *layer, json_t **out) {
+  abx__policy *policy = in->policy;
+  if (!policy->found && !(policy->found = json_object())) return abx__fail_memory(in->error);
+  abx__lookup lookup = {in->folders, in->job, in->guarded, policy->found};
+  layer->lookup = layer->built_in ? &lookup : NULL;
+  int rc = abx__layer_run(layer, &policy->sandbox, layer->parameters, out, in->error);
+  layer->lookup = NULL;
+  return rc;
+}
+
 /* Takes `layer`, which has a source, or else the table `raw`. */
 static int apply(loader *in, abx__layer *layer, json_t *raw, const user_chain *chain) {
   if (!layer) return abx__fail_memory(in->error);
   json_t *returned = NULL, *entry;
   int rc = abx__job_cancelled(in->job) ? abx__fail(in->error, ABX_ECANCELED, "cancelled") : 0;
-  if (rc == 0 && !raw)
-    rc = abx__layer_run(layer, &in->policy->sandbox, layer->parameters, &returned, in->error);
+  if (rc == 0 && !raw) rc = run_layer(in, layer, &returned);
   if (rc == 0)
     rc = abx__layer_check(layer, raw ? raw : returned, in->folders->user_home, in->error);
   json_decref(returned);
@@ -409,9 +419,14 @@ void abx__policy_free(abx__policy *policy) {
   json_decref(policy->settings);
   json_decref(policy->untrusted);
   json_decref(policy->printed);
+  json_decref(policy->found);
   free(policy);
 }
 
 json_t *abx__policy_settings(const abx__policy *policy) { return policy->settings; }
 const char *abx__policy_hash(const abx__policy *policy) { return policy->hash; }
 const char *abx__policy_proxy(const abx__policy *policy) { return policy->proxy; }
+
+const json_t *abx__policy_found(const abx__policy *policy, const char *label) {
+  return json_object_get(policy->found, label);
+}

@@ -19,3 +19,5 @@ void abx__policy_free(abx__policy *policy);
 json_t *abx__policy_settings(const abx__policy *policy);
 /* Of every layer's content, in hex. */
 const char *abx__policy_hash(const abx__policy *policy);
+/* The token that a built-in profile found for a secret with from = { found = label }, or NULL. */
+const json_t *abx__policy_found(const abx__policy *policy, const char *label);

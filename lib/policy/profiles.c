@@ -72,7 +72,7 @@ static void add_users_profiles(json_t *list, const abx__folders *folders) {
 json_t *abx__profiles_list(const abx__folders *folders) {
   json_t *list = json_array();
   for (const abx__embedded *file = abx__embedded_files; file->name; file++)
-    if (abx__starts_with(file->name, prefix))
+    if (abx__starts_with(file->name, prefix) && !strchr(file->name + strlen(prefix), '/'))
       add_profile(list, file->name + strlen(prefix), "built-in", file->start,
                   (size_t)(file->end - file->start));
   add_users_profiles(list, folders);

@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "policy/layer.h"
+#include "policy/lookup.h"
 
 enum { LOAD_BUDGET_MS = 1000, MAX_VALUES = 500000, MAX_TEXT = 32 << 20, MAX_CHUNK_NAME = 48 };
 
@@ -27,6 +28,7 @@ static int evaluate(lua_State *L) {
   if (luaL_loadbufferx(L, (char *)layer->source.data, layer->source.len, r->chunk_name, "t"))
     return lua_error(L);
   abx__sandbox_push_globals(L);
+  if (layer->lookup) abx__lookup_open(L, &layer->lookup);
   lua_setupvalue(L, -2, 1);
   lua_call(L, 0, 1);
   if (lua_isfunction(L, -1)) {

@@ -200,12 +200,15 @@ static json_t *read_secret_header(abx__item item) {
   return json_incref(item.value);
 }
 
+static json_t *read_found(abx__item item) {
+  return item.reading->layer->built_in ? abx__read_word(item)
+                                       : abx__item_refuse(item, "is only for built-in profiles");
+}
+
 static json_t *read_secret_source(abx__item item) {
-  static const abx__field fields[] = {{"env", read_variable},
-                                      {"file", abx__read_host_path},
-                                      {"command", read_command},
-                                      {"api", abx__read_bool},
-                                      {0}};
+  static const abx__field fields[] = {{"env", read_variable},    {"file", abx__read_host_path},
+                                      {"command", read_command}, {"api", abx__read_bool},
+                                      {"found", read_found},     {0}};
   /* Someone may have put the value itself here, so a string is not quoted back. */
   json_t *from = json_is_string(item.value) ? json_object() : abx__read_record(item, fields);
   if (!from) return NULL;

@@ -15,6 +15,7 @@ struct abx__policy {
   abx__list layers; /* in the order that they apply */
   json_t *settings;
   json_t *untrusted; /* files that were let through for abx__policy_preview() */
+  json_t *found;     /* see abx__lookup */
   const char *proxy;
   char hash[ABX__HASH_HEX_SIZE];
   bool offline, asks_by_default;
