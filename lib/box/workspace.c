@@ -82,7 +82,8 @@ static int copy_in(abx_box *box, abx__job *job, abx__error *error) {
                          .settings = settings_of(box),
                          .disk_size = (uint64_t)abx__json_int(box->settings, "disk", 0),
                          .uid = box->plan.uid,
-                         .gid = box->plan.gid};
+                         .gid = box->plan.gid,
+                         .told = part->told};
   ABX__TRY(abx__remove_tree(part->store, error));
   ABX__TRY(abx__copy_in(&spec, error));
   json_t *facts;

@@ -5,6 +5,7 @@
 
 #include "box/workspace.h"
 #include "files/freeze.h"
+#include "files/scan.h"
 
 struct abx__workspace_part {
   char *root, *store;
@@ -17,7 +18,7 @@ struct abx__workspace_part {
   abx__list turns; /* the first one runs */
   abx__task next;
   bool exporting_branch;
-  size_t reported[3]; /* how many paths of each kind the last refresh told the user about */
+  size_t told[ABX__MENTION_KINDS]; /* see abx__scan_report() */
 };
 
 /* Work on the store, one piece at a time. It is tried first without a guest unless one is running;

@@ -1,15 +1,7 @@
 /* The method `refresh`. With nothing to send it never involves the guest, so it may be polled. */
 #include "box/export.h"
 #include "box/workspace_part.h"
-#include "files/copy_in.h"
 #include "files/refresh.h"
-
-/* A poll must not repeat itself, so only news is told. */
-static void report_news(struct abx__workspace_part *part, abx__scan *scan) {
-  size_t counts[] = {scan->left_out.count, scan->tracked_credentials.count, scan->unreadable.count};
-  if (memcmp(counts, part->reported, sizeof counts) != 0) abx__copy_report(scan);
-  memcpy(part->reported, counts, sizeof counts);
-}
 
 static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
   abx_op *op = user;
@@ -29,7 +21,7 @@ static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *
   json_t *result = NULL;
   int rc = abx__scan_run(&scan, error);
   if (rc == 0) rc = abx__refresh(&spec, &scan, &result, error);
-  if (rc == 0) report_news(part, &scan);
+  if (rc == 0) abx__scan_report(&scan, part->told);
   op->state = result;
   abx__scan_free(&scan);
   return rc;

@@ -108,7 +108,7 @@ static int record(copying *self, abx__scanned *item) {
 
 static int skip_unreadable(abx__copier *copier, const char *path) {
   if (errno == EACCES || errno == EPERM)
-    abx__mention(&copier->scan.unreadable, path);
+    abx__mention(&copier->scan.mentions[ABX__UNREADABLE], path);
   else if (errno != ENOENT)
     return abx__fail_errno(copier->error, "cannot read %s in the workspace", ABX__SHOWN(path));
   return 0;
@@ -164,21 +164,6 @@ static int copy_files(copying *self) {
   return abx__pack_flush(&self->pack, copier->error);
 }
 
-void abx__copy_report(abx__scan *scan) {
-  if (scan->left_out.count)
-    abx__job_notice(scan->job, "workspace",
-                    "left out as credentials: %s   copy one in with workspace.include",
-                    abx__mentions_text(&scan->left_out));
-  if (scan->tracked_credentials.count)
-    abx__job_notice(scan->job, "workspace",
-                    "warning: copied, since git tracks them, though they look like credentials: %s "
-                    "  keep one out with workspace.exclude",
-                    abx__mentions_text(&scan->tracked_credentials));
-  if (scan->unreadable.count)
-    abx__job_notice(scan->job, "workspace", "warning: left out, since they cannot be read: %s",
-                    abx__mentions_text(&scan->unreadable));
-}
-
 static int start_store(copying *self) {
   abx__copier *copier = &self->copier;
   const abx__copy_spec *spec = copier->spec;
@@ -229,7 +214,7 @@ static int run(copying *self, json_t *repositories) {
                      ABX__SIZE_TEXT(scan->bytes), ABX__SIZE_TEXT(copier->spec->disk_size));
   ABX__TRY(start_store(self));
   ABX__TRY(copy_files(self));
-  abx__copy_report(scan);
+  abx__scan_report(scan, copier->spec->told);
   for (size_t i = 0; i < scan->count; i++)
     if (scan->items[i].repository)
       ABX__TRY(abx__copy_repository(copier, &scan->items[i], repositories));

@@ -13,11 +13,10 @@ typedef struct abx__copy_spec {
   const json_t *settings; /* settings.workspace */
   uint64_t disk_size;
   uint32_t uid, gid;
+  size_t *told; /* see abx__scan_report() */
 } abx__copy_spec;
 
 int abx__copy_in(const abx__copy_spec *spec, abx__error *error);
-/* Tells the user what a scan left out or could not read. */
-void abx__copy_report(abx__scan *scan);
 
 /* ---- Private to copy-in ---------------------------------------------------------------------- */
 

@@ -55,7 +55,7 @@ static int look_at_file(refreshing *self, const abx__entry *found, const abx__en
   int rc = 0;
   if (abx__open_content(self->scan->root_fd, found->path, &opened, NULL) < 0) {
     if (faccessat(self->scan->root_fd, found->path, F_OK, 0) == 0)
-      abx__mention(&self->scan->unreadable, found->path);
+      abx__mention(&self->scan->mentions[ABX__UNREADABLE], found->path);
   } else {
     abx__entry host = {found->path, opened.content, .host_stamp = found->host_stamp};
     rc = abx__content_same(&host.content, &base->content, self->error);

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -29,7 +30,7 @@ typedef struct walker {
 
 void abx__mention(abx__mentions *mentions, const char *path) {
   if (mentions->count++ >= MENTIONS_SHOWN) return;
-  char shown[120];
+  char shown[160];
   abx__buf_printf(&mentions->text, "%s%s", mentions->count > 1 ? ", " : "",
                   abx__escape_into(shown, sizeof shown, path, strlen(path)));
 }
@@ -59,25 +60,34 @@ static int add_item(walker *self, size_t parent, const struct stat *status) {
 /* What vanished meanwhile is no loss. Running out of descriptors or memory must not drop files. */
 static int note_unreadable(walker *self) {
   if (errno == EACCES || errno == EPERM || errno == ENAMETOOLONG)
-    abx__mention(&self->scan->unreadable, self->path);
+    abx__mention(&self->scan->mentions[ABX__UNREADABLE], self->path);
   else if (errno != ENOENT)
     return abx__fail_errno(self->error, "cannot read %s in the workspace", ABX__SHOWN(self->path));
   return 0;
 }
 
+/* A repository above that ignores all of it, such as one of dotfiles, would leave nothing to copy.
+ */
+static bool disowns_workspace(const abx__repository *above) {
+  size_t at;
+  int ignored = 0;
+  return git_index_find_prefix(&at, above->index, above->prefix) != 0 &&
+         git_repository_set_workdir(above->git, above->top, 0) == 0 &&
+         git_ignore_path_is_ignored(&ignored, above->git, above->prefix) == 0 && ignored;
+}
+
 static int use_repository(walker *self, place *here, const char *top, const char *prefix) {
   abx__repository *repository;
   abx__error cause;
-  size_t at;
   int rc = abx__repository_open(top, self->path, prefix, &repository, &cause);
   if (rc == ABX_ENOMEM) return abx__fail_memory(self->error);
   if (rc < 0) {
-    abx__job_notice(self->scan->job, "workspace", "%s is copied without its git repository: %s",
-                    ABX__SHOWN(top), cause.text);
+    char note[sizeof self->path + sizeof cause.text + 4];
+    snprintf(note, sizeof note, "%s (%s)", *self->path ? self->path : ".", cause.text);
+    abx__mention(&self->scan->mentions[ABX__WITHOUT_GIT], note);
     return 0;
   }
-  /* A repository that tracks nothing here, such as one of dotfiles, has nothing to do with it. */
-  if (*prefix && git_index_find_prefix(&at, repository->index, prefix) != 0) {
+  if (*prefix && disowns_workspace(repository)) {
     abx__repository_free(repository);
     return 0;
   }
@@ -124,10 +134,10 @@ static int visit_file(walker *self, const place *here, const char *name,
   bool credential = abx__is_credential_file(here->fd, name, self->path);
   if ((credential || standing == ABX__IGNORED) &&
       !abx__repository_tracks(here->repository, self->path, false)) {
-    if (credential) abx__mention(&scan->left_out, self->path);
+    if (credential) abx__mention(&scan->mentions[ABX__LEFT_OUT], self->path);
     return 0;
   }
-  if (credential) abx__mention(&scan->tracked_credentials, self->path);
+  if (credential) abx__mention(&scan->mentions[ABX__TRACKED_CREDENTIAL], self->path);
   return add_item(self, here->index, status);
 }
 
@@ -212,7 +222,23 @@ void abx__scan_free(abx__scan *scan) {
   abx__close(&scan->root_fd);
   abx__ignores_free(&scan->rules);
   abx__buf_free(&scan->memory);
-  abx__buf_free(&scan->left_out.text);
-  abx__buf_free(&scan->tracked_credentials.text);
-  abx__buf_free(&scan->unreadable.text);
+  for (size_t i = 0; i < ABX__MENTION_KINDS; i++) abx__buf_free(&scan->mentions[i].text);
+}
+
+void abx__scan_report(abx__scan *scan, size_t told[ABX__MENTION_KINDS]) {
+  static const char *const words[ABX__MENTION_KINDS][2] = {
+      [ABX__LEFT_OUT] = {"left out as credentials", "   copy one in with workspace.include"},
+      [ABX__TRACKED_CREDENTIAL] =
+          {"warning: copied, since git tracks them, though they look like credentials",
+           "   keep one out with workspace.exclude"},
+      [ABX__UNREADABLE] = {"warning: left out, since they cannot be read", ""},
+      [ABX__WITHOUT_GIT] = {"warning: copied without its git repository", ""},
+  };
+  for (size_t i = 0; i < ABX__MENTION_KINDS; i++) {
+    abx__mentions *mentions = &scan->mentions[i];
+    if (mentions->count && (!told || told[i] != mentions->count))
+      abx__job_notice(scan->job, "workspace", "%s: %s%s", words[i][0], abx__mentions_text(mentions),
+                      words[i][1]);
+    if (told) told[i] = mentions->count;
+  }
 }

@@ -25,6 +25,14 @@ void abx__mention(abx__mentions *mentions, const char *path);
 /* Such as "a, b, c and 4 more". Ask only once. */
 const char *abx__mentions_text(abx__mentions *mentions);
 
+enum {
+  ABX__LEFT_OUT,
+  ABX__TRACKED_CREDENTIAL,
+  ABX__UNREADABLE,
+  ABX__WITHOUT_GIT,
+  ABX__MENTION_KINDS
+};
+
 typedef struct abx__scan {
   /* Given. */
   abx__job *job;
@@ -37,12 +45,15 @@ typedef struct abx__scan {
   size_t count, files;
   uint64_t bytes;
   abx__ignores rules;
-  abx__mentions left_out, tracked_credentials, unreadable;
+  abx__mentions mentions[ABX__MENTION_KINDS];
   abx__buf memory;
 } abx__scan;
 
 /* Fill in what is given, with `root_fd` -1 and the rest zero. Free it even after a failure. */
 int abx__scan_run(abx__scan *scan, abx__error *error);
+/* Tells the user of its mentions. `told` is NULL, or keeps their counts from one scan to the next,
+ * so that only news is told. */
+void abx__scan_report(abx__scan *scan, size_t told[ABX__MENTION_KINDS]);
 void abx__scan_free(abx__scan *scan);
 
 /* Private to the scan: adds the policy's lists, and the rules that a repository starts with. */

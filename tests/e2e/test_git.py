@@ -16,6 +16,8 @@ save() { git add -A; git commit -qm "$1"; }
 (new ../main; echo 1 > a; save one; git worktree add -q -b side ../project/linked)
 git clone -q --depth 1 "file://$PWD/../library" shallow
 git clone -q --shared ../library borrowing
+(new split; echo 1 > a; save one; git update-index --split-index
+ git config core.repositoryFormatVersion 1; git config extensions.worktreeConfig true)
 (new unborn; echo 1 > a; git add a)
 (new super; git submodule -q add "$PWD/../../library" module; save one)
 (new merging; echo 1 > a; save one; git checkout -qb other; echo 2 > a; save two
@@ -101,7 +103,7 @@ def test_each_kind_of_repository_is_sound_and_the_hosts_are_unchanged(shared):
     said = shared.sh("for r in app linked shallow borrowing unborn super super/module merging; do "
                      "git -C $r fsck --full --strict 2>&1 || echo BROKEN $r; done; "
                      "for r in shallow borrowing linked; do git -C $r rev-list --count HEAD; done; "
-                     "for r in unborn super merging lfs linked; do git -C $r status -s; done; "
+                     "for r in unborn super merging lfs linked split; do git -C $r status -s; done; "
                      "git -C merging log -1 --format=%s MERGE_HEAD; git -C linked branch --show-current")
     lines = [line for line in said.stdout.splitlines() if not line.startswith("notice")]
     assert lines == ["1", "2", "1", "A  a", "UU a", "two", "side"]
@@ -193,7 +195,8 @@ BAD_COMMITS = {
 }
 
 
-@pytest.mark.parametrize("problem", BAD_COMMITS)
+@pytest.mark.parametrize("problem", [
+    pytest.param(name, marks=[pytest.mark.slow] * ("limits" in name)) for name in BAD_COMMITS])
 def test_bad_commits_are_refused_and_write_nothing(shared, problem):
     before = tree_digest(shared.sandbox.root / "main")
     shared.sh("cd linked; " + BAD_COMMITS[problem])
@@ -226,6 +229,7 @@ def test_a_subfolder_gets_a_made_up_commit_and_its_commits_land_on_the_real_hist
     sandbox("rm", "part")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings, folder, expected", [
     ('exclude = { "data/" }', ".", ["1", "0"]),
     ('exclude = { "data/" }, history = true', ".", ["2", "1"]),
@@ -247,3 +251,21 @@ def test_an_unreadable_repository_is_named_and_its_files_still_go_in(sandbox):
     write_files(sandbox.project, {".git": "gitdir: /nowhere\n", "a": "1\n"})
     result = sandbox("run", "--image", "busybox", "--", "ls", "-A")
     assert result.stdout == "a\n" and "without its git repository" in result.stderr
+
+
+def test_an_untracked_subfolder_follows_the_rules_above_unless_they_cover_all_of_it(sandbox):
+    sandbox.commit({".gitignore": "*.private\nscratch/\n"})
+    sandbox.write({"new/a": "", "new/b.private": "", "scratch/deep/c": ""})
+    for folder, expected in (("new", ".git\na\n"), ("scratch/deep", "c\n")):
+        assert sandbox("run", "--image", "busybox", "--", "ls", "-A",
+                       cwd=sandbox.project / folder).stdout == expected
+
+
+@pytest.mark.slow
+def test_a_history_too_large_to_search_is_copied_whole_with_a_notice(sandbox):
+    sandbox.commit({"a": "1\n"})
+    sandbox.git("fast-import", "--quiet", "--depth=0",
+                input="".join(f"blob\ndata 6\n{n:06}\n" for n in range(200001)))
+    result = sandbox("run", "--", "sh", "-c", "git status -s; git show HEAD:a; git count-objects -v")
+    assert "too large to search" in result.stderr
+    assert result.stdout.startswith("1\n") and "in-pack: 200001" in result.stdout

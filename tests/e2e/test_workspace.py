@@ -246,6 +246,7 @@ def test_read_only_holds_against_root(sandbox):
     sandbox("rm", "fixed")
 
 
+@pytest.mark.slow
 def test_another_user_takes_the_workspace_over(sandbox):
     sandbox.write({"folder/a": "1\n"})
     policy = sandbox.policy('return { user = "root" }')
