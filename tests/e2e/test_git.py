@@ -103,8 +103,10 @@ def test_each_kind_of_repository_is_sound_and_the_hosts_are_unchanged(shared):
     said = shared.sh("for r in app linked shallow borrowing unborn super super/module merging; do "
                      "git -C $r fsck --full --strict 2>&1 || echo BROKEN $r; done; "
                      "for r in shallow borrowing linked; do git -C $r rev-list --count HEAD; done; "
-                     "for r in unborn super merging lfs linked split; do git -C $r status -s; done; "
-                     "git -C merging log -1 --format=%s MERGE_HEAD; git -C linked branch --show-current")
+                     "for r in unborn super merging lfs linked split; do "
+                     "git -C $r status -s; done; "
+                     "git -C merging log -1 --format=%s MERGE_HEAD; "
+                     "git -C linked branch --show-current")
     lines = [line for line in said.stdout.splitlines() if not line.startswith("notice")]
     assert lines == ["1", "2", "1", "A  a", "UU a", "two", "side"]
     assert shared.sandbox.json("diff", shared.name) == []
@@ -167,7 +169,8 @@ def test_a_submodules_files_and_commits_come_back_and_a_dangling_pointer_is_flag
         sandbox, "super/module", "rev-parse", "both")
     sandbox("export", shared.name, "super/module/lib.c", "--yes", "--latest", status=None)
     assert (sandbox.project / "super/module/lib.c").read_text() == "3\n"
-    shared.sh(f"cd super; git update-index --cacheinfo 160000,{'1' * 40},module; git commit -qm Lost")
+    shared.sh(f"cd super; git update-index --cacheinfo 160000,{'1' * 40},module;"
+              "git commit -qm Lost")
     assert "a commit that the host lacks" in export(shared, "lost", status=1)
     shared.sh("git -C super reset -q HEAD~")
 
@@ -183,14 +186,15 @@ COMMIT = "git reset -q --soft $(git commit-tree -p HEAD -m Bad $t)"
 BAD_COMMITS = {
     "called .git": "t=$(printf '100644 blob %s\\t.GIT\\n' $(git rev-parse HEAD:a) | git mktree);"
                    + COMMIT,
-    "missing or damaged": "b=$(echo fake | git hash-object -w --stdin); f=$(echo $b | sed 's,..,&/,');"
+    "missing or damaged": "b=$(echo fake | git hash-object -w --stdin);"
+                          "f=$(echo $b | sed 's,..,&/,');"
                           "o=$(echo other | git hash-object -w --stdin | sed 's,..,&/,');"
                           "cp -f .git/objects/$o .git/objects/$f;"
                           "t=$(printf '100644 blob %s\\ta\\n' $b | git mktree);" + COMMIT,
     "limits.files": "t=$(git rev-parse HEAD^{tree}); for n in 1 2 3 4 5 6 7 8 9; do t=$(for m in "
-                    "0 1 2 3 4 5 6 7 8 9; do printf '40000 tree %s\\t%s\\n' $t $m; done | git mktree);"
-                    "done;" + COMMIT,
-    "limits.expansion": "b=$(head -c 66M /dev/zero | git -c core.compression=6 hash-object -w --stdin);"
+                    "0 1 2 3 4 5 6 7 8 9; do printf '40000 tree %s\\t%s\\n' $t $m; done |"
+                    "git mktree); done;" + COMMIT,
+    "limits.expansion": "b=$(head -c 66M /dev/zero | git hash-object -w --stdin);"
                         "t=$(printf '100644 blob %s\\ta\\n' $b | git mktree);" + COMMIT,
 }
 
@@ -266,6 +270,7 @@ def test_a_history_too_large_to_search_is_copied_whole_with_a_notice(sandbox):
     sandbox.commit({"a": "1\n"})
     sandbox.git("fast-import", "--quiet", "--depth=0",
                 input="".join(f"blob\ndata 6\n{n:06}\n" for n in range(200001)))
-    result = sandbox("run", "--", "sh", "-c", "git status -s; git show HEAD:a; git count-objects -v")
+    result = sandbox("run", "--", "sh", "-c",
+                     "git status -s; git show HEAD:a; git count-objects -v")
     assert "too large to search" in result.stderr
     assert result.stdout.startswith("1\n") and "in-pack: 200001" in result.stdout

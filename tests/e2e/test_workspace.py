@@ -43,7 +43,8 @@ def shared(module_sandbox):
     sandbox.commit({".gitignore": "node_modules/\n*.log\n.env.local\n", "a.txt": "one\n",
                     "same-size.txt": "aaaa\n", "left/x": "1\n", "right/x": "2\n", ".npmrc": "x=1\n",
                     "poem.txt": "".join(f"line {n}\n" for n in range(20)), "watched/old": "old\n",
-                    "watched/edit": "before\n", "tool.sh": "#!/bin/sh\n", "large": os.urandom(700000)})
+                    "watched/edit": "before\n", "tool.sh": "#!/bin/sh\n",
+                    "large": os.urandom(700000)})
     sandbox.write({"forced.log": "tracked\n"})
     sandbox.git("add", "-f", "forced.log")
     sandbox.write({".env": "CANARY", ".env.local": "CANARY", ".env.example": "A=\n", "empty": "",
@@ -92,7 +93,8 @@ def test_an_unreadable_file_is_named(shared):
 
 
 def test_resetting_a_timestamp_or_swapping_folders_hides_nothing(box):
-    box.sh("cp -p same-size.txt /tmp/was; echo bbbb > same-size.txt; touch -r /tmp/was same-size.txt;"
+    box.sh("cp -p same-size.txt /tmp/was; echo bbbb > same-size.txt;"
+           "touch -r /tmp/was same-size.txt;"
            "mv left t; mv right left; mv t right; touch a.txt; chmod -x tool.sh")
     assert changes(box) == {"same-size.txt": "modified", "left/x": "modified",
                             "right/x": "modified", "tool.sh": "mode"}
@@ -100,7 +102,8 @@ def test_resetting_a_timestamp_or_swapping_folders_hides_nothing(box):
 
 def test_the_users_ignore_rules_count_and_the_guests_do_not(box):
     box.sh("echo 'hidden*' > .gitignore; echo '*' >> .git/info/exclude; echo x > hidden.txt;"
-           "mkdir node_modules; echo x > node_modules/new.js; echo x > new.log; echo x >> forced.log")
+           "mkdir node_modules; echo x > node_modules/new.js; echo x > new.log;"
+           "echo x >> forced.log")
     usual = {".gitignore": "modified", "hidden.txt": "added", "forced.log": "modified"}
     assert changes(box) == usual
     assert changes(box, "node_modules") == {"node_modules/new.js": "added"}
@@ -108,7 +111,8 @@ def test_the_users_ignore_rules_count_and_the_guests_do_not(box):
 
 
 def test_git_folders_special_files_and_set_id_bits_stay_in_the_box(box):
-    box.sh("mkdir -p sub/.GiT deep/.git/hooks; echo x > sub/.GiT/config; echo x > deep/.git/hooks/a;"
+    box.sh("mkdir -p sub/.GiT deep/.git/hooks; echo x > sub/.GiT/config;"
+           "echo x > deep/.git/hooks/a;"
            "echo y > deep/file; mknod device c 1 3; mkfifo fifo; echo x > suid; chmod 6755 suid;"
            "rm a.txt; mkfifo a.txt", user="root")
     found = {item["path"]: item for item in box.sandbox.json("diff", box.name)}
