@@ -250,9 +250,10 @@ ABX_API int32_t abx_box_stop(abx_box *box, abx_op **out);
  * Options: force; recoverable (keep it a week for abx_recover()). */
 ABX_API int32_t abx_box_remove(abx_box *box, const abx_value *options, abx_op **out);
 
-/* Runs a command, or with argc 0 the policy's `command`, else the image's, else a shell.
+/* Runs a command, or with argc 0 the policy's `command`, else a shell.
  * Options: env (a map), cwd, user, stdin (true: feed it with abx_op_write()), tty, rows, columns,
- * timeout_ms (ends its whole process tree).
+ * timeout_ms (ends its whole process tree), entrypoint (true: as `docker run` would, behind the
+ * image's ENTRYPOINT, and with its CMD before the shell).
  * Result: status (as a shell gives it: 124 at the deadline, 126, 127, 128 + signal), ended
  * ("exit", "signal", "deadline", "not_started"), signal, error. */
 ABX_API int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc,

@@ -18,10 +18,11 @@ typedef struct abx__plan {
   json_t *files;       /* [{path, content, mode}]: written at each start; `path` likewise */
   json_t *env;         /* every command's environment */
   json_t *git_config;  /* [[key, value]] for every repository in the guest */
-  json_t *command;     /* the image's own, or the shell: run when there is no other */
-  char *ca_pem;        /* a root for the guest to trust, or NULL */
-  char *user, *cwd;    /* of a command that names none */
-  uint32_t uid, gid;   /* of `user`, who owns the workspace */
+  json_t *entrypoint, *command; /* the image's own, as lists that may be empty */
+  json_t *shell;                /* likewise: run when there is no other command */
+  char *ca_pem;                 /* a root for the guest to trust, or NULL */
+  char *user, *cwd;             /* of a command that names none */
+  uint32_t uid, gid;            /* of `user`, who owns the workspace */
 } abx__plan;
 
 /* Adds a disk, to be mounted at `at` unless that is NULL. Returns its index. */
@@ -55,6 +56,7 @@ struct abx_box {
   int frames;      /* the network part takes it in `attach`, leaving -1 */
 
   /* Each part's own. */
+  struct abx__image_part *image;
   struct abx__root_part *root;
   struct abx__workspace_part *workspace;
   struct abx__export_part *exports;

@@ -10,17 +10,9 @@
 #include "core/text.h"
 #include "wire/root.h"
 
-#define LAYER_FILE "layer.img"
-
-int abx__box_image(const abx_box *box, const abx__image **image, abx__account *account,
-                   abx__error *error) {
-  ABX__TRY(abx__account_find(abx__json_string(box->settings, "user"), account, error));
-  return image ? abx__image_find(json_object_get(box->settings, "image"), image, error) : 0;
-}
-
 int abx__box_layer_disk(const abx_box *box, abx__error *error) {
   char path[PATH_MAX];
-  ABX__TRY(abx__path(path, error, "%s/" LAYER_FILE, box->folder));
+  ABX__TRY(abx__path(path, error, "%s/" ABX__LAYER_FILE, box->folder));
   for (size_t i = 0; i < box->plan.disk_count; i++)
     if (strcmp(box->plan.disks[i].path, path) == 0) return (int)i;
   return abx__fail(error, ABX_ENOENT, "the box has no system disk");
@@ -58,7 +50,7 @@ static int make_layer(const char *path, uint64_t size, abx__error *error) {
 
 static int add_layer(abx_box *box, abx__error *error) {
   char path[PATH_MAX];
-  ABX__TRY(abx__path(path, error, "%s/" LAYER_FILE, box->folder));
+  ABX__TRY(abx__path(path, error, "%s/" ABX__LAYER_FILE, box->folder));
   if (access(path, F_OK) != 0)
     ABX__TRY(make_layer(path, (uint64_t)abx__json_int(box->settings, "disk", 0), error));
   return abx__plan_disk(&box->plan, path, false, NULL, error);
@@ -89,9 +81,12 @@ static bool add_host_entries(abx__buf *search_path, const char *folder) {
   return any;
 }
 
-static json_t *search_path_of(const abx_box *box, const abx__image *image, const char *home) {
+/* `own` is a stored image's PATH, or NULL. */
+static json_t *search_path_of(const abx_box *box, const char *own) {
   static const char *const usual[] = {"/usr/local/sbin", "/usr/local/bin", "/usr/sbin",
                                       "/usr/bin",        "/sbin",          "/bin"};
+  const abx__image *image = box->image->built_in;
+  bool has_host_tools = image && image->has_host_tools;
   abx__buf text = {0};
   char folder[PATH_MAX];
   const json_t *tools = json_object_get(box->settings, "tools");
@@ -101,48 +96,135 @@ static json_t *search_path_of(const abx_box *box, const abx__image *image, const
     if (abx__path(folder, NULL, "%s/bin", tool) == 0 && access(folder, X_OK) == 0)
       add_entry(&text, folder);
   }
-  if (abx__path(folder, NULL, "%s/.local/bin", home) == 0) add_entry(&text, folder);
-  if (image->has_host_tools) add_host_entries(&text, "/usr/local");
-  for (size_t i = 0; i < ABX__COUNT(usual); i++) add_entry(&text, usual[i]);
-  if (image->has_host_tools) add_host_entries(&text, "/usr");
+  if (image && abx__path(folder, NULL, "%s/.local/bin", box->image->account.home) == 0)
+    add_entry(&text, folder);
+  if (has_host_tools) add_host_entries(&text, "/usr/local");
+  if (own) abx__buf_printf(&text, "%s%s", text.len ? ":" : "", own);
+  for (size_t i = 0; !own && i < ABX__COUNT(usual); i++) add_entry(&text, usual[i]);
+  if (has_host_tools) add_host_entries(&text, "/usr");
   json_t *result = text.bad ? NULL : abx__json_bytes(text.data, text.len);
   abx__buf_free(&text);
   return result;
 }
 
-static int set_environment(abx_box *box, const abx__image *image, const char *home,
+static int add_image_variables(json_t *env, const json_t *list) {
+  int failed = 0;
+  for (size_t i = 0; i < json_array_size(list); i++) {
+    const char *entry = json_string_value(json_array_get(list, i));
+    size_t len = entry ? strcspn(entry, "=") : 0;
+    if (len == 0 || !entry[len] || !abx__utf8_valid(entry, len)) continue;
+    char *name = strndup(entry, len);
+    failed |= json_object_set_new(env, name, abx__json_text(entry + len + 1));
+    free(name);
+  }
+  return failed;
+}
+
+static int set_environment(abx_box *box, const json_t *config, const char *shell,
                            abx__error *error) {
   static const char *const inherited[] = {"TERM", "COLORTERM", "LANG", "TZ"};
   json_t *env = box->plan.env;
-  int failed = json_object_set_new(env, "PATH", search_path_of(box, image, home));
-  failed |= json_object_set_new(env, "SHELL", json_string(image->shell()));
+  int failed = *shell ? json_object_set_new(env, "SHELL", abx__json_text(shell)) : 0;
   for (size_t i = 0; i < ABX__COUNT(inherited); i++) {
     const char *value = getenv(inherited[i]);
-    if (value) failed |= json_object_set_new(env, inherited[i], abx__json_text(value));
+    /* A stored image has none of the host's locales. */
+    if (value && (box->image->built_in || strcmp(inherited[i], "LANG") != 0))
+      failed |= json_object_set_new(env, inherited[i], abx__json_text(value));
   }
+  failed |= add_image_variables(env, json_object_get(config, "Env"));
+  failed |= json_object_set_new(env, "PATH", search_path_of(box, abx__json_string(env, "PATH")));
   json_t *own = json_object_get(box->settings, "env");
   if (own) failed |= json_object_update(env, own);
   return failed ? abx__fail_memory(error) : 0;
 }
 
-static int prepare(abx_box *box, abx__job *job, abx__error *error) {
-  (void)job;
-  const abx__image *image = NULL;
-  abx__account account;
-  ABX__TRY(abx__box_image(box, box->rescue ? NULL : &image, &account, error));
-  abx__plan *plan = &box->plan;
-  plan->uid = account.uid;
-  plan->gid = account.gid;
-  plan->user = box->rescue ? abx__format("%u:%u", account.uid, account.gid) : strdup(account.name);
-  plan->cwd = strdup(box->rescue ? "/" : account.home);
-  if (!plan->user || !plan->cwd) return abx__fail_memory(error);
-  if (box->rescue) return 0;
+static json_t *words_of(const json_t *list) {
+  json_t *words = json_array();
+  for (size_t i = 0; words && i < json_array_size(list); i++) {
+    json_t *word = json_array_get(list, i);
+    bool clears = json_array_size(list) == 1 && json_string_length(word) == 0;
+    if (!json_is_string(word) || clears || json_array_append(words, word) == 0) continue;
+    json_decref(words);
+    return NULL;
+  }
+  return words;
+}
 
-  json_decref(plan->command);
-  if (!(plan->command = json_pack("[s]", image->shell()))) return abx__fail_memory(error);
-  ABX__TRY(set_environment(box, image, account.home, error));
+/* As in Docker, another entry point also drops the image's command. */
+static int set_commands(abx_box *box, const json_t *config, const char *shell, abx__error *error) {
+  abx__plan *plan = &box->plan;
+  const json_t *own = json_object_get(box->settings, "entrypoint");
+  plan->entrypoint = words_of(own ? own : json_object_get(config, "Entrypoint"));
+  plan->command = words_of(own ? NULL : json_object_get(config, "Cmd"));
+  plan->shell = *shell ? json_pack("[o]", abx__json_text(shell)) : json_array();
+  return plan->entrypoint && plan->command && plan->shell ? 0 : abx__fail_memory(error);
+}
+
+static int set_user(abx_box *box, const char *cwd, abx__error *error) {
+  const abx__account *account = &box->image->account;
+  abx__plan *plan = &box->plan;
+  plan->uid = account->uid;
+  plan->gid = account->gid;
+  plan->user =
+      box->rescue ? abx__format("%u:%u", account->uid, account->gid) : strdup(account->name);
+  plan->cwd = strdup(cwd);
+  return plan->user && plan->cwd ? 0 : abx__fail_memory(error);
+}
+
+static int find_account(abx_box *box, abx__error *error) {
+  return abx__account_find(abx__json_string(box->settings, "user"), &box->image->account, error);
+}
+
+static int use_built_in(abx_box *box, abx__error *error) {
+  const char *shell = box->image->built_in->shell();
+  ABX__TRY(find_account(box, error));
+  ABX__TRY(set_user(box, box->image->account.home, error));
+  ABX__TRY(set_commands(box, NULL, shell, error));
+  return set_environment(box, NULL, shell, error);
+}
+
+static int use_stored(abx_box *box, abx__error *error) {
+  struct abx__image_part *self = box->image;
+  abx__stored_user *user = &self->user;
+  const json_t *config = json_object_get(json_object_get(self->record, "config"), "config");
+  const char *cwd = abx__json_string(config, "WorkingDir");
+  abx__image_file found;
+  if (!abx__image_disk_find(self->disk, cwd ? cwd : "/", true, &found))
+    return abx__fail(error, ABX_EINVAL, "the image's working folder cannot be entered");
+  ABX__TRY(abx__path(self->cwd, error, "%s", found.path[0] ? found.path : "/"));
+  self->account = (abx__account){user->name, user->home, user->uid, user->gid};
+  ABX__TRY(set_user(box, self->cwd, error));
+  ABX__TRY(set_commands(box, config, user->shell, error));
+  ABX__TRY(set_environment(box, config, user->shell, error));
+  /* ~ in the policy means what it means to a command. */
+  const char *home = abx__json_string(box->plan.env, "HOME");
+  return home && home[0] == '/' ? abx__path(user->home, error, "%s", home) : 0;
+}
+
+static int prepare(abx_box *box, abx__job *job, abx__error *error) {
+  if (!(box->image = calloc(1, sizeof *box->image))) return abx__fail_memory(error);
+  if (box->rescue) {
+    if (!abx__box_pinned_user(box, &box->image->account)) ABX__TRY(find_account(box, error));
+    return set_user(box, "/", error);
+  }
+  ABX__TRY(abx__box_choose_image(box, job, error));
+  ABX__TRY(box->image->built_in ? use_built_in(box, error) : use_stored(box, error));
   ABX__TRY(add_layer(box, error));
   return 0;
 }
 
-const abx__part abx__image_part = {.prepare = prepare};
+json_t *abx__box_describe_image(const abx_box *box) {
+  return json_pack("{sO* sO sO}", "id",
+                   json_object_get(box->image ? box->image->record : NULL, "id"), "entrypoint",
+                   box->plan.entrypoint, "command", box->plan.command);
+}
+
+static void detach(abx_box *box) {
+  if (!box->image) return;
+  abx__image_disk_close(box->image->disk);
+  json_decref(box->image->record);
+  free(box->image);
+  box->image = NULL;
+}
+
+const abx__part abx__image_part = {.prepare = prepare, .detach = detach};

@@ -4,12 +4,30 @@
 #include <limits.h>
 
 #include "box/box.h"
-#include "image/image.h"
+#include "image/stored.h"
 
-/* The image and the user that the box's settings name. */
-int abx__box_image(const abx_box *box, const abx__image **image, abx__account *account,
-                   abx__error *error);
+/* From `prepare` until `detach`. In a rescue VM only `account` is set. */
+struct abx__image_part {
+  abx__account account;
+  const abx__image *built_in; /* or NULL, and then the rest describes a stored image */
+  json_t *record;
+  abx__image_disk *disk;
+  int disk_index;
+  abx__stored_user user;
+  char cwd[PATH_MAX];
+};
+
+/* Blocking. The image that the box is pinned to, or else the one that its settings name, which is
+ * pulled, imported or built if need be. Sets `built_in`, or `record`, `disk` and `user`, and then
+ * pins it. */
+int abx__box_choose_image(abx_box *box, abx__job *job, abx__error *error);
+/* The user of the box's last start, if it has a stored image. */
+bool abx__box_pinned_user(const abx_box *box, abx__account *account);
+/* Of a running box: {id?, entrypoint, command}. */
+json_t *abx__box_describe_image(const abx_box *box);
 /* The index of the layer among the plan's disks. */
 int abx__box_layer_disk(const abx_box *box, abx__error *error);
 /* A guest path with ~ expanded and no empty, "." or ".." component. "/" is refused. */
 int abx__guest_path(char out[PATH_MAX], const char *path, const char *home, abx__error *error);
+
+#define ABX__LAYER_FILE "layer.img"

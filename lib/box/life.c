@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "box/control.h"
+#include "box/image.h"
 #include "box/record.h"
 #include "core/text.h"
 #include "policy/load.h"
@@ -44,6 +45,8 @@ json_t *abx__life_describe(const abx_box *box) {
   if (box->project) json_object_set_new(info, "folder", abx__json_text(box->project));
   if (record && abx__record_log(box->ctx, record, log, NULL) == 0)
     json_object_set_new(info, "log", abx__json_text(log));
+  if (box->state == ABX__BOX_RUNNING)
+    json_object_set_new(info, "image", abx__box_describe_image(box));
   if (box->life->removed) json_object_set_new(info, "removed", json_true());
   json_object_update_new(info, describe_state(box));
   return info;

@@ -42,7 +42,9 @@ void abx__plan_free(abx__plan *plan) {
   json_decref(plan->files);
   json_decref(plan->env);
   json_decref(plan->git_config);
+  json_decref(plan->entrypoint);
   json_decref(plan->command);
+  json_decref(plan->shell);
   free(plan->ca_pem);
   free(plan->user);
   free(plan->cwd);

@@ -181,10 +181,18 @@ static int add_environment(abx__buf *request, const abx_op *op, abx__error *erro
   return rc;
 }
 
+/* Borrowed from the operation's options, where a command with an entry point is put. */
 static json_t *choose_command(const abx_op *op) {
+  const abx__plan *plan = &op->box->plan;
   json_t *argv = json_object_get(op->options, "argv");
   if (!json_array_size(argv)) argv = json_object_get(op->box->settings, "command");
-  return json_array_size(argv) ? argv : op->box->plan.command;
+  if (abx__json_bool(op->options, "entrypoint")) {
+    json_t *whole = json_copy(plan->entrypoint);
+    int failed = json_array_extend(whole, json_array_size(argv) ? argv : plan->command);
+    if (json_object_set_new(op->options, "argv", whole) < 0 || failed) return NULL;
+    argv = whole;
+  }
+  return json_array_size(argv) ? argv : plan->shell;
 }
 
 static void run_exec(abx_op *op) {
@@ -203,7 +211,8 @@ static void run_exec(abx_op *op) {
     abx__buf_string(&request, json_string_value(json_array_get(argv, i)));
 
   int rc = add_environment(&request, op, &error);
-  if (!json_array_size(argv)) rc = abx__fail(&error, ABX_EINVAL, "there is no command to run");
+  if (!json_array_size(argv))
+    rc = abx__fail(&error, ABX_EINVAL, "the image has no shell; name a command to run");
   if (timeout < 0) rc = abx__fail(&error, ABX_EINVAL, "'timeout_ms' must not be negative");
   abx__timer *timer = rc < 0 ? NULL : abx__timer_new(op->ctx, on_command_timer, op);
   if (!timer) {
@@ -266,7 +275,7 @@ static void run_file(abx_op *op) {
 static const abx__method methods[] = {
     {"exec",
      "argv:list env:map cwd:string user:string stdin:bool tty:bool rows:int columns:int "
-     "timeout_ms:int",
+     "timeout_ms:int entrypoint:bool",
      ABX__NEEDS_RUNNING, run_exec},
     {"read", "path:string! user:string", ABX__NEEDS_RUNNING, run_file},
     {"write", "path:string! user:string mode:int", ABX__NEEDS_RUNNING, run_file},

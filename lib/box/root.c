@@ -1,6 +1,7 @@
 /* Builds the guest's root from the plan, and serves its mounts.
  *
- * The root is an overlay: the box's layer above the image, which one mount server shows. A second
+ * The root is an overlay: the box's layer above the image, which one mount server shows; of a
+ * stored image, which is a disk, that server shows only what agentbox adds. A second
  * server shows all `mounts` and a third all `tools`, as numbered folders that the guest binds into
  * place. So a box's threads and descriptors do not grow with its mounts. */
 #include "wire/root.h"
@@ -201,22 +202,48 @@ static void hostname_of(const abx_box *box, char out[64]) {
     if (!strchr(allowed, *c)) *c = '-';
 }
 
-static int plan_image(root_part *root, const abx__account *account, abx__error *error) {
-  abx_box *box = root->box;
-  abx__graft_tree *tree = &root->servers[IMAGE].tree;
-  const abx__image *image;
-  char hostname[64];
-  hostname_of(box, hostname);
-  ABX__TRY(abx__image_find(json_object_get(box->settings, "image"), &image, error));
+static int lay_out_built_in(abx_box *box, abx__graft_tree *tree, const char *hostname,
+                            abx__error *error) {
+  const abx__image *image = box->image->built_in;
+  const abx__account *account = &box->image->account;
   ABX__TRY(image->fill(tree, error));
   const char *search_path = abx__json_string(box->plan.env, "PATH");
   abx__image_add_system(tree, account, image->shell(), hostname, search_path ? search_path : "");
   ABX__TRY(abx__image_add_git_config(tree, box->plan.git_config, error));
   ABX__TRY(abx__image_add_trust(tree, box->plan.ca_pem, account, box->plan.env, error));
-  if (tree->bad) return abx__fail(error, ABX_ESYS, "cannot lay out the %s image", image->name);
+  return tree->bad ? abx__fail(error, ABX_ESYS, "cannot lay out the %s image", image->name) : 0;
+}
 
+static int lay_out_additions(abx_box *box, abx__graft_tree *tree, const char *hostname,
+                             abx__error *error) {
+  abx__additions spec = {.user = &box->image->user,
+                         .hostname = hostname,
+                         .ca_pem = box->plan.ca_pem,
+                         .cwd = box->image->cwd,
+                         .git_config = box->plan.git_config,
+                         .env = box->plan.env};
+  /* The guest then finds this file up to date, and writes nothing to the layer. */
+  for (size_t i = 0; i < json_array_size(box->plan.files); i++) {
+    const json_t *file = json_array_get(box->plan.files, i);
+    if (strcmp(abx__json_string(file, "path"), "/etc/resolv.conf") == 0)
+      spec.resolver = abx__json_string(file, "content");
+  }
+  return abx__stored_add(box->image->disk, &spec, tree, error);
+}
+
+static int plan_image(root_part *root, abx__error *error) {
+  abx_box *box = root->box;
+  bool is_stored = !box->image->built_in;
+  char hostname[64];
+  hostname_of(box, hostname);
+  ABX__TRY((is_stored ? lay_out_additions : lay_out_built_in)(box, &root->servers[IMAGE].tree,
+                                                              hostname, error));
   int layer = abx__box_layer_disk(box, error);
   if (layer < 0) return layer;
+  if (is_stored) {
+    abx__buf_u8(&root->steps, ABX__STEP_BASE);
+    abx__buf_u8(&root->steps, (uint8_t)box->image->disk_index);
+  }
   abx__buf_u8(&root->steps, ABX__STEP_LAYERED_ROOT);
   abx__buf_u8(&root->steps, (uint8_t)layer);
   abx__buf_string(&root->steps, kinds[IMAGE].folder);
@@ -227,8 +254,7 @@ static int plan_image(root_part *root, const abx__account *account, abx__error *
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   (void)job;
-  abx__account account;
-  ABX__TRY(abx__box_image(box, NULL, &account, error));
+  const abx__account account = box->image->account;
   root_part *root = box->root = calloc(1, sizeof *root);
   if (!root) return abx__fail_memory(error);
   *root = (root_part){.box = box, .users = 1, .steps.max = ABX__WIRE_MAX_REQUEST - 64};
@@ -243,7 +269,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   if (box->rescue)
     abx__buf_u8(&root->steps, ABX__STEP_EMPTY_ROOT);
   else
-    ABX__TRY(plan_image(root, &account, error));
+    ABX__TRY(plan_image(root, error));
   abx__buf_u8(&root->steps, ABX__STEP_HOME);
   abx__buf_string(&root->steps, account.home);
   abx__buf_u32(&root->steps, account.uid);

@@ -117,7 +117,8 @@ static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t 
   char scope[PATH_MAX];
   volume found;
   if (box->plan.disk_count == ABX__MAX_DISKS)
-    return abx__fail(error, ABX_ELIMIT, "a box has at most %d volumes", ABX__MAX_DISKS - 2);
+    return abx__fail(error, ABX_ELIMIT, "a box has at most %d volumes",
+                     ABX__MAX_DISKS - 2 - !box->image->built_in);
   ABX__TRY(scope_folder(scope, box->ctx, project, error));
   ABX__TRY(locate(&found, scope, abx__json_string(setting, "name"), error));
   for (size_t i = 0; i < box->plan.disk_count; i++)

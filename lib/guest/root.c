@@ -91,7 +91,8 @@ static int bind_folder(const guest_root *root, const char *source, const char *p
 static int bind_system(const guest_root *root, abx__error *error) {
   static const char *const folders[][2] = {
       {"/dev", "/dev"}, {"/proc", "/proc"}, {"/sys", "/sys"}, {RUN_FOLDER, "/run"}};
-  for (size_t i = 0; i < ABX__COUNT(folders); i++)
+  /* A stored image keeps its own /run, as in Docker: its daemons expect their folders there. */
+  for (size_t i = 0; i < ABX__COUNT(folders) - root->has_base; i++)
     if (bind_folder(root, folders[i][0], folders[i][1]) != 0)
       return abx__fail_errno(error, "cannot mount %s in the guest", folders[i][1]);
   return 0;
@@ -104,6 +105,13 @@ static int empty_root(guest_root *root, abx__error *error) {
   return bind_system(root, error);
 }
 
+static int base_step(guest_root *root, abx__cur *steps, abx__error *error) {
+  root->has_base = true;
+  mkdir(ABX__BASE_FOLDER, 0755);
+  if (mount_disk(abx__cur_u8(steps), ABX__BASE_FOLDER, true) == 0) return 0;
+  return abx__fail_errno(error, "cannot mount the image in the guest");
+}
+
 static int layered_root(guest_root *root, abx__cur *steps, abx__error *error) {
   uint8_t disk = abx__cur_u8(steps);
   root->image = abx__cur_string(steps);
@@ -113,10 +121,11 @@ static int layered_root(guest_root *root, abx__cur *steps, abx__error *error) {
   make_room(disk);
   char options[PATH_MAX];
   ABX__TRY(abx__path(options, error,
-                     "lowerdir=%s,upperdir=" LAYER_FOLDER "/" ABX__LAYER_UPPER
+                     "lowerdir=%s%s,upperdir=" LAYER_FOLDER "/" ABX__LAYER_UPPER
                      ",workdir=" LAYER_FOLDER "/" ABX__LAYER_WORK
                      ",redirect_dir=on,index=off,metacopy=off,xino=on",
-                     root->image));
+                     root->image, root->has_base ? ":" ABX__BASE_FOLDER : ""));
+  if (root->has_base) root->image = ABX__BASE_FOLDER;
   if (mount("overlay", GUEST_NEW_ROOT, "overlay", MS_NOATIME, options) != 0)
     return abx__fail_errno(error, "cannot mount the guest's root");
   return bind_system(root, error);
@@ -152,6 +161,8 @@ static int file_step(const guest_root *root, abx__cur *steps, int fd, abx__error
 static int take_step(guest_root *root, abx__cur *steps, int fd, abx__error *error) {
   const char *name;
   switch (abx__cur_u8(steps)) {
+    case ABX__STEP_BASE:
+      return base_step(root, steps, error);
     case ABX__STEP_EMPTY_ROOT:
       return empty_root(root, error);
     case ABX__STEP_LAYERED_ROOT:

@@ -7,6 +7,7 @@
 typedef struct guest_root {
   const char *image; /* the folder beneath the layer, or NULL */
   const char *home;  /* or NULL */
+  bool has_base;     /* the image is a stored one */
   uid_t uid;
   gid_t gid;
 } guest_root;

@@ -11,7 +11,7 @@ enum { MAX_GROUPS = 64 };
 
 static bool parse_id(const char *text, unsigned *id) {
   size_t len = strlen(text);
-  if (len == 0 || len > 9 || strspn(text, "0123456789") != len) return false;
+  if (len == 0 || len > 10 || strspn(text, "0123456789") != len) return false;
   *id = (unsigned)strtoul(text, NULL, 10);
   return true;
 }
@@ -66,7 +66,7 @@ int guest_become(const char *user, abx__error *error) {
   if (setgroups(count, groups) < 0 || setgid(groups[0]) < 0 || setuid(uid) < 0)
     return abx__fail_errno(error, "cannot become '%s'", user);
 
-  setenv("HOME", entry ? entry->pw_dir : "/", 0);
+  setenv("HOME", entry ? entry->pw_dir : uid ? "/" : "/root", 0);
   if (entry) setenv("USER", entry->pw_name, 0);
   if (entry) setenv("LOGNAME", entry->pw_name, 0);
   return 0;

@@ -9,18 +9,11 @@
 
 enum { AGENT_ID = 1000, MAX_ID = 60000 };
 
-int abx__image_find(const json_t *setting, const abx__image **out, abx__error *error) {
+const abx__image *abx__image_built_in(const char *name) {
   static const abx__image *const images[] = {&abx__host_image, &abx__busybox_image};
-  const char *name = setting ? json_string_value(setting) : abx__host_image.name;
-  for (size_t i = 0; name && i < ABX__COUNT(images); i++) {
-    if (strcasecmp(name, images[i]->name) != 0) continue;
-    *out = images[i];
-    return 0;
-  }
-  if (!name) name = json_object_get(setting, "dockerfile") ? "dockerfile" : "devcontainer";
-  return abx__fail(error, ABX_ENOTSUP,
-                   "this version has no image \"%s\"; use \"host\" or \"busybox\"",
-                   ABX__SHOWN(name));
+  for (size_t i = 0; name && i < ABX__COUNT(images); i++)
+    if (strcasecmp(name, images[i]->name) == 0) return images[i];
+  return NULL;
 }
 
 /* Reads up to a colon or the end. */

@@ -7,7 +7,7 @@
 
 /* Who commands run as. */
 typedef struct abx__account {
-  const char *name, *home; /* static */
+  const char *name, *home; /* borrowed */
   uint32_t uid, gid;
 } abx__account;
 
@@ -21,8 +21,9 @@ typedef struct abx__image {
 
 extern const abx__image abx__host_image, abx__busybox_image;
 
-/* From a policy's `image` and `user`; `user` may be NULL. */
-int abx__image_find(const json_t *setting, const abx__image **out, abx__error *error);
+/* NULL if `name` is NULL or names no built-in image. */
+const abx__image *abx__image_built_in(const char *name);
+/* A user of the built-in images; `user` may be NULL. */
 int abx__account_find(const char *user, abx__account *out, abx__error *error);
 
 /* What every built-in image has: the top folders, accounts, name look-up, a shell profile, sudo. */

@@ -9,23 +9,16 @@
 #include "image/image.h"
 #include "image/trust.h"
 
-#define BUNDLE "/etc/ssl/certs/ca-certificates.crt"
-#define JAVA_STORE "/etc/ssl/certs/java/cacerts"
-#define CA_FILE "/etc/agentbox/ca.crt"
+#define BUNDLE ABX__TRUST_BUNDLE
+#define JAVA_STORE ABX__TRUST_JAVA_STORE
+#define CA_FILE ABX__TRUST_CA_FILE
 
 enum { MAX_BUNDLE = 8 * 1024 * 1024 };
 
 static const char begin_mark[] = "-----BEGIN CERTIFICATE-----";
 static const char end_mark[] = "-----END CERTIFICATE-----";
 
-/* Where Debian, Fedora, Arch, openSUSE and Alpine keep theirs. */
-static const char *const bundles[] = {BUNDLE,
-                                      "/etc/pki/tls/certs/ca-bundle.crt",
-                                      "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-                                      "/etc/ca-certificates/extracted/tls-ca-bundle.pem",
-                                      "/etc/ssl/ca-bundle.pem",
-                                      "/etc/ssl/cert.pem",
-                                      "/etc/pki/tls/cert.pem"};
+const char *const abx__trust_bundles[] = {ABX__TRUST_BUNDLES, NULL};
 
 /* Finds the next certificate's base64. Anything else in the file is passed over. */
 static bool next_certificate(abx__cur *pem, abx__cur *base64) {
@@ -126,11 +119,11 @@ bool abx__trust_subject_hash(const mbedtls_x509_crt *ca, uint32_t *out) {
   return hashed;
 }
 
-static void add_host_roots(abx__buf *bundle) {
+void abx__trust_host_roots(abx__buf *bundle) {
   abx__buf file = {.max = MAX_BUNDLE};
-  for (size_t i = 0; i < ABX__COUNT(bundles) && bundle->len == 0; i++) {
+  for (size_t i = 0; abx__trust_bundles[i] && bundle->len == 0; i++) {
     abx__buf_clear(&file);
-    if (abx__read_file(bundles[i], &file, NULL) >= 0)
+    if (abx__read_file(abx__trust_bundles[i], &file, NULL) >= 0)
       abx__trust_bundle(bundle, abx__cur_of(file.data, file.len));
   }
   abx__buf_free(&file);
@@ -138,12 +131,13 @@ static void add_host_roots(abx__buf *bundle) {
 
 static void add_stores(abx__graft_tree *tree, const char *ca_pem) {
   abx__buf bundle = {0}, java = {0};
-  add_host_roots(&bundle);
+  abx__trust_host_roots(&bundle);
   if (ca_pem) abx__trust_bundle(&bundle, abx__cur_of(ca_pem, strlen(ca_pem)));
   abx__trust_java_store(&java, abx__cur_of(bundle.data, bundle.len));
   abx__graft_buf(tree, BUNDLE, &bundle);
   abx__graft_buf(tree, JAVA_STORE, &java);
-  for (size_t i = 1; i < ABX__COUNT(bundles); i++) abx__graft_link(tree, bundles[i], BUNDLE);
+  for (size_t i = 1; abx__trust_bundles[i]; i++)
+    abx__graft_link(tree, abx__trust_bundles[i], BUNDLE);
   abx__graft_link(tree, "/etc/pki/java/cacerts", JAVA_STORE);
 }
 

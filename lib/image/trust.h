@@ -4,6 +4,11 @@
 #include <mbedtls/x509_crt.h>
 
 #include "core/buf.h"
+#include "wire/trust.h"
+
+/* Ends with NULL. */
+extern const char *const abx__trust_bundles[];
+void abx__trust_host_roots(abx__buf *bundle);
 
 /* The certificates in `pem`, and nothing else that it holds. */
 void abx__trust_bundle(abx__buf *out, abx__cur pem);

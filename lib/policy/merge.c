@@ -36,7 +36,7 @@ static int merge(json_t *into, const char *key, json_t *value) {
     json_object_foreach(value, name, member) ABX__TRY(merge(old, name, member));
     return 0;
   }
-  if (json_is_array(value) && !is(key, "command")) {
+  if (json_is_array(value) && !is(key, "command") && !is(key, "entrypoint")) {
     bool order_matters = is(key, "exclude") || is(key, "include");
     if (!json_is_array(old)) ABX__TRY(json_object_set_new(into, key, old = json_array()));
     json_array_foreach(value, i, member) {

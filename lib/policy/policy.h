@@ -140,7 +140,7 @@ bool abx__policy_revoked(const abx__policy *policy, const abx__question *questio
 /* The shape of abx__policy_settings(). A key marked ? may be absent; the others are always there.
  * Host paths are absolute. A guest path is absolute, or where marked ~ may start with "~/".
  *
- *   image       "host" or another name
+ *   image       a name or a HOST_PATH          entrypoint?   [string]
  *   command?    [string], not empty            user?     string
  *   cpus        2                              memory, disk   bytes (2 GiB, 20 GiB)
  *   timeout?    ms                             docker    false

@@ -50,9 +50,15 @@ static json_t *not_built(abx__item item, const char *what) {
   return NULL;
 }
 
+static bool names_a_file(const char *text) {
+  return text && (strspn(text, "/.~") || abx__ends_with(text, ".tar") ||
+                  abx__ends_with(text, ".tar.gz") || abx__ends_with(text, ".tgz"));
+}
+
 static json_t *read_image(abx__item item) {
   static const abx__field fields[] = {
       {"dockerfile", abx__read_word}, {"devcontainer", abx__read_bool}, {0}};
+  if (names_a_file(abx__item_text(item))) return abx__read_host_path(item);
   if (!json_is_object(item.value)) return abx__read_word(item);
   json_t *checked = abx__read_record(item, fields);
   json_decref(checked);
@@ -77,6 +83,8 @@ static json_t *read_command(abx__item item) {
     return abx__item_refuse(item, "must name a program");
   return abx__read_list(item, abx__read_string);
 }
+
+static json_t *read_entrypoint(abx__item item) { return abx__read_list(item, abx__read_string); }
 
 static json_t *read_default(abx__item item) {
   const char *text = abx__item_text(item);
@@ -270,6 +278,7 @@ static const abx__field policy_fields[] = {
     {"description", abx__read_string},
     {"use", read_use, true},
     {"image", read_image},
+    {"entrypoint", read_entrypoint},
     {"command", read_command},
     {"user", abx__read_word},
     {"cpus", read_cpus},

@@ -6,7 +6,9 @@
 #pragma once
 
 enum {
-  /* One of these two comes first. */
+  ABX__STEP_BASE = 8, /* u8 a stored image's disk, to lie lowest in a layered root */
+
+  /* One of these two comes first, or after that. */
   ABX__STEP_EMPTY_ROOT = 1,
   ABX__STEP_LAYERED_ROOT = 2, /* u8 the layer's disk, string the folder beneath it */
 
@@ -16,6 +18,9 @@ enum {
   ABX__STEP_SHARE = 6,    /* string path, string source */
   ABX__STEP_FILE = 7,     /* string path, u32 mode, blob content */
 };
+
+/* Where a stored image's disk is mounted, in the root that the agent starts with. */
+#define ABX__BASE_FOLDER "/.base"
 
 /* The folders of the layer's disk. */
 #define ABX__LAYER_UPPER "upper"

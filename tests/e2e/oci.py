@@ -40,12 +40,16 @@ def layer(*entries):
     return data.getvalue()
 
 
+def busybox_entries(at):
+    applets = "sh cat chmod cp echo env find grep id ln ls mkdir mv pwd rm sleep stat touch wget"
+    return [entry(f"{at}/busybox", Path(shutil.which("busybox")).read_bytes(), mode=0o755),
+            *(symlink(f"{at}/{name}", "busybox") for name in applets.split())]
+
+
 def busybox_layer(*more):
     """The smallest image that runs a shell."""
-    applets = "sh cat chmod cp echo env find grep id ln ls mkdir mv pwd rm sleep stat touch wget"
-    return layer(folder("bin"), folder("etc"), folder("tmp", mode=0o1777),
-                 entry("bin/busybox", Path(shutil.which("busybox")).read_bytes(), mode=0o755),
-                 *(symlink(f"bin/{name}", "busybox") for name in applets.split()), *more)
+    return layer(folder("bin"), folder("etc"), folder("tmp", mode=0o1777), *busybox_entries("bin"),
+                 *more)
 
 
 def digest(data):

@@ -39,16 +39,11 @@ static void users_are_names_or_numbers(void **state) {
     assert_int_equal(abx__account_find(bad[i], &account, NULL), ABX_EINVAL);
 }
 
-static void other_images_are_refused_by_name(void **state) {
+static void only_bare_names_are_built_in(void **state) {
   (void)state;
-  const abx__image *image;
-  abx__error error;
-  json_t *settings = json_pack("[s,{s:s}]", "node:22", "dockerfile", "/Dockerfile");
-  assert_int_equal(abx__image_find(json_array_get(settings, 0), &image, &error), ABX_ENOTSUP);
-  assert_contains(error.text, "node:22");
-  assert_int_equal(abx__image_find(json_array_get(settings, 1), &image, &error), ABX_ENOTSUP);
-  assert_contains(error.text, "dockerfile");
-  json_decref(settings);
+  assert_ptr_equal(abx__image_built_in("BusyBox"), &abx__busybox_image);
+  assert_null(abx__image_built_in("busybox:latest"));
+  assert_null(abx__image_built_in(NULL));
 }
 
 static void git_settings_stay_text(void **state) {
@@ -99,7 +94,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(guest_paths_are_expanded_and_checked),
       cmocka_unit_test(users_are_names_or_numbers),
-      cmocka_unit_test(other_images_are_refused_by_name),
+      cmocka_unit_test(only_bare_names_are_built_in),
       cmocka_unit_test(git_settings_stay_text),
       cmocka_unit_test(a_bundle_holds_only_certificates),
       cmocka_unit_test(the_host_image_has_none_of_the_hosts_settings),

@@ -9,6 +9,7 @@ local options = {}
 ---@field short? string
 ---@field value? string  what it takes, such as "FILE"; without it the option is a switch
 ---@field many? boolean  may be repeated, and gives a list
+---@field may_be_empty? boolean
 ---@field help string
 
 ---@class cli.Verb
@@ -89,7 +90,9 @@ function Parser:store(option, flag, value)
     value = self.words[self.at]
     if value and value:find("^%-%-") then value = nil end
   end
-  if not value or value == "" then self:fail("%s needs a value: %s", flag, option.value) end
+  if not value or value == "" and not option.may_be_empty then
+    self:fail("%s needs a value: %s", flag, option.value)
+  end
   if option.many then
     table.insert(self.args[key], value)
   else

@@ -60,12 +60,22 @@ function Ownership:command()
   return table.move(words, 1, #words, #command + 1, command)
 end
 
+---A bare shell would end at once, and the box with it.
+---@param image {entrypoint: string[], command: string[]}
+---@return boolean
+local function has_own_program(image)
+  local first = image.command[1]
+  local is_shell = not first or not image.command[2] and ("/" .. first):find("/b?[ad]?sh$")
+  return image.entrypoint[1] ~= nil or not is_shell
+end
+
 ---@param command string[]
 function Ownership:detach(command)
   local box = assert(self.box)
   self.listener:cancel()
-  local runs = not self.order.idle and (command[1] or self.info.settings.command)
-  local execution = runs and box:begin("exec", command)
+  local runs = not self.order.idle
+    and (command[1] or self.info.settings.command or has_own_program(self.info.image))
+  local execution = runs and box:begin("exec", command, { entrypoint = true })
   self.parent:send { kind = "ready", name = box.name }
   self.parent:close()
   local function discard() end

@@ -133,7 +133,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     local launched = start(order)
     if args.detach then return ui.print(launched.name) end
 
-    local report = session.run_launched(launched, args, {})
+    local report = session.run_launched(launched, args, { entrypoint = true })
     if report.lost_owner then report = finish_without_owner(launched.name, order, report) end
     local status = session.conclude(report.outcome)
     for _, problem in ipairs(report.problems) do ui.say(problem) end

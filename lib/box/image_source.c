@@ -1,0 +1,115 @@
+/* From a policy's `image` to a stored image, and the pin that keeps a box on it. */
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "box/image.h"
+#include "box/images.h"
+#include "core/text.h"
+#include "image/import.h"
+
+enum { PIN_VERSION = 1 };
+
+static int pin_path(const abx_box *box, char out[PATH_MAX], abx__error *error) {
+  return abx__path(out, error, "%s/" ABX__IMAGE_PIN_FILE, box->folder);
+}
+
+/* Leaves `*pin` NULL if there is none. */
+static int load_pin(const abx_box *box, json_t **pin, abx__error *error) {
+  char path[PATH_MAX];
+  *pin = NULL;
+  ABX__TRY(pin_path(box, path, error));
+  int rc = abx__json_load(path, PIN_VERSION, pin, error);
+  return rc == ABX_ENOENT ? 0 : rc;
+}
+
+static int save_pin(const abx_box *box, const json_t *old, abx__error *error) {
+  const struct abx__image_part *self = box->image;
+  char path[PATH_MAX];
+  ABX__TRY(pin_path(box, path, error));
+  json_t *pin = json_pack("{si sO sO sI sI}", "version", PIN_VERSION, "id",
+                          json_object_get(self->record, "id"), "image",
+                          json_object_get(box->settings, "image"), "uid",
+                          (json_int_t)self->user.uid, "gid", (json_int_t)self->user.gid);
+  int rc = json_equal(pin, old) ? 0 : abx__json_save(path, pin, PIN_VERSION, true, error);
+  json_decref(pin);
+  return rc;
+}
+
+bool abx__box_pinned_user(const abx_box *box, abx__account *account) {
+  json_t *pin;
+  if (load_pin(box, &pin, NULL) < 0 || !pin) return false;
+  *account = (abx__account){"", "/", (uint32_t)abx__json_int(pin, "uid", 0),
+                            (uint32_t)abx__json_int(pin, "gid", 0)};
+  json_decref(pin);
+  return true;
+}
+
+/* A layout or an archive is imported again only when it has changed. */
+static int import_path(abx__image_store *store, const char *path, json_t **image,
+                       abx__error *error) {
+  char index[PATH_MAX], facts[256], key[ABX__HASH_HEX_SIZE], name[256];
+  struct stat info;
+  ABX__TRY(abx__path(index, error, "%s/index.json", path));
+  if (stat(index, &info) != 0 && stat(path, &info) != 0)
+    return abx__fail_errno(error, "cannot read the image %s", ABX__SHOWN(path));
+  snprintf(facts, sizeof facts, "import %ju %ju %jd %jd.%ld", (uintmax_t)info.st_dev,
+           (uintmax_t)info.st_ino, (intmax_t)info.st_size, (intmax_t)info.st_ctim.tv_sec,
+           info.st_ctim.tv_nsec);
+  abx__hash_hex(facts, strlen(facts), key);
+  if (abx__images_recall(store, key, image, NULL) == 0) return 0;
+  ABX__TRY(abx__image_import(store, path, name, image, error));
+  return abx__images_remember(store, key, *image, error);
+}
+
+static int obtain(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
+  const char *name = abx__json_string(box->settings, "image");
+  if (name[0] == '/') return import_path(store, name, image, error);
+  return abx__images_obtain(box->ctx, store, box->policy, name, false, image, error);
+}
+
+static const char *user_of(const abx_box *box) {
+  const json_t *config = json_object_get(json_object_get(box->image->record, "config"), "config");
+  const char *user = abx__json_string(box->settings, "user");
+  return user ? user : abx__json_string(config, "User");
+}
+
+static int open_stored(abx_box *box, abx__image_store *store, const json_t *pin,
+                       abx__error *error) {
+  struct abx__image_part *self = box->image;
+  const char *id = abx__json_string(pin, "id");
+  char path[PATH_MAX];
+  ABX__TRY(id ? abx__images_find(store, id, &self->record, error)
+              : obtain(box, store, &self->record, error));
+  ABX__TRY(abx__images_disk(store, self->record, path, error));
+  ABX__TRY(abx__image_disk_open(path, &self->disk, error));
+  ABX__TRY(abx__stored_user_find(self->disk, user_of(box), &self->user, error));
+  ABX__TRY(self->disk_index = abx__plan_disk(&box->plan, path, true, NULL, error));
+  return save_pin(box, pin, error); /* while the store is open, so before any prune */
+}
+
+/* The layer holds changes to one image, and would make a muddle of another. */
+static int check_same_image(const abx_box *box, const json_t *pin, abx__error *error) {
+  char layer[PATH_MAX];
+  ABX__TRY(abx__path(layer, error, "%s/" ABX__LAYER_FILE, box->folder));
+  if (pin ? json_equal(json_object_get(pin, "image"), json_object_get(box->settings, "image"))
+          : box->image->built_in || access(layer, F_OK) != 0)
+    return 0;
+  return abx__fail(error, ABX_EINVAL,
+                   "box %s was made from another image; go back to that one, or start a new box",
+                   box->name);
+}
+
+int abx__box_choose_image(abx_box *box, abx__job *job, abx__error *error) {
+  json_t *pin;
+  box->image->built_in = abx__image_built_in(abx__json_string(box->settings, "image"));
+  ABX__TRY(load_pin(box, &pin, error));
+  int rc = check_same_image(box, pin, error);
+  if (rc == 0 && !box->image->built_in) {
+    abx__image_store store;
+    rc = abx__images_open(box->ctx, job, &store, error);
+    if (rc == 0) rc = open_stored(box, &store, pin, error);
+    abx__images_close(&store);
+  }
+  json_decref(pin);
+  return rc;
+}
