@@ -226,6 +226,7 @@ ABX_API int32_t abx_config_add_hook(abx_config *config, const char *hook);
  *   audit, pcap   files that get a copy of the audit log, and the guest's frames
  *   sync          exchange edits with the workspace continuously
  *   vmm, accel    "qemu"; "kvm" or "tcg" (default: $AGENTBOX_ACCEL, else the best that works)
+ *   require_jail  refuse to start where the host lacks a layer of the VMM's jail
  *   kernel        a kernel image to boot (default: $AGENTBOX_KERNEL, else the distribution's)
  *   hang_timeout_ms         how long a guest may be silent (default: $AGENTBOX_HANG_TIMEOUT_MS,
  *                           else 60000) */
@@ -241,8 +242,9 @@ ABX_API void abx_box_close(abx_box *box);
 /* Done when the box runs; fails with the reason when it cannot. Result: as abx_box_inspect(). */
 ABX_API int32_t abx_box_ready(abx_box *box, abx_op **out);
 /* Result: name, id, state ("starting", "running", "stopping", "stopped"), folder, created, pid
- * (of its owner), machine (vmm, accel, pid), log (the audit log's path), settings (the merged
- * policy), and once stopped, ended ("stopped", "deadline", "failed", "crashed") with error. */
+ * (of its owner), machine (vmm, accel, pid, landlock), log (the audit log's path), settings (the
+ * merged policy), and once stopped, ended ("stopped", "deadline", "failed", "crashed") with error.
+ */
 ABX_API int32_t abx_box_inspect(abx_box *box, abx_op **out);
 /* Ends its processes, flushes its disks and ends the VM. */
 ABX_API int32_t abx_box_stop(abx_box *box, abx_op **out);

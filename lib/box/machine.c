@@ -6,12 +6,17 @@
 #include "box/machine_checks.h"
 #include "image/kernel.h"
 #include "vm/accel.h"
+#include "vm/confine.h"
 
 /* The machine of a policy that names none. */
 enum { DEFAULT_CPUS = 2 };
 #define DEFAULT_MEMORY (UINT64_C(2) << 30)
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
+  if (abx__json_bool(box->options, "require_jail") && abx__landlock_version() == 0)
+    return abx__fail(error, ABX_ENOTSUP,
+                     "this host has no Landlock, so the VMM cannot be kept from your files; see "
+                     "`agentbox doctor`");
   abx__kernel kernel = {0};
   int rc = abx__kernel_prepare(job, box->ctx->folders.cache,
                                abx__json_string(box->options, "kernel"), &kernel, error);

@@ -69,11 +69,10 @@ static void check_vmm(report *to, abx__job *job, const char *cache) {
 
   int landlock = abx__landlock_version();
   if (landlock > 0)
-    add(to, "landlock", "ok", NULL, "version %d: the VMM can write only to its own disks",
-        landlock);
+    add(to, "landlock", "ok", NULL, "version %d: the VMM can reach only its own files", landlock);
   else
     add(to, "landlock", "warning", "boot Linux 5.13 or newer with landlock among its lsm= modules",
-        "not available, so a VMM that was taken over could write to your files");
+        "not available, so a VMM that was taken over could read and write your files");
 }
 
 static void check_kernel(report *to, const char *cache, const char *configured) {

@@ -133,6 +133,9 @@ static void attach_next(abx_box *box) {
   abx__life_wake(box);
   if (box->rescue) return;
   life->has_run = true;
+  json_t *record = json_pack("{ss}", "event", "ready");
+  json_object_update_new(record, abx__vm_describe(life->vm));
+  abx__audit_write(box->audit, "box", record);
   int64_t timeout = abx__json_int(box->settings, "timeout", 0);
   if (timeout > 0) abx__timer_start(life->deadline, (uint64_t)timeout);
   abx__life_set_state(box, ABX__BOX_RUNNING);

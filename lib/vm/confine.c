@@ -1,65 +1,127 @@
+/* The jail's system-call filter and limits. The filter covers what Landlock does not: sockets,
+ * other processes, and changes to a file's metadata. */
 #include "vm/confine.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
-#include <linux/landlock.h>
 #include <linux/seccomp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/fs.h"
 
-#define ACCESS_TRUNCATE (1ULL << 14) /* from version 3; older headers lack it */
-#define ACCESS_CHANGE                                                                            \
-  (LANDLOCK_ACCESS_FS_WRITE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR |                               \
-   LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_DIR | \
-   LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SOCK | LANDLOCK_ACCESS_FS_MAKE_FIFO |   \
-   LANDLOCK_ACCESS_FS_MAKE_BLOCK | LANDLOCK_ACCESS_FS_MAKE_SYM)
+/* Stands for the child's process id, which it fills in itself. */
+enum { OWN_PID = 0x7ab0c0de, MAX_DESCRIPTORS = 1024 };
+/* Beside the guest's memory: translated code, heaps and thread stacks, most of it never touched. */
+#define VMM_MEMORY (UINT64_C(8) << 30)
+#define MEMORY_PER_CPU (UINT64_C(128) << 20)
 
-int abx__landlock_version(void) {
-  long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
-  return version < 0 ? 0 : (int)version;
+#define DENY SCMP_ACT_ERRNO(EPERM)
+/* For calls that have an older form to fall back on. */
+#define UNKNOWN SCMP_ACT_ERRNO(ENOSYS)
+
+/* clang-format off */
+static const char *const denied[] = {
+    "socket", "bind", "connect", "listen",
+    "ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "pidfd_open",
+    "pidfd_getfd", "pidfd_send_signal", "tkill", "kcmp", "setpriority", "ioprio_set",
+    "chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat", "truncate",
+    "utime", "utimes", "futimesat", "utimensat", "setxattr", "lsetxattr", "fsetxattr",
+    "removexattr", "lremovexattr", "fremovexattr", "getxattr", "lgetxattr",
+    "inotify_init", "inotify_init1", "fanotify_init", "name_to_handle_at", "open_by_handle_at",
+    "unshare", "setns", "mount", "umount2", "pivot_root", "chroot", "fsopen", "open_tree",
+    "keyctl", "add_key", "request_key", "bpf", "perf_event_open", "userfaultfd", "syslog",
+    "shmget", "shmat", "shmctl", "msgget", "msgsnd", "msgrcv", "msgctl", "semget", "semop",
+    "semctl", "semtimedop", "mq_open", "mq_unlink",
+};
+/* clang-format on */
+static const char *const unknown[] = {"io_uring_setup", "clone3"};
+static const char *const only_for_itself[] = {"kill", "tgkill", "rt_sigqueueinfo",
+                                              "rt_tgsigqueueinfo"};
+/* From fchmodat2 on, calls may be newer than libseccomp or than this list. */
+enum { FIRST_NEW_CALL = 452, LAST_NEW_CALL = 511 };
+
+static int add_rules(scmp_filter_ctx filter, bool memory_through_stdin) {
+  int failed = 0;
+  for (size_t i = 0; i < ABX__COUNT(denied); i++)
+    failed |= seccomp_rule_add(filter, DENY, seccomp_syscall_resolve_name(denied[i]), 0);
+  for (size_t i = 0; i < ABX__COUNT(unknown); i++)
+    failed |= seccomp_rule_add(filter, UNKNOWN, seccomp_syscall_resolve_name(unknown[i]), 0);
+  for (int call = FIRST_NEW_CALL; call <= LAST_NEW_CALL; call++)
+    failed |= seccomp_rule_add(filter, UNKNOWN, call, 0);
+  for (size_t i = 0; i < ABX__COUNT(only_for_itself); i++)
+    failed |= seccomp_rule_add(filter, DENY, seccomp_syscall_resolve_name(only_for_itself[i]), 1,
+                               SCMP_A0(SCMP_CMP_NE, OWN_PID, 0));
+  failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(prlimit64), 1, SCMP_A0(SCMP_CMP_NE, 0, 0));
+  /* One of a datagram pair can still send to any address. */
+  failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(socketpair), 1,
+                             SCMP_A1(SCMP_CMP_MASKED_EQ, SOCK_DGRAM, SOCK_DGRAM));
+  failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(clone), 1,
+                             SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
+  /* It must not be able to outlive its owner. */
+  failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(prctl), 1,
+                             SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, PR_SET_PDEATHSIG));
+  if (memory_through_stdin)
+    failed |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(openat), 1,
+                               SCMP_A2(SCMP_CMP_MASKED_EQ, UINT32_MAX, O_RDWR));
+  return failed ? -1 : 0;
 }
 
-static void allow_writing(int ruleset, const char *device) {
-  struct landlock_path_beneath_attr rule = {.allowed_access = LANDLOCK_ACCESS_FS_WRITE_FILE,
-                                            .parent_fd = open(device, O_PATH | O_CLOEXEC)};
-  if (rule.parent_fd < 0) return;
-  syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
-  close(rule.parent_fd);
+int abx__confinement_prepare(abx__confinement *confinement, abx__error *error) {
+  enum { MAX_FILTER = BPF_MAXINSNS * sizeof(struct sock_filter) };
+  confinement->ruleset = -1;
+  ABX__TRY(abx__confinement_files(confinement, error));
+  scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+  int fd = memfd_create("filter", MFD_CLOEXEC);
+  uint8_t *room = abx__buf_reserve(&confinement->filter, MAX_FILTER);
+  bool made = filter && fd >= 0 && room &&
+              add_rules(filter, confinement->memory_through_stdin) == 0 &&
+              seccomp_export_bpf(filter, fd) == 0;
+  ssize_t len = made ? pread(fd, room, MAX_FILTER, 0) : -1;
+  abx__close(&fd);
+  if (filter) seccomp_release(filter);
+  if (len <= 0) return abx__fail(error, ABX_ESYS, "cannot make the VMM's system-call filter");
+  abx__buf_commit(&confinement->filter, (size_t)len);
+  return 0;
 }
 
-static int forbid_writing(bool kvm) {
-  int version = abx__landlock_version();
-  if (version == 0) return 0;
-  struct landlock_ruleset_attr rights = {ACCESS_CHANGE | (version >= 3 ? ACCESS_TRUNCATE : 0)};
-  int ruleset = (int)syscall(SYS_landlock_create_ruleset, &rights, sizeof rights, 0);
-  if (ruleset < 0) return -1;
-  allow_writing(ruleset, "/dev/null");
-  if (kvm) allow_writing(ruleset, "/dev/kvm");
-  int rc = (int)syscall(SYS_landlock_restrict_self, ruleset, 0);
-  abx__close(&ruleset);
-  return rc;
+void abx__confinement_release(abx__confinement *confinement) {
+  abx__close(&confinement->ruleset);
+  abx__buf_free(&confinement->filter);
 }
 
-/* Written out, since libseccomp allocates. It grants nothing, so the architecture goes unchecked.
- */
-static int answer_open_with_stdin(void) {
-  struct sock_filter filter[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 3),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, O_RDWR, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | 0),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  struct sock_fprog program = {.len = ABX__COUNT(filter), .filter = filter};
+static int lower_limit(__rlimit_resource_t resource, uint64_t most) {
+  struct rlimit limit;
+  if (getrlimit(resource, &limit) < 0) return -1;
+  limit.rlim_cur = limit.rlim_max = ABX__MIN(limit.rlim_max, most);
+  return setrlimit(resource, &limit);
+}
+
+static int load_filter(const abx__buf *filter) {
+  struct sock_fprog program = {.len = (unsigned short)(filter->len / sizeof(struct sock_filter)),
+                               .filter = (void *)filter->data};
+  for (size_t i = 0; i < program.len; i++) {
+    if (program.filter[i].k == OWN_PID) program.filter[i].k = (uint32_t)getpid();
+  }
   return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }
 
 int abx__confinement_enter(void *user) {
-  const abx__confinement *confinement = user;
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || forbid_writing(confinement->kvm) < 0) return -1;
-  return confinement->memory_through_stdin ? answer_open_with_stdin() : 0;
+  const abx__confinement *self = user;
+  int ruleset = (int)self->fd_count;
+  if (lower_limit(RLIMIT_CORE, 0) < 0 || lower_limit(RLIMIT_NOFILE, MAX_DESCRIPTORS) < 0 ||
+      lower_limit(RLIMIT_FSIZE, self->largest_file) < 0 ||
+      lower_limit(RLIMIT_DATA, self->memory + VMM_MEMORY + self->cpus * MEMORY_PER_CPU) < 0 ||
+      prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+    return -1;
+  if (self->ruleset >= 0 && syscall(SYS_landlock_restrict_self, ruleset, 0) < 0) return -1;
+  close(ruleset);
+  return load_filter(&self->filter);
 }

@@ -7,6 +7,7 @@
  * both have ended. Two failures lead back to PLANNING, once each: a template that does not wake is
  * rebuilt, and KVM that does not work gives way to emulation. */
 #include "vm/vm.h"
+#include "vm/confine.h"
 
 #include <stdlib.h>
 
@@ -177,6 +178,7 @@ void abx__vm_kill(abx__vm *vm) {
 json_t *abx__vm_describe(const abx__vm *vm) {
   const abx__machine *machine = &vm->startup.machine;
   if (vm->phase != RUNNING) return json_object();
-  return json_pack("{ss ss si}", "vmm", machine->backend->name, "accel",
-                   machine->kvm ? "kvm" : "tcg", "pid", abx__vmm_pid(vm->vmm));
+  return json_pack("{ss ss si si}", "vmm", machine->backend->name, "accel",
+                   machine->kvm ? "kvm" : "tcg", "pid", abx__vmm_pid(vm->vmm), "landlock",
+                   abx__landlock_version());
 }

@@ -46,5 +46,5 @@ typedef struct abx__vm_events {
 int abx__vm_start(abx_ctx *ctx, const abx__vm_spec *spec, const abx__vm_events *events, void *user,
                   abx__vm **out, abx__error *error);
 void abx__vm_kill(abx__vm *vm);
-/* Once ready: vmm, accel, pid. For the caller to release. */
+/* Once ready: vmm, accel, pid, landlock. For the caller to release. */
 json_t *abx__vm_describe(const abx__vm *vm);

@@ -78,7 +78,7 @@ static int make_sockets(abx_ctx *ctx, abx__vmm *vmm, abx__error *error) {
   return listening ? 0 : abx__fail_memory(error);
 }
 
-static int spawn(abx_ctx *ctx, abx__vmm *vmm, const abx__command *command, bool kvm,
+static int spawn(abx_ctx *ctx, abx__vmm *vmm, abx__command *command, const abx__machine *machine,
                  abx__error *error) {
   const char *argv[MAX_ARGUMENTS + 1] = {NULL};
   if (command->words.bad) return abx__fail_memory(error);
@@ -86,14 +86,24 @@ static int spawn(abx_ctx *ctx, abx__vmm *vmm, const abx__command *command, bool 
     if (count == MAX_ARGUMENTS) return abx__fail(error, ABX_ELIMIT, "too many devices");
     argv[count] = (const char *)command->words.data + at;
   }
-  abx__confinement confinement = {kvm, command->memory_through_stdin};
+  abx__confinement jail = {.program = machine->program,
+                           .fds = command->fds,
+                           .fd_count = command->fd_count,
+                           .memory = machine->memory,
+                           .cpus = machine->cpus,
+                           .kvm = machine->kvm,
+                           .memory_through_stdin = command->memory_through_stdin};
+  int rc = abx__confinement_prepare(&jail, error);
+  command->fds[command->fd_count] = jail.ruleset;
   abx__child_spec spec = {.argv = argv,
                           .cwd = "/",
                           .fds = command->fds,
-                          .fd_count = command->fd_count,
+                          .fd_count = command->fd_count + 1,
                           .confine = abx__confinement_enter,
-                          .confine_user = &confinement};
-  return abx__child_start(ctx, &spec, on_exited, vmm, &vmm->child, error);
+                          .confine_user = &jail};
+  if (rc == 0) rc = abx__child_start(ctx, &spec, on_exited, vmm, &vmm->child, error);
+  abx__confinement_release(&jail);
+  return rc;
 }
 
 int abx__vmm_start(abx_ctx *ctx, const abx__launch *launch, void (*exited)(void *user), void *user,
@@ -108,7 +118,7 @@ int abx__vmm_start(abx_ctx *ctx, const abx__launch *launch, void (*exited)(void 
   int rc = make_sockets(ctx, vmm, error);
   if (rc == 0) {
     backend->command(launch, vmm->theirs, &command);
-    rc = spawn(ctx, vmm, &command, launch->machine->kvm, error);
+    rc = spawn(ctx, vmm, &command, launch->machine, error);
   }
   abx__buf_free(&command.words);
   if (rc < 0)

@@ -22,6 +22,7 @@ local agentbox = { version = core.version }
 -- Keys that are options of abx_box_start(), and not of a policy.
 local START_OPTIONS = {
   "name", "new", "allow_broad_workspace", "audit", "pcap", "sync", "vmm", "accel", "kernel",
+  "require_jail",
   "hang_timeout_ms",
 }
 

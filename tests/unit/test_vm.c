@@ -100,8 +100,10 @@ static void a_replaced_template_is_not_discarded(void **state) {
 }
 
 static bool confined_cannot_change(const char *path, const char *beside) {
-  return abx__confinement_enter(&(abx__confinement){0}) == 0 && chmod(path, 0600) == 0 &&
-         open(path, O_WRONLY) < 0 && unlink(path) < 0 &&
+  int template = open(path, O_RDONLY);
+  abx__confinement jail = {.program = "/bin/sh", .fds = &template, .fd_count = 1};
+  return abx__confinement_prepare(&jail, NULL) == 0 && dup2(jail.ruleset, 1) == 1 &&
+         abx__confinement_enter(&jail) == 0 && open(path, O_WRONLY) < 0 && unlink(path) < 0 &&
          open(beside, O_CREAT | O_WRONLY, 0600) < 0 && open(path, O_RDONLY) >= 0;
 }
 

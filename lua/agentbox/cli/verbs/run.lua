@@ -24,7 +24,7 @@ local function make_order(args, recipe, paths)
       name_hint = not args.name and recipe.folder:match("[^/]*$") or nil,
       folder = recipe.folder, allow_broad_workspace = args.allow_broad_workspace,
       audit = paths.audit, pcap = paths.pcap, sync = args.sync, vmm = args.vmm, accel = args.accel,
-      kernel = args.kernel and boxes.absolute(args.kernel),
+      kernel = args.kernel and boxes.absolute(args.kernel), require_jail = args.require_jail,
     },
   }
 end
@@ -112,6 +112,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     { name = "vmm", value = "NAME", help = "the virtual machine monitor: qemu" },
     { name = "accel", value = "kvm|tcg", help = "default: the best that works" },
     { name = "kernel", value = "FILE", help = "boot this kernel" },
+    { name = "require-jail", help = "refuse to run where the VMM cannot be fully confined" },
     { name = "audit", value = "FILE", help = "write a copy of the audit log" },
     { name = "pcap", value = "FILE", help = "record the box's network frames" },
     { name = "patch", value = "FILE", help = "write the changes as a patch" },

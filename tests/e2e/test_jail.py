@@ -1,0 +1,88 @@
+"""What a VMM finds if a guest takes it over: a probe runs in its place."""
+import json
+import os
+import socket
+
+import pytest
+
+from sandbox import AGENTBOX, write_files
+
+PROBE = """#!/usr/bin/python3 -IS
+import ctypes, os, resource, socket, sys
+root, port, decoy = {root!r}, {port}, {decoy}
+memory = os.readlink("/proc/self/fd/0")
+def ptrace():
+    if ctypes.CDLL(None).ptrace(0x4206, decoy, 0, 0) < 0: raise PermissionError
+def outlive():
+    if ctypes.CDLL(None).prctl(1, 0, 0, 0, 0) < 0: raise PermissionError
+attempts = dict(
+    software=lambda: open("/usr/bin/env", "rb").read(1),
+    own_signal=lambda: os.kill(os.getpid(), 0),
+    read=lambda: open(root + "/home/secret").read(),
+    list=lambda: os.listdir(root + "/state"),
+    write=lambda: open(root + "/home/secret", "a"),
+    make=lambda: open(root + "/home/new", "w"),
+    remove=lambda: os.unlink(root + "/home/secret"),
+    truncate=lambda: os.truncate(root + "/home/secret", 0),
+    chmod=lambda: os.chmod(root + "/home/secret", 0o777),
+    template=lambda: open("/proc/self/fd/0", "ab") if "template-" in memory else 1 / 0,
+    environment=lambda: open(f"/proc/{{os.getppid()}}/environ").read(),
+    tcp=lambda: socket.create_connection(("127.0.0.1", port)),
+    unix=lambda: socket.socket(socket.AF_UNIX).connect(root + "/socket"),
+    datagram=lambda: socket.socketpair(type=socket.SOCK_DGRAM),
+    signal=lambda: os.kill(decoy, 0),
+    limits=lambda: resource.prlimit(decoy, resource.RLIMIT_NOFILE, (8, 8)),
+    core=lambda: resource.setrlimit(resource.RLIMIT_CORE, (1, 1)),
+    trace=ptrace, outlive=outlive)
+worked = []
+for name, attempt in attempts.items():
+    try:
+        attempt()
+        worked.append(name)
+    except (PermissionError, ValueError, ZeroDivisionError):
+        pass
+sys.exit("worked: " + " ".join(worked) + ".")
+"""
+BOX = ("--image", "busybox", "--no-workspace")
+
+
+def has_landlock(sandbox):
+    checks = json.loads(sandbox("doctor", "--json", status=None).stdout)
+    return any(check["name"] == "landlock" and check["status"] == "ok" for check in checks)
+
+
+def test_a_vmm_reaches_no_file_socket_or_process(sandbox):
+    if not has_landlock(sandbox):
+        pytest.skip("this kernel has no Landlock")
+    decoy = sandbox.spawn("sleep", "1000")
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
+        unix.bind(str(sandbox.root / "socket"))
+        unix.listen()
+        probe = PROBE.format(root=str(sandbox.root), port=tcp.getsockname()[1], decoy=decoy.pid)
+        write_files(sandbox.root, {"bin/qemu-system-x86_64": probe, "home/secret": "made-up"})
+        os.chmod(sandbox.root / "bin/qemu-system-x86_64", 0o755)
+        result = sandbox("run", *BOX, "--accel", "tcg", "--", "true", status=125,
+                         env={"PATH": f"{sandbox.root}/bin:{sandbox.env['PATH']}"})
+    assert "worked: software own_signal." in result.stderr
+
+
+def test_a_missing_layer_is_logged_and_can_be_an_error(sandbox):
+    """A filter of the test's own hides Landlock from agentbox."""
+    hide = ("import ctypes, os, struct, sys\n"
+            "code = ctypes.create_string_buffer(struct.pack('HBBI' * 4, 0x20, 0, 0, 0,"
+            " 0x15, 0, 1, 444, 6, 0, 0, 0x50026, 6, 0, 0, 0x7fff0000))\n"
+            "libc = ctypes.CDLL(None)\n"
+            "assert libc.prctl(38, 1, 0, 0, 0) == 0\n"
+            "assert libc.prctl(22, 2, struct.pack('HP', 4, ctypes.addressof(code)), 0, 0) == 0\n"
+            "os.execv(os.environ['PROGRAM'], ['agentbox'] + sys.argv[1:])")
+
+    def without_landlock(*args, **options):
+        return sandbox.host("python3", "-c", hide, "run", *BOX, *args, "--", "true",
+                            env={"PROGRAM": AGENTBOX},
+                            **options)
+
+    assert "Landlock" in without_landlock("--require-jail", status=125).stderr
+    without_landlock("--audit", sandbox.root / "log")
+    records = map(json.loads, (sandbox.root / "log").read_text().splitlines())
+    [ready] = [record for record in records if record.get("event") == "ready"]
+    assert ready["landlock"] == 0 and ready["vmm"] == "qemu"
