@@ -63,8 +63,8 @@ def measure_transfer(sandbox, policy):
                     "https://a.site.test/large", timeout=900).stdout
     seconds = time.perf_counter() - started
     assert int(size) == GIGABYTE
-    report("memory growth during a 1 GB inspected download", (memory_kib(owner) - before) * 1024 / 1e6,
-           "MB", at_most=16)
+    growth = (memory_kib(owner) - before) * 1024 / 1e6
+    report("memory growth during a 1 GB inspected download", growth, "MB", at_most=16)
     report("its speed, into the guest", GIGABYTE / 1e6 / seconds, "MB/s")
 
 

@@ -42,8 +42,8 @@ class Authority:
                      "-addext", "keyUsage=critical,keyCertSign", "-out", self.root)
         sandbox.host("openssl", "req", *new_key, self.key, "-subj", "/CN=server", "-out", request)
         extensions.write_text("subjectAltName=DNS:*.site.test,IP:203.0.113.7\n")
-        sandbox.host("openssl", "x509", "-req", "-in", request, "-CA", self.root, "-CAkey", root_key,
-                     "-set_serial", "2", "-days", days, "-extfile", extensions,
+        sandbox.host("openssl", "x509", "-req", "-in", request, "-CA", self.root,
+                     "-CAkey", root_key, "-set_serial", "2", "-days", days, "-extfile", extensions,
                      "-out", self.certificate)
 
     def context(self):
@@ -83,7 +83,8 @@ class Scripted:
 
     def _accept(self):
         while True:
-            threading.Thread(target=self._serve, args=self.listener.accept()[:1], daemon=True).start()
+            peer, _ = self.listener.accept()
+            threading.Thread(target=self._serve, args=(peer,), daemon=True).start()
 
     def _serve(self, peer):
         try:
@@ -147,10 +148,11 @@ class Proxy:
         stem = f"proxy-{len(sandbox.children)}"
         self.log, self.ca = sandbox.root / f"{stem}.log", sandbox.root / f"{stem}.pem"
         self.process = sandbox.spawn(
-            BUILD / "tests" / "http_proxy", sandbox.policy(policy, f"{stem}.lua"), self.log, *routes,
-            env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            BUILD / "tests" / "http_proxy", sandbox.policy(policy, f"{stem}.lua"), self.log,
+            *routes, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         told = json.loads(self.process.stdout.readline())
-        self.ports, self.placeholders, self.tls13 = told["ports"], told["placeholders"], told["tls13"]
+        self.ports, self.placeholders = told["ports"], told["placeholders"]
+        self.tls13 = told["tls13"]
         self.ca.write_text(told["ca"])
 
     def close(self):

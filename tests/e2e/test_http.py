@@ -41,7 +41,8 @@ func main() {
 """
 JAVA_CLIENT = """public class Fetch {
     public static void main(String[] urls) throws Exception {
-        for (String url : urls) java.net.URI.create(url).toURL().openStream().transferTo(System.out);
+        for (String url : urls)
+            java.net.URI.create(url).toURL().openStream().transferTo(System.out);
     }
 }
 """
@@ -159,7 +160,8 @@ def test_java_needs_no_set_up(box, shared):
 
 def test_only_the_inspected_hosts_have_the_boxs_certificate_and_records(box):
     said = box.exec("curl", "-sSv", *[f"{url}?logged" for url in URLS]).stderr
-    assert [line.count("agentbox CA") for line in said.splitlines() if "issuer:" in line] == [1, 1, 0]
+    issuers = [line for line in said.splitlines() if "issuer:" in line]
+    assert ["agentbox CA" in line for line in issuers] == [True, True, False]
     wait_until(lambda: {record["host"] for record in box.audit("request")
                         if record.get("path") == "/page"} == {"one.site.test", "two.site.test"})
 
@@ -260,4 +262,5 @@ def test_chromium_accepts_the_certificate(strict):
     sandbox.host(certutil, "-d", f"sql:{store}", "-N", "--empty-password")
     sandbox.host(certutil, "-d", f"sql:{store}", "-A", "-n", "box", "-t", "C,,", "-i", strict.ca)
     assert "hello" in sandbox.host(chromium, "--headless", "--no-sandbox", "--disable-gpu",
-                                   "--disable-background-networking", "--dump-dom", strict.url).stdout
+                                   "--disable-background-networking", "--dump-dom",
+                                   strict.url).stdout

@@ -140,7 +140,7 @@ def test_downloads_arrive_unchanged(proxy, version, server, query):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version, server", [("--http1.1", "h2"), ("--http2", "h1")])
-def test_200_mb_reach_a_slow_reader_in_flat_memory(module_sandbox, policy, tmp_path, version, server):
+def test_200_mb_are_read_slowly_in_flat_memory(module_sandbox, policy, tmp_path, version, server):
     fresh = Proxy(module_sandbox, policy, ROUTES)
     fresh.curl(f"https://{server}.site.test/")
     before = memory_kib(fresh.process.pid)
@@ -177,7 +177,8 @@ def test_a_reader_that_stalls_holds_the_server_back(proxy, scripted):
 @SERVERS
 def test_events_are_not_held_back(proxy, origin, server):
     with proxy.connect(f"{server}.site.test") as peer:
-        peer.sendall(f"GET /events?gate={server} HTTP/1.1\r\nHost: {server}.site.test\r\n\r\n".encode())
+        peer.sendall(f"GET /events?gate={server} HTTP/1.1\r\n"
+                     f"Host: {server}.site.test\r\n\r\n".encode())
         assert read_until(peer, b"data: first\n\n").startswith(b"HTTP/1.1 200")
         origin.get(f"/open?gate={server}")
         assert b"data: second" in read_until(peer, b"0\r\n\r\n")
@@ -271,7 +272,8 @@ def test_a_denied_upgrade_is_answered(proxy, origin):
 
 
 def test_no_other_upgrade_or_tunnel_is_carried(proxy, origin, scripted):
-    assert proxy.curl("--http2", "-w", "%{http_version}", "http://h1.site.test/").stdout[-3:] == "1.1"
+    out = proxy.curl("--http2", "-w", "%{http_version}", "http://h1.site.test/").stdout
+    assert out.endswith("1.1")
     assert not {"upgrade", "http2-settings"} & set(origin.seen()[0]["headers"])
     assert proxy.request("h1.site.test", "h1.site.test:443", "CONNECT").status == 403
     scripted.answers(b"HTTP/1.1 101 Go\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
@@ -320,7 +322,8 @@ def test_a_second_request_for_another_host_is_refused(proxy, origin):
 
 @pytest.mark.parametrize("host, name", [("h1.site.test", "h2.site.test"),
                                         ("pinned.site.test", "h2.site.test"),
-                                        ("pinned.site.test", None), ("203.0.113.7", "h1.site.test")])
+                                        ("pinned.site.test", None),
+                                        ("203.0.113.7", "h1.site.test")])
 def test_the_server_name_must_agree(proxy, host, name):
     context = proxy.context()
     context.check_hostname = False
@@ -335,7 +338,8 @@ def test_pass_through_shows_the_servers_own_certificate(proxy, authority):
     assert body == pattern(3000001)
     proxy.curl("https://pinned.site.test/", status=60)
     assert proxy.request("pinned.site.test", port=80).status == 200
-    assert proxy.request("pinned.site.test", port=80, headers={"Host": "h1.site.test"}).status == 403
+    other = {"Host": "h1.site.test"}
+    assert proxy.request("pinned.site.test", port=80, headers=other).status == 403
 
 
 @pytest.mark.parametrize("host, why", [
@@ -444,14 +448,15 @@ def test_openssl_strict_accepts_the_chain_even_with_a_late_clock(proxy, tmp_path
     ca, seconds = proxy.context().get_ca_certs()[0], ssl.cert_time_to_seconds
     assert seconds(ca["notBefore"]) <= seconds(leaf["notBefore"])
     assert seconds(leaf["notAfter"]) <= seconds(ca["notAfter"])
-    for certificate in (tmp_path / "leaf", proxy.ca):  # the parameter that rustls and Chromium refuse
+    for certificate in (tmp_path / "leaf", proxy.ca):  # a parameter that Chromium refuses
         assert "NULL" not in proxy.sandbox.host("openssl", "asn1parse", "-in", certificate).stdout
 
 
 # ---- Rules and hooks ----
 
 @pytest.mark.parametrize("method, path, arrives", [
-    ("GET", "/pub/a", "/pub/a"), ("GET", "/pub/@scope%2fname?q=../..", "/pub/@scope%2fname?q=../.."),
+    ("GET", "/pub/a", "/pub/a"),
+    ("GET", "/pub/@scope%2fname?q=../..", "/pub/@scope%2fname?q=../.."),
     ("GET", "/x/../pub/./%61", "/pub/a"), ("POST", "/pub/a", None), ("GET", "/private", None),
     ("GET", "/pub/../private", None), ("GET", "/pub/%2e%2E/private", None),
     ("GET", "/pub/..%2fprivate", None), ("GET", "/pub/..;/private", None)])
@@ -522,8 +527,8 @@ def test_the_audit_record(proxy):
     proxy.request("h1.site.test", "/audited/bytes?n=1234&private", "POST", body=b"12345")
     record = proxy.logged("request", path="/audited")
     assert {key: record[key] for key in record.keys() - {"seq", "time", "box", "rule"}} == {
-        "kind": "request", "verdict": "allow", "host": "h1.site.test", "port": 443, "method": "POST",
-        "path": "/audited/bytes", "status": 200, "sent": 5, "received": 1234}
+        "kind": "request", "verdict": "allow", "host": "h1.site.test", "port": 443,
+        "method": "POST", "path": "/audited/bytes", "status": 200, "sent": 5, "received": 1234}
     assert "h1.site.test" in record["rule"]
 
 

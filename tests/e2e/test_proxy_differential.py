@@ -16,8 +16,9 @@ PARTS = [
     b"GET /inside HTTP/1.1\r\n" + HOST + b"\r\n",
 ]
 WELL_FORMED = {b"".join(parts) for parts in itertools.product(PARTS, repeat=3)}
-INSERTS = [b"\r", b"\n", b"\r\n", b" ", b"\t", b"\0", b"\x0b", b"\xff", b":", b",", b";", b"+", b"-",
-           b"0", b"1", b"0x", b", chunked", b"Content-Length: 5\r\n", b"Content-Length : 5\r\n",
+INSERTS = [b"\r", b"\n", b"\r\n", b" ", b"\t", b"\0", b"\x0b", b"\xff", b":", b",", b";",
+           b"+", b"-", b"0", b"1", b"0x", b", chunked",
+           b"Content-Length: 5\r\n", b"Content-Length : 5\r\n",
            b"Transfer-Encoding: chunked\r\n", b"Transfer-Encoding: identity\r\n",
            b"Connection: content-length\r\n", b"Connection: transfer-encoding\r\n"]
 
@@ -30,7 +31,8 @@ const http = require("http"), { Duplex } = require("stream"), crypto = require("
     const server = http.createServer((request) => {
       const hash = crypto.createHash("sha256"), { method, url, headers } = request;
       request.on("data", (piece) => hash.update(piece));
-      request.on("end", () => found.push([method, url, headers["x-one"] ?? null, hash.digest("hex")]));
+      request.on("end", () =>
+        found.push([method, url, headers["x-one"] ?? null, hash.digest("hex")]));
     }).on("clientError", () => {});
     server.emit("connection", socket);
     socket.push(Buffer.from(line, "hex"));
@@ -52,8 +54,8 @@ def mutated(chooser):
 
 def test_where_a_request_ends_is_never_in_doubt(sandbox):
     origin = Origin(sandbox, Authority(sandbox))
-    proxy = Proxy(sandbox, 'return { allow = { { "a.site.test", to = "%s" } } }' % origin.to["plain"],
-                  ["a.site.test:80"])
+    policy = 'return { allow = { { "a.site.test", to = "%s" } } }' % origin.to["plain"]
+    proxy = Proxy(sandbox, policy, ["a.site.test:80"])
     chooser = random.Random(1)
     cases = [mutated(chooser) for _ in range(600)]
     readings = sandbox.host("node", "-e", NODE, input="\n".join(map(bytes.hex, cases))).stdout
@@ -65,7 +67,7 @@ def test_where_a_request_ends_is_never_in_doubt(sandbox):
             replies = read_all(peer)
         passed = [[seen["method"], seen["url"], seen["headers"].get("x-one"), seen["sha256"]]
                   for seen in origin.seen() if seen["complete"]]
-        # The server found as many requests as we judged, and each is what Node makes of the original.
+        # The server found as many requests as we judged, and each is as Node reads the original.
         assert len(passed) == replies.count(b"HTTP/1.1 200 OK"), case
         if b"agentbox: blocked" not in replies.rpartition(b"HTTP/1.1 200 OK")[0]:
             assert passed[:len(reading)] == reading[:len(passed)], case

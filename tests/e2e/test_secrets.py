@@ -33,7 +33,7 @@ return {
   },
   on_request = function(r)
     if r.path == "/hook/sees" then return r:respond { body = r.headers.authorization } end
-    if r.path == "/hook/sets" then r:set_header("Authorization", "Bearer from-the-users-own-hook") end
+    if r.path == "/hook/sets" then r:set_header("Authorization", "Bearer from-the-users-hook") end
   end,
   on_response = function(r, s)
     s:set_header("X-Hook-Saw", ((r.headers.authorization or "") .. (s.headers["x-echo"] or "")))
@@ -134,8 +134,8 @@ def test_nowhere_else_is_it_replaced_or_refused(proxy, origin, key, bearer, host
     headers = {"X-Note": key, "User-Agent": key, **(bearer if host == "api.site.test" else {})}
     assert proxy.request(host, f"/{key}", "POST", headers, key).status == 200
     seen = origin.seen()[0]
-    assert (seen["url"], seen["headers"]["x-note"], seen["headers"]["user-agent"], seen["size"]) == (
-        f"/{key}", key, key, len(key))
+    assert (seen["url"], seen["size"]) == (f"/{key}", len(key))
+    assert seen["headers"]["x-note"] == seen["headers"]["user-agent"] == key
 
 
 @pytest.mark.parametrize("host, port, path, header, why", [
@@ -154,7 +154,8 @@ def test_a_misplaced_placeholder_is_explained(proxy, origin, key, host, port, pa
 
 def test_a_false_host_a_redirect_or_an_unverified_server_gets_nothing(proxy, origin, key, bearer,
                                                                       stranger):
-    assert proxy.request("free.site.test", headers={**bearer, "Host": "api.site.test"}).status == 403
+    false_host = {**bearer, "Host": "api.site.test"}
+    assert proxy.request("free.site.test", headers=false_host).status == 403
     away = quote(json.dumps({"location": "https://free.site.test/"}))
     out = proxy.curl("--location-trusted", "-H", f"Authorization: Bearer {key}",
                      f"https://api.site.test/status?code=302&headers={away}").stdout
@@ -170,7 +171,7 @@ def test_hooks_see_the_placeholder_and_may_set_a_credential(proxy, origin, key, 
     saw = proxy.request("api.site.test", "/reflect", headers=bearer).headers["X-Hook-Saw"]
     assert saw == f"Bearer {key}Bearer " + "*" * len(KEY)
     assert proxy.request("api.site.test", "/hook/sets").status == 200
-    assert origin.seen()[1]["headers"]["authorization"] == "Bearer from-the-users-own-hook"
+    assert origin.seen()[1]["headers"]["authorization"] == "Bearer from-the-users-hook"
 
 
 # ---- Other people's credentials ----
@@ -331,7 +332,7 @@ def test_a_file_as_an_editor_saves_it(sandbox, authority, origin):
     ('from = { file = "/nowhere/key" }', {}, "/nowhere/key"),
     ('from = { command = { "no-such-program" } }', {}, "no-such-program is not installed"),
     ('from = { command = { "sh", "-c", "echo $V >&2; exit 3" } }', {"V": KEY}, "sh, failed")])
-def test_a_secret_with_no_usable_value_stops_the_start(sandbox, authority, origin, source, env, why):
+def test_a_secret_with_no_value_stops_the_start(sandbox, authority, origin, source, env, why):
     policy = sandbox.policy(one_secret(authority, origin, source))
     said = sandbox("run", "--no-workspace", "--policy", policy, "--", "true", env=env, status=125)
     assert "the secret KEY" in said.stderr and why in said.stderr and KEY not in said.stderr
@@ -365,8 +366,8 @@ def test_the_value_is_nowhere_that_the_guest_or_a_bystander_can_look(sandbox, au
     policy = sandbox.policy(one_secret(authority, origin, "", FILES + 'memory = "256M",'))
     box = sandbox.start("canary", "--no-workspace", "--policy", policy, "--audit", "copy.log",
                         env={"KEY": KEY})
-    placeholder, config, echo = box.sh(
-        f'echo "$KEY"; cat ~/.tool/config; echo; {CALL}reflect | tee ~/echo; sync').stdout.split("\n")
+    script = f'echo "$KEY"; cat ~/.tool/config; echo; {CALL}reflect | tee ~/echo; sync'
+    placeholder, config, echo = box.sh(script).stdout.split("\n")
     assert config == f"token={placeholder} ${{HOME}}" and echo == f"<Bearer {'*' * len(KEY)}>"
     assert origin.seen()[0]["headers"]["authorization"] == f"Bearer {KEY}"
     assert wait_until(lambda: box.audit("request"))[0]["secrets"] == ["KEY"]
