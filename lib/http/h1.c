@@ -18,10 +18,11 @@ static int refuse(abx__h1_parser *parser, const char *why) {
 
 /* Takes `rest` up to `separator`, and skips that. False, with nothing taken, if there is none. */
 static bool take_until(span *rest, char separator, span *out) {
-  const char *end = rest->len ? memchr(rest->at, separator, rest->len) : NULL;
-  if (!end) return false;
-  *out = (span){rest->at, (size_t)(end - rest->at)};
-  *rest = (span){end + 1, rest->len - out->len - 1};
+  size_t len = 0;
+  while (len < rest->len && rest->at[len] != separator) len++;
+  if (len == rest->len) return false;
+  *out = (span){rest->at, len};
+  *rest = (span){rest->at + len + 1, rest->len - len - 1};
   return true;
 }
 

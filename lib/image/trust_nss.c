@@ -60,7 +60,8 @@ static abx__buf cell_of(row *fields, size_t row_number) {
 static abx__buf object_cell(uint8_t id, const attribute *attributes, size_t count) {
   row fields = {0};
   add_field(&fields, TYPE_BYTE, &id, 1);
-  for (const char *name = strchr(columns, ' '); name++; name = strchr(name, ' ')) {
+  for (const char *space = strchr(columns, ' '); space; space = strchr(space + 1, ' ')) {
+    const char *name = space + 1;
     size_t len = strcspn(name, ",");
     attribute found = {.data = ""};
     for (size_t i = 0; i < count; i++)
