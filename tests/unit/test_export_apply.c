@@ -202,7 +202,7 @@ static void sync_does_not_bury_undo(void **state) {
 
 static void many_files_go_and_come_back(void **state) {
   enum { COUNT = 300 };
-  static char paths[COUNT][16];
+  static char paths[COUNT][24];
   static abx__change changes[COUNT];
   host_tree tree = host_tree_new(state, "project");
   for (int i = 0; i < COUNT; i++) {
