@@ -8,10 +8,31 @@
 static const char *const always[] = {"user.name",        "user.email",    "core.autocrlf",
                                      "core.eol",         "core.filemode", "pull.rebase",
                                      "submodule.active", "core.symlinks"};
-static const char submodules[] = "^submodule\\..*\\.(url|active|branch)$";
-static const char remotes[] =
-    "^(remote\\..*\\.(url|pushurl|fetch|promisor|partialclonefilter)"
-    "|branch\\..*\\.(remote|merge|rebase))$";
+static const char *const for_submodules[] = {"url", "active", "branch"};
+static const char *const for_remotes[] = {"url", "pushurl", "fetch", "promisor",
+                                          "partialclonefilter"};
+static const char *const for_branches[] = {"remote", "merge", "rebase"};
+
+typedef struct writer {
+  abx__buf *out;
+  bool with_remotes;
+} writer;
+
+static bool is_one_of(const char *key, const char *section, const char *const *names,
+                      size_t count) {
+  const char *last = strrchr(key, '.');
+  if (!abx__starts_with(key, section) || last < key + strlen(section)) return false;
+  for (size_t i = 0; i < count; i++)
+    if (strcmp(last + 1, names[i]) == 0) return true;
+  return false;
+}
+
+static bool is_wanted(const writer *self, const char *key) {
+  return is_one_of(key, "submodule.", for_submodules, ABX__COUNT(for_submodules)) ||
+         (self->with_remotes &&
+          (is_one_of(key, "remote.", for_remotes, ABX__COUNT(for_remotes)) ||
+           is_one_of(key, "branch.", for_branches, ABX__COUNT(for_branches))));
+}
 
 void abx__git_strip_credentials(const char *value, abx__buf *out) {
   const char *scheme_end = strstr(value, "://");
@@ -61,7 +82,8 @@ static void add_setting(abx__buf *out, const char *key, const char *value) {
 }
 
 static int add_entry(const git_config_entry *entry, void *user) {
-  abx__buf *out = user, value = {0};
+  if (!is_wanted(user, entry->name)) return 0;
+  abx__buf *out = ((writer *)user)->out, value = {0};
   const char *given = entry->value ? entry->value : "true";
   if (abx__ends_with(entry->name, "url") || abx__ends_with(entry->name, ".remote"))
     abx__git_strip_credentials(given, &value);
@@ -86,8 +108,8 @@ int abx__git_copy_config(abx__git_copy *copy) {
     abx__buf_text(&text,
                   "[filter \"lfs\"]\n\tclean = git-lfs clean -- %f\n"
                   "\tsmudge = git-lfs smudge --skip -- %f\n");
-  int rc = git_config_foreach_match(config, submodules, add_entry, &text);
-  if (rc == 0 && !copy->made_up) rc = git_config_foreach_match(config, remotes, add_entry, &text);
+  /* Not git_config_foreach_match(), which leaks in libgit2 1.5. */
+  int rc = git_config_foreach(config, add_entry, &(writer){&text, !copy->made_up});
   rc = abx__git_check(rc, "cannot read the repository's configuration", copy->error);
   if (rc == 0) rc = abx__copier_text(copy->copier, copy->folder, "config", &text);
   abx__buf_free(&text);
