@@ -12,8 +12,16 @@ add_library(agentbox_mbedtls INTERFACE)
 find_path(MBEDTLS_INCLUDE mbedtls/ssl.h HINTS ${MBEDTLS_ROOT}/include REQUIRED)
 target_include_directories(agentbox_mbedtls SYSTEM INTERFACE ${MBEDTLS_INCLUDE})
 foreach(name mbedtls mbedx509 mbedcrypto)
-  find_library(${name}_LIBRARY ${name} HINTS ${MBEDTLS_ROOT}/lib REQUIRED)
-  target_link_libraries(agentbox_mbedtls INTERFACE ${${name}_LIBRARY})
+  if(MBEDTLS_ROOT)
+    # The system's libgit2 may use the system's mbedtls, whose symbols have the same names and whose
+    # structures have other sizes. So this one is linked statically and hidden.
+    find_library(${name}_ARCHIVE lib${name}.a PATHS ${MBEDTLS_ROOT}/lib NO_DEFAULT_PATH REQUIRED)
+    target_link_libraries(agentbox_mbedtls INTERFACE ${${name}_ARCHIVE})
+    target_link_options(agentbox_mbedtls INTERFACE LINKER:--exclude-libs,lib${name}.a)
+  else()
+    find_library(${name}_LIBRARY ${name} REQUIRED)
+    target_link_libraries(agentbox_mbedtls INTERFACE ${${name}_LIBRARY})
+  endif()
 endforeach()
 
 add_library(agentbox_dependencies INTERFACE)
