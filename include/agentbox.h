@@ -228,6 +228,7 @@ ABX_API int32_t abx_config_add_hook(abx_config *config, const char *hook);
  *   vmm, accel    "qemu"; "kvm" or "tcg" (default: $AGENTBOX_ACCEL, else the best that works)
  *   require_jail  refuse to start where the host lacks a layer of the VMM's jail
  *   kernel        a kernel image to boot (default: $AGENTBOX_KERNEL, else the distribution's)
+ *   login         let this box, a fresh one with no workspace, sign in to one of `logins`
  *   hang_timeout_ms         how long a guest may be silent (default: $AGENTBOX_HANG_TIMEOUT_MS,
  *                           else 60000) */
 ABX_API int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_value *options,
@@ -339,6 +340,9 @@ ABX_API int32_t abx_audit_log(abx_ctx *ctx, const char *name, abx_op **out);
 ABX_API int32_t abx_doctor(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Lists volumes, or removes one. Options: remove (a name), folder. */
 ABX_API int32_t abx_volumes(abx_ctx *ctx, const abx_value *options, abx_op **out);
+/* Lists the stored logins, without their tokens: name, hosts, created_ms, expires_ms (since 1970)
+ * and problem. Options: remove (a name). */
+ABX_API int32_t abx_logins(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Records that the user trusts a policy file as it is now. Options: path, revoke, sha256 (refuse
  * if its content is any other). */
 ABX_API int32_t abx_trust(abx_ctx *ctx, const abx_value *options, abx_op **out);

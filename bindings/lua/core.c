@@ -144,6 +144,7 @@ static const call context_calls[] = {
     {"list", .ctx_options = abx_list},
     {"doctor", .ctx_options = abx_doctor},
     {"volumes", .ctx_options = abx_volumes},
+    {"logins", .ctx_options = abx_logins},
     {"trust", .ctx_options = abx_trust},
     {"profiles", .ctx_options = abx_profiles},
     {"undo", .ctx_options = abx_undo},

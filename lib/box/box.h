@@ -108,8 +108,9 @@ typedef struct abx__part {
 } abx__part;
 
 extern const abx__part abx__questions_part, abx__machine_part, abx__image_part, abx__workspace_part,
-    abx__volumes_part, abx__http_part, abx__network_part, abx__root_part, abx__export_part,
-    abx__branch_part, abx__process_part, abx__store_part, abx__life_part, abx__images_part;
+    abx__volumes_part, abx__http_part, abx__login_part, abx__network_part, abx__root_part,
+    abx__export_part, abx__branch_part, abx__process_part, abx__store_part, abx__life_part,
+    abx__images_part;
 /* Ends with NULL. */
 extern const abx__part *const abx__parts[];
 

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "box/login.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "http/credentials.h"
@@ -22,6 +23,7 @@ typedef struct abx__http_part {
   abx__ca *ca;
   abx__secrets *secrets;
   char *extra_roots;
+  abx__logins logins;
   abx__http *proxy;
 } http_part;
 
@@ -162,6 +164,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   ABX__TRY(prepare_secrets(box, job, &changed, error));
   ABX__TRY(prepare_files(box, error));
   if (!abx__json_bool(box->settings, "offline")) ABX__TRY(prepare_ca(box, &changed, error));
+  ABX__TRY(abx__box_prepare_logins(box, part->secrets, part->extra_roots, &part->logins, error));
   return changed ? abx__json_save(part->path, part->stored, STORED_VERSION, false, error) : 0;
 }
 
@@ -178,7 +181,7 @@ static void attach(abx_box *box) {
     part->secrets->refreshed = on_refreshed;
     part->secrets->user = box;
     part->proxy = abx__http_new(&(abx__http_spec){box->ctx, box->policy, box->audit, part->ca,
-                                                  part->secrets, part->extra_roots});
+                                                  part->secrets, part->extra_roots, &part->logins});
   }
   bool good = box->rescue || (part->proxy && publish_placeholders(part));
   if (!good) abx__fail_memory(&error);
@@ -201,6 +204,7 @@ static void detach(abx_box *box) {
   http_part *part = box->http;
   if (part->proxy) save_issued(part);
   abx__http_free(part->proxy);
+  abx__logins_free(&part->logins);
   abx__secrets_free(part->secrets);
   abx__ca_free(part->ca);
   free(part->extra_roots);

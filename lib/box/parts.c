@@ -5,6 +5,7 @@
 
 // clang-format off
 const abx__part *const abx__parts[] = {
+    &abx__login_part,
     &abx__questions_part,
     &abx__machine_part,
     &abx__image_part,

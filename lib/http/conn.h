@@ -90,6 +90,7 @@ typedef enum abx__stage {
   ABX__ASKED,
   ABX__JUDGING,
   ABX__JUDGED,
+  ABX__FOR_LOGIN, /* it is for a token endpoint, and goes no further */
   ABX__NEEDS_SECRETS,
   ABX__QUEUED, /* for an upstream */
   ABX__SENT,   /* the upstream side is filling in `response` */

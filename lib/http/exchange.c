@@ -22,6 +22,7 @@ abx__exchange *abx__exchange_new(abx__http_conn *conn) {
 
 void abx__exchange_free(abx__exchange *exchange) {
   abx__exchange_audit(exchange);
+  abx__logins_forget(exchange);
   abx__upstream_abandon(exchange);
   abx__judge_end(&exchange->judgement);
   abx__list_remove(&exchange->node);
@@ -115,6 +116,10 @@ static bool obey_verdict(abx__exchange *exchange) {
 static void check_credentials(abx__exchange *exchange) {
   if (!obey_verdict(exchange)) return;
   exchange->verdict = exchange->judgement.verdict;
+  if (abx__logins_claim(exchange)) {
+    move_to(exchange, ABX__FOR_LOGIN);
+    return;
+  }
   abx__error error;
   if (abx__credentials_check(&exchange->credentials, &exchange->request.fields,
                              exchange->guest_fields.count ? &exchange->guest_fields : NULL,
@@ -290,6 +295,7 @@ void abx__exchange_advance(abx__exchange *exchange) {
   if (exchange->stage == ABX__ASKED) judge_request(exchange);
   if (exchange->stage == ABX__JUDGING) show_body(exchange);
   if (exchange->stage == ABX__JUDGED) check_credentials(exchange);
+  if (exchange->stage == ABX__FOR_LOGIN) abx__logins_serve(exchange);
   if (exchange->stage == ABX__NEEDS_SECRETS) make_outgoing(exchange);
   if (exchange->stage == ABX__RESPONDED) judge_response(exchange);
   if (exchange->stage == ABX__RESPONSE_JUDGED) begin_answer(exchange);

@@ -4,6 +4,7 @@
 #include "core/audit.h"
 #include "http/ca.h"
 #include "http/http.h"
+#include "http/login.h"
 #include "http/secrets.h"
 #include "policy/policy.h"
 
@@ -15,6 +16,7 @@ typedef struct abx__http_spec {
   abx__ca *ca;       /* NULL if nothing is to be inspected */
   abx__secrets *secrets;
   const char *extra_roots; /* PEM, or NULL */
+  abx__logins *logins;     /* may be NULL */
 } abx__http_spec;
 
 /* NULL when out of memory. */

@@ -6,6 +6,7 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "http/encode.h"
+#include "http/login.h"
 #include "http/secrets.h"
 #include "policy/headers.h"
 
@@ -72,9 +73,11 @@ int abx__secret_read(abx__job *job, const char *name, const json_t *settings, ch
   const json_t *from = json_object_get(settings, "from");
   const char *variable = abx__json_string(from, "env"), *path = abx__json_string(from, "file");
   abx__buf text = {.max = 4 * (size_t)ABX__MAX_SECRET_SIZE};
-  int rc = variable ? read_variable(name, variable, &text, error)
-           : path   ? read_file(name, path, &text, error)
-                    : run_command(job, name, from, &text, error);
+  const json_t *login = json_object_get(settings, "login");
+  int rc = login      ? abx__login_access_token(job, login, &text, error)
+           : variable ? read_variable(name, variable, &text, error)
+           : path     ? read_file(name, path, &text, error)
+                      : run_command(job, name, from, &text, error);
   if (rc == 0) rc = abx__secret_clean(name, (const char *)text.data, text.len, out, error);
   abx__wipe_buf(&text);
   return rc;

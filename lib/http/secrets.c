@@ -90,7 +90,9 @@ void abx__secret_set_value(abx__secret *secret, char *value) {
 int abx__secrets_load(abx__secrets *secrets, abx__job *job, abx__error *error) {
   for (size_t i = 0; i < secrets->count; i++) {
     abx__secret *secret = &secrets->items[i];
-    if (secret->value || !has_source(secret)) continue;
+    /* A login is first read when a request needs it, so that no start waits for a refresh. */
+    if (json_object_get(json_object_get(secret->settings, "from"), "login")) secret->due = 0;
+    if (secret->value || !has_source(secret) || secret->due == 0) continue;
     char *value = NULL;
     int rc = abx__secret_read(job, secret->name, secret->settings, &value, error);
     if (rc == 0)

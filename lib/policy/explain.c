@@ -79,7 +79,9 @@ static int explain_layer(const abx__policy *policy, json_t *grants, abx__layer *
     if (strcmp(key, "description") == 0) continue;
     /* The built-in risks grant nothing and are many; the settings list them. */
     if (strcmp(key, "risks") == 0 && layer->built_in) continue;
-    if (strcmp(key, "secrets") == 0 && abx__json_bool(policy->settings, "no_secrets")) continue;
+    if ((strcmp(key, "secrets") == 0 || strcmp(key, "logins") == 0) &&
+        abx__json_bool(policy->settings, "no_secrets"))
+      continue;
     ABX__TRY(explain_key(grants, layer, key, value));
   }
   for (size_t i = 0; i < ABX__HOOK_COUNT; i++) {

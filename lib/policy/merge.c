@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/text.h"
+#include "policy/logins.h"
 #include "policy/state.h"
 
 #define EACH_LAYER(layer, policy)                                 \
@@ -124,13 +125,15 @@ static int refuse_secret(abx__policy *policy, const char *name, const char *mess
                          "%s", message);
 }
 
-static int imply_rule(abx__policy *policy, const char *host, abx__error *error) {
+static int imply_rule(abx__policy *policy, const char *host, const char *path, abx__error *error) {
   abx__target target;
   ABX__TRY(abx__target_parse(host, &target, error));
   if (!target.first_port) target.first_port = target.last_port = 443;
   json_t *source = abx__rule_source(&target);
-  int rc = source ? abx__rules_add(&policy->rules, ABX__RULE_IMPLIED, source, NULL, error)
-                  : abx__fail_memory(error);
+  bool made =
+      source && (!path || json_object_set_new(source, "paths", json_pack("[s]", path)) == 0);
+  int rc = made ? abx__rules_add(&policy->rules, ABX__RULE_IMPLIED, source, NULL, error)
+                : abx__fail_memory(error);
   json_decref(source);
   return rc;
 }
@@ -154,8 +157,9 @@ static bool passes_through(const abx__policy *policy, const char *host, const ab
          verdict.handling != ABX__INSPECT;
 }
 
-static int bind_host(abx__policy *policy, const char *name, const char *host, abx__error *error) {
-  ABX__TRY(imply_rule(policy, host, error));
+int abx__policy_bind_host(abx__policy *policy, const char *name, const char *host, const char *path,
+                          abx__error *error) {
+  ABX__TRY(imply_rule(policy, host, path, error));
   for (size_t i = 0; i < policy->rules.count; i++) {
     const abx__rule *rule = policy->rules.all[i];
     bool uninspected = rule->inspect == ABX__NO || rule->scheme == ABX__SCHEME_TCP;
@@ -182,7 +186,7 @@ static int finish_secrets(abx__policy *policy, abx__error *error) {
     if (fill_in(secret, json_pack("{s{ss}sb}", "from", "env", name, "optional", false)) < 0)
       return abx__fail_memory(error);
     json_array_foreach(hosts, i, host)
-        ABX__TRY(bind_host(policy, name, json_string_value(host), error));
+        ABX__TRY(abx__policy_bind_host(policy, name, json_string_value(host), NULL, error));
   }
   return 0;
 }
@@ -212,5 +216,7 @@ static int merge_layers(abx__policy *policy) {
 }
 
 int abx__policy_merge(abx__policy *policy, abx__error *error) {
-  return merge_layers(policy) < 0 ? abx__fail_memory(error) : finish_secrets(policy, error);
+  if (merge_layers(policy) < 0) return abx__fail_memory(error);
+  ABX__TRY(abx__policy_settle_logins(policy, error));
+  return finish_secrets(policy, error);
 }

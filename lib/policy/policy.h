@@ -160,6 +160,7 @@ bool abx__policy_revoked(const abx__policy *policy, const abx__question *questio
  *                       from: {env: NAME} or {file: HOST_PATH} or {command: [string], cwd: PATH}
  *                             or {api: true} (only abx_box_set_secret() gives it a value)}}
  *               Empty under no_secrets.
+ *   logins?     {NAME: its description}: see logins.h. Absent under no_secrets.
  *   dropped_secrets   [NAME]: those that no_secrets took away; ${NAME} in `files` is then empty
  *   risks       {GLOB: reason, or false to clear one}, the `risks` profile first
  *   policy_files      [HOST_PATH]: each file that a layer came from, with links resolved

@@ -3,6 +3,7 @@
 
 #include "core/text.h"
 #include "policy/ascii.h"
+#include "policy/logins.h"
 #include "policy/rule.h"
 #include "policy/values.h"
 
@@ -259,6 +260,37 @@ static json_t *read_secrets(abx__item item) {
   return abx__read_map(item, read_secret_name, read_secret);
 }
 
+static json_t *read_token_url(abx__item item) {
+  if (!abx__token_endpoint_parse(abx__item_text(item), &(abx__token_endpoint){0}))
+    return abx__item_expect(item, "like \"https://auth.example.com/oauth/token\"");
+  return json_incref(item.value);
+}
+
+static json_t *read_login(abx__item item) {
+  static const abx__field fields[] = {
+      {"command", read_command},
+      {"token_url", read_token_url},
+      {"hosts", abx__read_secret_host, true},
+      {"allow", abx__read_allow, true},
+      {"ports", read_port, true},
+      {"files", read_files},
+      {"env", read_env},
+      {"replaces", read_variable, true},
+      {0},
+  };
+  return abx__read_record(item, fields);
+}
+
+static json_t *read_login_name(abx__item item) {
+  if (!abx__login_name_valid(abx__item_text(item)))
+    return abx__item_refuse(item, "a login's name has up to 40 lower-case letters, digits and -");
+  return json_incref(item.value);
+}
+
+static json_t *read_logins(abx__item item) {
+  return abx__read_map(item, read_login_name, read_login);
+}
+
 static json_t *read_glob(abx__item item) {
   if (json_string_length(item.value) > ABX__MAX_GLOB) return abx__item_refuse(item, "is too long");
   return abx__read_word(item);
@@ -301,6 +333,7 @@ static const abx__field policy_fields[] = {
     {"ca", abx__read_host_path, true},
     {"proxy", read_proxy},
     {"secrets", read_secrets},
+    {"logins", read_logins},
     {"setup", read_setup},
     {"risks", read_risks},
     {"on_dns", read_hook},

@@ -42,6 +42,10 @@ int abx__profile_find(const abx__folders *folders, const char *name, bool built_
                       char path[PATH_MAX], const abx__embedded **built_in, abx__error *error);
 /* From the layers: the settings, rules, hooks and hash. */
 int abx__policy_merge(abx__policy *policy, abx__error *error);
+/* Implies a rule for a host of the secret `name`, for only `path` unless that is NULL. Fails if the
+ * host is passed through. */
+int abx__policy_bind_host(abx__policy *policy, const char *name, const char *host, const char *path,
+                          abx__error *error);
 /* Where a verdict's `rule` was written, or NULL if it is not a layer's rule. */
 json_t *abx__policy_rule_origin(abx__policy *policy, const char *rule);
 

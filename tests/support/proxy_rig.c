@@ -134,7 +134,7 @@ int proxy_rig_open(proxy_rig *rig, abx_ctx *ctx, const char *source, const char 
   for (size_t i = 0; i < json_array_size(paths) && rc == 0; i++)
     rc = abx__roots_read_file(json_string_value(json_array_get(paths, i)), &roots, error);
   rig->http = abx__http_new(&(abx__http_spec){ctx, rig->policy, rig->audit, rig->ca, rig->secrets,
-                                              (const char *)roots.data});
+                                              (const char *)roots.data, NULL});
   abx__buf_free(&roots);
   return rig->http && rig->ca ? rc : abx__fail_memory(error);
 }

@@ -19,7 +19,7 @@ local GROUPS = {
   { title = "Network", "allow", "deny", "port", "audit" },
   { title = "Policy", "check", "explain", "trust", "profiles" },
   { title = "Images", "pull", "import", "images" },
-  { title = "This host", "doctor", "volumes", "prune" },
+  { title = "This host", "login", "doctor", "volumes", "prune" },
 }
 local ALIASES = { ps = "ls" }
 

@@ -1,0 +1,11 @@
+/* A box's logins. The HTTP part holds them, since they are secrets. */
+#pragma once
+
+#include "box/box.h"
+#include "http/login.h"
+#include "http/secrets.h"
+
+/* In `prepare`. Fills `logins`, gives the secrets of those in use their source, and adds their
+ * files and variables to the plan. `extra_roots` is PEM, or NULL. */
+int abx__box_prepare_logins(abx_box *box, abx__secrets *secrets, const char *extra_roots,
+                            abx__logins *logins, abx__error *error);
