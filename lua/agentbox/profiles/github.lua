@@ -1,5 +1,28 @@
 -- Fetch from GitHub; repo = "OWNER/NAME" confines it, and write = true lets it push
+local host = require "agentbox.profiles.lib.host"
+
 local READ = { "GET", "HEAD" }
+
+local GIT_CONFIG = [[
+[url "https://github.com/"]
+  insteadOf = git@github.com:
+  insteadOf = ssh://git@github.com/
+  insteadOf = ssh://git@github.com:22/
+  insteadOf = ssh://git@ssh.github.com:443/
+  insteadOf = git://github.com/
+[credential "https://github.com"]
+  username = x-access-token
+  helper = "!f() { test -z \"$GITHUB_TOKEN\" || echo password=$GITHUB_TOKEN; }; f"
+]]
+
+---@return table?  where the token is, unless that is GITHUB_TOKEN
+local function token_source()
+  if host.env "GITHUB_TOKEN" then return nil end
+  if host.env "GH_TOKEN" then return { env = "GH_TOKEN" } end
+  local logins = host.text((host.env "GH_CONFIG_DIR" or host.config .. "/gh") .. "/hosts.yml")
+  local gh = ("\n" .. logins):find("\ngithub%.com:") and host.program "gh"
+  return gh and { command = { gh, "auth", "token", "--hostname", "github.com" } } or nil
+end
 
 ---@param parameters { repo?: string, write?: boolean }
 ---@return table policy
@@ -29,5 +52,10 @@ return function(parameters)
   end
   -- The token is used only when it is confined to one repository.
   local token = repo and { hosts = { "github.com", "api.github.com" }, optional = not write }
-  return { allow = allow, secrets = { GITHUB_TOKEN = token } }
+  if token then token.from = token_source() end
+  return {
+    allow = allow,
+    secrets = { GITHUB_TOKEN = token },
+    files = { ["~/.config/git/config"] = GIT_CONFIG },
+  }
 end

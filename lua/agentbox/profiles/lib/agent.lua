@@ -1,0 +1,174 @@
+-- What the agent profiles share: finding or installing the program, and confining its key.
+local downloads = require "agentbox.profiles.lib.downloads"
+local formats = require "agentbox.profiles.lib.formats"
+local host = require "agentbox.profiles.lib.host"
+local node = require "agentbox.profiles.lib.node"
+local url = require "agentbox.profiles.lib.url"
+
+local agent = {}
+
+local FOLDER = "/opt/agentbox"
+
+---@class profiles.Agent
+---@field name string  its command
+---@field package string  on the npm registry
+---@field needs? string[]  other packages that installing it fetches
+---@field program string  where that installs it, beneath node_modules
+---@field script? boolean  Node.js runs it
+---@field before? string  shell commands to run first
+---@field arguments? string  shell words that go before the user's
+
+---@param path string
+---@return string
+local function parent(path) return path:match("^(.*)/") end
+
+---An npm package's command is a launcher or a copy; the program is in a package for the platform,
+---which is nested in it or lies beside it.
+---@param spec profiles.Agent
+---@param found string
+---@return string? program
+---@return string? folder
+local function in_package(spec, found)
+  local _, last = found:find("/node_modules/" .. spec.package .. "/", 1, true)
+  if not last then return nil end
+  local package = found:sub(1, last - 1)
+  local modules = package:sub(1, -#spec.package - 2)
+  for _, root in ipairs { package .. "/node_modules", modules } do
+    local name = spec.program:match("^@[^/]+/[^/]+") or spec.program:match("^[^/]+")
+    local program = host.program(root .. "/" .. spec.program)
+    if program then return program, host.resolve(root .. "/" .. name) end
+  end
+  return found, package
+end
+
+---Whether the folder holds only the agent, its versions and its helpers.
+---@param spec profiles.Agent
+---@param folder string
+---@return boolean
+local function is_dedicated(spec, folder)
+  local entries = host.list(folder)
+  for _, entry in ipairs(entries) do
+    if not (entry:find("^" .. spec.name .. "[%w-]*$") or entry:find("^%d+%.%d+%.%d")) then
+      return false
+    end
+  end
+  return #entries > 0
+end
+
+---@param spec profiles.Agent
+---@return string? program
+---@return string? folder  to mount
+local function find(spec)
+  local found = host.program(spec.name)
+  if not found then return nil end
+  local program, folder = in_package(spec, found)
+  if program then return program, folder end
+  -- Any other script is a version manager's shim, or a wrapper that may hold a key.
+  if host.read(found, 4) ~= "\127ELF" then return nil end
+  if found:find("^/usr/") then return found end
+  if is_dedicated(spec, parent(found)) then return found, parent(found) end
+end
+
+-- The program goes into the box's own layer. In a volume, a changed one would outlive the box.
+local INSTALL = [[
+if [ ! -e "$program" ]; then
+  if ! command -v npm >/dev/null; then
+    echo "agentbox: $name is not installed on the host, and the box has no npm to install it" \
+      "with; install either on the host, or use an image that has Node.js" >&2
+    exit 127
+  fi
+  echo "agentbox: installing $package in this box; install it on the host to skip this" >&2
+  rm -rf "$prefix" "$prefix.new"
+  mkdir -p "$prefix.new"
+  npm install --prefix "$prefix.new" --userconfig %s/npmrc --ignore-scripts %s"$package" >&2
+  mv "$prefix.new" "$prefix"
+fi
+]]
+
+local EXPECT = [[
+if [ ! -e "$program" ]; then
+  echo "agentbox: this image lacks $program; use the image host, or install = true" >&2
+  exit 127
+fi
+]]
+
+---@param spec profiles.Agent
+---@param policy table
+---@return string  shell commands
+local function install(spec, policy)
+  local grant = downloads "npm"
+  local packages = { spec.package .. "*", table.unpack(spec.needs or {}) }
+  policy.files[FOLDER .. "/npmrc"] = node.registries(grant, packages)
+  local granted = grant:finish()
+  table.move(granted.allow, 1, #granted.allow, #policy.allow + 1, policy.allow)
+  for name, secret in pairs(granted.secrets) do policy.secrets[name] = secret end
+  policy.ca, policy.default = granted.ca, granted.default
+  return ('package=%s\nprefix="$HOME/.local/lib/$name"\nprogram="$prefix/node_modules/%s"\n')
+    :format(spec.package, spec.program) .. INSTALL:format(FOLDER, spec.script and "--omit=optional " or "")
+end
+
+---Completes an agent's policy with its program and its command.
+---@param spec profiles.Agent
+---@param in_box boolean?  the parameter `install`: pass over the host's copy
+---@param policy table
+---@return table policy
+function agent.policy(spec, in_box, policy)
+  if in_box ~= nil and type(in_box) ~= "boolean" then error("install must be true or false", 0) end
+  local program, folder
+  if not in_box then program, folder = find(spec) end
+  local needs_node = not program or host.read(program, 2) == "#!"
+  policy.tools = needs_node and node.tools() or {}
+  table.insert(policy.tools, folder)
+
+  local launcher = ("%s/bin/%s"):format(FOLDER, spec.name)
+  policy.command = { launcher }
+  policy.files["~/.local/bin/" .. spec.name] = ('#!/bin/sh\nexec %s "$@"\n'):format(launcher)
+  policy.files[launcher] = table.concat {
+    "#!/bin/sh\nset -e\nname=", spec.name, "\n",
+    program and ("program=%s\n%s"):format(formats.shell_word(program), EXPECT)
+      or install(spec, policy),
+    [[quoted_folder=\"$(pwd -P | sed 's/["\\]/\\&/g')\"]], "\n",
+    spec.before or "",
+    ('exec "$program" %s "$@"\n'):format(spec.arguments or ""),
+  }
+  return policy
+end
+
+---The address of a model's API: the user's gateway if the variable names one.
+---@param variable string
+---@param default string
+---@return profiles.Url
+function agent.endpoint(variable, default)
+  local address = url.parse(host.env(variable) or default)
+  if not address or address.scheme ~= "https" or address.user then
+    error(variable .. " must be an https:// address of another machine, with no login in it; "
+      .. "change or unset it", 0)
+  end
+  return address
+end
+
+---Rules for an API. Each route is a method and a path beneath the address.
+---@param address profiles.Url
+---@param routes string[]
+---@param rules? table[]  to add to
+---@return table[]
+function agent.routes(address, routes, rules)
+  rules = rules or {}
+  for _, route in ipairs(routes) do
+    local method, path = route:match("^(%u+) (.*)$")
+    rules[#rules + 1] = { address.target, methods = { method }, paths = { address.path .. path } }
+  end
+  return rules
+end
+
+---The first of the variables that is set. If none is, the first, which the start then asks for.
+---@param names string[]
+---@return string
+function agent.variable(names)
+  for _, name in ipairs(names) do
+    if host.env(name) then return name end
+  end
+  return names[1]
+end
+
+return agent

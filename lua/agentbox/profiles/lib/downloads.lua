@@ -1,0 +1,95 @@
+-- Builds the policy of a package manager: read-only rules, and secrets for the logins it finds.
+local formats = require "agentbox.profiles.lib.formats"
+local host = require "agentbox.profiles.lib.host"
+local url = require "agentbox.profiles.lib.url"
+
+---@class profiles.Downloads
+---@field tool string
+---@field policy table
+---@field given? profiles.Url  the parameter `registry`
+---@field private settled boolean  the user has named hosts, so nothing is left to ask
+---@field private tokens integer
+local Downloads = {}
+Downloads.__index = Downloads
+
+---@param tool string
+---@param registry? string  the profile's parameter
+---@param hosts? string[]  likewise
+---@return profiles.Downloads
+local function new(tool, registry, hosts)
+  local policy = { allow = {}, secrets = {}, files = {}, env = {}, ca = {} }
+  local self = { tool = tool, policy = policy, given = url.parse(registry), tokens = 0 }
+  self.settled = hosts ~= nil
+  setmetatable(self, Downloads)
+  if registry ~= nil and (not self.given or self.given.user) then
+    error('registry must be like "https://mirror.example.com/path", with no login in it', 0)
+  end
+  for _, name in pairs(type(hosts) == "table" and hosts or { hosts and false }) do
+    local address = type(name) == "string" and (url.parse(name) or url.parse("https://" .. name))
+    if not address then error('hosts must be a list like { "files.example.com/path" }', 0) end
+    self:allow(address)
+  end
+  return self
+end
+
+---@param address profiles.Url
+---@param paths? string[]  default: all beneath the address
+function Downloads:allow(address, paths)
+  table.insert(self.policy.allow, {
+    address.target,
+    methods = { "GET", "HEAD" },
+    paths = paths or { address.path .. "/**" },
+    max_upload = 0,
+  })
+end
+
+---Gives the text that stands for the token in a file, or nil: none is sent without TLS.
+---@param address profiles.Url
+---@param token string?
+---@return string?
+function Downloads:secret(address, token)
+  if not token or token == "" or address.scheme ~= "https" then return nil end
+  self.tokens = self.tokens + 1
+  local name = ("%s_TOKEN_%d"):format(self.tool:upper(), self.tokens)
+  local label = ("your %s configuration, for %s (%d)"):format(self.tool, address.host, self.tokens)
+  self.policy.secrets[name] = { hosts = { address.target }, from = host.keep(label, token) }
+  return "${" .. name .. "}"
+end
+
+---The user and password for the guest, from the address itself or else from a netrc file.
+---@param address profiles.Url
+---@param netrc? string  its path; default: the user's
+---@return string? user
+---@return string? password
+function Downloads:login(address, netrc)
+  local user, password = address.user, address.password
+  local entries = formats.netrc(host.text(netrc or host.env "NETRC" or host.home .. "/.netrc"))
+  for _, entry in ipairs(entries) do
+    if not password and entry.machine:lower() == address.host then
+      user, password = entry.login or "", entry.password
+    end
+  end
+  if not password or password == "x-oauth-basic" then
+    return self:secret(address, user), password
+  end
+  local placeholder = self:secret(address, password)
+  return placeholder and user, placeholder
+end
+
+---@param path string?  a file of roots that the tool verifies its servers with
+function Downloads:trust(path)
+  table.insert(self.policy.ca, host.resolve(path))
+end
+
+---Says that the tool needs a host which could not be looked up.
+function Downloads:ask()
+  if not self.settled then self.policy.default = "ask" end
+end
+
+---@return table policy
+function Downloads:finish()
+  if #self.policy.allow == 0 then self:ask() end
+  return self.policy
+end
+
+return new

@@ -1,0 +1,47 @@
+-- Look-ups of the host, for built-in profiles while they load. Nothing in the workspace is visible.
+
+---@class profiles.Host
+---@field home string
+---@field env fun(name: string): string?  nil if it is unset or empty
+---@field resolve fun(path: string?): string?  without links; nil if there is no such file
+---@field program fun(name: string): string?  from PATH, resolved
+---@field read fun(path: string?, max: integer?): string?
+---@field list fun(folder: string?): string[]
+---Runs a command in "/". The answer is cached until the program or one of `inputs` changes; those
+---are paths, and prefixes of variables' names. Ask for addresses only, never for a token.
+---@field output fun(argv: string[], inputs: string[]): string?
+---@field decode_json fun(text: string?): any
+---Keeps a token in memory, and returns the `from` of a secret that has it.
+---@field keep fun(label: string, token: string): table
+local host = ...
+
+host.config = host.env "XDG_CONFIG_HOME" or host.home .. "/.config"
+
+---A text file, or "" if there is none, with plain line ends and no byte-order mark.
+---@param path string?
+---@return string
+function host.text(path)
+  return ((host.read(path) or ""):gsub("^\239\187\191", ""):gsub("\r\n?", "\n"))
+end
+
+---The first line that a command prints, unless it is empty.
+---@param argv string[]
+---@param inputs string[]
+---@return string?
+function host.line(argv, inputs)
+  return (host.output(argv, inputs) or ""):match("^[^\n]+")
+end
+
+---The `tools` that show these folders. The host image has /usr already.
+---@param ... string?
+---@return string[]
+function host.outside_usr(...)
+  local folders = {}
+  for i = 1, select("#", ...) do
+    local folder = host.resolve((select(i, ...)))
+    if folder and not (folder .. "/"):find("^/usr/") then folders[#folders + 1] = folder end
+  end
+  return folders
+end
+
+return host

@@ -1,0 +1,57 @@
+local url = {}
+
+---@class profiles.Url
+---@field scheme string
+---@field authority string  the host, and the port if one was given
+---@field host string
+---@field target string  "HOST:PORT", for a rule
+---@field path string  without a final "/"
+---@field user? string
+---@field password? string
+
+---@param text string
+---@return string
+local function unescape(text)
+  return (text:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end))
+end
+
+---Gives nil for what a rule cannot name or a box cannot reach, such as the host's loopback. No part
+---but the login needs quoting in a configuration file.
+---@param text any
+---@return profiles.Url?
+function url.parse(text)
+  if type(text) ~= "string" then return nil end
+  local scheme, whole, path = text:match("^(https?)://([^/]+)([%w/._~%%+@:=-]*)$")
+  if not scheme then return nil end
+  local login, authority = whole:match("^(.*)@(.*)$")
+  authority = (authority or whole):lower()
+  local host, port = authority:match("^(%w[%w._-]*):?(%d*)$")
+  if not host or host == "localhost" or host:find("^127%.") or host == "0.0.0.0" then return nil end
+  local user, password = (login or ""):match("^([^:]*):?(.*)$")
+  return {
+    scheme = scheme,
+    authority = authority,
+    host = host,
+    target = host .. ":" .. (port ~= "" and port or scheme == "https" and "443" or "80"),
+    path = path:gsub("/+$", ""),
+    user = login and unescape(user),
+    password = password ~= "" and unescape(password) or nil,
+  }
+end
+
+---Without its login, unless one is given.
+---@param address profiles.Url
+---@param user? string
+---@param password? string
+---@return string
+function url.format(address, user, password)
+  local login = ""
+  if user then
+    local function escape(c) return ("%%%02X"):format(c:byte()) end
+    if not user:find("^%${[%w_]+}$") then user = user:gsub("[^%w._~-]", escape) end
+    login = ("%s:%s@"):format(user, password or "")
+  end
+  return ("%s://%s%s%s"):format(address.scheme, login, address.authority, address.path)
+end
+
+return url
