@@ -109,6 +109,12 @@ static int prepare_secrets(abx_box *box, abx__job *job, bool *changed, abx__erro
   return 0;
 }
 
+/* Tools such as ssh refuse a file in the home folder that others can read. */
+static int mode_of(const char *path, const json_t *text) {
+  bool is_script = json_string_length(text) >= 2 && memcmp(json_string_value(text), "#!", 2) == 0;
+  return (is_script ? 0755 : 0644) & (path[0] == '~' ? 0700 : 0777);
+}
+
 static int prepare_files(abx_box *box, abx__error *error) {
   const char *path;
   json_t *text;
@@ -117,11 +123,10 @@ static int prepare_files(abx_box *box, abx__error *error) {
     abx__buf_text(&content, "");
     abx__secrets_expand(box->http->secrets, json_object_get(box->settings, "dropped_secrets"),
                         json_string_value(text), json_string_length(text), &content);
-    /* Tools such as ssh refuse a file in the home folder that others can read. */
     json_t *file = content.bad ? NULL
                                : json_pack("{s:o,s:o,s:i}", "path", abx__json_text(path), "content",
                                            abx__json_bytes(content.data, content.len), "mode",
-                                           path[0] == '~' ? 0600 : 0644);
+                                           mode_of(path, text));
     abx__buf_free(&content);
     if (json_array_append_new(box->plan.files, file) < 0) return abx__fail_memory(error);
   }

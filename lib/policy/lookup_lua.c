@@ -10,7 +10,7 @@
 #include "policy/lookup.h"
 #include "policy/sandbox.h"
 
-enum { MAX_TEXT = 1 << 20, MAX_WORDS = 32, MAX_NAMES = 1024 };
+enum { MAX_TEXT = 1 << 20, MAX_NAMES = 1024, MAX_WORDS = MAX_NAMES + 32 };
 
 static const abx__lookup *lookup_of(lua_State *L) {
   const abx__lookup *lookup = *(abx__lookup **)lua_touserdata(L, lua_upvalueindex(1));

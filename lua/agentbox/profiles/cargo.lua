@@ -21,7 +21,8 @@ local function used_indexes()
     local config = host.decode_json(host.read(folder .. name .. "/config.json"))
     if config and type(config.dl) == "string" then
       local files = url.parse((config.dl:gsub("[^/]*{.*", "")))
-      table.insert(indexes, { host = name:match("^(.*)%-"), files = files, api = url.parse(config.api) })
+      local api = url.parse(config.api)
+      table.insert(indexes, { host = name:match("^(.*)%-"), files = files, api = api })
     end
   end
   return indexes
@@ -62,7 +63,8 @@ return function(parameters)
     local key = "registries." .. name .. ".token"
     local variable = "CARGO_" .. key:upper():gsub("%W", "_")
     local token = grant:secret(address, host.env(variable) or tokens[key] or settings[key])
-    lines[#lines + 1] = ('[registries.%s]\nindex = "sparse+%s/"\n'):format(name, url.format(address))
+    lines[#lines + 1] = ('[registries.%s]\nindex = "sparse+%s/"\n')
+      :format(name, url.format(address))
     lines[#lines + 1] = token and ('token = "%s"\n'):format(token)
     return name
   end

@@ -49,6 +49,7 @@ return function(parameters)
         :format(formats.quote(name), formats.quote(user), placeholder)
     end
   end
-  grant.policy.files["~/.docker/config.json"] = ('{"auths": {%s}}\n'):format(table.concat(logins, ", "))
+  grant.policy.files["~/.docker/config.json"] =
+    ('{"auths": {%s}}\n'):format(table.concat(logins, ", "))
   return grant:finish()
 end

@@ -28,14 +28,16 @@ return function(parameters)
   local sums = database ~= "off"
     and url.parse(location ~= "" and location or "https://" .. database:match("^[^+]*"))
   if sums then
-    grant:allow(sums, { sums.path .. "/latest", sums.path .. "/lookup/**", sums.path .. "/tile/**" })
+    local root = sums.path
+    grant:allow(sums, { root .. "/latest", root .. "/lookup/**", root .. "/tile/**" })
     if location ~= "" then database = database .. " " .. url.format(sums, grant:login(sums)) end
   end
 
   settings.GOPROXY, settings.GOSUMDB = table.concat(proxies), settings.GOSUMDB and database
   local lines = {}
   for _, name in ipairs { "GOPROXY", "GOSUMDB", "GONOPROXY", "GONOSUMDB", "GOPRIVATE" } do
-    if (settings[name] or "") ~= "" then lines[#lines + 1] = name .. "=" .. settings[name] .. "\n" end
+    local value = settings[name] or ""
+    if value ~= "" then lines[#lines + 1] = name .. "=" .. value .. "\n" end
   end
   grant.policy.files["~/.config/go/env"] = table.concat(lines)
   grant.policy.tools = host.outside_usr(settings.GOROOT)

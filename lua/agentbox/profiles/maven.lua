@@ -3,6 +3,7 @@ local downloads = require "agentbox.profiles.lib.downloads"
 local host = require "agentbox.profiles.lib.host"
 local url = require "agentbox.profiles.lib.url"
 
+local SUPER_POM = "org/apache/maven/model/pom-4.0.0.xml"
 local ENTITIES = { amp = "&", lt = "<", gt = ">", quot = '"', apos = "'" }
 
 local GRADLE = [[
@@ -52,7 +53,7 @@ local function central()
   for _, name in ipairs(host.list(folder)) do
     if name:find("^maven%-model%-builder.*%.jar$") then
       local jar = folder .. name
-      local pom = host.output({ "unzip", "-p", jar, "org/apache/maven/model/pom-4.0.0.xml" }, { jar })
+      local pom = host.output({ "unzip", "-p", jar, SUPER_POM }, { jar })
       return url.parse(field(each(pom or "", "repository")() or "", "url"))
     end
   end
@@ -113,7 +114,7 @@ return function(parameters)
   local mirrors, has_central = {}, false
   local function add_mirror(id, address, of)
     if not address then return grant:ask() end
-    mirrors[#mirrors + 1] = "<mirror>" .. add(id, address) .. element("mirrorOf", of) .. "</mirror>\n"
+    table.insert(mirrors, "<mirror>" .. add(id, address) .. element("mirrorOf", of) .. "</mirror>")
     local list = "," .. of:gsub("%s", "") .. ","
     local covers = list:find(",central,") or list:find(",%*,") or list:find(",external:%*,")
     if has_central or not covers or list:find(",!central,") then return end

@@ -33,7 +33,8 @@ end
 
 ---@return profiles.Indexes
 local function uv_indexes()
-  local settings = formats.toml(host.text(host.env "UV_CONFIG_FILE" or host.config .. "/uv/uv.toml"))
+  local file = host.env "UV_CONFIG_FILE" or host.config .. "/uv/uv.toml"
+  local settings = formats.toml(host.text(file))
   local indexes = { main = settings["index-url"] or settings["pip.index-url"] }
   for extra in (host.env "UV_INDEX" or host.env "UV_EXTRA_INDEX_URL" or ""):gmatch("http%S+") do
     indexes[#indexes + 1] = extra

@@ -104,7 +104,8 @@ local function install(spec, policy)
   for name, secret in pairs(granted.secrets) do policy.secrets[name] = secret end
   policy.ca, policy.default = granted.ca, granted.default
   return ('package=%s\nprefix="$HOME/.local/lib/$name"\nprogram="$prefix/node_modules/%s"\n')
-    :format(spec.package, spec.program) .. INSTALL:format(FOLDER, spec.script and "--omit=optional " or "")
+    :format(spec.package, spec.program)
+    .. INSTALL:format(FOLDER, spec.script and "--omit=optional " or "")
 end
 
 ---Completes an agent's policy with its program and its command.

@@ -128,16 +128,17 @@ end
 ---@param text string
 ---@return { machine: string, login: string?, password: string? }[]
 function formats.netrc(text)
-  local entries, entry = {}, {}
+  local entries, current = {}, nil
   local words = ("\n" .. text):gsub("\n%s*#[^\n]*", "\n"):gmatch("%S+")
   for word in words do
     if word == "default" then
-      entry = {}
+      current = nil
     elseif word == "machine" then
-      entry = { machine = words() or "" }
-      entries[#entries + 1] = entry
+      current = #entries + 1
+      entries[current] = { machine = words() or "" }
     elseif word == "login" or word == "password" then
-      entry[word] = (words() or ""):gsub('^"(.*)"$', "%1")
+      local value = (words() or ""):gsub('^"(.*)"$', "%1")
+      if current then entries[current][word] = value end
     end
   end
   return entries

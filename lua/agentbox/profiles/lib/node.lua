@@ -26,7 +26,9 @@ local function credential(settings, address)
   end
   local place = "//" .. address.authority .. address.path
   while #place > 2 do
-    local function get(key) return settings[place .. "/:" .. key] or settings[place .. ":" .. key] end
+    local function get(key)
+      return settings[place .. "/:" .. key] or settings[place .. ":" .. key]
+    end
     if get "_authToken" then return "_authToken", get "_authToken" end
     if get "_auth" then return "_auth", get "_auth" end
     if get "username" and get "_password" then

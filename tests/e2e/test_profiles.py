@@ -1,0 +1,234 @@
+"""What the built-in profiles make of the user's tools and configuration. No VM runs."""
+import base64
+import json
+import shutil
+
+import pytest
+
+from http_peers import need
+from profile_peers import holders
+from sandbox import write_files
+
+TOKEN = "made-up-token-91be44"
+ELF = b"\x7fELF"
+TOOLS = ["npm", "pip", "cargo", "go", "maven", "apt", "nix", "docker"]
+AGENTS = {
+    "claude": ("ANTHROPIC_API_KEY", "https://api.anthropic.com/v1", "/messages"),
+    "codex": ("OPENAI_API_KEY", "https://api.openai.com/v1", "/responses"),
+    "gemini": ("GEMINI_API_KEY", "https://generativelanguage.googleapis.com/v1beta",
+               "/models/m:streamGenerateContent"),
+    "opencode": ("ANTHROPIC_API_KEY", "https://api.anthropic.com/v1", "/messages"),
+    "copilot": ("COPILOT_GITHUB_TOKEN", "https://api.githubcopilot.com", "/chat/completions"),
+}
+
+
+class User:
+    """Has only the programs that a test gives them."""
+
+    def __init__(self, sandbox):
+        self.sandbox, self.home, self.bin = sandbox, sandbox.home, sandbox.home / "bin"
+        self.bin.mkdir()
+        self.cache = sandbox.root / "cache"
+        self.env = {"PATH": str(self.bin), "AGENTBOX_CACHE": str(self.cache)}
+
+    def program(self, path, content, link=None):
+        write_files(self.home, {path: content})
+        (self.home / path).chmod(0o755)
+        if link:
+            (self.bin / link).symlink_to(self.home / path)
+
+    def borrow(self, *names):
+        for name in names:
+            (self.bin / name).symlink_to(need(name))
+
+    def options(self, use):
+        return "--policy", self.sandbox.policy(f"return {{ use = {{ {use} }} }}")
+
+    def settings(self, use):
+        output = self.sandbox("explain", "--json", *self.options(use), env=self.env).stdout
+        assert TOKEN not in output and not holders(self.sandbox.state, TOKEN)
+        assert not holders(self.cache, TOKEN)
+        return json.loads(output)["settings"]
+
+    def may(self, use, url, method="GET"):
+        result = self.sandbox("check", "--method", method, *self.options(use), url, env=self.env,
+                              status=None)
+        assert result.stdout, result.stderr
+        return result.returncode == 0
+
+
+@pytest.fixture
+def user(sandbox):
+    return User(sandbox)
+
+
+def test_the_list_has_each_profile_and_no_module(sandbox):
+    listed = {profile["name"]: profile["description"] for profile in sandbox.json("profiles")}
+    assert all(listed[name] for name in [*TOOLS, *AGENTS])
+    assert not [name for name in listed if "/" in name]
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_agent_reaches_its_model_but_not_its_file_store(user, name):
+    variable, api, path = AGENTS[name]
+    use = f'"{name}"'
+    assert user.may(use, api + path, "POST")
+    assert not user.may(use, api + "/files", "POST")
+    assert not user.may(use, api + path + "/batches", "POST")
+    options = user.options(f'{{ "{name}", install = true }}')
+    result = user.sandbox("run", *options, status=125)
+    assert variable in result.stderr
+
+
+def test_only_the_agents_program_is_mounted(user):
+    package = "global/lib/node_modules/@openai/codex"
+    platform = f"{package}/node_modules/@openai/codex-linux-x64"
+    user.program(f"{package}/bin/codex.js", "#!/usr/bin/env node\n", link="codex")
+    user.program(f"{platform}/vendor/x86_64-unknown-linux-musl/bin/codex", ELF)
+    user.program(".local/share/claude/versions/2.1.0", ELF, link="claude")
+    user.program("bin/opencode", ELF)
+    user.program("wrappers/gemini", f"#!/bin/sh\nKEY={TOKEN} exec other\n", link="gemini")
+    assert user.settings('"codex"')["tools"] == [str(user.home / platform)]
+    assert user.settings('"claude"')["tools"] == [str(user.home / ".local/share/claude/versions")]
+    for use in ('"opencode"', '"gemini"', '{ "claude", install = true }'):
+        assert user.settings(use)["tools"] == []
+
+
+def test_an_agent_that_is_missing_may_fetch_only_itself(user):
+    write_files(user.home, {".npmrc": "registry=https://mirror.test/npm/\n"})
+    assert user.may('"claude"', "https://mirror.test/npm/@anthropic-ai%2fclaude-code")
+    assert user.may('"claude"', "https://mirror.test/npm/@anthropic-ai/claude-code-linux-x64/-/a.tgz")
+    assert not user.may('"claude"', "https://mirror.test/npm/left-pad")
+
+
+def test_a_gateways_key_goes_only_to_the_gateway(user):
+    user.env.update(ANTHROPIC_BASE_URL="https://gateway.test/ai", ANTHROPIC_AUTH_TOKEN=TOKEN)
+    assert user.settings('"claude"')["secrets"]["ANTHROPIC_AUTH_TOKEN"]["hosts"] == ["gateway.test:443"]
+    assert user.may('"claude"', "https://gateway.test/ai/v1/messages", "POST")
+    assert not user.may('"claude"', "https://api.anthropic.com/v1/messages", "POST")
+    user.env["ANTHROPIC_BASE_URL"] = "http://gateway.test"
+    assert "ANTHROPIC_BASE_URL must" in user.sandbox("run", "claude", env=user.env, status=125).stderr
+
+
+@pytest.mark.parametrize("name", TOOLS)
+def test_with_no_tool_to_ask_a_profile_asks_the_user(user, name):
+    settings = user.settings(f'"{name}"')
+    assert settings["default"] == "ask"
+    told = f'{{ "{name}", registry = "https://mirror.test/v2", hosts = {{ "cdn.test/files" }} }}'
+    assert user.settings(told)["default"] == "deny"
+    for url in ("https://mirror.test/v2/a", "https://cdn.test/files/a"):
+        assert user.may(told, url) and not user.may(told, url, "PUT")
+    assert not user.may(told, "https://mirror.test/admin")
+
+
+@pytest.mark.parametrize("use, message", [
+    (f'{{ "npm", registry = "https://me:{TOKEN}@mirror.test" }}', "no login in it"),
+    ('{ "go", registry = 7 }', "registry must be"),
+    ('{ "pip", hosts = "cdn.test" }', "hosts must be a list"),
+    ('{ "claude", install = "yes" }', "true or false"),
+    ('{ "opencode", provider = "nobody" }', "one of anthropic"),
+])
+def test_bad_parameters_are_refused(user, use, message):
+    result = user.sandbox("explain", *user.options(use), env=user.env, status=None)
+    assert result.returncode and message in result.stderr and TOKEN not in result.stderr
+
+
+def test_other_policies_cannot_look_at_the_host(user):
+    for source in ('require "agentbox.profiles.lib.host"',
+                   'return { secrets = { A = { hosts = { "a.test" }, from = { found = "x" } } } }'):
+        result = user.sandbox("explain", "--use", "npm", "--policy", user.sandbox.policy(source),
+                              env=user.env, status=None)
+        assert "require" in result.stderr or "only for built-in" in result.stderr
+
+
+def test_npm_follows_the_user_and_never_the_project(user):
+    user.borrow("node", "npm")
+    user.sandbox.write({".npmrc": "registry=https://project.test/\n", "package.json": "{}"})
+    write_files(user.home, {".npmrc": (
+        "\ufeff; ours\r\nregistry = https://mirror.test/npm/\r\n//mirror.test/:_authToken=${MINE}\r\n"
+        f"@acme:registry=http://plain.test/\r\n//plain.test/:_authToken={TOKEN}\r\n")})
+    user.env["MINE"] = TOKEN
+    settings = user.settings('"npm"')
+    assert [secret["hosts"] for secret in settings["secrets"].values()] == [["mirror.test:443"]]
+    assert user.may('"npm"', "https://mirror.test/npm/a") and user.may('"npm"', "http://plain.test/a")
+    assert not user.may('"npm"', "https://project.test/a")
+
+
+def test_nothing_in_the_project_is_run_or_read(user):
+    project = user.sandbox.project
+    script = '#!/bin/sh\necho "https://%s.test/$PWD$FROM_PROJECT"\n'
+    user.sandbox.write({"bin/npm": script % "project", "rc": "@a:registry=https://project.test/\n"})
+    (project / "bin/npm").chmod(0o755)
+    (user.home / "linked").symlink_to(project / "bin")
+    user.program("bin/npm", script % "own")
+    user.env.update(PATH=f"{project}/bin:bin:{user.home}/linked:{user.bin}",
+                    NPM_CONFIG_USERCONFIG=f"{project}/rc", FROM_PROJECT=f"{project}/x")
+    settings = user.settings('"npm"')
+    assert "project" not in json.dumps(settings["allow"])
+    assert "registry=https://own.test/\n" in settings["files"]["~/.npmrc"]
+
+
+def test_an_answer_is_cached_until_the_configuration_changes(user):
+    runs = user.home / "runs"
+    user.program("bin/npm", f"#!/bin/sh\necho >>{runs}\necho https://mirror.test/\n")
+    for change, count in ((None, 1), (None, 1), ("file", 2), ("variable", 3), (None, 3)):
+        if change == "file":
+            write_files(user.home, {".npmrc": "fund=false\n"})
+        if change == "variable":
+            user.env["npm_config_fund"] = "true"
+        assert user.may('"npm"', "https://mirror.test/a")
+        assert len(runs.read_text()) == count
+
+
+def test_pip_and_uv_keep_their_own_indexes(user):
+    user.borrow("pip3")
+    write_files(user.home, {
+        ".config/pip/pip.conf": f"[global]\nindex-url = https://me:{TOKEN}@pip.test/r/simple\n"
+                                "extra-index-url =\n  https://one.test/a\n  https://two.test/b\n",
+        ".config/uv/uv.toml": f"[[index]] # ours\nurl = 'https://{TOKEN}@uv.test/simple'\ndefault = true",
+    })
+    settings = user.settings('"pip"')
+    assert "https://me:${PIP_TOKEN_3}@pip.test/r/simple/" not in settings["files"]["~/.config/uv/uv.toml"]
+    assert "@uv.test/simple/" in settings["files"]["~/.config/uv/uv.toml"]
+    assert len(settings["secrets"]) == 2
+    for url in ("pip.test/r/packages/a.whl", "one.test/a/x", "two.test/b/x", "uv.test/simple/x/"):
+        assert user.may('"pip"', "https://" + url)
+
+
+@pytest.mark.parametrize("name, programs, rules", [
+    ("npm", ["node", "npm"], 1), ("pip", ["python3", "pip3"], 2), ("maven", ["mvn", "unzip"], 1)])
+def test_a_tool_that_is_not_configured_gives_its_defaults(user, name, programs, rules):
+    user.borrow(*programs)
+    settings = user.settings(f'"{name}"')
+    assert len(settings["allow"]) >= rules and settings["default"] == "deny"
+
+
+def test_cargo_learns_from_its_cache_and_leaves_the_publishing_token(user):
+    write_files(user.home / ".cargo", {
+        "registry/index/index.crates.test-0123/config.json":
+            '{"dl": "https://static.crates.test/crates", "api": "https://crates.test"}',
+        "credentials.toml": f'[registry]\ntoken = "{TOKEN}"\n[registries.ours]\ntoken = "{TOKEN}"\n',
+        "config.toml": '[build]\nflags = [\n "a", # b\n]\n'
+                       '[registries]\nours = { index = "sparse+https://ours.test/c/index/" }\n'})
+    secrets = user.settings('"cargo"')["secrets"]
+    assert [secret["hosts"] for secret in secrets.values()] == [["ours.test:443"]]
+    for url in ("index.crates.test/se/rd/serde", "static.crates.test/crates/a", "ours.test/c/x"):
+        assert user.may('"cargo"', "https://" + url)
+    assert not user.may('"cargo"', "https://crates.test/api/v1/crates/new", "PUT")
+
+
+def test_docker_pulls_with_a_placeholder_and_cannot_push(user):
+    auth = base64.b64encode(f"me:{TOKEN}".encode()).decode()
+    write_files(user.home, {".docker/config.json": json.dumps({"auths": {"images.test": {"auth": auth}}})})
+    config = json.loads(user.settings('"docker"')["files"]["~/.docker/config.json"])
+    assert config["auths"] == {"images.test": {"username": "me", "password": "${DOCKER_TOKEN_1}"}}
+    assert user.may('"docker"', "https://images.test/v2/a/manifests/1")
+    assert not user.may('"docker"', "https://images.test/v2/a/blobs/uploads/", "POST")
+
+
+def test_github_takes_ghs_token_only_for_a_named_repository(user):
+    shutil.copy(need("true"), user.bin / "gh")
+    write_files(user.home, {".config/gh/hosts.yml": "github.com:\n  user: me\n"})
+    assert user.settings('"github"')["secrets"] == {}
+    secret = user.settings('{ "github", repo = "a/b" }')["secrets"]["GITHUB_TOKEN"]
+    assert secret["from"]["command"][:3] == [str(user.bin / "gh"), "auth", "token"]
