@@ -9,7 +9,9 @@
 #include "core/fs.h"
 #include "core/text.h"
 
-/* Records that a guest can cause stop once one run of the box has written this much. */
+/* Records that a guest can cause stop once one run of the box has written this much. Those that
+ * come at any rate stop first, so that a flood of them cannot hide where it connects afterwards. */
+#define MAX_DETAIL_BYTES (UINT64_C(256) << 20)
 #define MAX_GUEST_BYTES (UINT64_C(512) << 20)
 
 struct abx__audit {
@@ -17,7 +19,7 @@ struct abx__audit {
   json_t *box;
   int64_t seq;
   uint64_t written;
-  bool full, mid_line;
+  bool mid_line;
   abx__buf line;
   void (*observe)(void *user, json_t *record);
   void *user;
@@ -98,15 +100,28 @@ static void append(abx__audit *audit, const char *kind, json_t *fields) {
   json_decref(record);
 }
 
+static uint64_t cap_of(const char *kind, const json_t *fields) {
+  if (!strcmp(kind, "box") || !strcmp(kind, "exec") || !strcmp(kind, "export")) return UINT64_MAX;
+  const char *event = abx__json_string(fields, "event");
+  bool is_detail = !strcmp(kind, "request") || (event && !strcmp(event, "print"));
+  return is_detail ? MAX_DETAIL_BYTES : MAX_GUEST_BYTES;
+}
+
+static void note_if_full(abx__audit *audit, uint64_t before, uint64_t cap, const char *of) {
+  if (before >= cap || audit->written < cap) return;
+  json_t *fields = json_pack("{ss ss}", "event", "log_full", "of", of);
+  append(audit, "box", fields);
+  json_decref(fields);
+}
+
 void abx__audit_write(abx__audit *audit, const char *kind, json_t *fields) {
-  if (audit && fields) {
-    bool ours = !strcmp(kind, "box") || !strcmp(kind, "exec") || !strcmp(kind, "export");
-    if (ours || !audit->full) append(audit, kind, fields);
+  if (audit && fields && audit->written < cap_of(kind, fields)) {
+    uint64_t before = audit->written;
+    append(audit, kind, fields);
+    note_if_full(audit, before, MAX_DETAIL_BYTES, "requests");
+    note_if_full(audit, before, MAX_GUEST_BYTES, "traffic");
   }
   json_decref(fields);
-  if (!audit || audit->full || audit->written < MAX_GUEST_BYTES) return;
-  audit->full = true;
-  abx__audit_write(audit, "box", json_pack("{ss}", "event", "log_full"));
 }
 
 void abx__audit_close(abx__audit *audit) {

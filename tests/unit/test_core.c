@@ -135,6 +135,28 @@ static void the_audit_log_goes_on_after_a_torn_line(void **state) {
   abx__buf_free(&log);
 }
 
+static void keep_record(void *user, json_t *record) {
+  json_t **last = user;
+  json_decref(*last);
+  *last = json_incref(record);
+}
+
+static void a_flood_of_requests_hides_no_connection_from_the_audit_log(void **state) {
+  (void)state;
+  static char path[1 << 20];
+  memset(path, 'a', sizeof path - 1);
+  json_t *request = json_pack("{ss}", "path", path), *last = NULL;
+  abx__audit *audit;
+  assert_int_equal(abx__audit_open("/dev/null", NULL, "b", keep_record, &last, &audit, NULL), 0);
+  for (int i = 0; i < 600; i++) abx__audit_write(audit, "request", json_incref(request));
+  assert_string_equal(abx__json_string(last, "event"), "log_full");
+  abx__audit_write(audit, "connect", json_object());
+  assert_string_equal(abx__json_string(last, "kind"), "connect");
+  abx__audit_close(audit);
+  json_decref(request);
+  json_decref(last);
+}
+
 static void box_names_cannot_be_paths(void **state) {
   (void)state;
   static const char *const refused[] = {"", "..", "a/b", "-a", ".a", "a b", "a\n"};
@@ -160,6 +182,7 @@ int main(void) {
       env_test(a_stored_file_of_a_newer_version_is_refused),
       env_test(removing_a_tree_follows_no_link),
       env_test(the_audit_log_goes_on_after_a_torn_line),
+      cmocka_unit_test(a_flood_of_requests_hides_no_connection_from_the_audit_log),
       cmocka_unit_test(box_names_cannot_be_paths),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
