@@ -106,12 +106,12 @@ bool abx__url_path_normalize(const char *path, size_t len, abx__buf *out) {
   for (size_t i = 0; i < len; i++)
     if ((uint8_t)path[i] <= ' ' || path[i] == 0x7f || path[i] == '?' || path[i] == '#')
       return false;
+  if (stray_percent_joins(path, len)) return false;
   char *copy = (char *)abx__buf_reserve(out, len);
   if (!copy) return false;
   memcpy(copy, path, len);
   bool climbed = false;
-  if (!stray_percent_joins(copy, len)) len = decode(copy, len, false);
-  abx__buf_commit(out, resolve_dots(copy, len, false, &climbed));
+  abx__buf_commit(out, resolve_dots(copy, decode(copy, len, false), false, &climbed));
   return true;
 }
 

@@ -14,7 +14,8 @@ bool abx__host_matches(const char *pattern, const char *host, uint16_t port);
 
 /* Appends a request's path (no query) as it is judged, and as it must be sent on: escaped letters,
  * digits and -._~ decoded, then "." and ".." resolved. All else stays, such as %2f and "//". False
- * unless it is "*" or starts with "/", and for a control character, a space, "?" or "#". */
+ * unless it is "*" or starts with "/", and for a control character, a space, "?", "#", or a stray
+ * "%" that decoding would turn into an escape. */
 bool abx__url_path_normalize(const char *path, size_t len, abx__buf *out);
 /* Appends the loosest reading that a server might give a path: escapes decoded twice, backslashes
  * as slashes, ";parameters" and empty segments dropped, dots resolved. True if it met "..". */

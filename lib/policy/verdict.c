@@ -60,6 +60,13 @@ static bool lists_method(const abx__rule *rule, const char *method) {
   return false;
 }
 
+/* Servers that turn fields into variables, as CGI does, read "_" as "-". */
+static bool is_named(const abx__header *field, const char *name) {
+  const char *at = field->name;
+  while (*name && (*at == '_' ? '-' : abx__ascii_lower(*at)) == *name) at++, name++;
+  return !*at && !*name;
+}
+
 /* Many servers let a header stand in for the method. An allow rule must list every method that
  * the request might be taken for, and a deny rule any. */
 static bool method_matches(const abx__rule *rule, const abx__question *question) {
@@ -67,9 +74,8 @@ static bool method_matches(const abx__rule *rule, const abx__question *question)
   bool any = lists_method(rule, question->method), all = any;
   for (size_t i = 0; question->headers && i < question->headers->count; i++) {
     const abx__header *field = &question->headers->items[i];
-    if (!abx__ascii_same(field->name, "x-http-method-override") &&
-        !abx__ascii_same(field->name, "x-http-method") &&
-        !abx__ascii_same(field->name, "x-method-override"))
+    if (!is_named(field, "x-http-method-override") && !is_named(field, "x-http-method") &&
+        !is_named(field, "x-method-override"))
       continue;
     bool listed = lists_method(rule, field->value);
     any |= listed;
@@ -85,10 +91,20 @@ static bool lists_path(const abx__rule *rule, const char *path, size_t len, bool
   return false;
 }
 
+/* Some servers let a header stand in for the path, too. */
+static bool overrides_path(const abx__headers *headers) {
+  for (size_t i = 0; headers && i < headers->count; i++)
+    if (is_named(&headers->items[i], "x-original-url") ||
+        is_named(&headers->items[i], "x-rewrite-url"))
+      return true;
+  return false;
+}
+
 /* A path that some server would read as climbing ("..%2f", "..;") is beneath no allowed prefix and
  * every denied one. A deny rule also matches the loosest reading of a path, in any letter case. */
 static bool path_matches(inquiry *in, const abx__rule *rule) {
   if (!rule->paths) return true;
+  if (overrides_path(in->question->headers)) return rule->kind == ABX__RULE_DENY;
   const char *path = in->question->path;
   if (!in->loosened) in->climbs = abx__url_path_loosen(path, &in->loose_path);
   in->loosened = true;

@@ -65,7 +65,8 @@ static void requests_are_matched_after_normalising(void **state) {
 static void uploads_are_capped_and_methods_cannot_be_disguised(void **state) {
   abx__policy *policy =
       TEST_POLICY(*state,
-                  "return { allow = { { 'a.test', max_upload = '2K', methods = { 'POST' } },"
+                  "return { allow = { { 'a.test', max_upload = '2K', methods = { 'POST' },"
+                  " paths = { '/' } },"
                   " { 'a.test', max_upload = '1K', methods = { 'POST' } } } }");
   abx__headers headers = {0};
   abx__judgement j = {{ABX__ON_REQUEST, "a.test", .port = 443, .method = "POST", .path = "/",
@@ -74,10 +75,17 @@ static void uploads_are_capped_and_methods_cannot_be_disguised(void **state) {
   assert_int_equal(j.verdict.max_upload, 2048);
   j.question.size++;
   assert_true(abx__judge(policy, &j) && !j.verdict.allowed);
-  j.question.size = 0;
-  assert_int_equal(abx__headers_set(&headers, "X-HTTP-Method-Override", "DELETE"), 0);
-  assert_true(abx__judge(policy, &j) && !j.verdict.allowed);
-  abx__headers_free(&headers);
+  j.question.size = 2048;
+  static const char *const overrides[][2] = {{"X-HTTP-Method-Override", "DELETE"},
+                                             {"X_HTTP_Method_Override", "DELETE"},
+                                             {"X-Original-URL", "/elsewhere"},
+                                             {"X_Rewrite_URL", "/elsewhere"}};
+  for (size_t i = 0; i < ABX__COUNT(overrides); i++) {
+    assert_true(abx__judge(policy, &j) && j.verdict.allowed);
+    assert_int_equal(abx__headers_set(&headers, overrides[i][0], overrides[i][1]), 0);
+    assert_true(abx__judge(policy, &j) && !j.verdict.allowed);
+    abx__headers_free(&headers);
+  }
   abx__policy_free(policy);
 }
 
