@@ -23,6 +23,7 @@ enum {
   ABX__MAX_EXCHANGES = 8192,
   ABX__MAX_EXTRA_UPSTREAMS = 256, /* beyond one for each connection */
   ABX__MAX_BUFFERED = 256 << 20,  /* of bodies */
+  ABX__MAX_BUFFERED_HEADS = 32 << 20,
 };
 
 struct abx__http {
@@ -31,7 +32,7 @@ struct abx__http {
   abx__tls_memory *tls_memory;
   abx__policy_watcher watcher;
   abx__list conns;
-  size_t exchanges, extra_upstreams, buffered;
+  size_t exchanges, extra_upstreams, buffered, buffered_heads;
 };
 
 typedef struct abx__exchange abx__exchange;
@@ -132,6 +133,7 @@ struct abx__exchange {
   /* For the upstream side: the request as it goes out. */
   abx__buf target;
   const abx__headers *fields;
+  bool has_parents_password;
 
   /* Private. */
   abx__judgement judgement;
@@ -140,7 +142,7 @@ struct abx__exchange {
   abx__headers guest_fields, secret_fields;
   abx__buf path;
   abx__filter filter;
-  size_t charged;
+  size_t charged, heads_charged;
   unsigned tries;
   bool expects_continue, hook_waits;
   char *error;
@@ -158,6 +160,8 @@ void abx__exchange_check_revoked(abx__exchange *exchange);
 const char *abx__exchange_authority(const abx__exchange *exchange, char out[ABX__HOST_SIZE + 6]);
 /* The body's length for the upstream: 0 if there is none, or ABX__UNKNOWN_LENGTH. */
 int64_t abx__exchange_upload_length(const abx__exchange *exchange);
+/* For the upstream side, when it adds this Proxy-Authorization to the request. */
+void abx__exchange_hide_password(abx__exchange *exchange, const char *authorization);
 /* For the upstream side, when `response` has a head, which may be an interim one. */
 void abx__exchange_respond(abx__exchange *exchange);
 

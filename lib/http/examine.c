@@ -66,7 +66,7 @@ static bool read_target(abx__exchange *exchange, abx__question *question) {
                                &exchange->path) ||
       exchange->path.bad) {
     abx__buf_free(&exchange->path);
-    abx__exchange_refuse(exchange, 400, "http", "the request's target is not a path");
+    abx__exchange_refuse(exchange, 400, "http", "the request's target is not a well-formed path");
     return false;
   }
   question->path = (const char *)exchange->path.data;
@@ -77,7 +77,10 @@ static bool read_target(abx__exchange *exchange, abx__question *question) {
 bool abx__exchange_examine(abx__exchange *exchange) {
   const abx__http_conn *conn = exchange->conn;
   abx__head *request = &exchange->request;
-  if (abx__ascii_same(request->method, "CONNECT") || !request->target) {
+  /* Some servers take "post" for POST, and a hook would not. */
+  for (char *c = request->method; *c; c++)
+    if (*c >= 'a' && *c <= 'z') *c = (char)(*c - 'a' + 'A');
+  if (strcmp(request->method, "CONNECT") == 0 || !request->target) {
     abx__exchange_refuse(exchange, 403, "http",
                          "CONNECT would open a tunnel that no rule judges; connect directly");
     return false;

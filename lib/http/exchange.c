@@ -8,7 +8,9 @@
 enum { MAX_TRIES = 3 };
 
 abx__exchange *abx__exchange_new(abx__http_conn *conn) {
-  if (conn->http->exchanges >= ABX__MAX_EXCHANGES) return NULL;
+  if (conn->http->exchanges >= ABX__MAX_EXCHANGES ||
+      conn->http->buffered_heads >= ABX__MAX_BUFFERED_HEADS)
+    return NULL;
   abx__exchange *exchange = calloc(1, sizeof *exchange);
   if (!exchange) return NULL;
   exchange->conn = conn;
@@ -28,6 +30,7 @@ void abx__exchange_free(abx__exchange *exchange) {
   abx__list_remove(&exchange->node);
   exchange->conn->http->exchanges--;
   exchange->conn->http->buffered -= exchange->charged;
+  exchange->conn->http->buffered_heads -= exchange->heads_charged;
   abx__head_free(&exchange->request);
   abx__head_free(&exchange->response);
   abx__pipe_free(&exchange->upload);
@@ -178,6 +181,18 @@ int64_t abx__exchange_upload_length(const abx__exchange *exchange) {
   return is_empty ? 0 : exchange->request.length;
 }
 
+void abx__exchange_hide_password(abx__exchange *exchange, const char *authorization) {
+  const char *token = authorization + strcspn(authorization, " ");
+  token += strspn(token, " ");
+  char *unpadded = strndup(token, strcspn(token, "="));
+  if (unpadded)
+    abx__masker_add_secret(&exchange->filter.masker, unpadded);
+  else
+    exchange->filter.masker.patterns.bad = true;
+  abx__wipe_text(unpadded);
+  exchange->has_parents_password = true;
+}
+
 void abx__exchange_respond(abx__exchange *exchange) {
   abx__head *response = &exchange->response;
   abx__conn_again(exchange->conn);
@@ -218,14 +233,22 @@ void abx__exchange_lose_upstream(abx__exchange *exchange, abx__loss loss, const 
                                (loss == ABX__LOST_STALE && exchange->conn->side == &abx__guest_h1));
 }
 
+/* A parent proxy may quote the request and its password in error pages and in answer to TRACE. */
+static bool may_quote_password(const abx__exchange *exchange) {
+  return exchange->has_parents_password &&
+         (exchange->response.status >= 300 || strcmp(exchange->request.method, "TRACE") == 0);
+}
+
 static void judge_response(abx__exchange *exchange) {
   abx__head *response = &exchange->response;
   /* It would only send the client to QUIC, which is refused. */
   abx__headers_set(&response->fields, "alt-svc", NULL);
-  if (exchange->credentials.bound) {
-    bool has_body = !exchange->bodiless && response->status != 101 && response->length != 0;
+  if (exchange->credentials.bound || may_quote_password(exchange)) {
+    /* Only a bound host was told which encodings we can read. */
+    bool inflates = exchange->credentials.bound && !exchange->bodiless && response->status != 101 &&
+                    response->length != 0;
     const char *why =
-        abx__filter_head(&exchange->filter, &exchange->credentials, response, has_body);
+        abx__filter_head(&exchange->filter, &exchange->credentials, response, inflates);
     if (why) {
       abx__exchange_fail(exchange, why);
       return;
@@ -264,6 +287,24 @@ static void run_filter(abx__exchange *exchange) {
     abx__exchange_fail(exchange, "its response is damaged, so it cannot be searched for secrets");
 }
 
+/* HPACK lets a guest repeat a large head for a few bytes. Past the cap no exchange is started. */
+static void charge_heads(abx__exchange *exchange) {
+  const abx__head *request = &exchange->request;
+  size_t size = request->fields.bytes + (request->target ? strlen(request->target) : 0) +
+                exchange->response.fields.bytes;
+  if (size <= exchange->heads_charged) return;
+  exchange->conn->http->buffered_heads += size - exchange->heads_charged;
+  exchange->heads_charged = size;
+}
+
+/* What it holds goes too, since a guest that does not read would keep that for ever. */
+static void shed(abx__exchange *exchange) {
+  abx__exchange_fail(exchange, "this box has more than 256 MiB of bodies waiting to be read");
+  abx__filter_free(&exchange->filter);
+  abx__headers_free(&exchange->upload.trailers);
+  if (exchange->broken) abx__pipe_free(&exchange->download);
+}
+
 /* An exchange pays for the most that it has held, since its buffers do not shrink. */
 static void enforce_caps(abx__exchange *exchange) {
   abx__http *http = exchange->conn->http;
@@ -271,12 +312,13 @@ static void enforce_caps(abx__exchange *exchange) {
     abx__exchange_refuse(exchange, 403, exchange->verdict.rule,
                          "the request's body is larger than the rule's max_upload of %s",
                          ABX__SIZE_TEXT(exchange->verdict.max_upload));
-  size_t held = exchange->upload.data.len + exchange->download.data.len;
+  charge_heads(exchange);
+  size_t held = exchange->upload.data.len + exchange->upload.trailers.bytes +
+                exchange->download.data.len + abx__filter_size(&exchange->filter);
   if (held <= exchange->charged) return;
   http->buffered += held - exchange->charged;
   exchange->charged = held;
-  if (http->buffered > ABX__MAX_BUFFERED && held > ABX__WINDOW / 4)
-    abx__exchange_fail(exchange, "this box has more than 256 MiB of bodies waiting to be read");
+  if (http->buffered > ABX__MAX_BUFFERED && held > ABX__WINDOW / 4) shed(exchange);
 }
 
 /* They come after the check, and some servers read them as headers. */

@@ -87,6 +87,10 @@ int abx__filter_step(abx__filter *filter, const abx__credentials *request, abx__
   return out->bad ? ABX_EPROTO : 1;
 }
 
+size_t abx__filter_size(const abx__filter *filter) {
+  return filter->out.data.len + filter->inflated.len + filter->document.len;
+}
+
 void abx__filter_free(abx__filter *filter) {
   abx__masker_free(&filter->masker);
   abx__pipe_free(&filter->out);

@@ -26,4 +26,6 @@ const char *abx__filter_head(abx__filter *filter, const abx__credentials *reques
 /* Moves a bounded piece from `in` to filter->out. 1 if it moved anything, 0 if not, or ABX_EPROTO.
  */
 int abx__filter_step(abx__filter *filter, const abx__credentials *request, abx__pipe *in);
+/* How many bytes of the body it holds. */
+size_t abx__filter_size(const abx__filter *filter);
 void abx__filter_free(abx__filter *filter);

@@ -1,6 +1,7 @@
 #include "http/mask.h"
 
 #include "http/encode.h"
+#include "policy/ascii.h"
 
 static bool next_pattern(abx__cur *all, abx__cur *pattern) {
   if (all->left == 0) return false;
@@ -53,8 +54,11 @@ void abx__masker_add_secret(abx__masker *masker, const char *value) {
   size_t len = strlen(value);
   if (len < ABX__MIN_MASKED) return;
   abx__masker_add(masker, value, len);
-  abx__buf spelling = {0};
+  abx__buf spelling = {0}, nested = {0};
   abx__percent_encode(&spelling, value);
+  /* A redirect to a sign-in page carries the request's URL inside its own. */
+  if (!spelling.bad) abx__percent_encode(&nested, (const char *)spelling.data);
+  add_and_wipe(masker, &nested);
   add_and_wipe(masker, &spelling);
   add_json(masker, value, "\"\\");
   add_json(masker, value, "\"\\/");
@@ -75,13 +79,21 @@ static void overwrite(abx__cur pattern, const uint8_t *from, uint8_t *to, size_t
   }
 }
 
-/* The longest tail of `text` that begins the pattern without being all of it. */
-static size_t open_tail(abx__cur pattern, const abx__buf *text) {
-  const uint8_t *end = text->data + text->len;
-  const uint8_t *at = end - ABX__MIN(text->len, pattern.left - 1);
-  for (; (at = memchr(at, pattern.at[0], (size_t)(end - at))); at++)
-    if (memcmp(at, pattern.at, (size_t)(end - at)) == 0) return (size_t)(end - at);
-  return 0;
+static bool is_token_byte(uint8_t byte) {
+  return abx__ascii_alnum(byte) || (byte && strchr("-_.~+/=%\\", byte));
+}
+
+/* How much of the end of `text` may yet turn out to be the pattern. Only its first bytes are
+ * compared: the guest sees what is held back, and could otherwise guess it a byte at a time. */
+static size_t suspect_tail(abx__cur pattern, const abx__buf *text) {
+  bool is_token = true;
+  for (size_t i = 0; i < pattern.left && is_token; i++) is_token = is_token_byte(pattern.at[i]);
+  const uint8_t *end = text->data + text->len, *word = end;
+  const uint8_t *earliest = end - ABX__MIN(text->len, pattern.left - 1);
+  while (word > earliest && (is_token ? is_token_byte(word[-1]) : word[-1] != '\n')) word--;
+  size_t compared = ABX__MIN(pattern.left / 4, (size_t)ABX__MAX_SHOWN) + 1;
+  const uint8_t *start = memmem(word, (size_t)(end - word), pattern.at, compared);
+  return start ? (size_t)(end - start) : 0;
 }
 
 void abx__masker_feed(abx__masker *masker, const void *data, size_t len, abx__buf *out) {
@@ -96,9 +108,9 @@ void abx__masker_feed(abx__masker *masker, const void *data, size_t len, abx__bu
   size_t keep = 0, hold = 0, due = masker->held + len;
   for (abx__cur all = patterns_of(masker), pattern; next_pattern(&all, &pattern);) {
     overwrite(pattern, seen->data, made->data, seen->len);
-    size_t tail = open_tail(pattern, seen);
-    if (tail > keep) keep = tail;
-    if (tail > hold && tail > ABX__MIN(pattern.left / 4, (size_t)ABX__MAX_SHOWN)) hold = tail;
+    size_t reach = ABX__MIN(pattern.left - 1, seen->len), tail = suspect_tail(pattern, seen);
+    if (reach > keep) keep = reach;
+    if (tail > hold) hold = tail;
   }
   masker->held = ABX__MIN(hold, due);
   abx__buf_add(out, made->data + made->len - due, due - masker->held);

@@ -1,9 +1,10 @@
 /* Overwrites secrets with asterisks in a stream. No I/O.
  *
- * The output is as long as the input, so lengths and frames stay valid. Only a tail that begins a
- * secret is held back for the next piece. A tail of up to three bytes is not: a message that merely
- * ends in a secret's first letter would stall a conversation. If such a tail does go on to be the
- * secret, those bytes have been shown, and the rest is masked. */
+ * The output is as long as the input, so lengths and frames stay valid. Only an unfinished word
+ * that starts with a secret's first four bytes is held back for the next piece. A tail of up to
+ * three bytes is not: a message that merely ends in a secret's first letter would stall a
+ * conversation. If such a tail does go on to be the secret, those bytes have been shown, and the
+ * rest is masked. */
 #pragma once
 
 #include "policy/headers.h"
@@ -17,7 +18,7 @@ typedef struct abx__masker {
   size_t held;         /* how much of that has not been given out */
 } abx__masker;
 
-/* Before any input. A pattern under ABX__MIN_MASKED bytes is ignored. */
+/* Before any input. A pattern has no newline; one under ABX__MIN_MASKED bytes is ignored. */
 void abx__masker_add(abx__masker *masker, const void *pattern, size_t len);
 /* Adds each spelling of a secret: as it is, in a URL, in JSON, and at any place inside base64. */
 void abx__masker_add_secret(abx__masker *masker, const char *value);

@@ -12,6 +12,7 @@ typedef struct server {
   abx__exchange *exchange;
   uint64_t unsent; /* of a body with a length */
   bool chunked, request_done;
+  bool is_last; /* we have asked the server to close after it */
   bool heard, has_head, upgraded, closes;
 } server;
 
@@ -40,7 +41,9 @@ static void send_request(abx__upstream *upstream, abx__exchange *exchange) {
   server *self = upstream->side_state;
   const abx__head *request = &exchange->request;
   int64_t length = abx__exchange_upload_length(exchange);
+  /* Many servers leave the body of a GET unread, and would take it for the next request. */
   *self = (server){.exchange = exchange,
+                   .is_last = length != 0 && !expects_content(request->method),
                    .chunked = length == ABX__UNKNOWN_LENGTH,
                    .unsent = length > 0 ? (uint64_t)length : 0,
                    .request_done = length == 0};
@@ -54,10 +57,14 @@ static void send_request(abx__upstream *upstream, abx__exchange *exchange) {
     abx__buf_add(out, exchange->target.data, exchange->target.len);
   abx__buf_printf(out, " HTTP/1.1\r\nHost: %s\r\n", authority);
   abx__h1_write_fields(out, exchange->fields);
-  if (upstream->parent_authorization)
+  if (upstream->parent_authorization) {
     abx__buf_printf(out, "Proxy-Authorization: %s\r\n", upstream->parent_authorization);
+    abx__exchange_hide_password(exchange, upstream->parent_authorization);
+  }
   if (request->websocket)
     abx__buf_text(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
+  else if (self->is_last)
+    abx__buf_text(out, "Connection: close\r\n");
   else if (request->takes_trailers)
     abx__buf_text(out, "Connection: TE\r\nTE: trailers\r\n");
   if (self->chunked)
@@ -112,7 +119,7 @@ static void read_head(abx__upstream *upstream, server *self) {
   } else if (rc > 0) {
     self->upgraded = response->status == 101;
     self->has_head = self->upgraded || response->status >= 200;
-    self->closes = response->closes;
+    self->closes = response->closes || self->is_last;
     if (!abx__response_is_bodiless(exchange->request.method, response->status))
       abx__h1_expect_body(&self->parser, response);
     else if (self->upgraded)

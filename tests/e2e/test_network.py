@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from http_peers import Authority, Origin
 from peers import Resolver, TcpServer, UdpServer, echo, says
 from sandbox import AGENTBOX, WebServer, free_port, wait_until
 
@@ -324,13 +325,14 @@ def test_a_capture_opens_in_tshark(sandbox, web):
     assert "Status: Good" in text and "Status: Bad" not in text and "Malformed" not in text
 
 
-@isolated
-def test_squid_as_the_parent(sandbox, resolver):
+def start_squid(sandbox):
+    """Returns its port. It takes me:p@ss, and alone knows the names far.test and far.site.test."""
     squid = need("squid")
     helper = need("basic_ncsa_auth", "/usr/lib/squid")
     port, folder = free_port(), sandbox.project
     secret = sandbox.host("openssl", "passwd", "-apr1", "p@ss").stdout
-    sandbox.write({"users": f"me:{secret}", "hosts": f"{PUBLIC} far.test\n", "squid.conf": f"""
+    hosts = f"{PUBLIC} far.test\n127.0.0.1 far.site.test\n"
+    sandbox.write({"users": f"me:{secret}", "hosts": hosts, "squid.conf": f"""
         http_port 127.0.0.1:{port}
         auth_param basic program {helper} {folder}/users
         acl known proxy_auth REQUIRED
@@ -347,6 +349,28 @@ def test_squid_as_the_parent(sandbox, resolver):
         """})
     sandbox.spawn(squid, "-N", "-f", folder / "squid.conf", stderr=subprocess.DEVNULL)
     wait_until(lambda: is_listening(port), what="squid")
+    return port
+
+
+@isolated
+def test_tls_and_a_secret_go_through_the_parent(sandbox, resolver):
+    port, authority = start_squid(sandbox), Authority(sandbox)
+    origin = Origin(sandbox, authority)
+    host, key = f"far.site.test:{origin.ports['both']}", "canary-1f7a9c20d4b6"
+    out = sandbox("run", "--no-workspace", "--ca", authority.root, "--secret", f"KEY@{host}", "--",
+                  "sh", "-c", f'curl -sS -H "Authorization: Bearer $KEY" https://{host}/reflect',
+                  env={"HTTPS_PROXY": f"http://me:p%40ss@127.0.0.1:{port}", "KEY": key}).stdout
+    headers = origin.seen()[0]["headers"]
+    assert headers["authorization"] == f"Bearer {key}" and "proxy-authorization" not in headers
+    assert out == f"<Bearer {'*' * len(key)}>"
+    log = sandbox.project / "access.log"
+    wait_until(lambda: f"CONNECT {host} me" in log.read_text(), what="squid's log")
+    assert "far.site.test" not in resolver.asked
+
+
+@isolated
+def test_squid_as_the_parent(sandbox, resolver):
+    port = start_squid(sandbox)
     resolver.records["near.test"] = [PUBLIC]
     rules = ("--allow", "far.test", "--allow", "tcp://far.test:7006", "--allow",
              "tcp://near.test:7006", "--")
@@ -363,7 +387,7 @@ def test_squid_as_the_parent(sandbox, resolver):
         result = sandbox("run", *BUSYBOX, "--policy", policy, *rules, "nc", "far.test", 7006,
                          status=1)
         assert "refused the user name or password" in result.stderr
-    log = folder / "access.log"
+    log = sandbox.project / "access.log"
     wait_until(lambda: "CONNECT far.test:7006 me" in log.read_text(), what="squid's log")
     assert "GET http://far.test/a me" in log.read_text() and "near.test" not in log.read_text()
     assert "far.test" not in resolver.asked

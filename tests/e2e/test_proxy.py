@@ -1,6 +1,7 @@
 """The HTTP proxy with no guest: real clients and servers on the host, on either side of it."""
 import gzip
 import hashlib
+import http.server
 import json
 import os
 import socket
@@ -307,6 +308,28 @@ def test_a_kept_connection_that_the_server_closes_is_tried_again(proxy, scripted
 
 
 # ---- Names and certificates ----
+
+def test_a_body_that_the_server_leaves_unread_is_no_second_request(proxy, scripted):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            paths.append(self.path)
+            self.wfile.write(b"HTTP/1.1 204 No\r\n\r\n")
+
+    def serve(peer):
+        try:
+            Handler(peer, ("127.0.0.1", 0), None)
+        finally:
+            ended.append(True)
+
+    paths, ended, scripted.script = [], [], serve
+    hidden = b"GET /never-judged HTTP/1.1\r\nHost: script.site.test\r\n\r\n"
+    proxy.raw("script.site.test", b"GET /first HTTP/1.1\r\nHost: script.site.test\r\n"
+              b"Connection: close\r\nContent-Length: %d\r\n\r\n%s" % (len(hidden), hidden))
+    wait_until(lambda: ended)
+    assert paths == ["/first"]
+
 
 def test_a_second_request_for_another_host_is_refused(proxy, origin):
     client = proxy.client("h1.site.test")

@@ -123,6 +123,40 @@ static void a_secret_is_masked_wherever_it_is_split(void **state) {
   }
 }
 
+static size_t held_after(const char *secret, const char *text) {
+  abx__masker masker = {0};
+  abx__buf out = {0};
+  abx__masker_add_secret(&masker, secret);
+  abx__masker_feed(&masker, text, strlen(text), &out);
+  size_t held = strlen(text) - out.len;
+  abx__masker_free(&masker);
+  abx__buf_free(&out);
+  return held;
+}
+
+/* A guest can have a bound host send its own text back, and sees where the pieces end. */
+static void what_is_held_back_confirms_no_guess(void **state) {
+  (void)state;
+  static const char token[] = "sk-ant-0123456789abcdef", phrase[] = "open sesame, and quickly";
+  assert_int_equal(held_after(token, "a sk-ant-01"), 9);
+  assert_int_equal(held_after(token, "a sk-ant-0X"), 9);
+  assert_int_equal(held_after(token, "a sk-aXXXXX"), 9);
+  assert_int_equal(held_after(token, "{\"a\": \"sk-ant-01\"}"), 0);
+  assert_int_equal(held_after(phrase, "a open sesame,"), 12);
+  assert_int_equal(held_after(phrase, "a open sesame;"), 12);
+  assert_int_equal(held_after(phrase, "a open sesame,\n"), 0);
+}
+
+static void a_secret_in_a_url_inside_a_url_is_masked(void **state) {
+  (void)state;
+  char location[] = "/login?next=%2F%3Fkey%3Dab%252Fcd%253D";
+  abx__masker masker = {0};
+  abx__masker_add_secret(&masker, "ab/cd=");
+  abx__masker_apply(&masker, location, strlen(location));
+  assert_string_equal(location, "/login?next=%2F%3Fkey%3D**************");
+  abx__masker_free(&masker);
+}
+
 static void frames_that_cannot_be_searched_are_refused(void **state) {
   (void)state;
   static const char *const frames[] = {"\xc1\x01x" /* compressed */, "\x81\x81mask", "\x89\x7e"};
@@ -174,6 +208,8 @@ int main(void) {
       cmocka_unit_test(requests_are_read_strictly),
       cmocka_unit_test(a_hello_has_one_plain_name),
       cmocka_unit_test(a_secret_is_masked_wherever_it_is_split),
+      cmocka_unit_test(what_is_held_back_confirms_no_guess),
+      cmocka_unit_test(a_secret_in_a_url_inside_a_url_is_masked),
       cmocka_unit_test(frames_that_cannot_be_searched_are_refused),
       cmocka_unit_test(inflating_goes_in_bounded_steps),
   };

@@ -165,6 +165,23 @@ static void plain_http_goes_to_a_parent_in_absolute_form(void **state) {
                       "Proxy-Authorization: Basic b3Vycw==\r\n\r\n");
 }
 
+static void a_parents_password_does_not_come_back(void **state) {
+  scene *s = *state;
+  s->result = (abx__http_dialled){.to_parent = true, .parent_authorization = "Basic bWU6cD8/Pw=="};
+  say(s, s->guest, "TRACE /pub/x HTTP/1.1\r\nHost: a.test\r\nMax-Forwards: 0\r\n\r\n");
+  say(s, s->server, "HTTP/1.1 200 OK\r\nContent-Length: 18\r\n\r\nBasic bWU6cD8/Pw==");
+  assert_contains(heard(s->guest), "\r\n\r\nBasic **********==");
+  say(s, s->guest, REQUEST);
+  say(s, s->server, "HTTP/1.1 503 No\r\nContent-Length: 18\r\n\r\nbWU6cD8%2FPw%3D%3D");
+  assert_contains(heard(s->guest), "\r\n\r\n************%3D%3D");
+}
+
+static void a_method_is_judged_and_sent_in_capitals(void **state) {
+  scene *s = *state;
+  say(s, s->guest, "get /pub/x HTTP/1.1\r\nHost: a.test\r\n\r\n");
+  assert_string_equal(heard(s->server), REQUEST);
+}
+
 static void a_guarded_address_gives_a_403(void **state) {
   scene *s = *state;
   s->result = (abx__http_dialled){.error = "it is private", .denied = true};
@@ -235,6 +252,36 @@ static void the_boxs_caps_fail_one_request(void **state) {
   assert_contains(s->reason, "too many open requests");
 }
 
+static void heads_count_towards_a_cap(void **state) {
+  scene *s = *state;
+  s->never_connects = true;
+  say(s, s->guest, REQUEST);
+  assert_int_equal(s->rig.http->buffered_heads, strlen("/pub/x"
+                                                       "Host"
+                                                       "a.test"));
+  s->rig.http->buffered_heads += ABX__MAX_BUFFERED_HEADS;
+  assert_null(abx__exchange_new(s->conn));
+  abx__http_close(s->conn, NULL);
+  assert_int_equal(s->rig.http->buffered_heads, ABX__MAX_BUFFERED_HEADS);
+}
+
+static void a_body_that_waits_behind_the_mask_counts_too(void **state) {
+  scene *s = *state;
+  static char large[60000];
+  memset(large, 'x', sizeof large - 1);
+  s->result = (abx__http_dialled){.to_parent = true, .parent_authorization = "Basic b3Vycw=="};
+  s->rig.http->buffered = ABX__MAX_BUFFERED;
+  say(s, s->guest, REQUEST);
+  say(s, s->server, "HTTP/1.1 503 No\r\nContent-Length: 59999\r\n\r\n");
+  assert_contains(heard(s->guest), "503 No");
+  /* As over HTTP/2, where a body arrives between two turns of its exchange. */
+  abx__exchange *exchange = ABX__OWNER(s->conn->exchanges.first, abx__exchange, node);
+  abx__buf_text(&exchange->download.data, large);
+  abx__exchange_advance(exchange);
+  assert_true(exchange->broken);
+  assert_int_equal(exchange->download.data.len + exchange->answer->data.len, 0);
+}
+
 static void a_stored_ca_signs_as_before(void **state) {
   scene *s = *state;
   json_t *saved = abx__ca_save(s->rig.ca);
@@ -268,12 +315,16 @@ int main(void) {
       scene_test(no_timeout_cuts_a_slow_server),
       scene_test(a_refused_request_dials_nothing),
       scene_test(plain_http_goes_to_a_parent_in_absolute_form),
+      scene_test(a_parents_password_does_not_come_back),
+      scene_test(a_method_is_judged_and_sent_in_capitals),
       scene_test(a_guarded_address_gives_a_403),
       scene_test(closing_cancels_a_dial),
       scene_test(what_follows_a_response_answers_no_later_request),
       scene_test(a_server_that_does_not_read_holds_the_guest_back),
       scene_test(a_guest_that_does_not_read_its_refusals_is_held_back),
       scene_test(the_boxs_caps_fail_one_request),
+      scene_test(heads_count_towards_a_cap),
+      scene_test(a_body_that_waits_behind_the_mask_counts_too),
       scene_test(a_stored_ca_signs_as_before),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
