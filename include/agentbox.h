@@ -319,6 +319,12 @@ ABX_API int32_t abx_undo(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Pulls an image, with the roots and the proxy of `config`. Options: name. Result: name, id. */
 ABX_API int32_t abx_pull(abx_ctx *ctx, const abx_config *config, const abx_value *options,
                          abx_op **out);
+/* Builds a Dockerfile, with each RUN in a box that has the network and the secrets of `config`.
+ * Steps arrive as notices with the topic "build", and their lines of output with "build_output".
+ * Options: context (a folder), dockerfile, tags (a list), args (a map), target, no_cache, quiet (no
+ * output, but the end of a failed step's in the error). Result: id, tags. */
+ABX_API int32_t abx_build(abx_ctx *ctx, const abx_config *config, const abx_value *options,
+                          abx_op **out);
 /* Stores an OCI layout or a `docker save` archive. Options: path, name. Result: name, id. */
 ABX_API int32_t abx_import(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Result: a list of {name, id, added, size, layers}. Options: remove (a name, to forget). */

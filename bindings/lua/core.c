@@ -152,6 +152,7 @@ static const call context_calls[] = {
     {"audit_log", .ctx_text = abx_audit_log},
     {"check", .ctx_config = abx_check},
     {"explain", .ctx_config = abx_explain},
+    {"build", .ctx_config = abx_build},
     {"pull", .ctx_config = abx_pull},
     {"import", .ctx_options = abx_import},
     {"images", .ctx_options = abx_images},

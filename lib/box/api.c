@@ -131,6 +131,10 @@ int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_value *optio
   return start(ctx, NULL, "check", options, config_argument(config), out);
 }
 
+int32_t abx_build(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
+  return start(ctx, NULL, "build", options, config_argument(config), out);
+}
+
 int32_t abx_pull(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
   return start(ctx, NULL, "pull", options, config_argument(config), out);
 }

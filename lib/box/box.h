@@ -51,6 +51,8 @@ struct abx_box {
   /* The VM is there only to reach a stopped box's workspace: it has no network, mounts, secrets or
    * image, and runs no command. */
   bool rescue;
+  /* Of a Dockerfile step's box, else NULL: {image, disks: [{path, read_only}]}. Borrowed. */
+  const json_t *build;
   abx__plan plan;
   abx__link *link; /* from `attach` until `detach` */
   int frames;      /* the network part takes it in `attach`, leaving -1 */
@@ -111,6 +113,7 @@ extern const abx__part abx__questions_part, abx__machine_part, abx__image_part, 
     abx__volumes_part, abx__http_part, abx__login_part, abx__network_part, abx__root_part,
     abx__export_part, abx__branch_part, abx__process_part, abx__store_part, abx__life_part,
     abx__images_part;
+extern const abx__part abx__build_part;
 /* Ends with NULL. */
 extern const abx__part *const abx__parts[];
 

@@ -15,10 +15,9 @@ typedef struct abx__build_spec {
   const json_t *args; /* a map of strings, or NULL */
   const char *target; /* a stage, or NULL for the last */
   bool no_cache;
-  /* Leave it NULL, and steps are the job's notices, with the end of a failed one's output in the
-   * error. Else it gets the steps and their output, on the job's thread. */
-  void (*output)(void *user, const void *data, size_t len);
-  void *user;
+  /* Steps are the job's notices. With this, so is their output; without, the end of a failed
+   * step's output is in the error. */
+  bool show_output;
 } abx__build_spec;
 
 /* Blocking; cancelled with the store's job. Gives the stored image, for the caller to release. If

@@ -5,6 +5,7 @@
 
 // clang-format off
 const abx__part *const abx__parts[] = {
+    &abx__build_part, /* first, since it narrows the settings */
     &abx__login_part,
     &abx__questions_part,
     &abx__machine_part,

@@ -18,7 +18,7 @@ local GROUPS = {
   { title = "Changes", "diff", "review", "export", "undo", "refresh", "cp" },
   { title = "Network", "allow", "deny", "port", "audit" },
   { title = "Policy", "check", "explain", "trust", "profiles" },
-  { title = "Images", "pull", "import", "images" },
+  { title = "Images", "build", "pull", "import", "images" },
   { title = "This host", "login", "doctor", "volumes", "prune" },
 }
 local ALIASES = { ps = "ls" }

@@ -1,0 +1,225 @@
+/* What is the same for every kind of context: paths, links, wildcards and digests. */
+#include "image/context.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/text.h"
+
+enum { MAX_LINKS = 40, MAX_DEPTH = 256, MAX_ACCOUNTS_FILE = 4 << 20 };
+
+int abx__context_join(char out[PATH_MAX], const char *base, const char *path, abx__error *error) {
+  char whole[PATH_MAX], *rest = whole;
+  ABX__TRY(abx__path(whole, error, "/%s/%s", path[0] == '/' ? "" : base, path));
+  size_t len = 0;
+  for (const char *name; (name = strsep(&rest, "/"));) {
+    if (strcmp(name, "..") == 0) {
+      while (len && out[--len] != '/') continue;
+    } else if (*name && strcmp(name, ".") != 0) {
+      out[len++] = '/';
+      len = (size_t)(stpcpy(out + len, name) - out);
+    }
+  }
+  if (!len) out[len++] = '/';
+  out[len] = 0;
+  return 0;
+}
+
+int abx__context_resolve(abx__context *self, const char *path, char out[PATH_MAX],
+                         abx__context_file *file, abx__error *error) {
+  char todo[PATH_MAX], next[PATH_MAX], target[PATH_MAX], *rest = todo;
+  ABX__TRY(abx__path(todo, error, "./%s", path));
+  memcpy(out, "/", 2);
+  int links = 0;
+  for (const char *name; (name = strsep(&rest, "/"));) {
+    ABX__TRY(abx__context_join(next, out, name, error));
+    int rc = self ? self->look(self, next, 0, file, target, error) : ABX_ENOENT;
+    if (rc == ABX_ENOENT) *file = (abx__context_file){.mode = next[1] ? 0 : S_IFDIR | 0755};
+    if (rc < 0 && rc != ABX_ENOENT) return rc;
+    if (!S_ISLNK(file->mode)) {
+      memcpy(out, next, strlen(next) + 1);
+      continue;
+    }
+    if (++links > MAX_LINKS)
+      return abx__fail(error, ABX_EINVAL, "the link %s leads in a circle", ABX__SHOWN(next));
+    ABX__TRY(abx__path(next, error, "%s/%s", target, rest ? rest : ""));
+    rest = memcpy(todo, next, strlen(next) + 1);
+    if (target[0] == '/') memcpy(out, "/", 2);
+  }
+  return 0;
+}
+
+static int by_name(const void *a, const void *b) {
+  return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static int visit_child(abx__context *self, const char *folder, const char *name, uint64_t hint,
+                       abx__context_visit visit, void *user, abx__error *error) {
+  char path[PATH_MAX], target[PATH_MAX] = "";
+  abx__context_file file;
+  if (abx__job_cancelled(self->job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
+  ABX__TRY(abx__context_join(path, folder, name, error));
+  int rc = self->look(self, path, hint, &file, target, error);
+  return rc == ABX_ENOENT ? 0 : rc < 0 ? rc : visit(user, path, &file, target, error);
+}
+
+int abx__context_each(abx__context *self, const char *path, const abx__context_file *folder,
+                      abx__context_visit visit, void *user, abx__error *error) {
+  size_t depth = 0, count = 0;
+  for (const char *at = path; *at; at++) depth += *at == '/';
+  if (depth > MAX_DEPTH)
+    return abx__fail(error, ABX_ELIMIT, "%s is over %d folders deep", ABX__SHOWN(path), MAX_DEPTH);
+  json_t *names = json_object(), *hint;
+  int rc = names ? self->list(self, path, folder, names, error) : abx__fail_memory(error);
+  const char **sorted = calloc(json_object_size(names) + 1, sizeof *sorted), *name;
+  if (sorted) {
+    json_object_foreach(names, name, hint) sorted[count++] = name;
+    qsort(sorted, count, sizeof *sorted, by_name);
+  } else {
+    rc = abx__fail_memory(error);
+  }
+  for (size_t i = 0; rc == 0 && i < count; i++)
+    rc = visit_child(self, path, sorted[i], (uint64_t)abx__json_int(names, sorted[i], 0), visit,
+                     user, error);
+  free(sorted);
+  json_decref(names);
+  return rc;
+}
+
+typedef struct globbing {
+  abx__context *context;
+  const char *folder, *name, *rest; /* of the pattern; `name` has the wildcards */
+  json_t *paths;
+} globbing;
+
+static int glob_beneath(globbing self, abx__error *error);
+
+static int glob_child(void *user, const char *path, const abx__context_file *file,
+                      const char *target, abx__error *error) {
+  (void)file, (void)target;
+  globbing next = *(globbing *)user;
+  char folder[PATH_MAX];
+  const char *name = strrchr(path, '/') + 1;
+  if (fnmatch(next.name, name, 0) != 0 && strcmp(next.name, name) != 0) return 0;
+  ABX__TRY(abx__context_join(folder, next.folder, name, error));
+  next.folder = folder;
+  return glob_beneath(next, error);
+}
+
+static int glob_beneath(globbing self, abx__error *error) {
+  char real[PATH_MAX], name[NAME_MAX + 1];
+  abx__context_file file;
+  ABX__TRY(abx__context_resolve(self.context, self.folder, real, &file, error));
+  if (!file.mode || (*self.rest && !S_ISDIR(file.mode))) return 0;
+  if (!*self.rest)
+    return json_array_append_new(self.paths, abx__json_text(self.folder)) ? abx__fail_memory(error)
+                                                                          : 0;
+  size_t len = strcspn(++self.rest, "/");
+  snprintf(name, sizeof name, "%.*s", (int)len, self.rest);
+  self.name = name;
+  self.rest += len;
+  return abx__context_each(self.context, real, &file, glob_child, &self, error);
+}
+
+int abx__context_glob(abx__context *self, const char *pattern, json_t *paths, abx__error *error) {
+  char clean[PATH_MAX], real[PATH_MAX];
+  abx__context_file file;
+  ABX__TRY(abx__context_join(clean, "/", pattern, error));
+  if (strpbrk(clean, "*?[")) return glob_beneath((globbing){self, "/", NULL, clean, paths}, error);
+  ABX__TRY(abx__context_resolve(self, clean, real, &file, error));
+  if (!file.mode)
+    return abx__fail(error, ABX_ENOENT, "'%s' is not in %s", ABX__SHOWN(pattern), self->what);
+  return json_array_append_new(paths, abx__json_text(clean)) ? abx__fail_memory(error) : 0;
+}
+
+typedef struct digesting {
+  abx__context *context;
+  abx__hash hash;
+  uint64_t size;
+} digesting;
+
+static int digest_content(void *user, const void *data, size_t len, abx__error *error) {
+  digesting *self = user;
+  abx__hash_add(&self->hash, data, len);
+  abx__job_progress(self->context->job, "reading the context", self->size += len, 0, "bytes");
+  return abx__job_cancelled(self->context->job) ? abx__fail(error, ABX_ECANCELED, "cancelled") : 0;
+}
+
+static int digest_file(void *user, const char *path, const abx__context_file *file,
+                       const char *target, abx__error *error) {
+  digesting *self = user;
+  uint64_t numbers[] = {file->mode, S_ISREG(file->mode) ? file->size : 0};
+  abx__hash_add(&self->hash, path, strlen(path) + 1);
+  abx__hash_add(&self->hash, target, strlen(target) + 1);
+  abx__hash_add(&self->hash, numbers, sizeof numbers);
+  if (S_ISDIR(file->mode))
+    return abx__context_each(self->context, path, file, digest_file, self, error);
+  if (!S_ISREG(file->mode)) return 0;
+  return self->context->read(self->context, path, file, digest_content, self, error);
+}
+
+int abx__context_digest(abx__context *self, const json_t *paths, char out[ABX__HASH_HEX_SIZE],
+                        abx__error *error) {
+  digesting state = {.context = self};
+  uint8_t bytes[ABX__HASH_SIZE];
+  abx__hash_start(&state.hash);
+  for (size_t i = 0; i < json_array_size(paths); i++) {
+    const char *path = json_string_value(json_array_get(paths, i));
+    char real[PATH_MAX];
+    abx__context_file file;
+    ABX__TRY(abx__context_resolve(self, path, real, &file, error));
+    ABX__TRY(digest_file(&state, real, &file, path, error));
+  }
+  abx__hash_finish(&state.hash, bytes);
+  abx__hex(out, bytes, sizeof bytes);
+  return 0;
+}
+
+static int collect(void *user, const void *data, size_t len, abx__error *error) {
+  abx__buf *text = user;
+  abx__buf_add(text, data, len);
+  return text->bad ? abx__fail(error, ABX_ELIMIT, "the image's list of accounts is too long") : 0;
+}
+
+static bool parse_id(const char *text, uint32_t *id) {
+  size_t len = text ? strlen(text) : 0;
+  if (!len || len > 10 || strspn(text, "0123456789") != len) return false;
+  unsigned long long number = strtoull(text, NULL, 10);
+  *id = (uint32_t)number;
+  return number < UINT32_MAX;
+}
+
+/* Sets `id`, and `group` if the line has one. */
+static int find_account(abx__context *image, const char *path, const char *name, uint32_t *id,
+                        uint32_t *group, abx__error *error) {
+  char real[PATH_MAX];
+  abx__context_file file;
+  abx__buf text = {.max = MAX_ACCOUNTS_FILE};
+  bool found = false;
+  ABX__TRY(abx__context_resolve(image, path, real, &file, error));
+  int rc = S_ISREG(file.mode) ? image->read(image, real, &file, collect, &text, error) : 0;
+  for (char *rest = (char *)text.data, *line; !found && (line = strsep(&rest, "\n"));) {
+    const char *fields[4];
+    for (size_t i = 0; i < ABX__COUNT(fields); i++) fields[i] = strsep(&line, ":");
+    found = strcmp(fields[0], name) == 0 && parse_id(fields[2], id);
+    if (found && group) parse_id(fields[3], group);
+  }
+  abx__buf_free(&text);
+  if (rc < 0 || found || strcmp(name, "root") == 0) return rc;
+  return abx__fail(error, ABX_ENOENT, "'%s' is not in the image's %s", ABX__SHOWN(name), path);
+}
+
+int abx__context_owner(abx__context *image, const char *owner, uint32_t *uid, uint32_t *gid,
+                       abx__error *error) {
+  char text[PATH_MAX], *group = text;
+  ABX__TRY(abx__path(text, error, "%s", owner));
+  *uid = *gid = 0;
+  if (parse_id(strsep(&group, ":"), uid))
+    *gid = *uid;
+  else
+    ABX__TRY(find_account(image, "/etc/passwd", text, uid, gid, error));
+  if (!group || !*group || parse_id(group, gid)) return 0;
+  *gid = 0;
+  return find_account(image, "/etc/group", group, gid, NULL, error);
+}
