@@ -1,7 +1,9 @@
 """Servers for the tests of built-in profiles: a registry of files, and a model that edits one."""
 import http.server
+import io
 import json
 import os
+import tarfile
 import threading
 from urllib.parse import unquote
 
@@ -26,6 +28,25 @@ def holders(folder, text):
                 if text.encode() in tail:
                     return True
     return [path for path in folder.rglob("*") if path.is_file() and holds(path)]
+
+
+def tarball(files):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        for name, text in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(text), 0o755
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return data.getvalue()
+
+
+def npm_package(name, files, **fields):
+    """Files for a Registry at https://mirror.test/npm."""
+    manifest, path = {"name": name, "version": "1.0.0", **fields}, f"/npm/{name}/-/a.tgz"
+    files = {"package.json": json.dumps(manifest), **files}
+    versions = {"1.0.0": {**manifest, "dist": {"tarball": "https://mirror.test" + path}}}
+    index = {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": versions}
+    return {f"/npm/{name}": json.dumps(index),
+            path: tarball({f"package/{file}": text for file, text in files.items()})}
 
 
 class Server(http.server.ThreadingHTTPServer):
@@ -99,7 +120,8 @@ class Registry(Server):
         if content is None:
             return 404, {}, b""
         kind = "text/html" if path.endswith("/") else "application/octet-stream"
-        return 200, {"Content-Type": kind}, content.encode() if isinstance(content, str) else content
+        content = content.encode() if isinstance(content, str) else content
+        return 200, {"Content-Type": kind}, content
 
 
 def _stream(events):
@@ -126,7 +148,8 @@ class Model(Server):
         return 404, {}, b""
 
     def anthropic(self, request):
-        shells = [tool["name"] for tool in request.get("tools", []) if tool["name"].lower() == "bash"]
+        shells = [tool["name"] for tool in request.get("tools", [])
+                  if tool["name"].lower() == "bash"]
         calls = shells and '"tool_result"' not in json.dumps(request["messages"])
         if calls:
             text = json.dumps({"command": self.command, "description": "Edit a file"})
@@ -134,11 +157,12 @@ class Model(Server):
             deltas = [{"type": "input_json_delta", "partial_json": part}
                       for part in (text[:20], text[20:])]
         else:
-            block, deltas = {"type": "text", "text": ""}, [{"type": "text_delta", "text": self.DONE}]
+            block = {"type": "text", "text": ""}
+            deltas = [{"type": "text_delta", "text": self.DONE}]
         usage = {"input_tokens": 1, "output_tokens": 1}
         yield {"type": "message_start", "message": {
-            "id": f"msg_{len(self.requests)}", "type": "message", "role": "assistant", "content": [],
-            "model": request["model"], "stop_reason": None, "usage": usage}}
+            "id": f"msg_{len(self.requests)}", "type": "message", "role": "assistant",
+            "content": [], "model": request["model"], "stop_reason": None, "usage": usage}}
         yield {"type": "content_block_start", "index": 0, "content_block": block}
         for delta in deltas:
             yield {"type": "content_block_delta", "index": 0, "delta": delta}
@@ -162,4 +186,5 @@ class Model(Server):
     def gemini(self, request):
         part = {"text": self.DONE} if '"functionResponse"' in json.dumps(request["contents"]) else {
             "functionCall": {"name": "run_shell_command", "args": {"command": self.command}}}
-        yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+        content = {"role": "model", "parts": [part]}
+        yield {"candidates": [{"content": content, "finishReason": "STOP"}]}

@@ -96,18 +96,20 @@ def test_only_the_agents_program_is_mounted(user):
 
 def test_an_agent_that_is_missing_may_fetch_only_itself(user):
     write_files(user.home, {".npmrc": "registry=https://mirror.test/npm/\n"})
-    assert user.may('"claude"', "https://mirror.test/npm/@anthropic-ai%2fclaude-code")
-    assert user.may('"claude"', "https://mirror.test/npm/@anthropic-ai/claude-code-linux-x64/-/a.tgz")
+    for path in ("@anthropic-ai%2fclaude-code", "@anthropic-ai/claude-code-linux-x64/-/a.tgz"):
+        assert user.may('"claude"', "https://mirror.test/npm/" + path)
     assert not user.may('"claude"', "https://mirror.test/npm/left-pad")
 
 
 def test_a_gateways_key_goes_only_to_the_gateway(user):
     user.env.update(ANTHROPIC_BASE_URL="https://gateway.test/ai", ANTHROPIC_AUTH_TOKEN=TOKEN)
-    assert user.settings('"claude"')["secrets"]["ANTHROPIC_AUTH_TOKEN"]["hosts"] == ["gateway.test:443"]
+    secrets = user.settings('"claude"')["secrets"]
+    assert secrets["ANTHROPIC_AUTH_TOKEN"]["hosts"] == ["gateway.test:443"]
     assert user.may('"claude"', "https://gateway.test/ai/v1/messages", "POST")
     assert not user.may('"claude"', "https://api.anthropic.com/v1/messages", "POST")
     user.env["ANTHROPIC_BASE_URL"] = "http://gateway.test"
-    assert "ANTHROPIC_BASE_URL must" in user.sandbox("run", "claude", env=user.env, status=125).stderr
+    result = user.sandbox("run", "claude", env=user.env, status=125)
+    assert "ANTHROPIC_BASE_URL must" in result.stderr
 
 
 @pytest.mark.parametrize("name", TOOLS)
@@ -145,12 +147,14 @@ def test_npm_follows_the_user_and_never_the_project(user):
     user.borrow("node", "npm")
     user.sandbox.write({".npmrc": "registry=https://project.test/\n", "package.json": "{}"})
     write_files(user.home, {".npmrc": (
-        "\ufeff; ours\r\nregistry = https://mirror.test/npm/\r\n//mirror.test/:_authToken=${MINE}\r\n"
+        "\ufeff; ours\r\nregistry = https://mirror.test/npm/\r\n"
+        "//mirror.test/:_authToken=${MINE}\r\n"
         f"@acme:registry=http://plain.test/\r\n//plain.test/:_authToken={TOKEN}\r\n")})
     user.env["MINE"] = TOKEN
     settings = user.settings('"npm"')
     assert [secret["hosts"] for secret in settings["secrets"].values()] == [["mirror.test:443"]]
-    assert user.may('"npm"', "https://mirror.test/npm/a") and user.may('"npm"', "http://plain.test/a")
+    assert user.may('"npm"', "https://mirror.test/npm/a")
+    assert user.may('"npm"', "http://plain.test/a")
     assert not user.may('"npm"', "https://project.test/a")
 
 
@@ -185,10 +189,11 @@ def test_pip_and_uv_keep_their_own_indexes(user):
     write_files(user.home, {
         ".config/pip/pip.conf": f"[global]\nindex-url = https://me:{TOKEN}@pip.test/r/simple\n"
                                 "extra-index-url =\n  https://one.test/a\n  https://two.test/b\n",
-        ".config/uv/uv.toml": f"[[index]] # ours\nurl = 'https://{TOKEN}@uv.test/simple'\ndefault = true",
+        ".config/uv/uv.toml": f"[[index]] # ours\nurl = 'https://{TOKEN}@uv.test/simple'\n"
+                              "default = true",
     })
     settings = user.settings('"pip"')
-    assert "https://me:${PIP_TOKEN_3}@pip.test/r/simple/" not in settings["files"]["~/.config/uv/uv.toml"]
+    assert "pip.test" not in settings["files"]["~/.config/uv/uv.toml"]
     assert "@uv.test/simple/" in settings["files"]["~/.config/uv/uv.toml"]
     assert len(settings["secrets"]) == 2
     for url in ("pip.test/r/packages/a.whl", "one.test/a/x", "two.test/b/x", "uv.test/simple/x/"):
@@ -207,19 +212,21 @@ def test_cargo_learns_from_its_cache_and_leaves_the_publishing_token(user):
     write_files(user.home / ".cargo", {
         "registry/index/index.crates.test-0123/config.json":
             '{"dl": "https://static.crates.test/crates", "api": "https://crates.test"}',
-        "credentials.toml": f'[registry]\ntoken = "{TOKEN}"\n[registries.ours]\ntoken = "{TOKEN}"\n',
+        "credentials.toml": f'[registry]\ntoken = "{TOKEN}"\n'
+                            f'[registries.ours]\ntoken = "{TOKEN}"\n',
         "config.toml": '[build]\nflags = [\n "a", # b\n]\n'
                        '[registries]\nours = { index = "sparse+https://ours.test/c/index/" }\n'})
     secrets = user.settings('"cargo"')["secrets"]
     assert [secret["hosts"] for secret in secrets.values()] == [["ours.test:443"]]
-    for url in ("index.crates.test/se/rd/serde", "static.crates.test/crates/a", "ours.test/c/x"):
+    for url in ("index.crates.test/1/a", "static.crates.test/crates/a", "ours.test/c/x"):
         assert user.may('"cargo"', "https://" + url)
     assert not user.may('"cargo"', "https://crates.test/api/v1/crates/new", "PUT")
 
 
 def test_docker_pulls_with_a_placeholder_and_cannot_push(user):
     auth = base64.b64encode(f"me:{TOKEN}".encode()).decode()
-    write_files(user.home, {".docker/config.json": json.dumps({"auths": {"images.test": {"auth": auth}}})})
+    logins = {"auths": {"images.test": {"auth": auth}}}
+    write_files(user.home, {".docker/config.json": json.dumps(logins)})
     config = json.loads(user.settings('"docker"')["files"]["~/.docker/config.json"])
     assert config["auths"] == {"images.test": {"username": "me", "password": "${DOCKER_TOKEN_1}"}}
     assert user.may('"docker"', "https://images.test/v2/a/manifests/1")

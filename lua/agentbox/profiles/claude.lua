@@ -36,6 +36,7 @@ return function(parameters)
   return agent.policy(CLAUDE, parameters.install, {
     allow = agent.routes(api, {
       "POST /v1/messages", "POST /v1/messages/count_tokens", "GET /v1/models/**",
+      "GET /api/claude_code/settings", "GET /api/claude_code/policy_limits", "HEAD /api/hello",
     }),
     secrets = { [key] = { hosts = { api.target } } },
     env = {
