@@ -6,7 +6,7 @@
 /* All borrowed, and only read. */
 typedef struct abx__risk_rules {
   const char *workspace;      /* with links resolved */
-  const json_t *settings;     /* the policy's: risks, policy_files, image, ca */
+  const json_t *settings;     /* the policy's: risks, policy_files, image, ca, secrets */
   const json_t *placeholders; /* {secret's name: placeholder}; may be NULL */
   const json_t *repositories; /* new ones, as folders; may be NULL */
   const char *const *own;     /* agentbox's own folders, ending with NULL; may be NULL */
@@ -22,6 +22,8 @@ int abx__find_risks(const abx__risk_rules *rules, abx__listing *listing, abx__jo
 
 /* Risks that lie in a file's content: install scripts, attributes, credentials, placeholders. */
 int abx__content_risks(const abx__risk_rules *rules, abx__file *file, abx__error *error);
+/* Flags an ignore file whose change may uncover files on the host. */
+int abx__ignore_risks(const abx__risk_rules *rules, int root, abx__file *file, abx__error *error);
 /* Whether the file would make its folder a bare repository. */
 int abx__is_git_head(const abx__file *file, abx__error *error);
 /* Appends the commands that installing runs, from the text of a package.json, one to a line. */

@@ -263,6 +263,26 @@ static void mark_each(survey *state, const json_t *paths, const char *reason) {
     mark(state, "", json_string_value(json_array_get(paths, i)), reason);
 }
 
+/* The host runs a secret's command at each start, and again whenever the value expires. */
+static void survey_secrets(survey *state) {
+  static const char reason[] = "the host runs it to get a secret";
+  const char *name;
+  json_t *secret;
+  json_object_foreach(json_object_get(state->rules->settings, "secrets"), name, secret) {
+    const json_t *from = json_object_get(secret, "from"), *words = json_object_get(from, "command");
+    const char *folder = abx__json_string(from, "cwd");
+    for (size_t i = 0; folder && i < json_array_size(words); i++) {
+      const char *word = json_string_value(json_array_get(words, i));
+      char real[PATH_MAX];
+      struct stat status;
+      if (resolve(folder, word, real) &&
+          (stat(real, &status) == 0 ? S_ISREG(status.st_mode) : i == 0 && strchr(word, '/')))
+        mark(state, folder, real, reason);
+      mark_words(state, folder, word, reason);
+    }
+  }
+}
+
 int abx__find_host_risks(const abx__risk_rules *rules, int root, const abx__listing *listing,
                          json_t *found, abx__error *error) {
   ABX__TRY(abx__git_start(error));
@@ -272,6 +292,7 @@ int abx__find_host_risks(const abx__risk_rules *rules, int root, const abx__list
   mark_each(&state, json_object_get(settings, "ca"), "the policy trusts the certificates in it");
   mark(&state, "", abx__json_string(json_object_get(settings, "image"), "dockerfile"),
        "the policy builds its image from it");
+  survey_secrets(&state);
   for (const char *const *own = rules->own; own && *own; own++)
     mark(&state, "", *own, "it is part of agentbox's own configuration or state");
 

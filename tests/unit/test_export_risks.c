@@ -12,7 +12,10 @@ static abx__risk_rules rules;
 
 static int set_up(void **state) {
   static const char source[] =
-      "return { risks = { ['deploy/**'] = 'runs in production', ['.ci/**'] = false } }";
+      "return { risks = { ['deploy/**'] = 'runs in production', ['.ci/**'] = false }, secrets = {"
+      "A = { hosts = { 'a.test' }, from = { command = { '../bin/token' } } },"
+      "B = { hosts = { 'b.test' }, from = { command = { 'sh', 'plain', 'unknown' } } },"
+      "C = { hosts = { 'c.test' }, from = { command = { 'sh', '-c', '. ./lib.sh; key' } } } } }";
   test_env_setup(state);
   tree = host_tree_new(state, "project");
   host_write(&tree, "conf/my.lua", source);
@@ -224,6 +227,39 @@ static void mass_deletion(void **state) {
   expect(changes, 1, "mass deletion");
 }
 
+static void what_gets_a_secret(void **state) {
+  (void)state;
+  host_write(&tree, "conf/plain", "");
+  host_write(&tree, "conf/lib.sh", "");
+  expect_new("bin/token", "to get a secret");
+  expect_new("conf/plain", "to get a secret");
+  expect_new("conf/lib.sh", "to get a secret");
+  expect_new("conf/unknown", NULL);
+}
+
+static void ignore_files_that_uncover_the_users_files(void **state) {
+  (void)state;
+  static const char old[] = "# mine\n*.log\n!keep.log\n*.db\nprivate/\n";
+  host_write(&tree, "app/data/users.db", "");
+  host_write(&tree, "app/keep.log", "");
+  expect_edit(".gitignore", old, "dist/\n*.log\n!keep.log\n*.db\n\nprivate/\nout", NULL);
+  expect_edit(".gitignore", old, "*.log\n*.db\n!.env.example\n", NULL);
+  expect_edit(".gitignore", old, "*.log\n!keep.log\nprivate/\n", "your app/data/users.db");
+  expect_edit(".gitignore", old, "*.log\n!keep.log\n*.db\nprivate/\n!users.*", "users.db");
+  expect_edit(".gitignore", "!*.db\n*.db\n", "*.db\n!*.db\n", "users.db");
+  expect_edit(".gitignore", "*.db\r\n", "", "users.db");
+  expect_edit("app/.gitignore", NULL, "\xef\xbb\xbf!/data/*\n", "your data/users.db");
+  expect_edit("new/.gitignore", NULL, "*\n!*.db\n", NULL);
+  expect(&(abx__change){".gitignore", text_content(old)}, 1, "stop ignoring");
+  expect(&(abx__change){".gitignore", text_content("*.db"), link_content("*.db")}, 1, "users.db");
+  const abx__change moved[] = {{".gitignore", text_content(old)}, {"b", {0}, text_content(old)}};
+  expect(moved, 2, "stop ignoring");
+
+  rules.unreviewed = true;
+  expect_edit("new/.gitignore", NULL, "!*.db\n", "stop ignoring");
+  expect_edit(".gitignore", "*.db\n", "*.db\ndist/\n", NULL);
+}
+
 int main(void) {
 #define risk_test(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
   const struct CMUnitTest tests[] = {
@@ -233,6 +269,8 @@ int main(void) {
       risk_test(links),
       risk_test(repositories_credentials_and_placeholders),
       risk_test(mass_deletion),
+      risk_test(what_gets_a_secret),
+      risk_test(ignore_files_that_uncover_the_users_files),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
