@@ -39,7 +39,7 @@ typedef struct server {
 typedef struct abx__root_part {
   abx_box *box;
   server servers[SERVERS];
-  char *hidden[STATE_FOLDERS + 1];
+  char **hidden; /* agentbox's own folders, the secrets' files, and NULL */
   abx__buf steps;
   size_t users, warnings;
 } root_part;
@@ -61,7 +61,8 @@ typedef struct mount_table {
 static void release(root_part *root) {
   if (!root || --root->users > 0) return;
   for (size_t i = 0; i < SERVERS; i++) abx__graft_tree_free(&root->servers[i].tree);
-  for (size_t i = 0; i < STATE_FOLDERS; i++) free(root->hidden[i]);
+  for (size_t i = 0; root->hidden && root->hidden[i]; i++) free(root->hidden[i]);
+  free((void *)root->hidden);
   abx__buf_free(&root->steps);
   free(root);
 }
@@ -81,8 +82,14 @@ static char *resolved(const char *path) {
 static int hide_state(root_part *root, abx__error *error) {
   const abx__folders *folders = &root->box->ctx->folders;
   const char *paths[STATE_FOLDERS] = {folders->config, folders->data, folders->cache};
-  for (size_t i = 0; i < STATE_FOLDERS; i++)
-    if (!(root->hidden[i] = resolved(paths[i]))) return abx__fail_memory(error);
+  const json_t *files = json_object_get(root->box->settings, "secret_files");
+  size_t count = STATE_FOLDERS + json_array_size(files);
+  if (!(root->hidden = (char **)calloc(count + 1, sizeof(char *)))) return abx__fail_memory(error);
+  for (size_t i = 0; i < count; i++) {
+    const char *path =
+        i < STATE_FOLDERS ? paths[i] : json_string_value(json_array_get(files, i - STATE_FOLDERS));
+    if (!(root->hidden[i] = resolved(path))) return abx__fail_memory(error);
+  }
   return 0;
 }
 
@@ -258,13 +265,13 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   root_part *root = box->root = calloc(1, sizeof *root);
   if (!root) return abx__fail_memory(error);
   *root = (root_part){.box = box, .users = 1, .steps.max = ABX__WIRE_MAX_REQUEST - 64};
+  ABX__TRY(hide_state(root, error));
   for (size_t i = 0; i < SERVERS; i++) {
     server *self = &root->servers[i];
     *self = (server){.root = root, .options = kinds[i].options};
     self->options.hidden = (const char *const *)root->hidden;
     if (i != IMAGE) self->options.uid = account.uid, self->options.gid = account.gid;
   }
-  ABX__TRY(hide_state(root, error));
 
   if (box->rescue)
     abx__buf_u8(&root->steps, ABX__STEP_EMPTY_ROOT);

@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "policy/logins.h"
+#include "policy/secret_files.h"
 #include "policy/state.h"
 
 #define EACH_LAYER(layer, policy)                                 \
@@ -210,8 +211,9 @@ static int merge_layers(abx__policy *policy) {
   EACH_LAYER(layer, policy) ABX__TRY(merge_layer(policy, layer));
   policy->offline = abx__json_bool(policy->settings, "offline");
   policy->asks_by_default = is(abx__json_string(policy->settings, "default"), "ask");
-  if (abx__json_bool(policy->settings, "no_secrets")) ABX__TRY(drop_secrets(policy->settings));
   ABX__TRY(finish_workspace(policy->settings));
+  ABX__TRY(abx__withhold_secret_files(policy->settings));
+  if (abx__json_bool(policy->settings, "no_secrets")) ABX__TRY(drop_secrets(policy->settings));
   return hash_layers(policy);
 }
 

@@ -161,6 +161,7 @@ bool abx__policy_revoked(const abx__policy *policy, const abx__question *questio
  *                             or {api: true} (only abx_box_set_secret() gives it a value)}}
  *               Empty under no_secrets.
  *   logins?     {NAME: its description}: see logins.h. Absent under no_secrets.
+ *   secret_files?     [HOST_PATH]: what secrets are read from, dropped ones too; links resolved
  *   dropped_secrets   [NAME]: those that no_secrets took away; ${NAME} in `files` is then empty
  *   risks       {GLOB: reason, or false to clear one}, the `risks` profile first
  *   policy_files      [HOST_PATH]: each file that a layer came from, with links resolved
