@@ -44,13 +44,44 @@ static int adopt(abx_box *box, const char *folder, int lock, json_t *record, abx
   return box->folder && (box->project || !project) ? 0 : abx__fail_memory(error);
 }
 
-static int new_record(const abx_box *box, const char *folder, json_t **out, abx__error *error) {
+static int make_record(const abx_box *box, json_t **out, abx__error *error) {
   uint8_t bytes[8];
   char id[2 * sizeof bytes + 1];
   ABX__TRY(abx__random(bytes, sizeof bytes, error));
   abx__hex(id, bytes, sizeof bytes);
   *out = json_pack("{ss ss sI}", "id", id, "name", box->name, "created", (json_int_t)time(NULL));
+  return *out ? 0 : abx__fail_memory(error);
+}
+
+static int new_record(const abx_box *box, const char *folder, json_t **out, abx__error *error) {
+  char removed[PATH_MAX];
+  /* Made now, since a box must be removable when the disk is full. */
+  ABX__TRY(abx__path(removed, error, "%s/removed", box->ctx->folders.data));
+  ABX__TRY(abx__make_folders(removed, 0700, error));
+  ABX__TRY(make_record(box, out, error));
   return abx__record_save(folder, *out, false, error);
+}
+
+/* A box whose record cannot be read is good only for a forced removal. Takes `lock`. */
+static int adopt_damaged(abx_box *box, const char *folder, int lock, abx__error *error) {
+  abx__life *life = box->life;
+  json_t *record = NULL;
+  abx__fail(&life->broken, error->code, "%s; 'agentbox rm --force %s' deletes the box", error->text,
+            box->name);
+  life->previous =
+      json_pack("{ss so}", "ended", "failed", "error", abx__json_text(life->broken.text));
+  int rc = make_record(box, &record, error);
+  if (rc == 0 && json_object_update_new(
+                     record, json_pack("{sb s{s{}}}", "used", true, "settings", "workspace")) < 0)
+    rc = abx__fail_memory(error);
+  if (rc < 0) {
+    json_decref(record);
+    close(lock);
+    return rc;
+  }
+  rc = adopt(box, folder, lock, record, error);
+  life->phase = ABX__PHASE_IDLE;
+  return rc;
 }
 
 /* Whether the box that `record` describes, if any, may be started as the caller asked. */
@@ -129,6 +160,7 @@ int abx__claim_to_open(abx_box *box, abx__error *error) {
   }
   json_t *record = NULL, *info = NULL;
   int rc = lock < 0 ? lock : abx__record_load(folder, &record, error);
+  if (lock >= 0 && rc < 0 && rc != ABX_ENOENT) return adopt_damaged(box, folder, lock, error);
   if (rc == 0) rc = abx__record_describe(box->ctx, folder, true, &info, error);
   if (rc < 0) {
     json_decref(record);

@@ -134,6 +134,9 @@ static void run_when_guest_is_up(abx_op *op) {
   if (life->phase == ABX__PHASE_UP && !life->wants_stop && !life->failure.code) {
     abx__box_proceed(op);
     op->then(op);
+  } else if (life->killed && life->busy && !life->job) {
+    /* No other VM can start until the dead one's last step ends, which may be waiting for this. */
+    fail_waiting(op, life->failure.code ? &life->failure : &gone);
   } else if (life->phase != ABX__PHASE_IDLE || life->wants_vm) {
     return;
   } else if (life->removed || op->asked_for_rescue) {

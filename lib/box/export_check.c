@@ -1,9 +1,12 @@
 /* The two checks that everything passes on its way out: risks, and the policy's on_export. */
+#include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "box/export_part.h"
 #include "box/http.h"
 #include "box/workspace.h"
+#include "core/fs.h"
 #include "core/text.h"
 #include "policy/policy.h"
 
@@ -14,6 +17,18 @@ int abx__export_need_policy(const abx_box *box, abx__error *error) {
   return abx__fail(error, ABX_EPOLICY,
                    "nothing leaves %s until its policy loads again (its work is kept): %s",
                    box->name, box->policy_error.text);
+}
+
+bool abx__export_folder_is_gone(const abx_box *box) {
+  return access(abx__workspace_root(box), F_OK) < 0 && (errno == ENOENT || errno == ENOTDIR);
+}
+
+int abx__export_need_folder(const abx_box *box, abx__error *error) {
+  if (!abx__export_folder_is_gone(box)) return 0;
+  return abx__fail(error, ABX_ENOENT,
+                   "%s came from %s, which has moved or gone. Move it back, or take the changes "
+                   "as a patch: agentbox diff %s | git apply",
+                   box->name, ABX__SHOWN(abx__workspace_root(box)), box->name);
 }
 
 json_t *abx__export_placeholders(abx_box *box) {
@@ -28,8 +43,13 @@ int abx__export_find_risks(const abx_box *box, abx__risk_rules rules, abx__listi
   const char *root = rules.workspace ? rules.workspace : abx__workspace_root(box);
   char real[PATH_MAX];
   if (!root) return abx__fail(error, ABX_ENOENT, "%s has no workspace", box->name);
-  if (!realpath(root, real))
+  if (!rules.workspace && abx__export_folder_is_gone(box)) {
+    /* Names and content still show their risks. */
+    ABX__TRY(abx__path(real, error, "%s/empty", box->folder));
+    ABX__TRY(abx__make_folders(real, 0700, error));
+  } else if (!realpath(root, real)) {
     return abx__fail_errno(error, "cannot find the workspace %s", ABX__SHOWN(root));
+  }
   rules.workspace = real;
   rules.settings = box->settings;
   rules.own = own;

@@ -194,7 +194,9 @@ static int check_request(abx_op *op, const abx__flow_kind *kind, abx__error *err
   if (json_array_size(json_object_get(op->options, "hunks")) &&
       !abx__json_string(op->options, "set"))
     return abx__fail(error, ABX_EINVAL, "hunks are numbered within a set, so name the set too");
-  return kind->exports ? abx__export_need_policy(op->box, error) : 0;
+  if (kind->exports) ABX__TRY(abx__export_need_folder(op->box, error));
+  bool needs_policy = kind->exports || abx__json_bool(op->options, "allowed_only");
+  return needs_policy ? abx__export_need_policy(op->box, error) : 0;
 }
 
 void abx__flow_start(abx_op *op, const abx__flow_kind *kind, bool judges) {

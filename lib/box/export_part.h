@@ -31,6 +31,9 @@ void abx__undone_forget(const abx_box *box, const abx__listing *listing);
 
 /* Fails unless the box has a policy to put exports to. */
 int abx__export_need_policy(const abx_box *box, abx__error *error);
+/* Of a box with a workspace. Its changes can still be shown when the folder has moved or gone. */
+bool abx__export_folder_is_gone(const abx_box *box);
+int abx__export_need_folder(const abx_box *box, abx__error *error);
 /* A copy of the box's placeholders for a job. */
 json_t *abx__export_placeholders(abx_box *box);
 /* Blocking. Adds the box's settings and folders, and by default its workspace, to `rules`. */

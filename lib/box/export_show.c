@@ -13,7 +13,12 @@ static int open_root(const abx_box *box, abx__error *error) {
   return fd < 0 ? abx__fail_errno(error, "cannot open the workspace %s", ABX__SHOWN(root)) : fd;
 }
 
-static int list_changes(abx__flow *flow, abx__job *job, abx__error *error) {
+static int find_conflicts(abx__flow *flow, abx__job *job, abx__error *error) {
+  if (abx__export_folder_is_gone(flow->box)) {
+    abx__job_notice(job, "export", "%s has moved or gone, so conflicts were not looked for",
+                    ABX__SHOWN(abx__workspace_root(flow->box)));
+    return 0;
+  }
   abx__journal host = {.job = job, .root = open_root(flow->box, error)};
   ABX__TRY(host.root);
   flow->landing.journal = &host;
@@ -21,7 +26,14 @@ static int list_changes(abx__flow *flow, abx__job *job, abx__error *error) {
   int rc = abx__landing_plan(&flow->landing, error);
   flow->landing.journal = NULL;
   close(host.root);
-  ABX__TRY(rc);
+  return rc;
+}
+
+static int list_changes(abx__flow *flow, abx__job *job, abx__error *error) {
+  ABX__TRY(find_conflicts(flow, job, error));
+  if (abx__json_bool(flow->op->options, "check") && !flow->judges)
+    abx__job_notice(job, "export", "warning: on_export has not seen these changes: %s",
+                    flow->box->policy_error.text);
   ABX__TRY(abx__report_changes(flow->box, flow->set, &flow->listing, job, &flow->result, error));
   if (!abx__json_bool(flow->op->options, "shown")) return 0;
   ABX__TRY(abx__changeset_pin(abx__workspace_store(flow->box), flow->set->id, error));
