@@ -101,7 +101,11 @@ static void fetched(void *user, const abx__error *error) {
 
 static void export_branch(abx_op *op) {
   abx_box *box = op->box;
-  if (box->workspace && box->workspace->exporting_branch) {
+  if (!box->workspace) {
+    abx__op_fail(op, ABX_ENOENT, "the box '%s' has no workspace", box->name);
+    return;
+  }
+  if (box->workspace->exporting_branch) {
     abx__op_fail(op, ABX_EBUSY, "the commits of '%s' are being exported already", box->name);
     return;
   }

@@ -152,7 +152,7 @@ int abx__content_equal(const abx__content *a, const abx__content *b, abx__error 
   abx__reader *left = NULL, *right = NULL;
   int rc = abx__reader_open(a, &left, error);
   if (rc == 0) rc = abx__reader_open(b, &right, error);
-  if (rc == 0) rc = readers_equal(left, right, error);
+  if (left && right) rc = readers_equal(left, right, error);
   abx__reader_close(left);
   abx__reader_close(right);
   return rc;

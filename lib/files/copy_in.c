@@ -67,7 +67,7 @@ static int pour(abx__copier *copier, int fd, const char *path, abx__pack *pack, 
 }
 
 int abx__copier_file(abx__copier *copier, uint32_t parent, const char *name, const char *path) {
-  struct stat status;
+  struct stat status = {0};
   int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
   int rc = fd < 0 || fstat(fd, &status) != 0
                ? abx__fail_errno(copier->error, "cannot read %s", ABX__SHOWN(path))

@@ -41,11 +41,12 @@ int abx__deliver(abx__transfer *guest, const abx__store *store, abx__delivery *d
   abx__buf sent = {0};
   int rc = 0;
   for (size_t step = 0; rc == 0 && step < 2 * count; step++) {
-    abx__delivery *delivery = &deliveries[step % count];
+    size_t index = step < count ? step : step - count;
+    abx__delivery *delivery = &deliveries[index];
     if ((step < count) != (delivery->content.mode == ABX__MODE_ABSENT)) continue;
     delivery->delivered = false;
     if (store && !abx__store_may_send(store, delivery->path, &delivery->content)) continue;
-    abx__buf_u64(&sent, step % count);
+    abx__buf_u64(&sent, index);
     rc = sent.bad ? abx__fail_memory(error) : send_one(guest, delivery, error);
   }
   if (rc == 0 && sent.len)
