@@ -2,7 +2,6 @@
 import itertools
 import random
 import re
-import shutil
 import statistics
 import time
 from pathlib import Path
@@ -32,8 +31,9 @@ def copy_in(sandbox, folder, store):
 
 def measure_copy(sandbox, folder, count):
     targets = (sandbox.root / f"copy-{count}-{n}" for n in itertools.count())
-    ours = timed(lambda: copy_in(sandbox, folder, next(targets)), runs=3, warm_up=0)
-    theirs = timed(lambda: sandbox.host("cp", "-a", folder, next(targets)), runs=3, warm_up=0)
+    runs = 3 if count <= 5000 else 1  # making and deleting large copies takes most of the time
+    ours = timed(lambda: copy_in(sandbox, folder, next(targets)), runs=runs, warm_up=0)
+    theirs = timed(lambda: sandbox.host("cp", "-a", folder, next(targets)), runs=runs, warm_up=0)
     report_ratio(f"copy-in of {count} files", ours, "cp -a", theirs, "s", at_most=2)
     return statistics.median(ours)
 
@@ -83,5 +83,3 @@ def main(sandbox):
         report_ratio(f"{name} per file of 50000", per_file[50000][index], "5000",
                      per_file[5000][index], "us", at_most=1.5)
     measure_memory(sandbox)
-    for folder in sandbox.root.glob("copy-*"):
-        shutil.rmtree(folder)
