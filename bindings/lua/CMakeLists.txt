@@ -18,3 +18,12 @@ target_link_libraries(agentbox_lua PRIVATE agentbox_shared agentbox_host_flags)
 set_target_properties(agentbox_lua PROPERTIES
   BUILD_RPATH_USE_ORIGIN ON PREFIX "" OUTPUT_NAME core
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lua/agentbox)
+
+# The executable writes its own manual page, from the declarations of its verbs.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(OUTPUT ${PROJECT_BINARY_DIR}/agentbox.1
+    COMMAND agentbox --man > agentbox.1.new
+    COMMAND ${CMAKE_COMMAND} -E rename agentbox.1.new ${PROJECT_BINARY_DIR}/agentbox.1
+    DEPENDS agentbox)
+  add_custom_target(manual ALL DEPENDS ${PROJECT_BINARY_DIR}/agentbox.1)
+endif()

@@ -19,7 +19,7 @@ local GROUPS = {
   { title = "Network", "allow", "deny", "port", "audit" },
   { title = "Policy", "check", "explain", "trust", "profiles" },
   { title = "Images", "build", "pull", "import", "images" },
-  { title = "This host", "login", "doctor", "volumes", "prune" },
+  { title = "This host", "login", "ssh-config", "completion", "doctor", "volumes", "prune" },
 }
 local ALIASES = { ps = "ls" }
 
@@ -44,13 +44,18 @@ local function load_verb(name)
       nearest and ("; did you mean '%s'?"):format(nearest) or "")))
 end
 
+---@class cli.Catalog
+---@field groups {title: string, [integer]: string}[]
+---@field load fun(name: string): cli.Verb
+local CATALOG = { groups = GROUPS, load = load_verb }
+
 local function print_overview()
   ui.print("Usage: agentbox VERB [OPTIONS] [ARGUMENTS]\n       agentbox SCRIPT.lua [ARGUMENTS]\n")
   ui.print("Runs a program in a microVM, on a copy of this folder, with only the network that")
   ui.print("you allow. Its changes come back when you export them.")
   for _, group in ipairs(GROUPS) do
     ui.print("\n%s:", ui.paint("bold", group.title))
-    for _, name in ipairs(group) do ui.print("  %-9s %s", name, load_verb(name).summary) end
+    for _, name in ipairs(group) do ui.print("  %-10s %s", name, load_verb(name).summary) end
   end
   ui.print("\nStart with 'agentbox run', which opens a shell in a box.")
   ui.print("'agentbox VERB --help' describes a verb; 'agentbox --version' prints the version.")
@@ -67,6 +72,10 @@ local function dispatch(argv)
     return print_overview()
   elseif name == "--version" or name == "version" then
     return ui.print("agentbox %s", require("agentbox.core").version)
+  elseif name == "--man" then
+    return ui.write(require("agentbox.cli.manual").page(CATALOG))
+  elseif name == "--complete" then
+    return require("agentbox.cli.complete").run(CATALOG, words)
   elseif name == "--owner" then
     return require("agentbox.cli.owner").main()
   elseif name:lower():find("%.lua$") or name:find("/") then

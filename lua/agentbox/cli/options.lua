@@ -44,6 +44,13 @@ function options.join(...)
   return all
 end
 
+---A verb's options, with --help.
+---@param verb cli.Verb
+---@return cli.Option[]
+function options.of(verb)
+  return options.join(verb.options or {}, { HELP })
+end
+
 ---@class cli.Parser
 ---@field name string
 ---@field verb cli.Verb
@@ -63,7 +70,7 @@ end
 ---@return cli.Option
 function Parser:find(flag)
   local names = {}
-  for i, option in ipairs(options.join(self.verb.options or {}, { HELP })) do
+  for i, option in ipairs(options.of(self.verb)) do
     if flag == "--" .. option.name or flag == "-" .. (option.short or "") then return option end
     names[i] = option.name
   end
@@ -158,10 +165,16 @@ end
 local HELP_WIDTH, OPTION_COLUMN = 80, 30
 
 ---@param option cli.Option
+---@return string
+function options.label(option)
+  return ("  %s--%s%s"):format(option.short and "-" .. option.short .. ", " or "    ",
+    option.name, option.value and " " .. option.value or "")
+end
+
+---@param option cli.Option
 ---@param lines string[]
 local function describe_option(option, lines)
-  local label = ("  %s--%s%s"):format(option.short and "-" .. option.short .. ", " or "    ",
-    option.name, option.value and " " .. option.value or "")
+  local label = options.label(option)
   if #label + 2 > OPTION_COLUMN then
     lines[#lines + 1], label = label, ""
   end
@@ -180,7 +193,7 @@ function options.help(name, verb)
     lines[#lines + 1] = "\n" .. table.concat(text.wrap(paragraph, HELP_WIDTH), "\n")
   end
   lines[#lines + 1] = "\nOptions:"
-  for _, option in ipairs(options.join(verb.options or {}, { HELP })) do
+  for _, option in ipairs(options.of(verb)) do
     describe_option(option, lines)
   end
   if verb.examples then
