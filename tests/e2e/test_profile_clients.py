@@ -145,7 +145,9 @@ def test_the_client_downloads_with_the_users_login(served, program):
     if not shutil.which(program, path=SEARCH_PATH):
         pytest.skip(f"{program} is not installed")
     box, _ = served
-    script = f"set -e; mkdir ~/{program}.work; cd ~/{program}.work; {CLIENTS[program]}"
+    # Under emulation, Go reads the folder of certificates for longer than its handshake may take.
+    script = "export SSL_CERT_DIR=/nonexistent; " if program in ("go", "skopeo") else ""
+    script += f"set -e; mkdir ~/{program}.work; cd ~/{program}.work; {CLIENTS[program]}"
     assert "hello" in box.sh(script, timeout=900).stdout
 
 

@@ -158,6 +158,13 @@ def test_npm_follows_the_user_and_never_the_project(user):
     assert not user.may('"npm"', "https://project.test/a")
 
 
+def test_two_registries_never_share_a_secret(user):
+    write_files(user.home, {".npmrc": f"//a.test/:_authToken={TOKEN}\n//b.test/:_authToken=other"})
+    use = '{ "npm", registry = "https://a.test" }, { "npm", registry = "https://b.test" }'
+    secrets = user.settings(use)["secrets"].values()
+    assert sorted(secret["hosts"] for secret in secrets) == [["a.test:443"], ["b.test:443"]]
+
+
 def test_nothing_in_the_project_is_run_or_read(user):
     project = user.sandbox.project
     script = '#!/bin/sh\necho "https://%s.test/$PWD$FROM_PROJECT"\n'
@@ -227,8 +234,9 @@ def test_docker_pulls_with_a_placeholder_and_cannot_push(user):
     auth = base64.b64encode(f"me:{TOKEN}".encode()).decode()
     logins = {"auths": {"images.test": {"auth": auth}}}
     write_files(user.home, {".docker/config.json": json.dumps(logins)})
-    config = json.loads(user.settings('"docker"')["files"]["~/.docker/config.json"])
-    assert config["auths"] == {"images.test": {"username": "me", "password": "${DOCKER_TOKEN_1}"}}
+    settings = user.settings('"docker"')
+    config, (name,) = json.loads(settings["files"]["~/.docker/config.json"]), settings["secrets"]
+    assert config["auths"] == {"images.test": {"username": "me", "password": f"${{{name}}}"}}
     assert user.may('"docker"', "https://images.test/v2/a/manifests/1")
     assert not user.may('"docker"', "https://images.test/v2/a/blobs/uploads/", "POST")
 

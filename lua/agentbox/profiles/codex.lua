@@ -11,6 +11,8 @@ local CODEX = {
 grep -qF "[projects.$quoted_folder]" "$HOME/.codex/config.toml" ||
   printf '\n[projects.%s]\ntrust_level = "trusted"\n' "$quoted_folder" >>"$HOME/.codex/config.toml"
 ]],
+  -- Its background server would first copy the whole program into the box.
+  arguments = "-c features.daemon_auto_start=false",
 }
 
 -- A provider of our own takes the key from the environment, so there is no sign-in screen.

@@ -8,7 +8,6 @@ local url = require "agentbox.profiles.lib.url"
 ---@field policy table
 ---@field given? profiles.Url  the parameter `registry`
 ---@field private settled boolean  the user has named hosts, so nothing is left to ask
----@field private tokens integer
 local Downloads = {}
 Downloads.__index = Downloads
 
@@ -18,7 +17,7 @@ Downloads.__index = Downloads
 ---@return profiles.Downloads
 local function new(tool, registry, hosts)
   local policy = { allow = {}, secrets = {}, files = {}, env = {}, ca = {} }
-  local self = { tool = tool, policy = policy, given = url.parse(registry), tokens = 0 }
+  local self = { tool = tool, policy = policy, given = url.parse(registry) }
   self.settled = hosts ~= nil
   setmetatable(self, Downloads)
   if registry ~= nil and (not self.given or self.given.user) then
@@ -43,15 +42,23 @@ function Downloads:allow(address, paths)
   })
 end
 
+---@param text string
+---@return integer
+local function fnv1a(text)
+  local hash = 0xcbf29ce484222325
+  for i = 1, #text do hash = (hash ~ text:byte(i)) * 0x100000001b3 end
+  return hash
+end
+
 ---Gives the text that stands for the token in a file, or nil: none is sent without TLS.
 ---@param address profiles.Url
 ---@param token string?
 ---@return string?
 function Downloads:secret(address, token)
   if not token or token == "" or address.scheme ~= "https" then return nil end
-  self.tokens = self.tokens + 1
-  local name = ("%s_TOKEN_%d"):format(self.tool:upper(), self.tokens)
-  local label = ("your %s configuration, for %s (%d)"):format(self.tool, address.host, self.tokens)
+  -- Layers merge secrets by name, so two addresses must never share one.
+  local label = ("your %s configuration, for %s"):format(self.tool, url.format(address))
+  local name = ("%s_TOKEN_%016X"):format(self.tool:upper(), fnv1a(label))
   self.policy.secrets[name] = { hosts = { address.target }, from = host.keep(label, token) }
   return "${" .. name .. "}"
 end
