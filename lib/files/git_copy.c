@@ -112,6 +112,21 @@ static bool excludes_tracked_file(abx__git_copy *copy) {
   return found;
 }
 
+/* An excluded file may be tracked only in an older commit, or on another branch. If none is, this
+ * search is the one that the copy needs anyway. */
+static int search_for_excluded(abx__git_copy *copy) {
+  abx__buf refs = {0};
+  int rc = abx__git_want(copy, &copy->host_head);
+  if (rc == 0) rc = want_refs(copy, &refs);
+  abx__buf_free(&refs);
+  if (rc < 0 || !copy->met_withheld) return rc;
+  abx__oid_set_free(&copy->wanted);
+  abx__buf_free(&copy->old_credentials.text);
+  copy->old_credentials.count = 0;
+  copy->with_history = copy->whole = false;
+  return 0;
+}
+
 static int choose_history(abx__git_copy *copy) {
   const json_t *asked = json_object_get(copy->copier->spec->settings, "history");
   bool is_subfolder = *copy->from->prefix;
@@ -120,6 +135,11 @@ static int choose_history(abx__git_copy *copy) {
   copy->head = copy->host_head;
   copy->with_history = asked ? json_is_true(asked) : !is_subfolder && !excludes_tracked_file(copy);
   if (is_subfolder && !born) copy->with_history = false;
+  uint64_t packed = 0;
+  if (copy->with_history) ABX__TRY(abx__git_count_packed(copy, &packed));
+  copy->whole = packed > MAX_SEARCHED_OBJECTS;
+  if (copy->with_history && !asked && copy->copier->scan.rules.by_kind[ABX__RULES_EXCLUDE])
+    ABX__TRY(search_for_excluded(copy));
   copy->made_up = born && (is_subfolder || !copy->with_history);
   if (copy->made_up && !asked)
     abx__job_notice(
@@ -127,9 +147,6 @@ static int choose_history(abx__git_copy *copy) {
         "git in the box starts from one new commit, since the history of %s holds files "
         "that were left out   copy it anyway with workspace.history = true",
         ABX__SHOWN(copy->from->top));
-  uint64_t packed = 0;
-  if (copy->with_history) ABX__TRY(abx__git_count_packed(copy, &packed));
-  copy->whole = packed > MAX_SEARCHED_OBJECTS;
   return 0;
 }
 

@@ -18,6 +18,7 @@ typedef struct abx__git_copy {
   git_oid head, host_head;  /* zero before the first commit */
   abx__buf made_up_objects; /* each a u8 type, a u64 size and the bytes */
   abx__mentions old_credentials;
+  bool met_withheld; /* among what is wanted */
   size_t searched;
   abx__error *error;
 } abx__git_copy;

@@ -53,6 +53,11 @@ static void look_for_credential(abx__git_copy *copy, const char *name, const git
   git_odb_object_free(blob);
 }
 
+static void look_at_old_file(abx__git_copy *copy, const char *name, const git_oid *id) {
+  copy->met_withheld = copy->met_withheld || abx__git_is_withheld(copy, name, false);
+  look_for_credential(copy, name, id);
+}
+
 /* Returns 1 if the object is new and is to be looked into, else 0 or an error. */
 static int enter(abx__git_copy *copy, const git_oid *id) {
   abx__job *job = copy->copier->spec->job;
@@ -82,7 +87,7 @@ static int want_tree(abx__git_copy *copy, const git_oid *id, char name[PATH_MAX]
     else if (type == GIT_OBJECT_TREE)
       rc = want_tree(copy, inner, name, end);
     else if ((rc = abx__git_want_blob(copy, inner)) > 0)
-      look_for_credential(copy, name, inner);
+      look_at_old_file(copy, name, inner);
   }
   git_tree_free(tree);
   return rc < 0 ? rc : 0;

@@ -274,3 +274,24 @@ def test_a_history_too_large_to_search_is_copied_whole_with_a_notice(sandbox):
                      "git status -s; git show HEAD:a; git count-objects -v")
     assert "too large to search" in result.stderr
     assert result.stdout.startswith("1\n") and "in-pack: 200001" in result.stdout
+
+
+@pytest.mark.parametrize("where, expected", [
+    ("past", ["1", "0"]),
+    pytest.param("branch", ["1", "0"], marks=pytest.mark.slow),
+    pytest.param("untracked", ["3", "0"], marks=pytest.mark.slow),
+])
+def test_history_does_not_bring_back_a_file_that_head_no_longer_tracks(sandbox, where, expected):
+    sandbox.commit({"a": "1\n"})
+    sandbox.git("checkout", "-qB", "side" if where == "branch" else "main")
+    sandbox.commit({"b" if where == "untracked" else "data/users": f"{where}-CANARY\n"})
+    sandbox.git("checkout", "-q", "main")
+    sandbox.git("rm", "-rq", "--ignore-unmatch", "data")
+    sandbox.commit({"a": "2\n"})
+    sandbox.write({"data/users": "now-CANARY\n"})
+    policy = sandbox.policy('return { workspace = { exclude = { "data/" } } }')
+    said = sandbox("run", "--rm", "--policy", policy, "--", "sh", "-c",
+                   "git status --short; git fsck >&2 || exit; git rev-list --count HEAD;"
+                   "git cat-file --batch-all-objects --batch | grep -aEc '(past|branch|now)-CANARY'"
+                   " || true")
+    assert said.stdout.split() == expected
