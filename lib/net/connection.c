@@ -9,7 +9,7 @@
 #include "net/gate.h"
 #include "net/relay.h"
 
-enum { REMEMBERED_ADDRESSES = 4 };
+enum { MAX_ADDRESSES = 256 };
 
 typedef struct connection {
   abx__net *net;
@@ -18,9 +18,7 @@ typedef struct connection {
   abx__judgement judgement;
   abx__entry entry;
   bool guest_ended, closing;
-  /* What was dialled most recently, for a deny rule that comes later. */
-  abx__address addresses[REMEMBERED_ADDRESSES];
-  size_t address_count;
+  abx__buf addresses; /* each that was dialled, for a deny rule that comes later */
 
   abx__dial *dial;
   int server; /* from the dial until the guest's handshake ends */
@@ -55,13 +53,18 @@ static void finish(connection *self, const char *reason) {
   abx__relay_free(self->relay);
   abx__close(&self->server);
   if (self->flow) abx__flow_free(self->flow);
+  abx__buf_free(&self->addresses);
   abx__list_remove(&self->node);
   free(self);
 }
 
 static void remember_address(connection *self, const abx__dialled *result) {
-  if (result->guarded)
-    self->addresses[self->address_count++ % REMEMBERED_ADDRESSES] = *result->address;
+  abx__buf *known = &self->addresses;
+  if (!result->guarded) return;
+  for (size_t at = 0; at < known->len; at += sizeof(abx__address))
+    if (memcmp(known->data + at, result->address, sizeof(abx__address)) == 0) return;
+  known->max = MAX_ADDRESSES * sizeof(abx__address);
+  abx__buf_add(known, result->address, sizeof(abx__address));
 }
 
 static void on_errand_done(void *user, const abx__dialled *result) {
@@ -235,8 +238,16 @@ void abx__connection_request(void *user, abx__flow *flow, uint32_t address, uint
 static bool is_revoked(const connection *self, abx__verdict *refusal) {
   const abx__policy *policy = self->net->spec.policy;
   const abx__question *question = &self->judgement.question;
-  for (size_t i = 0; i < self->address_count && i < REMEMBERED_ADDRESSES; i++)
-    if (abx__policy_revoked(policy, question, &self->addresses[i], refusal)) return true;
+  if (self->addresses.bad) {
+    *refusal =
+        abx__gate_refusal("the rules changed, and it has dialled too many addresses to check");
+    return true;
+  }
+  abx__address address;
+  for (size_t at = 0; at < self->addresses.len; at += sizeof address) {
+    memcpy(&address, self->addresses.data + at, sizeof address);
+    if (abx__policy_revoked(policy, question, &address, refusal)) return true;
+  }
   return abx__policy_revoked(policy, question, NULL, refusal);
 }
 

@@ -251,6 +251,41 @@ def test_denying_closes_a_response_under_way(box):
         wait_until(lambda: ended, what="the server's side to close")
 
 
+@pytest.mark.slow
+@isolated
+def test_denying_an_address_reaches_the_oldest_of_many_upstreams(sandbox, resolver):
+    authority, served = Authority(sandbox), []
+    context = authority.context()
+
+    def serve(peer):
+        with context.wrap_socket(peer, server_side=True) as secured:
+            if b"/held" not in secured.recv(4096):
+                wait_until(lambda: served)
+                secured.sendall(b"HTTP/1.1 204 No\r\nConnection: close\r\n\r\n")
+                served.append(secured.getsockname()[0])
+                return
+            resolver.records["many.site.test"] = [PUBLIC]
+            secured.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n")  # or curl tries again
+            served.append("held")
+            with contextlib.suppress(OSError):
+                secured.recv(1)
+            served.append("closed")
+
+    resolver.records["many.site.test"] = [PRIVATE]
+    box = sandbox.start("many", "--no-workspace", "--ca", authority.root, "--allow",
+                        "many.site.test:7443")
+    with TcpServer(serve, (PRIVATE, 7443)), TcpServer(serve, (PUBLIC, 7443)):
+        url = "https://many.site.test:7443"  # one HTTP/2 connection, and an upstream for each
+        client = sandbox.spawn(AGENTBOX, "exec", box.name, "--", "curl", "-Z",
+                               "--no-progress-meter", "--parallel-max", "2", f"{url}/held",
+                               f"{url}/[1-8]")
+        wait_until(lambda: len(served) == 9)
+        assert served.count(PUBLIC) >= 6
+        sandbox("deny", box.name, PRIVATE)
+        wait_until(lambda: "closed" in served, 20, "the held request to be closed")
+        assert client.wait(120) != 0
+
+
 @isolated
 def test_the_guard_covers_http_too(box, resolver, web):
     resolver.records["rebound.test"] = ["127.0.0.1"]
