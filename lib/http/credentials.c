@@ -198,6 +198,12 @@ static int check_field(abx__credentials *request, const abx__header *field,
   return rc;
 }
 
+/* A host that takes Google's header takes a key in the query too. */
+static bool is_google_key(const abx__credentials *request, const char *name) {
+  return strcmp(name + (*name == '$'), "key") == 0 &&
+         abx__secrets_going_in(request->secrets, "x-goog-api-key") & request->bound;
+}
+
 static int check_parameter(abx__credentials *request, const char *name, abx__cur value,
                            abx__error *error) {
   const abx__secrets *secrets = request->secrets;
@@ -205,7 +211,7 @@ static int check_parameter(abx__credentials *request, const char *name, abx__cur
   for (size_t i = 0; i < secrets->count; i++)
     if (secrets->items[i].query && strcmp(secrets->items[i].query, name) == 0)
       places |= (abx__secret_set)1 << i;
-  bool is_common = is_credential_parameter(name);
+  bool is_common = is_credential_parameter(name) || is_google_key(request, name);
   /* These two names also carry much that is no credential, such as a page's cursor. */
   if (!is_common && !places && strcmp(name, "key") != 0 && strcmp(name, "token") != 0) return 0;
 

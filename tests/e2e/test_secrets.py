@@ -318,6 +318,14 @@ def test_a_command_runs_once_for_each_expiry(sandbox, authority, origin):
     proxy.close()
 
 
+def test_a_host_with_googles_header_takes_no_other_key_in_the_query(sandbox, authority, origin):
+    proxy = Proxy(sandbox, one_secret(authority, origin, 'header = "X-Goog-Api-Key"'),
+                  ["api.site.test:443"], env={"KEY": KEY})
+    assert [proxy.request("api.site.test", f"/?{name}={FOREIGN}").status
+            for name in ("key", "%24key", "page")] == [403, 403, 200]
+    proxy.close()
+
+
 def test_a_file_as_an_editor_saves_it(sandbox, authority, origin):
     sandbox.write({"key": f"\ufeff{KEY} \r\n"})
     source = f'from = {{ file = "{sandbox.project}/key" }}'
