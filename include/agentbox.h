@@ -225,6 +225,7 @@ ABX_API int32_t abx_config_add_hook(abx_config *config, const char *hook);
  *   allow_broad_workspace   accept / or the home folder as the workspace
  *   audit, pcap   files that get a copy of the audit log, and the guest's frames
  *   sync          exchange edits with the workspace continuously
+ *   learn         for this start, allow the public hosts that no rule or secret names
  *   vmm, accel    "qemu"; "kvm" or "tcg" (default: $AGENTBOX_ACCEL, else the best that works)
  *   require_jail  refuse to start where the host lacks a layer of the VMM's jail
  *   kernel        a kernel image to boot (default: $AGENTBOX_KERNEL, else the distribution's)
@@ -278,6 +279,9 @@ enum { ABX_DENY = 0, ABX_ALLOW = 1, ABX_ASK = 2, ABX_PASS = 3 /* leave it to the
 /* Options: reason; set_headers (a map; false removes one); respond (status, headers, body). */
 ABX_API int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
                                const abx_value *options);
+/* Result: the questions that wait for the user, each with its `id` and the `count` of like ones
+ * that its answer settles. A listener only hears of those that are asked after it came. */
+ABX_API int32_t abx_box_questions(abx_box *box, abx_op **out);
 /* Yields the body of the request, or the content of the file, that a question is about.
  * Result: whole (whether that was all of it). */
 ABX_API int32_t abx_box_question_body(abx_box *box, uint64_t question, uint64_t max, abx_op **out);
@@ -350,9 +354,11 @@ ABX_API int32_t abx_volumes(abx_ctx *ctx, const abx_value *options, abx_op **out
  * and problem. Options: remove (a name). */
 ABX_API int32_t abx_logins(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Records that the user trusts a policy file as it is now. Options: path, revoke, sha256 (refuse
- * if its content is any other). */
+ * if its content is any other), dry_run (record nothing, and give its sha256 and source, whether it
+ * is trusted, and the `previous` source that was). */
 ABX_API int32_t abx_trust(abx_ctx *ctx, const abx_value *options, abx_op **out);
-/* The verdict on a URL. Options: url, method. Result: verdict, rule, reason. */
+/* The verdict on a URL. Options: url, method. Result: verdict, rule, reason.
+ * With the option `requests`, a list of such options, the result is a list of such results. */
 ABX_API int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_value *options,
                           abx_op **out);
 /* Result: settings (the merged policy), and each grant with where it came from. Options:

@@ -168,6 +168,7 @@ static const call box_calls[] = {
     {"exec", .words_options = abx_box_exec},
     {"read", .text_options = abx_box_read},
     {"write", .text_options = abx_box_write},
+    {"questions", .plain = abx_box_questions},
     {"question_body", .numbers = abx_box_question_body},
     {"allow", .text_options = abx_box_allow},
     {"deny", .text_options = abx_box_deny},

@@ -102,6 +102,10 @@ int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
   return rc;
 }
 
+int32_t abx_box_questions(abx_box *box, abx_op **out) {
+  return start_on(box, "questions", NULL, json_object(), out);
+}
+
 int32_t abx_box_question_body(abx_box *box, uint64_t question, uint64_t max, abx_op **out) {
   json_t *arguments = json_pack("{sI sI}", "question", (json_int_t)question, "max",
                                 (json_int_t)ABX__MIN(max, (uint64_t)INT64_MAX));

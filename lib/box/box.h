@@ -53,6 +53,8 @@ struct abx_box {
   bool rescue;
   /* Of a Dockerfile step's box, else NULL: {image, disks: [{path, read_only}]}. Borrowed. */
   const json_t *build;
+  /* The VM is there only to run `setup`. Meanwhile `policy` and `settings` are the set-up's. */
+  bool setting_up;
   abx__plan plan;
   abx__link *link; /* from `attach` until `detach` */
   int frames;      /* the network part takes it in `attach`, leaving -1 */
@@ -66,6 +68,7 @@ struct abx_box {
   struct abx__http_part *http;
   struct abx__network_part *network;
   struct abx__questions_part *questions;
+  struct abx__setup_part *setup;
 
   struct abx__life *life;     /* private to the life cycle */
   struct abx__remote *remote; /* while another process owns the box */
@@ -130,6 +133,8 @@ void abx__box_release(abx_box *box);
 
 /* Starts a method of any part; takes `options`. Free the operation as an embedder would. */
 int abx__box_call(abx_box *box, const char *method, json_t *options, abx_op **out);
+/* The method `exec`, for a part whose box is not running yet but has its link. */
+void abx__process_exec(abx_op *op);
 /* Queues an event for the box's listener and those of other processes. `value` is borrowed. */
 void abx__box_emit(abx_box *box, uint32_t kind, uint64_t id, json_t *value);
 /* The same for the owner's listener alone. False if there is none. */

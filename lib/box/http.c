@@ -31,6 +31,14 @@ abx__http *abx__box_http(abx_box *box) { return box->http ? box->http->proxy : N
 
 json_t *abx__box_placeholders(abx_box *box) { return box->http ? box->http->placeholders : NULL; }
 
+void abx__box_forget_credentials(abx_box *box) {
+  http_part *part = box->http;
+  json_object_clear(json_object_get(part->stored, "placeholders"));
+  json_object_del(part->stored, "issued");
+  if (abx__json_save(part->path, part->stored, STORED_VERSION, false, &(abx__error){0}) < 0)
+    abx__remove_tree(part->path, NULL);
+}
+
 static bool publish_placeholders(http_part *part) {
   json_t *copy = json_deep_copy(json_object_get(part->stored, "placeholders"));
   if (!copy) return false;

@@ -11,3 +11,6 @@ abx__http *abx__box_http(abx_box *box);
 /* {NAME: placeholder} for every secret that this box has ever had, also when it is stopped. For the
  * loop, after `open`. Borrowed; NULL or empty if there are none. */
 json_t *abx__box_placeholders(abx_box *box);
+
+/* Between two VMs: no placeholder or issued credential of the last one works in the next. */
+void abx__box_forget_credentials(abx_box *box);

@@ -15,7 +15,7 @@ enum { DEFAULT_HANG_TIMEOUT_MS = 60000 };
 
 static const char start_shape[] =
     "name:string new:bool name_hint:string keep:bool folder:string allow_broad_workspace:bool "
-    "login:string "
+    "login:string learn:bool "
     "audit:string pcap:string sync:bool vmm:string accel:string kernel:string hang_timeout_ms:int "
     "require_jail:bool";
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "box/life.h"
+#include "box/setup.h"
 
 // clang-format off
 const abx__part *const abx__parts[] = {
@@ -10,6 +11,7 @@ const abx__part *const abx__parts[] = {
     &abx__questions_part,
     &abx__machine_part,
     &abx__image_part,
+    &abx__setup_part,
     &abx__workspace_part,
     &abx__volumes_part,
     &abx__http_part,

@@ -195,7 +195,7 @@ static json_t *choose_command(const abx_op *op) {
   return json_array_size(argv) ? argv : plan->shell;
 }
 
-static void run_exec(abx_op *op) {
+void abx__process_exec(abx_op *op) {
   static const abx__stream_events events = {on_command_message, on_stream_drain, on_command_closed};
   static const abx__op_handler handler = {send_input, control_command, resume_output, kill_command};
   json_t *argv = choose_command(op);
@@ -276,7 +276,7 @@ static const abx__method methods[] = {
     {"exec",
      "argv:list env:map cwd:string user:string stdin:bool tty:bool rows:int columns:int "
      "timeout_ms:int entrypoint:bool",
-     ABX__NEEDS_RUNNING, run_exec},
+     ABX__NEEDS_RUNNING, abx__process_exec},
     {"read", "path:string! user:string", ABX__NEEDS_RUNNING, run_file},
     {"write", "path:string! user:string mode:int", ABX__NEEDS_RUNNING, run_file},
     {NULL},

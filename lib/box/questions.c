@@ -31,16 +31,34 @@ static void log_print(void *user, json_t *line) {
   abx__audit_write(box->audit, "policy", line);
 }
 
-static int open_questions(abx_box *box, abx__error *error) {
-  (void)error;
-  if (box->policy)
-    abx__policy_set_owner(box->policy, &(abx__policy_owner){send_question, send_gone, log_print,
-                                                            box, HOOK_TIMEOUT_MS, ASK_TIMEOUT_MS});
+static void set_owner(abx__policy *policy, const abx__policy_owner *owner) {
+  for (; policy; policy = abx__policy_of_setup(policy)) abx__policy_set_owner(policy, owner);
+}
+
+static int start_learning(abx_box *box, abx__error *error) {
+  if (abx__json_bool(box->settings, "offline"))
+    return abx__fail(error, ABX_EPOLICY, "the box is offline, so there is nothing to learn");
+  abx__policy_learn(box->policy);
+  abx__audit_write(box->audit, "policy", json_pack("{ss}", "event", "learn"));
+  abx__box_notice(box, "learn",
+                  "WARNING: LEARNING. This box can reach EVERY public host that no rule names, and "
+                  "send it whatever the box holds. Run only what you trust");
   return 0;
 }
 
-static void close_questions(abx_box *box) {
-  if (box->policy) abx__policy_set_owner(box->policy, NULL);
+static int open_questions(abx_box *box, abx__error *error) {
+  set_owner(box->policy, &(abx__policy_owner){send_question, send_gone, log_print, box,
+                                              HOOK_TIMEOUT_MS, ASK_TIMEOUT_MS});
+  if (abx__json_bool(box->options, "sync") && abx__json_bool(box->settings, "untrusted"))
+    return abx__fail(error, ABX_EPOLICY,
+                     "an untrusted box's changes are discarded, so it cannot sync");
+  return abx__json_bool(box->options, "learn") ? start_learning(box, error) : 0;
+}
+
+static void close_questions(abx_box *box) { set_owner(box->policy, NULL); }
+
+static void list_questions(abx_op *op) {
+  abx__op_finish(op, op->box->policy ? abx__policy_questions(op->box->policy) : json_array());
 }
 
 static bool has_questions(abx_op *op) {
@@ -165,6 +183,8 @@ static int change_trust(abx_op *op, const char *path, json_t **result, abx__erro
   struct stat status;
   bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
   ABX__TRY(abx__path(file, error, "%s%s", path, is_folder ? "/agentbox.lua" : ""));
+  if (abx__json_bool(op->options, "dry_run"))
+    return abx__trust_compare(&op->ctx->folders, file, result, error);
   if (abx__json_bool(op->options, "revoke"))
     return abx__trust_revoke(&op->ctx->folders, file, result, error);
   return abx__trust_record(&op->ctx->folders, file, abx__json_string(op->options, "sha256"), result,
@@ -214,11 +234,12 @@ static void profiles(abx_op *op) { abx__op_run_job(op, profiles_work, NULL); }
 static const abx__method methods[] = {
     {"decide", "question:int! verdict:int! reason:bytes set_headers:map respond:map",
      ABX__NEEDS_NOTHING, decide},
+    {"questions", "", ABX__NEEDS_NOTHING, list_questions},
     {"question_body", "question:int! max:int!", ABX__NEEDS_NOTHING, question_body},
     {"allow", "rule:string! save:bool", ABX__NEEDS_PARTS, add_rule},
     {"deny", "rule:string! save:bool", ABX__NEEDS_PARTS, add_rule},
-    {"trust", "path:string revoke:bool sha256:string", ABX__NEEDS_NO_BOX, trust},
-    {"check", "config:map! url:string! method:string", ABX__NEEDS_NO_BOX, check},
+    {"trust", "path:string revoke:bool sha256:string dry_run:bool", ABX__NEEDS_NO_BOX, trust},
+    {"check", "config:map! url:string method:string requests:array", ABX__NEEDS_NO_BOX, check},
     {"explain", "config:map! untrusted:bool", ABX__NEEDS_NO_BOX, explain},
     {"profiles", "", ABX__NEEDS_NO_BOX, profiles},
     {0},

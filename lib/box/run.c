@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "box/life.h"
+#include "box/setup.h"
 #include "core/fs.h"
 
 /* A guest that answers pulses can still stall a step. Freezing a large workspace is one. */
@@ -36,6 +37,7 @@ static int prepare_parts(abx__job *job, void *user, abx__error *error) {
     if (abx__job_cancelled(job)) return abx__fail(error, ABX_ECANCELED, "the start was cancelled");
     box->life->prepared++;
     if ((*part)->prepare) ABX__TRY((*part)->prepare(box, job, error));
+    if (abx__setup_is_over(box)) return 0;
   }
   return box->rescue ? 0 : abx__claim_commit(box, error);
 }
@@ -51,6 +53,7 @@ void abx__run_begin(abx_box *box) {
   abx__error error;
   box->rescue = box->state == ABX__BOX_STOPPED;
   if (box->rescue) life->wants_stop = life->hasty = false;
+  abx__setup_begin(box);
   life->phase = ABX__PHASE_PREPARING;
   life->failure = (abx__error){0};
   life->wants_vm = life->killed = false;
@@ -129,6 +132,7 @@ static void attach_next(abx_box *box) {
     abx__parts[life->step++]->attach(box);
     return;
   }
+  if (abx__setup_run(box)) return;
   life->phase = ABX__PHASE_UP;
   abx__life_wake(box);
   if (box->rescue) return;
@@ -177,7 +181,8 @@ static void stop_next(abx_box *box) {
 static void tear_down(abx_box *box) {
   abx__life *life = box->life;
   life->phase = ABX__PHASE_KILLING;
-  if (box->state < ABX__BOX_STOPPING) abx__life_set_state(box, ABX__BOX_STOPPING);
+  bool goes_on = !life->failure.code && !life->wants_stop && abx__setup_is_over(box);
+  if (box->state < ABX__BOX_STOPPING && !goes_on) abx__life_set_state(box, ABX__BOX_STOPPING);
   abx__job_cancel(life->job);
   if (life->vm && !life->killed) abx__vm_kill(life->vm);
   life->killed = true;
@@ -189,15 +194,18 @@ static void tear_down(abx_box *box) {
     const abx__part *part = abx__parts[--life->prepared];
     if (part->detach) part->detach(box);
   }
+  abx__setup_end(box);
   life->phase = ABX__PHASE_IDLE;
-  if (!box->rescue) abx__life_set_state(box, ABX__BOX_STOPPED);
+  life->wants_vm |= goes_on;
+  if (!box->rescue && !goes_on) abx__life_set_state(box, ABX__BOX_STOPPED);
   if (life->wants_vm) abx__life_wake(box);
 }
 
 void abx__run_advance(abx_box *box) {
   abx__life *life = box->life;
   bool cut_short = life->wants_stop && (life->hasty || life->phase < ABX__PHASE_UP);
-  if (life->failure.code || cut_short || life->phase == ABX__PHASE_KILLING) {
+  bool is_over = !life->busy && abx__setup_is_over(box);
+  if (life->failure.code || cut_short || is_over || life->phase == ABX__PHASE_KILLING) {
     tear_down(box);
   } else if (life->busy) {
     return;

@@ -112,8 +112,9 @@ static json_t *judge_url(abx__policy *policy, const url *parsed, const char *met
   return result;
 }
 
-int abx__policy_check(abx__policy *policy, const json_t *options, json_t **result,
-                      abx__error *error) {
+static int check_one(abx__policy *policy, const json_t *options, json_t **result,
+                     abx__error *error) {
+  ABX__TRY(abx__json_check(options, "url:string! method:string config:map", error));
   const char *text = abx__json_string(options, "url"), *given = abx__json_string(options, "method");
   char method[32] = "GET";
   if (given && (strlen(given) >= sizeof method || !abx__header_name_valid(given, strlen(given))))
@@ -129,5 +130,22 @@ int abx__policy_check(abx__policy *policy, const json_t *options, json_t **resul
     rc = abx__fail_memory(error);
   abx__buf_free(&parsed.path);
   free(copy);
+  return rc;
+}
+
+int abx__policy_check(abx__policy *policy, const json_t *options, json_t **result,
+                      abx__error *error) {
+  json_t *requests = json_object_get(options, "requests");
+  if (!requests) return check_one(policy, options, result, error);
+  if (json_object_get(options, "url") || json_object_get(options, "method"))
+    return abx__fail(error, ABX_EINVAL, "give either 'requests', or 'url' and 'method'");
+  json_t *list = json_array(), *verdict = NULL;
+  int rc = list ? 0 : abx__fail_memory(error);
+  for (size_t i = 0; rc == 0 && i < json_array_size(requests); i++) {
+    rc = check_one(policy, json_array_get(requests, i), &verdict, error);
+    if (rc == 0 && json_array_append_new(list, verdict) < 0) rc = abx__fail_memory(error);
+  }
+  if (rc == 0) *result = json_incref(list);
+  json_decref(list);
   return rc;
 }

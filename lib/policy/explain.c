@@ -75,8 +75,10 @@ static int explain_key(json_t *grants, abx__layer *layer, const char *key, json_
 static int explain_layer(const abx__policy *policy, json_t *grants, abx__layer *layer) {
   const char *key;
   json_t *value;
+  if (layer->lent) return 0;
   json_object_foreach(layer->table, key, value) {
     if (strcmp(key, "description") == 0) continue;
+    if (strcmp(key, "volumes") == 0 && abx__json_bool(policy->settings, "untrusted")) continue;
     /* The built-in risks grant nothing and are many; the settings list them. */
     if (strcmp(key, "risks") == 0 && layer->built_in) continue;
     if ((strcmp(key, "secrets") == 0 || strcmp(key, "logins") == 0) &&
@@ -130,6 +132,8 @@ json_t *abx__policy_explain(abx__policy *policy) {
   json_t *result = json_pack("{sOsss[]s[]}", "settings", policy->settings, "hash", policy->hash,
                              "grants", "untrusted");
   if (result &&
+      (!policy->setup ||
+       json_object_set_new(result, "setup", abx__policy_explain(policy->setup)) == 0) &&
       explain(policy, json_object_get(result, "grants"), json_object_get(result, "untrusted")) == 0)
     return result;
   json_decref(result);

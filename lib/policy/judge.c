@@ -20,6 +20,13 @@ static const char *hook_name(const abx__trial *trial) {
   return abx__hook_names[trial->judgement->question.hook];
 }
 
+/* As an answer would: the address that a name leads to must still be public. */
+static void allow_to_learn(const abx__question *question, abx__verdict *verdict) {
+  if (!question->host && abx__address_classify(&question->address) != ABX__ADDRESS_PUBLIC) return;
+  abx__verdict_allow(verdict, "learn");
+  verdict->granted = true;
+}
+
 /* Sets the verdict, and `by_rules` to what hooks see. False if nothing may override it. */
 static bool apply_rules(const abx__policy *policy, const abx__question *question,
                         abx__verdict *verdict, uint32_t *by_rules) {
@@ -31,6 +38,7 @@ static bool apply_rules(const abx__policy *policy, const abx__question *question
   abx__ruling ruling = abx__rules_judge(&policy->rules, question, verdict);
   if (policy->offline) abx__verdict_deny(verdict, "offline", "the box is offline");
   if (policy->offline || ruling == ABX__FORBIDDEN) return false;
+  if (ruling == ABX__UNKNOWN && policy->learns) allow_to_learn(question, verdict);
   bool asks = ruling == ABX__UNKNOWN && policy->asks_by_default;
   /* Resolving grants nothing, so the question is left for the connection. */
   if (question->hook == ABX__ON_DNS && !verdict->allowed && (asks || policy->hook_may_connect))
@@ -55,12 +63,22 @@ static void check_bare_address(const abx__policy *policy, abx__judgement *judgem
     *verdict = refusal;
 }
 
+static abx__trial *trial_with(const abx__policy *policy, uint64_t id) {
+  for (abx__node *node = policy->trials.first; id && node; node = node->next)
+    if (ABX__OWNER(node, abx__trial, node)->id == id) return ABX__OWNER(node, abx__trial, node);
+  return NULL;
+}
+
+/* Like questions share an id, and go when the last of them does. */
 static void withdraw_question(abx__trial *trial) {
   abx__policy *policy = trial->policy;
   bool asking = trial->state == ABX__TRIAL_ASKING;
-  if (trial->id && policy->owner.gone) policy->owner.gone(policy->owner.user, trial->id, asking);
-  policy->asks -= asking;
+  uint64_t id = trial->id;
   trial->id = 0;
+  if (id && !(asking && trial_with(policy, id))) {
+    if (policy->owner.gone) policy->owner.gone(policy->owner.user, id, asking);
+    policy->asks -= asking;
+  }
   trial->state = ABX__TRIAL_READY;
   if (trial->deadline) abx__timer_stop(trial->deadline);
   for (abx__node *node; (node = abx__list_pop(&trial->body_readers));) {
@@ -116,7 +134,8 @@ static int strength(uint32_t verdict) {
 static void hear(abx__trial *trial, const abx__answer *answer) {
   bool widens =
       answer->verdict == ABX_ALLOW || (answer->verdict == ABX_ASK && trial->by_rules == ABX_DENY);
-  bool ignored = widens && ABX__OWNER(trial->layer, abx__layer, node)->built_in;
+  const abx__layer *layer = ABX__OWNER(trial->layer, abx__layer, node);
+  bool ignored = widens && (layer->built_in || layer->lent);
   if (!ignored && strength(answer->verdict) > strength(trial->strongest.verdict))
     trial->strongest = *answer;
   withdraw_question(trial);
@@ -136,16 +155,66 @@ static void on_deadline(void *user) {
   step(trial);
 }
 
+/* Requests are never alike: each has headers and a body of its own. */
+static bool are_alike(const abx__trial *one, const abx__trial *other) {
+  const abx__question *a = &one->judgement->question, *b = &other->judgement->question;
+  if (a->hook != b->hook || (a->hook != ABX__ON_CONNECT && a->hook != ABX__ON_DNS) ||
+      a->port != b->port || a->protocol != b->protocol || !a->host != !b->host ||
+      strcmp(one->strongest.reason, other->strongest.reason) != 0)
+    return false;
+  if (a->hook == ABX__ON_DNS && strcmp(a->type, b->type) != 0) return false;
+  return a->host ? strcmp(a->host, b->host) == 0
+                 : memcmp(&a->address, &b->address, sizeof a->address) == 0;
+}
+
+static bool join_like_question(abx__trial *trial) {
+  for (abx__node *node = trial->policy->trials.first; node; node = node->next) {
+    const abx__trial *other = ABX__OWNER(node, abx__trial, node);
+    if (other->state != ABX__TRIAL_ASKING || !are_alike(trial, other)) continue;
+    trial->id = other->id;
+    trial->state = ABX__TRIAL_ASKING;
+    abx__timer_start(trial->deadline, trial->policy->owner.ask_timeout_ms);
+    return true;
+  }
+  return false;
+}
+
+static json_t *question_for_user(const abx__trial *trial) {
+  json_t *value = abx__question_value(trial, "ask");
+  if (*trial->strongest.reason)
+    json_object_set_new(value, "reason", abx__json_text(trial->strongest.reason));
+  return value;
+}
+
+json_t *abx__policy_questions(const abx__policy *policy) {
+  json_t *list = json_array();
+  for (abx__node *node = policy->trials.first; list && node; node = node->next) {
+    const abx__trial *trial = ABX__OWNER(node, abx__trial, node);
+    if (trial->state != ABX__TRIAL_ASKING) continue;
+    json_t *entry = NULL;
+    for (size_t i = 0; !entry && i < json_array_size(list); i++)
+      if (abx__json_int(json_array_get(list, i), "id", 0) == (int64_t)trial->id)
+        entry = json_array_get(list, i);
+    bool good = entry || json_array_append_new(list, entry = question_for_user(trial)) == 0;
+    if (good && json_object_set_new(entry, "id", json_integer((json_int_t)trial->id)) == 0 &&
+        json_object_set_new(entry, "count", json_integer(abx__json_int(entry, "count", 0) + 1)) ==
+            0)
+      continue;
+    json_decref(list);
+    return NULL;
+  }
+  return list;
+}
+
 /* Hands the question to the embedder or the user. Returns why that cannot be done, or NULL. */
 static const char *put_question(abx__trial *trial, bool to_user) {
   abx__policy *policy = trial->policy;
   const char *nobody = to_user ? "there is nobody to ask" : "the embedder is not listening";
   if (!policy->owner.ask) return nobody;
-  if (to_user && policy->asks >= MAX_ASKS) return "too many questions are waiting for an answer";
   if (!trial->deadline) trial->deadline = abx__timer_new(policy->ctx, on_deadline, trial);
-  json_t *value = abx__question_value(trial, to_user ? "ask" : hook_name(trial));
-  if (to_user && *trial->strongest.reason)
-    json_object_set_new(value, "reason", abx__json_text(trial->strongest.reason));
+  if (to_user && trial->deadline && join_like_question(trial)) return NULL;
+  if (to_user && policy->asks >= MAX_ASKS) return "too many questions are waiting for an answer";
+  json_t *value = to_user ? question_for_user(trial) : abx__question_value(trial, hook_name(trial));
   const char *problem = value && trial->deadline ? NULL : "out of memory";
   if (!problem && !policy->owner.ask(policy->owner.user, ++policy->last_id, value, to_user))
     problem = nobody;
@@ -294,10 +363,10 @@ void abx__judge_body(abx__judgement *judgement, const void *data, size_t len, bo
 }
 
 static abx__trial *find_trial(const abx__policy *policy, uint64_t id, abx__error *error) {
-  for (abx__node *node = policy->trials.first; id && node; node = node->next)
-    if (ABX__OWNER(node, abx__trial, node)->id == id) return ABX__OWNER(node, abx__trial, node);
-  abx__fail(error, ABX_ESTALE, "that question has been answered, has expired or was cancelled");
-  return NULL;
+  abx__trial *trial = trial_with(policy, id);
+  if (!trial)
+    abx__fail(error, ABX_ESTALE, "that question has been answered, has expired or was cancelled");
+  return trial;
 }
 
 int abx__policy_read_body(abx__policy *policy, uint64_t id, abx__body_reader *reader,
@@ -313,10 +382,7 @@ int abx__policy_read_body(abx__policy *policy, uint64_t id, abx__body_reader *re
   return 0;
 }
 
-int abx__policy_decide(abx__policy *policy, uint64_t id, uint32_t verdict, const json_t *options,
-                       abx__error *error) {
-  abx__trial *trial = find_trial(policy, id, error);
-  if (!trial) return ABX_ESTALE;
+static int settle(abx__trial *trial, uint32_t verdict, const json_t *options, abx__error *error) {
   abx__error why;
   abx__answer answer = {verdict};
   const char *reason = abx__json_string(options, "reason");
@@ -340,6 +406,14 @@ int abx__policy_decide(abx__policy *policy, uint64_t id, uint32_t verdict, const
     deny(trial, "ask", reason ? answer.reason : "the user denied it");
   }
   step_soon(trial);
+  return rc;
+}
+
+int abx__policy_decide(abx__policy *policy, uint64_t id, uint32_t verdict, const json_t *options,
+                       abx__error *error) {
+  int rc = ABX_ESTALE;
+  for (abx__trial *trial = find_trial(policy, id, error); trial; trial = trial_with(policy, id))
+    rc = settle(trial, verdict, options, error);
   return rc;
 }
 

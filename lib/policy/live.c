@@ -13,6 +13,8 @@ void abx__policy_set_owner(abx__policy *policy, const abx__policy_owner *owner) 
   json_array_clear(policy->printed);
 }
 
+void abx__policy_learn(abx__policy *policy) { policy->learns = true; }
+
 bool abx__policy_has_allow_rule(const abx__policy *policy, const abx__question *connect) {
   abx__verdict verdict;
   return !policy->offline && abx__rules_judge(&policy->rules, connect, &verdict) == ABX__ALLOWED;

@@ -23,6 +23,7 @@ typedef struct loader {
   abx__job *job;
   json_t *guarded; /* resolved folders */
   bool guarding;   /* whether the layer being read comes after the embedder's last word on it */
+  bool for_setup;  /* it builds the policy that `setup` runs under */
   size_t profiles;
   abx__error *error;
 } loader;
@@ -175,8 +176,9 @@ static bool was_applied(const loader *in, const abx__layer *layer) {
     bool same = layer->file ? json_equal(json_object_get(layer->file, "path"),
                                          json_object_get(other->file, "path"))
                             : other->built_in && strcmp(layer->origin, other->origin) == 0;
-    if (same && (layer->parameters == other->parameters ||
-                 json_equal(layer->parameters, other->parameters)))
+    if (same && !other->lent &&
+        (layer->parameters == other->parameters ||
+         json_equal(layer->parameters, other->parameters)))
       return true;
   }
   return false;
@@ -266,6 +268,13 @@ static int apply_saved_rules(loader *in, const char *folder) {
   return apply_table(in, layer, saved);
 }
 
+/* Whether a layer so far says that the project is a stranger's. */
+static bool is_untrusted(const loader *in) {
+  for (abx__node *node = in->policy->layers.first; node; node = node->next)
+    if (abx__json_bool(ABX__OWNER(node, abx__layer, node)->table, "untrusted")) return true;
+  return false;
+}
+
 static int apply_project(loader *in, const json_t *entry) {
   const char *folder = abx__json_string(entry, "folder"),
              *policy = abx__json_string(entry, "policy");
@@ -277,7 +286,7 @@ static int apply_project(loader *in, const json_t *entry) {
                        json_pack("{sO*}", "use", json_object_get(entry, "use"))));
   if (policy)
     ABX__TRY(apply_file(in, policy));
-  else if (!abx__json_bool(entry, "no_project_policy"))
+  else if (!abx__json_bool(entry, "no_project_policy") && !is_untrusted(in))
     ABX__TRY(apply_project_policy(in, folder));
   return apply_saved_rules(in, folder);
 }
@@ -352,6 +361,34 @@ static int guard_embedders_workspace(loader *in, const json_t *entries, size_t *
   return 0;
 }
 
+static int apply_setup(loader *in, abx__layer *owner) {
+  json_t *table = json_object_get(owner->table, "setup"), *entry;
+  if (!table) return 0;
+  abx__place key = {&(abx__place){NULL, "setup"}, "use"};
+  size_t i;
+  json_array_foreach(json_object_get(table, "use"), i, entry)
+      ABX__TRY(use_profile(in, owner, &(abx__place){&key, NULL, i + 1}, entry, NULL));
+  int line = owner->built_in ? 0 : abx__layer_line(owner, key.parent, NULL);
+  char *origin = line ? abx__format("%s:%d", owner->origin, line) : strdup(owner->origin);
+  abx__layer *layer = origin ? new_layer(origin, owner->base) : NULL;
+  free(origin);
+  if (!layer) return abx__fail_memory(in->error);
+  abx__list_append(&in->policy->layers, &layer->node);
+  return (layer->table = json_copy(table)) ? 0 : abx__fail_memory(in->error);
+}
+
+static int apply_setups(loader *in) {
+  const abx__list *layers = &in->policy->layers;
+  size_t count = layers->count;
+  for (abx__node *node = layers->first; node; node = node->next)
+    ABX__OWNER(node, abx__layer, node)->lent = true;
+  for (abx__node *node = layers->first; count--; node = node->next)
+    ABX__TRY(apply_setup(in, ABX__OWNER(node, abx__layer, node)));
+  for (abx__node *node = layers->first; node; node = node->next)
+    abx__setup_narrow(ABX__OWNER(node, abx__layer, node));
+  return 0;
+}
+
 static int read_layers(loader *in, const json_t *document, json_t *entries) {
   size_t guarded_from, i;
   json_t *entry;
@@ -367,13 +404,14 @@ static int read_layers(loader *in, const json_t *document, json_t *entries) {
     in->guarding = i >= guarded_from;
     ABX__TRY(apply_entry(in, entry));
   }
+  if (in->for_setup) ABX__TRY(apply_setups(in));
   for (abx__node *node = in->policy->layers.first; node; node = node->next)
     ABX__TRY(verify(in, ABX__OWNER(node, abx__layer, node)->file, in->guarded));
   return abx__policy_merge(in->policy, in->error);
 }
 
-static int load(abx_ctx *ctx, abx__job *job, const json_t *document, bool preview,
-                abx__policy **out, abx__error *error) {
+static int load_phase(abx_ctx *ctx, abx__job *job, const json_t *document, bool preview,
+                      bool for_setup, abx__policy **out, abx__error *error) {
   abx__policy *policy = calloc(1, sizeof *policy);
   *out = NULL;
   if (!policy) return abx__fail_memory(error);
@@ -383,7 +421,7 @@ static int load(abx_ctx *ctx, abx__job *job, const json_t *document, bool previe
   policy->untrusted = preview ? json_object() : NULL;
   /* The readers leave "out of memory" in an error that they succeed with. */
   abx__error why;
-  loader in = {policy, &ctx->folders, job, json_array(), .error = &why};
+  loader in = {policy, &ctx->folders, job, json_array(), .for_setup = for_setup, .error = &why};
   json_t *entries = json_array();
   int rc = in.guarded && entries ? read_layers(&in, document, entries) : abx__fail_memory(&why);
   json_decref(entries);
@@ -394,6 +432,33 @@ static int load(abx_ctx *ctx, abx__job *job, const json_t *document, bool previe
   }
   *out = policy;
   return 0;
+}
+
+static int load_setup(abx__policy *policy, abx__job *job, const json_t *document,
+                      abx__error *error) {
+  /* So that an answer which is meant for one of the two cannot fit a question of the other. */
+  static const uint64_t first_id = UINT64_C(1) << 40;
+  json_t *setup = json_object_get(policy->settings, "setup");
+  if (!setup) return 0;
+  if (!json_array_size(json_object_get(setup, "run")))
+    return abx__fail(error, ABX_EPOLICY, "setup needs commands, such as run = { \"npm ci\" }");
+  ABX__TRY(load_phase(policy->ctx, job, document, policy->untrusted != NULL, true, &policy->setup,
+                      error));
+  policy->setup->last_id = first_id;
+  json_array_clear(policy->setup->printed);
+  if (policy->untrusted && json_object_update(policy->untrusted, policy->setup->untrusted) < 0)
+    return abx__fail_memory(error);
+  return abx__setup_bequeath(policy) < 0 ? abx__fail_memory(error) : 0;
+}
+
+static int load(abx_ctx *ctx, abx__job *job, const json_t *document, bool preview,
+                abx__policy **out, abx__error *error) {
+  ABX__TRY(load_phase(ctx, job, document, preview, false, out, error));
+  int rc = load_setup(*out, job, document, error);
+  if (rc == 0) return 0;
+  abx__policy_free(*out);
+  *out = NULL;
+  return rc;
 }
 
 int abx__policy_load(abx_ctx *ctx, abx__job *job, const json_t *document, abx__policy **out,
@@ -408,6 +473,7 @@ int abx__policy_preview(abx_ctx *ctx, abx__job *job, const json_t *document, abx
 
 void abx__policy_free(abx__policy *policy) {
   if (!policy) return;
+  abx__policy_free(policy->setup);
   policy->owner = (abx__policy_owner){0};
   while (policy->trials.first)
     abx__judge_end(ABX__OWNER(policy->trials.first, abx__trial, node)->judgement);

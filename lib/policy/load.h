@@ -17,6 +17,8 @@ void abx__policy_free(abx__policy *policy);
  * no secret's value. Defaults are filled in, host paths are absolute, sizes are in bytes and
  * durations in milliseconds. `workspace` is absent when there is none. Borrowed. */
 json_t *abx__policy_settings(const abx__policy *policy);
+/* The policy that `setup` runs under, or NULL. It lives as long as `policy`. */
+abx__policy *abx__policy_of_setup(const abx__policy *policy);
 /* Of every layer's content, in hex. */
 const char *abx__policy_hash(const abx__policy *policy);
 /* The token that a built-in profile found for a secret with from = { found = label }, or NULL. */

@@ -39,7 +39,7 @@ static int merge(json_t *into, const char *key, json_t *value) {
     return 0;
   }
   if (json_is_array(value) && !is(key, "command") && !is(key, "entrypoint")) {
-    bool order_matters = is(key, "exclude") || is(key, "include");
+    bool order_matters = is(key, "exclude") || is(key, "include") || is(key, "run");
     if (!json_is_array(old)) ABX__TRY(json_object_set_new(into, key, old = json_array()));
     json_array_foreach(value, i, member) {
       if (order_matters || !contains(old, member)) ABX__TRY(json_array_append(old, member));
@@ -71,7 +71,8 @@ static int merge_layer(abx__policy *policy, const abx__layer *layer) {
   json_t *settings = policy->settings, *value;
   const char *key;
   json_object_foreach(layer->table, key, value) {
-    bool sticks = (is(key, "offline") || is(key, "no_secrets")) && abx__json_bool(settings, key);
+    bool sticks = (is(key, "offline") || is(key, "no_secrets") || is(key, "untrusted")) &&
+                  abx__json_bool(settings, key);
     if (is(key, "allow") || is(key, "deny"))
       ABX__TRY(add_rules(policy, layer, key));
     else if (!sticks && !is(key, "use") && !is(key, "description"))
@@ -84,7 +85,7 @@ static int merge_layer(abx__policy *policy, const abx__layer *layer) {
     ABX__TRY(
         json_array_append_new(json_object_get(settings, "hooks"), json_string(abx__hook_names[i])));
   }
-  policy->hook_may_connect |= layer->hooks[ABX__ON_CONNECT] && !layer->built_in;
+  policy->hook_may_connect |= layer->hooks[ABX__ON_CONNECT] && !layer->built_in && !layer->lent;
   if (!layer->file) return 0;
   return json_array_append(json_object_get(settings, "policy_files"),
                            json_object_get(layer->file, "path"));
@@ -211,6 +212,9 @@ static int merge_layers(abx__policy *policy) {
   EACH_LAYER(layer, policy) ABX__TRY(merge_layer(policy, layer));
   policy->offline = abx__json_bool(policy->settings, "offline");
   policy->asks_by_default = is(abx__json_string(policy->settings, "default"), "ask");
+  /* A stranger's code must neither read what other boxes left, nor leave them anything. */
+  if (abx__json_bool(policy->settings, "untrusted"))
+    json_object_clear(json_object_get(policy->settings, "volumes"));
   ABX__TRY(finish_workspace(policy->settings));
   ABX__TRY(abx__withhold_secret_files(policy->settings));
   if (abx__json_bool(policy->settings, "no_secrets")) ABX__TRY(drop_secrets(policy->settings));

@@ -21,6 +21,11 @@ void abx__policy_set_owner(abx__policy *policy, const abx__policy_owner *owner);
 int abx__policy_decide(abx__policy *policy, uint64_t id, uint32_t verdict, const json_t *options,
                        abx__error *error);
 
+/* The result of abx_box_questions(), or NULL. */
+json_t *abx__policy_questions(const abx__policy *policy);
+/* From now on, public hosts that no allow rule or secret names are allowed, by the rule "learn". */
+void abx__policy_learn(abx__policy *policy);
+
 /* Set `max` and `ready`, which is called once, with NULL if the question went first. Give up with
  * abx__list_remove(&reader->node). */
 typedef struct abx__body_reader {

@@ -71,7 +71,6 @@ static json_t *read_docker(abx__item item) {
   return json_is_true(wanted) ? not_built(item, "run Docker in a box") : wanted;
 }
 
-static json_t *read_setup(abx__item item) { return not_built(item, "run a set-up phase"); }
 static json_t *read_hook(abx__item item) { return abx__item_expect(item, "a function in Lua"); }
 static json_t *read_cpus(abx__item item) { return abx__read_integer(item, 1, MAX_CPUS); }
 static json_t *read_count(abx__item item) { return abx__read_integer(item, 1, INT32_MAX); }
@@ -306,6 +305,31 @@ static json_t *read_risk(abx__item item) {
 
 static json_t *read_risks(abx__item item) { return abx__read_map(item, read_glob, read_risk); }
 
+static json_t *read_lockfile(abx__item item) {
+  const char *text = abx__item_text(item);
+  if (!text || !*text || strchr("/~", *text) || abx__starts_with(text, "../") ||
+      strstr(text, "/../"))
+    return abx__item_expect(item, "a path within the workspace");
+  return json_incref(item.value);
+}
+
+static json_t *read_setup(abx__item item) {
+  static const abx__field fields[] = {
+      {"run", abx__read_word, true},
+      {"use", read_use, true},
+      {"allow", abx__read_allow, true},
+      {"deny", abx__read_deny, true},
+      {"secrets", read_secrets},
+      {"env", read_env},
+      {"files", read_files},
+      {"lockfiles", read_lockfile, true},
+      {"cache", abx__read_bool},
+      {"timeout", abx__read_duration},
+      {0},
+  };
+  return abx__read_record(item, fields);
+}
+
 static const abx__field policy_fields[] = {
     {"description", abx__read_string},
     {"use", read_use, true},
@@ -330,6 +354,7 @@ static const abx__field policy_fields[] = {
     {"default", read_default},
     {"offline", abx__read_bool},
     {"no_secrets", abx__read_bool},
+    {"untrusted", abx__read_bool},
     {"ca", abx__read_host_path, true},
     {"proxy", read_proxy},
     {"secrets", read_secrets},

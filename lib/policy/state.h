@@ -18,7 +18,8 @@ struct abx__policy {
   json_t *found;     /* see abx__lookup */
   const char *proxy;
   char hash[ABX__HASH_HEX_SIZE];
-  bool offline, asks_by_default;
+  bool offline, asks_by_default, learns;
+  abx__policy *setup; /* the one that `setup` runs under, or NULL */
   abx__rules rules;
   size_t live_rules;
   abx__list watchers;
@@ -46,6 +47,10 @@ int abx__policy_merge(abx__policy *policy, abx__error *error);
  * host is passed through. */
 int abx__policy_bind_host(abx__policy *policy, const char *name, const char *host, const char *path,
                           abx__error *error);
+/* Drops the keys that a layer may not set in a set-up's policy. */
+void abx__setup_narrow(abx__layer *layer);
+/* Gives the box the tools of its set-up. -1 when out of memory. */
+int abx__setup_bequeath(abx__policy *policy);
 /* Where a verdict's `rule` was written, or NULL if it is not a layer's rule. */
 json_t *abx__policy_rule_origin(abx__policy *policy, const char *rule);
 

@@ -12,7 +12,7 @@
 #include "policy/layer.h"
 #include "policy/rule.h"
 
-enum { RECORD_VERSION = 1, MAX_LINKS = 40 };
+enum { RECORD_VERSION = 1, MAX_LINKS = 40, MAX_KEPT_SOURCE = 256 << 10 };
 
 /* One file for each subject, so that no two commands rewrite the same list. */
 static int record_path(const abx__folders *state, const char *kind, const char *subject,
@@ -173,17 +173,46 @@ static int save_trust(const abx__folders *state, json_t *facts, json_t **result,
   return *result ? 0 : abx__fail_memory(error);
 }
 
+/* The text is kept with the record, so that a later change can be shown. */
+static int read_with_source(const char *path, json_t **facts, abx__error *error) {
+  abx__buf content = {0};
+  abx__layer text = {.origin = "policy"};
+  int rc = abx__policy_file_read(path, &content, facts, error);
+  if (rc == 0 && content.len <= MAX_KEPT_SOURCE &&
+      abx__layer_decode(&text, content.data, content.len, &(abx__error){0}) == 0)
+    json_object_set_new(*facts, "source", abx__json_bytes(text.source.data, text.source.len));
+  abx__buf_free(&text.source);
+  abx__buf_free(&content);
+  return rc;
+}
+
+int abx__trust_compare(const abx__folders *state, const char *path, json_t **result,
+                       abx__error *error) {
+  char file[PATH_MAX];
+  json_t *facts = NULL;
+  ABX__TRY(read_with_source(path, &facts, error));
+  int rc = record_path(state, "trust", abx__json_string(facts, "path"), file, error);
+  json_t *old = rc == 0 ? load_trust(file) : NULL;
+  if (rc == 0 &&
+      !(*result = json_pack("{sO sO sb sO* sO*}", "path", json_object_get(facts, "path"), "sha256",
+                            json_object_get(facts, "sha256"), "trusted", same_content(old, facts),
+                            "source", json_object_get(facts, "source"), "previous",
+                            json_object_get(old, "source"))))
+    rc = abx__fail_memory(error);
+  json_decref(old);
+  json_decref(facts);
+  return rc;
+}
+
 int abx__trust_record(const abx__folders *state, const char *path, const char *expected_sha256,
                       json_t **result, abx__error *error) {
-  abx__buf content = {0};
   json_t *facts = NULL;
-  int rc = abx__policy_file_read(path, &content, &facts, error);
+  int rc = read_with_source(path, &facts, error);
   if (rc == 0 && expected_sha256 && strcmp(expected_sha256, abx__json_string(facts, "sha256")) != 0)
     rc = abx__fail(error, ABX_ESTALE, "%s changed after it was shown; look at it again",
                    ABX__SHOWN(path));
   if (rc == 0) rc = save_trust(state, facts, result, error);
   json_decref(facts);
-  abx__buf_free(&content);
   return rc;
 }
 

@@ -18,6 +18,9 @@ int abx__trust_verify(const abx__folders *state, const json_t *facts, const json
 /* Both give {path, trusted, changed}, and recording also sha256. */
 int abx__trust_record(const abx__folders *state, const char *path, const char *expected_sha256,
                       json_t **result, abx__error *error);
+/* Records nothing. Gives {path, sha256, trusted, source?, previous?: the source last trusted}. */
+int abx__trust_compare(const abx__folders *state, const char *path, json_t **result,
+                       abx__error *error);
 int abx__trust_revoke(const abx__folders *state, const char *path, json_t **result,
                       abx__error *error);
 

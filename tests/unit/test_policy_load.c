@@ -92,7 +92,7 @@ static void mistakes_name_the_file_the_line_and_the_fix(void **state) {
       {"return { secrets = { A = { hosts = { '*' } } } }", "one host or *.domain"},
       {"return { secrets = { A = 'sk-1' } }", "never goes in a policy"},
       {"return { docker = true }", "cannot run Docker"},
-      {"return { setup = { run = {} } }", "cannot run a set-up"},
+      {"return { setup = { run = {} } }", "setup needs commands"},
       {"return { image = { dockerfile = 'D' } }", "cannot build images"},
       {"return { use = { 'githb' } }", "use[1]: there is no profile \"githb\"; did you mean"},
       {"return { use = { '../x' } }", "a profile's name"},

@@ -222,7 +222,7 @@ static void the_user_is_asked_and_a_new_rule_answers(void **state) {
 
   abx__judgement *many = calloc(65, sizeof *many);
   for (size_t i = 0; i < 65; i++) {
-    many[i].question = (abx__question){ABX__ON_CONNECT, "c.test", .port = 443};
+    many[i].question = (abx__question){ABX__ON_CONNECT, "c.test", .port = (uint16_t)(443 + i)};
     assert_int_equal(abx__judge(b->policy, &many[i]), i == 64);
   }
   assert_contains(many[64].verdict.reason, "too many questions");

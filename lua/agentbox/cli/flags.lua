@@ -107,6 +107,8 @@ flags.POLICY = {
     help = "send the variable NAME to these hosts; the box sees a placeholder" },
   { name = "ca", value = "FILE", many = true, layer = sets("ca"),
     help = "also trust this root when verifying servers" },
+  { name = "ask", layer = function() return { default = "ask" } end,
+    help = "ask, in 'agentbox watch', about hosts that no rule names" },
   { name = "offline", layer = sets("offline"), help = "no network, whatever allows it" },
   { name = "no-secrets", layer = sets("no_secrets"), help = "drop every secret" },
   { name = "directory", short = "C", value = "DIR", help = "the project (default: this folder)" },
@@ -136,8 +138,6 @@ flags.POLICY = {
 }
 
 flags.UNAVAILABLE = {
-  ask = "blocked hosts are reported, and 'agentbox allow' lets one through",
-  learn = "'agentbox audit' shows what was blocked",
   docker = "the box has no Docker daemon",
 }
 
@@ -152,6 +152,14 @@ flags.UNAVAILABLE = {
 ---@param profile? string
 ---@return cli.Recipe
 function flags.recipe(args, profile)
+  if args.learn and (args.ask or args.offline) then
+    ui.fail("--learn and %s exclude each other", args.ask and "--ask" or "--offline")
+  elseif args.learn and not args.directory then
+    if args.sync or args.read_only then
+      ui.fail("--learn takes no workspace unless -C names one; add '-C .'")
+    end
+    args.no_workspace = true
+  end
   if args.no_workspace and (args.read_only or args.sync) then
     ui.fail("%s needs a workspace; leave out --no-workspace",
       args.sync and "--sync" or "--read-only")

@@ -16,8 +16,8 @@ local FAILED = 125
 local GROUPS = {
   { title = "Boxes", "run", "exec", "ls", "inspect", "start", "stop", "rm", "recover" },
   { title = "Changes", "diff", "review", "export", "undo", "refresh", "cp" },
-  { title = "Network", "allow", "deny", "port", "audit" },
-  { title = "Policy", "check", "explain", "trust", "profiles" },
+  { title = "Network", "allow", "deny", "port", "watch", "audit", "learn" },
+  { title = "Policy", "init", "check", "explain", "trust", "profiles" },
   { title = "Images", "build", "pull", "import", "images" },
   { title = "This host", "login", "ssh-config", "completion", "doctor", "volumes", "prune" },
 }

@@ -4,6 +4,7 @@
 -- sends "report" messages, then "ready". Unless the order is to detach, it then waits for the
 -- command's outcome, or for the end of the channel if its parent has died. Last it sends "ended".
 local api = require "agentbox.api"
+local ask = require "agentbox.cli.ask"
 local channel = require "agentbox.cli.channel"
 local ending = require "agentbox.cli.ending"
 local errors = require "agentbox.errors"
@@ -25,6 +26,7 @@ local owner = {}
 ---@field review? boolean  freeze the changes at the end
 ---@field patch? string
 ---@field result? string
+---@field learn? string  the profile to write at the end
 
 local CHANNEL_FD = 3
 -- Reports that a suspended parent may leave unread. Further ones are dropped.
@@ -93,16 +95,29 @@ function Ownership:start()
   local order = self.order
   local box = api.start(order.recipe and flags.config(order.recipe), order.options)
   self.box = box
-  box.on.question = function(_, id)
-    box:decide(id, "deny", { reason = "the policy says to ask, and there is nobody to ask" })
-  end
   box.on.state = function(info)
     if info.state == "stopped" then loop.background(self.on_stopped, self, info) end
   end
+  -- Those of the set-up. Later ones are announced by whoever runs a command.
+  box.on.question = ask.announcer(box.name)
   self.info = box:call("ready")
+  box.on.question = nil
+  order.discard = order.discard or self.info.settings.untrusted
   local command = self:command()
   if order.detach then return self:detach(command) end
   self.parent:send { kind = "ready", name = box.name, command = command }
+end
+
+---@param report cli.Ending
+function Ownership:learn(report)
+  local profile = require "agentbox.cli.learn.profile"
+  local ok, message = pcall(function()
+    local traffic = require("agentbox.cli.learn.seen").read(self.info.log, true)
+    return profile.save(profile.lesson(traffic), self.order.learn)
+  end)
+  if ok then return api.report("notice", { text = message }) end
+  table.insert(report.problems, ("could not write the profile: %s; 'agentbox learn %s' prints it")
+    :format(tostring(message), self.info.name))
 end
 
 ---@return cli.Ending
@@ -138,6 +153,7 @@ local function own(parent, order)
   starter:cancel()
 
   local report = self:finish()
+  if order.learn and self.info then self:learn(report) end
   api.close_all()
   parent:send { kind = "ended", ending = report, code = code }
 end

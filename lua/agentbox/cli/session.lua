@@ -1,5 +1,6 @@
 -- Runs a command in a box as if it ran here: its streams, its terminal and its signals.
 local api = require "agentbox.api"
+local ask = require "agentbox.cli.ask"
 local ending = require "agentbox.cli.ending"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
@@ -117,6 +118,7 @@ local function attach(box, command, args, options)
   local _ <close> = options.tty and sys.isatty(0) and sys.foreground(0) and terminal.raw() or nil
   local _ <close> = process.defer(function() self:reset_screens() end)
 
+  box.on.question = ask.announcer(box.name)
   self.execution = box:begin("exec", command, options)
   local _ <close> = process.on_signals(process.ENDING, function(signal)
     self:on_ending_signal(signal)

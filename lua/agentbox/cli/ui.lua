@@ -164,6 +164,7 @@ end
 ---@param value table?
 function ui.report(kind, value)
   if kind == "notice" and value then
+    if value.topic == "question" and sys.isatty(2) then io.stderr:write("\a") end
     ui.say(value.text)
   elseif kind == "progress" and value then
     show_progress(value)

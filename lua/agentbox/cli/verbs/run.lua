@@ -18,9 +18,10 @@ local function make_order(args, recipe, paths)
   return {
     recipe = recipe, profile = args[1], command = args.command,
     detach = args.detach, discard = args.rm, patch = paths.patch, result = paths.result,
+    learn = args.learn and boxes.absolute(args.learn),
     review = not args.detach and terminal.interactive(),
     options = {
-      name = args.name, new = args.new, keep = true,
+      name = args.name, new = args.new, keep = true, learn = args.learn and true,
       name_hint = not args.name and recipe.folder:match("[^/]*$") or nil,
       folder = recipe.folder, allow_broad_workspace = args.allow_broad_workspace,
       audit = paths.audit, pcap = paths.pcap, sync = args.sync, vmm = args.vmm, accel = args.accel,
@@ -107,6 +108,8 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     { name = "rm", help = "discard the box and its changes at the end" },
     { name = "detach", short = "d", help = "run in the background, and print the box's name" },
   }, flags.POLICY, session.OPTIONS, {
+    { name = "learn", value = "FILE",
+      help = "allow ANY public host that no rule names, and write a profile of what was used" },
     { name = "sync", help = "exchange edits with the folder continuously" },
     { name = "allow-broad-workspace", help = "accept / or the home folder as the workspace" },
     { name = "vmm", value = "NAME", help = "the virtual machine monitor: qemu" },
@@ -129,6 +132,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
   },
   run = function(args)
     local recipe = flags.recipe(args, args[1])
+    if args.learn then require("agentbox.cli.learn.profile").check_destination(args.learn) end
     local files <close> = outputs.prepare(args)
     local order = make_order(args, recipe, files.paths)
     local launched = start(order)

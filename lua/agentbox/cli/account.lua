@@ -1,0 +1,165 @@
+-- Sorts what a policy grants under three heads. An agent can be turned against its user when it has
+-- all three: private data, untrusted content to take orders from, and a way to send the data out.
+local api = require "agentbox.api"
+local text = require "agentbox.cli.text"
+local ui = require "agentbox.cli.ui"
+
+local account = {}
+
+local HEADS = {
+  { key = "private", title = "Private data the box can read" },
+  { key = "content", title = "Untrusted content it can fetch" },
+  { key = "exits", title = "Ways data can leave" },
+  { key = "other", title = "Everything else" },
+}
+local READING = { GET = true, HEAD = true, OPTIONS = true }
+-- A hook of these may allow what no rule does.
+local OPENING_HOOKS = { on_connect = true, on_request = true, on_dns = true }
+local DEFAULT_PORTS = { "", ":80", ":443" }
+
+---@class cli.Entry
+---@field text string  escaped
+---@field origin string
+---@field width? integer  of an exit: 0 if its user would have to cooperate, up to 5
+---@field advice? string
+
+---How freely data can leave by an allow rule, in words and as a rank, and how to tighten it.
+---@param rule table
+---@return string what
+---@return integer width
+---@return string? advice
+local function exit_of(rule)
+  local target, writes = rule.rule:gsub("^%a+://", ""), not rule.methods
+  for _, method in ipairs(rule.methods or {}) do writes = writes or not READING[method:upper()] end
+  if target:find("^%*$") or target:find("^%*:") or target:find("/%d%d?%f[%D]") then
+    return "to any of these hosts", 5, "name the hosts that are needed"
+  elseif target:find("^%*") then
+    return "to any subdomain, and in lookups", writes and 4 or 2, "name the hosts that are needed"
+  elseif rule.rule:find("://") or rule.inspect == false then
+    return "anything, unseen", 3, "remove it, or let it be inspected and give it methods"
+  elseif not writes then
+    return "only in URLs and headers", 0
+  elseif rule.paths then
+    return "uploads to these paths", 1, "drop the methods that write, or set max_upload"
+  end
+  return "uploads", 3, 'give it methods = { "GET", "HEAD" }, or paths'
+end
+
+---@param rule table
+---@param denied table<string, true>
+---@return boolean
+local function is_denied(rule, denied)
+  for _, port in ipairs(DEFAULT_PORTS) do
+    if denied[rule.rule:gsub(port .. "$", "")] then return true end
+  end
+  return false
+end
+
+---@param grant table
+---@param settings table
+---@param denied table<string, true>
+---@param put fun(head: string, words: string, width: integer?, advice: string?)
+local function sort_network(grant, settings, denied, put)
+  local kind, value = grant.kind, grant.value
+  local is_open_hook = kind == "hook" and OPENING_HOOKS[value]
+    and not grant.origin:find("^built%-in")
+  if kind == "allow" and (settings.offline or is_denied(value, denied)) then
+    put("other", ("allow %s (no effect: %s)"):format(grant.text,
+      settings.offline and "offline" or "denied"))
+  elseif kind == "allow" then
+    local what, width, advice = exit_of(value)
+    if value.to or value.private then put("private", "the service behind " .. grant.text) end
+    put("content", grant.text)
+    put("exits", ("%s: %s"):format(ui.escape(value.rule), what), width, advice)
+  elseif is_open_hook and not settings.offline then
+    put("content", ("whatever the hook %s allows"):format(value))
+    put("exits", ("whatever the hook %s allows"):format(value), 1, "check what it allows")
+  elseif kind == "default" and value == "ask" and settings.default == "ask" and not settings.offline
+  then
+    put("content", "the hosts that you allow when asked")
+    put("exits", "the hosts that you allow when asked, and lookups of any name", 0)
+  elseif kind == "ports" then
+    put("exits", ("port %d, to programs of this host"):format(value.port), 0)
+  else
+    put("other", kind .. " " .. grant.text)
+  end
+end
+
+---@param result table  of abx_explain()
+---@return table<string, cli.Entry[]> heads
+---@return cli.Entry? widest  the exit to tighten, if all three are open
+function account.sort(result)
+  local settings, heads, denied, widest = result.settings, {}, {}, nil
+  for _, head in ipairs(HEADS) do heads[head.key] = {} end
+  for _, grant in ipairs(result.grants) do
+    local rule = grant.kind == "deny" and grant.value
+    if rule and not rule.methods and not rule.paths then denied[rule.rule] = true end
+  end
+  for _, grant in ipairs(result.grants) do
+    local kind = grant.kind
+    local function put(head, words, width, advice)
+      local entry = { text = words, origin = grant.origin, width = width, advice = advice }
+      table.insert(heads[head], entry)
+      if (width or 0) > (widest and widest.width or 0) then widest = entry end
+    end
+    if kind == "workspace" and grant.name == "path" then
+      if settings.workspace and settings.workspace.path == grant.value then
+        put("private", "a copy of " .. ui.path(grant.value))
+      end
+    elseif kind == "mounts" or kind == "tools" then
+      put("private", ("the folder %s, at %s"):format(ui.path(grant.value),
+        ui.escape(grant.name or grant.value)))
+    elseif kind == "volumes" then
+      put("private", "the volume at " .. grant.text)
+    elseif kind == "secrets" or kind == "logins" then
+      put("private", "what this secret opens, but not its value: " .. grant.text)
+    elseif kind ~= "setup" or grant.name == "run" then
+      sort_network(grant, settings, denied, put)
+    end
+  end
+  return heads, heads.private[1] and heads.content[1] and widest or nil
+end
+
+---@param entry cli.Entry
+---@return string
+local function describe(entry)
+  return ("  %s  %s"):format(entry.text, ui.paint("dim", "(" .. ui.path(entry.origin) .. ")"))
+end
+
+---@param settings table
+---@return string
+local function machine(settings)
+  local image = type(settings.image) == "string" and settings.image or api.to_json(settings.image)
+  return ("%s image, %s, %s of memory, %s of disk"):format(ui.escape(image),
+    text.count(settings.cpus, "processor"), text.size(settings.memory), text.size(settings.disk))
+end
+
+---@param result table  of abx_explain()
+function account.print(result)
+  local heads, widest = account.sort(result)
+  for _, head in ipairs(HEADS) do
+    ui.print(ui.paint("bold", head.title))
+    for _, entry in ipairs(heads[head.key]) do ui.print(describe(entry)) end
+    if head.key == "exits" and result.settings.workspace then
+      ui.print("  the changes that you export")
+    elseif head.key == "other" then
+      ui.print("  the machine: %s", machine(result.settings))
+    elseif not heads[head.key][1] then
+      ui.print("  none")
+    end
+    ui.print()
+  end
+  if result.setup then
+    ui.print(ui.paint("bold", "During setup only, in place of the network and secrets above"))
+    for _, grant in ipairs(result.setup.grants) do
+      ui.print(describe { text = grant.kind .. " " .. grant.text, origin = grant.origin })
+    end
+    ui.print(result.setup.grants[1] and "" or "  none\n")
+  end
+  if not widest then return end
+  ui.print("%s all three are open, so what the box fetches could make it send out your data.",
+    ui.paint("yellow", "Warning:"))
+  ui.print("Tighten this first; %s:\n%s", widest.advice, describe(widest))
+end
+
+return account

@@ -1,0 +1,85 @@
+local api = require "agentbox.api"
+local boxes = require "agentbox.cli.boxes"
+local source = require "agentbox.cli.learn.source"
+local sys = require "agentbox.sys"
+local ui = require "agentbox.cli.ui"
+
+-- For each profile, the first of its files that the project has decides. Only whether a file exists
+-- is looked at, so no word of the project's gets into a policy that is then trusted.
+local SIGNS = {
+  { "package-lock.json", "npm", "npm ci" },
+  { "npm-shrinkwrap.json", "npm", "npm ci" },
+  { "pnpm-lock.yaml", "npm", "pnpm install --frozen-lockfile" },
+  { "yarn.lock", "npm", "yarn install --frozen-lockfile" },
+  { "package.json", "npm" },
+  { "uv.lock", "pip", "uv sync --frozen" },
+  { "requirements.txt", "pip" }, { "pyproject.toml", "pip" }, { "setup.py", "pip" },
+  { "Pipfile", "pip" },
+  { "Cargo.lock", "cargo", "cargo fetch --locked" },
+  { "Cargo.toml", "cargo" },
+  { "go.sum", "go", "go mod download" },
+  { "go.mod", "go" },
+  { "pom.xml", "maven" }, { "build.gradle", "maven" }, { "build.gradle.kts", "maven" },
+  { "flake.nix", "nix" }, { "shell.nix", "nix" }, { "default.nix", "nix" },
+}
+
+---@param folder string
+---@return string
+local function policy_for(folder)
+  local found, open, locked, commands = {}, {}, {}, {}
+  for _, sign in ipairs(SIGNS) do
+    local file, profile, command = table.unpack(sign)
+    if not found[profile] and sys.stat(folder .. "/" .. file) then
+      found[profile] = true
+      table.insert(command and locked or open, profile)
+      commands[#commands + 1] = command
+    end
+  end
+  local lines = {
+    "-- What this project's boxes may do. 'agentbox explain' lists all that it grants.",
+    "-- After each edit, run 'agentbox trust'.",
+    "return {",
+  }
+  local function add(format, ...) lines[#lines + 1] = format:format(...) end
+  if open[1] then
+    add("  -- Downloads from your registries; no publishing.\n  use = %s,\n", source.list(open))
+  end
+  if locked[1] then
+    add("  -- Runs first, and is cached by lockfile. The registries are then out of reach: to let")
+    add("  -- the box add packages, name these profiles in a `use` of the box's own too.")
+    add("  setup = {\n    use = %s,\n    run = %s,\n  },\n", source.list(locked),
+      source.list(commands))
+  end
+  add("  -- Other hosts. 'agentbox learn -o agentbox.lua' adds those that a box was refused.")
+  add('  allow = {\n    -- { "docs.example.com", methods = { "GET" } },\n  },\n}\n')
+  return table.concat(lines, "\n")
+end
+
+---@type cli.Verb
+return {
+  summary = "write a small agentbox.lua from the project's files",
+  usage = "[--print]",
+  description = "It never replaces one that exists. What it writes is trusted.",
+  options = {
+    { name = "print", help = "only print it" },
+    { name = "directory", short = "C", value = "DIR", help = "the project (default: this folder)" },
+  },
+  examples = { "agentbox init && agentbox explain" },
+  run = function(args)
+    local folder = boxes.folder(args.directory)
+    local path, lua = folder .. "/agentbox.lua", policy_for(folder)
+    if args.print then return ui.write(lua) end
+    -- Renaming a thing to itself succeeds for a dangling link too, which opening would follow.
+    if sys.stat(path) or os.rename(path, path) then
+      ui.fail("%s exists already; 'agentbox init --print' shows what would be written", path)
+    end
+    local file, message = io.open(path, "wb")
+    if not file or not file:write(lua) or not file:close() then
+      ui.fail("cannot write %s", message or path)
+    end
+    local written = api.call("trust", { path = path, dry_run = true })
+    if written.source ~= lua .. "\n" then ui.fail("%s changed as it was written", path) end
+    api.call("trust", { path = path, sha256 = written.sha256 })
+    ui.say("wrote and trusted %s; 'agentbox explain' lists what it grants", path)
+  end,
+}

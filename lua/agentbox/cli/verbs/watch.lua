@@ -1,0 +1,117 @@
+local boxes = require "agentbox.cli.boxes"
+local errors = require "agentbox.errors"
+local loop = require "agentbox.loop"
+local options = require "agentbox.cli.options"
+local process = require "agentbox.cli.process"
+local terminal = require "agentbox.cli.terminal"
+local traffic = require "agentbox.cli.traffic"
+local ui = require "agentbox.cli.ui"
+local Watch = require "agentbox.cli.watch"
+
+local REFRESH_SECONDS = 0.2
+local MOVES = {
+  up = -1, k = -1, down = 1, j = 1, ["page-up"] = -10, ["page-down"] = 10, home = -1 << 20,
+  ["end"] = 1 << 20,
+}
+local QUITS = { q = true, escape = true, ["ctrl-c"] = true }
+local ANSWERS = {
+  o = { verdict = "allow" }, n = { verdict = "deny" },
+  b = { verdict = "allow", lasts = true }, d = { verdict = "deny", lasts = true },
+  a = { verdict = "allow", lasts = true, save = true },
+  v = { verdict = "deny", lasts = true, save = true },
+}
+
+---@param box agentbox.Handle
+---@param item cli.WatchItem
+---@param choice {verdict: "allow"|"deny", lasts: boolean?, save: boolean?}
+---@return string? message
+local function answer(box, item, choice)
+  local done = choice.verdict == "allow" and "allowed" or "denied"
+  if choice.lasts and box:call("inspect").state == "starting" then
+    return "during setup only o and n answer; to keep a host, put it in setup.allow"
+  elseif choice.lasts and item.rule then
+    -- The rule itself settles the questions that it answers.
+    box:call(choice.verdict, item.rule, { save = choice.save })
+    if item.question then box:decide(item.question.id, choice.verdict) end
+    return ("%s %s for this %s"):format(done, item.rule, choice.save and "project" or "box")
+  elseif not choice.lasts and item.question then
+    box:decide(item.question.id, choice.verdict)
+    return ("%s %s once"):format(done, traffic.subject(item.question))
+  end
+end
+
+---@param box agentbox.Handle
+---@param view cli.Watch
+---@param draw fun()
+local function take_keys(box, view, draw)
+  for key in terminal.key do
+    if QUITS[key] then return end
+    view.message = nil
+    if MOVES[key] then
+      view:move(MOVES[key])
+    elseif ANSWERS[key] and view.selected and not view:is_settled(loop.now()) then
+      view.message = "that had only just appeared; read it, and press again"
+    elseif ANSWERS[key] and view.selected then
+      local ok, message = pcall(answer, box, view.selected, ANSWERS[key])
+      if not ok and (not errors.is(message) or errors.is(message, "ECANCELED")) then
+        error(message, 0)
+      end
+      view.message = message and tostring(message)
+    end
+    draw()
+  end
+end
+
+---Returns when the user quits or the box stops.
+---@param box agentbox.Handle
+---@param log file*
+---@return boolean stopped
+local function show(box, log)
+  local view, shown, stopped = Watch.new(box.name), nil, false
+  local function draw()
+    local frame = view:draw(terminal.size())
+    if frame ~= shown then io.stdout:write(frame):flush() end
+    shown = frame
+  end
+  box.on.notice, box.on.progress = nil, nil
+  box.on.state = function(info) stopped = info.state == "stopped" end
+  local _ <close> = terminal.raw()
+  io.stdout:write("\27[?1049h\27[?25l\27[2J")
+  local _ <close> = process.defer(function() io.stdout:write("\27[?25h\27[?1049l"):flush() end)
+  local keys <close> = loop.background(take_keys, box, view, draw)
+  while not keys.done and not stopped do
+    traffic.read(log, function(record) view:add(record) end)
+    local ok, waiting = pcall(box.call, box, "questions")
+    if not ok and not errors.is(waiting, "ESTALE") and not stopped then error(waiting, 0) end
+    if not ok then return true end
+    if view:set_questions(waiting, loop.now()) then io.stdout:write("\a") end
+    draw()
+    loop.sleep(REFRESH_SECONDS)
+  end
+  return stopped
+end
+
+---@type cli.Verb
+return {
+  summary = "show a running box's traffic, and answer its questions",
+  usage = "[--json] [NAME]",
+  description = [[
+The arrow keys select a question or a host. Then o allows it once, b for this box and a always; n
+denies it once, d for this box and v always. A question that gets no answer in two minutes is
+denied.]],
+  options = { { name = options.JSON.name, help = "print the questions that wait, and exit" } },
+  max_arguments = 1,
+  examples = { "agentbox run --ask --name work", "agentbox watch work" },
+  run = function(args)
+    local box <close> = boxes.open(args[1])
+    if args.json then return ui.json((box:call("questions"))) end
+    local info = box:call("inspect")
+    if info.state == "stopped" then
+      ui.fail("box %s is not running; 'agentbox audit %s' shows what it did", box.name, box.name)
+    elseif not terminal.interactive() then
+      ui.fail("watch needs a terminal; without one, use 'watch --json', 'audit -f' and 'allow'")
+    end
+    local log <close> = traffic.open(info.log)
+    if show(box, log) then ui.say("box %s has stopped", box.name) end
+  end,
+}

@@ -1,0 +1,111 @@
+"""The set-up phase and its cache."""
+import json
+
+import pytest
+
+from sandbox import write_files
+from unnamed import SMALL
+
+POLICY = """local to = "127.0.0.1:%d"
+return {
+  allow = { { "agent.test:80", to = to } },
+  secrets = { AGENT_KEY = { hosts = { "agent.test" } } },
+  volumes = { ["/notes"] = "notes" },
+  setup = {
+    allow = { { "registry.test:80", to = to } },
+    secrets = { TOKEN = { hosts = { "registry.test" } } },
+    run = {
+      "mkdir -p 'deps/a b' && wget -qO 'deps/a b/pkg' http://registry.test/pkg",
+      [[test -z "$AGENT_KEY" && test ! -e /notes && ! wget -qO- http://agent.test/]],
+      [[echo "$TOKEN" >~/token; setsid sleep 999 >/dev/null 2>&1 &]],
+    },
+  },
+}"""
+ENV = {"TOKEN": "made-up-token", "AGENT_KEY": "made-up-key"}
+
+
+def run(sandbox, policy, script, *options, **how):
+    return sandbox("run", *SMALL, "--policy", policy, *options, "--", "sh", "-c", script, env=ENV,
+                   **how)
+
+
+def downloads(web):
+    return sum(path == "/pkg" for _, path, _, _ in web.requests)
+
+
+def test_setup_has_its_own_network_and_secrets_and_is_cached(sandbox, web):
+    sandbox.write({"go.sum": "one", ".gitignore": "deps\n"})
+    policy = sandbox.policy(POLICY % web.port)
+    first = run(sandbox, policy, """set -e
+      cat 'deps/a b/pkg'; test -z "$TOKEN"; test -n "$AGENT_KEY"; test -d /notes
+      grep -q . ~/token; cat ~/token; ps >/tmp/ps; if grep 'sleep 99[9]' /tmp/ps; then exit 1; fi
+      wget -qO- http://agent.test/; if wget -qO- http://registry.test/pkg; then exit 1; fi
+      echo poison >'deps/a b/pkg'; touch ~/poison""", "--name", "first")
+    package, placeholder, answer = first.stdout.split()
+    assert package == answer == "hello" and placeholder != ENV["TOKEN"] and downloads(web) == 1
+    stored = (sandbox.state / "data/boxes/first/http.json").read_text()
+    assert list(json.loads(stored)["placeholders"]) == ["AGENT_KEY"] and placeholder not in stored
+
+    second = run(sandbox, policy, """set -e; cat 'deps/a b/pkg'; touch 'deps/a b/mine'
+      test -s ~/token; test ! -e ~/poison; test ! -e /.agentbox-setup""")
+    assert second.stdout == "hello\n" and "cached result" in second.stderr and downloads(web) == 1
+
+
+@pytest.mark.slow
+def test_what_runs_setup_again_and_what_never_does(sandbox, web):
+    sandbox.write({"go.sum": "one"})
+    policy = sandbox.policy(POLICY % web.port)
+    run(sandbox, policy, "true", "--name", "kept")
+    write_files(sandbox.root / "other", {"go.sum": "one"})
+    run(sandbox, policy, "true", "--rm", "-C", sandbox.root / "other")
+    assert downloads(web) == 2
+    sandbox.write({"go.sum": "two"})
+    run(sandbox, policy, "test -s 'deps/a b/pkg'", "--name", "kept")
+    assert downloads(web) == 2
+    run(sandbox, policy, "true", "--rm")
+    assert downloads(web) == 3
+
+
+@pytest.mark.slow
+def test_a_setup_that_edits_copied_files_is_not_cached(sandbox):
+    sandbox.write({"go.sum": "one", "main.go": "old\n"})
+    policy = sandbox.policy('return { setup = { run = { "echo more >>main.go" } } }')
+    assert "changed files that were copied in" in run(sandbox, policy, "true", "--rm").stderr
+    sandbox.write({"main.go": "new\n"})
+    assert run(sandbox, policy, "cat main.go", "--rm").stdout == "new\nmore\n"
+
+
+def test_a_failed_setup_fails_the_start_also_for_a_script(sandbox):
+    script = sandbox.policy("""
+      require("agentbox").start { image = "busybox", cpus = 1, name = "broken",
+        setup = { run = { [[printf 'no \\033 luck\\n'; exit 7]], "echo later" } } }
+      print("ready")""", "script.lua")
+    result = sandbox(script, status=None)
+    assert result.returncode != 0 and result.stdout == ""
+    assert "ended with status 7" in result.stderr and "setup | no " in result.stderr
+    assert "\033" not in result.stderr and "later" not in result.stderr
+    assert sandbox.json("ls") == []
+
+
+@pytest.mark.parametrize("setup, message", [
+    ("{}", "setup needs commands"),
+    ('{ run = { "x" }, volumes = {} }', "volumes"),
+    ('{ run = { "x" }, use = { "gihtub" } }', "policy.lua:1: setup.use[1]"),
+    ('{ run = { "x" }, lockfiles = { "../a" } }', "within the workspace"),
+])
+def test_mistakes(sandbox, setup, message):
+    policy = sandbox.policy(f"return {{ setup = {setup} }}")
+    assert message in sandbox("explain", "--policy", policy, status=125).stderr
+
+
+def test_the_two_policies_share_restrictions_but_no_grant(sandbox):
+    policy = sandbox.policy("""return { use = { "github" }, deny = { "no.test" }, ports = { 80 },
+      setup = { run = { "x" }, use = { "github" }, allow = { "registry.test" },
+                secrets = { TOKEN = { hosts = { "registry.test" } } } } }""")
+    account = sandbox.json("explain", "--policy", policy, "--allow", "a.test", "--ask")
+    own, setup = account["settings"], account["setup"]["settings"]
+    assert set(own["allow"]) ^ set(setup["allow"]) == {"a.test", "registry.test"}
+    assert "TOKEN" in setup["secrets"] and "TOKEN" not in own["secrets"]
+    assert (setup["deny"], setup["default"], setup["ports"]) == (["no.test"], "deny", [])
+    setup = sandbox.json("explain", "--policy", policy, "untrusted")["setup"]["settings"]
+    assert setup["offline"] and setup["secrets"] == {}
