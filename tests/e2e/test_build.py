@@ -1,0 +1,252 @@
+"""Dockerfile builds. dockerfile_trees.json holds the trees that buildah makes of the recipes."""
+import itertools
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import oci
+from dockerfiles import (BASE, BUNDLE, RECIPES, Image, build_with_buildah, import_base,
+                         write_context)
+from http_peers import Authority, Scripted, need, read_until
+from sandbox import AGENTBOX, write_files
+
+TREES = Path(__file__).with_name("dockerfile_trees.json")
+FROM = f"FROM {BASE}\n"
+numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def user(module_sandbox):
+    import_base(module_sandbox)
+    return module_sandbox
+
+
+class Project:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.folder = sandbox.root / f"context-{next(numbers)}"
+        self.folder.mkdir()
+
+    def write(self, files):
+        write_files(self.folder, files)
+
+    def attempt(self, dockerfile, *flags, **options):
+        if dockerfile is not None:
+            self.write({"Dockerfile": dockerfile})
+        result = self.sandbox("build", "--json", *flags, self.folder, **options)
+        self.said = result.stderr
+        return result
+
+    def build(self, dockerfile=None, *flags, **options):
+        result = self.attempt(dockerfile, *flags, **options)
+        return Image(self.sandbox, json.loads(result.stdout)["id"])
+
+    def fail(self, dockerfile, *flags, **options):
+        return self.attempt(dockerfile, *flags, status=125, **options).stderr
+
+
+@pytest.fixture
+def project(user):
+    yield Project(user)
+    assert not list(user.state.glob("data/boxes/*"))
+    assert not list(user.state.glob("data/images/incoming/*"))
+
+
+def boxes_started(sandbox):
+    return len(list(sandbox.state.glob("data/logs/*.jsonl")))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_tree_is_buildahs_and_a_rebuild_starts_no_vm(project, name):
+    write_context(project.folder, RECIPES[name])
+    image = project.build()
+    assert image.summary() == json.loads(TREES.read_text())[name]
+    started = boxes_started(project.sandbox)
+    os.utime(project.folder / "src/main.js", (1, 1))
+    project.write({"src/debug.log": "ignored, and changed"})
+    assert project.build().id == image.id
+    assert boxes_started(project.sandbox) == started
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RECIPES)
+def test_buildah_still_makes_those_trees(project, name):
+    need("buildah")
+    write_context(project.folder, RECIPES[name])
+    image = build_with_buildah(project.sandbox, project.folder)
+    if isinstance(image, str):
+        pytest.skip(f"buildah cannot run as this user: {image}")
+    assert image.summary() == json.loads(TREES.read_text())[name]
+
+
+def test_a_change_repeats_only_the_steps_from_there_on(project):
+    project.write({"a": "1", "b": "1"})
+    project.build(FROM + "ARG TO=/x\nCOPY a /\nCOPY b $TO\nCOPY a /again\n")
+
+    def cached(*flags):
+        project.build(None, *flags)
+        return [line.endswith("(cached)") for line in project.said.splitlines() if "COPY" in line]
+
+    assert cached() == [True, True, True]
+    assert cached("--build-arg", "TO=/y") == [True, False, False]
+    project.write({"b": "2"})
+    assert cached() == [True, False, False]
+    (project.folder / "a").chmod(0o700)
+    assert cached() == [False, False, False]
+    assert cached("--no-cache") == [False, False, False]
+
+
+def test_windows_text_heredocs_and_targets(project):
+    text = (f"\ufeff# escape=`\nfrom {BASE} as First\nenv A=c:\\dir `\n  # why\n\n  B=two\n"
+            "copy --chmod=u+x <<ONE <<-'TWO' /notes/\n\"$A\" \\$B\nONE\n\t$A\n\tTWO\n"
+            "healthcheck --interval=1m30s CMD true\nonbuild ENV CHILD=$B\n"
+            "FROM first AS second\nFROM missing.invalid/unused\n").replace("\n", "\r\n")
+    image = project.build(text, "--target", "second", "-t", "notes:1", "--build-arg", "TYPO=1")
+    assert image.read("/notes/ONE") == '"c:\\dir" $B\n' and image.read("/notes/TWO") == "$A\n"
+    assert image.tree("/notes")["/notes/ONE"][1] == 0o100744
+    assert image.config["Env"] == ["PATH=/bin", "A=c:\\dir", "B=two", "CHILD=two"]
+    assert image.config["Healthcheck"] == {"Test": ["CMD-SHELL", "true"], "Interval": 90 * 10**9}
+    assert "no ARG used the build argument TYPO" in project.said
+    ids = {entry["name"]: entry["id"] for entry in project.sandbox.json("images")}
+    assert ids["notes:1"] == image.id
+
+
+def test_nothing_outside_the_context_is_read(project):
+    outside = project.sandbox.root / "outside"
+    write_files(outside, {"key": "canary"})
+    project.write({"key": "inside"})
+    (project.folder / "absolute").symlink_to(outside)
+    (project.folder / "relative").symlink_to("../outside")
+    (project.folder / "top").symlink_to("/")
+    for source in ("absolute/key", "relative/key", "../outside/key", "absolute", outside / "key"):
+        assert "is not in the context" in project.fail(FROM + f"COPY {source} /x")
+    image = project.build(FROM + "COPY . /all\nCOPY */key /found/")
+    assert image.read("/found/key") == "inside"
+    assert not any(b"canary" in blob.read_bytes() for blob in image.blobs)
+
+
+def test_state_is_no_part_of_a_context(sandbox):
+    write_files(sandbox.root, {"Dockerfile": "FROM scratch\nCOPY . /", "state/config/key": "k"})
+    tree = Image(sandbox, sandbox.json("build", sandbox.root)["id"]).tree()
+    assert "/home/.gitconfig" in tree and not [path for path in tree if "/state/" in path]
+
+
+def test_a_folder_lands_behind_the_images_link(project):
+    project.write({"root/lib/x.so": "x", "Dockerfile.dockerignore": "**.a", "root/lib/x.a": "x",
+                   ".dockerignore": "*"})
+    tree = project.build(FROM + "COPY root /").tree()
+    assert tree["/lib"][1] >> 12 == 0o12 and "/usr/lib/x.so" in tree and "/usr/lib/x.a" not in tree
+
+
+@pytest.mark.parametrize("lines, message", [
+    ("\nRNU true", "Dockerfile:3: unknown instruction 'RNU'; did you mean RUN?"),
+    ("COPY missing /", "Dockerfile:2: 'missing' is not in the context"),
+    ("COPY a b /file", "must end in /"),
+    ("COPY a /etc/passwd/x", "/etc/passwd is already a file"),
+    ("COPY a /.wh.bin", "layers reserve .wh. names"),
+    ("COPY --chown=nobody a /", "'nobody' is not in the image's /etc/passwd"),
+    ("COPY --chmod=999 a /", "--chmod needs a mode"),
+    ("COPY --from=0 a /", "needs it in turn"),
+    ("COPY --from=7 a /", "there is no stage 7"),
+    ("ADD cut.tar /", "cut.tar: the archive is damaged"),
+    ("ADD https://files.test/a /", "fetch it in a RUN"),
+    ("ENV A=${B:?missing}", "Dockerfile:2: B: missing"),
+    ("ENV A=x\n" + "ENV A=$A$A\n" * 30, "expands to more than"),
+    ("EXPOSE http", "is not PORT"),
+    ("RUN --mount=type=ssh true", "not 'ssh'"),
+    ("RUN --mount=type=secret,id=npm,required true", "the policy has no secret 'npm'"),
+    ("RUN --network=host true", "must be default or none"),
+    ("FROM --platform=linux/arm64 scratch", "only linux/amd64"),
+    ("FROM absent:1", "Dockerfile:2: the image 'absent:1' is not here"),
+])
+def test_a_mistake_gives_its_line_and_stores_nothing(project, lines, message):
+    project.write({"a": "a", "b": "b", "cut.tar": oci.layer(oci.entry("f", b"x" * 9000))[:2000]})
+    before = oci.stored_files(project.sandbox)
+    assert message in project.fail(FROM + lines, "--offline")
+    assert oci.stored_files(project.sandbox) == before
+
+
+def test_a_blocked_host_fails_the_step_with_its_rule(project, web):
+    dockerfile = FROM + "RUN wget -O /page http://files.test/ || true"
+    said = project.fail(dockerfile)
+    assert "Dockerfile:2: " in said and "add --allow files.test," in said and not web.requests
+    image = project.build(None, "--allow", f"files.test:80=127.0.0.1:{web.port}")
+    assert image.read("/page") == "hello\n"
+
+
+def test_a_step_gets_placeholders_and_mounts_but_leaves_none_behind(project):
+    sandbox = project.sandbox
+    # The mount's folder is missing, so a box that was given it would not start.
+    policy = sandbox.policy(f"""return {{
+        secrets = {{ NPM_TOKEN = {{ hosts = {{ "npm.test" }} }} }},
+        mounts = {{ ["/mnt"] = "{sandbox.root}/missing" }}, env = {{ FROM_POLICY = "1" }} }}""")
+    project.write({"in/data": "bound\n"})
+    image = project.build(FROM + f"""\
+RUN --mount=type=secret,id=npm-token --mount=type=secret,id=npm_token,env=ALIAS \\
+    --mount=type=cache,target=/var/cache/deep --mount=source=in,target=/in,rw \\
+    --mount=type=tmpfs,target=/scratch --mount=from={BASE},source=/var/gone,target=/etc/one <<EOF
+#!/bin/sh -e
+test "$(cat /run/secrets/npm-token)" = "$NPM_TOKEN" -a "$ALIAS" = "$NPM_TOKEN"
+echo "token $NPM_TOKEN, policy '$FROM_POLICY'"
+echo kept > /var/cache/deep/file; touch /scratch/a /in/b
+cat /in/data /etc/one > /result
+grep -q BEGIN /{BUNDLE}; grep -q BEGIN $SSL_CERT_FILE
+cp /{BUNDLE} /copy.pem
+EOF
+RUN --network=none --mount=type=cache,id=/var/cache/deep,target=/c \\
+    cat /c/file - <<EOF >> /result
+done
+EOF
+""", "--policy", policy, env={"NPM_TOKEN": "canary-token"})
+    assert "policy ''" in project.said and "canary" not in project.said
+    assert image.read("/result") == "bound\nx\nkept\ndone\n"
+    assert image.read("/copy.pem") == image.read(BUNDLE) == "# roots\n"
+    assert not any(b"BEGIN CERT" in blob.read_bytes() for blob in image.blobs[1:])
+    assert set(image.tree()) - set(project.build(FROM).tree()) == {"/result", "/copy.pem"}
+    assert not (project.folder / "in/b").exists()
+
+
+def test_a_failed_step_shows_its_end_as_text(project):
+    said = project.fail(FROM + r"RUN seq 30; echo -e '\033[31mred\033[0m\07'; exit 3", "--quiet")
+    assert "Dockerfile:2: the command failed with status 3" in said
+    assert "\n  30\n  red\\x07" in said and "\n  5\n" not in said
+
+
+@pytest.mark.slow
+def test_an_interrupted_build_leaves_no_box_and_no_layer(project):
+    project.write({"Dockerfile": FROM + "RUN touch /half; echo started; sleep 600"})
+    before = set(project.sandbox.state.glob("data/images/b*/*"))
+    child = project.sandbox.spawn(AGENTBOX, "build", project.folder, stderr=subprocess.PIPE)
+    assert any(line.endswith(b"  started\n") for line in child.stderr)
+    child.send_signal(signal.SIGINT)
+    assert child.wait(120) != 0
+    assert set(project.sandbox.state.glob("data/images/b*/*")) == before
+
+
+@pytest.mark.slow
+def test_https_works_with_a_secret_and_the_image_boots(project):
+    sandbox = project.sandbox
+    curl = need("curl")
+    for word in [curl, *sandbox.host("ldd", curl).stdout.split()]:
+        if word.startswith("/"):
+            project.write({f"root{word}": Path(word).read_bytes()})
+    authority = Authority(sandbox)
+    server = Scripted(authority.context())
+    heads = []
+
+    def answer(peer):
+        heads.append(read_until(peer, b"\r\n\r\n"))
+        peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 7\r\n\r\nsecure\n")
+
+    server.script = answer
+    project.build(FROM + f"""COPY --chmod=755 root /
+        RUN {curl} -sSf -H "Authorization: Bearer $KEY" -o /page https://api.site.test/""",
+                  "-t", "secure", "--ca", authority.root, "--secret", "KEY@api.site.test",
+                  "--allow", f"api.site.test:443={server.to}", env={"KEY": "canary-key"})
+    assert b"Bearer canary-key" in heads[0]
+    shown = sandbox("run", "--no-workspace", "--image", "secure", "--", "cat", "/page")
+    assert shown.stdout == "secure\n"
