@@ -29,6 +29,23 @@ void abx__setup_narrow(abx__layer *layer) {
   keep_only(layer->table, layer->lent ? lent : own);
 }
 
+/* Gives both maps one list: their common start, then the rest of each. */
+static int unite(json_t *own, json_t *setup, const char *key) {
+  json_t *ours = json_object_get(own, key), *theirs = json_object_get(setup, key);
+  if (!ours) return theirs ? json_object_set(own, key, theirs) : 0;
+  size_t i = 0;
+  while (json_equal(json_array_get(ours, i), json_array_get(theirs, i))) i++;
+  for (; i < json_array_size(theirs); i++)
+    ABX__TRY(json_array_append(ours, json_array_get(theirs, i)));
+  return json_object_set(setup, key, ours);
+}
+
+/* The two VMs share their disks, so a file that holds a secret of either is kept from both. */
+static int withhold_from_both(json_t *own, json_t *setup) {
+  ABX__TRY(unite(own, setup, "secret_files"));
+  return unite(json_object_get(own, "workspace"), json_object_get(setup, "workspace"), "exclude");
+}
+
 /* What was installed is of no use without the tools that installed it. */
 int abx__setup_bequeath(abx__policy *policy) {
   json_t *tools = json_object_get(policy->settings, "tools");
@@ -41,7 +58,7 @@ int abx__setup_bequeath(abx__policy *policy) {
     if (env && layer->built_in)
       ABX__TRY(json_object_update_missing(json_object_get(policy->settings, "env"), env));
   }
-  return 0;
+  return withhold_from_both(policy->settings, policy->setup->settings);
 }
 
 abx__policy *abx__policy_of_setup(const abx__policy *policy) { return policy->setup; }

@@ -49,7 +49,8 @@ int abx__policy_bind_host(abx__policy *policy, const char *name, const char *hos
                           abx__error *error);
 /* Drops the keys that a layer may not set in a set-up's policy. */
 void abx__setup_narrow(abx__layer *layer);
-/* Gives the box the tools of its set-up. -1 when out of memory. */
+/* Gives the box the tools of its set-up, and both the same withheld files. -1 when out of memory.
+ */
 int abx__setup_bequeath(abx__policy *policy);
 /* Where a verdict's `rule` was written, or NULL if it is not a layer's rule. */
 json_t *abx__policy_rule_origin(abx__policy *policy, const char *rule);

@@ -98,6 +98,17 @@ def test_mistakes(sandbox, setup, message):
     assert message in sandbox("explain", "--policy", policy, status=125).stderr
 
 
+def test_a_secrets_file_is_withheld_from_both_phases(sandbox):
+    policy = sandbox.policy("""
+      local function from(name) return { hosts = { "a.test" }, from = { file = name } } end
+      return { secrets = { A = from "project/own" },
+               setup = { run = { "x" }, secrets = { B = from "project/setups" } } }""")
+    account = sandbox.json("explain", "--policy", policy)
+    for settings in account["settings"], account["setup"]["settings"]:
+        assert settings["workspace"]["exclude"] == ["/own", "/setups"]
+        assert len(settings["secret_files"]) == 2
+
+
 def test_the_two_policies_share_restrictions_but_no_grant(sandbox):
     policy = sandbox.policy("""return { use = { "github" }, deny = { "no.test" }, ports = { 80 },
       setup = { run = { "x" }, use = { "github" }, allow = { "registry.test" },
