@@ -187,7 +187,7 @@ int abx__make_folders(const char *path, mode_t mode, abx__error *error) {
 static int remove_at(int parent, const char *name) {
   if (unlinkat(parent, name, 0) == 0 || errno == ENOENT) return 0;
   if (errno != EISDIR) return -1;
-  fchmodat(parent, name, 0700, AT_SYMLINK_NOFOLLOW);
+  (void)!fchmodat(parent, name, 0700, AT_SYMLINK_NOFOLLOW); /* if it matters, what follows fails */
   int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   DIR *folder = fd < 0 ? NULL : fdopendir(fd);
   if (!folder) {
