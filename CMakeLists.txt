@@ -1,7 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
-project(agentbox VERSION 0.1.0 LANGUAGES C)
+file(STRINGS include/agentbox.h version REGEX "^#define ABX_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+project(agentbox VERSION ${version} LANGUAGES C
+        DESCRIPTION "Runs AI coding agents and other untrusted programs in microVMs")
 
 option(AGENTBOX_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(AGENTBOX_INSTALL "Add the rules to install and package" ${PROJECT_IS_TOP_LEVEL})
 option(AGENTBOX_WERROR "Treat warnings as errors" OFF)
 option(AGENTBOX_SANITIZE "Build the host's code with ASan and UBSan" OFF)
 option(AGENTBOX_FUZZ "Link the fuzzers with libFuzzer (needs clang)" OFF)
@@ -46,6 +51,9 @@ endif()
 
 add_subdirectory(lib)
 add_subdirectory(bindings/lua)
+if(AGENTBOX_INSTALL)
+  include(lib/package/install.cmake)
+endif()
 if(AGENTBOX_TESTS)
   enable_testing()
   add_subdirectory(examples)

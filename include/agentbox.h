@@ -3,11 +3,16 @@
  * This header is the whole public ABI and its reference manual.
  *
  * Errors     A call that returns int32_t gives 0 or more on success and a negative ABX_E* code on
- *            failure. The message is on the handle: abx_ctx_error() or abx_op_error().
+ *            failure. The message is on the handle: abx_ctx_error() or abx_op_error(). A call that
+ *            has no context (values, configurations, abx_ctx_new(), a NULL handle) has only a code.
  * Threads    A context, with its boxes and operations, belongs to one thread at a time. Only
- *            abx_ctx_wake() may be called from another. A process may have many contexts.
+ *            abx_ctx_wake() may be called from another. A process may have many contexts. A value
+ *            or a configuration belongs to no context, and to one thread at a time.
  * Ownership  Arguments are copied unless a comment says that they are taken. A handle returned
- *            through `out` is yours to release. A returned const pointer is borrowed.
+ *            through `out` is yours to release; after a failure it is NULL. A returned char * is
+ *            yours for abx_free(), and an abx_value * for abx_value_free(). A returned const
+ *            pointer is borrowed from what you asked, until that is changed or released. Whatever
+ *            releases accepts NULL.
  * Callbacks  They run only from the loop, never inside the call that caused them. They may call
  *            anything here but abx_ctx_run(), abx_op_wait() and abx_ctx_free(), and must not throw
  *            or longjmp.
@@ -21,6 +26,11 @@
 
 #include <stddef.h>
 #include <stdint.h>
+
+/* Of this header. abx_version() gives that of the library that is loaded. */
+#define ABX_VERSION_MAJOR 0
+#define ABX_VERSION_MINOR 1
+#define ABX_VERSION_PATCH 0
 
 #ifndef ABX_API
 #define ABX_API
@@ -58,9 +68,11 @@ enum {
   ABX_EUNSAVED = -17    /* it would lose work that has not been exported */
 };
 
-ABX_API const char *abx_version(void);          /* "MAJOR.MINOR.PATCH" */
-ABX_API const char *abx_strerror(int32_t code); /* static storage */
-ABX_API void abx_free(void *text);              /* releases a char * that a call here returned */
+/* These three give static strings. */
+ABX_API const char *abx_version(void);            /* "MAJOR.MINOR.PATCH" */
+ABX_API const char *abx_strerror(int32_t code);   /* "not found" */
+ABX_API const char *abx_error_name(int32_t code); /* "ENOENT"; "" for what is no ABX_E* code */
+ABX_API void abx_free(void *text);                /* releases a char * that a call here returned */
 
 /* A copy of `text` that is safe on a terminal: control characters, bidirectional marks and
  * invalid UTF-8 become visible escapes. NULL when out of memory. */
@@ -79,7 +91,9 @@ enum {
   ABX_VALUE_MAP = 6
 };
 
-/* Each gives NULL when out of memory, which abx_value_set() and abx_value_append() report. */
+/* Each gives NULL when out of memory, or for a NULL argument or a number that is not finite.
+ * abx_value_set() and abx_value_append() report that, so these need no check of their own. */
+ABX_API abx_value *abx_value_null(void);
 ABX_API abx_value *abx_value_map(void);
 ABX_API abx_value *abx_value_list(void);
 ABX_API abx_value *abx_value_string(const char *text);
@@ -90,7 +104,7 @@ ABX_API abx_value *abx_value_bool(int32_t truth);
 ABX_API abx_value *abx_value_copy(const abx_value *value);
 ABX_API void abx_value_free(abx_value *value);
 
-/* These take `item`, also when they fail. Keys are UTF-8. */
+/* These take `item`, also when they fail: do not use or free it afterwards. Keys are UTF-8. */
 ABX_API int32_t abx_value_set(abx_value *map, const char *key, abx_value *item);
 ABX_API int32_t abx_value_append(abx_value *list, abx_value *item);
 
@@ -103,6 +117,7 @@ ABX_API const abx_value *abx_value_get(const abx_value *map, const char *key);
 ABX_API const char *abx_value_next_key(const abx_value *map, const char *key);
 ABX_API int64_t abx_value_as_int(const abx_value *int_or_bool);
 ABX_API double abx_value_as_float(const abx_value *int_or_float);
+/* A NUL follows the bytes, which may also hold some. */
 ABX_API const char *abx_value_as_string(const abx_value *string, size_t *len); /* len may be NULL */
 
 /* One line of JSON, safe on a terminal. Bytes that are not UTF-8 become U+FFFD; with `lossless`
@@ -118,7 +133,7 @@ ABX_API int32_t abx_ctx_new(void *uv_loop, const abx_value *options, abx_ctx **o
 /* ABX_EBUSY until each box is closed and each operation freed. On a private loop it waits for
  * closing boxes. On yours, run the loop until it has nothing left to do. */
 ABX_API int32_t abx_ctx_free(abx_ctx *ctx);
-/* Why the last call on `ctx`, or on a box or operation of it, failed. */
+/* Why the last call on `ctx`, or on a box or operation of it, failed. The next may overwrite it. */
 ABX_API const char *abx_ctx_error(const abx_ctx *ctx);
 
 /* Private loop only. Either block in abx_ctx_run() (wait_ms < 0: until something happens), or
@@ -163,7 +178,9 @@ typedef void (*abx_event_cb)(const abx_event *event, void *user);
 
 /* ---- Operations ------------------------------------------------------------------------------ */
 
-/* Whatever takes time returns an operation. Listen to it, or wait for it; then free it. */
+/* Whatever takes time returns an operation. Listen to it, or wait for it; then free it. It may
+ * outlive its box's handle. Its error, result and collected output last until it is freed, though
+ * the output moves while it grows. */
 
 /* Without a listener, output is collected for abx_op_output(), up to 256 MiB. */
 ABX_API int32_t abx_op_listen(abx_op *op, abx_event_cb callback, void *user);
@@ -171,8 +188,8 @@ ABX_API int32_t abx_op_listen(abx_op *op, abx_event_cb callback, void *user);
 ABX_API int32_t abx_op_wait(abx_op *op);
 /* ABX_EAGAIN until it is done. */
 ABX_API int32_t abx_op_status(const abx_op *op);
-ABX_API const char *abx_op_error(const abx_op *op);
-ABX_API const abx_value *abx_op_result(const abx_op *op);
+ABX_API const char *abx_op_error(const abx_op *op);       /* "" unless it has failed */
+ABX_API const abx_value *abx_op_result(const abx_op *op); /* NULL unless it has succeeded */
 /* What was collected of ABX_EVENT_STDOUT or ABX_EVENT_STDERR, with a NUL after it. */
 ABX_API const char *abx_op_output(const abx_op *op, uint32_t kind, size_t *len);
 /* Input, all or nothing. After ABX_EAGAIN, wait for ABX_EVENT_WRITABLE. */
@@ -238,7 +255,8 @@ ABX_API int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_
 ABX_API int32_t abx_box_open(abx_ctx *ctx, const char *name, abx_box **out);
 ABX_API int32_t abx_box_listen(abx_box *box, abx_event_cb callback, void *user);
 ABX_API const char *abx_box_name(const abx_box *box);
-/* Releases the handle. A box that this handle started is stopped, and kept or discarded. */
+/* Releases the handle. A box that this handle started is stopped, and kept or discarded. Events go
+ * on until ABX_EVENT_CLOSED; until that callback returns, a use of the handle gives ABX_ESTALE. */
 ABX_API void abx_box_close(abx_box *box);
 
 /* Done when the box runs; fails with the reason when it cannot. Result: as abx_box_inspect(). */

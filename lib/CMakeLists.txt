@@ -2,9 +2,10 @@ include(embed.cmake)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_search_module(LUA REQUIRED IMPORTED_TARGET GLOBAL lua5.4 lua-5.4 lua54 lua>=5.4)
+# These names are global, so a project that includes this one must not meet them by chance.
+pkg_search_module(AGENTBOX_LUA REQUIRED IMPORTED_TARGET GLOBAL lua5.4 lua-5.4 lua54 lua>=5.4)
 pkg_check_modules(UV REQUIRED IMPORTED_TARGET GLOBAL libuv)
-pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
+pkg_check_modules(AGENTBOX_DEPS REQUIRED IMPORTED_TARGET
   slirp jansson libzstd libnghttp2 libgit2 libcurl ext2fs com_err libarchive zlib liblzma liblz4 libseccomp)
 
 # Debian 12's mbedtls has no pkg-config file. Set MBEDTLS_ROOT to use one outside the system.
@@ -26,7 +27,7 @@ endforeach()
 
 add_library(agentbox_dependencies INTERFACE)
 target_link_libraries(agentbox_dependencies INTERFACE
-  agentbox_host_flags agentbox_mbedtls PkgConfig::LUA PkgConfig::UV PkgConfig::DEPS
+  agentbox_host_flags agentbox_mbedtls PkgConfig::AGENTBOX_LUA PkgConfig::UV PkgConfig::AGENTBOX_DEPS
   Threads::Threads m)
 
 file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.c)
@@ -54,8 +55,16 @@ add_library(agentbox_shared SHARED $<TARGET_OBJECTS:agentbox_objects>)
 add_library(agentbox_static STATIC $<TARGET_OBJECTS:agentbox_objects>)
 foreach(library agentbox_shared agentbox_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME agentbox)
-  target_include_directories(${library} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE agentbox_dependencies)
 endforeach()
 set_target_properties(agentbox_shared PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME agentbox
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map)
+# It is never unloaded, since a job's thread may outlive the interpreter that opened it. Clang leaves
+# a sanitizer's symbols to the executable.
+target_link_options(agentbox_shared PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map LINKER:-z,nodelete
+  $<$<NOT:$<OR:$<BOOL:${AGENTBOX_SANITIZE}>,$<BOOL:${AGENTBOX_FUZZ}>>>:LINKER:--no-undefined>)
+add_library(agentbox::agentbox ALIAS agentbox_shared)
+add_library(agentbox::static ALIAS agentbox_static)

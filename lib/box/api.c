@@ -9,6 +9,8 @@ static int32_t start(abx_ctx *ctx, abx_box *box, const char *method, const abx_v
   if (out) *out = NULL;
   int rc = ctx ? 0 : ABX_EINVAL;
   if (rc == 0 && !out) rc = abx__fail(&ctx->error, ABX_EINVAL, "'out' must not be NULL");
+  if (rc == 0 && box && box->life->closing)
+    rc = abx__fail(&ctx->error, ABX_ESTALE, "the box '%s' has been closed", box->name);
   if (rc == 0 && given && !json_is_object(given)) rc = abx__json_check(given, "", &ctx->error);
   if (rc == 0 && json_is_object(given)) {
     json_t *copy = json_deep_copy(given);

@@ -99,7 +99,8 @@ void abx__box_release(abx_box *box) {
   abx__life_wake(box);
 }
 
-static void free_box(abx_box *box) {
+/* Leaves the handle itself. */
+static void empty_box(abx_box *box) {
   abx__life *life = box->life;
   abx__task_cancel(&life->task);
   abx__timer_free(life->claim_timer);
@@ -114,6 +115,10 @@ static void free_box(abx_box *box) {
   free(box->folder);
   free(box->project);
   abx__ctx_release(box->ctx);
+}
+
+static void free_box(abx_box *box) {
+  empty_box(box);
   free(box);
 }
 
@@ -146,8 +151,8 @@ static void destroy(abx_box *box) {
   if (is_disposable(box) &&
       abx__record_retire(box->ctx, box->folder, life->record, false, NULL) == 0)
     abx__job_start(box->ctx, &(abx__job_spec){sweep, ignore_outcome, NULL, box->ctx}, NULL, NULL);
-  abx__listener_close(box->listener);
-  free_box(box);
+  abx__listener_close(box);
+  empty_box(box);
 }
 
 static void give_up(abx_box *box, const abx__error *error) {
@@ -245,10 +250,16 @@ static int hand_over(abx_box *box, int rc, abx_box **out) {
   return 0;
 }
 
+static int clear_out(abx_ctx *ctx, abx_box **out) {
+  if (out) *out = NULL;
+  if (ctx && out) return 0;
+  abx__fail(ctx ? &ctx->error : NULL, ABX_EINVAL, "'out' must not be NULL");
+  return ABX_EINVAL;
+}
+
 int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_value *options,
                       abx_box **out) {
-  if (!ctx || !out) return ABX_EINVAL;
-  *out = NULL;
+  ABX__TRY(clear_out(ctx, out));
   abx__error *error = &ctx->error;
   ABX__TRY(abx__json_check(abx__json_of(options), start_shape, error));
   const char *name = abx__json_string(abx__json_of(options), "name");
@@ -267,8 +278,7 @@ int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_value *o
 }
 
 int32_t abx_box_open(abx_ctx *ctx, const char *name, abx_box **out) {
-  if (!ctx || !out) return ABX_EINVAL;
-  *out = NULL;
+  ABX__TRY(clear_out(ctx, out));
   ABX__TRY(abx__name_check(name ? name : "", &ctx->error));
   abx_box *box = new_box(ctx, NULL);
   if (!box) return abx__fail_memory(&ctx->error);

@@ -87,8 +87,8 @@ void abx__box_serve_waiting(abx_box *box);
 
 /* listener.c */
 struct abx__listener *abx__listener_new(abx_ctx *ctx); /* plain free() undoes it */
-/* Delivers what is queued, then ABX_EVENT_CLOSED, and frees it. */
-void abx__listener_close(struct abx__listener *listener);
+/* Delivers what is queued, then ABX_EVENT_CLOSED, and frees the listener and the handle. */
+void abx__listener_close(abx_box *box);
 
 /* pulse.c */
 int abx__pulse_start(abx_box *box, abx__error *error);

@@ -12,7 +12,7 @@ typedef struct abx__listener {
   void *user;
   abx__list events;
   abx__task task;
-  bool closed;
+  abx_box *closed; /* its handle, which a callback may use until the last event */
 } abx__listener;
 
 typedef struct queued {
@@ -46,11 +46,13 @@ static void deliver(void *user) {
   if (listener->callback) listener->callback(&last, listener->user);
   abx__task_cancel(&listener->task);
   abx__ctx_release(listener->ctx);
+  free(listener->closed);
   free(listener);
 }
 
-void abx__listener_close(abx__listener *listener) {
-  listener->closed = true;
+void abx__listener_close(abx_box *box) {
+  abx__listener *listener = box->listener;
+  listener->closed = box;
   abx__ctx_hold(listener->ctx);
   abx__defer(listener->ctx, &listener->task, deliver, listener);
 }

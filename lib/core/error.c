@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -42,27 +43,35 @@ int abx__fail_errno(abx__error *error, const char *format, ...) {
 
 int abx__fail_memory(abx__error *error) { return abx__fail(error, ABX_ENOMEM, "out of memory"); }
 
+#define CODE(name, text) [-ABX_##name] = {#name, text}
+static const struct {
+  const char *name, *text;
+} codes[] = {
+    [0] = {"", "success"},
+    CODE(EINVAL, "invalid argument"),
+    CODE(ENOMEM, "out of memory"),
+    CODE(ENOTSUP, "not supported"),
+    CODE(EAGAIN, "not yet"),
+    CODE(EBUSY, "busy"),
+    CODE(ELIMIT, "over a limit"),
+    CODE(EPROTO, "malformed data"),
+    CODE(ESTALE, "ended or changed"),
+    CODE(EPOLICY, "policy error"),
+    CODE(ESYS, "system error"),
+    CODE(ENOENT, "not found"),
+    CODE(EEXIST, "already exists"),
+    CODE(ETIMEDOUT, "deadline passed"),
+    CODE(ECANCELED, "cancelled"),
+    CODE(EGUEST, "the guest failed"),
+    CODE(EUNTRUSTED, "untrusted policy"),
+    CODE(EUNSAVED, "unexported work"),
+};
+
+static bool is_known(int32_t code) { return code <= 0 && code > -(int32_t)ABX__COUNT(codes); }
+
 const char *abx_strerror(int32_t code) {
-  static const char *const texts[] = {
-      [0] = "success",
-      [-ABX_EINVAL] = "invalid argument",
-      [-ABX_ENOMEM] = "out of memory",
-      [-ABX_ENOTSUP] = "not supported",
-      [-ABX_EAGAIN] = "not yet",
-      [-ABX_EBUSY] = "busy",
-      [-ABX_ELIMIT] = "over a limit",
-      [-ABX_EPROTO] = "malformed data",
-      [-ABX_ESTALE] = "ended or changed",
-      [-ABX_EPOLICY] = "policy error",
-      [-ABX_ESYS] = "system error",
-      [-ABX_ENOENT] = "not found",
-      [-ABX_EEXIST] = "already exists",
-      [-ABX_ETIMEDOUT] = "deadline passed",
-      [-ABX_ECANCELED] = "cancelled",
-      [-ABX_EGUEST] = "the guest failed",
-      [-ABX_EUNTRUSTED] = "untrusted policy",
-      [-ABX_EUNSAVED] = "unexported work",
-  };
-  if (code > 0) return texts[0];
-  return code > -(int32_t)ABX__COUNT(texts) ? texts[-code] : "unknown error";
+  if (code > 0) return codes[0].text;
+  return is_known(code) ? codes[-code].text : "unknown error";
 }
+
+const char *abx_error_name(int32_t code) { return is_known(code) ? codes[-code].name : ""; }

@@ -1,6 +1,7 @@
 /* The public face of core/json.h. */
 #include "core/json.h"
 
+abx_value *abx_value_null(void) { return abx__value_of(json_null()); }
 abx_value *abx_value_map(void) { return abx__value_of(json_object()); }
 abx_value *abx_value_list(void) { return abx__value_of(json_array()); }
 abx_value *abx_value_string(const char *text) { return abx__value_of(json_string_nocheck(text)); }

@@ -1,0 +1,85 @@
+# What `cmake --install` and CPack lay down (docs/embedding.md). Each file finds the others by a
+# relative path, so an installed tree can be moved.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(libdir ${CMAKE_INSTALL_LIBDIR})
+set(datadir ${CMAKE_INSTALL_DATADIR})
+set(made ${PROJECT_BINARY_DIR}/package)
+
+install(TARGETS agentbox_shared EXPORT agentbox-targets
+        LIBRARY COMPONENT library NAMELINK_COMPONENT development
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright COMPONENT library)
+
+# ---- development ----
+
+install(TARGETS agentbox_static ARCHIVE COMPONENT development)
+install(FILES include/agentbox.h TYPE INCLUDE COMPONENT development)
+
+get_target_property(mbedtls agentbox_mbedtls INTERFACE_LINK_LIBRARIES)
+if(NOT MBEDTLS_ROOT)
+  set(mbedtls -lmbedtls -lmbedx509 -lmbedcrypto)
+endif()
+set(static_libraries
+    ${mbedtls} ${AGENTBOX_LUA_LDFLAGS} ${UV_LDFLAGS} ${AGENTBOX_DEPS_LDFLAGS} -pthread -lm)
+list(REMOVE_DUPLICATES static_libraries)
+list(JOIN static_libraries " " static_flags)
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+           OUTPUT_VARIABLE prefix_from_pkgconfig)
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX}
+           OUTPUT_VARIABLE include_from_prefix)
+foreach(name agentbox.pc agentbox-config.cmake)
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/${name}.in ${made}/${name} @ONLY)
+endforeach()
+write_basic_package_version_file(${made}/agentbox-config-version.cmake
+                                 COMPATIBILITY SameMajorVersion)
+install(FILES ${made}/agentbox.pc DESTINATION ${libdir}/pkgconfig COMPONENT development)
+install(FILES ${made}/agentbox-config.cmake ${made}/agentbox-config-version.cmake
+        DESTINATION ${libdir}/cmake/agentbox COMPONENT development)
+install(EXPORT agentbox-targets NAMESPACE agentbox:: DESTINATION ${libdir}/cmake/agentbox
+        COMPONENT development)
+
+# ---- cli ----
+
+install(TARGETS agentbox RUNTIME COMPONENT cli)
+install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT cli)
+if(TARGET manual)
+  install(FILES ${PROJECT_BINARY_DIR}/agentbox.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1
+          COMPONENT cli)
+  install(FILES ${PROJECT_BINARY_DIR}/completion.bash RENAME agentbox
+          DESTINATION ${datadir}/bash-completion/completions COMPONENT cli)
+  install(FILES ${PROJECT_BINARY_DIR}/completion.fish RENAME agentbox.fish
+          DESTINATION ${datadir}/fish/vendor_completions.d COMPONENT cli)
+  # Debian's zsh reads the first under /usr; every zsh reads the second under /usr/local.
+  foreach(folder vendor-completions site-functions)
+    install(FILES ${PROJECT_BINARY_DIR}/completion.zsh RENAME _agentbox
+            DESTINATION ${datadir}/zsh/${folder} COMPONENT cli)
+  endforeach()
+endif()
+
+# ---- lua ----
+
+set_target_properties(agentbox_lua PROPERTIES INSTALL_RPATH $ORIGIN/../../..)
+install(TARGETS agentbox_lua LIBRARY DESTINATION ${libdir}/lua/5.4/agentbox COMPONENT lua)
+file(GLOB modules CONFIGURE_DEPENDS lua/agentbox/*.lua)
+install(FILES ${modules} DESTINATION ${datadir}/lua/5.4/agentbox COMPONENT lua)
+
+# ---- cpack ----
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ DEB)
+  set(CPACK_PACKAGE_FILE_NAME agentbox-${PROJECT_VERSION}-linux-x86_64)
+  set(CPACK_PACKAGE_CONTACT "The agentbox project")
+  set(CPACK_PACKAGE_DESCRIPTION
+      "The command line, the C library with its header, and the module for Lua 5.4.")
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+  set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "qemu-system-x86 (>= 1:7.2), ca-certificates")
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "busybox-static, git")
+  set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+  include(CPack)
+endif()
