@@ -129,7 +129,8 @@ static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error)
   ABX__TRY(abx__listing_make(flow->set->changes, flow->set->count, listing, error));
   ABX__TRY(abx__listing_pair_renames(listing, job, error));
   if (kind->needs_risks && !flow->fresh) ABX__TRY(mark_known(flow, error));
-  flow->again = *flow->shown.id && all_exported(listing);
+  /* A set that was shown stands until an export has been through it, even if it is empty. */
+  flow->again = flow->shown.tried && all_exported(listing);
   if (!flow->again) ABX__TRY(choose_files(flow, error));
   if (flow->again || (!kind->needs_risks && !flow->judges)) return 0;
 

@@ -93,6 +93,16 @@ def test_an_edit_made_after_diff_is_not_applied(agentbox, box):
     assert read(agentbox, "frozen/a") == "unseen\n"
 
 
+def test_an_empty_diff_exports_nothing_that_came_after_it(sandbox):
+    box = sandbox.start("work", "--image", "busybox")
+    assert changes(sandbox) == {}
+    box.sh("echo unseen > later")
+    result = export(sandbox, status=1)
+    assert result["applied"] == [] and result["newer"] == 1
+    assert not (sandbox.project / "later").exists()
+    assert list(changes(sandbox)) == ["later"] and len(export(sandbox)["applied"]) == 1
+
+
 def test_a_shown_set_lasts_until_it_is_used_up(agentbox, box):
     box.sh("echo seen | tee parts/a parts/b")
     agentbox("diff", "work")
