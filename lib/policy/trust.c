@@ -146,10 +146,11 @@ int abx__trust_verify(const abx__folders *state, const json_t *facts, const json
     problem = "is reached through a link that is not trusted";
   json_decref(record);
   if (!problem) return 0;
+  const char *quote = strchr(named, ' ') ? "'" : "";
   return abx__fail(error, ABX_EUNTRUSTED,
                    "the policy %s is inside the workspace and %s. Read it, then run `agentbox "
-                   "trust %s`; or go without it, with --no-project-policy",
-                   ABX__SHOWN(named), problem, ABX__SHOWN(named));
+                   "trust %s%s%s`",
+                   ABX__SHOWN(named), problem, quote, ABX__SHOWN(named), quote);
 }
 
 static int save_trust(const abx__folders *state, json_t *facts, json_t **result,

@@ -287,7 +287,7 @@ static void a_project_policy_needs_trust_in_its_content(void **state) {
   test_env *env = *state;
   json_t *result;
   test_policy_write(env, "p/agentbox.lua", "error('it ran')");
-  test_policy_refused(env, project(env, "{}"), ABX_EUNTRUSTED, "--no-project-policy");
+  test_policy_refused(env, project(env, "{}"), ABX_EUNTRUSTED, "run `agentbox trust ");
   abx__policy_free(test_policy_load(env, project(env, "{\"no_project_policy\": true}")));
   abx_config *config = project(env, "{}");
   assert_int_equal(abx_config_set(config, "workspace", "false"), 0);

@@ -61,6 +61,20 @@ local function print_overview()
   ui.print("'agentbox VERB --help' describes a verb; 'agentbox --version' prints the version.")
 end
 
+---Offers to go without an untrusted agentbox.lua, if the verb has the option and it would help.
+---@param verb cli.Verb
+---@param args cli.Arguments
+---@return integer? status
+local function run_verb(verb, args)
+  local ok, result = xpcall(verb.run, errors.trace, args)
+  if ok then return result end
+  if errors.is(result, "EUNTRUSTED") and not args.policy and options.has(verb, "no-project-policy")
+    and result.message:find("/agentbox.lua ", 1, true) then
+    result.message = result.message .. "; or go without it, with --no-project-policy"
+  end
+  error(result, 0)
+end
+
 ---@param argv string[]
 ---@return integer? status
 local function dispatch(argv)
@@ -84,7 +98,7 @@ local function dispatch(argv)
   local verb = load_verb(name)
   local args = options.parse(name, verb, words)
   if args.help then return ui.print(options.help(name, verb)) end
-  return verb.run(args)
+  return run_verb(verb, args)
 end
 
 ---@param err any

@@ -51,6 +51,16 @@ function options.of(verb)
   return options.join(verb.options or {}, { HELP })
 end
 
+---@param verb cli.Verb
+---@param name string  a long name
+---@return boolean
+function options.has(verb, name)
+  for _, option in ipairs(options.of(verb)) do
+    if option.name == name then return true end
+  end
+  return false
+end
+
 ---@class cli.Parser
 ---@field name string
 ---@field verb cli.Verb
