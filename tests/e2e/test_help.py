@@ -27,7 +27,7 @@ def test_every_verb_has_examples_and_all_its_help_is_in_the_manual(sandbox):
 
 @pytest.fixture(scope="module")
 def user(module_sandbox):
-    write_files(module_sandbox.state, {"config/profiles/zebra.lua": "-- $(touch ran): x\nreturn {}"})
+    write_files(module_sandbox.state, {"config/profiles/zebra.lua": "-- $(touch ran):\nreturn {}"})
     module_sandbox.write({"notes.txt": "", "nook/file": ""})
     module_sandbox("run", "--name", "walrus", "--image", "busybox", "--no-workspace", "--", "true")
     return module_sandbox
