@@ -99,8 +99,8 @@ static int prepare_secrets(abx_box *box, abx__job *job, bool *changed, abx__erro
                             &part->secrets, error));
   ABX__TRY(take_found_secrets(box, part->secrets, error));
   /* Offline no value could go anywhere, so none is fetched. */
-  if (!abx__json_bool(box->settings, "offline"))
-    ABX__TRY(abx__secrets_load(part->secrets, job, error));
+  if (!abx__json_bool(box->settings, "offline") && abx__secrets_load(part->secrets, job, error) < 0)
+    return abx__box_suggest_login(box, error);
 
   const char *issued = abx__json_string(part->stored, "issued");
   abx__buf *digests = &part->secrets->issued;

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/fs.h"
@@ -33,6 +34,10 @@ static int add_to_plan(abx__plan *plan, const json_t *login) {
   const char *key;
   json_t *text;
   json_object_foreach(json_object_get(login, "files"), key, text) {
+    for (size_t i = json_array_size(plan->files); i-- > 0;) {
+      const char *path = abx__json_string(json_array_get(plan->files, i), "path");
+      if (path && strcmp(path, key) == 0) json_array_remove(plan->files, i);
+    }
     ABX__TRY(json_array_append_new(
         plan->files, json_pack("{so so si}", "path", abx__json_text(key), "content",
                                expanded(login, text), "mode", key[0] == '~' ? 0600 : 0644)));
@@ -87,6 +92,22 @@ int abx__box_prepare_logins(abx_box *box, abx__secrets *secrets, const char *ext
     if (!abx__json_bool(login, "signs_in")) ABX__TRY(use_stored(box, login, error));
   }
   return 0;
+}
+
+int abx__box_suggest_login(const abx_box *box, abx__error *error) {
+  const char *name;
+  json_t *login, *replaced;
+  size_t i;
+  json_object_foreach(json_object_get(box->settings, "logins"), name, login) {
+    json_array_foreach(json_object_get(login, "replaces"), i, replaced) {
+      char start[128];
+      snprintf(start, sizeof start, "the secret %s has no value", json_string_value(replaced));
+      if (abx__starts_with(error->text, start))
+        return abx__fail(error, error->code, "%s. With a subscription, run 'agentbox login %s'",
+                         error->text, name);
+    }
+  }
+  return error->code;
 }
 
 static int list_one(json_t *list, const abx_ctx *ctx, char *file, abx__error *error) {

@@ -72,6 +72,23 @@ static int explain_key(json_t *grants, abx__layer *layer, const char *key, json_
   return 0;
 }
 
+/* The rules of the logins that the user has signed in to. */
+static int explain_login_rules(const abx__policy *policy, json_t *grants, abx__layer *layer) {
+  abx__place logins = {NULL, "logins"};
+  const json_t *settled = json_object_get(policy->settings, "logins");
+  const char *name;
+  json_t *login, *rule;
+  size_t i;
+  json_object_foreach(json_object_get(layer->table, "logins"), name, login) {
+    if (!json_object_get(json_object_get(settled, name), "secret")) continue;
+    json_array_foreach(json_object_get(login, "rules"), i, rule) {
+      ABX__TRY(
+          add_grant(grants, "allow", NULL, rule, origin_of(layer, &(abx__place){&logins, name})));
+    }
+  }
+  return 0;
+}
+
 static int explain_layer(const abx__policy *policy, json_t *grants, abx__layer *layer) {
   const char *key;
   json_t *value;
@@ -94,7 +111,7 @@ static int explain_layer(const abx__policy *policy, json_t *grants, abx__layer *
     json_decref(name);
     ABX__TRY(rc);
   }
-  return 0;
+  return explain_login_rules(policy, grants, layer);
 }
 
 static bool is_in_force(const abx__policy *policy, const abx__rule *implied) {

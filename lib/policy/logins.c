@@ -53,13 +53,18 @@ static int add_secret(json_t *settings, const char *name, json_t *login) {
     if (json_object_del(secrets, json_string_value(replaced)) == 0)
       ABX__TRY(json_array_append(json_object_get(settings, "dropped_secrets"), replaced));
   }
-  remove_keys(json_object_get(settings, "files"), json_object_get(login, "files"));
-  remove_keys(json_object_get(settings, "env"), json_object_get(login, "env"));
   ABX__TRY(json_object_set_new(login, "secret", json_string(secret)));
   /* The shortest ttl: the store is read again, since another box may have renewed the token. */
   return json_object_set_new(secrets, secret,
                              json_pack("{sO s{ss} si sb}", "hosts", json_object_get(login, "hosts"),
                                        "from", "login", name, "ttl", 1, "optional", false));
+}
+
+static int add_rules(abx__policy *policy, const json_t *rules, abx__error *error) {
+  for (size_t i = 0; i < json_array_size(rules); i++)
+    ABX__TRY(
+        abx__rules_add(&policy->rules, ABX__RULE_ALLOW, json_array_get(rules, i), NULL, error));
+  return 0;
 }
 
 static int allow_endpoint(abx__policy *policy, const json_t *login, abx__error *error) {
@@ -84,7 +89,12 @@ int abx__policy_settle_logins(abx__policy *policy, abx__error *error) {
     ABX__TRY(abx__login_path(path, policy->ctx, name, error));
     if (access(path, F_OK) != 0) continue;
     if (add_secret(policy->settings, name, login) < 0) return abx__fail_memory(error);
-    ABX__TRY(allow_endpoint(policy, login, error));
+    remove_keys(json_object_get(policy->settings, "env"), json_object_get(login, "env"));
+    ABX__TRY(add_rules(policy, json_object_get(login, "rules"), error));
+  }
+  /* After all rules, since one of them might pass an endpoint through. */
+  json_object_foreach(json_object_get(policy->settings, "logins"), name, login) {
+    if (json_object_get(login, "secret")) ABX__TRY(allow_endpoint(policy, login, error));
   }
   return 0;
 }
@@ -103,8 +113,8 @@ int abx__policy_begin_sign_in(abx__policy *policy, const char *name, abx__error 
       (ports && json_array_extend(json_object_get(settings, "ports"), ports) < 0))
     return abx__fail_memory(error);
   json_object_clear(json_object_get(settings, "volumes"));
-  json_array_foreach(json_object_get(login, "allow"), i, item)
-      ABX__TRY(abx__rules_add(&policy->rules, ABX__RULE_ALLOW, item, NULL, error));
+  ABX__TRY(add_rules(policy, json_object_get(login, "rules"), error));
+  ABX__TRY(add_rules(policy, json_object_get(login, "allow"), error));
   json_array_foreach(json_object_get(login, "hosts"), i, item) {
     ABX__TRY(abx__policy_bind_host(policy, abx__json_string(login, "secret"),
                                    json_string_value(item), NULL, error));

@@ -275,6 +275,7 @@ static json_t *read_login(abx__item item) {
       {"files", read_files},
       {"env", read_env},
       {"replaces", read_variable, true},
+      {"rules", abx__read_allow, true},
       {0},
   };
   return abx__read_record(item, fields);

@@ -27,6 +27,15 @@ def test_three_heads_and_the_rule_to_tighten(sandbox):
     assert narrower["tighten"]["origin"] == f"{policy}:5"
 
 
+def test_an_agents_account_is_short_and_points_at_the_users_own_rule(sandbox):
+    text = sandbox("explain", "claude").stdout
+    assert "#!/bin/sh" not in text and "no effect until 'agentbox login claude'" in text
+    assert len(set(lines := text.split("\n\n")[2].splitlines())) == len(lines)
+    assert "its profile needs it" in text
+    mine = sandbox.policy('return { allow = { { "api.test", paths = { "/v1/*" } } } }')
+    assert sandbox.json("explain", "claude", "--policy", mine)["tighten"]["origin"] == f"{mine}:1"
+
+
 @pytest.mark.parametrize("policy, flags", [
     (POLICY, ["--offline"]),
     ('return { allow = { "*" } }', ["--no-workspace"]),

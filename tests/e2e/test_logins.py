@@ -25,6 +25,7 @@ return {
     hosts = { "api.site.test" },
     allow = { { "www.site.test", to = "%(at)s" } },
     replaces = { "MOCK_KEY" },
+    rules = { { "more.site.test", paths = { "/only" } } },
     files = { ["~/.mock/auth"] = "${ACCESS_TOKEN} ${REFRESH_TOKEN} ${ID_TOKEN.account} ${OTHER}" },
     env = { TOKEN = "${ACCESS_TOKEN}" },
   } },
@@ -143,7 +144,7 @@ def test_a_sign_in_stores_the_tokens_and_shows_placeholders(module_sandbox, serv
 
 
 def test_two_boxes_cross_an_expiry_with_one_refresh(module_sandbox, service, box):
-    boxes = [box, module_sandbox.start("two", "--use", "mock", "--no-workspace", "--no-project-policy",
+    boxes = [box, module_sandbox.start("two", "--use", "mock", "--no-workspace",
                                        "-C", module_sandbox.home)]
     seen = [each.sh(CALL).stdout for each in boxes]
     service.grants.clear()
@@ -196,6 +197,11 @@ def test_what_a_policy_gets_of_a_login(module_sandbox, service):
         return module_sandbox.json("check", "--use", "mock", *args, status=None)["verdict"]
 
     assert verdict("https://www.site.test") == "deny"
+    assert verdict("https://more.site.test/only") == "allow"
+    assert verdict("--no-secrets", "https://more.site.test/only") == "deny"
+    private, _, exits, other, *_ = module_sandbox("explain", "mock").stdout.split("\n\n")
+    assert "your login mock" in private and "MOCK_KEY" not in private
+    assert "more.site.test: uploads to /only" in exits and "MOCK_KEY (no effect" in other
     settings = module_sandbox.json("explain", "mock")["settings"]
     assert list(settings["secrets"]) == ["AGENTBOX_LOGIN_MOCK"]
     settings = module_sandbox.json("explain", "mock", "--no-secrets")["settings"]
@@ -235,6 +241,7 @@ def test_a_sign_in_that_is_abandoned_stores_nothing(sandbox):
     service = install_profile(sandbox)
     assert "nothing was stored" in sandbox("login", "mock", "--", "true", status=125).stderr
     assert sandbox.json("login") == [] and sandbox.json("ls") == []
+    assert "run 'agentbox login mock'" in sandbox("run", "mock", status=125).stderr
     service.shutdown()
 
 

@@ -16,12 +16,27 @@ local READING = { GET = true, HEAD = true, OPTIONS = true }
 -- A hook of these may allow what no rule does.
 local OPENING_HOOKS = { on_connect = true, on_request = true, on_dns = true }
 local DEFAULT_PORTS = { "", ":80", ":443" }
+local NEEDED = "its profile needs it, so give the box no more data or other hosts than you must"
 
 ---@class cli.Entry
 ---@field text string  escaped
 ---@field origin string
 ---@field width? integer  of an exit: 0 if its user would have to cooperate, up to 5
 ---@field advice? string
+
+---@alias cli.Put fun(head: string, words: string, width: integer?, advice: string?)
+
+---@param grant table
+---@return boolean
+local function is_built_in(grant) return grant.origin:find("^built%-in") ~= nil end
+
+---What a built-in profile writes into its files is long, and is left to --json.
+---@param grant table
+---@return string
+local function in_words(grant)
+  local is_brief = grant.kind == "files" and is_built_in(grant)
+  return grant.kind .. " " .. (is_brief and ui.escape(grant.name) or grant.text)
+end
 
 ---How freely data can leave by an allow rule, in words and as a rank, and how to tighten it.
 ---@param rule table
@@ -40,7 +55,8 @@ local function exit_of(rule)
   elseif not writes then
     return "only in URLs and headers", 0
   elseif rule.paths then
-    return "uploads to these paths", 1, "drop the methods that write, or set max_upload"
+    return "uploads to " .. ui.escape(table.concat(rule.paths, ", ")), 1,
+      "drop the methods that write, or set max_upload"
   end
   return "uploads", 3, 'give it methods = { "GET", "HEAD" }, or paths'
 end
@@ -58,11 +74,10 @@ end
 ---@param grant table
 ---@param settings table
 ---@param denied table<string, true>
----@param put fun(head: string, words: string, width: integer?, advice: string?)
+---@param put cli.Put
 local function sort_network(grant, settings, denied, put)
   local kind, value = grant.kind, grant.value
-  local is_open_hook = kind == "hook" and OPENING_HOOKS[value]
-    and not grant.origin:find("^built%-in")
+  local is_open_hook = kind == "hook" and OPENING_HOOKS[value] and not is_built_in(grant)
   if kind == "allow" and (settings.offline or is_denied(value, denied)) then
     put("other", ("allow %s (no effect: %s)"):format(grant.text,
       settings.offline and "offline" or "denied"))
@@ -70,7 +85,8 @@ local function sort_network(grant, settings, denied, put)
     local what, width, advice = exit_of(value)
     if value.to or value.private then put("private", "the service behind " .. grant.text) end
     put("content", grant.text)
-    put("exits", ("%s: %s"):format(ui.escape(value.rule), what), width, advice)
+    put("exits", ("%s: %s"):format(ui.escape(value.rule), what), width,
+      advice and is_built_in(grant) and NEEDED or advice)
   elseif is_open_hook and not settings.offline then
     put("content", ("whatever the hook %s allows"):format(value))
     put("exits", ("whatever the hook %s allows"):format(value), 1, "check what it allows")
@@ -81,15 +97,44 @@ local function sort_network(grant, settings, denied, put)
   elseif kind == "ports" then
     put("exits", ("port %d, to programs of this host"):format(value.port), 0)
   else
-    put("other", kind .. " " .. grant.text)
+    put("other", in_words(grant))
   end
+end
+
+---@param grant table  of a secret or a login
+---@param settings table
+---@param put cli.Put
+local function sort_credential(grant, settings, put)
+  local name = ui.escape(grant.name)
+  local login = grant.kind == "logins" and settings.logins[grant.name]
+  if login and not is_built_in(grant) then put("other", "logins " .. grant.text) end
+  if login and login.secret then
+    put("private", ("what your login %s opens, but not its tokens: hosts=%s"):format(name,
+      ui.escape(table.concat(login.hosts, ","))))
+  elseif login then
+    put("other", ("login %s (no effect until 'agentbox login %s')"):format(name, name))
+  elseif settings.secrets[grant.name] then
+    put("private", "what this secret opens, but not its value: " .. grant.text)
+  else
+    put("other", ("secret %s (no effect: a login replaces it)"):format(name))
+  end
+end
+
+---Whether `entry` is the better one to tighten. Of two as wide, that is one that the user can edit.
+---@param entry cli.Entry
+---@param widest cli.Entry?
+---@return boolean
+local function is_wider(entry, widest)
+  if not widest then return (entry.width or 0) > 0 end
+  return (entry.width or 0) > widest.width
+    or entry.width == widest.width and widest.advice == NEEDED and entry.advice ~= NEEDED
 end
 
 ---@param result table  of abx_explain()
 ---@return table<string, cli.Entry[]> heads
 ---@return cli.Entry? widest  the exit to tighten, if all three are open
 function account.sort(result)
-  local settings, heads, denied, widest = result.settings, {}, {}, nil
+  local settings, heads, denied, listed, widest = result.settings, {}, {}, {}, nil
   for _, head in ipairs(HEADS) do heads[head.key] = {} end
   for _, grant in ipairs(result.grants) do
     local rule = grant.kind == "deny" and grant.value
@@ -99,8 +144,10 @@ function account.sort(result)
     local kind = grant.kind
     local function put(head, words, width, advice)
       local entry = { text = words, origin = grant.origin, width = width, advice = advice }
-      table.insert(heads[head], entry)
-      if (width or 0) > (widest and widest.width or 0) then widest = entry end
+      local key = table.concat({ head, words, grant.origin }, "\n")
+      if not listed[key] then table.insert(heads[head], entry) end
+      listed[key] = true
+      if is_wider(entry, widest) then widest = entry end
     end
     if kind == "workspace" and grant.name == "path" then
       if settings.workspace and settings.workspace.path == grant.value then
@@ -112,7 +159,7 @@ function account.sort(result)
     elseif kind == "volumes" then
       put("private", "the volume at " .. grant.text)
     elseif kind == "secrets" or kind == "logins" then
-      put("private", "what this secret opens, but not its value: " .. grant.text)
+      sort_credential(grant, settings, put)
     elseif kind ~= "setup" or grant.name == "run" then
       sort_network(grant, settings, denied, put)
     end
@@ -152,14 +199,15 @@ function account.print(result)
   if result.setup then
     ui.print(ui.paint("bold", "During setup only, in place of the network and secrets above"))
     for _, grant in ipairs(result.setup.grants) do
-      ui.print(describe { text = grant.kind .. " " .. grant.text, origin = grant.origin })
+      ui.print(describe { text = in_words(grant), origin = grant.origin })
     end
     ui.print(result.setup.grants[1] and "" or "  none\n")
   end
   if not widest then return end
   ui.print("%s all three are open, so what the box fetches could make it send out your data.",
     ui.paint("yellow", "Warning:"))
-  ui.print("Tighten this first; %s:\n%s", widest.advice, describe(widest))
+  ui.print("%s; %s:\n%s", widest.advice == NEEDED and "This is the widest way out"
+    or "Tighten this first", widest.advice, describe(widest))
 end
 
 return account

@@ -1,4 +1,4 @@
--- Claude Code, with ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN
+-- Claude Code, with ANTHROPIC_API_KEY, CLAUDE_CODE_OAUTH_TOKEN or a login
 local agent = require "agentbox.profiles.lib.agent"
 local url = require "agentbox.profiles.lib.url"
 
@@ -26,6 +26,28 @@ local SETTINGS = [[
 }
 ]]
 
+-- The host renews the token, so the guest's never expires.
+local CREDENTIALS = [[
+{"claudeAiOauth": {"accessToken": "${ACCESS_TOKEN}", "refreshToken": "${REFRESH_TOKEN}",
+                   "expiresAt": 4102444800000, "scopes": ["user:inference", "user:profile"]}}
+]]
+
+---@param api profiles.Url
+---@param key string  the secret that it stands in for
+---@return table
+local function login(api, key)
+  return {
+    command = { "/opt/agentbox/bin/claude", "auth", "login" },
+    token_url = "https://platform.claude.com/v1/oauth/token",
+    hosts = { api.target },
+    rules = agent.routes(api, {
+      "GET /api/oauth/profile", "GET /api/oauth/usage", "GET /api/oauth/claude_cli/roles",
+    }),
+    replaces = { key },
+    files = { ["~/.claude/.credentials.json"] = CREDENTIALS },
+  }
+end
+
 ---@param parameters { install?: boolean }
 ---@return table policy
 return function(parameters)
@@ -39,6 +61,8 @@ return function(parameters)
       "GET /api/claude_code/settings", "GET /api/claude_code/policy_limits", "HEAD /api/hello",
     }),
     secrets = { [key] = { hosts = { api.target } } },
+    -- A subscription's token is not for a gateway.
+    logins = { claude = api.host == "api.anthropic.com" and login(api, key) or nil },
     env = {
       ANTHROPIC_BASE_URL = api.host ~= "api.anthropic.com" and url.format(api) or nil,
       CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC = "1",

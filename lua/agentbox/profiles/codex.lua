@@ -1,4 +1,4 @@
--- Codex, with OPENAI_API_KEY
+-- Codex, with OPENAI_API_KEY or a login
 local agent = require "agentbox.profiles.lib.agent"
 local url = require "agentbox.profiles.lib.url"
 
@@ -30,10 +30,39 @@ notice.hide_full_access_warning = true
 [model_providers.agentbox]
 name = "OpenAI"
 base_url = "%s"
-env_key = "OPENAI_API_KEY"
+%s
 wire_api = "responses"
 supports_websockets = false
 ]]
+
+-- The host renews the token, so the guest's is never due.
+local CREDENTIALS = [[
+{"auth_mode": "chatgpt", "last_refresh": "2100-01-01T00:00:00Z",
+ "tokens": {"id_token": "${ID_TOKEN}", "access_token": "${ACCESS_TOKEN}",
+            "refresh_token": "${REFRESH_TOKEN}", "account_id": "${ID_TOKEN.chatgpt_account_id}"}}
+]]
+
+local CHATGPT = "https://chatgpt.com/backend-api"
+
+local LOGIN = {
+  command = { "/opt/agentbox/bin/codex", "login" },
+  ports = { 1455 }, -- where the browser is sent back to
+  allow = agent.routes(url.parse("https://auth.openai.com"), {
+    "POST /oauth/token", "POST /api/accounts/deviceauth/*",
+  }),
+  token_url = "https://auth.openai.com/oauth/token",
+  -- The key's rules stay, and only a host that is bound to a secret refuses a stranger's key.
+  hosts = { "chatgpt.com", "api.openai.com" },
+  rules = agent.routes(url.parse(CHATGPT), {
+    "POST /codex/responses", "POST /codex/responses/compact", "GET /codex/models",
+    "GET /wham/usage",
+  }),
+  replaces = { "OPENAI_API_KEY" },
+  files = {
+    ["~/.codex/auth.json"] = CREDENTIALS,
+    ["~/.codex/config.toml"] = SETTINGS:format(CHATGPT .. "/codex", "requires_openai_auth = true"),
+  },
+}
 
 ---@param parameters { install?: boolean }
 ---@return table policy
@@ -43,7 +72,10 @@ return function(parameters)
   return agent.policy(CODEX, parameters.install, {
     allow = agent.routes(api, { "POST /responses", "POST /responses/compact", "GET /models" }),
     secrets = { OPENAI_API_KEY = { hosts = { api.target }, from = from } },
-    files = { ["~/.codex/config.toml"] = SETTINGS:format(url.format(api)) },
+    logins = { codex = api.host == "api.openai.com" and LOGIN or nil },
+    files = {
+      ["~/.codex/config.toml"] = SETTINGS:format(url.format(api), 'env_key = "OPENAI_API_KEY"'),
+    },
     volumes = { ["~/.codex/sessions"] = "codex-history" },
   })
 end
