@@ -263,7 +263,8 @@ ABX_API void abx_box_close(abx_box *box);
 ABX_API int32_t abx_box_ready(abx_box *box, abx_op **out);
 /* Result: name, id, state ("starting", "running", "stopping", "stopped"), folder, created, pid
  * (of its owner), machine (vmm, accel, pid, landlock), log (the audit log's path), settings (the
- * merged policy), and once stopped, ended ("stopped", "deadline", "failed", "crashed") with error.
+ * merged policy), main (tty; while a main command runs), and once stopped, ended ("stopped",
+ * "deadline", "failed", "crashed") with error.
  */
 ABX_API int32_t abx_box_inspect(abx_box *box, abx_op **out);
 /* Ends its processes, flushes its disks and ends the VM. */
@@ -275,11 +276,16 @@ ABX_API int32_t abx_box_remove(abx_box *box, const abx_value *options, abx_op **
 /* Runs a command, or with argc 0 the policy's `command`, else a shell.
  * Options: env (a map), cwd, user, stdin (true: feed it with abx_op_write()), tty, rows, columns,
  * timeout_ms (ends its whole process tree), entrypoint (true: as `docker run` would, behind the
- * image's ENTRYPOINT, and with its CMD before the shell).
+ * image's ENTRYPOINT, and with its CMD before the shell), main (true: the box's one main command,
+ * which others can join with abx_box_attach()).
  * Result: status (as a shell gives it: 124 at the deadline, 126, 127, 128 + signal), ended
  * ("exit", "signal", "deadline", "not_started"), signal, error. */
 ABX_API int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc,
                              const abx_value *options, abx_op **out);
+/* Joins the main command, whose input, output and result this operation then shares. The command is
+ * cancelled only with the last operation on it. ABX_ENOENT if none is running.
+ * Options: replay (if it has a terminal, first yield what redraws that). */
+ABX_API int32_t abx_box_attach(abx_box *box, const abx_value *options, abx_op **out);
 /* A guest file, as the box's user, relative to the workspace. Reading yields ABX_EVENT_STDOUT.
  * Writing replaces the file with the operation's input. Options: user; for writing, mode. */
 ABX_API int32_t abx_box_read(abx_box *box, const char *path, const abx_value *options,

@@ -165,6 +165,7 @@ static const call box_calls[] = {
     {"inspect", .plain = abx_box_inspect},
     {"stop", .plain = abx_box_stop},
     {"remove", .options = abx_box_remove},
+    {"attach", .options = abx_box_attach},
     {"exec", .words_options = abx_box_exec},
     {"read", .text_options = abx_box_read},
     {"write", .text_options = abx_box_write},

@@ -69,6 +69,7 @@ struct abx_box {
   struct abx__network_part *network;
   struct abx__questions_part *questions;
   struct abx__setup_part *setup;
+  struct abx__main_command *main_command;
 
   struct abx__life *life;     /* private to the life cycle */
   struct abx__remote *remote; /* while another process owns the box */

@@ -7,6 +7,7 @@
 
 #include "box/control.h"
 #include "box/image.h"
+#include "box/main_command.h"
 #include "box/record.h"
 #include "core/text.h"
 #include "policy/load.h"
@@ -49,6 +50,7 @@ json_t *abx__life_describe(const abx_box *box) {
     json_object_set_new(info, "log", abx__json_text(log));
   if (box->state == ABX__BOX_RUNNING)
     json_object_set_new(info, "image", abx__box_describe_image(box));
+  if (box->main_command) json_object_set_new(info, "main", abx__main_command_describe(box));
   if (box->life->removed) json_object_set_new(info, "removed", json_true());
   json_object_update_new(info, describe_state(box));
   return info;

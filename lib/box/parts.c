@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "box/life.h"
+#include "box/main_command.h"
 #include "box/setup.h"
 
 // clang-format off
@@ -20,6 +21,7 @@ const abx__part *const abx__parts[] = {
     &abx__export_part,
     &abx__branch_part,
     &abx__process_part,
+    &abx__main_command_part,
     &abx__store_part,
     &abx__life_part,
     &abx__images_part,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "box/life.h"
+#include "box/main_command.h"
 #include "core/text.h"
 
 enum { DEADLINE_STATUS = 124, DEFAULT_ROWS = 24, DEFAULT_COLUMNS = 80 };
@@ -147,8 +148,9 @@ static void on_command_closed(void *user, const abx__error *error) {
                         : json_incref(self->result);
   abx__audit_write(
       op->box->audit, "exec",
-      json_pack("{sO sO* sO*}", "argv", self->argv, "exit", json_object_get(result, "status"),
-                "ended", json_object_get(result, "ended")));
+      json_pack("{sO sO* sO* sO*}", "argv", self->argv, "exit", json_object_get(result, "status"),
+                "ended", json_object_get(result, "ended"), "main",
+                json_object_get(op->options, "main")));
   free_transfer(self);
   if (result && !op->cancelled) {
     abx__op_finish(op, result);
@@ -234,6 +236,10 @@ void abx__process_exec(abx_op *op) {
   abx__audit_write(op->box->audit, "box", json_pack("{ss sO}", "event", "command", "argv", argv));
 }
 
+static void run_exec(abx_op *op) {
+  (abx__json_bool(op->options, "main") ? abx__main_command_start : abx__process_exec)(op);
+}
+
 /* ---- Files ---- */
 
 static bool on_file_message(void *user, uint8_t kind, abx__cur body) {
@@ -275,8 +281,8 @@ static void run_file(abx_op *op) {
 static const abx__method methods[] = {
     {"exec",
      "argv:list env:map cwd:string user:string stdin:bool tty:bool rows:int columns:int "
-     "timeout_ms:int entrypoint:bool",
-     ABX__NEEDS_RUNNING, abx__process_exec},
+     "timeout_ms:int entrypoint:bool main:bool",
+     ABX__NEEDS_RUNNING, run_exec},
     {"read", "path:string! user:string", ABX__NEEDS_RUNNING, run_file},
     {"write", "path:string! user:string mode:int", ABX__NEEDS_RUNNING, run_file},
     {NULL},

@@ -94,7 +94,8 @@ def test_one_key_blocks_a_host_and_a_named_one_is_not_asked_about(box):
 def test_a_hook_asks_about_one_request(box):
     client = fetch(box, "http://read.test/delicate")
     with Terminal(box.sandbox, "watch", box.name) as screen:
-        assert "always" not in screen.expect("The policy says: it is delicate")
+        keys = screen.expect("The policy says: it is delicate").splitlines()[-1]
+        assert "once" in keys and "always" not in keys
         answer(screen, "GET read.test:80/delicate", "o", "allowed GET")
     assert client.communicate(timeout=120)[0] == "hello\n"
 

@@ -70,6 +70,23 @@ function boxes.last_removed()
   return newest and newest.name
 end
 
+---The folder's box, or the one that it had last.
+---@return string
+function boxes.current_or_last()
+  local ok, name = pcall(boxes.name)
+  if ok then return name end
+  return errors.is(name, "ENOENT") and boxes.last_removed() or error(name, 0)
+end
+
+---@param name string
+---@return table?  as abx_box_inspect() gives it, unless the box is stopped or gone
+function boxes.running(name)
+  for _, box in ipairs((api.call("list"))) do
+    if box.name == name and box.state ~= "stopped" then return box end
+  end
+  return nil
+end
+
 ---@param list_options? table
 ---@return string[]
 local function all_names(list_options)

@@ -12,6 +12,7 @@ local STOP_CHECK_INTERVAL = 0.02
 ---@class cli.Outcome
 ---@field status integer
 ---@field ended "exit"|"signal"|"deadline"|"not_started"|"interrupted"|"stopped"|"failed"|"crashed"
+---| "detached"
 ---@field signal? integer
 ---@field error? string
 

@@ -16,6 +16,7 @@ local OWNER_EXIT_SECONDS = 30
 ---@class cli.Launch
 ---@field name string
 ---@field command string[]  what the order comes to
+---@field handed_over? boolean  the owner has taken the command over
 ---@field package pid integer
 ---@field package owner cli.Channel
 ---@field package follower agentbox.Task
@@ -33,6 +34,17 @@ local function follow(self)
   end
   self.last.gone = {}
   self.changed:notify()
+end
+
+---Has the owner take the main command over, and outlive us.
+---@return boolean done  false if the command has ended meanwhile
+function Launch:hand_over()
+  local last = self.last
+  last.not_detached = nil
+  self.owner:send { kind = "detach" }
+  while not (last.detached or last.not_detached or last.gone) do self.changed:wait() end
+  self.handed_over = last.detached ~= nil
+  return self.handed_over
 end
 
 ---Tells the owner how the command ended, and waits until the box has stopped.

@@ -70,6 +70,12 @@ local function pass_on(from, to)
   end
 end
 
+---Whether a report can only be delivered if we stay to the end.
+---@return boolean
+function Outputs:need_us()
+  return next(self.streams) ~= nil
+end
+
 function Outputs:close()
   for _, option in ipairs(OPTIONS) do
     if self.streams[option] then pass_on(self.paths[option], self.streams[option]) end

@@ -3,6 +3,7 @@
 -- It reads an order from descriptor 3, so that none of it is in its arguments, starts the box and
 -- sends "report" messages, then "ready". Unless the order is to detach, it then waits for the
 -- command's outcome, or for the end of the channel if its parent has died. Last it sends "ended".
+-- In place of an outcome may come "detach", which it answers with "detached".
 local api = require "agentbox.api"
 local ask = require "agentbox.cli.ask"
 local channel = require "agentbox.cli.channel"
@@ -10,6 +11,7 @@ local ending = require "agentbox.cli.ending"
 local errors = require "agentbox.errors"
 local flags = require "agentbox.cli.flags"
 local loop = require "agentbox.loop"
+local output_log = require "agentbox.cli.output_log"
 local process = require "agentbox.cli.process"
 local sys = require "agentbox.sys"
 
@@ -21,7 +23,7 @@ local owner = {}
 ---@field profile? string  whose command goes before `command`
 ---@field command? string[]
 ---@field detach? boolean  outlive the parent
----@field idle? boolean  when detached, run no command
+---@field exec? table  when detached, the options of its command; without them it runs none
 ---@field discard? boolean  remove the box at the end, whatever it holds
 ---@field review? boolean  freeze the changes at the end
 ---@field patch? string
@@ -71,18 +73,47 @@ local function has_own_program(image)
   return image.entrypoint[1] ~= nil or not is_shell
 end
 
+---Lets the parent go, and follows the main command in its place.
+---@param execution agentbox.Operation?
+---@param last_message table
+function Ownership:go_on_alone(execution, last_message)
+  local log <close> = execution and output_log.append(self.info.log) or nil
+  self.parent:send(last_message)
+  self.parent:close()
+  self.awaits_outcome = execution ~= nil
+  if not (execution and log) then return end
+  local ok, outcome = pcall(execution.wait, execution, log:sinks())
+  self:decide(ok and outcome or ending.of_error(outcome))
+end
+
 ---@param command string[]
 function Ownership:detach(command)
   local box = assert(self.box)
   self.listener:cancel()
-  local runs = not self.order.idle
-    and (command[1] or self.info.settings.command or has_own_program(self.info.image))
-  local execution = runs and box:begin("exec", command, { entrypoint = true })
-  self.parent:send { kind = "ready", name = box.name }
-  self.parent:close()
-  local function discard() end
-  self.awaits_outcome = execution and true or false
-  if execution then self:decide((execution:wait { stdout = discard, stderr = discard })) end
+  local options = self.order.exec
+  local runs = options and (options.tty or options.stdin or command[1] or self.info.settings.command
+    or has_own_program(self.info.image))
+  local execution = runs and box:begin("exec", command, options) or nil
+  self:go_on_alone(execution, { kind = "ready", name = box.name })
+end
+
+---@return agentbox.Operation?  nil if the main command has ended
+function Ownership:join_command()
+  local execution = self.box:begin("attach")
+  -- Calls start in order, so by the end of this one we hold the command, if there is one.
+  local ok, info = pcall(self.box.call, self.box, "ready")
+  return ok and info.main and execution or execution:close()
+end
+
+function Ownership:listen()
+  local message = self.parent:receive()
+  while message and message.kind == "detach" do
+    local execution = self:join_command()
+    if execution then return self:go_on_alone(execution, { kind = "detached" }) end
+    self.parent:send { kind = "not_detached" }
+    message = self.parent:receive()
+  end
+  self:decide(message or ABANDONED)
 end
 
 ---@param info table
@@ -140,7 +171,7 @@ local function own(parent, order)
   local _ <close> = process.on_signals(process.ENDING, function(signal)
     self:decide { status = 128 + signal, ended = "stopped", error = "the box's owner was ended" }
   end)
-  self.listener = loop.background(function() self:decide(parent:receive() or ABANDONED) end)
+  self.listener = loop.background(self.listen, self)
   local starter = loop.spawn(function()
     local ok, err = xpcall(self.start, errors.trace, self)
     if ok then return end

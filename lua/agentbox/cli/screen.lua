@@ -21,6 +21,7 @@ local NORMAL_MODES = {
   ["1003"] = "l", ["1004"] = "l", ["1006"] = "l", ["1015"] = "l", ["1047"] = "l", ["1049"] = "l",
   ["2004"] = "l", ["2026"] = "l",
 }
+local NORMAL_KEYBOARD = "\27[<99u\27[>4m"
 local LONGEST_MODE_COMMAND = 48
 
 ---@class cli.Screen
@@ -32,6 +33,7 @@ local LONGEST_MODE_COMMAND = 48
 ---@field package tail string
 ---@field package modes table<string, string>
 ---@field package styled? boolean
+---@field package keyboard? boolean  it has asked for keys in a form that a shell cannot read
 local Screen = {}
 Screen.__index = Screen
 
@@ -116,6 +118,7 @@ local function note_modes(self, passed)
   self.tail = recent:sub(-LONGEST_MODE_COMMAND)
   if not recent:find("\27", 1, true) then return end
   self.styled = true
+  self.keyboard = self.keyboard or recent:find("\27%[>[%d;]*[um]") ~= nil
   for numbers, state in recent:gmatch("\27%[%?([%d;]+)([hl])") do
     for number in numbers:gmatch("%d+") do
       if NORMAL_MODES[number] then self.modes[number] = state end
@@ -146,7 +149,7 @@ end
 ---What undoes the modes that the guest has left on, such as the alternate screen.
 ---@return string
 function Screen:reset()
-  local commands = { self.styled and "\27[0m" or "" }
+  local commands = { self.styled and "\27[0m" or "", self.keyboard and NORMAL_KEYBOARD or "" }
   for number, state in pairs(self.modes) do
     if state ~= NORMAL_MODES[number] then
       commands[#commands + 1] = "\27[?" .. number .. NORMAL_MODES[number]

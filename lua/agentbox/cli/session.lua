@@ -1,6 +1,7 @@
 -- Runs a command in a box as if it ran here: its streams, its terminal and its signals.
 local api = require "agentbox.api"
 local ask = require "agentbox.cli.ask"
+local detach_key = require "agentbox.cli.detach_key"
 local ending = require "agentbox.cli.ending"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
@@ -11,14 +12,22 @@ local ui = require "agentbox.cli.ui"
 
 local session = {}
 
+---@type cli.Option
+session.CLIPBOARD = { name = "clipboard", help = "let it write to the terminal's clipboard" }
+
 ---@type cli.Option[]
 session.OPTIONS = {
-  { name = "interactive", short = "i", help = "forward standard input (the default)" },
+  { name = "interactive", short = "i", help = "forward standard input (the default without -d)" },
   { name = "tty", short = "t", help = "give the command a terminal even if we have none" },
   { name = "no-tty", short = "T", help = "give it none even if we have one" },
-  { name = "clipboard", help = "let it write to the terminal's clipboard" },
+  session.CLIPBOARD,
 }
 
+---@class cli.Detach
+---@field key cli.DetachKey
+---@field hand_over? fun(): boolean  finds the command another holder before we let go of it
+
+local DETACHED = { status = 0, ended = "detached" }
 local DESCRIPTORS = { stdout = 1, stderr = 2 }
 -- The command gets each signal, but cannot keep the user waiting beyond this many.
 local MAX_ENDING_SIGNALS = 3
@@ -26,26 +35,39 @@ local MAX_ENDING_SIGNALS = 3
 -- may delay the end after a signal.
 local GRACE = 2
 local FOREGROUND_CHECK_INTERVAL = 0.5
+local RESIZE_PAUSE = 0.1
+local CLEAR_SCREEN = "\27[H\27[2J"
 
 ---@class cli.Session
 ---@field execution agentbox.Operation
 ---@field screens table<integer, cli.Screen>  for each descriptor that is a terminal
 ---@field broken table<integer, number>  when each descriptor stopped taking output
 ---@field signals integer  how many have asked us to end
+---@field joined? boolean  the command was there before us, so its input and its life are not ours
+---@field detach? cli.Detach
+---@field detached? boolean
 local Session = {}
 Session.__index = Session
+
+function Session:leave()
+  if self.detach.hand_over and not self.detach.hand_over() then return end
+  self.detached = true
+  self.execution:control("cancel")
+end
 
 function Session:forward_input()
   while loop.readable(0) do
     -- To read a terminal from the background would suspend us.
     if sys.foreground(0) then
       local data = process.read(0, 0)
-      if not data or not self.execution:write(data) then break end
+      local before_key = data and self.detach and detach_key.before(self.detach.key, data)
+      if not data or not self.execution:write(before_key or data) then break end
+      if before_key then return self:leave() end
     else
       loop.sleep(FOREGROUND_CHECK_INTERVAL)
     end
   end
-  self.execution:control("end_input")
+  if not self.joined then self.execution:control("end_input") end
 end
 
 ---@param signal integer
@@ -68,6 +90,7 @@ function Session:write(fd, data)
     if reached and (loop.writable(fd, GRACE) or self.signals == 0) then
       done = reached
     elseif reached or code == sys.EPIPE or self.screens[fd] then
+      if self.joined then error(process.interrupted(sys.SIGPIPE)) end
       self.broken[fd] = loop.now()
       self.execution:control("signal", sys.SIGPIPE)
     else
@@ -86,7 +109,9 @@ function Session:forward_output()
       self:write(fd, self.screens[fd] and self.screens[fd]:filter(data) or data)
     end
   end
-  return (self.execution:wait(sinks))
+  local ok, outcome = pcall(self.execution.wait, self.execution, sinks)
+  if not ok and not (self.detached and errors.is(outcome, "ECANCELED")) then error(outcome, 0) end
+  return ok and outcome or DETACHED
 end
 
 function Session:reset_screens()
@@ -94,33 +119,20 @@ function Session:reset_screens()
 end
 
 ---@param box agentbox.Handle
----@param command string[]
----@param args cli.Arguments
----@param options table
+---@param tty boolean  whether the command has a terminal
+---@param begin fun(): agentbox.Operation
 ---@return cli.Outcome
-local function attach(box, command, args, options)
-  local self = setmetatable({ screens = {}, broken = {}, signals = 0 }, Session)
-  for _, fd in pairs(DESCRIPTORS) do
-    if sys.isatty(fd) then self.screens[fd] = require("agentbox.cli.screen").new(args.clipboard) end
-  end
-  options.stdin, options.tty = true, not args.no_tty and (args.tty or terminal.interactive())
-  options.env = options.env or {}
-  for _, name in ipairs { "TERM", "COLORTERM" } do
-    -- The box has those of the terminal that started it, which may be another.
-    if options.tty then options.env[name] = options.env[name] or os.getenv(name) end
-  end
-  if not next(options.env) then options.env = nil end
-
+function Session:forward(box, tty, begin)
   local _ <close> = process.on_signals({ sys.SIGWINCH }, function()
-    if options.tty and self.execution then self.execution:control("resize", terminal.size()) end
+    if tty and self.execution then self.execution:control("resize", terminal.size()) end
   end)
-  if options.tty then options.rows, options.columns = terminal.size() end
-  local _ <close> = options.tty and sys.isatty(0) and sys.foreground(0) and terminal.raw() or nil
+  local raw <close> = tty and sys.isatty(0) and sys.foreground(0) and terminal.raw() or nil
+  if not raw then self.detach = nil end
   local _ <close> = process.defer(function() self:reset_screens() end)
 
   box.on.question = ask.announcer(box.name)
-  self.execution = box:begin("exec", command, options)
-  local _ <close> = process.on_signals(process.ENDING, function(signal)
+  self.execution = begin()
+  local _ <close> = process.on_signals(self.joined and {} or process.ENDING, function(signal)
     self:on_ending_signal(signal)
   end)
   local _ <close> = process.on_signals({ sys.SIGUSR1, sys.SIGUSR2 }, function(signal)
@@ -130,30 +142,111 @@ local function attach(box, command, args, options)
   return self:forward_output()
 end
 
+---@param args cli.Arguments
+---@param detach? cli.Detach
+---@return cli.Session
+local function new(args, detach)
+  local self = setmetatable({ screens = {}, broken = {}, signals = 0, detach = detach }, Session)
+  for _, fd in pairs(DESCRIPTORS) do
+    if sys.isatty(fd) then self.screens[fd] = require("agentbox.cli.screen").new(args.clipboard) end
+  end
+  return self
+end
+
+---Adds a terminal like ours to the options of abx_box_exec(), if the command is to have one.
+---@param args cli.Arguments  those of session.OPTIONS
+---@param options table
+---@return table options
+function session.add_terminal(args, options)
+  options.tty = not args.no_tty and (args.tty or terminal.interactive())
+  options.env = options.env or {}
+  if options.tty then
+    options.rows, options.columns = terminal.size()
+    for _, name in ipairs { "TERM", "COLORTERM" } do
+      -- The box has those of the terminal that started it, which may be another.
+      options.env[name] = options.env[name] or os.getenv(name)
+    end
+  end
+  if not next(options.env) then options.env = nil end
+  return options
+end
+
+---@param action fun(): cli.Outcome
+---@return cli.Outcome
+local function outcome_of(action)
+  local ok, outcome = xpcall(action, errors.trace)
+  return ok and outcome or ending.of_error(outcome)
+end
+
 ---Never raises: a failure is an outcome too.
 ---@param box agentbox.Handle
 ---@param command string[]
 ---@param args cli.Arguments  those of session.OPTIONS
 ---@param options table  further options of abx_box_exec()
+---@param detach? cli.Detach
 ---@return cli.Outcome
-function session.run(box, command, args, options)
-  local ok, outcome = xpcall(attach, errors.trace, box, command, args, options)
-  return ok and outcome or ending.of_error(outcome)
+function session.run(box, command, args, options, detach)
+  return outcome_of(function()
+    session.add_terminal(args, options).stdin = true
+    return new(args, detach):forward(box, options.tty, function()
+      return box:begin("exec", command, options)
+    end)
+  end)
 end
 
----Runs the command in a box that was started for it, and stops the box.
+---Joins the box's main command. Never raises.
+---@param box agentbox.Handle
+---@param tty boolean  whether that has a terminal
+---@param args cli.Arguments
+---@param detach? cli.Detach
+---@return cli.Outcome
+function session.join(box, tty, args, detach)
+  local self = new(args, detach)
+  self.joined = true
+  local redraw = tty and sys.isatty(1)
+  return outcome_of(function()
+    return self:forward(box, tty, function()
+      local execution = box:begin("attach", { replay = redraw })
+      if redraw then
+        sys.write(1, CLEAR_SCREEN)
+        -- A program redraws only when its size changes, and it may have had this one before.
+        local rows, columns = terminal.size()
+        execution:control("resize", rows, columns + 1)
+        loop.background(function()
+          loop.sleep(RESIZE_PAUSE)
+          execution:control("resize", terminal.size())
+        end)
+      end
+      return execution
+    end)
+  end)
+end
+
+---Runs the main command of a box that was started for it, and stops the box unless the user
+---detaches.
 ---@param launched cli.Launch
 ---@param args cli.Arguments
 ---@param options table
----@return cli.Ending
-function session.run_launched(launched, args, options)
-  local ok, outcome = xpcall(function()
+---@param key? cli.DetachKey
+---@return cli.Ending?  nil if the box runs on
+function session.run_launched(launched, args, options, key)
+  local detach = key and { key = key, hand_over = function() return launched:hand_over() end }
+  local outcome = outcome_of(function()
     local box <close> = api.open(launched.name)
     -- They come by way of the owner.
     box.on.notice, box.on.progress = nil, nil
-    return session.run(box, launched.command, args, options)
-  end, errors.trace)
-  return launched:finish(ok and outcome or ending.of_error(outcome))
+    return session.run(box, launched.command, args, options, detach)
+  end)
+  if launched.handed_over then return nil end
+  return launched:finish(outcome)
+end
+
+---@param name string
+---@return integer status
+function session.say_detached(name)
+  sys.write(2, "\n")
+  ui.say("detached; box %s runs on, and 'agentbox attach %s' returns to it", name, name)
+  return 0
 end
 
 ---Says why the command ended, unless its status says it all.

@@ -1,12 +1,10 @@
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
-local errors = require "agentbox.errors"
-local loop = require "agentbox.loop"
 local options = require "agentbox.cli.options"
+local records = require "agentbox.cli.records"
 local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
 
-local FOLLOW_INTERVAL = 0.2
 local COLORS = { allow = "green", deny = "red", ask = "yellow" }
 -- What every record has, or describe() puts into words. Other fields are shown as key=value.
 local DESCRIBED = {}
@@ -51,38 +49,6 @@ local function describe(record)
     ui.escape(table.concat(parts, " ")))
 end
 
----Prints the whole lines from where `log` stands.
----@param log file*
----@param args cli.Arguments
-local function print_records(log, args)
-  for line in log:lines("L") do
-    if line:sub(-1) ~= "\n" then return log:seek("cur", -#line) end
-    local record = api.from_json(line)
-    if type(record) ~= "table" or not record.kind then
-      ui.say("skipped a damaged record of the log")
-    elseif record.verdict == "deny" or not args.denied then
-      ui.write(args.json and line or describe(record) .. "\n")
-    end
-  end
-end
-
----@param name string
----@return boolean
-local function is_running(name)
-  for _, box in ipairs((api.call("list"))) do
-    if box.name == name then return box.state ~= "stopped" end
-  end
-  return false
-end
-
----The folder's box, or the one that it had last.
----@return string
-local function default_name()
-  local ok, name = pcall(boxes.name)
-  if ok then return name end
-  return errors.is(name, "ENOENT") and boxes.last_removed() or error(name, 0)
-end
-
 ---@type cli.Verb
 return {
   summary = "show what a box looked up, reached, ran and exported",
@@ -96,13 +62,14 @@ return {
   max_arguments = 1,
   examples = { "agentbox audit -f my-project", "agentbox audit --denied --json | jq -r .host" },
   run = function(args)
-    local name = args[1] or default_name()
-    local log <close>, message = io.open(api.call("audit_log", name).path, "rb")
-    if not log then return ui.fail("cannot read the audit log: %s", message) end
-    while args.follow and is_running(name) do
-      print_records(log, args)
-      loop.sleep(FOLLOW_INTERVAL)
-    end
-    print_records(log, args)
+    local name = args[1] or boxes.current_or_last()
+    local log <close> = records.open(api.call("audit_log", name).path)
+    records.follow(args.follow and name or nil, function()
+      for record, line in records.each(log) do
+        if record.verdict == "deny" or not args.denied then
+          ui.write(args.json and line or describe(record) .. "\n")
+        end
+      end
+    end)
   end,
 }

@@ -27,7 +27,7 @@ end
 ---@return cli.Outcome
 local function start_and_run(name, args, exec_options)
   local ok, launched = pcall(launch.start, { options = { name = name }, command = args.command })
-  if ok then return session.run_launched(launched, args, exec_options).outcome end
+  if ok then return assert(session.run_launched(launched, args, exec_options)).outcome end
   -- Another command may have started it meanwhile.
   return errors.is(launched, "EBUSY") and run_if_running(name, args, exec_options)
     or error(launched, 0)

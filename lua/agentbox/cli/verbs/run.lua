@@ -1,5 +1,6 @@
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
+local detach_key = require "agentbox.cli.detach_key"
 local ending = require "agentbox.cli.ending"
 local errors = require "agentbox.errors"
 local flags = require "agentbox.cli.flags"
@@ -17,6 +18,8 @@ local ui = require "agentbox.cli.ui"
 local function make_order(args, recipe, paths)
   return {
     recipe = recipe, profile = args[1], command = args.command,
+    exec = args.detach
+      and session.add_terminal(args, { entrypoint = true, main = true, stdin = args.interactive }),
     detach = args.detach, discard = args.rm, patch = paths.patch, result = paths.result,
     learn = args.learn and boxes.absolute(args.learn),
     review = not args.detach and terminal.interactive(),
@@ -36,13 +39,9 @@ local function start(order)
   local ok, launched = pcall(launch.start, order)
   if ok then return launched end
   local name = order.options.name
-  if errors.is(launched, "EBUSY") and name then
-    for _, box in ipairs((api.call("list"))) do
-      if box.name == name and box.state ~= "stopped" then
-        ui.fail("box %s is already running; 'agentbox exec %s -- COMMAND' runs a command in it,"
-          .. " and 'agentbox stop %s' stops it", name, name, name)
-      end
-    end
+  if errors.is(launched, "EBUSY") and name and boxes.running(name) then
+    ui.fail("box %s is already running; 'agentbox exec %s -- COMMAND' runs a command in it,"
+      .. " and 'agentbox stop %s' stops it", name, name, name)
   end
   error(launched, 0)
 end
@@ -107,6 +106,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     { name = "new", help = "refuse to resume" },
     { name = "rm", help = "discard the box and its changes at the end" },
     { name = "detach", short = "d", help = "run in the background, and print the box's name" },
+    detach_key.OPTION,
   }, flags.POLICY, session.OPTIONS, {
     { name = "learn", value = "FILE",
       help = "allow ANY public host that no rule names, and write a profile of what was used" },
@@ -131,6 +131,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     "agentbox run -d --name web -p 8000 -- python3 -m http.server",
   },
   run = function(args)
+    local key = detach_key.parse(args.detach_key)
     local recipe = flags.recipe(args, args[1])
     if args.learn then require("agentbox.cli.learn.profile").check_destination(args.learn) end
     local files <close> = outputs.prepare(args)
@@ -138,7 +139,9 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     local launched = start(order)
     if args.detach then return ui.print(launched.name) end
 
-    local report = session.run_launched(launched, args, { entrypoint = true })
+    local report = session.run_launched(launched, args, { entrypoint = true, main = true },
+      not files:need_us() and key or nil)
+    if not report then return session.say_detached(launched.name) end
     if report.lost_owner then report = finish_without_owner(launched.name, order, report) end
     local status = session.conclude(report.outcome)
     for _, problem in ipairs(report.problems) do ui.say(problem) end

@@ -22,7 +22,7 @@ return {
   run = function(args)
     local name = boxes.name(args[1])
     if is_running(name) then return end
-    local ok, err = pcall(launch.start, { options = { name = name }, detach = true, idle = true })
+    local ok, err = pcall(launch.start, { options = { name = name }, detach = true })
     if not ok and not (errors.is(err, "EBUSY") and is_running(name)) then error(err, 0) end
   end,
 }

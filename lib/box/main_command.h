@@ -1,0 +1,11 @@
+/* A box's main command: one that several callers share, each through an operation of its own. */
+#pragma once
+
+#include "box/box.h"
+
+/* The method `exec` with the option `main`. */
+void abx__main_command_start(abx_op *op);
+/* For abx_box_inspect(); NULL while there is none. */
+json_t *abx__main_command_describe(const abx_box *box);
+
+extern const abx__part abx__main_command_part;
