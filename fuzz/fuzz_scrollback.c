@@ -3,8 +3,6 @@
 
 #include "box/scrollback.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   static const char *const questions[] = {"\33[6n", "\33[c", "\33]11;?", "\33P+q", "\33Z"};
   static const uint8_t padding[ABX__SCROLLBACK_SIZE];
