@@ -62,6 +62,7 @@ struct abx_box {
   /* Each part's own. */
   struct abx__image_part *image;
   struct abx__root_part *root;
+  struct abx__startup_part *startup;
   struct abx__workspace_part *workspace;
   struct abx__export_part *exports;
   struct abx__volumes_part *volumes;
@@ -118,6 +119,7 @@ extern const abx__part abx__questions_part, abx__machine_part, abx__image_part, 
     abx__export_part, abx__branch_part, abx__process_part, abx__store_part, abx__life_part,
     abx__images_part;
 extern const abx__part abx__build_part;
+extern const abx__part abx__startup_part;
 /* Ends with NULL. */
 extern const abx__part *const abx__parts[];
 

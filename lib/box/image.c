@@ -8,6 +8,7 @@
 #include "core/ext4.h"
 #include "core/fs.h"
 #include "core/text.h"
+#include "policy/devcontainer.h"
 #include "wire/root.h"
 
 int abx__box_layer_disk(const abx_box *box, abx__error *error) {
@@ -120,6 +121,23 @@ static int add_image_variables(json_t *env, const json_t *list) {
   return failed;
 }
 
+static int add_devcontainer_variables(const abx_box *box) {
+  const json_t *pairs = json_object_get(json_object_get(box->settings, "devcontainer"), "env");
+  const char *workspace = abx__json_string(json_object_get(box->settings, "workspace"), "at");
+  json_t *env = box->plan.env;
+  int failed = 0;
+  for (size_t i = 0; i < json_array_size(pairs); i++) {
+    const char *name = json_string_value(json_array_get(json_array_get(pairs, i), 0));
+    const char *text = json_string_value(json_array_get(json_array_get(pairs, i), 1));
+    if (text)
+      failed |= json_object_set_new(
+          env, name, abx__devcontainer_expand(text, env, workspace ? workspace : box->plan.cwd));
+    else
+      json_object_del(env, name);
+  }
+  return failed;
+}
+
 static int set_environment(abx_box *box, const json_t *config, const char *shell,
                            abx__error *error) {
   static const char *const inherited[] = {"TERM", "COLORTERM", "LANG", "TZ"};
@@ -133,6 +151,7 @@ static int set_environment(abx_box *box, const json_t *config, const char *shell
   }
   failed |= add_image_variables(env, json_object_get(config, "Env"));
   failed |= json_object_set_new(env, "PATH", search_path_of(box, abx__json_string(env, "PATH")));
+  failed |= add_devcontainer_variables(box);
   json_t *own = json_object_get(box->settings, "env");
   if (own) failed |= json_object_update(env, own);
   return failed ? abx__fail_memory(error) : 0;

@@ -1,11 +1,18 @@
 /* From a policy's `image` to a stored image, and the pin that keeps a box on it. */
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "box/build.h"
 #include "box/image.h"
-#include "box/images.h"
+#include "box/life.h"
 #include "core/text.h"
+#include "image/debian.h"
 #include "image/import.h"
+#include "policy/load.h"
+
+#define DEBIAN "debian"
+#define DEBIAN_WITH_DOCKER "debian:agentbox-docker"
 
 enum { PIN_VERSION = 1 };
 
@@ -61,8 +68,69 @@ static int import_path(abx__image_store *store, const char *path, json_t **image
   return abx__images_remember(store, key, *image, error);
 }
 
+static abx__build_spec build_spec(const abx_box *box) {
+  json_t *config = box->life->config;
+  return (abx__build_spec){.config = config ? config : json_object_get(box->life->record, "config"),
+                           .policy = box->policy};
+}
+
+static int build(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
+  const json_t *setting = json_object_get(box->settings, "image");
+  const abx__buf *trusted = abx__policy_dockerfile(box->policy);
+  abx__build_spec spec = build_spec(box);
+  spec.context = abx__json_string(setting, "context");
+  spec.dockerfile = abx__json_string(setting, "dockerfile");
+  spec.text = trusted->len ? (const char *)trusted->data : "";
+  spec.text_len = trusted->len;
+  spec.args = json_object_get(setting, "args");
+  spec.target = abx__json_string(setting, "target");
+  return abx__build(box->ctx, store, &spec, image, error);
+}
+
+static int install_docker(abx_box *box, abx__image_store *store, json_t **image,
+                          abx__error *error) {
+  static const char text[] =
+      "FROM " ABX__DEBIAN_TO_PULL
+      "\nRUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get "
+      "install -y --no-install-recommends " ABX__DOCKER_PACKAGES " && apt-get clean\n";
+  char dockerfile[PATH_MAX];
+  ABX__TRY(abx__path(dockerfile, error, "%s/Dockerfile", box->folder));
+  abx__build_spec spec = build_spec(box);
+  spec.context = box->folder; /* nothing is copied from it */
+  spec.dockerfile = dockerfile;
+  spec.text = text;
+  spec.text_len = sizeof text - 1;
+  return abx__build(box->ctx, store, &spec, image, error);
+}
+
+static int obtain_debian(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
+  bool with_docker = abx__json_bool(box->settings, "docker");
+  const char *name = with_docker ? DEBIAN_WITH_DOCKER : DEBIAN;
+  int rc = abx__images_find(store, name, image, error);
+  if (rc != ABX_ENOENT) return rc;
+  if (abx__json_bool(box->settings, "offline"))
+    return abx__fail(error, rc, "%s is not here and the policy is offline; run it once without",
+                     name);
+  rc = abx__debian_bootstrap(store, with_docker, image, error);
+  if (rc == ABX_ENOTSUP) {
+    abx__job_notice(store->job, "image", "pulling %s, since Debian cannot be made here: %s",
+                    ABX__DEBIAN_TO_PULL, error->text);
+    rc = with_docker ? install_docker(box, store, image, error)
+                     : abx__images_obtain(box->ctx, store, box->policy, ABX__DEBIAN_TO_PULL, false,
+                                          image, error);
+  }
+  return rc < 0 ? rc : abx__images_name(store, name, *image, error);
+}
+
+static bool is_debian(const abx_box *box) {
+  const char *name = abx__json_string(box->settings, "image");
+  return name && strcasecmp(name, DEBIAN) == 0;
+}
+
 static int obtain(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
   const char *name = abx__json_string(box->settings, "image");
+  if (!name) return build(box, store, image, error);
+  if (is_debian(box)) return obtain_debian(box, store, image, error);
   if (name[0] == '/') return import_path(store, name, image, error);
   return abx__images_obtain(box->ctx, store, box->policy, name, false, image, error);
 }
@@ -70,7 +138,7 @@ static int obtain(abx_box *box, abx__image_store *store, json_t **image, abx__er
 static const char *user_of(const abx_box *box) {
   const json_t *config = json_object_get(json_object_get(box->image->record, "config"), "config");
   const char *user = abx__json_string(box->settings, "user");
-  return user ? user : abx__json_string(config, "User");
+  return user ? user : is_debian(box) ? "agent" : abx__json_string(config, "User");
 }
 
 static int open_stored(abx_box *box, abx__image_store *store, const json_t *pin,

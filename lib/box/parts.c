@@ -18,6 +18,7 @@ const abx__part *const abx__parts[] = {
     &abx__http_part,
     &abx__network_part,
     &abx__root_part,
+    &abx__startup_part,
     &abx__export_part,
     &abx__branch_part,
     &abx__process_part,

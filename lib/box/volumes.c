@@ -15,6 +15,7 @@
 #include "core/fs.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "wire/startup.h"
 
 enum { FORMAT_VERSION = 1, MAX_NAME = 64, COPY_TRIES = 3, QUIET_MS = 50 };
 
@@ -143,11 +144,17 @@ static void remove_copies(const abx_box *box) {
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   remove_copies(box); /* left by a crash */
   json_t *volumes = json_object_get(box->settings, "volumes"), *setting;
-  if (box->rescue || json_object_size(volumes) == 0) return 0;
+  bool for_docker =
+      abx__json_bool(box->settings, "docker") && !json_object_get(volumes, ABX__DOCKER_DATA);
+  if (box->rescue || (json_object_size(volumes) == 0 && !for_docker)) return 0;
   if (!(box->volumes = calloc(1, sizeof *box->volumes))) return abx__fail_memory(error);
   const char *at;
   json_object_foreach(volumes, at, setting) ABX__TRY(add_volume(box, job, at, setting, error));
-  return 0;
+  if (!for_docker) return 0;
+  if (!(setting = json_pack("{ss}", "name", "docker"))) return abx__fail_memory(error);
+  int rc = add_volume(box, job, ABX__DOCKER_DATA, setting, error);
+  json_decref(setting);
+  return rc < 0 ? rc : 0;
 }
 
 static void detach(abx_box *box) {

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "guest/startup.h"
 #include "wire/process.h"
 
 enum { FAILURE_FD = 3, CANNOT_SET_UP = 125, CANNOT_EXECUTE = 126, NOT_FOUND = 127 };
@@ -46,14 +47,6 @@ void guest_forget_tree(const guest_command *command) {
   rmdir(path);
 }
 
-static char **read_strings(abx__cur *request) {
-  uint32_t count = abx__cur_u32(request);
-  char **strings = calloc(ABX__MIN(count, request->left) + 1, sizeof *strings);
-  for (size_t i = 0; strings && i < count && request->left; i++)
-    strings[i] = (char *)abx__cur_string(request);
-  return strings;
-}
-
 static _Noreturn void give_up(int status, const abx__error *error) {
   abx__write_all(FAILURE_FD, error->text, strlen(error->text));
   _exit(status);
@@ -72,8 +65,8 @@ static _Noreturn void run_command(abx__cur request, const guest_command *command
 
   const char *user = abx__cur_string(&request);
   const char *cwd = abx__cur_string(&request);
-  char **argv = read_strings(&request);
-  environ = read_strings(&request);
+  char **argv = guest_read_strings(&request);
+  environ = guest_read_strings(&request);
   if (!argv || !environ || !argv[0] || !abx__cur_done(&request)) {
     abx__fail(&error, ABX_EINVAL, "a malformed command");
     give_up(CANNOT_SET_UP, &error);

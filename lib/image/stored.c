@@ -109,9 +109,7 @@ static int add_defaults(const adding *self, const abx__additions *spec, abx__err
 }
 
 static void extend_bundles(const adding *self, const char *ca_pem, const json_t *env) {
-  static const char *const variables[] = {
-      "SSL_CERT_FILE",  "CURL_CA_BUNDLE", "PIP_CERT",           "NIX_SSL_CERT_FILE",
-      "GIT_SSL_CAINFO", "AWS_CA_BUNDLE",  "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"};
+  static const char *const variables[] = {ABX__TRUST_BUNDLE_VARIABLES, ABX__TRUST_CA_VARIABLES};
   for (size_t i = 0; i < ABX__COUNT(variables); i++) {
     const char *path = abx__json_string(env, variables[i]);
     if (path && strcmp(path, ABX__TRUST_BUNDLE) != 0) append(self, path, ca_pem, false);

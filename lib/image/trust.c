@@ -207,29 +207,17 @@ static int add_indexed(abx__graft_tree *tree, const char *ca_pem, const abx__acc
   return count ? 0 : abx__fail(error, ABX_EPROTO, "cannot read the box's CA certificate");
 }
 
+static int set_variable(json_t *env, const char *name, const char *value) {
+  return json_object_get(env, name) ? 0 : json_object_set_new(env, name, json_string(value));
+}
+
 static int set_variables(json_t *env) {
-  static const char *const variables[][2] = {
-      {"SSL_CERT_FILE", BUNDLE},
-      {"CURL_CA_BUNDLE", BUNDLE},
-      {"REQUESTS_CA_BUNDLE", BUNDLE},
-      {"PIP_CERT", BUNDLE},
-      {"GIT_SSL_CAINFO", BUNDLE},
-      {"CARGO_HTTP_CAINFO", BUNDLE},
-      {"NIX_SSL_CERT_FILE", BUNDLE},
-      {"AWS_CA_BUNDLE", BUNDLE},
-      {"CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE", BUNDLE},
-      {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", BUNDLE},
-      {"CODEX_CA_CERTIFICATE", BUNDLE},
-      {"HEX_CACERTS_PATH", BUNDLE},
-      {"NODE_EXTRA_CA_CERTS", CA_FILE},
-      {"DENO_CERT", CA_FILE},
-      /* For a JDK that has its own cacerts, as a downloaded one does. */
-      {"JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore=" JAVA_STORE},
-  };
-  int failed = 0;
-  for (size_t i = 0; i < ABX__COUNT(variables); i++)
-    if (!json_object_get(env, variables[i][0]))
-      failed |= json_object_set_new(env, variables[i][0], json_string(variables[i][1]));
+  static const char *const whole[] = {ABX__TRUST_BUNDLE_VARIABLES};
+  static const char *const extra[] = {ABX__TRUST_CA_VARIABLES};
+  /* For a JDK that has its own cacerts, as a downloaded one does. */
+  int failed = set_variable(env, "JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore=" JAVA_STORE);
+  for (size_t i = 0; i < ABX__COUNT(whole); i++) failed |= set_variable(env, whole[i], BUNDLE);
+  for (size_t i = 0; i < ABX__COUNT(extra); i++) failed |= set_variable(env, extra[i], CA_FILE);
   return failed;
 }
 

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/fs.h"
 #include "core/text.h"
@@ -389,6 +390,38 @@ static int apply_setups(loader *in) {
   return 0;
 }
 
+static int read_build_file(void *user, const char *path, abx__buf *content, json_t **facts) {
+  loader *in = user;
+  if (access(path, R_OK) != 0)
+    return abx__fail_errno(in->error, "cannot read %s, which the image is made from",
+                           ABX__SHOWN(path));
+  ABX__TRY(abx__policy_file_read(path, content, facts, in->error));
+  int rc = verify(in, *facts, in->guarded);
+  if (rc != ABX_EUNTRUSTED) return rc;
+  return abx__fail(
+      in->error, rc,
+      "the image is made from %s, which is not trusted as it is now. Read it, then run "
+      "`agentbox trust %s`",
+      ABX__SHOWN(path), ABX__SHOWN(path));
+}
+
+/* In the project's folder they need trust even if there is no workspace. */
+static int read_build_files(loader *in, const json_t *entries) {
+  const char *project = json_string_value(json_array_get(in->guarded, 0));
+  for (size_t i = 0; i < json_array_size(entries); i++)
+    if (is_kind(json_array_get(entries, i), "project"))
+      project = abx__json_string(json_array_get(entries, i), "folder");
+  json_t *guarded = in->guarded;
+  in->guarded = json_copy(guarded);
+  int rc = guard(in, project);
+  if (rc == 0)
+    rc = abx__policy_read_build_files(in->policy, project, &(abx__file_reader){read_build_file, in},
+                                      in->error);
+  json_decref(in->guarded);
+  in->guarded = guarded;
+  return rc;
+}
+
 static int read_layers(loader *in, const json_t *document, json_t *entries) {
   size_t guarded_from, i;
   json_t *entry;
@@ -407,6 +440,7 @@ static int read_layers(loader *in, const json_t *document, json_t *entries) {
   if (in->for_setup) ABX__TRY(apply_setups(in));
   for (abx__node *node = in->policy->layers.first; node; node = node->next)
     ABX__TRY(verify(in, ABX__OWNER(node, abx__layer, node)->file, in->guarded));
+  ABX__TRY(read_build_files(in, entries));
   return abx__policy_merge(in->policy, in->error);
 }
 

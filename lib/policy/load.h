@@ -19,6 +19,8 @@ void abx__policy_free(abx__policy *policy);
 json_t *abx__policy_settings(const abx__policy *policy);
 /* The policy that `setup` runs under, or NULL. It lives as long as `policy`. */
 abx__policy *abx__policy_of_setup(const abx__policy *policy);
+/* The bytes of settings.image.dockerfile, as they were trusted. */
+const abx__buf *abx__policy_dockerfile(const abx__policy *policy);
 /* Of every layer's content, in hex. */
 const char *abx__policy_hash(const abx__policy *policy);
 /* The token that a built-in profile found for a secret with from = { found = label }, or NULL. */

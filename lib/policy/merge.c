@@ -33,7 +33,7 @@ static int merge(json_t *into, const char *key, json_t *value) {
   json_t *old = json_object_get(into, key), *member;
   const char *name;
   size_t i;
-  if (json_is_object(value) && !is(key, "from")) {
+  if (json_is_object(value) && !is(key, "from") && !is(key, "image")) {
     if (!json_is_object(old)) ABX__TRY(json_object_set_new(into, key, old = json_object()));
     json_object_foreach(value, name, member) ABX__TRY(merge(old, name, member));
     return 0;

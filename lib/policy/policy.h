@@ -140,10 +140,11 @@ bool abx__policy_revoked(const abx__policy *policy, const abx__question *questio
 /* The shape of abx__policy_settings(). A key marked ? may be absent; the others are always there.
  * Host paths are absolute. A guest path is absolute, or where marked ~ may start with "~/".
  *
- *   image       a name or a HOST_PATH          entrypoint?   [string]
+ *   image       a name, a HOST_PATH or {dockerfile, context: HOST_PATH, args?, target?}
+ *   entrypoint? [string]                       devcontainer?   `rest` in devcontainer.h
  *   command?    [string], not empty            user?     string
  *   cpus        2                              memory, disk   bytes (2 GiB, 20 GiB)
- *   timeout?    ms                             docker    false
+ *   timeout?    ms                             docker    bool
  *   env         {NAME: string}                 files     {~GUEST_PATH: text with ${SECRET}}
  *   workspace?  {path, at: "/workspace", exclude: [string], include: [string], read_only: bool,
  *                history?: bool, limits: {files?, size?: bytes, depth?, expansion?}}

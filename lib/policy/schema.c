@@ -56,19 +56,27 @@ static bool names_a_file(const char *text) {
                   abx__ends_with(text, ".tar.gz") || abx__ends_with(text, ".tgz"));
 }
 
+static json_t *read_env(abx__item item);
+
+static json_t *read_devcontainer(abx__item item) {
+  const char *text = abx__item_text(item);
+  if (json_is_true(item.value) || (text && strcmp(text, "true") == 0)) return json_true();
+  return text ? abx__read_host_path(item) : abx__item_expect(item, "true or a path");
+}
+
 static json_t *read_image(abx__item item) {
   static const abx__field fields[] = {
-      {"dockerfile", abx__read_word}, {"devcontainer", abx__read_bool}, {0}};
+      {"dockerfile", abx__read_host_path}, {"context", abx__read_host_path},    {"args", read_env},
+      {"target", abx__read_word},          {"devcontainer", read_devcontainer}, {0}};
   if (names_a_file(abx__item_text(item))) return abx__read_host_path(item);
   if (!json_is_object(item.value)) return abx__read_word(item);
   json_t *checked = abx__read_record(item, fields);
+  if (!checked ||
+      (json_object_get(checked, "devcontainer") ? json_object_size(checked) == 1
+                                                : json_object_get(checked, "dockerfile") != NULL))
+    return checked;
   json_decref(checked);
-  return checked ? not_built(item, "build images; use \"host\" or \"busybox\"") : NULL;
-}
-
-static json_t *read_docker(abx__item item) {
-  json_t *wanted = abx__read_bool(item);
-  return json_is_true(wanted) ? not_built(item, "run Docker in a box") : wanted;
+  return abx__item_refuse(item, "must have either dockerfile, or devcontainer alone");
 }
 
 static json_t *read_hook(abx__item item) { return abx__item_expect(item, "a function in Lua"); }
@@ -342,7 +350,7 @@ static const abx__field policy_fields[] = {
     {"memory", read_memory},
     {"disk", read_disk},
     {"timeout", abx__read_duration},
-    {"docker", read_docker},
+    {"docker", abx__read_bool},
     {"env", read_env},
     {"files", read_files},
     {"workspace", read_workspace},

@@ -17,6 +17,7 @@ struct abx__policy {
   json_t *untrusted; /* files that were let through for abx__policy_preview() */
   json_t *found;     /* see abx__lookup */
   const char *proxy;
+  const abx__buf *dockerfile; /* a layer's source, or NULL */
   char hash[ABX__HASH_HEX_SIZE];
   bool offline, asks_by_default, learns;
   abx__policy *setup; /* the one that `setup` runs under, or NULL */
@@ -41,6 +42,14 @@ struct abx__policy {
  * ABX_ENOENT, with the nearest name in the message, if there is neither. */
 int abx__profile_find(const abx__folders *folders, const char *name, bool built_in_only,
                       char path[PATH_MAX], const abx__embedded **built_in, abx__error *error);
+typedef struct abx__file_reader {
+  /* As abx__policy_file_read(), and fails if the file lacks the trust that it needs. */
+  int (*read)(void *user, const char *path, abx__buf *content, json_t **facts);
+  void *user;
+} abx__file_reader;
+/* Adds a layer for each file that the image is built from. `project` may be NULL. */
+int abx__policy_read_build_files(abx__policy *policy, const char *project,
+                                 const abx__file_reader *files, abx__error *error);
 /* From the layers: the settings, rules, hooks and hash. */
 int abx__policy_merge(abx__policy *policy, abx__error *error);
 /* Implies a rule for a host of the secret `name`, for only `path` unless that is NULL. Fails if the

@@ -123,7 +123,7 @@ def test_busybox_has_the_same_users(sandbox):
     assert result.stdout == "501\n20\n"
 
 
-@pytest.mark.parametrize("option, value", [("--image", "node:22"), ("--user", "bob")])
+@pytest.mark.parametrize("option, value", [("--image", "No Such"), ("--user", "bob")])
 def test_an_unknown_image_or_user_is_named(sandbox, option, value):
     result = sandbox("run", "--no-workspace", option, value, "--", "true", status=125)
     assert value in result.stderr

@@ -127,6 +127,9 @@ flags.POLICY = {
     help = "run as this user, such as root" },
   { name = "image", value = "IMAGE", layer = sets("image"),
     help = "host (default), busybox, debian, an OCI image such as node:22, or its file" },
+  { name = "devcontainer", layer = function() return { image = { devcontainer = true } } end,
+    help = "take the image and its set-up from devcontainer.json" },
+  { name = "docker", layer = sets("docker"), help = "run a Docker daemon in the box" },
   { name = "entrypoint", value = "PROGRAM", may_be_empty = true,
     layer = function(program) return { entrypoint = { program } } end,
     help = "in place of the image's ENTRYPOINT and CMD; '' for none" },
@@ -135,10 +138,6 @@ flags.POLICY = {
   { name = "disk", value = "SIZE", layer = sets_amount("disk"), help = "the size of each disk" },
   { name = "timeout", value = "TIME", layer = sets_amount("timeout"),
     help = "stop after this long, such as 90s or 2h, with status 124" },
-}
-
-flags.UNAVAILABLE = {
-  docker = "the box has no Docker daemon",
 }
 
 ---A configuration as plain data, which can be sent to an owner.

@@ -14,7 +14,6 @@ return {
     { name = "method", short = "X", value = "METHOD", help = "default: GET" },
     options.JSON,
   }, flags.POLICY),
-  unavailable = flags.UNAVAILABLE,
   max_arguments = 2,
   examples = {
     "agentbox check https://docs.example.com/guide",

@@ -14,7 +14,6 @@ have not trusted yet, so that you can see what trusting it would grant.
 
 It warns when the box has private data, untrusted content and a way out, all at once.]],
   options = options.join({ options.JSON }, flags.POLICY),
-  unavailable = flags.UNAVAILABLE,
   max_arguments = 1,
   examples = { "agentbox explain", "agentbox explain --policy ci.lua --offline" },
   run = function(args)

@@ -121,7 +121,6 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     { name = "patch", value = "FILE", help = "write the changes as a patch" },
     { name = "result", value = "FILE", help = "write the status, and why it ended, as JSON" },
   }),
-  unavailable = flags.UNAVAILABLE,
   max_arguments = 1,
   takes_command = true,
   examples = {
