@@ -136,6 +136,8 @@ static int run_docker(abx__cur request, int fd, abx__error *error) {
   ABX__TRY(abx__path(search_path, error, WRAPPERS ":%s:" USUAL_PATH, own ? own : "/bin"));
   setenv("PATH", search_path + strlen(WRAPPERS ":"), 1);
   unsetenv("HOME");
+  /* The bundle has them all. Reading each again can outlast a handshake's 10 s. */
+  setenv("SSL_CERT_DIR", "/etc/agentbox", 0);
   ABX__TRY(find_programs(runc, error));
   ABX__TRY(load_modules(fd, error));
   ABX__TRY(make_state_folders(runc, error));

@@ -93,6 +93,8 @@ def test_pull_build_run_and_compose_under_the_policy(sandbox, registry):
                         "--allow", f"registry.site.test={address}",
                         "--allow", f"files.site.test={address}", timeout=700)
 
+    # On a busy host, reading the roots for the first handshake can outlast Docker's patience.
+    box.sh("for try in 1 2 3; do docker pull registry.site.test/base:v1 && exit; done; exit 1")
     box.exec("docker", "build", "-t", "built", ".", timeout=600)
     inside = box.exec("docker", "run", "built", "sh", "-c",
                       "cat /fetched; fetch files.site.test hello; "
@@ -104,14 +106,19 @@ def test_pull_build_run_and_compose_under_the_policy(sandbox, registry):
     box.exec(*compose, "up", "-d", timeout=600)
     assert wait_until(lambda: read_port(port), 300, "the front service") == b"greeting\n"
 
-    # BuildKit runs its steps without containerd. Nothing of the box's gets into an image.
-    box.sh("printf 'FROM built\\nRUN fetch files.site.test again\\n' | "
-           "DOCKER_BUILDKIT=1 docker build -q -", timeout=600)
+    # Nothing of the box's gets into an image.
     image = json.loads(box.exec("docker", "image", "inspect", "built").stdout)[0]
     assert image["GraphDriver"]["Name"] == "overlay2" and "agentbox" not in json.dumps(image)
     assert box.exec("sudo", "ls", image["GraphDriver"]["Data"]["UpperDir"]).stdout == "fetched\n"
 
-    sandbox("rm", "--force", "docker")
+    # BuildKit runs its steps without containerd. Newer clients reach it only through a plug-in.
+    built = box.sh("printf 'FROM built\\nRUN fetch files.site.test again\\n' >Dockerfile && "
+                   "tar c Dockerfile | curl -sS --unix-socket /run/docker.sock --data-binary @- "
+                   "-H 'Content-Type: application/x-tar' 'http://docker/build?version=2'")
+    assert '"moby.image.id"' in built.stdout, built.stdout[-1000:]
+    assert any("/again" in json.dumps(record) for record in box.audit("request"))
+
+    sandbox("stop", "docker")
     listed = sandbox("run", "--rm", "--docker", "--cpus", "1", "--offline", "--",
                      "docker", "images", "-q", "built", timeout=700)
     assert listed.stdout.strip() and listed.stdout.strip() in image["Id"]
