@@ -89,7 +89,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   const json_t *devcontainer = json_object_get(box->settings, "devcontainer");
   bool wants_docker = abx__json_bool(box->settings, "docker");
   char path[PATH_MAX];
-  if (box->rescue || (!devcontainer && !wants_docker)) return 0;
+  if (box->rescue || box->setting_up || (!devcontainer && !wants_docker)) return 0;
   startup_part *self = box->startup = calloc(1, sizeof *self);
   if (!self) return abx__fail_memory(error);
   ABX__TRY(created_path(box, path, error));

@@ -144,8 +144,8 @@ static void remove_copies(const abx_box *box) {
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   remove_copies(box); /* left by a crash */
   json_t *volumes = json_object_get(box->settings, "volumes"), *setting;
-  bool for_docker =
-      abx__json_bool(box->settings, "docker") && !json_object_get(volumes, ABX__DOCKER_DATA);
+  bool for_docker = !box->setting_up && abx__json_bool(box->settings, "docker") &&
+                    !json_object_get(volumes, ABX__DOCKER_DATA);
   if (box->rescue || (json_object_size(volumes) == 0 && !for_docker)) return 0;
   if (!(box->volumes = calloc(1, sizeof *box->volumes))) return abx__fail_memory(error);
   const char *at;

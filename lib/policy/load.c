@@ -437,10 +437,10 @@ static int read_layers(loader *in, const json_t *document, json_t *entries) {
     in->guarding = i >= guarded_from;
     ABX__TRY(apply_entry(in, entry));
   }
+  ABX__TRY(read_build_files(in, entries));
   if (in->for_setup) ABX__TRY(apply_setups(in));
   for (abx__node *node = in->policy->layers.first; node; node = node->next)
     ABX__TRY(verify(in, ABX__OWNER(node, abx__layer, node)->file, in->guarded));
-  ABX__TRY(read_build_files(in, entries));
   return abx__policy_merge(in->policy, in->error);
 }
 

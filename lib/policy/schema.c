@@ -46,11 +46,6 @@ static json_t *read_use(abx__item item) {
   return json_pack("{soso}", "name", name, "parameters", parameters);
 }
 
-static json_t *not_built(abx__item item, const char *what) {
-  abx__item_refuse(item, "this version of agentbox cannot %s", what);
-  return NULL;
-}
-
 static bool names_a_file(const char *text) {
   return text && (strspn(text, "/.~") || abx__ends_with(text, ".tar") ||
                   abx__ends_with(text, ".tar.gz") || abx__ends_with(text, ".tgz"));
