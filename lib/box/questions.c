@@ -183,12 +183,13 @@ static int change_trust(abx_op *op, const char *path, json_t **result, abx__erro
   struct stat status;
   bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
   ABX__TRY(abx__path(file, error, "%s%s", path, is_folder ? "/agentbox.lua" : ""));
+  bool image = abx__json_bool(op->options, "image");
   if (abx__json_bool(op->options, "dry_run"))
-    return abx__trust_compare(&op->ctx->folders, file, result, error);
+    return abx__trust_compare(&op->ctx->folders, file, image, result, error);
   if (abx__json_bool(op->options, "revoke"))
     return abx__trust_revoke(&op->ctx->folders, file, result, error);
-  return abx__trust_record(&op->ctx->folders, file, abx__json_string(op->options, "sha256"), result,
-                           error);
+  return abx__trust_record(&op->ctx->folders, file, image, abx__json_string(op->options, "sha256"),
+                           result, error);
 }
 
 static int trust_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
@@ -238,7 +239,8 @@ static const abx__method methods[] = {
     {"question_body", "question:int! max:int!", ABX__NEEDS_NOTHING, question_body},
     {"allow", "rule:string! save:bool", ABX__NEEDS_PARTS, add_rule},
     {"deny", "rule:string! save:bool", ABX__NEEDS_PARTS, add_rule},
-    {"trust", "path:string revoke:bool sha256:string dry_run:bool", ABX__NEEDS_NO_BOX, trust},
+    {"trust", "path:string revoke:bool sha256:string dry_run:bool image:bool", ABX__NEEDS_NO_BOX,
+     trust},
     {"check", "config:map! url:string method:string requests:array", ABX__NEEDS_NO_BOX, check},
     {"explain", "config:map! untrusted:bool", ABX__NEEDS_NO_BOX, explain},
     {"profiles", "", ABX__NEEDS_NO_BOX, profiles},

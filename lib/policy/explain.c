@@ -137,11 +137,8 @@ static int explain(abx__policy *policy, json_t *grants, json_t *untrusted) {
       ABX__TRY(add_grant(grants, "allow", NULL, rule->source, json_string("implied by a secret")));
   }
   const char *path;
-  json_t *hash;
-  json_object_foreach(policy->untrusted, path, hash) {
-    ABX__TRY(json_array_append_new(
-        untrusted, json_pack("{sosO}", "path", abx__json_text(path), "sha256", hash)));
-  }
+  json_t *file;
+  json_object_foreach(policy->untrusted, path, file) ABX__TRY(json_array_append(untrusted, file));
   return 0;
 }
 

@@ -87,10 +87,11 @@ static int verify(loader *in, const json_t *file, const json_t *folders) {
   if (!file || !abx__policy_file_within(file, folders)) return 0;
   int rc = abx__trust_verify(in->folders, file, folders, in->error);
   if (rc != ABX_EUNTRUSTED || !in->policy->untrusted) return rc;
-  return json_object_set_nocheck(in->policy->untrusted, abx__json_string(file, "named"),
-                                 json_object_get(file, "sha256")) < 0
-             ? abx__fail_memory(in->error)
-             : 0;
+  json_t *entry =
+      json_pack("{sO sO sO*}", "path", json_object_get(file, "named"), "sha256",
+                json_object_get(file, "sha256"), "image", json_object_get(file, "image"));
+  rc = json_object_set_new_nocheck(in->policy->untrusted, abx__json_string(file, "named"), entry);
+  return rc < 0 ? abx__fail_memory(in->error) : 0;
 }
 
 static int use_profile(loader *in, abx__layer *user, const abx__place *place, json_t *entry,
@@ -396,13 +397,8 @@ static int read_build_file(void *user, const char *path, abx__buf *content, json
     return abx__fail_errno(in->error, "cannot read %s, which the image is made from",
                            ABX__SHOWN(path));
   ABX__TRY(abx__policy_file_read(path, content, facts, in->error));
-  int rc = verify(in, *facts, in->guarded);
-  if (rc != ABX_EUNTRUSTED) return rc;
-  return abx__fail(
-      in->error, rc,
-      "the image is made from %s, which is not trusted as it is now. Read it, then run "
-      "`agentbox trust %s`",
-      ABX__SHOWN(path), ABX__SHOWN(path));
+  if (json_object_set_new(*facts, "image", json_true()) < 0) return abx__fail_memory(in->error);
+  return verify(in, *facts, in->guarded);
 }
 
 /* In the project's folder they need trust even if there is no workspace. */

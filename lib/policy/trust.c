@@ -12,6 +12,9 @@
 #include "policy/layer.h"
 #include "policy/rule.h"
 
+#define POLICY_TRUST "trust"
+#define IMAGE_TRUST "trust/images"
+
 enum { RECORD_VERSION = 1, MAX_LINKS = 40, MAX_KEPT_SOURCE = 256 << 10 };
 
 /* One file for each subject, so that no two commands rewrite the same list. */
@@ -26,6 +29,11 @@ static int make_record_folder(const abx__folders *state, const char *kind, abx__
   char folder[PATH_MAX];
   ABX__TRY(abx__path(folder, error, "%s/%s", state->config, kind));
   return abx__make_folders(folder, 0700, error);
+}
+
+/* An image's files are trusted apart, since nobody was shown what they would grant as a policy. */
+static const char *kind_of(const json_t *facts) {
+  return abx__json_bool(facts, "image") ? IMAGE_TRUST : POLICY_TRUST;
 }
 
 /* As realpath(), but it lists the links that it follows, and the file itself may be missing. */
@@ -132,12 +140,10 @@ static bool same_content(const json_t *record, const json_t *facts) {
          json_equal(json_object_get(record, "sha256"), json_object_get(facts, "sha256"));
 }
 
-int abx__trust_verify(const abx__folders *state, const json_t *facts, const json_t *folders,
-                      abx__error *error) {
-  char file[PATH_MAX];
-  ABX__TRY(record_path(state, "trust", abx__json_string(facts, "path"), file, error));
+/* NULL if the record in `file` trusts it. */
+static const char *find_problem(const char *file, const json_t *facts, const json_t *folders) {
   json_t *record = load_trust(file);
-  const char *problem = NULL, *named = abx__json_string(facts, "named");
+  const char *problem = NULL;
   if (!record)
     problem = "is not trusted yet";
   else if (!same_content(record, facts))
@@ -145,6 +151,22 @@ int abx__trust_verify(const abx__folders *state, const json_t *facts, const json
   else if (has_other_link(facts, folders, json_object_get(record, "links")))
     problem = "is reached through a link that is not trusted";
   json_decref(record);
+  return problem;
+}
+
+int abx__trust_verify(const abx__folders *state, const json_t *facts, const json_t *folders,
+                      abx__error *error) {
+  char file[PATH_MAX];
+  const char *path = abx__json_string(facts, "path"), *named = abx__json_string(facts, "named");
+  ABX__TRY(record_path(state, POLICY_TRUST, path, file, error));
+  const char *problem = find_problem(file, facts, folders);
+  if (problem && abx__json_bool(facts, "image")) {
+    ABX__TRY(record_path(state, IMAGE_TRUST, path, file, error));
+    if ((problem = find_problem(file, facts, folders)))
+      return abx__fail(error, ABX_EUNTRUSTED,
+                       "the image is made from %s, which %s. Read it, then run `agentbox trust %s`",
+                       ABX__SHOWN(named), problem, ABX__SHOWN(named));
+  }
   if (!problem) return 0;
   const char *quote = strchr(named, ' ') ? "'" : "";
   return abx__fail(error, ABX_EUNTRUSTED,
@@ -157,8 +179,8 @@ static int save_trust(const abx__folders *state, json_t *facts, json_t **result,
                       abx__error *error) {
   char file[PATH_MAX];
   json_t *path = json_object_get(facts, "path"), *links = json_object_get(facts, "links"), *link;
-  ABX__TRY(record_path(state, "trust", json_string_value(path), file, error));
-  ABX__TRY(make_record_folder(state, "trust", error));
+  ABX__TRY(record_path(state, kind_of(facts), json_string_value(path), file, error));
+  ABX__TRY(make_record_folder(state, kind_of(facts), error));
   json_t *old = load_trust(file);
   bool same = same_content(old, facts);
   size_t i;
@@ -166,6 +188,7 @@ static int save_trust(const abx__folders *state, json_t *facts, json_t **result,
     if (!contains(links, link)) json_array_append(links, link);
   }
   json_decref(old);
+  json_object_del(facts, "image");
   json_object_del(facts, "named");
   json_object_del(facts, "folder");
   ABX__TRY(abx__json_save(file, facts, RECORD_VERSION, true, error));
@@ -175,24 +198,29 @@ static int save_trust(const abx__folders *state, json_t *facts, json_t **result,
 }
 
 /* The text is kept with the record, so that a later change can be shown. */
-static int read_with_source(const char *path, json_t **facts, abx__error *error) {
+static int read_with_source(const char *path, bool image, json_t **facts, abx__error *error) {
   abx__buf content = {0};
   abx__layer text = {.origin = "policy"};
   int rc = abx__policy_file_read(path, &content, facts, error);
-  if (rc == 0 && content.len <= MAX_KEPT_SOURCE &&
-      abx__layer_decode(&text, content.data, content.len, &(abx__error){0}) == 0)
+  if (rc == 0 && json_object_set_new(*facts, "image", json_boolean(image)) < 0)
+    rc = abx__fail_memory(error);
+  bool keeps = rc == 0 && content.len <= MAX_KEPT_SOURCE;
+  /* Decoding drops a first line that starts with #, which in a Dockerfile may be a directive. */
+  if (keeps && image && content.len && content.data[0] == '#')
+    json_object_set_new(*facts, "source", abx__json_bytes(content.data, content.len));
+  else if (keeps && abx__layer_decode(&text, content.data, content.len, &(abx__error){0}) == 0)
     json_object_set_new(*facts, "source", abx__json_bytes(text.source.data, text.source.len));
   abx__buf_free(&text.source);
   abx__buf_free(&content);
   return rc;
 }
 
-int abx__trust_compare(const abx__folders *state, const char *path, json_t **result,
+int abx__trust_compare(const abx__folders *state, const char *path, bool image, json_t **result,
                        abx__error *error) {
   char file[PATH_MAX];
   json_t *facts = NULL;
-  ABX__TRY(read_with_source(path, &facts, error));
-  int rc = record_path(state, "trust", abx__json_string(facts, "path"), file, error);
+  ABX__TRY(read_with_source(path, image, &facts, error));
+  int rc = record_path(state, kind_of(facts), abx__json_string(facts, "path"), file, error);
   json_t *old = rc == 0 ? load_trust(file) : NULL;
   if (rc == 0 &&
       !(*result = json_pack("{sO sO sb sO* sO*}", "path", json_object_get(facts, "path"), "sha256",
@@ -205,10 +233,10 @@ int abx__trust_compare(const abx__folders *state, const char *path, json_t **res
   return rc;
 }
 
-int abx__trust_record(const abx__folders *state, const char *path, const char *expected_sha256,
-                      json_t **result, abx__error *error) {
+int abx__trust_record(const abx__folders *state, const char *path, bool image,
+                      const char *expected_sha256, json_t **result, abx__error *error) {
   json_t *facts = NULL;
-  int rc = read_with_source(path, &facts, error);
+  int rc = read_with_source(path, image, &facts, error);
   if (rc == 0 && expected_sha256 && strcmp(expected_sha256, abx__json_string(facts, "sha256")) != 0)
     rc = abx__fail(error, ABX_ESTALE, "%s changed after it was shown; look at it again",
                    ABX__SHOWN(path));
@@ -221,9 +249,15 @@ int abx__trust_revoke(const abx__folders *state, const char *path, json_t **resu
                       abx__error *error) {
   char real[PATH_MAX], file[PATH_MAX];
   ABX__TRY(resolve(path, real, NULL, error));
-  ABX__TRY(record_path(state, "trust", real, file, error));
-  bool removed = unlink(file) == 0;
-  if (!removed && errno != ENOENT) return abx__fail_errno(error, "cannot remove %s", file);
+  static const char *const kinds[] = {POLICY_TRUST, IMAGE_TRUST};
+  bool removed = false;
+  for (size_t i = 0; i < ABX__COUNT(kinds); i++) {
+    ABX__TRY(record_path(state, kinds[i], real, file, error));
+    if (unlink(file) == 0)
+      removed = true;
+    else if (errno != ENOENT)
+      return abx__fail_errno(error, "cannot remove %s", file);
+  }
   *result =
       json_pack("{sosbsb}", "path", abx__json_text(real), "trusted", false, "changed", removed);
   return *result ? 0 : abx__fail_memory(error);

@@ -209,8 +209,8 @@ static abx_config *project_with(const test_env *env, const char *policy) {
 
 static void trust(const test_env *env, const char *name) {
   json_t *result;
-  assert_int_equal(abx__trust_record(&env->ctx->folders, TEST_PATH(env, name), NULL, &result, NULL),
-                   0);
+  assert_int_equal(
+      abx__trust_record(&env->ctx->folders, TEST_PATH(env, name), false, NULL, &result, NULL), 0);
   json_decref(result);
 }
 
@@ -293,7 +293,8 @@ static void a_project_policy_needs_trust_in_its_content(void **state) {
   test_policy_refused(env, config, ABX_EUNTRUSTED, "agentbox trust");
   test_policy_write(env, "p/agentbox.lua", "return {}");
   const char *path = TEST_PATH(env, "p/agentbox.lua");
-  assert_int_equal(abx__trust_record(&env->ctx->folders, path, "00", &result, NULL), ABX_ESTALE);
+  assert_int_equal(abx__trust_record(&env->ctx->folders, path, false, "00", &result, NULL),
+                   ABX_ESTALE);
   trust(env, "p/agentbox.lua");
   abx__policy_free(test_policy_load(env, project(env, "{}")));
   test_policy_write(env, "p/agentbox.lua", "return { }");
