@@ -15,6 +15,7 @@ typedef struct abx__build_spec {
   const json_t *args; /* a map of strings, or NULL */
   const char *target; /* a stage, or NULL for the last */
   bool no_cache;
+  bool is_for_box; /* the context then withholds what a workspace does */
   /* Steps are the job's notices. With this, so is their output; without, the end of a failed
    * step's output is in the error. */
   bool show_output;

@@ -1,6 +1,7 @@
 /* COPY, ADD and WORKDIR, which need no VM. */
 #include "box/build_state.h"
 #include "core/text.h"
+#include "policy/policy.h"
 
 typedef struct copy_step {
   abx__copy_spec spec;
@@ -11,9 +12,11 @@ typedef struct copy_step {
 } copy_step;
 
 int abx__build_context(abx__builder *self, abx__context **out) {
+  abx__context_spec spec = {self->spec->context, self->spec->dockerfile,
+                            abx__policy_settings(self->spec->policy), self->spec->is_for_box};
   if (!self->context)
-    ABX__TRY(abx__context_of_folder(self->ctx, self->store->job, self->spec->context,
-                                    self->spec->dockerfile, &self->context, self->error));
+    ABX__TRY(
+        abx__context_of_folder(self->ctx, self->store->job, &spec, &self->context, self->error));
   *out = self->context;
   return 0;
 }

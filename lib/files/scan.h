@@ -55,6 +55,8 @@ int abx__scan_run(abx__scan *scan, abx__error *error);
  * so that only news is told. */
 void abx__scan_report(abx__scan *scan, size_t told[ABX__MENTION_KINDS]);
 void abx__scan_free(abx__scan *scan);
+/* Adds the `include` and `exclude` of a workspace's settings, which may be NULL. */
+int abx__scan_add_lists(abx__ignores *rules, const json_t *workspace, abx__error *error);
 
 /* Private to the scan: adds the policy's lists, and the rules that a repository starts with. */
 int abx__scan_policy_rules(abx__scan *scan, abx__error *error);

@@ -70,25 +70,26 @@ int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repositor
 }
 
 /* Frees `text`. */
-static int add_text(abx__scan *scan, abx__rule_kind kind, abx__buf *text, abx__error *error) {
+static int add_text(abx__ignores *rules, abx__rule_kind kind, abx__buf *text, abx__error *error) {
   int rc = text->bad ? abx__fail_memory(error) : 0;
   if (rc == 0 && text->len)
-    rc = abx__ignores_add(&scan->rules, kind, "", "", text->data, text->len, error);
+    rc = abx__ignores_add(rules, kind, "", "", text->data, text->len, error);
   abx__buf_free(text);
   return rc;
 }
 
-static int add_list(abx__scan *scan, abx__rule_kind kind, const char *key, abx__error *error) {
+static int add_list(abx__ignores *rules, abx__rule_kind kind, const json_t *list,
+                    abx__error *error) {
   abx__buf text = {0};
   size_t i;
   json_t *item;
-  json_array_foreach(json_object_get(scan->settings, key), i, item) {
+  json_array_foreach(list, i, item) {
     const char *pattern = json_string_value(item);
     if (!pattern) continue;
     if (pattern[0] == '#') abx__buf_text(&text, "\\");
     abx__buf_printf(&text, "%s\n", pattern + abx__starts_with(pattern, "./"));
   }
-  return add_text(scan, kind, &text, error);
+  return add_text(rules, kind, &text, error);
 }
 
 static void add_own_folder(const abx__scan *scan, const char *folder, abx__buf *text) {
@@ -104,13 +105,17 @@ static void add_own_folder(const abx__scan *scan, const char *folder, abx__buf *
   abx__buf_text(text, "\n");
 }
 
+int abx__scan_add_lists(abx__ignores *rules, const json_t *workspace, abx__error *error) {
+  ABX__TRY(add_list(rules, ABX__RULES_INCLUDE, json_object_get(workspace, "include"), error));
+  return add_list(rules, ABX__RULES_EXCLUDE, json_object_get(workspace, "exclude"), error);
+}
+
 int abx__scan_policy_rules(abx__scan *scan, abx__error *error) {
-  ABX__TRY(add_list(scan, ABX__RULES_INCLUDE, "include", error));
-  ABX__TRY(add_list(scan, ABX__RULES_EXCLUDE, "exclude", error));
+  ABX__TRY(abx__scan_add_lists(&scan->rules, scan->settings, error));
   /* Last, so that no "!" in the policy undoes it. */
   abx__buf text = {0};
   add_own_folder(scan, scan->folders->config, &text);
   add_own_folder(scan, scan->folders->data, &text);
   add_own_folder(scan, scan->folders->cache, &text);
-  return add_text(scan, ABX__RULES_EXCLUDE, &text, error);
+  return add_text(&scan->rules, ABX__RULES_EXCLUDE, &text, error);
 }

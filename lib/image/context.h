@@ -39,10 +39,16 @@ struct abx__context {
   void (*close)(abx__context *self);
 };
 
-/* Everything in it belongs to root. It leaves out what the Dockerfile's ignore file names, and
- * agentbox's own state. */
-int abx__context_of_folder(const abx_ctx *ctx, abx__job *job, const char *folder,
-                           const char *dockerfile, abx__context **out, abx__error *error);
+typedef struct abx__context_spec {
+  const char *folder, *dockerfile;
+  const json_t *settings; /* a policy's; they outlive the context */
+  bool is_for_box;        /* also leaves out .git, credentials and the workspace's `exclude` */
+} abx__context_spec;
+
+/* Everything in it belongs to root. It leaves out what the Dockerfile's ignore file names, the
+ * files of the policy's secrets, and agentbox's own state. */
+int abx__context_of_folder(const abx_ctx *ctx, abx__job *job, const abx__context_spec *spec,
+                           abx__context **out, abx__error *error);
 /* Only for a disk that the host made. */
 int abx__context_of_disk(abx__job *job, const char *disk, abx__context **out, abx__error *error);
 

@@ -4,9 +4,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "core/text.h"
+#include "files/credentials.h"
+#include "files/ignore.h"
+#include "files/paths.h"
+#include "files/scan.h"
 #include "image/context.h"
 
 enum { MAX_IGNORE_FILE = 1 << 20, STATE_FOLDERS = 3, FOUND = -1000 /* ends a search */ };
@@ -17,6 +22,10 @@ typedef struct folder_context {
   char parent_path[PATH_MAX];
   json_t *ignored;
   struct stat state[STATE_FOLDERS];
+  const json_t *secret_files;
+  bool is_for_box;
+  char real[PATH_MAX], workspace[PATH_MAX]; /* resolved; the latter is empty if there is none */
+  abx__ignores lists;                       /* the workspace's `include` and `exclude` */
   uint8_t chunk[128 * 1024];
 } folder_context;
 
@@ -29,6 +38,23 @@ static bool is_state(const folder_context *self, const struct stat *found) {
     if (found->st_ino == self->state[i].st_ino && found->st_dev == self->state[i].st_dev)
       return true;
   return false;
+}
+
+/* What would undo the care that a workspace takes. `name` in `parent` is at `path`. */
+static bool is_withheld(const folder_context *self, int parent, const char *name, const char *path,
+                        bool is_folder) {
+  char full[PATH_MAX];
+  if (!path[1]) return false;
+  if (abx__path(full, NULL, "%s%s", self->real[1] ? self->real : "", path) < 0) return true;
+  for (size_t i = 0; i < json_array_size(self->secret_files); i++)
+    if (strcmp(full, json_string_value(json_array_get(self->secret_files, i))) == 0) return true;
+  if (!self->is_for_box) return false;
+  if (strcasestr(path, "/.git/") || strcasecmp(name, ".git") == 0) return true;
+  const char *inside = *self->workspace ? abx__path_beneath(full + 1, self->workspace + 1) : NULL;
+  abx__standing standing =
+      inside && *inside ? abx__ignores_judge(&self->lists, inside, is_folder) : ABX__PLAIN;
+  if (standing != ABX__PLAIN) return abx__is_left_out(standing);
+  return !is_folder && abx__is_credential_file(parent, name, full);
 }
 
 /* Borrowed, or -1 with errno. */
@@ -83,6 +109,7 @@ static int look(abx__context *base, const char *path, uint64_t hint, abx__contex
     return errno == ENOENT || errno == ENOTDIR ? ABX_ENOENT : fail_read(path, error);
   mode_t mode = found.st_mode;
   if (is_state(self, &found) || S_ISSOCK(mode) || S_ISCHR(mode) || S_ISBLK(mode)) return ABX_ENOENT;
+  if (is_withheld(self, parent, name, path, S_ISDIR(mode))) return ABX_ENOENT;
   ssize_t len = S_ISLNK(mode) ? readlinkat(parent, name, target, PATH_MAX - 1) : 0;
   if (len < 0) return fail_read(path, error);
   target[len] = 0;
@@ -143,6 +170,7 @@ static void close_context(abx__context *base) {
   abx__close(&self->top);
   abx__close(&self->parent);
   json_decref(self->ignored);
+  abx__ignores_free(&self->lists);
   free(self);
 }
 
@@ -171,8 +199,23 @@ static int load_ignored(folder_context *self, const char *folder, const char *do
   return rc;
 }
 
-int abx__context_of_folder(const abx_ctx *ctx, abx__job *job, const char *folder,
-                           const char *dockerfile, abx__context **out, abx__error *error) {
+static int load_withheld(folder_context *self, const abx__context_spec *spec, abx__error *error) {
+  const json_t *workspace = json_object_get(spec->settings, "workspace");
+  self->secret_files = json_object_get(spec->settings, "secret_files");
+  if (!realpath(spec->folder, self->real))
+    return abx__fail_errno(error, "cannot use the context %s", ABX__SHOWN(spec->folder));
+  if (!(self->is_for_box = spec->is_for_box)) return 0;
+  self->base.what =
+      "the context, or is left out: by .dockerignore, by `workspace.exclude`, or as a credential "
+      "that `workspace.include` does not name";
+  if (!workspace || !realpath(abx__json_string(workspace, "path"), self->workspace))
+    *self->workspace = '\0';
+  return abx__scan_add_lists(&self->lists, workspace, error);
+}
+
+int abx__context_of_folder(const abx_ctx *ctx, abx__job *job, const abx__context_spec *spec,
+                           abx__context **out, abx__error *error) {
+  const char *folder = spec->folder;
   const char *state[STATE_FOLDERS] = {ctx->folders.config, ctx->folders.data, ctx->folders.cache};
   folder_context *self = calloc(1, sizeof *self);
   if (!self) return abx__fail_memory(error);
@@ -188,7 +231,8 @@ int abx__context_of_folder(const abx_ctx *ctx, abx__job *job, const char *folder
   self->parent = -1;
   self->top = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
   int rc = self->top < 0 ? abx__fail_errno(error, "cannot use the context %s", ABX__SHOWN(folder))
-                         : load_ignored(self, folder, dockerfile, error);
+                         : load_ignored(self, folder, spec->dockerfile, error);
+  if (rc == 0) rc = load_withheld(self, spec, error);
   if (rc < 0) close_context(&self->base);
   *out = rc < 0 ? NULL : &self->base;
   return rc;

@@ -1,9 +1,9 @@
-"""Images from a project's Dockerfile or devcontainer.json, and `debian`."""
+"""Images from a project's Dockerfile or devcontainer.json."""
 import json
+import re
 
 import oci
 import pytest
-from sandbox import write_files
 
 FILE = ".devcontainer/devcontainer.json"
 DEVCONTAINER = """\ufeff// a comment
@@ -26,11 +26,15 @@ def project(sandbox):
     return sandbox
 
 
-def trusted(sandbox, files):
+def write(sandbox, files):
     sandbox.write({name: text if isinstance(text, str) else json.dumps(text)
                    for name, text in files.items()})
-    for name in files:
-        sandbox("trust", name)
+
+
+def trusted(sandbox, files):
+    """The first file names the others."""
+    write(sandbox, files)
+    sandbox("trust", next(iter(files)))
 
 
 def test_a_devcontainer_is_obeyed_or_named(project):
@@ -51,22 +55,34 @@ def test_a_failed_command_fails_the_start(project):
     assert "postCreateCommand failed" in failed.stderr and "status 3: no luck" in failed.stderr
 
 
-def test_each_build_file_needs_trust(project):
-    files = {FILE: json.dumps({"build": {"dockerfile": "Dockerfile", "context": ".."},
-                               "forwardPorts": [3000], "workspaceFolder": "/src"}),
-             ".devcontainer/Dockerfile": "FROM base:v1\n", ".dockerignore": ".env\n"}
+def test_each_build_file_needs_trust(sandbox):
+    files = {FILE: {"build": {"dockerfile": "Dockerfile", "context": ".."},
+                    "forwardPorts": [3000], "workspaceFolder": "/src"},
+             ".devcontainer/Dockerfile": "# escape=`\nFROM base:v1", ".dockerignore": ".env\n"}
     check = ("check", "--devcontainer", "--allow", "example.test", "https://example.test/")
-    project.write(files)
-    for name in files:
-        for flags in ((), ("--no-workspace",)):
-            assert f"trust {project.project / name}`" in project(*check, *flags, status=125).stderr
-        project("trust", name)
-    settings = project.json("explain", "--devcontainer")["settings"]
-    assert settings["image"]["context"] == str(project.project)
+    write(sandbox, files)
+    assert "is not trusted yet" in sandbox(*check, status=125).stderr
+    shown = sandbox("trust", FILE).stdout
+    assert all(text in shown for text in ("port 3000", "# escape=`", "FROM base:v1", ".env"))
+    settings = sandbox.json("explain", "--devcontainer")["settings"]
+    assert settings["image"]["context"] == str(sandbox.project)
     assert settings["ports"] == [{"host_port": 3000, "port": 3000}]
     assert settings["workspace"]["at"] == "/src"
-    project.write({".devcontainer/Dockerfile": "FROM other\n"})
-    assert "Dockerfile, which is not trusted" in project(*check, status=125).stderr
+    for name in files:
+        path = sandbox.project / name
+        path.write_text(path.read_text() + "\n// new\n")
+        for flags in ((), ("--no-workspace",)):
+            assert f"trust {path}`" in sandbox(*check, *flags, status=125).stderr
+        assert re.search(r"\+ +\d+  // new", sandbox("trust", name).stdout)
+    sandbox(*check)
+    sandbox("trust", "--revoke", ".dockerignore")
+    sandbox(*check, status=125)
+
+
+def test_trust_as_a_dockerfile_is_not_trust_as_a_policy(sandbox):
+    trusted(sandbox, {FILE: {"build": {"dockerfile": "../agentbox.lua"}},
+                      "agentbox.lua": "return { allow = { '*' } }"})
+    assert "is not trusted yet" in sandbox("check", "https://example.test/", status=125).stderr
 
 
 @pytest.mark.parametrize("content, message", [
@@ -81,15 +97,16 @@ def test_each_build_file_needs_trust(project):
     ({"image": "a", "postStartCommand": 1}, "postStartCommand must be"),
 ])
 def test_a_bad_devcontainer_is_explained(sandbox, content, message):
-    trusted(sandbox, {FILE: content})
-    assert message in sandbox("run", "--devcontainer", status=125).stderr
+    write(sandbox, {FILE: content})
+    assert message in sandbox("trust", FILE, status=125).stderr
 
 
 @pytest.mark.parametrize("files, flags", [
     ({"agentbox.lua": "return { image = { dockerfile = 'Dockerfile', args = { WHO = 'me' } } }"},
      ()),
-    ({FILE: {"build": {"dockerfile": "../Dockerfile", "context": "..", "args": {"WHO": "me"}}}},
-     ("--devcontainer",)),
+    pytest.param(
+        {FILE: {"build": {"dockerfile": "../Dockerfile", "context": "..", "args": {"WHO": "me"}}}},
+        ("--devcontainer",), marks=pytest.mark.slow),
 ], ids=["policy", "devcontainer"])
 def test_an_image_is_built_from_a_dockerfile(project, files, flags):
     project.write({"note": "copied\n"})
@@ -98,21 +115,17 @@ def test_an_image_is_built_from_a_dockerfile(project, files, flags):
     assert project("run", *flags, "--", "cat", "/note").stdout == "copied\nme\n"
 
 
-def test_debian_is_made_once_from_the_hosts_mirrors(sandbox):
-    """With stand-ins for apt and mmdebstrap, since a real one needs the network."""
-    tools = sandbox.root / "tools"
-    write_files(tools, {
-        "root.tar": oci.busybox_layer(oci.symlink("usr/bin", "../bin")),
-        "apt-get": "#!/bin/sh\necho 'old deb http://user:password@private.test/ old main'\n"
-                   "echo 'stable deb http://mirror.test/debian/ stable main'\n",
-        "mmdebstrap": f'#!/bin/sh\necho "$7|$8|$9" >>{tools}/calls\ncp {tools}/root.tar "$7"\n'})
-    for name in ("apt-get", "mmdebstrap"):
-        (tools / name).chmod(0o755)
-    env = {"PATH": f"{tools}:{sandbox.env['PATH']}"}
-    for _ in range(2):
-        ran = sandbox("run", "--rm", "--image", "debian", "--", "sh", "-c", "id -un; sudo id -u",
-                      env=env)
-        assert ran.stdout == "agent\n0\n"
-    [call] = (tools / "calls").read_text().splitlines()
-    assert call.endswith("|deb http://mirror.test/debian/ stable main|")
-    assert [image["name"] for image in sandbox.json("images")] == ["debian:latest"]
+def test_an_image_withholds_what_a_workspace_does(project):
+    policy = """return {
+      image = { dockerfile = "Dockerfile" }, entrypoint = {},
+      secrets = { KEY = { hosts = { "api.test" }, from = { file = "token.txt" } } },
+      workspace = { exclude = { "private/" }, include = { ".npmrc" } },
+    }"""
+    names = ["kept", ".npmrc", ".env", "token.txt", "private/notes", "a/.git/config", "a/id_rsa"]
+    project.write({name: "made-up" for name in names})
+    trusted(project, {"agentbox.lua": policy, "Dockerfile": "FROM base:v1\nCOPY . /app\n"})
+    found = project("run", "--", "sh", "-c", "cd /app; find * .[a-z]* -type f").stdout.split()
+    assert sorted(found) == [".npmrc", "Dockerfile", "agentbox.lua", "kept"]
+    trusted(project, {"Dockerfile": "FROM base:v1\nCOPY .env /\nCOPY token.txt /\n"})
+    assert "workspace.include" in project("run", "--", "true", status=125).stderr
+    assert "Dockerfile:3: 'token.txt' is not in" in project("build", ".", status=125).stderr
