@@ -12,6 +12,8 @@
 #include "policy/load.h"
 
 #define DEBIAN "debian"
+/* Not debian:latest, which is whatever a pull or a FROM has brought. */
+#define DEBIAN_PLAIN "debian:agentbox"
 #define DEBIAN_WITH_DOCKER "debian:agentbox-docker"
 
 enum { PIN_VERSION = 1 };
@@ -71,7 +73,8 @@ static int import_path(abx__image_store *store, const char *path, json_t **image
 static abx__build_spec build_spec(const abx_box *box) {
   json_t *config = box->life->config;
   return (abx__build_spec){.config = config ? config : json_object_get(box->life->record, "config"),
-                           .policy = box->policy};
+                           .policy = box->policy,
+                           .is_for_box = true};
 }
 
 static int build(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
@@ -89,10 +92,10 @@ static int build(abx_box *box, abx__image_store *store, json_t **image, abx__err
 
 static int install_docker(abx_box *box, abx__image_store *store, json_t **image,
                           abx__error *error) {
-  static const char text[] =
-      "FROM " ABX__DEBIAN_TO_PULL
-      "\nRUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get "
-      "install -y --no-install-recommends " ABX__DOCKER_PACKAGES " && apt-get clean\n";
+  static const char text[] = "FROM " ABX__DEBIAN_TO_PULL
+                             "\nRUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get "
+                             "install -y --no-install-recommends " ABX__DOCKER_PACKAGES
+                             " '" ABX__DOCKER_EXTRAS "' && apt-get clean\n";
   char dockerfile[PATH_MAX];
   ABX__TRY(abx__path(dockerfile, error, "%s/Dockerfile", box->folder));
   abx__build_spec spec = build_spec(box);
@@ -105,7 +108,7 @@ static int install_docker(abx_box *box, abx__image_store *store, json_t **image,
 
 static int obtain_debian(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
   bool with_docker = abx__json_bool(box->settings, "docker");
-  const char *name = with_docker ? DEBIAN_WITH_DOCKER : DEBIAN;
+  const char *name = with_docker ? DEBIAN_WITH_DOCKER : DEBIAN_PLAIN;
   int rc = abx__images_find(store, name, image, error);
   if (rc != ABX_ENOENT) return rc;
   if (abx__json_bool(box->settings, "offline"))

@@ -98,12 +98,18 @@ static int copies_folder(char out[PATH_MAX], const abx_box *box, abx__error *err
   return abx__path(out, error, "%s/volume-copies", box->folder);
 }
 
-static int add_copy(abx_box *box, abx__job *job, const volume *original, const char *at,
-                    abx__error *error) {
-  char folder[PATH_MAX], path[PATH_MAX];
+/* For the next disk, if it is to be discarded at the stop. */
+static int scratch_path(char out[PATH_MAX], const abx_box *box, abx__error *error) {
+  char folder[PATH_MAX];
   ABX__TRY(copies_folder(folder, box, error));
   ABX__TRY(abx__make_folders(folder, 0700, error));
-  ABX__TRY(abx__path(path, error, "%s/%zu.img", folder, box->plan.disk_count));
+  return abx__path(out, error, "%s/%zu.img", folder, box->plan.disk_count);
+}
+
+static int add_copy(abx_box *box, abx__job *job, const volume *original, const char *at,
+                    abx__error *error) {
+  char path[PATH_MAX];
+  ABX__TRY(scratch_path(path, box, error));
   int copied = copy_while_quiet(job, original->image, path, error);
   if (copied < 0) return copied;
   if (!copied) ABX__TRY(format(box, path, error));
@@ -136,6 +142,21 @@ static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t 
   return abx__plan_disk(&box->plan, found.image, false, at, error);
 }
 
+/* A stranger's code must neither see the project's images, nor leave it a container. */
+static int add_docker_data(abx_box *box, abx__job *job, abx__error *error) {
+  if (abx__json_bool(box->settings, "untrusted")) {
+    char path[PATH_MAX];
+    ABX__TRY(scratch_path(path, box, error));
+    ABX__TRY(format(box, path, error));
+    return abx__plan_disk(&box->plan, path, false, ABX__DOCKER_DATA, error);
+  }
+  json_t *setting = json_pack("{ss}", "name", "docker");
+  int rc =
+      setting ? add_volume(box, job, ABX__DOCKER_DATA, setting, error) : abx__fail_memory(error);
+  json_decref(setting);
+  return rc;
+}
+
 static void remove_copies(const abx_box *box) {
   char folder[PATH_MAX];
   if (copies_folder(folder, box, NULL) == 0) abx__remove_tree(folder, NULL);
@@ -150,11 +171,8 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   if (!(box->volumes = calloc(1, sizeof *box->volumes))) return abx__fail_memory(error);
   const char *at;
   json_object_foreach(volumes, at, setting) ABX__TRY(add_volume(box, job, at, setting, error));
-  if (!for_docker) return 0;
-  if (!(setting = json_pack("{ss}", "name", "docker"))) return abx__fail_memory(error);
-  int rc = add_volume(box, job, ABX__DOCKER_DATA, setting, error);
-  json_decref(setting);
-  return rc < 0 ? rc : 0;
+  if (for_docker) ABX__TRY(add_docker_data(box, job, error));
+  return 0;
 }
 
 static void detach(abx_box *box) {

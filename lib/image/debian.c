@@ -63,12 +63,13 @@ static int bootstrap(abx__job *job, bool with_docker, const char *tar, abx__erro
   abx__buf answer = {.max = 1 << 20};
   mirrors found = {0};
   int rc = find_mirrors(job, &answer, &found, error);
-  const char *argv[10 + MAX_MIRRORS] = {
+  const char *argv[11 + MAX_MIRRORS] = {
       program, "--quiet", "--variant=minbase", "--format=tar",
       with_docker ? PACKAGES " " ABX__DOCKER_PACKAGES : PACKAGES,
+      with_docker ? "--include=" ABX__DOCKER_EXTRAS : "--include=apt",
       /* It copies the host's. */
       "--customize-hook=rm -f \"$1/etc/resolv.conf\" \"$1/etc/hostname\"", found.suite, tar};
-  memcpy(argv + 8, found.lines, sizeof found.lines);
+  memcpy(argv + 9, found.lines, sizeof found.lines);
   if (rc == 0) {
     abx__job_notice(job, "image",
                     "making Debian %s with mmdebstrap; this takes a few minutes, once",

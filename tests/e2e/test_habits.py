@@ -63,6 +63,15 @@ SHELL_NIX = """derivation {
   name = "shell"; system = builtins.currentSystem; builder = "/bin/sh";
   tool = builtins.storePath "%s";
 }"""
+# Stands in for nixpkgs, where `nix develop` looks for an interactive bash.
+NIXPKGS = "{ outputs = _: { }; }"
+FLAKE_NIX = """{
+  inputs.nixpkgs.url = "path:/workspace/nixpkgs";
+  outputs = _: { devShells.x86_64-linux.default = derivation {
+    name = "shell"; system = "x86_64-linux"; builder = "/bin/bash"; outputs = [ "out" ];
+    tool = builtins.storePath "%s";
+  }; };
+}"""
 
 
 @pytest.fixture
@@ -83,11 +92,13 @@ def test_programs_of_a_nix_store_run(sandbox, nix_store):
     assert run(sandbox, policy, f"{path}/bin/hello") == "from the store\n"
 
 
-def test_nix_shell_takes_what_it_needs_from_the_host(sandbox, nix_store):
+def test_nix_shell_and_nix_develop_take_what_they_need_from_the_host(sandbox, nix_store):
     root, path = nix_store
     cache = sandbox.home / "nix-cache"
     sandbox.host("nix", "--extra-experimental-features", "nix-command", "copy", "--from", root,
                  "--no-check-sigs", "--to", f"file://{cache}?compression=none", path)
-    sandbox.write({"shell.nix": SHELL_NIX % path})
-    assert run(sandbox, NIX_POLICY % cache,
-               "nix-shell --run '$tool/bin/hello'") == "from the store\n"
+    sandbox.write({"shell.nix": SHELL_NIX % path, "flake.nix": FLAKE_NIX % path,
+                   "nixpkgs/flake.nix": NIXPKGS})
+    script = """nix-shell --run '$tool/bin/hello' &&
+                nix develop --impure --command sh -c '$tool/bin/hello'"""
+    assert run(sandbox, NIX_POLICY % cache, script, timeout=600) == "from the store\n" * 2

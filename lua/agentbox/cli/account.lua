@@ -158,6 +158,8 @@ function account.sort(result)
         ui.escape(grant.name or grant.value)))
     elseif kind == "volumes" then
       put("private", "the volume at " .. grant.text)
+    elseif kind == "docker" and grant.value and not settings.untrusted then
+      put("private", "Docker's volume, with what earlier boxes of the project left there")
     elseif kind == "secrets" or kind == "logins" then
       sort_credential(grant, settings, put)
     elseif kind ~= "setup" or grant.name == "run" then
