@@ -379,7 +379,8 @@ ABX_API int32_t abx_volumes(abx_ctx *ctx, const abx_value *options, abx_op **out
 ABX_API int32_t abx_logins(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Records that the user trusts a policy file as it is now. Options: path, revoke, sha256 (refuse
  * if its content is any other), dry_run (record nothing, and give its sha256 and source, whether it
- * is trusted, and the `previous` source that was). */
+ * is trusted, and the `previous` source that was), image (trust it only as a devcontainer.json,
+ * Dockerfile or .dockerignore; abx_explain() marks those with `image` in `untrusted`). */
 ABX_API int32_t abx_trust(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* The verdict on a URL. Options: url, method. Result: verdict, rule, reason.
  * With the option `requests`, a list of such options, the result is a list of such results. */
