@@ -8,14 +8,12 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "core/child.h"
 #include "core/text.h"
 #include "http/tls.h"
 #include "image/kernel.h"
-#include "vm/accel.h"
+#include "vm/choice.h"
 #include "vm/confine.h"
 
-enum { VERSION_TIMEOUT_MS = 30 * 1000, MAX_VERSION_TEXT = 4096 };
 #define LITTLE_SPACE (UINT64_C(2) << 30)
 
 typedef struct report {
@@ -37,31 +35,38 @@ static void add(report *to, const char *name, const char *status, const char *fi
   if (json_array_append_new(to->checks, check) < 0) to->bad = true;
 }
 
-static void check_vmm_version(report *to, abx__job *job, const abx__machine *machine) {
-  const char *argv[] = {machine->program, "--version", NULL};
-  abx__buf output = {.max = MAX_VERSION_TEXT};
+/* A VMM that boxes would not use is no cause for an error. */
+static void check_installed_vmm(report *to, abx__job *job, const abx__machine *machine, bool chosen,
+                                bool needed) {
+  const abx__backend *backend = machine->backend;
+  char version[ABX__VERSION_SIZE];
   abx__error error;
-  int rc =
-      abx__child_run(job, &(abx__child_spec){.argv = argv}, VERSION_TIMEOUT_MS, &output, &error);
-  char *line = output.len ? (char *)output.data : (char[]){""};
-  line[strcspn(line, "\n")] = '\0';
-  if (rc == 0) rc = machine->backend->check_version(line, &error);
-  if (rc < 0)
-    add(to, machine->backend->name, "error", machine->backend->install, "%s", error.text);
+  if (abx__backend_version(job, machine, version, &error) < 0 ||
+      abx__backend_check_version(backend, version, &error) < 0)
+    add(to, backend->name, needed ? "error" : "warning", backend->install, "%s", error.text);
   else
-    add(to, machine->backend->name, "ok", NULL, "%s", ABX__SHOWN(line));
-  abx__buf_free(&output);
+    add(to, backend->name, "ok", NULL, "%s%s", version, chosen ? "; boxes run on this" : "");
 }
 
 static void check_vmm(report *to, abx__job *job, const char *cache) {
-  abx__machine machine = {0};
-  if (abx__backend_find(NULL, &machine, NULL) == 0)
-    check_vmm_version(to, job, &machine);
-  else
-    add(to, machine.backend->name, "error", machine.backend->install, "%s is not in PATH",
-        machine.backend->program);
+  abx__choice choice;
+  abx__machine chosen = {.backend = &abx__qemu_backend}, machine = {0};
+  abx__error error;
+  int rc = abx__choice_init(&choice, NULL, NULL, &error);
+  if (rc == 0) rc = abx__choice_make(&choice, cache, &chosen, &error);
+  for (size_t i = 0; i < ABX__BACKENDS; i++) {
+    const abx__backend *backend = abx__backends[i];
+    bool is_chosen = backend == chosen.backend;
+    if (is_chosen && rc == ABX_ENOENT)
+      add(to, backend->name, "error", backend->install, "%s is not in PATH", backend->program);
+    else if (is_chosen && rc < 0)
+      add(to, backend->name, "error", NULL, "%s", error.text);
+    else if (abx__backend_find(backend, &machine, NULL) == 0)
+      check_installed_vmm(to, job, &machine, is_chosen,
+                          is_chosen && (choice.named || backend->can_emulate));
+  }
 
-  const abx__kvm_obstacle *obstacle = abx__kvm_check(cache, &machine, false);
+  const abx__kvm_obstacle *obstacle = abx__kvm_check(cache, &chosen, false);
   if (obstacle)
     add(to, "kvm", "warning", obstacle->fix, "%s, so boxes use slow emulation", obstacle->why);
   else

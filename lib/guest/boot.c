@@ -17,9 +17,7 @@
 #include "core/fs.h"
 #include "wire/handshake.h"
 
-#define PORTS "/sys/class/virtio-ports"
-
-enum { NANOSECONDS = 1000000000, PORT_TRIES = 6000, PORT_PAUSE_US = 5000 };
+enum { NANOSECONDS = 1000000000 };
 
 extern const guest_early *const __start_guest_earlys[] __attribute__((weak));
 extern const guest_early *const __stop_guest_earlys[] __attribute__((weak));
@@ -52,29 +50,6 @@ static void load_modules(void) {
   rmdir("/" ABX__BOOT_MODULES);
 }
 
-static int try_port(void) {
-  DIR *ports = opendir(PORTS);
-  if (!ports) guest_die("this kernel has no virtio_console driver");
-  int fd = -1;
-  for (struct dirent *entry; fd < 0 && (entry = readdir(ports));) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "/dev/%s", entry->d_name);
-    if (is_visible(entry)) fd = open(path, O_RDWR | O_CLOEXEC);
-  }
-  closedir(ports);
-  return fd;
-}
-
-/* The VMM announces its one port a moment after the driver loads. */
-static int open_channel(void) {
-  for (int i = 0; i < PORT_TRIES; i++) {
-    int fd = try_port();
-    if (fd >= 0) return fd;
-    usleep(PORT_PAUSE_US);
-  }
-  guest_die("found no virtio-serial port; the kernel needs ACPI and virtio_mmio");
-}
-
 static void say(int channel, const char *word) {
   if (abx__write_all(channel, word, ABX__BOOT_WORD_SIZE) < 0)
     guest_die("cannot reach the host: %s", strerror(errno));
@@ -99,10 +74,10 @@ static void set_time(uint64_t nanoseconds) {
     guest_die("cannot set the time: %s", strerror(errno));
 }
 
-static void await_greeting(int channel, int random_fd, int rehearsal) {
+static int await_greeting(int channel, int random_fd, int rehearsal) {
   uint8_t bytes[ABX__BOOT_GREETING_SIZE];
-  if (abx__read_full(channel, bytes, sizeof bytes) != (ssize_t)sizeof bytes ||
-      memcmp(bytes, ABX__BOOT_GREETING, ABX__BOOT_WORD_SIZE) != 0)
+  channel = guest_channel_receive(channel, bytes, sizeof bytes);
+  if (memcmp(bytes, ABX__BOOT_GREETING, ABX__BOOT_WORD_SIZE) != 0)
     guest_die("the host did not greet us");
   abx__close(&rehearsal);
   abx__cur greeting = abx__cur_of(bytes + ABX__BOOT_WORD_SIZE, sizeof bytes - ABX__BOOT_WORD_SIZE);
@@ -111,6 +86,7 @@ static void await_greeting(int channel, int random_fd, int rehearsal) {
   uint32_t disks = abx__cur_u32(&greeting);
   guest_disks_attach(disks, abx__cur_u32(&greeting));
   explicit_bzero(bytes, sizeof bytes);
+  return channel;
 }
 
 int guest_boot(void) {
@@ -119,14 +95,13 @@ int guest_boot(void) {
   mount_kernel_files("sysfs", "/sys", MS_NODEV | MS_NOEXEC);
   load_modules();
   guest_disks_park();
+  if (guest_uses_vsock()) guest_tap_start();
   for (const guest_early *const *step = __start_guest_earlys; step != __stop_guest_earlys; step++)
     (*step)->run();
 
   int rehearsal = guest_rehearsal_prepare();
-  int channel = open_channel();
   int random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
-  say(channel, ABX__BOOT_PARKED);
-  await_greeting(channel, random_fd, rehearsal);
+  int channel = await_greeting(guest_channel_open(), random_fd, rehearsal);
   close(random_fd);
   say(channel, ABX__BOOT_READY);
   return channel;

@@ -10,6 +10,18 @@ typedef struct guest_early {
 } guest_early;
 #define GUEST_EARLY(id, ...) GUEST_REGISTER(guest_early, id, __VA_ARGS__)
 
+/* Returns the channel, on which the host has been told that the guest waits. */
+int guest_channel_open(void);
+/* Reads a greeting. Returns the channel, which on vsock may be a new one. Blocks. */
+int guest_channel_receive(int channel, void *bytes, size_t len);
+
+bool guest_uses_vsock(void);
+int guest_vsock_listen(unsigned port);
+/* Waits for a connection from the host. */
+int guest_vsock_accept(int listening);
+/* Makes eth0 out of vsock. */
+void guest_tap_start(void);
+
 /* Makes the disk slots /dev/vda, /dev/vdb and so on, each empty for now. */
 void guest_disks_park(void);
 /* Waits until the first `count` slots show their disks. Bit i of `announced`: the VMM tells the

@@ -1,6 +1,7 @@
 /* Every VM has the same row of virtio disk slots, which are empty in the template. That lets one
  * template serve any set of disks. After the restore, the VMM announces a writable disk as a slot
- * that has grown. For a read-only one the driver has to bind afresh, which takes longer. */
+ * that has grown. For a read-only one the driver has to bind afresh, which takes longer.
+ * A VMM with a PCI bus has no slots, and plugs the disks in. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -13,7 +14,7 @@
 
 #define VIRTIO "/sys/bus/virtio"
 
-enum { MAX_SLOTS = 26, VIRTIO_BLOCK = 2, SIZE_TRIES = 2000, SIZE_PAUSE_US = 500 };
+enum { MAX_SLOTS = 26, VIRTIO_BLOCK = 2, SIZE_TRIES = 60000, SIZE_PAUSE_US = 500 };
 
 typedef struct slot {
   char name[24];
@@ -41,6 +42,7 @@ static int by_position(const void *a, const void *b) {
 }
 
 static void find_slots(void) {
+  slot_count = 0;
   DIR *devices = opendir(VIRTIO "/devices");
   if (!devices) guest_die("this kernel has no virtio support");
   for (struct dirent *entry; slot_count < MAX_SLOTS && (entry = readdir(devices));) {
@@ -49,6 +51,7 @@ static void find_slots(void) {
     snprintf(found->name, sizeof found->name, "%.23s", entry->d_name);
     /* ACPI numbers a transport as the VMM does, but may list them in any order. */
     found->position = read_number(found->name, "../firmware_node/uid");
+    if (found->position < 0) found->position = read_number(found->name, "../firmware_node/adr");
     if (found->position < 0) found->position = strtol(found->name + strlen("virtio"), NULL, 10);
   }
   closedir(devices);
@@ -77,17 +80,37 @@ static void stop_scheduling(size_t index) {
   }
 }
 
-/* A disk takes the first free name as it binds. */
+static bool names_are_in_order(void) {
+  for (size_t i = 0; i < slot_count; i++) {
+    char path[96];
+    snprintf(path, sizeof path, VIRTIO "/devices/%.23s/block/vd%c", slots[i].name, 'a' + (int)i);
+    if (access(path, F_OK) < 0) return false;
+  }
+  return true;
+}
+
+/* A disk takes the first free name as it binds. Firecracker, which cannot bind one twice, lists
+ * them in order. */
 void guest_disks_park(void) {
   find_slots();
-  for (size_t i = 0; i < slot_count; i++) tell_driver("unbind", &slots[i]);
+  if (!names_are_in_order()) {
+    for (size_t i = 0; i < slot_count; i++) tell_driver("unbind", &slots[i]);
+    for (size_t i = 0; i < slot_count; i++) tell_driver("bind", &slots[i]);
+  }
   for (size_t i = 0; i < slot_count; i++) {
     char path[32];
-    tell_driver("bind", &slots[i]);
     stop_scheduling(i);
     snprintf(path, sizeof path, "/sys/block/vd%c/size", 'a' + (int)i);
     slots[i].size_fd = open(path, O_RDONLY | O_CLOEXEC);
   }
+}
+
+/* The kernel takes them one at a time, and a disk's queue is the last of it to appear. */
+static void await_plugged(uint32_t count) {
+  char last[48];
+  snprintf(last, sizeof last, "/sys/block/vd%c/queue/scheduler", 'a' + (int)count - 1);
+  for (int i = 0; i < SIZE_TRIES && access(last, F_OK) < 0; i++) usleep(SIZE_PAUSE_US);
+  guest_disks_park();
 }
 
 static bool await_size(const slot *disk) {
@@ -100,6 +123,7 @@ static bool await_size(const slot *disk) {
 }
 
 void guest_disks_attach(uint32_t count, uint32_t announced) {
+  if (count > 0 && slot_count == 0) await_plugged(count);
   if (count > slot_count) guest_die("found %zu disks of %u", slot_count, count);
   for (size_t i = 0; i < slot_count; i++) {
     if (i < count && !(announced >> i & 1 && await_size(&slots[i]))) {

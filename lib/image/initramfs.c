@@ -25,6 +25,10 @@ static const struct {
     {"ext4"},
     {"overlay"},
     {"fuse"},
+    /* For Cloud Hypervisor and Firecracker. */
+    {"virtio_pci", .optional = true},
+    {"vmw_vsock_virtio_transport", .optional = true},
+    {"tun", .optional = true},
 };
 
 typedef struct archive {

@@ -13,7 +13,7 @@
 #include "core/text.h"
 #include "vm/host.h"
 
-#define RECORD "%s/kvm-failed.json"
+#define RECORD "%s/kvm-failed-%s.json"
 
 enum { FORMAT = 1, REMEMBERED_SECONDS = 7 * 24 * 60 * 60 };
 
@@ -56,7 +56,7 @@ static bool failed_before(const char *cache, const abx__machine *machine) {
   char path[PATH_MAX], digest[ABX__HASH_HEX_SIZE];
   json_t *record = NULL;
   abx__error ignored;
-  if (abx__path(path, NULL, RECORD, cache) < 0 ||
+  if (abx__path(path, NULL, RECORD, cache, machine->backend->name) < 0 ||
       abx__json_load(path, FORMAT, &record, &ignored) < 0)
     return false;
   digest_host(machine, digest);
@@ -88,12 +88,13 @@ void abx__kvm_remember_failure(const char *cache, const abx__machine *machine) {
   digest_host(machine, digest);
   json_t *record =
       json_pack("{ss sI}", "host", digest, "until", (json_int_t)time(NULL) + REMEMBERED_SECONDS);
-  if (record && abx__path(path, NULL, RECORD, cache) == 0)
+  if (record && abx__path(path, NULL, RECORD, cache, machine->backend->name) == 0)
     abx__json_save(path, record, FORMAT, false, &ignored);
   json_decref(record);
 }
 
 void abx__kvm_forget_failure(const char *cache) {
   char path[PATH_MAX];
-  if (abx__path(path, NULL, RECORD, cache) == 0) unlink(path);
+  for (size_t i = 0; i < ABX__BACKENDS; i++)
+    if (abx__path(path, NULL, RECORD, cache, abx__backends[i]->name) == 0) unlink(path);
 }

@@ -16,8 +16,8 @@ typedef struct abx__kvm_obstacle {
 /* NULL when KVM is worth trying. With `insist`, only the device is looked at. */
 const abx__kvm_obstacle *abx__kvm_check(const char *cache, const abx__machine *machine,
                                         bool insist);
-/* Records that a guest did not boot under KVM, though it did under emulation. That holds for a
- * week, or until the VMM or the host's kernel changes. */
+/* Records that a guest did not boot under KVM in this VMM, though it did in another way. That holds
+ * for a week, or until the VMM or the host's kernel changes. */
 void abx__kvm_remember_failure(const char *cache, const abx__machine *machine);
 void abx__kvm_forget_failure(const char *cache);
 

@@ -29,9 +29,9 @@ enum { OWN_PID = 0x7ab0c0de, MAX_DESCRIPTORS = 1024 };
 
 /* clang-format off */
 static const char *const denied[] = {
-    "socket", "bind", "connect", "listen",
+    "connect",
     "ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "pidfd_open",
-    "pidfd_getfd", "pidfd_send_signal", "tkill", "kcmp", "setpriority", "ioprio_set",
+    "pidfd_getfd", "pidfd_send_signal", "kcmp", "setpriority", "ioprio_set",
     "chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat", "truncate",
     "utime", "utimes", "futimesat", "utimensat", "setxattr", "lsetxattr", "fsetxattr",
     "removexattr", "lremovexattr", "fremovexattr", "getxattr", "lgetxattr",
@@ -48,8 +48,29 @@ static const char *const only_for_itself[] = {"kill", "tgkill", "rt_sigqueueinfo
 /* From fchmodat2 on, calls may be newer than libseccomp or than this list. */
 enum { FIRST_NEW_CALL = 452, LAST_NEW_CALL = 511 };
 
-static int add_rules(scmp_filter_ctx filter, bool memory_through_stdin) {
-  int failed = 0;
+static int forbid_listening(scmp_filter_ctx filter) {
+  return seccomp_rule_add(filter, DENY, SCMP_SYS(socket), 0) |
+         seccomp_rule_add(filter, DENY, SCMP_SYS(bind), 0) |
+         seccomp_rule_add(filter, DENY, SCMP_SYS(listen), 0) |
+         seccomp_rule_add(filter, DENY, SCMP_SYS(tkill), 0);
+}
+
+/* Unix stream sockets only. The releases of these VMMs are built on musl, which interrupts a
+ * virtual CPU's thread with tkill() and its first real-time signal. */
+static int allow_listening(scmp_filter_ctx filter) {
+  enum { TYPE_BITS = 0xf, MUSL_SIGRTMIN = 35 };
+  int failed =
+      seccomp_rule_add(filter, DENY, SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_NE, AF_UNIX, 0));
+  for (unsigned type = 0; type <= TYPE_BITS; type++)
+    if (type != SOCK_STREAM)
+      failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(socket), 1,
+                                 SCMP_A1(SCMP_CMP_MASKED_EQ, TYPE_BITS, type));
+  return failed |
+         seccomp_rule_add(filter, DENY, SCMP_SYS(tkill), 1, SCMP_A1(SCMP_CMP_NE, MUSL_SIGRTMIN, 0));
+}
+
+static int add_rules(scmp_filter_ctx filter, const abx__confinement *confinement) {
+  int failed = confinement->folder ? allow_listening(filter) : forbid_listening(filter);
   for (size_t i = 0; i < ABX__COUNT(denied); i++)
     failed |= seccomp_rule_add(filter, DENY, seccomp_syscall_resolve_name(denied[i]), 0);
   for (size_t i = 0; i < ABX__COUNT(unknown); i++)
@@ -68,7 +89,7 @@ static int add_rules(scmp_filter_ctx filter, bool memory_through_stdin) {
   /* It must not be able to outlive its owner. */
   failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(prctl), 1,
                              SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, PR_SET_PDEATHSIG));
-  if (memory_through_stdin)
+  if (confinement->memory_through_stdin)
     failed |= seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(openat), 1,
                                SCMP_A2(SCMP_CMP_MASKED_EQ, UINT32_MAX, O_RDWR));
   return failed ? -1 : 0;
@@ -81,8 +102,7 @@ int abx__confinement_prepare(abx__confinement *confinement, abx__error *error) {
   scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
   int fd = memfd_create("filter", MFD_CLOEXEC);
   uint8_t *room = abx__buf_reserve(&confinement->filter, MAX_FILTER);
-  bool made = filter && fd >= 0 && room &&
-              add_rules(filter, confinement->memory_through_stdin) == 0 &&
+  bool made = filter && fd >= 0 && room && add_rules(filter, confinement) == 0 &&
               seccomp_export_bpf(filter, fd) == 0;
   ssize_t len = made ? pread(fd, room, MAX_FILTER, 0) : -1;
   abx__close(&fd);

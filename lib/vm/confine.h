@@ -2,6 +2,8 @@
  * installed software and use what it inherits. It can reach no other file, no socket and no other
  * process.
  *
+ * With a `folder`, it may also make files there, and listen there. It still cannot connect.
+ *
  * With `memory_through_stdin`, an open() with exactly O_RDWR does nothing and returns 0. QEMU
  * before 8.2 opens its memory file that way even for a private mapping. It thus maps our read-only
  * descriptor, and all clones share the template's pages. */
@@ -11,7 +13,8 @@
 
 typedef struct abx__confinement {
   const char *program;
-  const int *fds; /* that it inherits */
+  const char *folder; /* or NULL */
+  const int *fds;     /* that it inherits */
   size_t fd_count;
   uint64_t memory;
   uint32_t cpus;

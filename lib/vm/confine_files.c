@@ -17,6 +17,7 @@
 #define READ LANDLOCK_ACCESS_FS_READ_FILE
 #define WRITE LANDLOCK_ACCESS_FS_WRITE_FILE
 #define RUN (READ | LANDLOCK_ACCESS_FS_EXECUTE)
+#define OWN (READ | WRITE | LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SOCK)
 
 int abx__landlock_version(void) {
   long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
@@ -76,15 +77,17 @@ static void allow_inherited(abx__confinement *confinement) {
 
 int abx__confinement_files(abx__confinement *confinement, abx__error *error) {
   int version = abx__landlock_version();
+  uint64_t resize = version >= 3 ? RIGHT_TO_TRUNCATE : 0;
   struct {
     uint64_t files, network, scoped;
-  } handled = {.files = EVERY_RIGHT_OF_VERSION_1 | (version >= 3 ? RIGHT_TO_TRUNCATE : 0),
+  } handled = {.files = EVERY_RIGHT_OF_VERSION_1 | resize,
                .scoped = version >= 6 ? SCOPE_SOCKETS_AND_SIGNALS : 0};
   if (version > 0) {
     confinement->ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     if (confinement->ruleset < 0) return abx__fail_errno(error, "cannot make the VMM's jail");
     allow_system(confinement->ruleset);
     allow_program(confinement->ruleset, confinement->program);
+    if (confinement->folder) allow_path(confinement->ruleset, confinement->folder, OWN | resize);
     if (confinement->kvm) allow_path(confinement->ruleset, "/dev/kvm", READ | WRITE);
   }
   confinement->largest_file = confinement->memory;

@@ -2,16 +2,34 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <uv.h>
 
-enum { CHUNK = 16 * 1024 };
+#include "wire/handshake.h"
+
+enum { CHUNK = 16 * 1024, USUAL_HANG_TIMEOUT_MS = 60000, MOST_STRETCH = 1000 };
 
 static uint64_t now_ms(void) { return uv_hrtime() / 1000000; }
 
 abx__dialog abx__dialog_begin(uint64_t allowed_ms) {
+  const char *text = getenv("AGENTBOX_HANG_TIMEOUT_MS");
+  int64_t stretch = text ? strtoll(text, NULL, 10) / USUAL_HANG_TIMEOUT_MS : 1;
+  if (stretch > 1) allowed_ms *= (uint64_t)ABX__MIN(stretch, MOST_STRETCH);
   return (abx__dialog){.deadline_ms = now_ms() + allowed_ms, .allowed_ms = allowed_ms};
 }
+
+abx__dialog abx__dialog_part(const abx__dialog *whole, unsigned parts) {
+  uint64_t allowed_ms = whole->allowed_ms / parts, deadline_ms = now_ms() + allowed_ms;
+  return (abx__dialog){ABX__MIN(deadline_ms, whole->deadline_ms), allowed_ms};
+}
+
+static int too_late(const abx__dialog *dialog, abx__error *error) {
+  return abx__fail(error, ABX_ETIMEDOUT, "the VM did not come up within %u seconds",
+                   (unsigned)(dialog->allowed_ms / 1000));
+}
+
+static int hung_up(abx__error *error) { return abx__fail(error, ABX_EGUEST, "the VMM hung up"); }
 
 static int await(abx__dialog *dialog, int fd, short events, abx__error *error) {
   for (uint64_t now; (now = now_ms()) < dialog->deadline_ms;) {
@@ -19,11 +37,13 @@ static int await(abx__dialog *dialog, int fd, short events, abx__error *error) {
     if (ready > 0) return 0;
     if (ready < 0 && errno != EINTR) return abx__fail_errno(error, "cannot wait for the VMM");
   }
-  return abx__fail(error, ABX_ETIMEDOUT, "the VM did not come up within %u seconds",
-                   (unsigned)(dialog->allowed_ms / 1000));
+  return too_late(dialog, error);
 }
 
-static int hung_up(abx__error *error) { return abx__fail(error, ABX_EGUEST, "the VMM hung up"); }
+int abx__dialog_pause(abx__dialog *dialog, int lifeline, int ms, abx__error *error) {
+  if (poll(&(struct pollfd){lifeline, POLLIN}, 1, ms) > 0) return hung_up(error);
+  return now_ms() < dialog->deadline_ms ? 0 : too_late(dialog, error);
+}
 
 int abx__dialog_write(abx__dialog *dialog, int fd, const void *data, size_t len, int passed,
                       abx__error *error) {
@@ -68,6 +88,13 @@ int abx__dialog_read(abx__dialog *dialog, int fd, void *data, size_t len, abx__e
     done += (size_t)got;
   }
   return 0;
+}
+
+int abx__dialog_expect(abx__dialog *dialog, int channel, const char *word, abx__error *error) {
+  char heard[ABX__BOOT_WORD_SIZE];
+  ABX__TRY(abx__dialog_read(dialog, channel, heard, sizeof heard, error));
+  if (memcmp(heard, word, sizeof heard) == 0) return 0;
+  return abx__fail(error, ABX_EGUEST, "the guest broke the protocol as it started");
 }
 
 static int keep(abx__buf *out, const void *data, size_t len, abx__error *error) {

@@ -21,6 +21,16 @@ static const uint8_t *find_panic(const abx__buf *heard) {
 
 bool abx__last_words_show_panic(const abx__buf *heard) { return find_panic(heard) != NULL; }
 
+bool abx__last_words_show_halt(const abx__buf *heard) {
+  static const char *const endings[] = {"] reboot: System halted\r\n", "] reboot: Power down\r\n",
+                                        ": System halted instead\r\n"};
+  for (size_t i = 0; i < ABX__COUNT(endings); i++) {
+    size_t len = strlen(endings[i]);
+    if (heard->len >= len && !memcmp(heard->data + heard->len - len, endings[i], len)) return true;
+  }
+  return false;
+}
+
 static bool ends_line(uint8_t byte) { return byte == '\n' || byte == '\r'; }
 
 /* After a panic's first line come only registers and a stack trace. */

@@ -47,6 +47,7 @@ static void on_disk_full(abx__monitor *monitor) {
 static void on_data(void *user, const uint8_t *data, size_t len) {
   abx__monitor *monitor = user;
   abx__buf *line = &monitor->line;
+  if (!monitor->backend->says_disk_full) return;
   for (const uint8_t *end; (end = memchr(data, '\n', len)); data = end + 1) {
     abx__buf_add(line, data, (size_t)(end - data));
     len -= (size_t)(end - data) + 1;

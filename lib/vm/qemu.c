@@ -3,22 +3,15 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "core/text.h"
+#include "vm/kernel_options.h"
 #include "vm/qmp.h"
-#include "wire/handshake.h"
 
 /* From this version on, QEMU can map a file privately without opening it for writing. */
 #define QEMU_WITH_ROM_OFF ABX__QEMU_VERSION(8, 2)
 
-/* The agent is process 1, and a panic resets the machine, which -no-reboot turns into an exit.
- * Expedited RCU takes tens of milliseconds off each mount and cgroup change. Huge pages would
- * make a clone copy memory that it never uses. The sysctls spare an idle guest its wake-ups. */
-#define KERNEL_OPTIONS                                                                       \
-  "console=ttyS0 quiet loglevel=3 panic=-1 oops=panic reboot=t pci=off nowatchdog audit=0 "  \
-  "cryptomgr.notests rcupdate.rcu_expedited=1 transparent_hugepage=madvise init_on_alloc=0 " \
-  "lsm=landlock,yama psi=0 sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=10"
+/* -no-reboot turns a reset into an exit. */
+#define KERNEL_OPTIONS ABX__KERNEL_OPTIONS " reboot=t pci=off"
 /* Under emulation the kernel's own timing of the TSC fails at random, and then it hangs. Its
  * defences against its own users cost much there, and they can become root anyway. */
 #define EMULATED_KERNEL_OPTIONS                                         \
@@ -30,15 +23,6 @@
 
 /* Slot 0 stays empty: QEMU sends its interrupt to the wrong pin of the second I/O APIC. */
 enum { SERIAL_SLOT = 1, NETWORK_SLOT, FIRST_DISK_SLOT };
-
-static int check_version(const char *line, abx__error *error) {
-  char *rest = (char *)line + strcspn(line, "0123456789");
-  unsigned long major = strtoul(rest, &rest, 10);
-  unsigned long minor = *rest == '.' ? strtoul(rest + 1, NULL, 10) : 0;
-  if (ABX__QEMU_VERSION(major, minor) >= ABX__QEMU_OLDEST) return 0;
-  return abx__fail(error, ABX_ENOTSUP, "QEMU 7.2 or newer is needed, and this is \"%s\"",
-                   ABX__SHOWN(line));
-}
 
 static void flag(abx__command *command, const char *word) {
   abx__buf_add(&command->words, word, strlen(word) + 1);
@@ -169,7 +153,8 @@ const abx__backend abx__qemu_backend = {
         "qemu-system-x86-core (Fedora)",
     .revision = 3,
     .can_emulate = true,
-    .check_version = check_version,
+    .oldest = ABX__QEMU_OLDEST,
+    .max_cpus = 255,
     .command = describe,
     .save = abx__qmp_save,
     .restore = abx__qmp_restore,

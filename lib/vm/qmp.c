@@ -81,7 +81,9 @@ static int check_completed(session *qmp) {
   return rc;
 }
 
-int abx__qmp_save(abx__dialog *dialog, int control, abx__saved *out, abx__error *error) {
+int abx__qmp_save(abx__dialog *dialog, int control, const abx__launch *launch, abx__saved *out,
+                  abx__error *error) {
+  (void)launch;
   session qmp = {dialog, control, error};
   int stream = open_stream(&qmp, &out->vmm_version);
   if (stream < 0) return stream;

@@ -3,10 +3,11 @@
 
 #include "vm/backend.h"
 
-#define ABX__QEMU_VERSION(major, minor) ((uint32_t)(major) << 8 | (uint32_t)(minor))
+#define ABX__QEMU_VERSION(major, minor) ABX__VMM_VERSION(major, minor)
 #define ABX__QEMU_OLDEST ABX__QEMU_VERSION(7, 2)
 
-int abx__qmp_save(abx__dialog *dialog, int control, abx__saved *out, abx__error *error);
+int abx__qmp_save(abx__dialog *dialog, int control, const abx__launch *launch, abx__saved *out,
+                  abx__error *error);
 int abx__qmp_restore(abx__dialog *dialog, int control, const abx__launch *launch,
                      abx__error *error);
 bool abx__qmp_says_disk_full(const char *line, size_t len);

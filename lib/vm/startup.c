@@ -11,6 +11,7 @@
 
 #include "core/text.h"
 #include "vm/host.h"
+#include "vm/vsock.h"
 #include "wire/handshake.h"
 
 enum {
@@ -44,14 +45,15 @@ int abx__startup_init(abx__startup *startup, const char *cache, const abx__vm_sp
   *startup = (abx__startup){
       .cache = cache,
       .machine = {.cpus = spec->cpus, .memory = spec->memory / MEBIBYTE * MEBIBYTE},
-      .launch = {.machine = &startup->machine, .kernel = -1, .initramfs = -1},
+      .launch = {.machine = &startup->machine, .kernel = -1, .initramfs = -1, .no_disk = -1},
       .template = {.memory = -1, .saved.devices.max = MAX_DEVICE_STATE},
       .lock = -1,
       .ram = -1,
+      .connected = {-1, -1, -1},
   };
   ABX__TRY(check_spec(spec, error));
-  ABX__TRY(abx__accel_parse(spec->accel, &startup->accel, error));
-  bool copied = copy_text(&startup->vmm_name, spec->vmm) &&
+  ABX__TRY(abx__choice_init(&startup->choice, spec->vmm, spec->accel, error));
+  bool copied = copy_text(&startup->folder, spec->folder) &&
                 copy_text(&startup->boot.vmlinux, spec->boot->vmlinux) &&
                 copy_text(&startup->boot.initramfs, spec->boot->initramfs) &&
                 copy_text(&startup->boot.identity, spec->boot->identity);
@@ -75,19 +77,23 @@ static void close_boot_files(abx__startup *startup) {
   abx__close(&startup->lock);
 }
 
+static void disconnect(abx__startup *startup) {
+  for (size_t i = 0; i < ABX__COUNT(startup->connected); i++) abx__close(&startup->connected[i]);
+}
+
 /* ---- Planning ---- */
 
-static int choose_accel(abx__startup *startup, abx__error *error) {
-  abx__machine *machine = &startup->machine;
-  bool insist = startup->accel == ABX__ACCEL_KVM || !machine->backend->can_emulate;
-  machine->kvm = false;
-  if (startup->accel == ABX__ACCEL_TCG && !insist) return 0;
-  startup->obstacle = startup->kvm_failed ? &abx__kvm_boots_nothing
-                                          : abx__kvm_check(startup->cache, machine, insist);
-  machine->kvm = !startup->obstacle;
-  if (machine->kvm || !insist) return 0;
-  return abx__fail(error, ABX_ENOTSUP, "cannot use KVM: %s; %s", startup->obstacle->why,
-                   startup->obstacle->fix);
+/* Each run of a VMM begins with an empty one. */
+static int prepare_folder(abx__startup *startup, abx__error *error) {
+  abx__launch *launch = &startup->launch;
+  disconnect(startup);
+  abx__vmm_folder_remove(&launch->folder);
+  if (!startup->machine.backend->uses_vsock) return 0;
+  abx__close(&launch->no_disk);
+  launch->no_disk = memfd_create("no-disk", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  if (launch->no_disk < 0 || fcntl(launch->no_disk, F_ADD_SEALS, F_SEAL_GROW) < 0)
+    return abx__fail_errno(error, "cannot make an empty disk");
+  return abx__vmm_folder_renew(&launch->folder, startup->folder, error);
 }
 
 /* The guest of a template is given no disk. */
@@ -98,12 +104,14 @@ static int plan_boot(abx__startup *startup, abx__error *error) {
   launch->memory = startup->ram = memfd_create("agentbox-template", MFD_CLOEXEC);
   if (startup->ram < 0 || ftruncate(startup->ram, (off_t)startup->machine.memory) < 0)
     return abx__fail_errno(error, "cannot make the guest's memory");
-  launch->tsc_khz = abx__host_tsc_khz();
+  if (!startup->machine.kvm) launch->tsc_khz = abx__host_tsc_khz();
+  ABX__TRY(prepare_folder(startup, error));
   ABX__TRY(open_file(startup->boot.vmlinux, O_RDONLY, &launch->kernel, error));
   return open_file(startup->boot.initramfs, O_RDONLY, &launch->initramfs, error);
 }
 
-/* The lock goes with the descriptor, and so lasts exactly as long as the VMM. */
+/* The lock goes with the descriptor, and so lasts exactly as long as the VMM. It lies past the
+ * disk's end, since Cloud Hypervisor opens the file again and locks its content. */
 static int open_next_disk(abx__startup *startup, abx__error *error) {
   const abx__disk *disk = &startup->disks[startup->open_disks];
   int fd = -1;
@@ -113,8 +121,8 @@ static int open_next_disk(abx__startup *startup, abx__error *error) {
       (abx__open_disk){fd, disk->read_only, (uint64_t)size};
   if (size <= 0 || size % SECTOR != 0)
     return abx__fail(error, ABX_EPROTO, "the disk %s has been cut short", ABX__SHOWN(disk->path));
-  struct flock whole = {.l_type = disk->read_only ? F_RDLCK : F_WRLCK};
-  for (int tries = 0; fcntl(fd, F_OFD_SETLK, &whole) < 0 && errno == EAGAIN; tries++) {
+  struct flock lock = {.l_type = disk->read_only ? F_RDLCK : F_WRLCK, .l_start = INT64_MAX - 1};
+  for (int tries = 0; fcntl(fd, F_OFD_SETLK, &lock) < 0 && errno == EAGAIN; tries++) {
     if (tries == LOCK_TRIES)
       return abx__fail(error, ABX_EBUSY, "another VM is using %s", ABX__SHOWN(disk->path));
     poll(NULL, 0, LOCK_PAUSE_MS); /* the VMM of an owner that was just killed may still be dying */
@@ -122,43 +130,87 @@ static int open_next_disk(abx__startup *startup, abx__error *error) {
   return 0;
 }
 
-static int plan_restore(abx__startup *startup) {
+static int plan_restore(abx__startup *startup, abx__error *error) {
   close_boot_files(startup);
   startup->launch.saved = &startup->template.saved;
   startup->launch.memory = startup->template.memory;
   startup->launch.disk_count = startup->open_disks;
-  return 0;
+  return prepare_folder(startup, error);
 }
 
 static bool open_template(abx__startup *startup) {
   return abx__template_open(startup->template_path, startup->machine.memory, &startup->template);
 }
 
+static int choose_machine(abx__startup *startup, abx__error *error) {
+  abx__machine *machine = &startup->machine;
+  startup->version[0] = '\0';
+  int rc = abx__choice_make(&startup->choice, startup->cache, machine, error);
+  if (rc < 0 && startup->setback.code) *error = startup->setback;
+  if (rc < 0) return error->code;
+  machine->read_only_disks = 0;
+  for (size_t i = 0; machine->backend->saves_disk_access && i < ABX__MAX_DISKS; i++)
+    machine->read_only_disks |= (uint32_t)startup->disks[i].read_only << i;
+  return abx__template_path(startup->cache, machine, startup->template_path, error);
+}
+
+bool abx__startup_fall_back(abx__startup *startup, const abx__error *failure) {
+  const abx__backend *backend = startup->machine.backend;
+  if (!abx__choice_reject(&startup->choice, &startup->machine)) return false;
+  if (!backend->can_emulate && !startup->setback.code)
+    abx__fail(&startup->setback, failure->code, "%s does not work here: %s", backend->title,
+              failure->text);
+  return true;
+}
+
+/* A program that cannot even tell its version says more when it is started. */
+static int check_version(abx__startup *startup, abx__job *job, abx__error *error) {
+  abx__error ignored;
+  if (abx__backend_version(job, &startup->machine, startup->version, &ignored) < 0) return 0;
+  return abx__backend_check_version(startup->machine.backend, startup->version, error);
+}
+
 int abx__startup_plan(abx__startup *startup, abx__job *job, abx__error *error) {
   close_boot_files(startup);
   if (startup->template_failed) abx__template_discard(startup->template_path, &startup->template);
   abx__template_close(&startup->template);
-  ABX__TRY(abx__backend_find(startup->vmm_name, &startup->machine, error));
-  ABX__TRY(choose_accel(startup, error));
   while (startup->open_disks < ABX__MAX_DISKS && startup->disks[startup->open_disks].path)
     ABX__TRY(open_next_disk(startup, error));
-  ABX__TRY(abx__template_path(startup->cache, &startup->machine, startup->template_path, error));
-  if (open_template(startup)) return plan_restore(startup);
+  for (;;) {
+    ABX__TRY(choose_machine(startup, error));
+    if (open_template(startup)) return plan_restore(startup, error);
+    if (check_version(startup, job, error) == 0) break;
+    if (!abx__startup_fall_back(startup, error)) return error->code;
+  }
 
   /* Without the lock, as on a full disk, the template serves this VM alone. */
   int lock = abx__template_lock(job, startup->cache, error);
   if (lock == ABX_ECANCELED) return lock;
   startup->lock = lock < 0 ? -1 : lock;
-  return open_template(startup) ? plan_restore(startup) : plan_boot(startup, error);
+  return open_template(startup) ? plan_restore(startup, error) : plan_boot(startup, error);
 }
 
 /* ---- Talking to the guest ---- */
 
-static int expect(abx__dialog *dialog, int channel, const char *word, abx__error *error) {
-  char heard[ABX__BOOT_WORD_SIZE];
-  ABX__TRY(abx__dialog_read(dialog, channel, heard, sizeof heard, error));
-  if (memcmp(heard, word, sizeof heard) == 0) return 0;
-  return abx__fail(error, ABX_EGUEST, "the guest broke the protocol as it started");
+static int reach_vmm(abx__startup *startup, abx__dialog *dialog, abx__error *error) {
+  if (!startup->machine.backend->uses_vsock) return 0;
+  int control = abx__api_connect(dialog, startup->control, startup->launch.folder.fd, error);
+  if (control < 0) return control;
+  startup->control = startup->connected[ABX__VMM_CONTROL] = control;
+  return 0;
+}
+
+/* Waits until the agent is ready for its greeting. On a serial port it says so only once. */
+static int reach_guest(abx__startup *startup, abx__dialog *dialog, abx__error *error) {
+  int *connected = startup->connected;
+  if (!startup->machine.backend->uses_vsock)
+    return startup->launch.saved
+               ? 0
+               : abx__dialog_expect(dialog, startup->channel, ABX__BOOT_PARKED, error);
+  ABX__TRY(abx__vsock_connect(dialog, startup->control, startup->launch.folder.fd,
+                              &connected[ABX__VMM_CHANNEL], &connected[ABX__VMM_FRAMES], error));
+  startup->channel = connected[ABX__VMM_CHANNEL];
+  return 0;
 }
 
 static int keep_template(abx__startup *startup, abx__job *job, abx__error *error) {
@@ -175,14 +227,17 @@ static int keep_template(abx__startup *startup, abx__job *job, abx__error *error
 }
 
 int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error) {
-  bool on_trial = startup->machine.kvm && startup->accel == ABX__ACCEL_BEST;
+  const abx__backend *backend = startup->machine.backend;
+  const abx__launch *launch = &startup->launch;
+  bool on_trial = abx__choice_has_fallback(&startup->choice, &startup->machine);
   abx__dialog dialog = abx__dialog_begin(on_trial ? KVM_TRIAL_MS : BOOT_MS);
-  ABX__TRY(expect(&dialog, startup->channel, ABX__BOOT_PARKED, error));
+  ABX__TRY(reach_vmm(startup, &dialog, error));
+  if (backend->boot) ABX__TRY(backend->boot(&dialog, startup->control, launch, error));
+  ABX__TRY(reach_guest(startup, &dialog, error));
   dialog = abx__dialog_begin(WAKE_MS);
-  ABX__TRY(
-      startup->machine.backend->save(&dialog, startup->control, &startup->template.saved, error));
+  ABX__TRY(backend->save(&dialog, startup->control, launch, &startup->template.saved, error));
   ABX__TRY(keep_template(startup, job, error));
-  return plan_restore(startup);
+  return plan_restore(startup, error);
 }
 
 static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) {
@@ -196,7 +251,8 @@ static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) 
   abx__buf_u64(&greeting, (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
   uint32_t announced = 0;
   for (size_t i = 0; i < startup->launch.disk_count; i++)
-    if (!startup->launch.disks[i].read_only) announced |= 1U << i;
+    if (!startup->launch.disks[i].read_only || startup->machine.backend->announces_all_disks)
+      announced |= 1U << i;
   abx__buf_u32(&greeting, (uint32_t)startup->launch.disk_count);
   abx__buf_u32(&greeting, announced);
   int rc = greeting.bad ? abx__fail_memory(error)
@@ -209,13 +265,18 @@ static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) 
 int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error) {
   bool last_try = startup->template_is_new || startup->template_failed;
   abx__dialog dialog = abx__dialog_begin(last_try ? WAKE_MS : OLD_TEMPLATE_WAKE_MS);
+  ABX__TRY(reach_vmm(startup, &dialog, error));
   ABX__TRY(startup->machine.backend->restore(&dialog, startup->control, &startup->launch, error));
+  ABX__TRY(reach_guest(startup, &dialog, error));
   ABX__TRY(greet(startup, &dialog, error));
-  ABX__TRY(expect(&dialog, startup->channel, ABX__BOOT_READY, error));
-  if (startup->kvm_failed) abx__kvm_remember_failure(startup->cache, &startup->machine);
-  if (startup->obstacle)
+  ABX__TRY(abx__dialog_expect(&dialog, startup->channel, ABX__BOOT_READY, error));
+  abx__choice_confirm(&startup->choice, startup->cache);
+  if (startup->setback.code)
+    abx__job_notice(job, "vmm", "using %s, since %s", startup->machine.backend->title,
+                    startup->setback.text);
+  if (startup->choice.obstacle)
     abx__job_notice(job, "accel", "using slow emulation: %s (see `agentbox doctor`)",
-                    startup->obstacle->why);
+                    startup->choice.obstacle->why);
   return 0;
 }
 
@@ -228,7 +289,9 @@ void abx__startup_free(abx__startup *startup) {
   close_boot_files(startup);
   while (startup->open_disks > 0) close(startup->launch.disks[--startup->open_disks].fd);
   abx__template_close(&startup->template);
-  free_text(&startup->vmm_name);
+  free_text(&startup->folder);
+  abx__close(&startup->launch.no_disk);
+  disconnect(startup);
   free_text(&startup->boot.vmlinux);
   free_text(&startup->boot.initramfs);
   free_text(&startup->boot.identity);

@@ -1,14 +1,14 @@
 /* The blocking steps of a VM's start. vm.c runs each as a job, one at a time. */
 #pragma once
 
-#include "vm/accel.h"
+#include "vm/choice.h"
 #include "vm/template.h"
 
 typedef struct abx__startup {
   /* What was asked for. */
   const char *cache;
-  char *vmm_name;
-  abx__accel accel;
+  char *folder;
+  abx__choice choice;
   abx__boot_files boot;
   abx__disk disks[ABX__MAX_DISKS];
 
@@ -17,13 +17,17 @@ typedef struct abx__startup {
   abx__launch launch;
   abx__template template;
   char template_path[PATH_MAX];
-  const abx__kvm_obstacle *obstacle;
-  size_t open_disks; /* in `launch`, which counts them only for a restore */
-  int lock, ram;     /* while a template is built */
+  char version[ABX__VERSION_SIZE]; /* the VMM's, which is asked only before a boot */
+  abx__error setback;              /* why a better VMM was passed over; its code is 0 if none was */
+  size_t open_disks;               /* in `launch`, which counts them only for a restore */
+  int lock, ram;                   /* while a template is built */
 
   /* Set between steps. */
-  int control, channel; /* borrowed from the VMM that runs */
-  bool template_is_new, template_failed, kvm_failed;
+  int control, channel; /* borrowed from the VMM that runs, or from `connected` */
+  bool template_is_new, template_failed;
+
+  /* The control socket, channel and frames of a back end that `uses_vsock`; else -1. */
+  int connected[ABX__VMM_FRAMES + 1];
 } abx__startup;
 
 /* Needs abx__startup_free() also after a failure. */
@@ -35,5 +39,7 @@ int abx__startup_plan(abx__startup *startup, abx__job *job, abx__error *error);
 int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error);
 /* Restores the template and greets its guest. */
 int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error);
-/* Accepts being called again. */
+/* After `failure` of the machine that was chosen: whether to plan again, for another. */
+bool abx__startup_fall_back(abx__startup *startup, const abx__error *failure);
+/* Leaves `launch.folder`. Accepts being called again. */
 void abx__startup_free(abx__startup *startup);

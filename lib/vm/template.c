@@ -35,6 +35,7 @@ int abx__template_path(const char *cache, const abx__machine *machine, char path
   abx__buf_u8(&key, machine->kvm);
   abx__buf_u32(&key, machine->cpus);
   abx__buf_u64(&key, machine->memory);
+  abx__buf_u32(&key, machine->read_only_disks);
   abx__hash_hex(key.data, key.len, digest);
   bool bad = key.bad;
   abx__buf_free(&key);

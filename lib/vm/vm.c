@@ -4,8 +4,8 @@
  *       └────────────────────↗
  *
  * The first three each have a job (vm/startup.h), and the last three a VMM. A phase is over when
- * both have ended. Two failures lead back to PLANNING, once each: a template that does not wake is
- * rebuilt, and KVM that does not work gives way to emulation. */
+ * both have ended. Two failures lead back to PLANNING: a template that does not wake is rebuilt,
+ * once, and a VMM that does not work on KVM gives way to the next choice (vm/choice.h). */
 #include "vm/vm.h"
 #include "vm/confine.h"
 
@@ -36,6 +36,7 @@ static void end(abx__vm *vm, const abx__error *error) {
   abx__monitor_free(vm->monitor);
   vm->monitor = NULL;
   abx__startup_free(&vm->startup);
+  abx__vmm_folder_remove(&vm->startup.launch.folder);
   vm->events.ended(vm->user, error);
   abx__vmm_free(vm->vmm);
   abx__ctx_release(vm->ctx);
@@ -44,13 +45,20 @@ static void end(abx__vm *vm, const abx__error *error) {
 
 /* ---- Moving on ---- */
 
-static bool find_another_way(abx__vm *vm) {
+static void explain(const abx__vm *vm, abx__error *out) {
+  *out = vm->failure;
+  if (!vm->vmm) return;
+  abx__vmm_explain(vm->vmm, vm->failure.code ? &vm->failure : NULL, out);
+  if (vm->phase != RUNNING && vm->startup.version[0])
+    abx__fail(out, out->code, "%s (%s)", out->text, vm->startup.version);
+}
+
+static bool find_another_way(abx__vm *vm, const abx__error *failure) {
   abx__startup *startup = &vm->startup;
   if (vm->phase != BUILDING && vm->phase != WAKING) return false;
   if (vm->phase == WAKING && !startup->template_is_new && !startup->template_failed)
     return startup->template_failed = true;
-  if (!startup->machine.kvm || startup->accel != ABX__ACCEL_BEST) return false;
-  return startup->kvm_failed = true;
+  return abx__startup_fall_back(startup, failure);
 }
 
 static void move_on(abx__vm *vm, phase next) {
@@ -62,16 +70,16 @@ static void move_on(abx__vm *vm, phase next) {
 
 static void settle(abx__vm *vm) {
   if (vm->job || (vm->vmm && abx__vmm_pid(vm->vmm))) return;
-  abx__error error = vm->failure;
+  abx__error error;
+  explain(vm, &error);
   if (vm->killed) {
     end(vm, NULL);
   } else if (!vm->failure.code && vm->phase < WAKING) {
     vm->startup.template_is_new = vm->phase == BUILDING;
     move_on(vm, vm->startup.launch.saved ? WAKING : BUILDING);
-  } else if (find_another_way(vm)) {
+  } else if (find_another_way(vm, &error)) {
     move_on(vm, PLANNING);
   } else {
-    if (vm->vmm) abx__vmm_explain(vm->vmm, vm->failure.code ? &vm->failure : NULL, &error);
     end(vm, &error);
   }
 }
@@ -101,19 +109,25 @@ static void on_failed(void *user, const abx__error *error) {
   abx__vmm_kill(vm->vmm);
 }
 
+static int take_socket(abx__vm *vm, int which) {
+  int fd = vm->startup.connected[which];
+  vm->startup.connected[which] = -1;
+  return fd >= 0 ? fd : abx__vmm_take_socket(vm->vmm, which);
+}
+
 static void begin_running(abx__vm *vm) {
   static const abx__monitor_events events = {.notice = on_notice, .failed = on_failed};
   vm->phase = RUNNING;
-  abx__startup_free(&vm->startup);
   vm->monitor = abx__monitor_new(vm->ctx, vm->startup.machine.backend,
-                                 abx__vmm_take_socket(vm->vmm, ABX__VMM_CONTROL), &events, vm);
+                                 take_socket(vm, ABX__VMM_CONTROL), &events, vm);
   if (!vm->monitor) {
     abx__fail_memory(&vm->failure);
     abx__vmm_kill(vm->vmm);
     return;
   }
-  int channel = abx__vmm_take_socket(vm->vmm, ABX__VMM_CHANNEL);
-  vm->events.ready(vm->user, channel, abx__vmm_take_socket(vm->vmm, ABX__VMM_FRAMES));
+  int channel = take_socket(vm, ABX__VMM_CHANNEL), frames = take_socket(vm, ABX__VMM_FRAMES);
+  abx__startup_free(&vm->startup);
+  vm->events.ready(vm->user, channel, frames);
 }
 
 /* ---- Starting ---- */

@@ -33,7 +33,7 @@ typedef struct abx__vm abx__vm;
 typedef struct abx__vm_events {
   /* The agent has fresh entropy, the time and its disks. Takes both sockets: `channel` speaks
    * wire/mux.h, and `frames` carries the Ethernet frames of the guest's eth0, each after its length
-   * as a big-endian u32. */
+   * as a big-endian u32. They may show their end a moment before `ended` tells why. */
   void (*ready)(void *user, int channel, int frames);
   /* Once, last; the VMM is gone and the handle is freed. `error` is NULL after abx__vm_kill(), and
    * otherwise has the last words of the VMM or the guest's kernel. */

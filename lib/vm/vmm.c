@@ -1,16 +1,18 @@
 #include "vm/vmm.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "core/child.h"
 #include "core/loop.h"
 #include "vm/confine.h"
 #include "vm/last_words.h"
 
-enum { MAX_ARGUMENTS = 256, SIGNALLED = 128, READ_SIZE = 16 * 1024 };
+enum { MAX_ARGUMENTS = 256, SIGNALLED = 128, READ_SIZE = 16 * 1024, LAST_READS = 64 };
 
 typedef struct voice {
   int fd;
@@ -19,10 +21,10 @@ typedef struct voice {
 } voice;
 
 struct abx__vmm {
-  const char *title;
+  const char *title, *reset_words;
   abx__child *child;
   int status;
-  bool killed;
+  bool killed, halted;
   /* Holding the VMM's ends too means that its death is first learnt here, with its last words. */
   int ours[ABX__VMM_SOCKETS], theirs[ABX__VMM_SOCKETS];
   voice console, errors;
@@ -33,27 +35,38 @@ struct abx__vmm {
 /* Returns whether there may be more. */
 static bool listen_once(voice *from) {
   char chunk[READ_SIZE];
-  ssize_t got = recv(from->fd, chunk, sizeof chunk, MSG_DONTWAIT);
+  ssize_t got = read(from->fd, chunk, sizeof chunk);
   if (got > 0) abx__last_words_add(&from->heard, chunk, (size_t)got);
   if (got == 0 || (got < 0 && errno != EAGAIN)) abx__watch_set(from->watch, 0);
   return got > 0;
 }
 
-static void on_words(void *user, int events) {
+static void on_errors(void *user, int events) {
+  abx__vmm *vmm = user;
   (void)events;
-  listen_once(user);
+  listen_once(&vmm->errors);
 }
 
-static bool start_listening(abx_ctx *ctx, voice *to, int fd) {
-  to->fd = fd;
-  to->watch = abx__watch_new(ctx, fd, on_words, to);
+/* No VMM exits when its guest halts, nor does Firecracker when it powers off. */
+static void on_console(void *user, int events) {
+  abx__vmm *vmm = user;
+  (void)events;
+  if (!listen_once(&vmm->console) || !abx__last_words_show_halt(&vmm->console.heard)) return;
+  vmm->halted = true;
+  abx__vmm_kill(vmm);
+}
+
+static bool start_listening(abx_ctx *ctx, abx__vmm *vmm, int which) {
+  voice *to = which == ABX__VMM_CONSOLE ? &vmm->console : &vmm->errors;
+  to->fd = vmm->ours[which];
+  fcntl(to->fd, F_SETFL, O_NONBLOCK);
+  to->watch = abx__watch_new(ctx, to->fd, which == ABX__VMM_CONSOLE ? on_console : on_errors, vmm);
   if (to->watch) abx__watch_set(to->watch, UV_READABLE);
   return to->watch != NULL;
 }
 
 static void hear_out(voice *from) {
-  shutdown(from->fd, SHUT_RD);
-  while (listen_once(from)) continue;
+  for (int i = 0; i < LAST_READS && listen_once(from); i++) continue;
 }
 
 static void on_exited(void *user, int status) {
@@ -68,18 +81,21 @@ static void on_exited(void *user, int status) {
 static int make_sockets(abx_ctx *ctx, abx__vmm *vmm, abx__error *error) {
   for (size_t i = 0; i < ABX__VMM_SOCKETS; i++) {
     int pair[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-      return abx__fail_errno(error, "cannot make a socket for %s", vmm->title);
+    /* A VMM may have to open its log by a path, and a socket has none. */
+    int made = i == ABX__VMM_ERRORS ? pipe2(pair, O_CLOEXEC)
+                                    : socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair);
+    if (made < 0) return abx__fail_errno(error, "cannot make a socket for %s", vmm->title);
     vmm->ours[i] = pair[0];
     vmm->theirs[i] = pair[1];
   }
-  bool listening = start_listening(ctx, &vmm->console, vmm->ours[ABX__VMM_CONSOLE]) &&
-                   start_listening(ctx, &vmm->errors, vmm->ours[ABX__VMM_ERRORS]);
+  bool listening =
+      start_listening(ctx, vmm, ABX__VMM_CONSOLE) && start_listening(ctx, vmm, ABX__VMM_ERRORS);
   return listening ? 0 : abx__fail_memory(error);
 }
 
-static int spawn(abx_ctx *ctx, abx__vmm *vmm, abx__command *command, const abx__machine *machine,
+static int spawn(abx_ctx *ctx, abx__vmm *vmm, abx__command *command, const abx__launch *launch,
                  abx__error *error) {
+  const abx__machine *machine = launch->machine;
   const char *argv[MAX_ARGUMENTS + 1] = {NULL};
   if (command->words.bad) return abx__fail_memory(error);
   for (size_t at = 0, count = 0; at < command->words.len; at += strlen(argv[count++]) + 1) {
@@ -87,6 +103,7 @@ static int spawn(abx_ctx *ctx, abx__vmm *vmm, abx__command *command, const abx__
     argv[count] = (const char *)command->words.data + at;
   }
   abx__confinement jail = {.program = machine->program,
+                           .folder = launch->folder.path,
                            .fds = command->fds,
                            .fd_count = command->fd_count,
                            .memory = machine->memory,
@@ -96,7 +113,7 @@ static int spawn(abx_ctx *ctx, abx__vmm *vmm, abx__command *command, const abx__
   int rc = abx__confinement_prepare(&jail, error);
   command->fds[command->fd_count] = jail.ruleset;
   abx__child_spec spec = {.argv = argv,
-                          .cwd = "/",
+                          .cwd = jail.folder ? jail.folder : "/",
                           .fds = command->fds,
                           .fd_count = command->fd_count + 1,
                           .confine = abx__confinement_enter,
@@ -111,14 +128,15 @@ int abx__vmm_start(abx_ctx *ctx, const abx__launch *launch, void (*exited)(void 
   const abx__backend *backend = launch->machine->backend;
   abx__vmm *vmm = malloc(sizeof *vmm);
   if (!vmm) return abx__fail_memory(error);
-  *vmm = (abx__vmm){.title = backend->title, .exited = exited, .user = user};
+  *vmm = (abx__vmm){
+      .title = backend->title, .reset_words = backend->reset_words, .exited = exited, .user = user};
   for (size_t i = 0; i < ABX__VMM_SOCKETS; i++) vmm->ours[i] = vmm->theirs[i] = -1;
 
   abx__command command = {0};
   int rc = make_sockets(ctx, vmm, error);
   if (rc == 0) {
     backend->command(launch, vmm->theirs, &command);
-    rc = spawn(ctx, vmm, &command, launch->machine, error);
+    rc = spawn(ctx, vmm, &command, launch, error);
   }
   abx__buf_free(&command.words);
   if (rc < 0)
@@ -149,10 +167,16 @@ void abx__vmm_kill(abx__vmm *vmm) {
   abx__child_kill(vmm->child);
 }
 
+static bool ended_on_reset(const abx__vmm *vmm) {
+  const abx__buf *heard = &vmm->errors.heard;
+  return vmm->reset_words && heard->len &&
+         memmem(heard->data, heard->len, vmm->reset_words, strlen(vmm->reset_words));
+}
+
 static void explain_status(const abx__vmm *vmm, abx__error *out) {
   if (abx__last_words_show_panic(&vmm->console.heard))
     abx__fail(out, ABX_EGUEST, "the guest's kernel panicked");
-  else if (vmm->status == 0)
+  else if (vmm->status == 0 || vmm->halted || ended_on_reset(vmm))
     abx__fail(out, ABX_EGUEST, "the guest shut itself down");
   else if (vmm->status == SIGNALLED + SIGKILL)
     abx__fail(out, ABX_EGUEST, "%s was killed, perhaps because the host ran out of memory",
@@ -166,11 +190,12 @@ static void explain_status(const abx__vmm *vmm, abx__error *out) {
 }
 
 void abx__vmm_explain(const abx__vmm *vmm, const abx__error *reason, abx__error *out) {
-  if (reason && vmm->killed)
+  /* One that failed by itself may have hung up on us first. */
+  if (reason && vmm->killed && !vmm->halted && (vmm->status <= 0 || vmm->status > SIGNALLED))
     *out = *reason;
   else
     explain_status(vmm, out);
-  abx__last_words_quote(&vmm->errors.heard, vmm->title, out);
+  if (!ended_on_reset(vmm)) abx__last_words_quote(&vmm->errors.heard, vmm->title, out);
   abx__last_words_quote(&vmm->console.heard, "the guest", out);
 }
 

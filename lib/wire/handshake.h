@@ -3,7 +3,9 @@
  *   guest: ABX__BOOT_PARKED, once its drivers are loaded. A template is taken while it waits.
  *   host:  the greeting: ABX__BOOT_GREETING, a seed, the time (u64, nanoseconds), the number of
  *          disks (u32), and a bit for each that the VMM announces by itself (u32).
- *   guest: ABX__BOOT_READY. */
+ *   guest: ABX__BOOT_READY.
+ *
+ * On vsock the host connects to the guest, and each new connection begins with ABX__BOOT_PARKED. */
 #pragma once
 
 #define ABX__BOOT_PARKED "abx:park"
@@ -15,6 +17,9 @@
 
 /* A kernel option, and so a variable of process 1, that is set under emulation. */
 #define ABX__BOOT_EMULATED "agentbox_emulated"
+/* One that is set when the channel and the Ethernet frames go over vsock, on these ports. */
+#define ABX__BOOT_VSOCK "agentbox_vsock"
+enum { ABX__PORT_CHANNEL = 1, ABX__PORT_FRAMES };
 
 enum {
   ABX__BOOT_WORD_SIZE = 8,

@@ -12,12 +12,17 @@ from pathlib import Path
 BUILD = Path(os.environ["AGENTBOX_TEST_BUILD"])
 SOURCE = Path(__file__).resolve().parents[2]
 AGENTBOX = str(BUILD / "agentbox")
-TIMEOUT = 300
+VMM = os.environ["AGENTBOX_VMM"]
+# Under tests/nested everything takes many times longer.
+PATIENCE = max(1, int(os.environ.get("AGENTBOX_HANG_TIMEOUT_MS", 0)) // 60000)
+TIMEOUT = 300 * PATIENCE
+INHERITED = ("PATH", "LANG", "TMPDIR", "AGENTBOX_CACHE", "AGENTBOX_VMM", "AGENTBOX_ACCEL",
+             "AGENTBOX_HANG_TIMEOUT_MS")
 
 
 def wait_until(condition, timeout=120, what="a condition"):
     """Polls until `condition()` is true, and returns its value."""
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + timeout * PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)
@@ -55,7 +60,7 @@ class Sandbox:
         self.home.mkdir(parents=True)
         self.project.mkdir()
         self.reports = self.root / "sanitizer"
-        self.env = {name: os.environ[name] for name in ("PATH", "LANG", "TMPDIR", "AGENTBOX_CACHE")}
+        self.env = {name: os.environ[name] for name in INHERITED if name in os.environ}
         self.env.update(HOME=str(self.home), AGENTBOX_HOME=str(self.state), TERM="xterm")
         # A box's owner has no stderr, so sanitizers report to files, which close() reads.
         self.env["ASAN_OPTIONS"] = f"log_path={self.reports}"

@@ -9,6 +9,8 @@ from sandbox import AGENTBOX, write_files
 
 PROBE = """#!/usr/bin/python3 -IS
 import ctypes, os, resource, socket, sys
+if "--version" in sys.argv:
+    sys.exit(print("version 99.0"))
 root, port, decoy = {root!r}, {port}, {decoy}
 memory = os.readlink("/proc/self/fd/0")
 def ptrace():

@@ -217,7 +217,7 @@ def test_a_missing_kernel_names_the_package(sandbox):
 
 def test_wrong_machine_options_are_named(sandbox):
     assert "hvf" in run(sandbox, "true", "--accel", "hvf", status=125).stderr
-    assert "firecracker" in run(sandbox, "true", "--vmm", "firecracker", status=125).stderr
+    assert "xen" in run(sandbox, "true", "--vmm", "xen", status=125).stderr
     result = run(sandbox, "true", env={"AGENTBOX_KERNEL": "/etc/passwd"}, status=125)
     assert "/etc/passwd: it is not an x86-64 Linux kernel" in result.stderr
 

@@ -154,12 +154,25 @@ static void a_silent_peer_meets_the_deadline(void **state) {
   close(pair[1]);
 }
 
-static void old_qemu_is_refused(void **state) {
+static void old_vmms_are_refused(void **state) {
+  static const struct {
+    const abx__backend *backend;
+    const char *line;
+    bool fits;
+  } cases[] = {
+      {&abx__qemu_backend, "QEMU emulator version 7.2.22 (x)", true},
+      {&abx__qemu_backend, "QEMU emulator version 10.0.2", true},
+      {&abx__qemu_backend, "QEMU emulator version 6.2.0", false},
+      {&abx__qemu_backend, "", false},
+      {&abx__cloud_hypervisor_backend, "cloud-hypervisor v53.0.0", true},
+      {&abx__cloud_hypervisor_backend, "cloud-hypervisor v41.0-12-gabcdef", false},
+      {&abx__firecracker_backend, "Firecracker v2.0.0", true},
+      {&abx__firecracker_backend, "Firecracker v1.9.1", false},
+  };
   (void)state;
-  assert_int_equal(abx__qemu_backend.check_version("QEMU emulator version 7.2.22 (x)", &error), 0);
-  assert_int_equal(abx__qemu_backend.check_version("QEMU emulator version 10.0.2", &error), 0);
-  assert_true(abx__qemu_backend.check_version("QEMU emulator version 6.2.0", &error) < 0);
-  assert_true(abx__qemu_backend.check_version("", &error) < 0);
+  for (size_t i = 0; i < ABX__COUNT(cases); i++)
+    assert_int_equal(abx__backend_check_version(cases[i].backend, cases[i].line, &error) == 0,
+                     cases[i].fits);
 }
 
 int main(void) {
@@ -171,7 +184,7 @@ int main(void) {
       env_test(a_confined_vmm_cannot_write_the_template),
       cmocka_unit_test(last_words_are_few_and_harmless),
       cmocka_unit_test(a_silent_peer_meets_the_deadline),
-      cmocka_unit_test(old_qemu_is_refused),
+      cmocka_unit_test(old_vmms_are_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,19 @@
+/* The working folder of a VMM that takes paths, not descriptors. It makes its sockets and writes
+ * its state there, so nothing in it is trusted. Blocking. */
+#pragma once
+
+#include "core/fs.h"
+
+typedef struct abx__vmm_folder {
+  char *path; /* NULL until it is made */
+  int fd;
+} abx__vmm_folder;
+
+/* Makes an empty one in `parent`, or with NULL among the temporary files, in place of the last. */
+int abx__vmm_folder_renew(abx__vmm_folder *folder, const char *parent, abx__error *error);
+void abx__vmm_folder_remove(abx__vmm_folder *folder);
+
+int abx__vmm_file_put(int folder, const char *name, abx__cur content, abx__error *error);
+/* These two remove the file. The first appends to `out`. The second returns a descriptor. */
+int abx__vmm_file_take(int folder, const char *name, abx__buf *out, abx__error *error);
+int abx__vmm_file_open(int folder, const char *name, abx__error *error);
