@@ -28,7 +28,7 @@ static int add_pattern(json_t *patterns, char *line) {
 json_t *abx__dockerignore_read(const char *text) {
   char *copy = strdup(abx__starts_with(text, "\xef\xbb\xbf") ? text + 3 : text), *rest = copy;
   json_t *patterns = copy ? json_array() : NULL;
-  for (char *line; patterns && (line = strsep(&rest, "\n"));) {
+  for (char *line; patterns && (line = strsep(&rest, "\r\n"));) {
     if (add_pattern(patterns, line) == 0) continue;
     json_decref(patterns);
     patterns = NULL;

@@ -53,7 +53,9 @@ static int find_mirrors(abx__job *job, abx__buf *answer, mirrors *out, abx__erro
                                       NULL};
   ABX__TRY(run(job, query, QUERY_TIMEOUT_MS, answer, error));
   pick_mirrors((char *)answer->data, out);
-  return out->suite ? 0 : abx__fail(error, ABX_ENOTSUP, "apt knows no public Debian mirror");
+  if (out->suite) return 0;
+  abx__fail(error, ABX_ENOTSUP, "apt knows no public Debian mirror");
+  return ABX_ENOTSUP;
 }
 
 static int bootstrap(abx__job *job, bool with_docker, const char *tar, abx__error *error) {

@@ -58,7 +58,7 @@ static void note(reader *in, const char *subject, const char *why) {
 }
 
 static const char *last_name(const char *path) {
-  const char *slash = strrchr(path, '/');
+  const char *slash = path ? strrchr(path, '/') : NULL;
   return slash ? slash + 1 : path;
 }
 
@@ -256,8 +256,10 @@ static int read_keys(reader *in, json_t *result) {
     set(in, in->policy, "workspace", json_object());
   ABX__TRY(
       move_text(in, in->file, "workspaceFolder", json_object_get(in->policy, "workspace"), "at"));
-  if (!json_is_false(take(in, in->file, "overrideCommand")))
-    set(in, in->policy, "entrypoint", json_array());
+  const json_t *overrides = take(in, in->file, "overrideCommand");
+  if (overrides && !json_is_boolean(overrides))
+    return expect(in, "overrideCommand", "true or false");
+  if (!json_is_false(overrides)) set(in, in->policy, "entrypoint", json_array());
   ABX__TRY(read_environment(in, "containerEnv"));
   ABX__TRY(read_environment(in, "remoteEnv"));
   ABX__TRY(read_ports(in));

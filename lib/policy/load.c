@@ -444,7 +444,10 @@ static int load_phase(abx_ctx *ctx, abx__job *job, const json_t *document, bool 
                       bool for_setup, abx__policy **out, abx__error *error) {
   abx__policy *policy = calloc(1, sizeof *policy);
   *out = NULL;
-  if (!policy) return abx__fail_memory(error);
+  if (!policy) {
+    abx__fail_memory(error);
+    return ABX_ENOMEM;
+  }
   policy->ctx = ctx;
   policy->sandbox = (abx__sandbox){.print = keep_print, .user = policy};
   policy->printed = json_array();
@@ -458,7 +461,8 @@ static int load_phase(abx_ctx *ctx, abx__job *job, const json_t *document, bool 
   json_decref(in.guarded);
   if (rc < 0) {
     abx__policy_free(policy);
-    return abx__fail(error, rc, "%s", why.text);
+    abx__fail(error, rc, "%s", why.text);
+    return rc;
   }
   *out = policy;
   return 0;

@@ -57,7 +57,7 @@ def test_a_failed_command_fails_the_start(project):
 
 def test_each_build_file_needs_trust(sandbox):
     files = {FILE: {"build": {"dockerfile": "Dockerfile", "context": ".."},
-                    "forwardPorts": [3000], "workspaceFolder": "/src"},
+                    "forwardPorts": [3000], "workspaceFolder": "/src", "overrideCommand": False},
              ".devcontainer/Dockerfile": "# escape=`\nFROM base:v1", ".dockerignore": ".env\n"}
     check = ("check", "--devcontainer", "--allow", "example.test", "https://example.test/")
     write(sandbox, files)
@@ -67,7 +67,7 @@ def test_each_build_file_needs_trust(sandbox):
     settings = sandbox.json("explain", "--devcontainer")["settings"]
     assert settings["image"]["context"] == str(sandbox.project)
     assert settings["ports"] == [{"host_port": 3000, "port": 3000}]
-    assert settings["workspace"]["at"] == "/src"
+    assert settings["workspace"]["at"] == "/src" and "entrypoint" not in settings
     for name in files:
         path = sandbox.project / name
         path.write_text(path.read_text() + "\n// new\n")

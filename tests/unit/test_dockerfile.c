@@ -83,7 +83,7 @@ static void dockerignore_starts_at_the_top(void **state) {
   static const char *const hidden[] = {"a.md", "tmp/x/y", "src/a/b.log", "b.log", "out/x", "d/t1"};
   static const char *const shown[] = {"src/a.md", "README.md", "src/tmp", "tmp/keep/z", "d/e/t1"};
   json_t *patterns = abx__dockerignore_read(
-      "\xef\xbb\xbf*.md\r\n! README.md\r\n# src\n./tmp/\n!tmp/keep\n**/*.log\n /out \n*/t?\n");
+      "\xef\xbb\xbf*.md\r\n! README.md\r\n# src\n./tmp/\r!tmp/keep\n**/*.log\n /out \n*/t?\n");
   for (size_t i = 0; i < ABX__COUNT(hidden); i++)
     assert_true(abx__dockerignore_hides(patterns, hidden[i]));
   for (size_t i = 0; i < ABX__COUNT(shown); i++)
