@@ -274,7 +274,7 @@ int abx__dockerfile_read(const char *name, const void *text, size_t len, json_t 
   int rc = copy && self.steps ? 0 : abx__fail_memory(&why);
   for (const char *at = start; nul && at < nul; at++) self.step_line += *at == '\n';
   if (nul) rc = abx__fail(&why, ABX_EINVAL, "this is not plain text; save the file as UTF-8");
-  if (rc == 0 && strchr(copy, '\r') && !strchr(copy, '\n') && strchr(copy, '\r')[1])
+  if (len && memchr(start, '\r', len - 1) && !memchr(start, '\n', len))
     rc = abx__fail(&why, ABX_EINVAL, "lines end in a lone CR; save the file with LF or CRLF");
   if (len > ABX__MAX_DOCKERFILE)
     rc = abx__fail(&why, ABX_ELIMIT, "a Dockerfile is at most %s",

@@ -39,6 +39,7 @@ static void mistakes_give_their_line(void **state) {
       {"", "D:1: there is no FROM"},
       {"# a\n\nRUN x", "D:3: RUN comes before any FROM"},
       {"# escape=x\nFROM a", "D:1: the escape character"},
+      {"# a\rFROM a\r", "D:1: lines end in a lone CR"},
       {"FROM a b", "D:1: FROM needs IMAGE [AS NAME]"},
       {"FROM a\nRUN a \\\n b\n && c", "D:4: unknown instruction '&&'"},
       {"FROM a\nCOPY a", "D:2: COPY needs"},
