@@ -263,7 +263,8 @@ ABX_API void abx_box_close(abx_box *box);
 ABX_API int32_t abx_box_ready(abx_box *box, abx_op **out);
 /* Result: name, id, state ("starting", "running", "stopping", "stopped"), folder, created, pid
  * (of its owner), machine (vmm, accel, pid, landlock), log (the audit log's path), settings (the
- * merged policy), main (tty; while a main command runs), and once stopped, ended ("stopped",
+ * merged policy), main (tty; while a main command runs), resumed (whether it runs on from captured
+ * memory), forked_from (a name), and once stopped, ended ("stopped",
  * "deadline", "failed", "crashed") with error.
  */
 ABX_API int32_t abx_box_inspect(abx_box *box, abx_op **out);
@@ -292,6 +293,27 @@ ABX_API int32_t abx_box_read(abx_box *box, const char *path, const abx_value *op
                              abx_op **out);
 ABX_API int32_t abx_box_write(abx_box *box, const char *path, const abx_value *options,
                               abx_op **out);
+
+/* ---- Snapshots and forks (docs/snapshots.md) ------------------------------------------------- */
+
+/* Saves the box's disks, and if it is running its memory too; it then runs on.
+ * Options: tag (default: the next number), replace (one of that tag).
+ * Result: tag, created (seconds since 1970), size (bytes), memory (whether it holds that). */
+ABX_API int32_t abx_box_snapshot(abx_box *box, const abx_value *options, abx_op **out);
+/* Result: a list of the same, oldest first; one that cannot be read has an `error`.
+ * Options: remove (a tag). */
+ABX_API int32_t abx_box_snapshots(abx_box *box, const abx_value *options, abx_op **out);
+/* Takes the box back to a snapshot: a running one at once, and a stopped one for its next start.
+ * ABX_EUNSAVED while that would lose unexported work, and ABX_EPROTO if the snapshot is damaged;
+ * the box is then as it was. Options: force. Result: as abx_box_inspect(). */
+ABX_API int32_t abx_box_restore(abx_box *box, const char *tag, const abx_value *options,
+                                abx_op **out);
+/* As abx_box_start(), but the new box begins as a copy of `box`, with its processes running. `box`
+ * may be closed at once. With a NULL `config` the fork has the policy of `box`.
+ * Options: those of abx_box_start() but for login; snapshot (a tag: copy that, and not the box as
+ * it is now); inherit (`config` adds to the policy of `box`, instead of replacing it). */
+ABX_API int32_t abx_box_fork(abx_box *box, const abx_config *config, const abx_value *options,
+                             abx_box **out);
 
 /* ---- Questions ------------------------------------------------------------------------------- */
 

@@ -166,6 +166,9 @@ static const call box_calls[] = {
     {"stop", .plain = abx_box_stop},
     {"remove", .options = abx_box_remove},
     {"attach", .options = abx_box_attach},
+    {"snapshot", .options = abx_box_snapshot},
+    {"snapshots", .options = abx_box_snapshots},
+    {"restore", .text_options = abx_box_restore},
     {"exec", .words_options = abx_box_exec},
     {"read", .text_options = abx_box_read},
     {"write", .text_options = abx_box_write},
@@ -310,6 +313,16 @@ static int context_open(lua_State *L) {
   return finish_box(L, h, rc, box);
 }
 
+static int box_fork(lua_State *L) {
+  const handle *original = check_handle(L, BOX);
+  const abx_config *config = lua_isnoneornil(L, 2) ? NULL : check_config(L, 2);
+  const abx_value *options = abx__lua_check_value(L, 3);
+  handle *h = push_handle(L, original->from.owner, BOX);
+  abx_box *box = NULL;
+  int32_t rc = abx_box_fork(original->object, config, options, &box);
+  return finish_box(L, h, rc, box);
+}
+
 static int box_name(lua_State *L) {
   lua_pushstring(L, abx_box_name(check_handle(L, BOX)->object));
   return 1;
@@ -447,11 +460,9 @@ static const luaL_Reg config_methods[] = {{"add", config_add},
                                           {"add_project", config_add_project},
                                           {"add_hook", config_add_hook},
                                           {NULL, NULL}};
-static const luaL_Reg box_methods[] = {{"number", handle_number},
-                                       {"name", box_name},
-                                       {"decide", box_decide},
-                                       {"close", box_close},
-                                       {NULL, NULL}};
+static const luaL_Reg box_methods[] = {{"number", handle_number}, {"name", box_name},
+                                       {"decide", box_decide},    {"fork", box_fork},
+                                       {"close", box_close},      {NULL, NULL}};
 static const luaL_Reg operation_methods[] = {
     {"number", handle_number},    {"result", operation_result},
     {"write", operation_write},   {"end_input", operation_end_input},

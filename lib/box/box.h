@@ -55,6 +55,8 @@ struct abx_box {
   const json_t *build;
   /* The VM is there only to run `setup`. Meanwhile `policy` and `settings` are the set-up's. */
   bool setting_up;
+  bool resumed;   /* the VM goes on from captured memory, so its guest is set up already */
+  bool restoring; /* no new work may begin */
   abx__plan plan;
   abx__link *link; /* from `attach` until `detach` */
   int frames;      /* the network part takes it in `attach`, leaving -1 */
@@ -70,6 +72,10 @@ struct abx_box {
   struct abx__network_part *network;
   struct abx__questions_part *questions;
   struct abx__setup_part *setup;
+  struct abx__snapshot_part *snapshots;
+  struct abx__resume_part *resume;
+  struct abx__fork *fork;
+  abx__list commands_away; /* while a restore replaces the VM */
   struct abx__main_command *main_command;
 
   struct abx__life *life;     /* private to the life cycle */
@@ -91,6 +97,7 @@ typedef struct abx__method {
   const char *shape; /* see abx__json_check() */
   abx__needs needs;
   void (*run)(abx_op *op);
+  bool exports; /* so a restore waits for it */
 } abx__method;
 
 /* Each function may be NULL. All but `prepare` run on the loop. */
@@ -118,7 +125,7 @@ extern const abx__part abx__questions_part, abx__machine_part, abx__image_part, 
     abx__volumes_part, abx__http_part, abx__login_part, abx__network_part, abx__root_part,
     abx__export_part, abx__branch_part, abx__process_part, abx__store_part, abx__life_part,
     abx__images_part;
-extern const abx__part abx__build_part;
+extern const abx__part abx__build_part, abx__resuming_part, abx__snapshots_part;
 extern const abx__part abx__startup_part;
 /* Ends with NULL. */
 extern const abx__part *const abx__parts[];
@@ -138,6 +145,8 @@ void abx__box_release(abx_box *box);
 int abx__box_call(abx_box *box, const char *method, json_t *options, abx_op **out);
 /* The method `exec`, for a part whose box is not running yet but has its link. */
 void abx__process_exec(abx_op *op);
+/* Fails the commands that wait for a restore to bring them back. */
+void abx__process_give_up(abx_box *box);
 /* Queues an event for the box's listener and those of other processes. `value` is borrowed. */
 void abx__box_emit(abx_box *box, uint32_t kind, uint64_t id, json_t *value);
 /* The same for the owner's listener alone. False if there is none. */

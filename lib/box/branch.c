@@ -132,7 +132,7 @@ static void export_branch(abx_op *op) {
 
 static const abx__method methods[] = {
     {"export_branch", "branch:string! ref:string repository:string risky:list", ABX__NEEDS_PARTS,
-     export_branch},
+     export_branch, .exports = true},
     {0},
 };
 

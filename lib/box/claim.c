@@ -86,7 +86,8 @@ static int adopt_damaged(abx_box *box, const char *folder, int lock, abx__error 
 
 /* Whether the box that `record` describes, if any, may be started as the caller asked. */
 static int check_resume(const abx_box *box, const json_t *record, abx__error *error) {
-  if (!abx__json_bool(record, "used")) return box->life->config ? 0 : no_such_box(box, error);
+  if (!abx__json_bool(record, "used"))
+    return box->life->config || box->fork ? 0 : no_such_box(box, error);
   if (abx__json_bool(box->options, "new") || !json_object_get(box->options, "name"))
     return abx__fail(error, ABX_EEXIST, "a box called '%s' exists already", box->name);
   return 0;
@@ -114,7 +115,7 @@ static int claim_folder(abx_box *box, const char *folder, abx__error *error) {
 static int claim_named(abx_box *box, abx__error *error) {
   char folder[PATH_MAX];
   ABX__TRY(abx__record_folder(box->ctx, box->name, folder, error));
-  bool creates = box->life->config != NULL;
+  bool creates = box->life->config || box->fork;
   if (creates) ABX__TRY(abx__make_folders(folder, 0700, error));
   int rc = claim_folder(box, folder, error);
   if (rc == ABX_ENOENT && !creates) return no_such_box(box, error);
@@ -197,7 +198,12 @@ static const char *workspace_path(const json_t *settings) {
 
 static int check_same_workspace(const abx_box *box, const json_t *settings, abx__error *error) {
   const char *was = workspace_path(box->settings), *is = workspace_path(settings);
-  if (box->life->fresh || (was && is ? strcmp(was, is) == 0 : was == is)) return 0;
+  if ((box->life->fresh && !box->fork) || (was && is ? strcmp(was, is) == 0 : was == is)) return 0;
+  if (box->fork)
+    return abx__fail(error, ABX_EPOLICY,
+                     "a fork's policy must have the workspace of its source, which is %s; name "
+                     "that, or set the option inherit",
+                     was ? ABX__SHOWN(was) : "none");
   return abx__fail(error, ABX_EEXIST, "the box '%s' was made %s%s; %s", box->name,
                    was ? "from the folder " : "with no workspace", was ? ABX__SHOWN(was) : "",
                    box->life->starts ? "start it as it was, or choose another name"
@@ -285,6 +291,8 @@ int abx__claim_commit(abx_box *box, abx__error *error) {
                              "created", json_object_get(life->record, "created"), "used", true,
                              "folder", box->project ? abx__json_text(box->project) : NULL, "config",
                              life->config, "settings", box->settings);
+  json_t *source = json_object_get(life->record, "forked_from");
+  if (source) json_object_set(record, "forked_from", source);
   bool matters =
       !life->fresh || workspace_path(box->settings) || json_object_get(box->options, "name");
   int rc = abx__record_save(box->folder, record, matters, error);

@@ -59,6 +59,25 @@ static void fail_as_stopped(abx_op *op) {
     abx__op_fail(op, ABX_ESTALE, "the box '%s' is not running", op->box->name);
 }
 
+static void on_finished(abx_op *op) {
+  abx__list_remove(&op->node);
+  abx__box_release(op->box);
+}
+
+static void on_export_finished(abx_op *op) {
+  op->box->life->exports--;
+  on_finished(op);
+}
+
+static void run_method(abx_op *op) {
+  const abx__method *method = op->method;
+  if (method->exports) {
+    op->box->life->exports++;
+    op->finished = on_export_finished;
+  }
+  method->run(op);
+}
+
 static void run_when_possible(abx_op *op) {
   const abx__method *method = op->method;
   abx_box *box = op->box;
@@ -69,9 +88,9 @@ static void run_when_possible(abx_op *op) {
     return;
   }
   bool stopped = box->state == ABX__BOX_STOPPED;
-  bool running = box->state == ABX__BOX_RUNNING && !life->wants_stop && !life->failure.code;
+  bool settled = (stopped || abx__life_is_up(box)) && !box->restoring;
   bool at_once = method->needs == ABX__NEEDS_NOTHING && life->record;
-  if (life->phase < ABX__PHASE_IDLE || (!at_once && !stopped && !running)) return;
+  if (life->phase < ABX__PHASE_IDLE || (!at_once && !settled)) return;
 
   if (!at_once && life->broken.code) {
     abx__op_conclude(op, &life->broken);
@@ -81,7 +100,7 @@ static void run_when_possible(abx_op *op) {
     fail_as_stopped(op);
   } else {
     abx__box_proceed(op);
-    method->run(op);
+    run_method(op);
   }
 }
 
@@ -89,11 +108,6 @@ void abx__box_admit(abx_op *op) {
   op->handler = NULL;
   op->state = NULL;
   abx__box_wait(op, run_when_possible);
-}
-
-static void on_finished(abx_op *op) {
-  abx__list_remove(&op->node);
-  abx__box_release(op->box);
 }
 
 int abx__dispatch(abx_ctx *ctx, abx_box *box, const char *name, json_t *options, abx_op **out) {
@@ -117,7 +131,7 @@ int abx__dispatch(abx_ctx *ctx, abx_box *box, const char *name, json_t *options,
   abx__box_hold(op->box = box);
   op->finished = on_finished;
   if (method->needs == ABX__NEEDS_NOTHING && box->life->parts_open)
-    method->run(op);
+    run_method(op);
   else
     abx__box_admit(op);
   return 0;

@@ -165,10 +165,11 @@ static const abx__method methods[] = {
     {"export",
      "set:string latest:bool paths:list files:list risky:list overwrite:list hunks:array "
      "dry_run:bool",
-     ABX__NEEDS_PARTS, abx__method_export},
+     ABX__NEEDS_PARTS, abx__method_export, .exports = true},
     {"copy_out", "path:string! to:string! user:string overwrite:bool risky:bool", ABX__NEEDS_PARTS,
      abx__method_copy_out},
-    {"sync_out", "unless:string deleted:int", ABX__NEEDS_NOTHING, abx__method_sync_out},
+    {"sync_out", "unless:string deleted:int", ABX__NEEDS_NOTHING, abx__method_sync_out,
+     .exports = true},
     {"undo", "folder:string dry_run:bool skip_edited:bool list:bool", ABX__NEEDS_NO_BOX,
      method_undo},
     {0},

@@ -155,7 +155,7 @@ static void send_in(void *user) {
 static void start_round(void *user) {
   abx__sync *sync = user;
   sync->round_start = now(sync);
-  if (sync->box->state == ABX__BOX_RUNNING)
+  if (sync->box->state == ABX__BOX_RUNNING && !sync->box->restoring)
     bring_out(sync, send_in, sync);
   else
     end_round(sync);

@@ -213,9 +213,13 @@ static void save_issued(http_part *part) {
   abx__buf_free(&text);
 }
 
+void abx__box_save_issued(abx_box *box) {
+  if (box->http->proxy) save_issued(box->http);
+}
+
 static void detach(abx_box *box) {
   http_part *part = box->http;
-  if (part->proxy) save_issued(part);
+  abx__box_save_issued(box);
   abx__http_free(part->proxy);
   abx__logins_free(&part->logins);
   abx__secrets_free(part->secrets);

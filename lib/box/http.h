@@ -14,3 +14,5 @@ json_t *abx__box_placeholders(abx_box *box);
 
 /* Between two VMs: no placeholder or issued credential of the last one works in the next. */
 void abx__box_forget_credentials(abx_box *box);
+/* Brings http.json up to date. */
+void abx__box_save_issued(abx_box *box);

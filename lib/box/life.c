@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "box/control.h"
+#include "box/fork.h"
 #include "box/image.h"
 #include "box/main_command.h"
 #include "box/record.h"
@@ -14,11 +15,12 @@
 
 enum { DEFAULT_HANG_TIMEOUT_MS = 60000 };
 
-static const char start_shape[] =
-    "name:string new:bool name_hint:string keep:bool folder:string allow_broad_workspace:bool "
-    "login:string learn:bool "
-    "audit:string pcap:string sync:bool vmm:string accel:string kernel:string hang_timeout_ms:int "
-    "require_jail:bool";
+#define COMMON_SHAPE                                                                          \
+  "name:string new:bool name_hint:string keep:bool folder:string allow_broad_workspace:bool " \
+  "learn:bool audit:string pcap:string sync:bool vmm:string accel:string kernel:string "      \
+  "hang_timeout_ms:int require_jail:bool "
+static const char start_shape[] = COMMON_SHAPE "login:string";
+static const char fork_shape[] = COMMON_SHAPE "snapshot:string inherit:bool";
 
 uint64_t abx__life_hang_timeout(const abx_box *box) {
   const char *text = getenv("AGENTBOX_HANG_TIMEOUT_MS");
@@ -34,6 +36,7 @@ static json_t *describe_state(const abx_box *box) {
     json_object_set_new(state, "pid", json_integer(getpid()));
     bool up = life->vm && box->state == ABX__BOX_RUNNING;
     if (up) json_object_set_new(state, "machine", abx__vm_describe(life->vm));
+    if (up) json_object_set_new(state, "resumed", json_boolean(box->resumed));
   } else if (life->previous) {
     json_object_update(state, life->previous);
   }
@@ -45,6 +48,8 @@ json_t *abx__life_describe(const abx_box *box) {
   const json_t *record = box->life->record;
   json_t *info = json_pack("{ss ss sO* sO*}", "name", box->name, "id", box->id, "created",
                            json_object_get(record, "created"), "settings", box->settings);
+  json_t *source = json_object_get(record, "forked_from");
+  if (source) json_object_set(info, "forked_from", source);
   if (box->project) json_object_set_new(info, "folder", abx__json_text(box->project));
   if (record && abx__record_log(box->ctx, record, log, NULL) == 0)
     json_object_set_new(info, "log", abx__json_text(log));
@@ -92,6 +97,22 @@ void abx__life_stop(abx_box *box, const char *why) {
 void abx__life_abandon(abx_box *box) {
   box->life->hasty = box->rescue || !json_object_size(json_object_get(box->settings, "volumes"));
   abx__life_stop(box, "stopped");
+}
+
+bool abx__life_is_up(const abx_box *box) {
+  const abx__life *life = box->life;
+  return box->state == ABX__BOX_RUNNING && !life->wants_stop && !life->failure.code;
+}
+
+void abx__life_replace_vm(abx_box *box, void (*between)(abx_box *box)) {
+  abx__life *life = box->life;
+  if (life->phase == ABX__PHASE_IDLE) {
+    between(box);
+    return;
+  }
+  life->restarts = abx__life_is_up(box);
+  life->between = between;
+  abx__life_wake(box);
 }
 
 void abx__box_hold(abx_box *box) { box->life->holds++; }
@@ -175,15 +196,33 @@ static void find_box(abx_box *box) {
   if (error.code != ABX_EAGAIN) give_up(box, &error);
 }
 
+static void load(abx_box *box) {
+  abx__error error;
+  int rc = abx__fork_arrive(box, &error);
+  if (rc < 0 && rc != ABX_EAGAIN) give_up(box, &error);
+  if (rc < 0) return;
+  box->life->phase = ABX__PHASE_LOADING;
+  box->life->busy = true;
+  abx__claim_load(box);
+}
+
+/* A fork that was asked for before the close still gets its copy. */
+static void stop_if_closing(abx_box *box) {
+  const abx__life *life = box->life;
+  if (!life->closing || life->forks || !life->starts || box->rescue ||
+      box->state == ABX__BOX_STOPPED || life->stops_for_close)
+    return;
+  box->life->stops_for_close = true;
+  if (life->fresh && !life->keep) abx__life_abandon(box);
+  abx__life_stop(box, "stopped");
+}
+
 static void take_step(abx_box *box) {
   abx__life *life = box->life;
   bool needed = life->holds || !life->closing;
   if (life->phase == ABX__PHASE_AWAY && (needed || life->starts)) find_box(box);
-  if (life->phase == ABX__PHASE_CLAIMED) {
-    life->phase = ABX__PHASE_LOADING;
-    life->busy = true;
-    abx__claim_load(box);
-  }
+  if (life->wants_stop || life->broken.code) abx__fork_cancel(box);
+  if (life->phase == ABX__PHASE_CLAIMED) load(box);
   if (life->phase == ABX__PHASE_LOADING && !life->busy) {
     life->phase = ABX__PHASE_IDLE;
     life->wants_vm = life->starts;
@@ -199,6 +238,7 @@ static void take_step(abx_box *box) {
 static void advance(void *user) {
   abx_box *box = user;
   abx__life *life = box->life;
+  stop_if_closing(box);
   /* A handle whose owner has gone takes the box over only when something is asked of it. */
   if (life->phase != ABX__PHASE_AWAY || life->starts || life->waiting.count || life->seeks)
     take_step(box);
@@ -259,14 +299,18 @@ static int clear_out(abx_ctx *ctx, abx_box **out) {
   return ABX_EINVAL;
 }
 
-int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_value *options,
-                      abx_box **out) {
+/* `source` is NULL unless it is to be a fork. */
+static int start(abx_ctx *ctx, abx_box *source, const abx_config *config, const abx_value *options,
+                 abx_box **out) {
   ABX__TRY(clear_out(ctx, out));
   abx__error *error = &ctx->error;
-  ABX__TRY(abx__json_check(abx__json_of(options), start_shape, error));
+  if (source && source->life->closing)
+    return abx__fail(error, ABX_ESTALE, "the box '%s' has been closed", source->name);
+  ABX__TRY(abx__json_check(abx__json_of(options), source ? fork_shape : start_shape, error));
   const char *name = abx__json_string(abx__json_of(options), "name");
   if (name) ABX__TRY(abx__name_check(name, error));
-  if (!name && !config) return abx__fail(error, ABX_EINVAL, "give a configuration or a name");
+  if (!name && !config && !source)
+    return abx__fail(error, ABX_EINVAL, "give a configuration or a name");
 
   abx_box *box = new_box(ctx, abx__json_of(options));
   if (!box) return abx__fail_memory(error);
@@ -275,8 +319,24 @@ int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_value *o
   life->starts = true;
   life->keep = keep ? json_is_true(keep) : name != NULL;
   life->config = config ? json_deep_copy(abx__config_document(config)) : NULL;
-  int rc = config && !life->config ? abx__fail_memory(error) : abx__claim_to_start(box, error);
+  int rc = config && !life->config ? abx__fail_memory(error) : 0;
+  if (rc == 0 && source) rc = abx__fork_plan(box, source, error);
+  if (rc == 0) rc = abx__claim_to_start(box, error);
+  if (rc < 0 && rc != ABX_EAGAIN)
+    abx__fork_free(box);
+  else if (source)
+    abx__fork_begin(box, source);
   return hand_over(box, rc, out);
+}
+
+int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_value *options,
+                      abx_box **out) {
+  return start(ctx, NULL, config, options, out);
+}
+
+int32_t abx_box_fork(abx_box *box, const abx_config *config, const abx_value *options,
+                     abx_box **out) {
+  return start(box ? box->ctx : NULL, box, config, options, out);
 }
 
 int32_t abx_box_open(abx_ctx *ctx, const char *name, abx_box **out) {
@@ -296,9 +356,6 @@ void abx_box_close(abx_box *box) {
   abx__life *life = box->life;
   life->closing = true;
   box->ctx->user_handles--;
-  if (life->starts && !box->rescue && box->state != ABX__BOX_STOPPED) {
-    if (life->fresh && !life->keep) abx__life_abandon(box);
-    abx__life_stop(box, "stopped");
-  }
+  stop_if_closing(box);
   abx__life_wake(box);
 }

@@ -47,7 +47,14 @@ typedef struct abx__life {
   const char *ended;
   bool has_run, killed, wants_vm, wants_stop, hasty, flushed;
 
-  bool closing;
+  /* Snapshots and forks. */
+  size_t exports, forks; /* under way */
+  bool delays_stop;      /* an orderly one, that is */
+  bool parked;           /* the guest answers nothing meanwhile */
+  bool restarts;         /* see abx__life_replace_vm() */
+  void (*between)(abx_box *box);
+
+  bool closing, stops_for_close;
   struct abx__control *control;
 } abx__life;
 
@@ -57,6 +64,10 @@ void abx__life_wake(abx_box *box);
 void abx__life_stop(abx_box *box, const char *why);
 /* Stops it in order to delete it, sparing what is only there to keep its disks. */
 void abx__life_abandon(abx_box *box);
+/* Whether it runs and is not about to stop. */
+bool abx__life_is_up(const abx_box *box);
+/* Kills the VM, if there is one, and then calls `between`. A box that was up starts again. */
+void abx__life_replace_vm(abx_box *box, void (*between)(abx_box *box));
 void abx__life_set_state(abx_box *box, abx__box_state state);
 json_t *abx__life_describe(const abx_box *box);
 uint64_t abx__life_hang_timeout(const abx_box *box);

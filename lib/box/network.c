@@ -2,6 +2,8 @@
 #include <stdlib.h>
 
 #include "box/http.h"
+#include "box/life.h"
+#include "box/resume.h"
 #include "core/fs.h"
 #include "net/net.h"
 #include "net/packet.h"
@@ -62,8 +64,12 @@ static int publish_settings(abx_box *box, abx__error *error) {
   const json_t *list = json_object_get(box->settings, "ports");
   for (size_t i = 0; i < json_array_size(list); i++) {
     const json_t *each = json_array_get(list, i);
-    ABX__TRY(publish(box, (uint16_t)abx__json_int(each, "host_port", 0),
-                     (uint16_t)abx__json_int(each, "port", 0), error));
+    uint16_t port = (uint16_t)abx__json_int(each, "port", 0);
+    int rc = publish(box, (uint16_t)abx__json_int(each, "host_port", 0), port, error);
+    /* Its source has the host's port, as a rule. */
+    if (rc < 0 && json_object_get(box->life->record, "forked_from"))
+      rc = publish(box, 0, port, error);
+    if (rc < 0) return rc;
   }
   return 0;
 }
@@ -105,6 +111,11 @@ static void attach(abx_box *box) {
     abx__box_step_done(box, NULL);
   else if (start(box, &error) < 0)
     abx__box_step_done(box, &error);
+}
+
+void abx__box_reconnect_network(abx_box *box, int frames) {
+  abx__error error;
+  if (abx__net_reconnect(box->network->net, frames, &error) < 0) abx__box_fail(box, &error);
 }
 
 static void detach(abx_box *box) {

@@ -8,6 +8,7 @@
 // clang-format off
 const abx__part *const abx__parts[] = {
     &abx__build_part, /* first, since it narrows the settings */
+    &abx__resuming_part,
     &abx__login_part,
     &abx__questions_part,
     &abx__machine_part,
@@ -26,6 +27,7 @@ const abx__part *const abx__parts[] = {
     &abx__store_part,
     &abx__life_part,
     &abx__images_part,
+    &abx__snapshots_part, /* last, since it needs the whole plan and a guest that is ready */
     NULL,
 };
 // clang-format on

@@ -5,20 +5,29 @@
 
 #include "box/life.h"
 #include "box/main_command.h"
+#include "core/fs.h"
 #include "core/text.h"
 
 enum { DEADLINE_STATUS = 124, DEFAULT_ROWS = 24, DEFAULT_COLUMNS = 80 };
 
 typedef struct transfer {
-  abx__stream *stream;
+  abx__stream *stream; /* NULL while a command is away */
   bool takes_input, sent_end;
   /* Of a command: */
   json_t *argv, *result;
   abx__timer *timer;
   bool killed, timed_out;
+  /* A restore takes its VM away, and it is rejoined if it runs in the next. */
+  uint64_t token;
+  abx__node away;
+  abx_op *op;
 } transfer;
 
+static const abx__error not_in_snapshot = {
+    ABX_ESTALE, "the box was restored to a snapshot in which this command does not run"};
+
 static void free_transfer(transfer *self) {
+  abx__list_remove(&self->away);
   abx__timer_free(self->timer);
   json_decref(self->result);
   free(self);
@@ -26,7 +35,7 @@ static void free_transfer(transfer *self) {
 
 static void send_input(abx_op *op) {
   transfer *self = op->state;
-  if (abx__stream_congested(self->stream)) return;
+  if (!self->stream || abx__stream_congested(self->stream)) return;
   if (self->takes_input && op->input.len)
     abx__stream_send(self->stream, ABX__PIPE_DATA, op->input.data, op->input.len);
   abx__op_consume(op, op->input.len);
@@ -37,7 +46,10 @@ static void send_input(abx_op *op) {
 
 static void on_stream_drain(void *op) { send_input(op); }
 
-static void resume_output(abx_op *op) { abx__stream_pause(((transfer *)op->state)->stream, false); }
+static void resume_output(abx_op *op) {
+  transfer *self = op->state;
+  if (self->stream) abx__stream_pause(self->stream, false);
+}
 
 /* Once a command has been killed its exit must get through, even past a caller that has paused. */
 static void pass_output(abx_op *op, uint32_t kind, abx__cur body) {
@@ -81,6 +93,7 @@ static void kill_command(abx_op *op) {
   transfer *self = op->state;
   if (self->killed) return;
   self->killed = true;
+  if (!self->stream) return;
   abx__stream_send_urgent(self->stream, ABX__EXEC_KILL, NULL, 0);
   abx__stream_pause(self->stream, false);
   abx__timer_start(self->timer, abx__life_hang_timeout(op->box));
@@ -109,7 +122,7 @@ static void control_command(abx_op *op, json_t *message) {
     abx__buf_u8(&body, (uint8_t)number);
   else
     add_size(&body, message);
-  if (!body.bad)
+  if (!body.bad && ((transfer *)op->state)->stream)
     abx__stream_send_urgent(((transfer *)op->state)->stream,
                             number ? ABX__EXEC_SIGNAL : ABX__EXEC_RESIZE, body.data, body.len);
   abx__buf_free(&body);
@@ -142,6 +155,13 @@ static void on_command_closed(void *user, const abx__error *error) {
   static const abx__error cancelled = {ABX_ECANCELED, "the command was cancelled"};
   abx_op *op = user;
   transfer *self = op->state;
+  if (op->box->life->restarts && self->stream && !self->result && !self->killed) {
+    self->stream = NULL;
+    self->op = op;
+    abx__list_append(&op->box->commands_away, &self->away);
+    return;
+  }
+  if (self->op && error && error->code == ABX_ENOENT) error = &not_in_snapshot;
   const char *box_ended = op->box->life->ended;
   bool late = self->timed_out || (box_ended && strcmp(box_ended, "deadline") == 0);
   json_t *result = late ? json_pack("{si ss}", "status", DEADLINE_STATUS, "ended", "deadline")
@@ -158,6 +178,40 @@ static void on_command_closed(void *user, const abx__error *error) {
   }
   json_decref(result);
   abx__op_conclude(op, op->cancelled ? &cancelled : error ? error : &silent);
+}
+
+static const abx__stream_events command_events = {on_command_message, on_stream_drain,
+                                                  on_command_closed};
+
+static void rejoin(transfer *self) {
+  abx_op *op = self->op;
+  abx__error error;
+  abx__buf request = {0};
+  abx__buf_u64(&request, self->token);
+  int rc = abx__stream_open(abx__link_mux(op->box->link), "rejoin", &request, &command_events, op,
+                            &self->stream, &error);
+  abx__buf_free(&request);
+  if (rc < 0) {
+    on_command_closed(op, &error);
+    return;
+  }
+  bool was_killed = self->killed;
+  self->killed = self->sent_end = false;
+  send_input(op);
+  if (was_killed) kill_command(op);
+}
+
+/* A guest that started afresh knows no token. */
+static void attach(abx_box *box) {
+  for (abx__node *node; (node = abx__list_pop(&box->commands_away));)
+    rejoin(ABX__OWNER(node, transfer, away));
+  abx__box_step_done(box, NULL);
+}
+
+void abx__process_give_up(abx_box *box) {
+  static const abx__error stopped = {ABX_ESTALE, "the box has stopped"};
+  while (box->commands_away.first)
+    on_command_closed(ABX__OWNER(box->commands_away.first, transfer, away)->op, &stopped);
 }
 
 static int add_environment(abx__buf *request, const abx_op *op, abx__error *error) {
@@ -198,13 +252,15 @@ static json_t *choose_command(const abx_op *op) {
 }
 
 void abx__process_exec(abx_op *op) {
-  static const abx__stream_events events = {on_command_message, on_stream_drain, on_command_closed};
   static const abx__op_handler handler = {send_input, control_command, resume_output, kill_command};
   json_t *argv = choose_command(op);
   bool tty = abx__json_bool(op->options, "tty"), input = abx__json_bool(op->options, "stdin");
   int64_t timeout = abx__json_int(op->options, "timeout_ms", 0);
   abx__error error;
   abx__buf request = {0};
+  uint64_t token = 0;
+  abx__random(&token, sizeof token, NULL);
+  abx__buf_u64(&request, token);
   abx__buf_u8(&request, (tty ? ABX__EXEC_TTY : 0) | (input ? ABX__EXEC_STDIN : 0));
   add_size(&request, op->options);
   add_identity(&request, op);
@@ -223,12 +279,13 @@ void abx__process_exec(abx_op *op) {
     abx__op_conclude(op, &error);
     return;
   }
-  transfer *self = open_transfer(op, "exec", &request, &events, &handler);
+  transfer *self = open_transfer(op, "exec", &request, &command_events, &handler);
   if (!self) {
     abx__timer_free(timer);
     return;
   }
   self->argv = argv;
+  self->token = token;
   self->timer = timer;
   self->takes_input = tty || input;
   if (timeout) abx__timer_start(timer, (uint64_t)timeout);
@@ -288,4 +345,4 @@ static const abx__method methods[] = {
     {NULL},
 };
 
-const abx__part abx__process_part = {.methods = methods};
+const abx__part abx__process_part = {.attach = attach, .methods = methods};

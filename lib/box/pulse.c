@@ -22,6 +22,7 @@ static void beat(void *user) {
   uint64_t limit_ms = abx__life_hang_timeout(pulse->box);
   if (!pulse->stream) return;
   abx__timer_start(pulse->timer, pulse->interval_ms);
+  if (pulse->box->life->parked) return;
   if (pulse->token) {
     pulse->silent_ms += pulse->interval_ms;
     abx__fail(&error, ABX_EGUEST, "the guest has not answered for %llu s, so the box was ended",

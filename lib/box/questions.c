@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "box/box.h"
+#include "box/fork.h"
 #include "core/fs.h"
 #include "policy/layer.h"
 #include "policy/owner.h"
@@ -167,6 +168,7 @@ static void add_rule(abx_op *op) {
     rc = abx__fail(&error, ABX_EBUSY,
                    "%s is not running; add --save to keep the rule for its next start", box->name);
   if (rc == 0 && is_live(box)) rc = abx__policy_add_rule(box->policy, allows(op), rule, &error);
+  if (rc == 0 && is_live(box)) abx__fork_note_rule(box, allows(op), rule);
   if (rc == 0 && !save) {
     rule_added(op, rule, NULL);
     return;

@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "box/staging.h"
 #include "core/text.h"
 
 enum { FORMAT_VERSION = 1, RECOVERABLE_SECONDS = 7 * 24 * 3600 };
@@ -187,4 +188,5 @@ void abx__record_sweep(const abx_ctx *ctx) {
       abx__remove_tree(path, NULL);
   }
   if (folder) closedir(folder);
+  abx__staging_sweep(ctx);
 }

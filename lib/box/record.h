@@ -35,5 +35,5 @@ void abx__record_unlisten(const char *folder);
 /* Moves a locked box out of the way, to be recovered or deleted. */
 int abx__record_retire(const abx_ctx *ctx, const char *folder, const json_t *record,
                        bool recoverable, abx__error *error);
-/* Blocking. Deletes retired boxes whose time has come. */
+/* Blocking. Deletes retired boxes whose time has come, and abandoned staging folders. */
 void abx__record_sweep(const abx_ctx *ctx);

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #include "box/image.h"
+#include "box/resume.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "files/mount.h"
@@ -32,6 +33,7 @@ typedef struct server {
   struct abx__root_part *root;
   abx__graft_tree tree;
   abx__mount_options options;
+  abx__mount_keeper keeper;
   abx__exchange *exchange;
 } server;
 
@@ -40,7 +42,9 @@ typedef struct abx__root_part {
   abx_box *box;
   server servers[SERVERS];
   char **hidden; /* agentbox's own folders, the secrets' files, and NULL */
+  char hostname[64];
   abx__buf steps;
+  size_t layout_len; /* of the steps */
   size_t users, warnings;
 } root_part;
 
@@ -60,7 +64,10 @@ typedef struct mount_table {
 
 static void release(root_part *root) {
   if (!root || --root->users > 0) return;
-  for (size_t i = 0; i < SERVERS; i++) abx__graft_tree_free(&root->servers[i].tree);
+  for (size_t i = 0; i < SERVERS; i++) {
+    abx__graft_tree_free(&root->servers[i].tree);
+    abx__buf_free(&root->servers[i].keeper.saved);
+  }
   for (size_t i = 0; root->hidden && root->hidden[i]; i++) free(root->hidden[i]);
   free((void *)root->hidden);
   abx__buf_free(&root->steps);
@@ -201,10 +208,11 @@ static int plan_files(root_part *root, const char *home, abx__error *error) {
   return 0;
 }
 
-/* A box's name may have characters that a host name may not. */
+/* A box's name may have characters that a host name may not. A captured guest keeps its own. */
 static void hostname_of(const abx_box *box, char out[64]) {
   static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-  snprintf(out, 64, "%s", box->name);
+  const char *own = box->resume ? abx__json_string(box->resume->facts, "hostname") : NULL;
+  snprintf(out, 64, "%s", own ? own : box->name);
   for (char *c = out; *c; c++)
     if (!strchr(allowed, *c)) *c = '-';
 }
@@ -241,7 +249,7 @@ static int lay_out_additions(abx_box *box, abx__graft_tree *tree, const char *ho
 static int plan_image(root_part *root, abx__error *error) {
   abx_box *box = root->box;
   bool is_stored = !box->image->built_in;
-  char hostname[64];
+  char *hostname = root->hostname;
   hostname_of(box, hostname);
   ABX__TRY((is_stored ? lay_out_additions : lay_out_built_in)(box, &root->servers[IMAGE].tree,
                                                               hostname, error));
@@ -268,7 +276,8 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   ABX__TRY(hide_state(root, error));
   for (size_t i = 0; i < SERVERS; i++) {
     server *self = &root->servers[i];
-    *self = (server){.root = root, .options = kinds[i].options};
+    *self = (server){
+        .root = root, .options = kinds[i].options, .keeper.lock = PTHREAD_MUTEX_INITIALIZER};
     self->options.hidden = (const char *const *)root->hidden;
     if (i != IMAGE) self->options.uid = account.uid, self->options.gid = account.gid;
   }
@@ -282,15 +291,42 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   abx__buf_u32(&root->steps, account.uid);
   abx__buf_u32(&root->steps, account.gid);
   ABX__TRY(plan_mounts(root, account.home, error));
+  root->layout_len = root->steps.len;
   if (!box->rescue) ABX__TRY(plan_files(root, account.home, error));
   if (!root->steps.bad) return 0;
   return abx__fail(error, ABX_ELIMIT, "`files` holds more than %s; use `mounts` for large files",
                    ABX__SIZE_TEXT(ABX__WIRE_MAX_REQUEST));
 }
 
+const char *abx__root_hostname(const abx_box *box) { return box->root->hostname; }
+
+abx__cur abx__root_layout(const abx_box *box) {
+  return abx__cur_of(box->root->steps.data, box->root->layout_len);
+}
+
+void abx__root_save_mounts(abx_box *box, abx__buf *out) {
+  for (size_t i = 0; i < SERVERS; i++) {
+    abx__buf saved = {0};
+    abx__mount_keeper_save(&box->root->servers[i].keeper, &saved);
+    abx__buf_blob(out, saved.data, saved.len);
+    out->bad |= saved.bad;
+    abx__buf_free(&saved);
+  }
+}
+
+static void hand_out_mounts(root_part *root, abx__buf *all) {
+  abx__cur rest = abx__cur_of(all->data, all->len);
+  for (size_t i = 0; i < SERVERS; i++) {
+    abx__cur saved = abx__cur_blob(&rest);
+    abx__buf_add(&root->servers[i].keeper.saved, saved.at, saved.left);
+  }
+  abx__buf_free(all);
+}
+
 static int serve(abx__job *job, int fd, void *user, abx__error *error) {
   (void)job;
-  return abx__mount_serve(&((server *)user)->options, fd, error);
+  server *self = user;
+  return abx__mount_serve(&self->options, &self->keeper, fd, error);
 }
 
 static void on_served(void *user, const abx__error *error) {
@@ -341,9 +377,12 @@ static void attach(abx_box *box) {
   abx__error error;
   abx__stream *stream;
   int rc = 0;
+  if (box->resumed) hand_out_mounts(root, &box->resume->mounts);
   for (size_t i = 0; i < SERVERS && rc >= 0; i++)
     rc = start_server(&root->servers[i], kinds[i].folder, &error);
-  if (rc >= 0)
+  if (rc >= 0 && box->resumed)
+    abx__box_step_done(box, NULL);
+  else if (rc >= 0)
     rc = abx__stream_open(abx__link_mux(box->link), "root", &root->steps, &events, root, &stream,
                           &error);
   if (rc < 0) abx__box_step_done(box, &error);

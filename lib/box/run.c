@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "box/life.h"
+#include "box/resume.h"
 #include "box/setup.h"
 #include "core/fs.h"
 
@@ -89,6 +90,7 @@ static void on_vm_ready(void *user, int channel, int frames) {
   abx_box *box = user;
   abx__error error;
   box->frames = frames;
+  box->resumed = abx__vm_resumed(box->life->vm);
   box->link = abx__link_new(box->ctx, channel, &events, box);
   int rc = box->link ? abx__pulse_start(box, &error) : abx__fail_memory(&error);
   if (rc < 0) abx__box_fail(box, &error);
@@ -115,6 +117,7 @@ static void boot(abx_box *box) {
       .memory = (uint64_t)abx__json_int(box->settings, "memory", INT64_C(1) << 30),
       .disks = box->plan.disks,
       .disk_count = box->plan.disk_count,
+      .captured = box->resume && box->resume->captured.memory >= 0 ? &box->resume->captured : NULL,
   };
   box->life->phase = ABX__PHASE_BOOTING;
   if (abx__vm_start(box->ctx, &spec, &events, box, &box->life->vm, &error) < 0)
@@ -183,12 +186,17 @@ static void stop_next(abx_box *box) {
 static void tear_down(abx_box *box) {
   abx__life *life = box->life;
   life->phase = ABX__PHASE_KILLING;
-  bool goes_on = !life->failure.code && !life->wants_stop && abx__setup_is_over(box);
+  bool goes_on =
+      !life->failure.code && !life->wants_stop && (life->restarts || abx__setup_is_over(box));
+  life->restarts &= goes_on;
+  life->delays_stop = false;
+  if (goes_on && box->state == ABX__BOX_RUNNING) abx__life_set_state(box, ABX__BOX_STARTING);
   if (box->state < ABX__BOX_STOPPING && !goes_on) abx__life_set_state(box, ABX__BOX_STOPPING);
   abx__job_cancel(life->job);
   if (life->vm && !life->killed) abx__vm_kill(life->vm);
   life->killed = true;
   drop_link(box);
+  if (!goes_on) abx__process_give_up(box);
   if (life->vm || life->busy) return;
 
   abx__timer_stop(life->deadline);
@@ -201,12 +209,16 @@ static void tear_down(abx_box *box) {
   life->wants_vm |= goes_on;
   if (!box->rescue && !goes_on) abx__life_set_state(box, ABX__BOX_STOPPED);
   if (life->wants_vm) abx__life_wake(box);
+  void (*between)(abx_box * box) = life->between;
+  life->between = NULL;
+  life->restarts = box->resumed = false;
+  if (between) between(box);
 }
 
 void abx__run_advance(abx_box *box) {
   abx__life *life = box->life;
   bool cut_short = life->wants_stop && (life->hasty || life->phase < ABX__PHASE_UP);
-  bool is_over = !life->busy && abx__setup_is_over(box);
+  bool is_over = life->between || (!life->busy && abx__setup_is_over(box));
   if (life->failure.code || cut_short || is_over || life->phase == ABX__PHASE_KILLING) {
     tear_down(box);
   } else if (life->busy) {
@@ -219,7 +231,7 @@ void abx__run_advance(abx_box *box) {
     attach_next(box);
   } else if (life->phase == ABX__PHASE_ATTACHING) {
     attach_next(box);
-  } else if (life->phase == ABX__PHASE_UP && life->wants_stop) {
+  } else if (life->phase == ABX__PHASE_UP && life->wants_stop && !life->delays_stop) {
     begin_stop(box);
   } else if (life->phase == ABX__PHASE_STOPPING) {
     stop_next(box);

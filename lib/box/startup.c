@@ -198,7 +198,7 @@ static void run_next(abx_box *box) {
 static void attach(abx_box *box) {
   static const abx__exchange_spec docker = {
       .service = "docker", .work = send_modules, .done = on_docker_up};
-  if (!box->startup) {
+  if (!box->startup || box->resumed) {
     abx__box_step_done(box, NULL);
   } else if (box->startup->modules.len) {
     abx__box_notice(box, "docker", "starting Docker");

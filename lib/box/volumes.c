@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "box/image.h"
+#include "box/resume.h"
 #include "core/ext4.h"
 #include "core/fs.h"
 #include "core/hash.h"
@@ -106,6 +107,21 @@ static int scratch_path(char out[PATH_MAX], const abx_box *box, abx__error *erro
   return abx__path(out, error, "%s/%zu.img", folder, box->plan.disk_count);
 }
 
+/* A captured guest needs the volume as it was then, and the real one never goes back. Gives 0 if
+ * it had none there. */
+static int add_captured(abx_box *box, abx__job *job, const char *name, const char *at,
+                        abx__error *error) {
+  char path[PATH_MAX];
+  if (!box->resume) return 0;
+  ABX__TRY(scratch_path(path, box, error));
+  int taken = abx__resume_take_volume(box, at, path, error);
+  if (taken <= 0) return taken;
+  abx__job_notice(job, "volume", "this box gets a copy of volume %s, discarded when it stops",
+                  name);
+  ABX__TRY(abx__plan_disk(&box->plan, path, false, at, error));
+  return 1;
+}
+
 static int add_copy(abx_box *box, abx__job *job, const volume *original, const char *at,
                     abx__error *error) {
   char path[PATH_MAX];
@@ -132,6 +148,8 @@ static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t 
     if (strcmp(box->plan.disks[i].path, found.image) == 0)
       return abx__fail(error, ABX_EINVAL, "volume %s is at two paths; give each its own name",
                        found.name);
+  int captured = add_captured(box, job, found.name, at, error);
+  if (captured) return captured;
   ABX__TRY(open_scope(scope, project, error));
 
   int lock = abx__lock(found.lock, false, error);
@@ -146,6 +164,8 @@ static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t 
 static int add_docker_data(abx_box *box, abx__job *job, abx__error *error) {
   if (abx__json_bool(box->settings, "untrusted")) {
     char path[PATH_MAX];
+    int captured = add_captured(box, job, "docker", ABX__DOCKER_DATA, error);
+    if (captured) return captured;
     ABX__TRY(scratch_path(path, box, error));
     ABX__TRY(format(box, path, error));
     return abx__plan_disk(&box->plan, path, false, ABX__DOCKER_DATA, error);

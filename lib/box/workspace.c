@@ -28,6 +28,15 @@ static void adopt(struct abx__workspace_part *part, const json_t *facts) {
   part->copied = true;
 }
 
+int abx__workspace_reload(abx_box *box, abx__error *error) {
+  json_t *facts;
+  if (!box->workspace || !box->workspace->copied) return 0;
+  ABX__TRY(abx__store_load_facts(box->workspace->store, &facts, error));
+  adopt(box->workspace, facts);
+  json_decref(facts);
+  return 0;
+}
+
 static int open_part(abx_box *box, abx__error *error) {
   char store[PATH_MAX], real[PATH_MAX];
   json_t *facts = NULL;
@@ -144,8 +153,11 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   char disk[PATH_MAX];
   if (!part || (box->rescue ? !part->copied : !at)) return 0;
   if (!box->rescue) {
-    /* A read-only copy holds no work, so each start gets a fresh one. */
-    ABX__TRY((part->copied && !part->read_only ? check_resumed : copy_in)(box, job, error));
+    /* A read-only copy holds no work, so each start gets a fresh one, unless the guest has
+     * the old one mounted. */
+    bool stays = box->resume && part->read_only && abx__json_bool(settings_of(box), "read_only");
+    if (!stays)
+      ABX__TRY((part->copied && !part->read_only ? check_resumed : copy_in)(box, job, error));
     ABX__TRY(add_identity(&box->plan, error));
   }
   if (!at) at = "/workspace";

@@ -26,3 +26,11 @@ int abx__workspace_freeze(abx_box *box, abx_op *op, json_t *ignored, abx__frozen
 int abx__workspace_send(abx_box *box, abx_op *op, abx__delivery *deliveries, size_t count,
                         void (*done)(void *user, const abx__error *error), void *user,
                         abx__error *error);
+
+/* Takes a turn that lasts from `granted`, unless that has an error, until the release. */
+int abx__workspace_reserve(abx_box *box, abx_op *op,
+                           void (*granted)(void *user, const abx__error *error), void *user,
+                           abx__error *error);
+void abx__workspace_release(abx_box *box);
+/* After the store has been replaced, under a reservation. */
+int abx__workspace_reload(abx_box *box, abx__error *error);

@@ -30,7 +30,7 @@ static void finish(turn *self, const abx__error *error) {
   abx__list_remove(&self->node);
   abx__timer_free(self->cancel_poll);
   wake(box);
-  self->spec.done(self->spec.user, error);
+  if (self->spec.done) self->spec.done(self->spec.user, error);
   abx_op_free(self->wait);
   free(self);
   abx__box_release(box);
@@ -115,12 +115,23 @@ static int work_with_guest(abx__job *job, int fd, void *user, abx__error *error)
   return rc;
 }
 
+static void grant(turn *self) {
+  abx__turn_spec spec = self->spec;
+  abx__timer_stop(self->cancel_poll);
+  self->spec.done = NULL;
+  spec.done(spec.user, NULL);
+}
+
 static void start_first(void *user) {
   abx_box *box = user;
   if (!box->workspace->turns.first) return;
   turn *self = ABX__OWNER(box->workspace->turns.first, turn, node);
   if (self->started) return;
   self->started = true;
+  if (!self->spec.work) {
+    grant(self);
+    return;
+  }
   abx__error error;
   int rc;
   bool host_first =
@@ -164,4 +175,14 @@ int abx__workspace_turn(abx_box *box, abx_op *op, const abx__turn_spec *spec, ab
   abx__box_hold(box);
   enqueue(self);
   return 0;
+}
+
+int abx__workspace_reserve(abx_box *box, abx_op *op,
+                           void (*granted)(void *user, const abx__error *error), void *user,
+                           abx__error *error) {
+  return abx__workspace_turn(box, op, &(abx__turn_spec){.done = granted, .user = user}, error);
+}
+
+void abx__workspace_release(abx_box *box) {
+  finish(ABX__OWNER(box->workspace->turns.first, turn, node), NULL);
 }

@@ -344,7 +344,7 @@ static int dispatch(request *r) {
       // clang-format on
   }
   r->node = abx__mount_node_at(&r->mount->nodes, r->number);
-  return r->node ? handler(r) : -ESTALE;
+  return r->node && !r->node->gone ? handler(r) : -ESTALE;
 }
 
 int abx__mount_handle(abx__mount *mount, abx__cur input, abx__buf *replies, abx__error *error) {
@@ -382,6 +382,17 @@ abx__mount *abx__mount_new(const abx__mount_options *options) {
   if (abx__mount_nodes_init(&mount->nodes, options->root, max_nodes)) return mount;
   abx__mount_free(mount);
   return NULL;
+}
+
+void abx__mount_save(const abx__mount *mount, abx__buf *out) {
+  abx__buf_u64(out, mount->started);
+  abx__mount_nodes_save(&mount->nodes, out);
+}
+
+int abx__mount_load(abx__mount *mount, abx__cur saved, abx__error *error) {
+  mount->started = abx__cur_u64(&saved);
+  if (abx__mount_nodes_load(&mount->nodes, saved)) return 0;
+  return abx__fail(error, ABX_EPROTO, "the saved state of the box's mounts is damaged");
 }
 
 void abx__mount_free(abx__mount *mount) {

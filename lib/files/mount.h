@@ -4,6 +4,8 @@
  * and a name from the guest is a single component, so it stays beneath its grafts. */
 #pragma once
 
+#include <pthread.h>
+
 #include "files/mount_tree.h"
 
 enum {
@@ -34,5 +36,19 @@ void abx__mount_free(abx__mount *mount);
  * 0 if it is not whole yet, or an error after which the stream cannot go on. Reads the disk. */
 int abx__mount_handle(abx__mount *mount, abx__cur input, abx__buf *replies, abx__error *error);
 
+/* Appends what the guest has looked up, so that another server can go on where this one is. */
+void abx__mount_save(const abx__mount *mount, abx__buf *out);
+/* For a new mount. It shows no more than its own grafts do, whatever `saved` says. */
+int abx__mount_load(abx__mount *mount, abx__cur saved, abx__error *error);
+
+/* Lets another thread save a mount while it is served. */
+typedef struct abx__mount_keeper {
+  pthread_mutex_t lock;
+  abx__mount *mount; /* while it is served */
+  abx__buf saved;    /* what it is to start from, or empty */
+} abx__mount_keeper;
+void abx__mount_keeper_save(abx__mount_keeper *keeper, abx__buf *out);
+
 /* Serves the blocking socket `fd` until it ends. */
-int abx__mount_serve(const abx__mount_options *options, int fd, abx__error *error);
+int abx__mount_serve(const abx__mount_options *options, abx__mount_keeper *keeper, int fd,
+                     abx__error *error);

@@ -17,6 +17,7 @@ typedef struct abx__mount_node {
   uint64_t lookups;
   uint32_t number, serial, children;
   uint32_t type; /* S_IFDIR, S_IFREG or S_IFLNK */
+  bool gone;     /* it was loaded, and these grafts have nothing like it */
   char name[];
 } abx__mount_node;
 
@@ -27,8 +28,9 @@ typedef struct abx__mount_nodes {
   uint32_t serial;
 } abx__mount_nodes;
 
+/* A device may have another number after a reboot, which a snapshot outlasts. */
 static inline bool abx__same_file(const abx__file_identity *a, const abx__file_identity *b) {
-  return a->device == b->device && a->inode == b->inode && a->born == b->born;
+  return a->inode == b->inode && a->born == b->born && (a->born || a->device == b->device);
 }
 
 /* The root gets the number 1. */
@@ -40,3 +42,7 @@ abx__mount_node *abx__mount_node_at(const abx__mount_nodes *nodes, uint64_t numb
 abx__mount_node *abx__mount_node_hold(abx__mount_nodes *nodes, const abx__mount_node *wanted,
                                       const char *name);
 void abx__mount_node_forget(abx__mount_nodes *nodes, uint64_t number, uint64_t lookups);
+
+void abx__mount_nodes_save(const abx__mount_nodes *nodes, abx__buf *out);
+/* Into nodes that have only their root. After a failure they can only be freed. */
+bool abx__mount_nodes_load(abx__mount_nodes *nodes, abx__cur saved);

@@ -7,10 +7,12 @@
 
 /* Each reply is sent before the next request is read, so a guest that reads nothing grows nothing.
  */
-static int answer_all(abx__mount *mount, int fd, abx__buf *input, abx__buf *reply,
+static int answer_all(abx__mount_keeper *keeper, int fd, abx__buf *input, abx__buf *reply,
                       abx__error *error) {
   for (;;) {
-    int used = abx__mount_handle(mount, abx__cur_of(input->data, input->len), reply, error);
+    pthread_mutex_lock(&keeper->lock);
+    int used = abx__mount_handle(keeper->mount, abx__cur_of(input->data, input->len), reply, error);
+    pthread_mutex_unlock(&keeper->lock);
     if (used <= 0) return used;
     abx__buf_consume(input, (size_t)used);
     if (abx__write_all(fd, reply->data, reply->len) < 0)
@@ -19,10 +21,31 @@ static int answer_all(abx__mount *mount, int fd, abx__buf *input, abx__buf *repl
   }
 }
 
-int abx__mount_serve(const abx__mount_options *options, int fd, abx__error *error) {
-  abx__mount *mount = abx__mount_new(options);
+void abx__mount_keeper_save(abx__mount_keeper *keeper, abx__buf *out) {
+  pthread_mutex_lock(&keeper->lock);
+  if (keeper->mount)
+    abx__mount_save(keeper->mount, out);
+  else
+    abx__buf_add(out, keeper->saved.data, keeper->saved.len);
+  pthread_mutex_unlock(&keeper->lock);
+}
+
+static int begin(const abx__mount_options *options, abx__mount_keeper *keeper, abx__error *error) {
+  abx__buf *saved = &keeper->saved;
+  pthread_mutex_lock(&keeper->lock);
+  keeper->mount = abx__mount_new(options);
+  int rc = keeper->mount && !saved->bad ? 0 : abx__fail_memory(error);
+  if (rc == 0 && saved->len)
+    rc = abx__mount_load(keeper->mount, abx__cur_of(saved->data, saved->len), error);
+  abx__buf_free(saved);
+  pthread_mutex_unlock(&keeper->lock);
+  return rc;
+}
+
+int abx__mount_serve(const abx__mount_options *options, abx__mount_keeper *keeper, int fd,
+                     abx__error *error) {
   abx__buf input = {0}, reply = {0};
-  int rc = mount ? 0 : abx__fail_memory(error);
+  int rc = begin(options, keeper, error);
   while (rc == 0) {
     uint8_t *room = abx__buf_reserve(&input, ABX__MOUNT_MAX_REQUEST);
     if (!room) {
@@ -33,10 +56,13 @@ int abx__mount_serve(const abx__mount_options *options, int fd, abx__error *erro
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) break;
     abx__buf_commit(&input, (size_t)got);
-    rc = answer_all(mount, fd, &input, &reply, error);
+    rc = answer_all(keeper, fd, &input, &reply, error);
   }
   abx__buf_free(&input);
   abx__buf_free(&reply);
-  abx__mount_free(mount);
+  pthread_mutex_lock(&keeper->lock);
+  abx__mount_free(keeper->mount);
+  keeper->mount = NULL;
+  pthread_mutex_unlock(&keeper->lock);
   return rc == ABX_ESTALE ? 0 : rc;
 }

@@ -16,6 +16,7 @@
 
 #include "core/fs.h"
 #include "wire/handshake.h"
+#include "wire/park.h"
 
 enum { NANOSECONDS = 1000000000 };
 
@@ -56,13 +57,13 @@ static void say(int channel, const char *word) {
 }
 
 /* Every clone starts with the same generator, and would keep it until the next scheduled reseed. */
-static void reseed(int random_fd, const uint8_t *seed) {
+static void reseed(int fd, const uint8_t *seed) {
   struct {
     int bits, size;
     uint8_t bytes[ABX__BOOT_SEED_SIZE];
   } entropy = {.bits = 8 * ABX__BOOT_SEED_SIZE, .size = ABX__BOOT_SEED_SIZE};
   memcpy(entropy.bytes, seed, sizeof entropy.bytes);
-  if (ioctl(random_fd, RNDADDENTROPY, &entropy) < 0 || ioctl(random_fd, RNDRESEEDCRNG) < 0)
+  if (ioctl(fd, RNDADDENTROPY, &entropy) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
     guest_die("cannot seed the random number generator: %s", strerror(errno));
   explicit_bzero(&entropy, sizeof entropy);
 }
@@ -74,10 +75,14 @@ static void set_time(uint64_t nanoseconds) {
     guest_die("cannot set the time: %s", strerror(errno));
 }
 
-static int await_greeting(int channel, int random_fd, int rehearsal) {
+/* Stays open, since later on the root's /dev is the commands' to change. */
+static int random_fd = -1;
+
+static int await_greeting(int channel, int rehearsal, bool *same_host) {
   uint8_t bytes[ABX__BOOT_GREETING_SIZE];
   channel = guest_channel_receive(channel, bytes, sizeof bytes);
-  if (memcmp(bytes, ABX__BOOT_GREETING, ABX__BOOT_WORD_SIZE) != 0)
+  *same_host = memcmp(bytes, ABX__BOOT_CONTINUE, ABX__BOOT_WORD_SIZE) == 0;
+  if (!*same_host && memcmp(bytes, ABX__BOOT_GREETING, ABX__BOOT_WORD_SIZE) != 0)
     guest_die("the host did not greet us");
   abx__close(&rehearsal);
   abx__cur greeting = abx__cur_of(bytes + ABX__BOOT_WORD_SIZE, sizeof bytes - ABX__BOOT_WORD_SIZE);
@@ -86,7 +91,12 @@ static int await_greeting(int channel, int random_fd, int rehearsal) {
   uint32_t disks = abx__cur_u32(&greeting);
   guest_disks_attach(disks, abx__cur_u32(&greeting));
   explicit_bzero(bytes, sizeof bytes);
+  say(channel, ABX__BOOT_READY);
   return channel;
+}
+
+int guest_await_host(int channel, bool *same_host) {
+  return await_greeting(channel, -1, same_host);
 }
 
 int guest_boot(void) {
@@ -100,9 +110,6 @@ int guest_boot(void) {
     (*step)->run();
 
   int rehearsal = guest_rehearsal_prepare();
-  int random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
-  int channel = await_greeting(guest_channel_open(), random_fd, rehearsal);
-  close(random_fd);
-  say(channel, ABX__BOOT_READY);
-  return channel;
+  random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+  return await_greeting(guest_channel_open(), rehearsal, &(bool){false});
 }

@@ -25,6 +25,8 @@ typedef struct output {
 } output;
 
 struct execution {
+  abx__node orphan; /* in `orphans`, from a change of host until it is rejoined or exits */
+  uint64_t token;
   abx__stream *stream; /* NULL once it is closed */
   guest_command command;
   guest_watch input;
@@ -32,6 +34,8 @@ struct execution {
   abx__buf queue;
   bool input_ended, mid_line;
 };
+
+static abx__list orphans;
 
 static void close_watch(guest_watch *watch) {
   guest_watch_set(watch, 0);
@@ -47,7 +51,7 @@ static void update(execution *self) {
     guest_watch_set(watch, reading ? EPOLLIN : 0U);
     finished = false;
   }
-  if (!self->stream) close_watch(&self->input);
+  if (!self->stream && !self->orphan.list) close_watch(&self->input);
   if (self->input.fd < 0) abx__buf_free(&self->queue);
   if (self->input.fd >= 0) guest_watch_set(&self->input, self->queue.len ? EPOLLOUT : 0U);
   if (self->stream) abx__stream_pause(self->stream, self->queue.len > 0);
@@ -91,6 +95,7 @@ static void on_writable(void *user, uint32_t events) {
 /* A terminal has no end of input, only the key for it, which first has to finish a partial line. */
 static void end_input(execution *self) {
   struct termios modes;
+  if (self->input_ended) return;
   self->input_ended = true;
   if (!self->command.tty || tcgetattr(self->input.fd, &modes) < 0) return;
   if (self->mid_line) abx__buf_u8(&self->queue, modes.c_cc[VEOF]);
@@ -135,10 +140,12 @@ static bool on_message(void *user, uint8_t kind, abx__cur body) {
 static void on_drain(void *user) { update(user); }
 
 static void on_closed(void *user, const abx__error *error) {
-  (void)error;
   execution *self = user;
   self->stream = NULL;
-  guest_kill_tree(&self->command);
+  if (error == &guest_new_host)
+    abx__list_append(&orphans, &self->orphan);
+  else
+    guest_kill_tree(&self->command);
   update(self);
 }
 
@@ -158,6 +165,7 @@ static void report_exit(execution *self, int status) {
 static void on_process_exit(void *user, int status) {
   execution *self = user;
   self->command.pid = 0;
+  abx__list_remove(&self->orphan);
   if (self->stream) {
     for (size_t i = 0; i < ABX__COUNT(self->outputs); i++) {
       for (size_t total = 0, count = 1; count && total < MAX_LAST_OUTPUT; total += count)
@@ -170,11 +178,13 @@ static void on_process_exit(void *user, int status) {
   update(self);
 }
 
+static const abx__stream_events stream_events = {on_message, on_drain, on_closed};
+
 static void open_exec(abx__stream *stream, abx__cur request) {
-  static const abx__stream_events events = {on_message, on_drain, on_closed};
   abx__error error;
   execution *self = calloc(1, sizeof *self);
   if (!self) guest_die("out of memory");
+  self->token = abx__cur_u64(&request);
   int rc = guest_launch(request, on_process_exit, self, &self->command, &error);
   self->input = (guest_watch){self->command.input, on_writable, self};
   self->outputs[0] =
@@ -185,9 +195,23 @@ static void open_exec(abx__stream *stream, abx__cur request) {
     abx__stream_close(stream, &error);
   } else {
     self->stream = stream;
-    abx__stream_listen(stream, &events, self);
+    abx__stream_listen(stream, &stream_events, self);
   }
   update(self);
 }
 
+static void open_rejoin(abx__stream *stream, abx__cur request) {
+  uint64_t token = abx__cur_u64(&request);
+  for (abx__node *node = orphans.first; node; node = node->next) {
+    execution *self = ABX__OWNER(node, execution, orphan);
+    if (self->token != token) continue;
+    abx__list_remove(node);
+    abx__stream_listen(self->stream = stream, &stream_events, self);
+    update(self);
+    return;
+  }
+  abx__stream_close(stream, &(abx__error){ABX_ENOENT, "no such command runs"});
+}
+
 GUEST_SERVICE(exec, .name = "exec", .open = open_exec);
+GUEST_SERVICE(rejoin, .name = "rejoin", .open = open_rejoin);

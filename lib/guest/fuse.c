@@ -15,13 +15,45 @@ typedef struct pump {
   abx__stream *stream;
   guest_watch device;
   abx__buf partial; /* the start of a reply; the device takes only whole ones */
+  abx__list unanswered;
+  abx__node orphan; /* in `orphans`, from a change of host until the new one serves it */
+  char folder[32];
 } pump;
+
+/* A request that a new host would have to get again. */
+typedef struct pending {
+  abx__node node;
+  size_t len;
+  uint8_t bytes[];
+} pending;
+
+static abx__list orphans;
+
+static void remember(pump *self, const uint8_t *request, size_t len) {
+  struct fuse_in_header header;
+  memcpy(&header, request, sizeof header);
+  if (header.opcode == FUSE_FORGET || header.opcode == FUSE_BATCH_FORGET ||
+      header.opcode == FUSE_INTERRUPT)
+    return;
+  pending *added = malloc(sizeof *added + len);
+  if (!added) guest_die("out of memory");
+  *added = (pending){.len = len};
+  memcpy(added->bytes, request, len);
+  abx__list_append(&self->unanswered, &added->node);
+}
+
+/* The host answers in order. */
+static void forget_oldest(pump *self) {
+  abx__node *node = abx__list_pop(&self->unanswered);
+  if (node) free(ABX__OWNER(node, pending, node));
+}
 
 /* Closing the device fails all that waits on the mount, which would otherwise hang. */
 static void end_pump(pump *self) {
   guest_watch_set(&self->device, 0);
   close(self->device.fd);
   abx__buf_free(&self->partial);
+  while (self->unanswered.first) forget_oldest(self);
   free(self);
 }
 
@@ -31,6 +63,7 @@ static void on_request(void *user, uint32_t events) {
   static uint8_t request[FUSE_MIN_READ_BUFFER];
   ssize_t len = read(self->device.fd, request, sizeof request);
   if (len > 0) {
+    remember(self, request, (size_t)len);
     abx__stream_send(self->stream, ABX__PIPE_DATA, request, (size_t)len);
     if (abx__stream_congested(self->stream)) guest_watch_set(&self->device, 0);
   } else if (errno == ENODEV) { /* unmounted */
@@ -40,7 +73,7 @@ static void on_request(void *user, uint32_t events) {
 }
 
 /* Returns how much of `data` was whole replies. */
-static size_t deliver(const pump *self, const uint8_t *data, size_t len) {
+static size_t deliver(pump *self, const uint8_t *data, size_t len) {
   size_t done = 0;
   struct fuse_out_header header;
   while (len - done >= sizeof header) {
@@ -50,6 +83,7 @@ static size_t deliver(const pump *self, const uint8_t *data, size_t len) {
     if (write(self->device.fd, data + done, header.len) < 0 && errno != ENOENT)
       perror("agentbox: a mount's reply was refused");
     done += header.len;
+    forget_oldest(self);
   }
   return done;
 }
@@ -71,8 +105,25 @@ static bool on_reply(void *user, uint8_t kind, abx__cur body) {
 static void on_drain(void *user) { guest_watch_set(&((pump *)user)->device, EPOLLIN); }
 
 static void on_closed(void *user, const abx__error *error) {
-  (void)error;
-  end_pump(user);
+  pump *self = user;
+  if (error != &guest_new_host) {
+    end_pump(self);
+    return;
+  }
+  guest_watch_set(&self->device, 0);
+  abx__buf_free(&self->partial);
+  abx__list_append(&orphans, &self->orphan);
+}
+
+static void serve_through(pump *self, abx__stream *stream) {
+  static const abx__stream_events events = {on_reply, on_drain, on_closed};
+  abx__list_remove(&self->orphan);
+  abx__stream_listen(self->stream = stream, &events, self);
+  for (abx__node *node = self->unanswered.first; node; node = node->next) {
+    const pending *request = ABX__OWNER(node, pending, node);
+    abx__stream_send(stream, ABX__PIPE_DATA, request->bytes, request->len);
+  }
+  guest_watch_set(&self->device, EPOLLIN);
 }
 
 /* Mounting sends the first request but does not wait for its reply. */
@@ -91,9 +142,15 @@ static int mount_fuse(const char *folder) {
 }
 
 static void open_fuse(abx__stream *stream, abx__cur request) {
-  static const abx__stream_events events = {on_reply, on_drain, on_closed};
+  const char *folder = abx__cur_string(&request);
+  for (abx__node *node = orphans.first; node; node = node->next) {
+    pump *orphan = ABX__OWNER(node, pump, orphan);
+    if (strcmp(orphan->folder, folder) != 0) continue;
+    serve_through(orphan, stream);
+    return;
+  }
   pump *self = calloc(1, sizeof *self);
-  int fd = self ? mount_fuse(abx__cur_string(&request)) : -1;
+  int fd = self ? mount_fuse(folder) : -1;
   if (fd < 0) {
     abx__error error;
     abx__fail_errno(&error, "the guest's kernel cannot mount FUSE");
@@ -101,9 +158,9 @@ static void open_fuse(abx__stream *stream, abx__cur request) {
     free(self);
     return;
   }
-  *self = (pump){.stream = stream, .device = {.fd = fd, .ready = on_request, .user = self}};
-  abx__stream_listen(stream, &events, self);
-  guest_watch_set(&self->device, EPOLLIN);
+  *self = (pump){.device = {.fd = fd, .ready = on_request, .user = self}};
+  snprintf(self->folder, sizeof self->folder, "%s", folder);
+  serve_through(self, stream);
 }
 
 GUEST_SERVICE(fuse, .name = "fuse", .open = open_fuse);

@@ -36,6 +36,12 @@ typedef struct guest_applet {
 int guest_boot(void);
 /* Serves the channel for ever. */
 _Noreturn void guest_serve(int channel);
+/* Waits for a greeting as guest_boot() does. Returns the channel, which may be a new one. */
+int guest_await_host(int channel, bool *same_host);
+/* Brings the channel to rest at the end of this turn of the loop: see wire/park.h. */
+void guest_park(abx__stream *stream);
+/* The error that closes each stream in a copy of the guest. Compare its address. */
+extern const abx__error guest_new_host;
 /* Says why on the console and ends the VM. */
 _Noreturn void guest_die(const char *format, ...) ABX__PRINTF(1, 2);
 

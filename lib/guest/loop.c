@@ -31,6 +31,9 @@ static int batch_count;
 static abx__list children;
 static abx__mux *mux;
 static guest_watch channel_watch, signal_watch;
+static abx__stream *parking;
+
+const abx__error guest_new_host = {ABX_ESTALE, "the guest has a new host"};
 
 void guest_die(const char *format, ...) {
   char text[512];
@@ -131,6 +134,29 @@ static void write_channel(void) {
 /* The loop looks for output before each wait. */
 static void ignore_wake(void *user) { (void)user; }
 
+static void begin_mux(void) {
+  mux = abx__mux_new(&(abx__mux_events){.wake = ignore_wake, .accept = accept_stream}, NULL);
+  if (!mux) guest_die("out of memory");
+}
+
+void guest_park(abx__stream *stream) { parking = stream; }
+
+/* The channel blocks meanwhile. The stream's close is the last thing that the host hears. */
+static void park(void) {
+  bool same_host;
+  fcntl(channel_watch.fd, F_SETFL, 0);
+  write_channel();
+  abx__stream_close(parking, NULL);
+  parking = NULL;
+  write_channel();
+  guest_watch_set(&channel_watch, 0);
+  channel_watch.fd = guest_await_host(channel_watch.fd, &same_host);
+  fcntl(channel_watch.fd, F_SETFL, O_NONBLOCK);
+  if (same_host) return;
+  abx__mux_end(mux, &guest_new_host);
+  begin_mux();
+}
+
 void guest_serve(int channel) {
   sigset_t child_signal;
   sigemptyset(&child_signal);
@@ -141,14 +167,14 @@ void guest_serve(int channel) {
   fcntl(channel, F_SETFD, FD_CLOEXEC);
 
   epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-  mux = abx__mux_new(&(abx__mux_events){.wake = ignore_wake, .accept = accept_stream}, NULL);
-  if (!mux) guest_die("out of memory");
+  begin_mux();
   channel_watch = (guest_watch){.fd = channel, .ready = read_channel};
   signal_watch =
       (guest_watch){.fd = signalfd(-1, &child_signal, SFD_CLOEXEC | SFD_NONBLOCK), .ready = reap};
   guest_watch_set(&signal_watch, EPOLLIN);
 
   for (;;) {
+    if (parking) park();
     write_channel();
     batch_count = epoll_wait(epoll_fd, batch, ABX__COUNT(batch), -1);
     for (int i = 0; i < batch_count; i++) {

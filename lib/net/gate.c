@@ -179,8 +179,20 @@ static void on_rules_changed(abx__policy_watcher *watcher) {
   abx__datagrams_recheck(net);
 }
 
+static const abx__sock_events sock_events = {on_data, on_end, flush, on_error};
+
+int abx__net_reconnect(abx__net *net, int frames, abx__error *error) {
+  hang_up(net);
+  abx__buf_free(&net->input);
+  abx__buf_free(&net->output);
+  if (!(net->sock = abx__sock_new(net->ctx, frames, &sock_events, net)))
+    return abx__fail_memory(error);
+  net->congested = false;
+  abx__tcp_pause(net->tcp, false);
+  return 0;
+}
+
 static int start(abx__net *net, int frames, abx__error *error) {
-  static const abx__sock_events sock_events = {on_data, on_end, flush, on_error};
   static const abx__tcp_events tcp_events = {on_segment, abx__connection_request};
   abx__policy *policy = net->spec.policy;
   net->sock = abx__sock_new(net->ctx, frames, &sock_events, net);

@@ -24,5 +24,7 @@ typedef struct abx__net_spec {
 /* Takes `frames`, also when it fails. Each frame on it follows its length, a big-endian u32. */
 int abx__net_new(abx_ctx *ctx, int frames, const abx__net_spec *spec, abx__net **out,
                  abx__error *error);
+/* Goes on over `frames`, which it takes. What was under way on the old socket is lost. */
+int abx__net_reconnect(abx__net *net, int frames, abx__error *error);
 /* Resets each open connection. Accepts NULL. */
 void abx__net_free(abx__net *net);

@@ -27,6 +27,7 @@ typedef struct abx__machine {
 typedef struct abx__saved {
   abx__buf devices;
   uint32_t vmm_version;
+  bool live; /* from `capture`: it has its disks already */
 } abx__saved;
 
 /* The sockets between us and a VMM. The last is a pipe. */
@@ -61,6 +62,14 @@ typedef struct abx__command {
   bool memory_through_stdin; /* see vm/confine.h */
 } abx__command;
 
+/* A paused VM that is to be saved. */
+typedef struct abx__capture {
+  const abx__machine *machine;
+  int pid, control, folder;
+  int base;   /* the `memory` that it was restored from */
+  int memory; /* an empty file, for the guest's RAM as it is now */
+} abx__capture;
+
 struct abx__backend {
   const char *name, *title, *program;
   const char *install; /* tells the user how to get it */
@@ -84,6 +93,14 @@ struct abx__backend {
   int (*save)(abx__dialog *dialog, int control, const abx__launch *launch, abx__saved *out,
               abx__error *error);
   int (*restore)(abx__dialog *dialog, int control, const abx__launch *launch, abx__error *error);
+
+  /* Blocking, for a running VM whose guest waits for a greeting. After `pause` every write has
+   * reached the disks. `capture` gives ABX_ENOTSUP if this host does not allow it. Where they are
+   * NULL, a snapshot holds only disks. */
+  int (*pause)(abx__dialog *dialog, int control, abx__error *error);
+  int (*capture)(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
+                 abx__error *error);
+  int (*resume)(abx__dialog *dialog, int control, abx__error *error);
 
   /* For a running VM: whether a line from the control socket says that it has paused because the
    * host's disk is full, and what to send to make it try again. NULL if it never does. */

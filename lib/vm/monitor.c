@@ -82,6 +82,18 @@ abx__monitor *abx__monitor_new(abx_ctx *ctx, const abx__backend *backend, int co
   return NULL;
 }
 
+int abx__monitor_lend(abx__monitor *monitor) {
+  abx__sock_pause(monitor->control, true);
+  abx__timer_stop(monitor->retry);
+  return abx__sock_fd(monitor->control);
+}
+
+void abx__monitor_take_back(abx__monitor *monitor) {
+  abx__buf_clear(&monitor->line);
+  abx__sock_pause(monitor->control, false);
+  if (monitor->tries) abx__timer_start(monitor->retry, RETRY_MS);
+}
+
 void abx__monitor_free(abx__monitor *monitor) {
   if (!monitor) return;
   abx__sock_free(monitor->control);

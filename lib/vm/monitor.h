@@ -14,5 +14,8 @@ typedef struct abx__monitor_events {
 /* Takes `control`, also when it fails. */
 abx__monitor *abx__monitor_new(abx_ctx *ctx, const abx__backend *backend, int control,
                                const abx__monitor_events *events, void *user);
+/* Gives the socket to a job, and neither reads nor writes it meanwhile. */
+int abx__monitor_lend(abx__monitor *monitor);
+void abx__monitor_take_back(abx__monitor *monitor);
 /* Accepts NULL. Not from one of its events. */
 void abx__monitor_free(abx__monitor *monitor);

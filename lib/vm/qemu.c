@@ -76,6 +76,7 @@ static void add_memory(abx__command *command, const abx__launch *launch) {
     access = command->memory_through_stdin ? "share=off" : "share=off,readonly=on,rom=off";
     option(command, "-incoming", "defer");
     option(command, "-global", "migration.announce-rounds=0");
+    if (launch->saved->live) option(command, "-global", "migration.send-configuration=off");
   }
   option(command, "-object",
          "memory-backend-file,id=ram,mem-path=/proc/self/fd/0,size=%" PRIu64 ",%s",
@@ -158,6 +159,9 @@ const abx__backend abx__qemu_backend = {
     .command = describe,
     .save = abx__qmp_save,
     .restore = abx__qmp_restore,
+    .pause = abx__qmp_pause,
+    .capture = abx__qmp_capture,
+    .resume = abx__qmp_resume,
     .says_disk_full = abx__qmp_says_disk_full,
     .proceed = "{'execute':'cont'}",
 };

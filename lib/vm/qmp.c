@@ -3,12 +3,15 @@
  * so that a clone starts as soon as it has been loaded. */
 #include "vm/qmp.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "core/text.h"
+#include "vm/capture.h"
 
 enum { MAX_LINE = 64 * 1024 };
 
@@ -52,13 +55,14 @@ static int read_version(session *qmp, uint32_t *version) {
 }
 
 /* Returns our end of a socket that QEMU knows as "state". */
-static int open_stream(session *qmp, uint32_t *version) {
+static int open_stream(session *qmp, bool of_template, uint32_t *version) {
   ABX__TRY(read_version(qmp, version));
   ABX__TRY(execute(qmp, "{'execute':'qmp_capabilities'}", -1, NULL));
-  ABX__TRY(execute(qmp,
-                   "{'execute':'migrate-set-capabilities','arguments':{'capabilities':"
-                   "[{'capability':'x-ignore-shared','state':true}]}}",
-                   -1, NULL));
+  if (of_template)
+    ABX__TRY(execute(qmp,
+                     "{'execute':'migrate-set-capabilities','arguments':{'capabilities':"
+                     "[{'capability':'x-ignore-shared','state':true}]}}",
+                     -1, NULL));
   int pair[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
     return abx__fail_errno(qmp->error, "cannot make a socket");
@@ -85,7 +89,7 @@ int abx__qmp_save(abx__dialog *dialog, int control, const abx__launch *launch, a
                   abx__error *error) {
   (void)launch;
   session qmp = {dialog, control, error};
-  int stream = open_stream(&qmp, &out->vmm_version);
+  int stream = open_stream(&qmp, true, &out->vmm_version);
   if (stream < 0) return stream;
   int rc = execute(&qmp, "{'execute':'migrate','arguments':{'uri':'fd:state'}}", -1, NULL);
   if (rc == 0) rc = abx__dialog_read_rest(dialog, stream, &out->devices, error);
@@ -110,14 +114,61 @@ int abx__qmp_restore(abx__dialog *dialog, int control, const abx__launch *launch
   const abx__saved *saved = launch->saved;
   session qmp = {dialog, control, error};
   uint32_t version = 0;
-  int stream = open_stream(&qmp, &version);
+  int stream = open_stream(&qmp, !saved->live, &version);
   if (stream < 0) return stream;
   int rc = execute(&qmp, "{'execute':'migrate-incoming','arguments':{'uri':'fd:state'}}", -1, NULL);
   if (rc == 0)
     rc = abx__dialog_write(dialog, stream, saved->devices.data, saved->devices.len, -1, error);
   close(stream);
   if (rc == 0) rc = await_message(&qmp, "event", "RESUME", NULL);
-  return rc < 0 ? rc : announce_disks(&qmp, launch);
+  return rc < 0 || saved->live ? rc : announce_disks(&qmp, launch);
+}
+
+/* ---- Capturing. A migration would read all of a clone's RAM, used or not. So we take that
+ * ourselves, and the devices' state comes from the command that was made for Xen, which needs none.
+ * It is a migration stream without the opening section. ---- */
+
+/* Replies to the monitor's own commands may still be on their way. */
+static int catch_up(abx__dialog *dialog, int control, abx__error *error) {
+  static const char command[] = "{'execute':'query-status','id':'mark'}";
+  ABX__TRY(abx__dialog_write(dialog, control, command, strlen(command), -1, error));
+  return await_message(&(session){dialog, control, error}, "id", "mark", NULL);
+}
+
+int abx__qmp_pause(abx__dialog *dialog, int control, abx__error *error) {
+  ABX__TRY(catch_up(dialog, control, error));
+  return execute(&(session){dialog, control, error}, "{'execute':'stop'}", -1, NULL);
+}
+
+int abx__qmp_resume(abx__dialog *dialog, int control, abx__error *error) {
+  return execute(&(session){dialog, control, error}, "{'execute':'cont'}", -1, NULL);
+}
+
+/* QEMU takes from a set only a descriptor with the very access that it wants. */
+static int save_devices(session *qmp, const char *path) {
+  int output = open(path, O_WRONLY | O_CLOEXEC);
+  if (output < 0) return abx__fail_errno(qmp->error, "cannot make a file for QEMU");
+  int rc = execute(qmp, "{'execute':'add-fd','arguments':{'fdset-id':100}}", output, NULL);
+  close(output);
+  if (rc < 0) return rc;
+  rc = execute(qmp,
+               "{'execute':'xen-save-devices-state','arguments':"
+               "{'filename':'/dev/fdset/100','live':false}}",
+               -1, NULL);
+  ABX__TRY(execute(qmp, "{'execute':'remove-fd','arguments':{'fdset-id':100}}", -1, NULL));
+  return rc;
+}
+
+int abx__qmp_capture(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
+                     abx__error *error) {
+  char path[32];
+  int file = memfd_create("devices", MFD_CLOEXEC);
+  if (file < 0) return abx__fail_errno(error, "cannot make a file for QEMU");
+  snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+  int rc = save_devices(&(session){dialog, capture->control, error}, path);
+  if (rc == 0) rc = abx__read_file(path, &out->devices, error);
+  close(file);
+  return rc < 0 ? rc : abx__capture_private_memory(capture, dialog, catch_up, error);
 }
 
 bool abx__qmp_says_disk_full(const char *line, size_t len) {

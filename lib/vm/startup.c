@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "vm/capture.h"
 #include "vm/host.h"
 #include "vm/vsock.h"
 #include "wire/handshake.h"
@@ -47,6 +48,7 @@ int abx__startup_init(abx__startup *startup, const char *cache, const abx__vm_sp
       .machine = {.cpus = spec->cpus, .memory = spec->memory / MEBIBYTE * MEBIBYTE},
       .launch = {.machine = &startup->machine, .kernel = -1, .initramfs = -1, .no_disk = -1},
       .template = {.memory = -1, .saved.devices.max = MAX_DEVICE_STATE},
+      .captured.memory = -1,
       .lock = -1,
       .ram = -1,
       .connected = {-1, -1, -1},
@@ -62,6 +64,11 @@ int abx__startup_init(abx__startup *startup, const char *cache, const abx__vm_sp
     copied = copy_text(&startup->disks[i].path, spec->disks[i].path);
   }
   startup->machine.boot_identity = startup->boot.identity;
+  if (spec->captured) {
+    abx__buf_add(&startup->captured.state, spec->captured->state.data, spec->captured->state.len);
+    startup->captured.memory = fcntl(spec->captured->memory, F_DUPFD_CLOEXEC, 0);
+    if (startup->captured.memory < 0) return abx__fail_errno(error, "cannot open the box's memory");
+  }
   return copied ? 0 : abx__fail_memory(error);
 }
 
@@ -142,10 +149,10 @@ static bool open_template(abx__startup *startup) {
   return abx__template_open(startup->template_path, startup->machine.memory, &startup->template);
 }
 
-static int choose_machine(abx__startup *startup, abx__error *error) {
+int abx__startup_choose(abx__startup *startup, abx__choice *choice, abx__error *error) {
   abx__machine *machine = &startup->machine;
   startup->version[0] = '\0';
-  int rc = abx__choice_make(&startup->choice, startup->cache, machine, error);
+  int rc = abx__choice_make(choice, startup->cache, machine, error);
   if (rc < 0 && startup->setback.code) *error = startup->setback;
   if (rc < 0) return error->code;
   machine->read_only_disks = 0;
@@ -176,8 +183,15 @@ int abx__startup_plan(abx__startup *startup, abx__job *job, abx__error *error) {
   abx__template_close(&startup->template);
   while (startup->open_disks < ABX__MAX_DISKS && startup->disks[startup->open_disks].path)
     ABX__TRY(open_next_disk(startup, error));
+  if (startup->captured.memory >= 0) {
+    int rc = abx__capture_open(startup, error);
+    abx__close(&startup->captured.memory); /* it gets one try */
+    if (rc == 0) return plan_restore(startup, error);
+    abx__template_close(&startup->template);
+    abx__job_notice(job, "resume", ABX__FROM_DISKS "%s", error->text);
+  }
   for (;;) {
-    ABX__TRY(choose_machine(startup, error));
+    ABX__TRY(abx__startup_choose(startup, &startup->choice, error));
     if (open_template(startup)) return plan_restore(startup, error);
     if (check_version(startup, job, error) == 0) break;
     if (!abx__startup_fall_back(startup, error)) return error->code;
@@ -240,36 +254,42 @@ int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error) 
   return plan_restore(startup, error);
 }
 
-static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) {
+int abx__startup_greet(abx__dialog *dialog, int channel, const char *word, uint32_t disks,
+                       uint32_t announced, abx__error *error) {
   uint8_t seed[ABX__BOOT_SEED_SIZE];
   struct timespec now;
   ABX__TRY(abx__random(seed, sizeof seed, error));
   clock_gettime(CLOCK_REALTIME, &now);
   abx__buf greeting = {0};
-  abx__buf_text(&greeting, ABX__BOOT_GREETING);
+  abx__buf_text(&greeting, word);
   abx__buf_add(&greeting, seed, sizeof seed);
   abx__buf_u64(&greeting, (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
+  abx__buf_u32(&greeting, disks);
+  abx__buf_u32(&greeting, announced);
+  int rc = greeting.bad
+               ? abx__fail_memory(error)
+               : abx__dialog_write(dialog, channel, greeting.data, greeting.len, -1, error);
+  abx__buf_free(&greeting);
+  return rc < 0 ? rc : abx__dialog_expect(dialog, channel, ABX__BOOT_READY, error);
+}
+
+static int greet(abx__startup *startup, abx__dialog *dialog, abx__error *error) {
+  uint32_t disks = startup->template.saved.live ? 0 : (uint32_t)startup->launch.disk_count;
   uint32_t announced = 0;
-  for (size_t i = 0; i < startup->launch.disk_count; i++)
+  for (size_t i = 0; i < disks; i++)
     if (!startup->launch.disks[i].read_only || startup->machine.backend->announces_all_disks)
       announced |= 1U << i;
-  abx__buf_u32(&greeting, (uint32_t)startup->launch.disk_count);
-  abx__buf_u32(&greeting, announced);
-  int rc = greeting.bad ? abx__fail_memory(error)
-                        : abx__dialog_write(dialog, startup->channel, greeting.data, greeting.len,
-                                            -1, error);
-  abx__buf_free(&greeting);
-  return rc;
+  return abx__startup_greet(dialog, startup->channel, ABX__BOOT_GREETING, disks, announced, error);
 }
 
 int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error) {
-  bool last_try = startup->template_is_new || startup->template_failed;
+  bool last_try =
+      startup->template_is_new || startup->template_failed || startup->template.saved.live;
   abx__dialog dialog = abx__dialog_begin(last_try ? WAKE_MS : OLD_TEMPLATE_WAKE_MS);
   ABX__TRY(reach_vmm(startup, &dialog, error));
   ABX__TRY(startup->machine.backend->restore(&dialog, startup->control, &startup->launch, error));
   ABX__TRY(reach_guest(startup, &dialog, error));
   ABX__TRY(greet(startup, &dialog, error));
-  ABX__TRY(abx__dialog_expect(&dialog, startup->channel, ABX__BOOT_READY, error));
   abx__choice_confirm(&startup->choice, startup->cache);
   if (startup->setback.code)
     abx__job_notice(job, "vmm", "using %s, since %s", startup->machine.backend->title,
@@ -289,6 +309,8 @@ void abx__startup_free(abx__startup *startup) {
   close_boot_files(startup);
   while (startup->open_disks > 0) close(startup->launch.disks[--startup->open_disks].fd);
   abx__template_close(&startup->template);
+  abx__close(&startup->captured.memory);
+  abx__buf_free(&startup->captured.state);
   free_text(&startup->folder);
   abx__close(&startup->launch.no_disk);
   disconnect(startup);

@@ -11,6 +11,7 @@ typedef struct abx__startup {
   abx__choice choice;
   abx__boot_files boot;
   abx__disk disks[ABX__MAX_DISKS];
+  abx__captured captured; /* its `memory` is -1 if there is none, or it has been given up */
 
   /* What the steps have found. */
   abx__machine machine;
@@ -39,6 +40,11 @@ int abx__startup_plan(abx__startup *startup, abx__job *job, abx__error *error);
 int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error);
 /* Restores the template and greets its guest. */
 int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error);
+/* Sets `machine` and `template_path`. */
+int abx__startup_choose(abx__startup *startup, abx__choice *choice, abx__error *error);
+/* Greets the guest with `word`, and waits for its answer (wire/handshake.h). */
+int abx__startup_greet(abx__dialog *dialog, int channel, const char *word, uint32_t disks,
+                       uint32_t announced, abx__error *error);
 /* After `failure` of the machine that was chosen: whether to plan again, for another. */
 bool abx__startup_fall_back(abx__startup *startup, const abx__error *failure);
 /* Leaves `launch.folder`. Accepts being called again. */

@@ -84,6 +84,7 @@ void abx__template_discard(const char *path, const abx__template *template) {
 void abx__template_close(abx__template *template) {
   abx__close(&template->memory);
   abx__buf_free(&template->saved.devices);
+  template->saved.live = false;
 }
 
 int abx__template_lock(abx__job *job, const char *cache, abx__error *error) {

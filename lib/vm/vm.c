@@ -9,8 +9,10 @@
 #include "vm/vm.h"
 #include "vm/confine.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
+#include "vm/capture.h"
 #include "vm/monitor.h"
 #include "vm/startup.h"
 #include "vm/vmm.h"
@@ -27,7 +29,9 @@ struct abx__vm {
   abx__vmm *vmm;
   abx__monitor *monitor;
   abx__error failure; /* of this phase; its code is 0 if there is none */
-  bool killed;
+  bool killed, resumed;
+  int base; /* while it runs: the memory that it was restored from */
+  abx__capturing capturing;
 };
 
 static int enter(abx__vm *vm, phase next, abx__error *error);
@@ -35,6 +39,7 @@ static int enter(abx__vm *vm, phase next, abx__error *error);
 static void end(abx__vm *vm, const abx__error *error) {
   abx__monitor_free(vm->monitor);
   vm->monitor = NULL;
+  abx__close(&vm->base);
   abx__startup_free(&vm->startup);
   abx__vmm_folder_remove(&vm->startup.launch.folder);
   vm->events.ended(vm->user, error);
@@ -53,9 +58,17 @@ static void explain(const abx__vm *vm, abx__error *out) {
     abx__fail(out, out->code, "%s (%s)", out->text, vm->startup.version);
 }
 
+static void on_notice(void *user, const char *topic, const char *text);
+
 static bool find_another_way(abx__vm *vm, const abx__error *failure) {
   abx__startup *startup = &vm->startup;
   if (vm->phase != BUILDING && vm->phase != WAKING) return false;
+  if (startup->template.saved.live) {
+    abx__error notice;
+    abx__fail(&notice, failure->code, ABX__FROM_DISKS "%s", failure->text);
+    on_notice(vm, "resume", notice.text);
+    return true;
+  }
   if (vm->phase == WAKING && !startup->template_is_new && !startup->template_failed)
     return startup->template_failed = true;
   return abx__startup_fall_back(startup, failure);
@@ -126,6 +139,9 @@ static void begin_running(abx__vm *vm) {
     return;
   }
   int channel = take_socket(vm, ABX__VMM_CHANNEL), frames = take_socket(vm, ABX__VMM_FRAMES);
+  vm->resumed = vm->startup.template.saved.live;
+  vm->base = vm->startup.template.memory;
+  vm->startup.template.memory = -1;
   abx__startup_free(&vm->startup);
   vm->events.ready(vm->user, channel, frames);
 }
@@ -170,7 +186,7 @@ int abx__vm_start(abx_ctx *ctx, const abx__vm_spec *spec, const abx__vm_events *
                   abx__vm **out, abx__error *error) {
   abx__vm *vm = malloc(sizeof *vm);
   if (!vm) return abx__fail_memory(error);
-  *vm = (abx__vm){.ctx = ctx, .events = *events, .user = user};
+  *vm = (abx__vm){.ctx = ctx, .events = *events, .user = user, .base = -1};
   int rc = abx__startup_init(&vm->startup, ctx->folders.cache, spec, error);
   if (rc == 0) rc = enter(vm, PLANNING, error);
   if (rc < 0) {
@@ -195,4 +211,50 @@ json_t *abx__vm_describe(const abx__vm *vm) {
   return json_pack("{ss ss si si}", "vmm", machine->backend->name, "accel",
                    machine->kvm ? "kvm" : "tcg", "pid", abx__vmm_pid(vm->vmm), "landlock",
                    abx__landlock_version());
+}
+
+bool abx__vm_resumed(const abx__vm *vm) { return vm->resumed; }
+
+/* ---- Capturing ---- */
+
+static int run_capture(abx__job *job, void *user, abx__error *error) {
+  return abx__capturing_run(&((abx__vm *)user)->capturing, job, error);
+}
+
+static void report_capture(void *user, uint32_t kind, json_t *value) {
+  const abx__capture_spec *spec = &((abx__vm *)user)->capturing.spec;
+  spec->report(spec->user, kind, value);
+}
+
+static void on_captured(void *user, const abx__error *error) {
+  abx__vm *vm = user;
+  abx__capturing *self = &vm->capturing;
+  vm->job = NULL;
+  abx__monitor_take_back(vm->monitor);
+  if (!self->guest_goes_on) abx__close(&self->new_frames);
+  if (self->new_frames < 0) abx__close(&self->channel);
+  if (!self->guest_goes_on && abx__vmm_pid(vm->vmm)) on_failed(vm, error);
+  self->spec.done(self->spec.user, error, self->channel, self->new_frames);
+  settle(vm);
+}
+
+int abx__vm_capture(abx__vm *vm, const abx__capture_spec *spec, abx__error *error) {
+  const abx__startup *startup = &vm->startup;
+  abx__capturing *self = &vm->capturing;
+  if (vm->killed || !abx__vmm_pid(vm->vmm)) return abx__fail(error, ABX_ESTALE, "the VM has ended");
+  *self = (abx__capturing){.spec = *spec, .startup = startup, .new_frames = -1};
+  self->channel = fcntl(spec->channel, F_DUPFD_CLOEXEC, 0);
+  if (self->channel < 0) return abx__fail_errno(error, "cannot capture the VM");
+  self->capture = (abx__capture){.machine = &startup->machine,
+                                 .pid = abx__vmm_pid(vm->vmm),
+                                 .control = abx__monitor_lend(vm->monitor),
+                                 .folder = startup->launch.folder.fd,
+                                 .base = vm->base,
+                                 .memory = spec->captured->memory};
+  abx__job_spec job = {run_capture, on_captured, report_capture, vm};
+  int rc = abx__job_start(vm->ctx, &job, &vm->job, error);
+  if (rc == 0) return 0;
+  abx__monitor_take_back(vm->monitor);
+  abx__close(&self->channel);
+  return rc;
 }

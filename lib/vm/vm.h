@@ -18,6 +18,15 @@ typedef struct abx__disk {
 
 enum { ABX__MAX_DISKS = 16 };
 
+/* A running guest that was saved, less its disks. */
+typedef struct abx__captured {
+  int memory;     /* a sparse file */
+  abx__buf state; /* the rest; empty if this VMM or host could not save it */
+} abx__captured;
+
+/* How a notice begins when a captured guest cannot go on. */
+#define ABX__FROM_DISKS "the box starts from its saved disks, without the processes that it had: "
+
 typedef struct abx__vm_spec {
   const char *vmm, *accel; /* NULL: the best that works */
   const abx__boot_files *boot;
@@ -26,6 +35,9 @@ typedef struct abx__vm_spec {
   uint64_t memory;
   const abx__disk *disks;
   size_t disk_count;
+  /* The guest to go on from, with `disks` as it left them; or NULL. If it does not fit this
+   * machine, or does not wake, a notice says so and a new guest starts. */
+  const abx__captured *captured;
 } abx__vm_spec;
 
 typedef struct abx__vm abx__vm;
@@ -48,3 +60,20 @@ int abx__vm_start(abx_ctx *ctx, const abx__vm_spec *spec, const abx__vm_events *
 void abx__vm_kill(abx__vm *vm);
 /* Once ready: vmm, accel, pid, landlock. For the caller to release. */
 json_t *abx__vm_describe(const abx__vm *vm);
+/* Once ready: whether the guest is the captured one. */
+bool abx__vm_resumed(const abx__vm *vm);
+
+typedef struct abx__capture_spec {
+  int channel;             /* on which the guest has parked (wire/park.h) */
+  abx__captured *captured; /* to fill; its `memory` is an empty file */
+  /* In a job, once `captured` is filled, while nothing writes to the disks. */
+  int (*while_paused)(void *user, abx__error *error);
+  /* Once, before the VM's `ended`. The guest has been greeted and goes on, or else the VM is
+   * ending. Takes `channel` and `frames`, which are -1 unless they replace those of `ready`. */
+  void (*done)(void *user, const abx__error *error, int channel, int frames);
+  void (*report)(void *user, uint32_t kind, json_t *value);
+  void *user;
+} abx__capture_spec;
+
+/* Once ready, and one at a time. On failure nothing is called. */
+int abx__vm_capture(abx__vm *vm, const abx__capture_spec *spec, abx__error *error);

@@ -17,7 +17,8 @@ struct abx__link {
   abx__link_events events;
   void *user;
   abx__task flush;
-  bool failed, peer_gone;
+  bool failed, peer_gone, held, lent;
+  size_t allowed; /* while held: what may still be sent */
   uint8_t input[READ_SIZE];
 };
 
@@ -26,6 +27,10 @@ static void fail(abx__link *link, const abx__error *error) {
   abx__task_cancel(&link->flush);
   abx__watch_set(link->watch, 0);
   link->events.failed(link->user, error);
+}
+
+static size_t sendable(const abx__link *link) {
+  return link->held ? link->allowed : abx__mux_output(link->mux)->len;
 }
 
 /* When the peer is gone its output is dropped, and reading reports it after its last words. */
@@ -37,10 +42,12 @@ static void flush(void *user) {
     fail(link, &stuck);
     return;
   }
-  ssize_t count = output->len ? send(link->fd, output->data, output->len, MSG_NOSIGNAL) : 0;
+  if (link->lent) return;
+  ssize_t count = sendable(link) ? send(link->fd, output->data, sendable(link), MSG_NOSIGNAL) : 0;
+  if (count > 0 && link->held) link->allowed -= (size_t)count;
   if (count < 0 && errno != EAGAIN && errno != EINTR) link->peer_gone = true;
   if (count > 0) abx__mux_sent(link->mux, (size_t)count);
-  abx__watch_set(link->watch, UV_READABLE | (output->len && !link->peer_gone ? UV_WRITABLE : 0));
+  abx__watch_set(link->watch, UV_READABLE | (sendable(link) && !link->peer_gone ? UV_WRITABLE : 0));
 }
 
 static void on_wake(void *user) {
@@ -91,6 +98,31 @@ abx_ctx *abx__link_ctx(abx__link *link) { return link->ctx; }
 
 bool abx__link_flushed(const abx__link *link) {
   return link->peer_gone || abx__mux_output(link->mux)->len == 0;
+}
+
+void abx__link_hold(abx__link *link) {
+  link->allowed = sendable(link);
+  link->held = true;
+}
+
+int abx__link_lend(abx__link *link) {
+  link->lent = true;
+  abx__watch_set(link->watch, 0);
+  return link->fd;
+}
+
+void abx__link_go_on(abx__link *link, int fd) {
+  link->held = link->lent = false;
+  abx__watch *watch = fd < 0 ? NULL : abx__watch_new(link->ctx, fd, on_ready, link);
+  if (watch) {
+    abx__watch_free(link->watch);
+    close(link->fd);
+    link->watch = watch;
+    link->fd = fd;
+  } else if (fd >= 0) {
+    close(fd); /* the old socket then shows its end */
+  }
+  on_wake(link);
 }
 
 void abx__link_free(abx__link *link, const abx__error *error) {

@@ -20,6 +20,12 @@ abx__mux *abx__link_mux(abx__link *link);
 abx_ctx *abx__link_ctx(abx__link *link);
 /* Whether all output has reached the socket. */
 bool abx__link_flushed(const abx__link *link);
+/* For wire/park.h. Holding keeps back all output that is not there yet. Lending also stops reading,
+ * and gives the socket. Going on ends both, on the socket `fd`, which it takes, unless that is -1.
+ */
+void abx__link_hold(abx__link *link);
+int abx__link_lend(abx__link *link);
+void abx__link_go_on(abx__link *link, int fd);
 /* Closes each stream with `error`. Not from a stream's callback. Accepts NULL. */
 void abx__link_free(abx__link *link, const abx__error *error);
 

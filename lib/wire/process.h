@@ -1,9 +1,9 @@
 /* The guest's services for processes, files and liveness, as both sides see them. */
 #pragma once
 
-/* "exec". Request: flags u8, rows u16, columns u16, user, cwd, then argv and env, each a u32 count
- * and strings. Input is a byte pipe. Closing the stream before ABX__EXEC_EXIT kills the process and
- * all that it started. */
+/* "exec". Request: token u64, flags u8, rows u16, columns u16, user, cwd, then argv and env, each a
+ * u32 count and strings. Input is a byte pipe. Closing the stream before ABX__EXEC_EXIT kills the
+ * process and all that it started. */
 enum { ABX__EXEC_STDIN = 1, ABX__EXEC_TTY = 2 };
 
 enum {

@@ -223,6 +223,15 @@ function Handle:begin(name, ...)
   return begin(self.raw, name, ...)
 end
 
+---Starts a copy of the box that this process owns, without waiting for it.
+---@param config agentbox.core.Config?
+---@param options table
+---@return agentbox.Handle
+function Handle:fork(config, options)
+  if self.closing then errors.raise("ESTALE", "box %s has been closed", self.name) end
+  return new_handle(errors.check(self.raw:fork(config, options)))
+end
+
 ---Calls one and waits: local set = box:call("changes").
 ---@param name string
 ---@param ... any

@@ -2,6 +2,7 @@
 local changes = require "agentbox.changes"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
+local starting = require "agentbox.starting"
 local units = require "agentbox.units"
 
 local box = {}
@@ -9,13 +10,15 @@ local box = {}
 ---@class agentbox.Box
 ---@field name string
 ---@field package handle agentbox.Handle
+---@field package hooks table<string, function>
 local Box = { __name = "agentbox.Box" }
 Box.__index = Box
 
 ---@param handle agentbox.Handle
+---@param hooks? table<string, function>
 ---@return agentbox.Box
-function box.wrap(handle)
-  return setmetatable({ name = handle.name, handle = handle }, Box)
+function box.wrap(handle, hooks)
+  return setmetatable({ name = handle.name, handle = handle, hooks = hooks or {} }, Box)
 end
 
 ---@param self agentbox.Box
@@ -182,6 +185,57 @@ end
 ---@param value string
 function Box:set_secret(name, value)
   handle_of(self):call("set_secret", name, value)
+end
+
+---@class agentbox.Snapshot
+---@field tag string
+---@field created integer  seconds since 1970
+---@field size integer  bytes
+---@field memory boolean  whether it holds running processes
+---@field error? string  why it cannot be read
+
+---Saves the box's memory and disks. It runs on.
+---@param tag? string  default: the next number
+---@param options? {replace?: boolean}
+---@return agentbox.Snapshot
+function Box:snapshot(tag, options)
+  local all = { tag = tag }
+  for key, value in pairs(options or {}) do all[key] = value end
+  return (handle_of(self):call("snapshot", all))
+end
+
+---@return agentbox.Snapshot[]  oldest first
+function Box:snapshots()
+  return (handle_of(self):call("snapshots"))
+end
+
+---@param tag string
+function Box:remove_snapshot(tag)
+  if type(tag) ~= "string" then errors.raise("EINVAL", "remove_snapshot needs a tag") end
+  handle_of(self):call("snapshots", { remove = tag })
+end
+
+---Goes back to a snapshot. Without `force` it raises EUNSAVED if that would lose unexported work.
+---@param tag string
+---@param options? {force?: boolean}
+---@return table  as box:inspect(); `resumed` says that the processes are back
+function Box:restore(tag, options)
+  return (handle_of(self):call("restore", tag, options))
+end
+
+---Starts a copy of the box, with its processes running. It has the box's policy and hooks, unless
+---`policy` gives others.
+---@param policy? agentbox.Policy
+---@return agentbox.Box
+function Box:fork(policy)
+  local handle = handle_of(self)
+  local config, options, hooks, is_empty = starting.read(policy, "box:fork")
+  if options.inherit == nil then options.inherit = is_empty end
+  for name, hook in pairs(options.inherit and self.hooks or {}) do
+    if hooks[name] then errors.raise("EPOLICY", "the box to fork has its own %s", name) end
+    hooks[name] = hook
+  end
+  return box.wrap(starting.await(handle:fork(config, options), hooks), hooks)
 end
 
 ---@return table  as `agentbox inspect` prints it

@@ -31,6 +31,7 @@ local core = {}
 ---@class agentbox.core.Box
 ---@field number fun(self): integer  the source of its events
 ---@field name fun(self): string
+---@field fork fun(self, config?: agentbox.core.Config, options: table): agentbox.core.Box?
 ---@field decide fun(self, id: integer, verdict: integer, options?: table): true?, string?, integer?
 ---@field close fun(self)
 

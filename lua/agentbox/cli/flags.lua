@@ -140,12 +140,35 @@ flags.POLICY = {
     help = "stop after this long, such as 90s or 2h, with status 124" },
 }
 
+---@alias cli.Layer {origin: string, table: table}
+
+---@param args cli.Arguments
+---@return cli.Layer[]
+function flags.layers(args)
+  local layers = {}
+  for _, option in ipairs(flags.POLICY) do
+    local value = args[option.name:gsub("-", "_")]
+    if option.layer and value and (not option.many or value[1]) then
+      layers[#layers + 1] = { origin = "--" .. option.name, table = option.layer(value) }
+    end
+  end
+  return layers
+end
+
+---@param layers cli.Layer[]
+---@return agentbox.core.Config  only those
+function flags.additions(layers)
+  local config = errors.check(core.config())
+  for _, layer in ipairs(layers) do errors.check(config:add(layer.origin, layer.table)) end
+  return config
+end
+
 ---A configuration as plain data, which can be sent to an owner.
 ---@class cli.Recipe
 ---@field folder string
 ---@field workspace boolean
 ---@field project table  the options of abx_config_add_project()
----@field layers {origin: string, table: table}[]
+---@field layers cli.Layer[]
 
 ---@param args cli.Arguments
 ---@param profile? string
@@ -164,17 +187,10 @@ function flags.recipe(args, profile)
       args.sync and "--sync" or "--read-only")
   end
   if args.read_only and args.sync then ui.fail("--sync and --read-only exclude each other") end
-  local layers = {}
-  for _, option in ipairs(flags.POLICY) do
-    local value = args[option.name:gsub("-", "_")]
-    if option.layer and value and (not option.many or value[1]) then
-      layers[#layers + 1] = { origin = "--" .. option.name, table = option.layer(value) }
-    end
-  end
   return {
     folder = boxes.folder(args.directory),
     workspace = not args.no_workspace,
-    layers = layers,
+    layers = flags.layers(args),
     project = {
       policy = args.policy and boxes.absolute(args.policy),
       no_project_policy = args.no_project_policy,

@@ -16,6 +16,7 @@ local FAILED = 125
 local GROUPS = {
   { title = "Boxes", "run", "exec", "ls", "inspect", "start", "stop", "rm", "recover" },
   { title = "Background", "attach", "logs", "wait" },
+  { title = "Snapshots", "snapshot", "snapshots", "restore", "fork" },
   { title = "Changes", "diff", "review", "export", "undo", "refresh", "cp" },
   { title = "Network", "allow", "deny", "port", "watch", "audit", "learn" },
   { title = "Policy", "init", "check", "explain", "trust", "profiles" },

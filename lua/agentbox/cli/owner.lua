@@ -20,6 +20,7 @@ local owner = {}
 ---@class cli.Order
 ---@field options table  of abx_box_start()
 ---@field recipe? cli.Recipe  without it, the box starts as it was last configured
+---@field fork? {source: string, layers: cli.Layer[]}  copy that box, and add these to its policy
 ---@field profile? string  whose command goes before `command`
 ---@field command? string[]
 ---@field detach? boolean  outlive the parent
@@ -122,9 +123,21 @@ function Ownership:on_stopped(info)
   self:decide(ending.of_box(info))
 end
 
+---@param order cli.Order
+---@return agentbox.Handle
+local function begin_box(order)
+  if not order.fork then
+    return api.start(order.recipe and flags.config(order.recipe), order.options)
+  end
+  local source = api.open(order.fork.source)
+  local box = source:fork(flags.additions(order.fork.layers), order.options)
+  loop.background(source.close, source)
+  return box
+end
+
 function Ownership:start()
   local order = self.order
-  local box = api.start(order.recipe and flags.config(order.recipe), order.options)
+  local box = begin_box(order)
   self.box = box
   box.on.state = function(info)
     if info.state == "stopped" then loop.background(self.on_stopped, self, info) end
