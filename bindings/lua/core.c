@@ -359,6 +359,12 @@ static int config_add(lua_State *L) {
   return push_status(L, NULL, abx_config_add(config, origin, abx__lua_check_value(L, 3)));
 }
 
+static int config_add_lua(lua_State *L) {
+  size_t len;
+  const char *origin = abx__lua_check_text(L, 2), *lua = luaL_checklstring(L, 3, &len);
+  return push_status(L, NULL, abx_config_add_lua(check_config(L, 1), origin, lua, len));
+}
+
 static int config_add_file(lua_State *L) {
   return push_status(L, NULL, abx_config_add_file(check_config(L, 1), abx__lua_check_text(L, 2)));
 }
@@ -455,11 +461,10 @@ static void define_class(lua_State *L, const char *name, const luaL_Reg *methods
 static const luaL_Reg context_methods[] = {
     {"run", context_run},     {"pollable", context_pollable}, {"next_event", context_next_event},
     {"start", context_start}, {"open", context_open},         {NULL, NULL}};
-static const luaL_Reg config_methods[] = {{"add", config_add},
-                                          {"add_file", config_add_file},
-                                          {"add_project", config_add_project},
-                                          {"add_hook", config_add_hook},
-                                          {NULL, NULL}};
+static const luaL_Reg config_methods[] = {
+    {"add", config_add},           {"add_lua", config_add_lua},
+    {"add_file", config_add_file}, {"add_project", config_add_project},
+    {"add_hook", config_add_hook}, {NULL, NULL}};
 static const luaL_Reg box_methods[] = {{"number", handle_number}, {"name", box_name},
                                        {"decide", box_decide},    {"fork", box_fork},
                                        {"close", box_close},      {NULL, NULL}};

@@ -24,6 +24,7 @@ local core = {}
 
 ---@class agentbox.core.Config
 ---@field add fun(self, origin: string, policy: table): true?, string?, integer?
+---@field add_lua fun(self, origin: string, source: string): true?, string?, integer?
 ---@field add_file fun(self, path: string): true?, string?, integer?
 ---@field add_project fun(self, folder: string, options?: table): true?, string?, integer?
 ---@field add_hook fun(self, hook: string): true?, string?, integer?

@@ -126,3 +126,15 @@ def test_profiles_stand_in_for_their_hosts_and_many_paths_stay_short(learned):
     assert '"github",' in text and '"/pkg/**"' in text and '"tcp://db.test:5432"' in text
     assert "github.com" not in text and "registry.test" not in text
     assert len(text.splitlines()) < 16
+
+
+def test_learning_runs_no_tool_of_the_project(learned):
+    sandbox = learned[0]
+    replace_log(sandbox, request("new.test", "/a"))
+    sandbox.write({"bin/npm": f"#!/bin/sh\ntouch {sandbox.root}/ran\n",
+                   "agentbox.lua": 'return { use = { "npm" } }'})
+    (sandbox.project / "bin/npm").chmod(0o755)
+    result = sandbox("learn", "pupil", "-o", sandbox.project / "agentbox.lua", cwd=sandbox.home,
+                     env={"PATH": f"{sandbox.project}/bin:{sandbox.env['PATH']}"})
+    (sandbox.project / "agentbox.lua").unlink()
+    assert "run 'agentbox trust'" in result.stderr and not (sandbox.root / "ran").exists()

@@ -157,7 +157,7 @@ function Ownership:learn(report)
   local profile = require "agentbox.cli.learn.profile"
   local ok, message = pcall(function()
     local traffic = require("agentbox.cli.learn.seen").read(self.info.log, true)
-    return profile.save(profile.lesson(traffic), self.order.learn)
+    return profile.save(profile.lesson(traffic, self.order.recipe.folder), self.order.learn)
   end)
   if ok then return api.report("notice", { text = message }) end
   table.insert(report.problems, ("could not write the profile: %s; 'agentbox learn %s' prints it")

@@ -5,7 +5,6 @@ local core = require "agentbox.core"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
 local paths = require "agentbox.cli.learn.paths"
-local process = require "agentbox.cli.process"
 local source = require "agentbox.cli.learn.source"
 local sys = require "agentbox.sys"
 local text = require "agentbox.cli.text"
@@ -34,18 +33,24 @@ local function check(config, uses)
   return (api.call("check", config, { requests = requests }))
 end
 
+---Built-in profiles run the user's tools, and pass over the project's only if it is the workspace.
+---@param folder string  the project
+---@return agentbox.core.Config
+local function new_config(folder)
+  local config, home = errors.check(core.config()), sys.realpath(os.getenv("HOME") or "/") or "/"
+  local holds_home = folder == "/" or (home .. "/"):sub(1, #folder + 1) == folder .. "/"
+  errors.check(config:add("learn", { workspace = not holds_home and { path = folder } }))
+  return config
+end
+
 ---Those of `uses` that the policy leaves to its default, and so neither allows nor forbids.
+---@param folder string
 ---@param lua string
 ---@param uses cli.Use[]
 ---@return cli.Use[]
-local function missing_from(lua, uses)
-  local folder = assert(sys.mkdtemp((os.getenv("TMPDIR") or "/tmp") .. "/agentbox-learn-"))
-  local path = folder .. "/profile.lua"
-  local _ <close> = process.defer(function() return os.remove(path), os.remove(folder) end)
-  assert(assert(io.open(path, "wb")):write(lua)):close()
-  local config, missing = errors.check(core.config()), {}
-  errors.check(config:add("learn", { workspace = false }))
-  errors.check(config:add_file(path))
+local function missing_from(folder, lua, uses)
+  local config, missing = new_config(folder), {}
+  errors.check(config:add_lua("the profile", lua))
   for i, result in ipairs(check(config, uses)) do
     if result.verdict ~= "allow" and (result.rule == "default" or result.rule == "ask") then
       missing[#missing + 1] = uses[i]
@@ -54,19 +59,21 @@ local function missing_from(lua, uses)
   return missing
 end
 
+---@param folder string
 ---@param name string
 ---@param uses cli.Use[]
 ---@return table[]
-local function check_profile(name, uses)
-  local config = errors.check(core.config())
+local function check_profile(folder, name, uses)
+  local config = new_config(folder)
   errors.check(config:add("learn", { use = { name } }))
   return check(config, uses)
 end
 
 ---Lines for `use`. A profile that does not load here, for want of its tool, matches nothing.
+---@param folder string
 ---@param uses cli.Use[]
 ---@return string[]
-local function matching_profiles(uses)
+local function matching_profiles(folder, uses)
   local names, tasks, covered, lines = table.move(TOOLS, 1, #TOOLS, 1, {}), {}, {}, {}
   for _, use in ipairs(uses) do
     if use.has_secret and #names == #TOOLS then
@@ -74,7 +81,7 @@ local function matching_profiles(uses)
       table.sort(names)
     end
   end
-  for i, name in ipairs(names) do tasks[i] = loop.spawn(check_profile, name, uses) end
+  for i, name in ipairs(names) do tasks[i] = loop.spawn(check_profile, folder, name, uses) end
   for i, name in ipairs(names) do
     local ok, results = tasks[i]:join()
     local count = 0
@@ -163,6 +170,7 @@ local function add_notes(lua, names, why, lines)
 end
 
 ---@class cli.Lesson
+---@field folder string  the box's project
 ---@field uses cli.Use[]  to allow
 ---@field deny string[]
 ---@field blocked string[]  rules that are only noted in comments
@@ -175,14 +183,14 @@ function profile.write(lesson, existing)
   local lua, denials = existing and existing:find("%S") and existing or EMPTY, {}
   for i, rule in ipairs(lesson.deny) do denials[i] = source.quote(rule) .. "," end
   lua = add(lua, "deny", denials)
-  local missing = missing_from(lua, lesson.uses)
-  local used = missing[1] and matching_profiles(missing) or {}
-  if used[1] then missing = missing_from(add(lua, "use", used), lesson.uses) end
+  local missing = missing_from(lesson.folder, lua, lesson.uses)
+  local used = missing[1] and matching_profiles(lesson.folder, missing) or {}
+  if used[1] then missing = missing_from(lesson.folder, add(lua, "use", used), lesson.uses) end
   local rules = rules_for(missing)
   add_notes(lua, lesson.blocked, "was blocked", rules)
   add_notes(lua, lesson.lookups, "was only looked up", rules)
   lua = add(add(lua, "allow", rules), "use", used)
-  missing = missing_from(lua, lesson.uses)
+  missing = missing_from(lesson.folder, lua, lesson.uses)
   if missing[1] then
     api.report("notice", { text = ("warning: the profile does not allow %s, such as one to %s")
       :format(text.count(#missing, "request"), missing[1].place) })
@@ -217,17 +225,28 @@ end
 
 ---Fails now if profile.save() could not use `path` later.
 ---@param path string
-function profile.check_destination(path)
+---@param folder string  the box's project
+function profile.check_destination(path, folder)
   local existing = read_file(path)
   local probe = ("%s.%08x.tmp"):format(sys.realpath(path) or path, math.random(0, 0xffffffff))
   local file <close>, message = io.open(probe, "wb")
   if not file then ui.fail("cannot write %s:%s", path, tostring(message):match("[^:]*$")) end
   os.remove(probe)
   if not existing or not existing:find("%S") then return end
-  local ok, err = pcall(function() missing_from(add(existing, "allow", { "" }), {}) end)
+  local ok, err = pcall(function() missing_from(folder, add(existing, "allow", { "" }), {}) end)
   if ok then return end
   if not errors.is(err) then error(err, 0) end
-  ui.fail("cannot add to %s: %s", path, (err.message:gsub("^%S*/profile%.lua:", "line ")))
+  ui.fail("cannot add to %s: %s", path, (err.message:gsub("^the profile:", "line ")))
+end
+
+---@param path string  resolved
+---@param folder string
+---@return string
+local function how_to_use(path, folder)
+  if path == folder .. "/agentbox.lua" then return "run 'agentbox trust'" end
+  local word, is_inside = text.quote(path), path:sub(1, #folder + 1) == folder .. "/"
+  return (is_inside and "run: agentbox trust %s && " or "run: "):format(word)
+    .. "agentbox run --policy " .. word
 end
 
 ---@param lesson cli.Lesson
@@ -238,17 +257,18 @@ function profile.save(lesson, path)
   local lua = profile.write(lesson, existing)
   if lua == existing then return ("%s already allows all that was seen"):format(path) end
   replace_file(path, lua)
-  return ("%s %s; read it, then use it with --policy (after 'agentbox trust FILE', if it lies in"
-    .. " the workspace)"):format(existing and "added to" or "wrote", path)
+  return ("%s %s; read it, then %s"):format(existing and "added to" or "wrote", ui.path(path),
+    how_to_use(sys.realpath(path) or path, lesson.folder))
 end
 
 ---@param traffic cli.Seen
+---@param folder string  the box's project
 ---@return cli.Lesson
-function profile.lesson(traffic)
+function profile.lesson(traffic, folder)
   if traffic.incomplete then
     api.report("notice", { text = "warning: there was more traffic than can be learned from" })
   end
-  local lesson, known = { uses = traffic.allowed, deny = {}, blocked = {} }, {}
+  local lesson, known = { folder = folder, uses = traffic.allowed, deny = {}, blocked = {} }, {}
   for _, use in ipairs(traffic.allowed) do known[use.place], known[use.host] = true, true end
   for _, use in ipairs(traffic.blocked) do
     if not known[use.place] then

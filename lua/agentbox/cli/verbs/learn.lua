@@ -68,6 +68,18 @@ local function default_name()
   return errors.is(name, "ENOENT") and boxes.last_removed() or error(name, 0)
 end
 
+---The box's folder, or the current one if only its log is left.
+---@param name string
+---@return string
+local function project_of(name)
+  for _, removed in ipairs { false, true } do
+    for _, box in ipairs((api.call("list", { removed = removed }))) do
+      if box.name == name and box.folder then return box.folder end
+    end
+  end
+  return boxes.folder()
+end
+
 ---@type cli.Verb
 return {
   summary = "write a profile that allows what a box did",
@@ -82,9 +94,11 @@ in 'agentbox run --help'.]],
   max_arguments = 1,
   examples = { "agentbox learn my-project > build.lua", "agentbox learn -o agentbox.lua" },
   run = function(args)
-    if args.output then profile.check_destination(args.output) end
-    local traffic = seen.read(api.call("audit_log", args[1] or default_name()).path)
-    local lesson = profile.lesson(traffic)
+    local name = args[1] or default_name()
+    local folder = project_of(name)
+    if args.output then profile.check_destination(args.output, folder) end
+    local traffic = seen.read(api.call("audit_log", name).path)
+    local lesson = profile.lesson(traffic, folder)
     if sys.isatty(0) and sys.isatty(2) and sys.foreground(0) then
       go_through(traffic.blocked, lesson)
     end

@@ -132,7 +132,9 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
   run = function(args)
     local key = detach_key.parse(args.detach_key)
     local recipe = flags.recipe(args, args[1])
-    if args.learn then require("agentbox.cli.learn.profile").check_destination(args.learn) end
+    if args.learn then
+      require("agentbox.cli.learn.profile").check_destination(args.learn, recipe.folder)
+    end
     local files <close> = outputs.prepare(args)
     local order = make_order(args, recipe, files.paths)
     local launched = start(order)
