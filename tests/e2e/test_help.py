@@ -93,3 +93,9 @@ def test_tab_completes_in_a_real_shell(user, shell):
         assert re.sub("/$", "", line) == f"agentbox {expected}"
     os.close(ours)
     assert not (user.project / "ran").exists()
+
+
+def test_a_command_in_a_profiles_place_is_told_where_it_goes(sandbox):
+    refusal = sandbox("run", "make", status=125).stderr
+    assert refusal.startswith('agentbox: there is no profile "make"') and "run -- make" in refusal
+    assert "run --" not in sandbox("run", "--use", "make", status=125).stderr

@@ -172,7 +172,9 @@ end
 ---@param entry cli.Entry
 ---@return string
 local function describe(entry)
-  return ("  %s  %s"):format(entry.text, ui.paint("dim", "(" .. ui.path(entry.origin) .. ")"))
+  local saved = entry.origin:find("/rules/%x+%.json$") and "saved for this project, in " or ""
+  return ("  %s  %s"):format(entry.text,
+    ui.paint("dim", "(" .. saved .. ui.path(entry.origin) .. ")"))
 end
 
 ---@param settings table

@@ -63,7 +63,7 @@ local function print_overview()
   ui.print("'agentbox VERB --help' describes a verb; 'agentbox --version' prints the version.")
 end
 
----Offers to go without an untrusted agentbox.lua, if the verb has the option and it would help.
+---Runs a verb, and puts the library's errors in terms of what was typed.
 ---@param verb cli.Verb
 ---@param args cli.Arguments
 ---@return integer? status
@@ -73,6 +73,13 @@ local function run_verb(verb, args)
   if errors.is(result, "EUNTRUSTED") and not args.policy and options.has(verb, "no-project-policy")
     and result.message:find("/agentbox.lua ", 1, true) then
     result.message = result.message .. "; or go without it, with --no-project-policy"
+  elseif errors.is(result) and result.message:find("^%-%-use: use%[%d+%]: there is no") then
+    result.message = result.message:match("there is no.*")
+    local is_bare = args[1] and not args.command and options.has(verb, "use") and verb.takes_command
+    if is_bare and result.message:find(('"%s"'):format(args[1]), 1, true) then
+      result.message = ("%s\na command goes after --, as in: agentbox run -- %s")
+        :format(result.message, text.quote(args[1]))
+    end
   end
   error(result, 0)
 end
