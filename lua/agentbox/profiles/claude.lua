@@ -32,17 +32,19 @@ local CREDENTIALS = [[
                    "expiresAt": 4102444800000, "scopes": ["user:inference", "user:profile"]}}
 ]]
 
+local ISSUER = "https://platform.claude.com"
+
 ---@param api profiles.Url
 ---@param key string  the secret that it stands in for
 ---@return table
 local function login(api, key)
   return {
     command = { "/opt/agentbox/bin/claude", "auth", "login" },
-    token_url = "https://platform.claude.com/v1/oauth/token",
+    token_url = ISSUER .. "/v1/oauth/token",
     hosts = { api.target },
     rules = agent.routes(api, {
       "GET /api/oauth/profile", "GET /api/oauth/usage", "GET /api/oauth/claude_cli/roles",
-    }),
+    }, agent.routes(assert(url.parse(ISSUER)), { "POST /v1/oauth/token" })),
     replaces = { key },
     files = { ["~/.claude/.credentials.json"] = CREDENTIALS },
   }

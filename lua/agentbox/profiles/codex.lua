@@ -42,21 +42,19 @@ local CREDENTIALS = [[
             "refresh_token": "${REFRESH_TOKEN}", "account_id": "${ID_TOKEN.chatgpt_account_id}"}}
 ]]
 
-local CHATGPT = "https://chatgpt.com/backend-api"
+local CHATGPT, ISSUER = "https://chatgpt.com/backend-api", "https://auth.openai.com"
 
 local LOGIN = {
   command = { "/opt/agentbox/bin/codex", "login" },
   ports = { 1455 }, -- where the browser is sent back to
-  allow = agent.routes(url.parse("https://auth.openai.com"), {
-    "POST /oauth/token", "POST /api/accounts/deviceauth/*",
-  }),
-  token_url = "https://auth.openai.com/oauth/token",
+  allow = agent.routes(assert(url.parse(ISSUER)), { "POST /api/accounts/deviceauth/*" }),
+  token_url = ISSUER .. "/oauth/token",
   -- The key's rules stay, and only a host that is bound to a secret refuses a stranger's key.
   hosts = { "chatgpt.com", "api.openai.com" },
-  rules = agent.routes(url.parse(CHATGPT), {
+  rules = agent.routes(assert(url.parse(CHATGPT)), {
     "POST /codex/responses", "POST /codex/responses/compact", "GET /codex/models",
-    "GET /wham/usage",
-  }),
+    "GET /wham/usage", "GET /wham/accounts/check",
+  }, agent.routes(assert(url.parse(ISSUER)), { "POST /oauth/token" })),
   replaces = { "OPENAI_API_KEY" },
   files = {
     ["~/.codex/auth.json"] = CREDENTIALS,
