@@ -45,10 +45,12 @@ static json_t *argument(const char *name, const char *text) {
   int32_t abx_box_##name(abx_box *box, abx_op **out) {     \
     return start_on(box, #name, NULL, json_object(), out); \
   }
+// NOLINTBEGIN(bugprone-macro-parentheses): `key` is a name
 #define TEXT_BOX_METHOD(name, key)                                                                \
   int32_t abx_box_##name(abx_box *box, const char *key, const abx_value *options, abx_op **out) { \
     return start_on(box, #name, options, argument(#key, key), out);                               \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 #define CONTEXT_METHOD(name)                                                 \
   int32_t abx_##name(abx_ctx *ctx, const abx_value *options, abx_op **out) { \
     return start(ctx, NULL, #name, options, json_object(), out);             \

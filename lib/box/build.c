@@ -141,7 +141,7 @@ static int take_step(abx__builder *self, abx__stage *stage, const json_t *json) 
                     .words = json_object_get(json, "words"),
                     .variables = variables_of(self, stage),
                     .kept = json_array()};
-  int (*act)(abx__step *) = is_named(json, "FROM")                            ? from
+  int (*act)(abx__step *) = stage && is_named(json, "FROM")                   ? from
                             : is_named(json, "RUN")                           ? abx__step_run
                             : is_named(json, "COPY") || is_named(json, "ADD") ? abx__step_copy
                             : is_named(json, "WORKDIR")                       ? abx__step_workdir

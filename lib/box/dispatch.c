@@ -145,17 +145,15 @@ static void run_when_guest_is_up(abx_op *op) {
   static const abx__error gone = {ABX_ESTALE, "the box has been stopped or removed"};
   abx_box *box = op->box;
   abx__life *life = box->life;
+  bool at_rest = life->phase == ABX__PHASE_IDLE && !life->wants_vm;
+  /* No other VM can start until the dead one's last step ends, which may be waiting for this. */
+  bool blocks_step = life->killed && life->busy && !life->job;
   if (life->phase == ABX__PHASE_UP && !life->wants_stop && !life->failure.code) {
     abx__box_proceed(op);
     op->then(op);
-  } else if (life->killed && life->busy && !life->job) {
-    /* No other VM can start until the dead one's last step ends, which may be waiting for this. */
+  } else if (blocks_step || (at_rest && (life->removed || op->asked_for_rescue))) {
     fail_waiting(op, life->failure.code ? &life->failure : &gone);
-  } else if (life->phase != ABX__PHASE_IDLE || life->wants_vm) {
-    return;
-  } else if (life->removed || op->asked_for_rescue) {
-    fail_waiting(op, life->failure.code ? &life->failure : &gone);
-  } else {
+  } else if (at_rest) {
     op->asked_for_rescue = life->wants_vm = true;
     abx__life_wake(box);
   }

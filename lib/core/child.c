@@ -167,7 +167,7 @@ typedef struct capture {
 /* Reads what is there now. */
 static void drain(capture *pipe) {
   char chunk[16384];
-  for (int reads = 0; pipe->ends[0] >= 0 && reads < 64; reads++) {
+  for (int reads = 0; pipe->into && pipe->ends[0] >= 0 && reads < 64; reads++) {
     ssize_t count = read(pipe->ends[0], chunk, sizeof chunk);
     if (count == 0) abx__close(&pipe->ends[0]);
     if (count <= 0) return;

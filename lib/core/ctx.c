@@ -66,9 +66,12 @@ static void on_wake(uv_async_t *wake) { abx__jobs_poll(wake->data); }
 
 static int start_loop(abx_ctx *ctx, uv_loop_t *borrowed) {
   ctx->owns_loop = !borrowed;
-  ctx->loop = borrowed ? borrowed : malloc(sizeof *ctx->loop);
+  ctx->loop = borrowed ? borrowed : calloc(1, sizeof *ctx->loop);
   if (!ctx->loop) return ABX_ENOMEM;
-  if (!borrowed && uv_loop_init(ctx->loop) < 0) return ABX_ESYS;
+  if (!borrowed && uv_loop_init(ctx->loop) < 0) {
+    if (uv_backend_fd(ctx->loop) > 0) close(uv_backend_fd(ctx->loop)); /* older libuv leaves it */
+    return ABX_ESYS;
+  }
   if (uv_async_init(ctx->loop, &ctx->wake, on_wake) < 0) {
     if (!borrowed) uv_loop_close(ctx->loop);
     return ABX_ESYS;

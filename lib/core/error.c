@@ -18,7 +18,7 @@ static int set_error(abx__error *error, int code, const char *cause, const char 
   return code;
 }
 
-int abx__fail(abx__error *error, int code, const char *format, ...) {
+int(abx__fail)(abx__error *error, int code, const char *format, ...) {
   va_list args;
   va_start(args, format);
   set_error(error, code, NULL, format, args);
@@ -26,7 +26,7 @@ int abx__fail(abx__error *error, int code, const char *format, ...) {
   return code;
 }
 
-int abx__fail_errno(abx__error *error, const char *format, ...) {
+int(abx__fail_errno)(abx__error *error, const char *format, ...) {
   int number = errno;
   int code = number == ENOENT   ? ABX_ENOENT
              : number == EEXIST ? ABX_EEXIST
@@ -41,7 +41,7 @@ int abx__fail_errno(abx__error *error, const char *format, ...) {
   return code;
 }
 
-int abx__fail_memory(abx__error *error) { return abx__fail(error, ABX_ENOMEM, "out of memory"); }
+int(abx__fail_memory)(abx__error *error) { return abx__fail(error, ABX_ENOMEM, "out of memory"); }
 
 #define CODE(name, text) [-ABX_##name] = {#name, text}
 static const struct {

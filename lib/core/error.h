@@ -28,3 +28,10 @@ int abx__fail(abx__error *error, int code, const char *format, ...) ABX__PRINTF(
 /* Appends errno's message, and picks the code from errno. */
 int abx__fail_errno(abx__error *error, const char *format, ...) ABX__PRINTF(2, 3);
 int abx__fail_memory(abx__error *error);
+
+#ifdef __clang_analyzer__ /* It sees one file at a time, so it must be told that these fail. */
+static inline int abx__negative(int code) { return code < 0 ? code : ABX_ESYS; }
+#define abx__fail(...) abx__negative(abx__fail(__VA_ARGS__))
+#define abx__fail_errno(...) abx__negative(abx__fail_errno(__VA_ARGS__))
+#define abx__fail_memory(error) abx__negative(abx__fail_memory(error))
+#endif

@@ -133,7 +133,7 @@ static int lower(char letter) { return letter >= 'A' && letter <= 'Z' ? letter +
 
 bool abx__unhex(uint8_t *out, const char *hex, size_t len) {
   for (size_t i = 0; i < 2 * len; i++) {
-    const char *digit = memchr(hex_digits, lower(hex[i]), 16);
+    const char *digit = hex[i] ? strchr(hex_digits, lower(hex[i])) : NULL;
     if (!digit) return false;
     out[i / 2] = (uint8_t)((i % 2 ? out[i / 2] << 4 : 0) | (digit - hex_digits));
   }

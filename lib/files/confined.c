@@ -22,7 +22,7 @@
 #include "core/fs.h"
 #include "core/text.h"
 
-enum {  POLL_MS = 100, ATTEMPTS = 4, PIDFD_ID_TYPE = 3 };
+enum { POLL_MS = 100, ATTEMPTS = 4, PIDFD_ID_TYPE = 3 };
 
 /* Shared with the child, so untrusted. */
 typedef struct verdict {
@@ -89,9 +89,9 @@ static int close_others(int out) {
 }
 
 static _Noreturn void be_child(const abx__confined_spec *spec, uint64_t memory, verdict *out) {
-  if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || close_others(spec->out) != 0 || limit(RLIMIT_CORE, 0) != 0 ||
-      limit(RLIMIT_FSIZE, spec->max_output) != 0 || limit(RLIMIT_DATA, memory) != 0 ||
-      load_filter() != 0)
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || close_others(spec->out) != 0 ||
+      limit(RLIMIT_CORE, 0) != 0 || limit(RLIMIT_FSIZE, spec->max_output) != 0 ||
+      limit(RLIMIT_DATA, memory) != 0 || load_filter() != 0)
     abx__fail_errno(&out->error, "cannot confine the process for %s", spec->what);
   else if (spec->run(spec->user, spec->out, &out->error) >= 0)
     out->error.code = 0;

@@ -62,8 +62,9 @@ static void never_goes_through_a_link(void **state) {
   char *untouched = host_snapshot(outside.root);
   host_put(tree.root, "old", ABX__MODE_LINK, outside.root, 0);
   host_put(tree.root, "direct", ABX__MODE_LINK, "../outside/file", 0);
-  assert_int_equal(link(full(&outside, "file"), strcat(strcpy((char[256]){0}, tree.root), "/hard")),
-                   0);
+  char hard[PATH_MAX];
+  assert_int_equal(abx__path(hard, NULL, "%s/hard", tree.root), 0);
+  assert_int_equal(link(full(&outside, "file"), hard), 0);
 
   assert_int_equal(export_one(&tree, "old/new", NULL, "x"), 0);
   assert_int_equal(export_one(&tree, "old/file", "safe\n", "x"), 0);
