@@ -31,4 +31,9 @@ foreach(source ${programs})
   target_link_libraries(${program} PRIVATE agentbox_test_support)
 endforeach()
 
+foreach(name malloc calloc realloc reallocarray strdup strndup vasprintf json_loadb)
+  target_link_options(starved PRIVATE LINKER:--wrap=${name})
+endforeach()
+target_link_options(hostile PRIVATE LINKER:--wrap=abx__vm_start)
+
 include(e2e/tests.cmake)
