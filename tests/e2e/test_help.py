@@ -99,3 +99,8 @@ def test_a_command_in_a_profiles_place_is_told_where_it_goes(sandbox):
     refusal = sandbox("run", "make", status=125).stderr
     assert refusal.startswith('agentbox: there is no profile "make"') and "run -- make" in refusal
     assert "run --" not in sandbox("run", "--use", "make", status=125).stderr
+
+
+def test_a_rule_for_a_box_that_is_gone_is_told_where_it_goes(sandbox):
+    refusal = sandbox("allow", "gone", "*.site.test", status=125).stderr
+    assert "agentbox run --allow '*.site.test'" in refusal

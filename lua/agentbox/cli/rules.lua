@@ -1,11 +1,28 @@
 -- What the verbs `allow` and `deny` share.
 local boxes = require "agentbox.cli.boxes"
+local errors = require "agentbox.errors"
+local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
 
 local rules = {}
 
 ---@type cli.Option[]
 rules.OPTIONS = { { name = "save", help = "also remember it for the project's future boxes" } }
+
+---A box that named a blocked host has often ended, and been removed, before the user gets to it.
+---@param name string?
+---@param action "allow"|"deny"
+---@param rule string
+---@return agentbox.Handle
+local function open(name, action, rule)
+  local ok, box = pcall(boxes.open, name)
+  if ok then return box end
+  if errors.is(box, "ENOENT") then
+    box.message = ("%s\nfor new boxes, put it in agentbox.lua, or use: agentbox run --%s %s")
+      :format(box.message, action, text.quote(rule))
+  end
+  error(box, 0)
+end
 
 ---@param action "allow"|"deny"
 ---@param args cli.Arguments
@@ -15,7 +32,7 @@ function rules.change(action, args)
   if not rule or not name and not rule:find("[.:]") and boxes.exists(rule) then
     ui.fail("%s needs a rule, such as example.com or tcp://db.example:5432", action)
   end
-  local box <close> = boxes.open(name)
+  local box <close> = open(name, action, rule)
   local result = box:call(action, rule, { save = args.save })
   local places = { result.applied and "box " .. box.name or nil }
   places[#places + 1] = result.saved and "this project's future boxes" or nil

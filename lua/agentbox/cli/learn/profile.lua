@@ -236,7 +236,7 @@ function profile.check_destination(path, folder)
   local ok, err = pcall(function() missing_from(folder, add(existing, "allow", { "" }), {}) end)
   if ok then return end
   if not errors.is(err) then error(err, 0) end
-  ui.fail("cannot add to %s: %s", path, (err.message:gsub("^the profile:", "line ")))
+  ui.fail("cannot add to %s: %s", path, (err.message:gsub("^the profile:(%d)", "line %1")))
 end
 
 ---@param path string  resolved
