@@ -32,6 +32,9 @@ cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${CMAKE_IN
 foreach(name agentbox.pc agentbox-config.cmake)
   configure_file(${CMAKE_CURRENT_LIST_DIR}/${name}.in ${made}/${name} @ONLY)
 endforeach()
+# With PKG_CONFIG_PATH=build/package, pkg-config prefers this one, which finds the build tree.
+configure_file(${CMAKE_CURRENT_LIST_DIR}/agentbox-uninstalled.pc.in ${made}/agentbox-uninstalled.pc
+               @ONLY)
 write_basic_package_version_file(${made}/agentbox-config-version.cmake
                                  COMPATIBILITY SameMajorVersion)
 install(FILES ${made}/agentbox.pc DESTINATION ${libdir}/pkgconfig COMPONENT development)

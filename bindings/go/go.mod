@@ -1,0 +1,3 @@
+module agentbox
+
+go 1.19

@@ -1,0 +1,70 @@
+package agentbox
+
+// #include <agentbox.h>
+import "C"
+
+import (
+	"context"
+	"fmt"
+)
+
+// Port is a guest's port that is published on the host's loopback.
+type Port struct {
+	Host  int `json:"host_port"`
+	Guest int `json:"port"`
+}
+
+func (box *Box) ports(ctx context.Context, options any) ([]Port, error) {
+	return resultOf[[]Port](box.begin(ctx, "", options, func(a arguments) C.int32_t {
+		return C.abx_box_ports(a.box, a.options, a.out)
+	}))
+}
+
+// Ports lists the published ports.
+func (box *Box) Ports(ctx context.Context) ([]Port, error) { return box.ports(ctx, nil) }
+
+// Publish publishes a port. For a Host of 0 it chooses a free one, which it returns.
+func (box *Box) Publish(ctx context.Context, port Port) (Port, error) {
+	ports, err := box.ports(ctx, map[string]string{"add": fmt.Sprintf("%d:%d", port.Host, port.Guest)})
+	if err != nil {
+		return Port{}, err
+	}
+	for _, listed := range ports {
+		if listed == port {
+			return port, nil
+		}
+	}
+	return ports[len(ports)-1], nil
+}
+
+// Unpublish undoes Publish.
+func (box *Box) Unpublish(ctx context.Context, port Port) error {
+	_, err := box.ports(ctx, map[string]string{"remove": fmt.Sprintf("%d:%d", port.Host, port.Guest)})
+	return err
+}
+
+// Allow adds a rule, such as "example.com" or "api.test:443=127.0.0.1:8443", to the running box.
+func (box *Box) Allow(ctx context.Context, rule string) error {
+	return errorOf(box.begin(ctx, rule, nil, func(a arguments) C.int32_t {
+		return C.abx_box_allow(a.box, a.text, nil, a.out)
+	}))
+}
+
+// Deny adds a rule to the running box, and closes the open connections that it covers.
+func (box *Box) Deny(ctx context.Context, rule string) error {
+	return errorOf(box.begin(ctx, rule, nil, func(a arguments) C.int32_t {
+		return C.abx_box_deny(a.box, a.text, nil, a.out)
+	}))
+}
+
+// SetSecret gives a secret of the policy a new value.
+func (box *Box) SetSecret(ctx context.Context, name, value string) error {
+	return errorOf(box.beginWith(ctx, func(s *scratch, out **C.abx_op) error {
+		cValue := s.text(value)
+		if s.err != nil { // its message would show the value
+			return fail(ErrInvalid, "the value of a secret contains a NUL")
+		}
+		cName := s.text(name)
+		return s.call(box.loop, func() C.int32_t { return C.abx_box_set_secret(box.raw, cName, cValue, out) })
+	}))
+}

@@ -1,0 +1,53 @@
+use crate::error::c_string;
+use crate::{sys, Result, Sandbox, Value};
+
+/// A guest's port that is published on the host's loopback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub host: u16,
+    pub guest: u16,
+}
+
+impl Sandbox {
+    fn change_ports<const N: usize>(&self, options: [(&str, Value); N]) -> Result<Vec<Port>> {
+        let list = self.handle.begin_with(sys::abx_box_ports, options)?.result()?;
+        let port =
+            |item: &Value| Port { host: item["host_port"].number(), guest: item["port"].number() };
+        Ok(list.items().iter().map(port).collect())
+    }
+
+    /// The published ports.
+    pub fn ports(&self) -> Result<Vec<Port>> {
+        self.change_ports([])
+    }
+
+    /// Publishes a port. For a `host` of 0 it chooses a free one, which it returns.
+    pub fn publish(&self, port: Port) -> Result<Port> {
+        let all = self.change_ports([("add", format!("{}:{}", port.host, port.guest).into())])?;
+        Ok(all.last().copied().filter(|_| port.host == 0).unwrap_or(port))
+    }
+
+    pub fn unpublish(&self, port: Port) -> Result<()> {
+        self.change_ports([("remove", format!("{}:{}", port.host, port.guest).into())]).map(drop)
+    }
+
+    /// Adds a rule, such as "example.com" or "api.test:443=127.0.0.1:8443", while it runs.
+    pub fn allow(&self, rule: &str) -> Result<()> {
+        self.handle.begin_on(sys::abx_box_allow, rule.as_bytes(), [])?.result().map(drop)
+    }
+
+    /// Adds a rule while it runs, and closes the open connections that the rule covers.
+    pub fn deny(&self, rule: &str) -> Result<()> {
+        self.handle.begin_on(sys::abx_box_deny, rule.as_bytes(), [])?.result().map(drop)
+    }
+
+    /// Gives a secret of the policy a new value.
+    pub fn set_secret(&self, name: &str, value: &str) -> Result<()> {
+        let (name, value) = (c_string(name, "the name")?, c_string(value, "the secret")?);
+        // SAFETY: see `begin`; the closure owns the arguments.
+        let op = self.handle.begin(move |raw, out| unsafe {
+            sys::abx_box_set_secret(raw, name.as_ptr(), value.as_ptr(), out)
+        })?;
+        op.result().map(drop)
+    }
+}
