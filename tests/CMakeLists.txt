@@ -37,3 +37,4 @@ endforeach()
 target_link_options(hostile PRIVATE LINKER:--wrap=abx__vm_start)
 
 include(e2e/tests.cmake)
+include(e2e/fixtures.cmake)

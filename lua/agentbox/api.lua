@@ -71,7 +71,9 @@ end
 ---@param ... any
 ---@return agentbox.Operation
 local function begin(target, name, ...)
-  local raw = errors.check(target[name](target, ...))
+  local called, raw, message, code = pcall(target[name], target, ...)
+  if not called then errors.raise("EINVAL", "%s: %s", name, raw) end
+  errors.check(raw, message, code)
   local op = setmetatable({
     raw = raw, done = false, changed = loop.condition(), queue = {}, queued = 0, paused = false,
   }, Operation)

@@ -1,7 +1,7 @@
 """What each binding adds to an exec, and whether boxes leave memory or descriptors behind.
 
-`./dev bench bindings:CYCLES:NAME,NAME` sets the number of cycles and the programs. By default C does
-1,000 cycles and each other program 100.
+`./dev bench bindings:CYCLES:NAME,NAME` sets the number of cycles and the programs. By default C
+does 1,000 cycles and each other program 100.
 
 A program answers each line of its input with "ok". `exec N` runs `true` N times in a busybox box
 that it keeps. `cycle N` starts a box, runs `true` and closes it, N times.

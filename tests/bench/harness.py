@@ -1,4 +1,4 @@
-"""Runs the benchmarks: `./dev bench [AREA...]`.
+"""Runs the benchmarks: `./dev bench [AREA[:ARGUMENT...]...]`.
 
 Each bench_AREA.py has main(sandbox), which measures agentbox and a baseline in the same run and
 calls report() or report_ratio() for each figure. The exit status is 1 if a target was missed.
@@ -61,12 +61,12 @@ def skip(name, reason):
 
 def run(areas):
     every = sorted(path.stem[len("bench_"):] for path in Path(__file__).parent.glob("bench_*.py"))
-    for area in areas or every:
+    for area, *arguments in (given.split(":") for given in areas or every):
         if area not in every:
             sys.exit(f"there is no benchmark '{area}'; there are: {', '.join(every)}")
         sandbox = Sandbox(tempfile.mkdtemp())
         try:
-            importlib.import_module(f"bench_{area}").main(sandbox)
+            importlib.import_module(f"bench_{area}").main(sandbox, *arguments)
         finally:
             sandbox.close()
     return 1 if missed else 0

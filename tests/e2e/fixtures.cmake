@@ -1,0 +1,16 @@
+# Steps that build what a test file runs. They need tools or folders that tests/isolate hides.
+function(agentbox_build_before name)
+  add_test(NAME build.${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
+  set_tests_properties(build.${name} PROPERTIES FIXTURES_SETUP ${name} LABELS e2e TIMEOUT 900)
+  foreach(test e2e.${name} slow.${name})
+    if(TEST ${test})
+      set_property(TEST ${test} APPEND PROPERTY FIXTURES_REQUIRED ${name})
+    endif()
+  endforeach()
+endfunction()
+
+agentbox_build_before(rust ${PROJECT_SOURCE_DIR}/tests/bindings . rust test)
+if(NOT AGENTBOX_SANITIZE)
+  agentbox_build_before(go ${PROJECT_SOURCE_DIR}/tests/bindings . go test)
+  agentbox_build_before(install ${CMAKE_CPACK_COMMAND} -B tests/packages)
+endif()
