@@ -53,7 +53,7 @@ local LOGIN = {
   hosts = { "chatgpt.com", "api.openai.com" },
   rules = agent.routes(assert(url.parse(CHATGPT)), {
     "POST /codex/responses", "POST /codex/responses/compact", "GET /codex/models",
-    "GET /wham/usage", "GET /wham/accounts/check",
+    "GET /wham/usage", "GET /wham/accounts/check", "GET /wham/settings/user",
   }, agent.routes(assert(url.parse(ISSUER)), { "POST /oauth/token" })),
   replaces = { "OPENAI_API_KEY" },
   files = {
