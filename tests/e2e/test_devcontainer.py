@@ -49,6 +49,16 @@ def test_a_devcontainer_is_obeyed_or_named(project):
     assert again.stdout == "create agent /workspace\nstart\nstart\n"
 
 
+@pytest.mark.slow
+def test_its_commands_run_after_the_setup_and_not_in_it(project):
+    trusted(project, {
+        "agentbox.lua": "return { image = { devcontainer = true }, "
+                        "setup = { run = { 'echo setup $WHO >>/ran' } } }",
+        FILE: {"image": "base:v1", "containerEnv": {"WHO": "me"},
+               "postCreateCommand": "echo create >>/ran", "postStartCommand": "echo start >>/ran"}})
+    assert project("run", "--", "cat", "/ran").stdout == "setup me\ncreate\nstart\n"
+
+
 def test_a_failed_command_fails_the_start(project):
     trusted(project, {FILE: {"image": "base:v1", "postCreateCommand": "echo no luck; exit 3"}})
     failed = project("run", "--devcontainer", "--", "id", status=125)
