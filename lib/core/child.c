@@ -2,6 +2,7 @@
  * thread, which stays to reap it, whatever the embedder does with its own threads. */
 #include "core/child.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -17,6 +18,17 @@
 #include "core/text.h"
 
 enum { MAX_FDS = 64, LAST_WORDS = 600, CANCEL_POLL_MS = 100 };
+
+/* A program that names `environ` gets the live copy of it. If it loads this library with
+ * RTLD_DEEPBIND, our own reference leads to libc's dead one. */
+const char *const *abx__environment(void) {
+  static const char *const empty[] = {NULL};
+  void *program = dlopen(NULL, RTLD_LAZY);
+  char ***live = program ? (char ***)dlsym(program, "environ") : NULL;
+  char **variables = live ? *live : environ;
+  if (program) dlclose(program);
+  return variables ? (const char *const *)variables : empty;
+}
 
 typedef struct process {
   pid_t pid;

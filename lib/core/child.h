@@ -18,6 +18,9 @@ typedef struct abx__child_spec {
   void *confine_user;
 } abx__child_spec;
 
+/* The process's environment, never NULL. Use it in place of `environ`. */
+const char *const *abx__environment(void);
+
 typedef struct abx__child abx__child;
 
 /* `exited` comes once, from the loop, with the status as a shell gives it (128 + signal), or -1 if

@@ -55,7 +55,7 @@ static int run_command(abx__job *job, const char *name, const json_t *from, abx_
   for (size_t i = 0; i < json_array_size(words); i++)
     argv[i] = json_string_value(json_array_get(words, i));
   abx__child_spec spec = {.argv = argv,
-                          .env = (const char *const *)environ,
+                          .env = abx__environment(),
                           .cwd = abx__json_string(from, "cwd"),
                           .same_session = true};
   int rc = abx__child_run(job, &spec, COMMAND_TIMEOUT_MS, out, error);

@@ -23,7 +23,7 @@ static int run(abx__job *job, const char *const *argv, uint64_t timeout_ms, abx_
       "http_proxy=", "https_proxy=", "no_proxy=", "APT_CONFIG=", "TMPDIR="};
   const char *env[ABX__COUNT(passed) + 3] = {"LC_ALL=C", SEARCH_PATH};
   size_t count = 2;
-  for (char **entry = environ; entry && *entry; entry++)
+  for (const char *const *entry = abx__environment(); *entry; entry++)
     for (size_t i = 0; i < ABX__COUNT(passed); i++)
       if (count + 1 < ABX__COUNT(env) && abx__starts_with(*entry, passed[i])) env[count++] = *entry;
   abx__child_spec spec = {.argv = argv, .env = env, .cwd = "/"};

@@ -36,7 +36,7 @@ static int ask_helper(abx__job *job, const char *helper, const char *server, abx
   ABX__TRY(abx__path(program, error, "docker-credential-%s", helper));
   int input = memfd_create("server", MFD_CLOEXEC);
   abx__child_spec spec = {.argv = (const char *[]){program, "get", NULL},
-                          .env = (const char *const *)environ,
+                          .env = abx__environment(),
                           .fds = &input,
                           .fd_count = 1,
                           .same_session = true};

@@ -31,7 +31,7 @@ static int run_apt(abx__job *job, const char *const *argv, const char *folder, u
   static const char *const passed[] = {"http_proxy=", "https_proxy=", "no_proxy=", "APT_CONFIG="};
   const char *env[ABX__COUNT(passed) + 3] = {"LC_ALL=C", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"};
   size_t count = 2;
-  for (char **entry = environ; entry && *entry; entry++)
+  for (const char *const *entry = abx__environment(); *entry; entry++)
     for (size_t i = 0; i < ABX__COUNT(passed); i++)
       if (count + 1 < ABX__COUNT(env) && abx__starts_with(*entry, passed[i])) env[count++] = *entry;
   abx__child_spec spec = {.argv = argv, .env = env, .cwd = folder};

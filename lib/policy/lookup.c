@@ -94,16 +94,17 @@ static void add_search_path(const abx__lookup *lookup, abx__buf *out) {
 /* For free(). It borrows its strings. */
 static const char **environment(const abx__lookup *lookup, const char *search_path) {
   size_t count = 0, kept = 0;
-  while (environ && environ[count]) count++;
+  const char *const *variables = abx__environment();
+  while (variables[count]) count++;
   const char **list = calloc(count + 3, sizeof *list);
   if (!list) return NULL;
   list[kept++] = search_path;
   list[kept++] = "LC_ALL=C";
   for (size_t i = 0; i < count; i++) {
-    const char *value = strchr(environ[i], '=');
-    if (value && !abx__starts_with(environ[i], "PATH=") &&
-        !abx__starts_with(environ[i], "LC_ALL=") && !is_hidden(lookup, value + 1))
-      list[kept++] = environ[i];
+    const char *value = strchr(variables[i], '=');
+    if (value && !abx__starts_with(variables[i], "PATH=") &&
+        !abx__starts_with(variables[i], "LC_ALL=") && !is_hidden(lookup, value + 1))
+      list[kept++] = variables[i];
   }
   return list;
 }
