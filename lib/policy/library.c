@@ -236,6 +236,9 @@ int abx__sandbox_open_library(lua_State *L) {
   add_library(L, LUA_TABLIBNAME, luaopen_table, tables);
   add_library(L, LUA_MATHLIBNAME, luaopen_math, NULL);
   add_library(L, LUA_UTF8LIBNAME, luaopen_utf8, NULL);
+  lua_newtable(L);
+  luaL_setfuncs(L, abx__json_functions, 0);
+  lua_setfield(L, -2, "json");
   luaL_newlib(L, matchers);
   lua_setfield(L, -2, "match");
   lua_rawseti(L, LUA_REGISTRYINDEX, LUA_RIDX_GLOBALS);

@@ -44,4 +44,4 @@ void abx__lua_push_json(lua_State *L, const json_t *value);
 /* For sandbox.c. */
 abx__sandbox *abx__sandbox_of(lua_State *L);
 int abx__sandbox_open_library(lua_State *L);
-extern const luaL_Reg abx__pattern_functions[];
+extern const luaL_Reg abx__pattern_functions[], abx__json_functions[];

@@ -16,6 +16,18 @@ static void there_is_no_way_out(void **state) {
                                "return {}"));
 }
 
+static void json_is_decoded_strictly(void **state) {
+  abx__policy_free(TEST_POLICY(
+      *state,
+      "local t = json.decode [[{\"\\u0061\": [1, null, 2.5], \"1\": false, \"n\": null}]]"
+      "assert(t.a[1] == 1 and t.a[2] == nil and t.a[3] == 2.5 and t['1'] == false and t.n == nil)"
+      "for _, text in ipairs { '', '{} {}', [[{\"a\": 1, \"\\u0061\": 2}]], [[\"\\u0000\"]],"
+      "  '\"\\xff\"', ('['):rep(1e5), '1' .. (' '):rep(1 << 20) } do"
+      "  assert(not pcall(json.decode, text), text) end "
+      "assert(json.decode(('['):rep(2000) .. (']'):rep(2000)))"
+      "return {}"));
+}
+
 static void budgets_bind_and_cannot_be_caught(void **state) {
   static const char *const cases[][2] = {
       {"while true do end", "1.lua:1: ran out of its time"},
@@ -25,6 +37,7 @@ static void budgets_bind_and_cannot_be_caught(void **state) {
       {"pcall(string.find, ('a'):rep(40), ('a*'):rep(40) .. 'b')", "time"},
       {"(' '):rep(1e6):gsub('%s+x', '')", "time"},
       {"for _ in ('('):rep(1e6):gmatch('%b()') do end", "time"},
+      {"local s = '[' .. ('1,'):rep(1e4) .. '1]' while 1 do pcall(json.decode, s) end", "time"},
       {"table.move({}, 1, 1e15, 2)", "time"},
       {"table.insert(setmetatable({}, { __len = function() return 1e15 end }), 1, 1)", "time"},
       {"local t = {} for i = 50, 0, -1 do t[1 << i] = 1 end while 1 do table.remove(t, 1) end",
@@ -124,6 +137,7 @@ static void our_library_functions_agree_with_luas(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       env_test(there_is_no_way_out),
+      env_test(json_is_decoded_strictly),
       env_test(budgets_bind_and_cannot_be_caught),
       env_test(garbage_does_not_use_up_the_memory_budget),
       env_test(our_library_functions_agree_with_luas),
