@@ -1,6 +1,6 @@
 """The one scenario that every binding runs against a real VM.
 
-Each binding has a program, bindings/LANGUAGE/.../scenario.*, written as its users would write it.
+Each binding has a program, in bindings/LANGUAGE/examples, written as its users would write it.
 It starts in a project that holds a.txt, with the source of a Lua policy as its one argument. It
 takes STEPS in order and prints, and flushes, one line for each: the step's name, a colon and the
 values, each after a space, with text trimmed. `sh(S)` is the command ["sh", "-c", S].
@@ -39,9 +39,15 @@ STEPS = [
     ("patch", "+two +new", """Write late.txt, which is not in the frozen set. Print the lines of the
         set's patch that start with one "+"."""),
     ("export", "a.txt b.txt", """Export the set. Print the paths that were applied."""),
+    ("restore", "before", """Write "before" to /tmp/state, take the snapshot "s", write "after" to
+        it, and restore "s" with the option force. Print the file."""),
+    ("fork", "forked before", """Fork the box, and write "forked" to the fork's /tmp/state. Print
+        the fork's file and the box's, and close the fork."""),
     ("closed", "ESTALE", """Let the box's scope end, then run ["true"] in it. Print the name of the
         error's code. Where that would not compile, print the name all the same."""),
 ]
+
+OPTIONAL = ("restore", "fork")
 
 POLICY = """return {
   allow = { "docs.test:80=127.0.0.1:%d" },
@@ -74,8 +80,12 @@ def run_scenario(sandbox, web, *argv, env=None):
         program = sandbox.spawn("timeout", TIMEOUT, *argv, POLICY % web.port, text=True,
                                 env={**host_environment(), **(env or {})},
                                 stdout=subprocess.PIPE, stderr=stderr)
+    line = None
     for name, expected, _ in STEPS:
-        line = program.stdout.readline().rstrip("\n")
+        if not (line or "").startswith("closed"):
+            line = program.stdout.readline().rstrip("\n")
+        if name in OPTIONAL and line.startswith("closed"):
+            continue
         if name == "port" and line.startswith("port: "):
             port = int(line.split()[1])
             wait_until(lambda port=port: _pong(port), what="the published port")
