@@ -1,0 +1,40 @@
+"""agentbox.ray on two local nodes, in the network namespace of tests/isolate."""
+import json
+import sys
+import tempfile
+
+import pytest
+
+from bindings import python_environment, tool
+from sandbox import SOURCE, TIMEOUT, is_alive, wait_until
+
+pytestmark = [pytest.mark.slow, pytest.mark.isolated]
+
+
+def test_tasks_spread_over_nodes_and_a_lost_one_is_retried(sandbox):
+    sandbox.write({"a.txt": "one\n"})
+    notes = sandbox.root / "notes"
+    notes.mkdir()
+    env = python_environment()
+    env["PYTHONPATH"] += f":{tool('ray')}"
+    env.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+               RAY_memory_monitor_refresh_ms="0", RAY_raylet_start_wait_time_s="300")
+    # Ray's socket paths must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="ray") as short:
+        result = sandbox.host(sys.executable, SOURCE / "tests/e2e/ray_driver.py", notes, short,
+                              env=env, timeout=4 * TIMEOUT)
+    outcomes = json.loads(result.stdout.splitlines()[-1])
+    machines = {note.name: note.read_text().split() for note in notes.iterdir()}
+
+    for item in ("a", "lost", "b", "first", "second"):
+        outcome = outcomes[item]
+        assert (outcome["value"], outcome["changes"], outcome["error"]) == (item, ["a.txt"], None)
+        assert outcome["patch"].endswith(f" one\n+{item}\n")
+    assert outcomes["first"]["node"] != outcomes["second"]["node"]
+    assert outcomes["raises"]["error"] == "ENOENT"
+    assert outcomes["doomed"]["error"] == "WorkerCrashedError"
+    assert {item for item, pids in machines.items() if len(pids) > 1} == {"lost", "doomed"}
+    wait_until(lambda: not any(is_alive(pid) for pids in machines.values() for pid in pids))
+    assert (sandbox.project / "a.txt").read_text() == "one\n"
+    sandbox.host("git", "apply", input=outcomes["lost"]["patch"])
+    assert (sandbox.project / "a.txt").read_text() == "one\nlost\n"
