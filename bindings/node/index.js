@@ -1,0 +1,12 @@
+import { native } from "./lib/native.js";
+import { toBuffer } from "./lib/values.js";
+
+export { list, open, start } from "./lib/box.js";
+export { AgentboxError } from "./lib/values.js";
+
+export const version = native.version;
+
+/** @param {string | Uint8Array} text */
+export function escape(text) {
+  return native.escape(toBuffer(text, "text"));
+}

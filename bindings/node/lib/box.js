@@ -1,0 +1,206 @@
+// A box. index.d.ts describes each method.
+import { Changes } from "./changes.js";
+import { Engine } from "./engine.js";
+import { Handle } from "./handle.js";
+import { serve } from "./hooks.js";
+import { Operation, piecesOf } from "./operation.js";
+import { Process } from "./process.js";
+import { plan } from "./settings.js";
+import { AgentboxError, camelCase, snakeCase, word } from "./values.js";
+
+/** @import * as api from "../index.js" */
+/** @import { Hooks } from "./hooks.js" */
+
+/** @param {api.Command} command */
+function wordsOf(command) {
+  const words = typeof command === "string" ? ["sh", "-c", command] : command;
+  if (!Array.isArray(words)) throw new TypeError("a command is an array, or a string for sh -c");
+  return Array.from(words, (each) => word(each, "a word of the command"));
+}
+
+/** @implements {api.Box} */
+class Box {
+  #handle;
+  #hooks;
+
+  /** @param {Handle} handle @param {Hooks} hooks */
+  constructor(handle, hooks) {
+    this.#handle = handle;
+    this.#hooks = hooks;
+    this.name = handle.name;
+  }
+
+  /** @param {string} call @param {unknown[]} [args] @param {object} [options] */
+  async #call(call, args, options) {
+    return this.#handle.begin(call, args, options).result;
+  }
+
+  /** @param {api.Command} command @param {api.ExecOptions} options @returns {Promise<any>} */
+  async exec(command, options = {}) {
+    const { input, encoding = "utf8", ...rest } = snakeCase(options);
+    if ("stdin" in rest) throw new TypeError("give a command its stdin as `input`, or use spawn()");
+    if (encoding !== "buffer" && !Buffer.isEncoding(encoding)) {
+      throw new TypeError('encoding must be "buffer" or one that Buffer knows');
+    }
+    const pieces = input === undefined ? undefined : piecesOf(input, "input");
+    const operation = this.#handle.begin("exec", wordsOf(command), { ...rest, stdin: !!pieces });
+    if (pieces) operation.feed(pieces);
+    const { result, stdout, stderr } = await operation.collect();
+    if (encoding === "buffer") return { ...result, stdout, stderr };
+    return { ...result, stdout: stdout.toString(encoding), stderr: stderr.toString(encoding) };
+  }
+
+  /** @param {api.Command} command */
+  spawn(command, options = {}) {
+    const all = { ...snakeCase(options), stdin: true };
+    return new Process(this.#handle.begin("exec", wordsOf(command), all));
+  }
+
+  /** @param {string} path */
+  async read(path, options = {}) {
+    return (await this.#handle.begin("read", [word(path, "path")], options).collect()).stdout;
+  }
+
+  /** @param {string} path @param {api.Input} content */
+  async write(path, content, options = {}) {
+    const pieces = piecesOf(content, "content");
+    const operation = this.#handle.begin("write", [word(path, "path")], options);
+    operation.feed(pieces);
+    await operation.result;
+  }
+
+  async changes(options = {}) {
+    return new Changes(this.#handle, await this.#call("changes", [], options));
+  }
+
+  /** @param {api.ExportOptions} options */
+  async export(options = {}) {
+    return (await this.changes({ paths: options.paths, signal: options.signal })).export(options);
+  }
+
+  refresh(options = {}) {
+    return this.#call("refresh", [], options);
+  }
+
+  /** @param {string} rule */
+  async allow(rule, options = {}) {
+    await this.#call("allow", [word(rule, "rule")], options);
+  }
+
+  /** @param {string} rule */
+  async deny(rule, options = {}) {
+    await this.#call("deny", [word(rule, "rule")], options);
+  }
+
+  /** @returns {Promise<api.Port[]>} */
+  async ports(options = {}) {
+    return (await this.#call("ports", [], options)).map(camelCase);
+  }
+
+  /** @param {number} port */
+  async publish(port, hostPort = 0) {
+    const ports = await this.ports({ add: `${hostPort}:${port}` });
+    return Number(hostPort || ports.findLast((each) => each.port === Number(port))?.hostPort);
+  }
+
+  /** @param {number} port */
+  async unpublish(port) {
+    for (const each of await this.ports()) {
+      if (each.port === Number(port)) await this.ports({ remove: `${each.hostPort}:${port}` });
+    }
+  }
+
+  /** @param {string} name @param {string} value */
+  async setSecret(name, value) {
+    await this.#call("set_secret", [word(name, "name"), word(value, "value")]);
+  }
+
+  /** @param {string} [tag] */
+  async snapshot(tag, options = {}) {
+    return this.#call("snapshot", [], { ...snakeCase(options), tag });
+  }
+
+  snapshots() {
+    return this.#call("snapshots");
+  }
+
+  /** @param {string} tag */
+  async removeSnapshot(tag) {
+    await this.#call("snapshots", [], { remove: word(tag, "tag") });
+  }
+
+  /** @param {string} tag */
+  async restore(tag, options = {}) {
+    await this.#call("restore", [word(tag, "tag")], options);
+  }
+
+  /** @returns {Promise<Box>} */
+  async fork(settings = {}) {
+    const { home, signal, options, layers, hasPolicy, hooks, observer } = plan(settings);
+    if (home !== undefined) throw new TypeError("a fork lives in the home of its source");
+    this.#handle.requireOpen();
+    options.inherit ??= !hasPolicy;
+    for (const [name, hook] of Object.entries(options.inherit ? this.#hooks : {})) {
+      if (name in hooks) throw new AgentboxError("EPOLICY", `the box to fork has its own ${name}`);
+      hooks[name] = hook;
+    }
+    const fields = { box: this.#handle.number, options, layers };
+    return ready(new Handle(this.#handle.engine, "fork", fields, observer), hooks, signal);
+  }
+
+  inspect() {
+    return this.#call("inspect");
+  }
+
+  async stop(options = {}) {
+    await this.#call("stop", [], options);
+  }
+
+  async remove(options = {}) {
+    await this.#call("remove", [], options);
+  }
+
+  close() {
+    return this.#handle.close();
+  }
+
+  [Symbol.asyncDispose]() {
+    return this.close();
+  }
+}
+
+/** @param {Handle} handle @param {string} call @param {AbortSignal} [signal] */
+async function learnName(handle, call, signal) {
+  try {
+    handle.name = (await handle.begin(call, [], { signal }).result).name;
+  } catch (error) {
+    await handle.close();
+    throw error;
+  }
+}
+
+/** @param {Handle} handle @param {Hooks} hooks @param {AbortSignal} [signal] */
+async function ready(handle, hooks, signal) {
+  serve(handle, hooks);
+  await learnName(handle, "ready", signal);
+  return new Box(handle, hooks);
+}
+
+/** @type {typeof api.start} */
+export async function start(settings = {}) {
+  const { home, signal, options, layers, hooks, observer } = plan(settings);
+  return ready(new Handle(new Engine(home), "start", { options, layers }, observer), hooks, signal);
+}
+
+/** @type {typeof api.open} */
+export async function open(name, { home, signal } = {}) {
+  const fields = { args: [word(name, "name")] };
+  const handle = new Handle(new Engine(home), "open", fields);
+  await learnName(handle, "inspect", signal);
+  return new Box(handle, {});
+}
+
+/** @type {typeof api.list} */
+export async function list({ home } = {}) {
+  return new Operation(new Engine(home), "list", {}).result;
+}
