@@ -21,7 +21,7 @@ local GROUPS = {
   { title = "Network", "allow", "deny", "port", "watch", "audit", "learn" },
   { title = "Policy", "init", "check", "explain", "trust", "profiles" },
   { title = "Images", "build", "pull", "import", "images" },
-  { title = "This host", "login", "ssh-config", "completion", "doctor", "volumes", "prune" },
+  { title = "This host", "login", "ssh-config", "mcp", "completion", "doctor", "volumes", "prune" },
 }
 local ALIASES = { ps = "ls" }
 
