@@ -13,6 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from bindings import python_environment
 from harness import report, report_ratio, timed
 from sandbox import BUILD, SOURCE
 
@@ -22,6 +23,9 @@ PROGRAMS = {
     "c": ([BUILD / "tests/binding_baseline"], {}),
     "go": ([BUILD / "tests/go/bench"], LIBRARY),
     "rust": ([BUILD / "tests/rust/bench"], LIBRARY),
+    "python": ([sys.executable, HERE / "bench.py", "blocking"], python_environment()),
+    "asyncio": ([sys.executable, HERE / "bench.py", "asyncio"], python_environment()),
+    "node": (["node", "--expose-gc", HERE / "bench.mjs", BUILD / "node"], {}),
     "lua": (["lua5.4", HERE / "bench.lua"],
             {"LUA_PATH": f"{SOURCE}/lua/?.lua;{SOURCE}/lua/?/init.lua",
              "LUA_CPATH": f"{BUILD}/lua/?.so"}),
