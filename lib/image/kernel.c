@@ -77,9 +77,10 @@ static int find_kernel(const place *at, abx__kernel *out, abx__error *error) {
   json_t *record = NULL;
   abx__kernel_free(out);
   ABX__TRY(abx__path(path, error, "%s/kernel.json", at->folder));
-  if (abx__json_load(path, FORMAT, &record, error) < 0)
-    return abx__fail(error, ABX_ENOENT, "there is no kernel in the cache yet");
-  int rc = describe(at, record, out, error);
+  int rc = abx__json_load(path, FORMAT, &record, error);
+  if (rc == ABX_ENOMEM) return rc;
+  if (rc < 0) return abx__fail(error, ABX_ENOENT, "there is no kernel in the cache yet");
+  rc = describe(at, record, out, error);
   json_decref(record);
   return rc;
 }
@@ -198,7 +199,7 @@ static int make_initramfs(const place *at, const abx__kernel *kernel, abx__error
   if (rc == 0) {
     abx__cache_trim(at->folder, INITRAMFS_PREFIX, KEPT_INITRAMFS - 1);
     rc = abx__write_file(kernel->boot.initramfs, archive.data, archive.len, true, error);
-  } else {
+  } else if (rc != ABX_ENOMEM && rc != ABX_ESYS) { /* those pass, and the kernel may be the last */
     abx__fail(error, rc, "cannot use the kernel %s: %s; set AGENTBOX_KERNEL to another",
               ABX__SHOWN(kernel->source), error->text);
     abx__remove_tree(at->folder, NULL); /* so that mended modules are seen */

@@ -38,6 +38,8 @@ def policy(sandbox, web):
 @pytest.mark.slow
 @pytest.mark.parametrize("resource", ["descriptors", "memory"])
 def test_a_starved_library_fails_cleanly(sandbox, policy, resource):
+    shared_cache, sandbox.env["AGENTBOX_CACHE"] = sandbox.env["AGENTBOX_CACHE"], f"{sandbox.root}/c"
+    sandbox.host("cp", "-a", shared_cache, sandbox.env["AGENTBOX_CACHE"])
     assert sandbox.spawn(BUILD / "tests" / "starved", resource, policy, SCRIPT).wait(2300) == 0
 
 
