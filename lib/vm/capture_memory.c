@@ -98,10 +98,13 @@ static int copy_mappings(reader *self, abx__error *error) {
   bool good =
       fstat(self->capture->base, &base) == 0 && ftruncate(self->capture->memory, (off_t)size) == 0;
   for (size_t room = 0; good && getline(&line, &room, self->maps) > 0;) {
-    if (!maps_base(line, base.st_ino, &start, &end, &offset) || offset != copied) continue;
-    for (size_t len; good && start < end && copied < size; start += len, copied += len) {
-      len = (size_t)ABX__MIN(ABX__MIN(end - start, size - copied), (uint64_t)CHUNK);
-      good = copy_chunk(self, start, len, copied);
+    if (!maps_base(line, base.st_ino, &start, &end, &offset)) continue;
+    self->next_data = -1; /* a large guest has several mappings, in any order */
+    for (size_t len; good && start < end && offset < size && copied < size; start += len) {
+      len = (size_t)ABX__MIN(ABX__MIN(end - start, size - offset), (uint64_t)CHUNK);
+      good = copy_chunk(self, start, len, offset);
+      offset += len;
+      copied += len;
     }
   }
   int rc = good ? 0 : abx__fail_errno(error, "cannot save the guest's memory");

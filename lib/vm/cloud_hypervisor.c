@@ -2,6 +2,7 @@
  * on a file, shared while the template boots and private in a clone. */
 #include <unistd.h>
 
+#include "vm/capture.h"
 #include "vm/kernel_options.h"
 #include "vm/vsock.h"
 
@@ -66,8 +67,10 @@ static int resume_vm(abx__dialog *dialog, int control, abx__error *error) {
 
 static int save_devices(abx__dialog *dialog, int control, int folder, abx__saved *out,
                         abx__error *error) {
-  ABX__TRY(abx__api_call(dialog, control, API "snapshot",
-                         json_pack("{ss}", "destination_url", HERE), error));
+  unlinkat(folder, MEMORY_FILE, 0);
+  ABX__TRY(abx__vmm_file_put(folder, MEMORY_FILE, abx__cur_of(NULL, 0), error)); /* in its way */
+  ABX__TRY(abx__api_save_devices(dialog, control, API "snapshot",
+                                 json_pack("{ss}", "destination_url", HERE), error));
   ABX__TRY(take_config(folder, &out->devices, error));
   return abx__vmm_file_take(folder, STATE_FILE, &out->devices, error);
 }
@@ -76,6 +79,16 @@ static int save(abx__dialog *dialog, int control, const abx__launch *launch, abx
                 abx__error *error) {
   ABX__TRY(pause_vm(dialog, control, error));
   return save_devices(dialog, control, launch->folder.fd, out, error);
+}
+
+static int ping(abx__dialog *dialog, int control, abx__error *error) {
+  return abx__api_call(dialog, control, "GET /api/v1/vmm.ping", json_null(), error);
+}
+
+static int capture_vm(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
+                      abx__error *error) {
+  ABX__TRY(save_devices(dialog, capture->control, capture->folder, out, error));
+  return abx__capture_private_memory(capture, dialog, ping, error);
 }
 
 /* ---- Restoring ---- */
@@ -108,7 +121,7 @@ static int plug_disks(abx__dialog *dialog, int control, const abx__launch *launc
 static int restore(abx__dialog *dialog, int control, const abx__launch *launch, abx__error *error) {
   ABX__TRY(load(dialog, control, launch, error));
   ABX__TRY(resume_vm(dialog, control, error));
-  return plug_disks(dialog, control, launch, error);
+  return launch->saved->live ? 0 : plug_disks(dialog, control, launch, error);
 }
 
 const abx__backend abx__cloud_hypervisor_backend = {
@@ -127,4 +140,7 @@ const abx__backend abx__cloud_hypervisor_backend = {
     .boot = boot,
     .save = save,
     .restore = restore,
+    .pause = pause_vm,
+    .capture = capture_vm,
+    .resume = resume_vm,
 };

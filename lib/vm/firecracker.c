@@ -3,10 +3,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "vm/capture.h"
 #include "vm/kernel_options.h"
 #include "vm/vsock.h"
 
 #define STATE_FILE "state"
+#define SNAPSHOT "PUT /snapshot/create"
 
 static void describe(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
                      abx__command *command) {
@@ -59,19 +61,34 @@ static int pause_vm(abx__dialog *dialog, int control, abx__error *error) {
   return abx__api_call(dialog, control, "PATCH /vm", json_pack("{ss}", "state", "Paused"), error);
 }
 
-static int snapshot(abx__dialog *dialog, int control, const char *type, const char *memory,
-                    abx__error *error) {
-  json_t *request = json_pack("{ss ss ss}", "snapshot_type", type, "snapshot_path", STATE_FILE,
-                              "mem_file_path", memory);
-  return abx__api_call(dialog, control, "PUT /snapshot/create", request, error);
+static int resume_vm(abx__dialog *dialog, int control, abx__error *error) {
+  return abx__api_call(dialog, control, "PATCH /vm", json_pack("{ss}", "state", "Resumed"), error);
+}
+
+static json_t *snapshot_request(const char *type, const char *memory) {
+  return json_pack("{ss ss ss}", "snapshot_type", type, "snapshot_path", STATE_FILE,
+                   "mem_file_path", memory);
 }
 
 /* The pages that have changed since the boot are all that are not zero. */
 static int save(abx__dialog *dialog, int control, const abx__launch *launch, abx__saved *out,
                 abx__error *error) {
   ABX__TRY(pause_vm(dialog, control, error));
-  ABX__TRY(snapshot(dialog, control, "Diff", abx__path_of_fd(ABX__FD_MEMORY).text, error));
+  ABX__TRY(abx__api_call(dialog, control, SNAPSHOT,
+                         snapshot_request("Diff", abx__path_of_fd(ABX__FD_MEMORY).text), error));
   return abx__vmm_file_take(launch->folder.fd, STATE_FILE, &out->devices, error);
+}
+
+static int ping(abx__dialog *dialog, int control, abx__error *error) {
+  return abx__api_call(dialog, control, "GET /version", json_null(), error);
+}
+
+static int capture_vm(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
+                      abx__error *error) {
+  ABX__TRY(abx__api_save_devices(dialog, capture->control, SNAPSHOT, snapshot_request("Full", "."),
+                                 error));
+  ABX__TRY(abx__vmm_file_take(capture->folder, STATE_FILE, &out->devices, error));
+  return abx__capture_private_memory(capture, dialog, ping, error);
 }
 
 /* Giving a drive the path that it has makes the guest read its size. */
@@ -84,7 +101,7 @@ static int restore(abx__dialog *dialog, int control, const abx__launch *launch, 
                 "File", "backend_path", abx__path_of_fd(ABX__FD_MEMORY).text, "resume_vm", true);
   ABX__TRY(abx__api_call(dialog, control, "PUT /snapshot/load", request, error));
   unlinkat(launch->folder.fd, STATE_FILE, 0);
-  for (size_t i = 0; i < launch->disk_count; i++)
+  for (size_t i = 0; !launch->saved->live && i < launch->disk_count; i++)
     ABX__TRY(call_drive(dialog, control, "PATCH", i, json_object(), error));
   return 0;
 }
@@ -105,4 +122,7 @@ const abx__backend abx__firecracker_backend = {
     .boot = boot,
     .save = save,
     .restore = restore,
+    .pause = pause_vm,
+    .capture = capture_vm,
+    .resume = resume_vm,
 };

@@ -48,7 +48,7 @@ int abx__vmm_file_put(int folder, const char *name, abx__cur content, abx__error
   return rc;
 }
 
-int abx__vmm_file_open(int folder, const char *name, abx__error *error) {
+static int open_and_remove(int folder, const char *name, abx__error *error) {
   struct stat status;
   int fd = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
   unlinkat(folder, name, 0);
@@ -59,7 +59,7 @@ int abx__vmm_file_open(int folder, const char *name, abx__error *error) {
 
 int abx__vmm_file_take(int folder, const char *name, abx__buf *out, abx__error *error) {
   char chunk[16 * 1024];
-  int fd = abx__vmm_file_open(folder, name, error);
+  int fd = open_and_remove(folder, name, error);
   if (fd < 0) return fd;
   ssize_t got = 0;
   while (!out->bad && (got = abx__read_full(fd, chunk, sizeof chunk)) > 0)

@@ -14,6 +14,5 @@ int abx__vmm_folder_renew(abx__vmm_folder *folder, const char *parent, abx__erro
 void abx__vmm_folder_remove(abx__vmm_folder *folder);
 
 int abx__vmm_file_put(int folder, const char *name, abx__cur content, abx__error *error);
-/* These two remove the file. The first appends to `out`. The second returns a descriptor. */
+/* Appends the file to `out`, and removes it. */
 int abx__vmm_file_take(int folder, const char *name, abx__buf *out, abx__error *error);
-int abx__vmm_file_open(int folder, const char *name, abx__error *error);

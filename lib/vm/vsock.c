@@ -142,3 +142,9 @@ int abx__api_call(abx__dialog *dialog, int control, const char *request, json_t 
   if (succeeded) return 0;
   return abx__fail(error, ABX_ESYS, "the VMM refused %s: %s", request, ABX__SHOWN(answer));
 }
+
+int abx__api_save_devices(abx__dialog *dialog, int control, const char *request, json_t *body,
+                          abx__error *error) {
+  int rc = abx__api_call(dialog, control, request, body, error);
+  return rc == ABX_ESYS && strstr(error->text, " memory ") ? 0 : rc;
+}

@@ -25,6 +25,12 @@ int abx__api_connect(abx__dialog *dialog, int lifeline, int folder, abx__error *
 int abx__api_call(abx__dialog *dialog, int control, const char *request, json_t *body,
                   abx__error *error);
 
+/* Asks for a snapshot whose memory file cannot be written. Both VMMs write the devices' state
+ * first, and would then read all of the guest's memory, used or not: vm/capture.h takes only what
+ * is. */
+int abx__api_save_devices(abx__dialog *dialog, int control, const char *request, json_t *body,
+                          abx__error *error);
+
 /* Connects to an agent that waits for its greeting, once there is one. */
 int abx__vsock_connect(abx__dialog *dialog, int control, int folder, int *channel, int *frames,
                        abx__error *error);

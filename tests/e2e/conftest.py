@@ -3,12 +3,14 @@ import os
 
 import pytest
 
-from sandbox import Sandbox, WebServer
+from sandbox import VMM, Sandbox, WebServer
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("isolated") and "AGENTBOX_TEST_ISOLATED" not in os.environ:
         pytest.skip("this kernel allows the tests no namespaces of their own")
+    if item.get_closest_marker("qemu") and VMM != "qemu":
+        pytest.skip("only QEMU does this")
 
 
 def _sandbox(tmp_path_factory):

@@ -5,14 +5,15 @@ import socket
 
 import pytest
 
-from sandbox import AGENTBOX, write_files
+from sandbox import AGENTBOX, VMM, write_files
 
 PROBE = """#!/usr/bin/python3 -IS
 import ctypes, os, resource, socket, sys
 if "--version" in sys.argv:
     sys.exit(print("version 99.0"))
 root, port, decoy = {root!r}, {port}, {decoy}
-memory = os.readlink("/proc/self/fd/0")
+memory_path = "/proc/self/fd/{memory_fd}"
+memory = os.readlink(memory_path)
 def ptrace():
     if ctypes.CDLL(None).ptrace(0x4206, decoy, 0, 0) < 0: raise PermissionError
 def outlive():
@@ -27,10 +28,14 @@ attempts = dict(
     remove=lambda: os.unlink(root + "/home/secret"),
     truncate=lambda: os.truncate(root + "/home/secret", 0),
     chmod=lambda: os.chmod(root + "/home/secret", 0o777),
-    template=lambda: open("/proc/self/fd/0", "ab") if "template-" in memory else 1 / 0,
+    template=lambda: open(memory_path, "ab") if "template-" in memory else 1 / 0,
     environment=lambda: open(f"/proc/{{os.getppid()}}/environ").read(),
     tcp=lambda: socket.create_connection(("127.0.0.1", port)),
     unix=lambda: socket.socket(socket.AF_UNIX).connect(root + "/socket"),
+    listen=lambda: socket.socket(socket.AF_UNIX).bind(root + "/home/socket"),
+    link=lambda: os.symlink(root + "/socket", "vsock"),
+    udp=lambda: socket.socket(type=socket.SOCK_DGRAM),
+    unix_datagram=lambda: socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM),
     datagram=lambda: socket.socketpair(type=socket.SOCK_DGRAM),
     signal=lambda: os.kill(decoy, 0),
     limits=lambda: resource.prlimit(decoy, resource.RLIMIT_NOFILE, (8, 8)),
@@ -60,10 +65,12 @@ def test_a_vmm_reaches_no_file_socket_or_process(sandbox):
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
         unix.bind(str(sandbox.root / "socket"))
         unix.listen()
-        probe = PROBE.format(root=str(sandbox.root), port=tcp.getsockname()[1], decoy=decoy.pid)
-        write_files(sandbox.root, {"bin/qemu-system-x86_64": probe, "home/secret": "made-up"})
-        os.chmod(sandbox.root / "bin/qemu-system-x86_64", 0o755)
-        result = sandbox("run", *BOX, "--accel", "tcg", "--", "true", status=125,
+        probe = PROBE.format(root=str(sandbox.root), port=tcp.getsockname()[1], decoy=decoy.pid,
+                             memory_fd=0 if VMM == "qemu" else 3)
+        program = "bin/qemu-system-x86_64" if VMM == "qemu" else f"bin/{VMM}"
+        write_files(sandbox.root, {program: probe, "home/secret": "made-up"})
+        os.chmod(sandbox.root / program, 0o755)
+        result = sandbox("run", *BOX, "--", "true", status=125,
                          env={"PATH": f"{sandbox.root}/bin:{sandbox.env['PATH']}"})
     assert "worked: software own_signal." in result.stderr
 
@@ -87,4 +94,4 @@ def test_a_missing_layer_is_logged_and_can_be_an_error(sandbox):
     without_landlock("--audit", sandbox.root / "log")
     records = map(json.loads, (sandbox.root / "log").read_text().splitlines())
     [ready] = [record for record in records if record.get("event") == "ready"]
-    assert ready["landlock"] == 0 and ready["vmm"] == "qemu"
+    assert ready["landlock"] == 0 and ready["vmm"] == VMM

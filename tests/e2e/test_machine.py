@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox import AGENTBOX, Sandbox, is_alive, wait_until, write_files
+from sandbox import AGENTBOX, VMM, Sandbox, is_alive, wait_until, write_files
 
 BARE = ("--image", "busybox", "--no-workspace")
 KERNEL = Path(os.environ["AGENTBOX_CACHE"]) / "kernels" / "default"
@@ -123,6 +123,7 @@ def test_the_guest_knows_to_flush_its_disks(box):
     assert box.sh("cat /sys/block/vda/queue/write_cache").stdout == "write back\n"
 
 
+@pytest.mark.skipif(VMM == "firecracker", reason="Firecracker has no discard")
 def test_discarding_frees_space_on_the_host(box):
     def used():
         return sum(path.stat().st_blocks * 512 for path in box.folder.rglob("*") if path.is_file())
@@ -133,6 +134,7 @@ def test_discarding_frees_space_on_the_host(box):
     assert used() < full - (24 << 20)
 
 
+@pytest.mark.qemu
 def test_qemu_is_confined_and_cannot_write_the_template(box):
     process = Path(f"/proc/{box.inspect()['machine']['pid']}")
     assert (process / "environ").read_bytes() == b""
@@ -201,6 +203,7 @@ def test_a_cache_that_cannot_be_written_only_slows_the_start(sandbox):
     assert result.stdout == "fine\n" and "starts will be slow" in result.stderr
 
 
+@pytest.mark.qemu
 def test_missing_qemu_names_the_package(sandbox):
     env = only_busybox_in_path(sandbox)
     assert "install the package qemu-system-x86" in run(sandbox, "true", env=env, status=125).stderr
@@ -222,6 +225,7 @@ def test_wrong_machine_options_are_named(sandbox):
     assert "/etc/passwd: it is not an x86-64 Linux kernel" in result.stderr
 
 
+@pytest.mark.qemu
 def test_a_failing_vmm_gives_its_last_words(sandbox):
     env = use_fake_qemu(sandbox, r"printf 'out of \033[31mcheese\n' >&2; exit 3")
     result = run(sandbox, "true", env=env, status=125)
@@ -233,7 +237,7 @@ def test_a_guest_panic_ends_the_box_with_its_reason(sandbox):
     assert "kernel panicked" in result.stderr and "sysrq triggered crash" in result.stderr
 
 
-@pytest.mark.parametrize("how", ["poweroff -f", "reboot -f"])
+@pytest.mark.parametrize("how", ["poweroff -f", "reboot -f", "halt -f"])
 def test_a_guest_that_shuts_down_ends_the_box(sandbox, how):
     assert "shut itself down" in run(sandbox, how, "--user", "root", status=125).stderr
 
@@ -247,6 +251,7 @@ def test_killing_the_owner_leaves_no_vmm(sandbox):
     box.sh("true")
 
 
+@pytest.mark.qemu
 def test_a_full_host_disk_pauses_the_box_and_loses_nothing(sandbox):
     namespace = ["unshare", "--user", "--map-current-user", "--keep-caps", "--mount"]
     if sandbox.host(*namespace, "true", status=None).returncode != 0:
@@ -262,10 +267,11 @@ def test_a_full_host_disk_pauses_the_box_and_loses_nothing(sandbox):
     assert output.split()[0].decode() == hashlib.md5(b"y\n" * (6 << 20)).hexdigest()
 
 
+@pytest.mark.qemu
 def test_doctor_reports_on_the_host(sandbox):
     found = checks(sandbox, "--prepare")
-    assert set(found) == {"qemu", "kvm", "landlock", "kernel", "boot", "busybox", "git", "data",
-                          "cache", "tls", "ping"}
+    assert set(found) - {"cloud-hypervisor", "firecracker"} == {
+        "qemu", "kvm", "landlock", "kernel", "boot", "busybox", "git", "data", "cache", "tls", "ping"}
     assert {found[name]["status"] for name in ("qemu", "kernel", "boot")} == {"ok"}
     assert json.loads((KERNEL / "kernel.json").read_text())["release"] in found["kernel"]["detail"]
 
@@ -294,6 +300,7 @@ while True:
 
 
 @pytest.mark.slow
+@pytest.mark.qemu
 def test_kvm_works_and_its_failure_is_remembered(sandbox):
     """An emulated guest has working KVM on any host, so agentbox runs inside one."""
     kit = sandbox.root / "kit"

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #include "vm/confine.h"
 #include "vm/last_words.h"
 #include "vm/template.h"
+#include "vm/vsock.h"
 
 enum { RAM = 4 << 20 };
 
@@ -119,6 +121,68 @@ static void a_confined_vmm_cannot_write_the_template(void **state) {
   assert_int_equal(status, 0);
 }
 
+static bool confined_only_listens(const char *folder) {
+  struct sockaddr_un own = {AF_UNIX, "own"}, outside = {AF_UNIX, "../outside"};
+  abx__confinement jail = {
+      .program = "/bin/sh", .folder = folder, .fds = &(int){-1}, .fd_count = 1};
+  if (chdir(folder) < 0 || abx__confinement_prepare(&jail, NULL) < 0 ||
+      dup2(jail.ruleset, 1) != 1 || abx__confinement_enter(&jail) < 0)
+    return false;
+  int server = socket(AF_UNIX, SOCK_STREAM, 0), client = socket(AF_UNIX, SOCK_STREAM, 0);
+  return bind(server, (void *)&own, sizeof own) == 0 && listen(server, 1) == 0 &&
+         open("state", O_CREAT | O_WRONLY, 0600) >= 0 && client >= 0 &&
+         connect(client, (void *)&own, sizeof own) < 0 &&
+         bind(client, (void *)&outside, sizeof outside) < 0 && symlink("..", "link") < 0 &&
+         socket(AF_INET, SOCK_STREAM, 0) < 0 && socket(AF_UNIX, SOCK_DGRAM, 0) < 0;
+}
+
+static void a_vmm_with_a_folder_can_listen_there_and_never_connect(void **state) {
+  abx__vmm_folder folder = {0};
+  int status = 0;
+  if (abx__landlock_version() == 0) skip();
+  assert_int_equal(abx__vmm_folder_renew(&folder, cache_of(state), &error), 0);
+  pid_t child = fork();
+  if (child == 0) _exit(!confined_only_listens(folder.path));
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_int_equal(status, 0);
+  abx__vmm_folder_remove(&folder);
+}
+
+static void only_plain_files_are_taken_from_a_vmm(void **state) {
+  abx__vmm_folder folder = {0};
+  abx__buf content = {.max = 8};
+  assert_int_equal(abx__vmm_folder_renew(&folder, cache_of(state), &error), 0);
+  assert_int_equal(abx__vmm_file_put(folder.fd, "file", abx__cur_of("0123456789", 10), &error), 0);
+  assert_int_equal(symlinkat("file", folder.fd, "link") | mkfifoat(folder.fd, "pipe", 0600), 0);
+  assert_int_equal(abx__vmm_file_take(folder.fd, "link", &content, &error), ABX_EPROTO);
+  assert_int_equal(abx__vmm_file_take(folder.fd, "pipe", &content, &error), ABX_EPROTO);
+  assert_int_equal(abx__vmm_file_take(folder.fd, "file", &content, &error), ABX_ELIMIT);
+  abx__buf_free(&content);
+  abx__vmm_folder_remove(&folder);
+}
+
+static int answered(const char *answer) {
+  int pair[2];
+  assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+  assert_int_equal(abx__write_all(pair[1], answer, strlen(answer)), 0);
+  shutdown(pair[1], SHUT_WR);
+  abx__dialog dialog = abx__dialog_begin(60000);
+  int rc = abx__api_call(&dialog, pair[0], "PUT /x", json_object(), &error);
+  close(pair[0]);
+  close(pair[1]);
+  return rc;
+}
+
+static void a_vmms_answers_are_bounded_and_quoted(void **state) {
+  (void)state;
+  assert_int_equal(answered("HTTP/1.1 204 \r\nServer: x\r\n\r\n"), 0);
+  assert_int_equal(answered("HTTP/1.1 400 \r\ncontent-length: 3\r\n\r\nno\x1b"), ABX_ESYS);
+  assert_string_equal(error.text, "the VMM refused PUT /x: no\\x1b");
+  assert_int_equal(answered("HTTP/1.1 200 \r\nContent-Length: -1\r\n\r\n"), ABX_ELIMIT);
+  assert_int_equal(answered("HTTP/1.1 200 \r\nContent-Length: 9\r\n\r\ncut"), ABX_EGUEST);
+  assert_int_equal(answered(""), ABX_EGUEST);
+}
+
 static const char *quoted(const char *flood, const char *said) {
   abx__buf heard = {0};
   for (int i = 0; flood && i < 100000; i++) abx__last_words_add(&heard, flood, strlen(flood));
@@ -182,6 +246,9 @@ int main(void) {
       env_test(the_least_used_templates_are_evicted),
       env_test(a_replaced_template_is_not_discarded),
       env_test(a_confined_vmm_cannot_write_the_template),
+      env_test(a_vmm_with_a_folder_can_listen_there_and_never_connect),
+      env_test(only_plain_files_are_taken_from_a_vmm),
+      cmocka_unit_test(a_vmms_answers_are_bounded_and_quoted),
       cmocka_unit_test(last_words_are_few_and_harmless),
       cmocka_unit_test(a_silent_peer_meets_the_deadline),
       cmocka_unit_test(old_vmms_are_refused),
