@@ -243,7 +243,9 @@ ABX_API int32_t abx_config_add_hook(abx_config *config, const char *hook);
  *   audit, pcap   files that get a copy of the audit log, and the guest's frames
  *   sync          exchange edits with the workspace continuously
  *   learn         for this start, allow the public hosts that no rule or secret names
- *   vmm, accel    "qemu"; "kvm" or "tcg" (default: $AGENTBOX_ACCEL, else the best that works)
+ *   vmm           "cloud-hypervisor", "firecracker" or "qemu" (default: $AGENTBOX_VMM, else the
+ *                 first of these that works)
+ *   accel         "kvm" or "tcg" (default: $AGENTBOX_ACCEL, else the best that works)
  *   require_jail  refuse to start where the host lacks a layer of the VMM's jail
  *   kernel        a kernel image to boot (default: $AGENTBOX_KERNEL, else the distribution's)
  *   login         let this box, a fresh one with no workspace, sign in to one of `logins`
