@@ -271,7 +271,8 @@ def test_a_full_host_disk_pauses_the_box_and_loses_nothing(sandbox):
 def test_doctor_reports_on_the_host(sandbox):
     found = checks(sandbox, "--prepare")
     assert set(found) - {"cloud-hypervisor", "firecracker"} == {
-        "qemu", "kvm", "landlock", "kernel", "boot", "busybox", "git", "data", "cache", "tls", "ping"}
+        "qemu", "kvm", "landlock", "kernel", "boot", "busybox", "git", "data", "cache", "tls",
+        "ping"}
     assert {found[name]["status"] for name in ("qemu", "kernel", "boot")} == {"ok"}
     assert json.loads((KERNEL / "kernel.json").read_text())["release"] in found["kernel"]["detail"]
 
