@@ -52,10 +52,10 @@ func (home Home) Start(ctx context.Context, config Config) (*Box, error) {
 		return nil, err
 	}
 	defer l.release()
-	return l.startBox(ctx, &config, config.startOptions(),
-		func(c *C.abx_config, options *C.abx_value, out **C.abx_box) C.int32_t {
-			return C.abx_box_start(l.ctx, c, options, out)
-		})
+	return l.startBox(ctx, config.callbacks(), func(s *scratch, out **C.abx_box) error {
+		layers, options := s.config(&config), s.value(config.startOptions())
+		return s.call(l, func() C.int32_t { return C.abx_box_start(l.ctx, layers, options, out) })
+	})
 }
 
 // Open is the function Open, in this home.

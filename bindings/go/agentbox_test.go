@@ -84,7 +84,6 @@ func TestWrongConfigs(t *testing.T) {
 		"not UTF-8":       {Settings: map[string]any{"\xff": 1}},
 		"NUL":             {Lua: "return {}\x00"},
 		"'sync'":          {Options: map[string]any{"snyc": true}},
-		"AsBefore":        {AsBefore: true, Name: "old", Image: "busybox"},
 	} {
 		fails(t, errorOf(agentbox.Start(ctx, config)), agentbox.ErrInvalid, words)
 	}
@@ -190,6 +189,8 @@ func processState() []any {
 	return state
 }
 
+func deny(context.Context, *agentbox.Question) (agentbox.Verdict, error) { return agentbox.Deny, nil }
+
 func TestHooks(t *testing.T) {
 	must(agentbox.List(ctx)) // libuv keeps a pipe from its first loop on
 	before := processState()
@@ -245,6 +246,13 @@ func TestHooks(t *testing.T) {
 		}
 	}
 
+	// A fork keeps the hooks of its source.
+	twice := agentbox.ForkOptions{Inherit: true, Config: agentbox.Config{OnExport: deny}}
+	fails(t, errorOf(box.Fork(ctx, twice)), agentbox.ErrPolicy, "on_export")
+	fork := must(box.Fork(ctx, agentbox.ForkOptions{}))
+	equal(t, output(fork, "wget -qO- --header 'X-Mark: 1' --post-data fork http://docs.test/echo"), "fork!\n")
+	fork.Close()
+
 	output(box, `echo 1 >private; echo 2 >"$(printf 'caf\351')"`)
 	changes := must(box.Changes(ctx))
 	equal(t, changes.Files[0].Path, "caf\xe9")
@@ -256,6 +264,7 @@ func TestHooks(t *testing.T) {
 
 	fails(t, errorOf(box.Run(ctx, "wget", "http://docs.test/close")), agentbox.ErrStale, "closed")
 	equal(t, <-closed, context.Canceled)
+	fails(t, errorOf(box.Fork(ctx, agentbox.ForkOptions{})), agentbox.ErrStale, "closed")
 	fails(t, errorOf(changes.Patch(ctx, agentbox.PatchOptions{})), agentbox.ErrStale, "closed")
 	equal(t, processState(), before)
 }

@@ -14,13 +14,12 @@ const maxQueuedEvents = 4096
 
 // Box is a microVM with its policy, from Start, Open or Fork. Close it.
 type Box struct {
-	loop    *loop
-	name    string
-	config  Config // for its callbacks
-	started bool   // and not only opened
-	events  chan Event
-	closed  chan struct{}
-	closing sync.Once
+	loop      *loop
+	name      string
+	callbacks *callbacks // nil for a box that was only opened
+	events    chan Event
+	closed    chan struct{}
+	closing   sync.Once
 
 	// The loop's own.
 	raw        *C.abx_box // nil once it is closing
@@ -43,14 +42,11 @@ type Info struct {
 	Settings map[string]any `json:"settings"` // the merged policy
 }
 
-// newBox needs a hold on the loop, and takes one more for the box. config is nil when opening.
-func (l *loop) newBox(config *Config, create func(*scratch, **C.abx_box) error) (*Box, error) {
+// newBox needs a hold on the loop, and takes one more for the box.
+func (l *loop) newBox(callbacks *callbacks, create func(*scratch, **C.abx_box) error) (*Box, error) {
 	box := &Box{
-		loop: l, started: config != nil, closed: make(chan struct{}),
+		loop: l, callbacks: callbacks, closed: make(chan struct{}),
 		operations: map[*operation]bool{}, questions: map[C.uint64_t]context.CancelFunc{},
-	}
-	if config != nil {
-		box.config = *config
 	}
 	err := l.do(func(s *scratch) error {
 		var raw *C.abx_box
@@ -58,7 +54,7 @@ func (l *loop) newBox(config *Config, create func(*scratch, **C.abx_box) error) 
 			return err
 		}
 		box.raw, box.name, box.handle = raw, C.GoString(C.abx_box_name(raw)), listenToBox(raw, box)
-		if box.config.OnEvent != nil {
+		if callbacks != nil && callbacks.onEvent != nil {
 			box.events = make(chan Event, maxQueuedEvents)
 			go box.deliverEvents()
 		}
@@ -71,12 +67,8 @@ func (l *loop) newBox(config *Config, create func(*scratch, **C.abx_box) error) 
 	return box, nil
 }
 
-func (l *loop) startBox(ctx context.Context, config *Config, options any,
-	start func(*C.abx_config, *C.abx_value, **C.abx_box) C.int32_t) (*Box, error) {
-	box, err := l.newBox(config, func(s *scratch, out **C.abx_box) error {
-		layers, given := s.config(config), s.value(options)
-		return s.call(l, func() C.int32_t { return start(layers, given, out) })
-	})
+func (l *loop) startBox(ctx context.Context, callbacks *callbacks, start func(*scratch, **C.abx_box) error) (*Box, error) {
+	box, err := l.newBox(callbacks, start)
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +144,7 @@ func (box *Box) deliverEvents() {
 				logFailure("OnEvent", cause)
 			}
 		}()
-		box.config.OnEvent(event)
+		box.callbacks.onEvent(event)
 	}
 	for event := range box.events {
 		deliver(event)

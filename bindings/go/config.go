@@ -25,10 +25,6 @@ type Config struct {
 
 	Name    string         // keep the box under this name, or resume it
 	Options map[string]any // other options of abx_box_start(), such as {"sync": true}
-
-	// AsBefore leaves out the layers above, and starts the stopped box Name as it was last
-	// configured, or a fork as its source is.
-	AsBefore bool
 }
 
 // Event is news of a box.
@@ -37,11 +33,45 @@ type Event struct {
 	Fields map[string]any // as agentbox.h lists them for each
 }
 
-func (config *Config) hooks() map[string]Hook {
-	return map[string]Hook{
+// callbacks are the user's functions, which a box keeps.
+type callbacks struct {
+	hooks   map[string]Hook
+	onEvent func(Event)
+}
+
+func (config *Config) callbacks() *callbacks {
+	hooks := map[string]Hook{
 		"on_dns": config.OnDNS, "on_connect": config.OnConnect, "on_request": config.OnRequest,
 		"on_response": config.OnResponse, "on_export": config.OnExport, "ask": config.OnAsk,
 	}
+	for name, hook := range hooks {
+		if hook == nil {
+			delete(hooks, name)
+		}
+	}
+	return &callbacks{hooks, config.OnEvent}
+}
+
+// inherit never lets a hook of the source go unheard, since it may be a restriction.
+func (c *callbacks) inherit(source *callbacks) error {
+	if source == nil {
+		return nil
+	}
+	for name, hook := range source.hooks {
+		if c.hooks[name] != nil {
+			return fail(ErrPolicy, "the box to fork has its own %s", name)
+		}
+		c.hooks[name] = hook
+	}
+	if c.onEvent == nil {
+		c.onEvent = source.onEvent
+	}
+	return nil
+}
+
+func (config *Config) hasLayers() bool {
+	return config.Project+config.PolicyFile+config.Lua+config.Image+config.Workspace != "" ||
+		len(config.Settings) > 0
 }
 
 func (config *Config) startOptions() map[string]any {
@@ -56,13 +86,6 @@ func (config *Config) startOptions() map[string]any {
 }
 
 func (s *scratch) config(config *Config) *C.abx_config {
-	if config.AsBefore {
-		if config.Project+config.PolicyFile+config.Lua+config.Image+config.Workspace != "" ||
-			len(config.Settings) > 0 {
-			s.refuse("AsBefore cannot be combined with a layer of policy")
-		}
-		return nil
-	}
 	var made *C.abx_config
 	s.check(C.abx_config_new(&made))
 	s.releases = append(s.releases, func() { C.abx_config_free(made) })
@@ -84,7 +107,7 @@ func (s *scratch) config(config *Config) *C.abx_config {
 	if config.Workspace != "" {
 		s.check(C.abx_config_set(made, s.text("workspace.path"), s.text(config.Workspace)))
 	}
-	hooks := config.hooks()
+	hooks := config.callbacks().hooks
 	for _, name := range []string{"on_dns", "on_connect", "on_request", "on_response", "on_export"} {
 		if hooks[name] != nil {
 			s.check(C.abx_config_add_hook(made, s.text(name)))

@@ -117,16 +117,16 @@ func (q *Question) Body(ctx context.Context, limit uint64) (data []byte, whole b
 
 // ask and forget run on the loop.
 func (box *Box) ask(id C.uint64_t, about any) {
+	if box.callbacks == nil {
+		return // the question is left to the box's owner and to `agentbox watch`
+	}
 	name := decode[map[string]string](about)["hook"]
 	q := decode[Question](about)
 	q.box, q.id = box, id
-	hook := box.config.hooks()[name]
+	hook := box.callbacks.hooks[name]
 	if hook == nil {
-		// A box that was only opened leaves the question to its owner and to `agentbox watch`.
-		if box.started {
-			q.SetReason("there is nobody to ask")
-			go q.decide(Deny)
-		}
+		q.SetReason("there is nobody to ask")
+		go q.decide(Deny)
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())

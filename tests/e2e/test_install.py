@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sandbox import BUILD, SOURCE
-from scenario import host_environment, run_scenario
+from scenario import host_environment
 
 pytestmark = pytest.mark.skipif(bool(host_environment()), reason="sanitizers are not packaged")
 
@@ -60,6 +60,10 @@ def consumer(sandbox):
 
 def assert_it_runs_a_box(sandbox, program, env=None):
     assert sandbox.host(program, "tr", "a-z", "A-Z", input="hello\n", env=env).stdout == "HELLO\n"
+
+
+def first_program(page, language):
+    return re.search(f"```{language}\n(.*?)```", (SOURCE / "docs" / page).read_text(), re.S)[1]
 
 
 def libraries(sandbox, program, env=None):
@@ -179,23 +183,23 @@ def test_the_rockspec(sandbox, prefix, libdir):
 
 
 @pytest.mark.slow
-def test_go_module_from_a_git_url(sandbox, web, env, repository, consumer):
+def test_go_module_from_a_git_url(sandbox, env, repository, consumer):
     """Go takes only a URL with a host's name, so git is told where that one is."""
     sandbox.git("config", "--global", f"url.file://{repository}.insteadOf", "https://git.test/agentbox")
     env.update(GOPRIVATE="git.test", GOFLAGS="-modcacherw", GOTOOLCHAIN="local",
                GIT_ALLOW_PROTOCOL="file")
     (consumer / "poll.c").unlink()
-    shutil.copy(SOURCE / "bindings/go/examples/scenario/main.go", consumer)
+    (consumer / "main.go").write_text(first_program("go.md", "go"))
     for words in (["mod", "init", "consumer"],
                   ["mod", "edit", "-replace", "agentbox=git.test/agentbox.git/bindings/go@main"],
                   ["mod", "tidy"], ["build"]):
         sandbox.host("go", *words, env=env, cwd=consumer, timeout=1500)
-    run_scenario(sandbox, web, consumer / "consumer", env=env)
+    assert sandbox.host(consumer / "consumer", env=env).stdout == "hello\n"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("origin", ["git", "crate"])
-def test_rust_crate(sandbox, web, env, repository, consumer, origin):
+def test_rust_crate(sandbox, env, repository, consumer, origin):
     if not shutil.which("cargo", path=TOOLS):
         pytest.skip("the tests' user has no cargo; ./dev test --all fetches one")
     dependency = f'git = "file://{repository}"'
@@ -204,10 +208,16 @@ def test_rust_crate(sandbox, web, env, repository, consumer, origin):
                      cwd=repository / "bindings/rust", env=env)
         sandbox.host("tar", "xf", f"package/agentbox-{VERSION}.crate", cwd=sandbox.root)
         dependency = f'path = "../agentbox-{VERSION}"'
-    shutil.copy(SOURCE / "bindings/rust/examples/scenario.rs", consumer)
+    (consumer / "main.rs").write_text(first_program("rust.md", "rust"))
     (consumer / "Cargo.toml").write_text(f"""
         package = {{ name = "consumer", version = "1.0.0", edition = "2021" }}
-        bin = [{{ name = "consumer", path = "scenario.rs" }}]
+        bin = [{{ name = "consumer", path = "main.rs" }}]
         dependencies.agentbox = {{ version = "={VERSION}", {dependency} }}""")
     sandbox.host("cargo", "build", cwd=consumer, env=env)
-    run_scenario(sandbox, web, consumer / "target/debug/consumer", env=env)
+    assert sandbox.host(consumer / "target/debug/consumer", env=env).stdout == "hello\n"
+
+
+def test_the_manual_s_first_program(sandbox, env):
+    sandbox.host("sh", "-c", "cc -xc - $(pkg-config --cflags --libs agentbox)", env=env,
+                 input=first_program("embedding.md", "c"))
+    assert sandbox.host("./a.out", env=env).stdout == "hello\n"

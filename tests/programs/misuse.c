@@ -70,6 +70,8 @@ static void close_at_question(const abx_event *event, void *user) {
   abx_box_close(box);
   FAILS(abx_box_decide(box, event->id, ABX_ALLOW, NULL), ABX_ESTALE, "closed");
   FAILS(abx_box_exec(box, NULL, 0, NULL, &op), ABX_ESTALE, "closed");
+  abx_box *fork;
+  FAILS(abx_box_fork(box, NULL, NULL, &fork), ABX_ESTALE, "closed");
   CHECK(*abx_box_name(box));
 }
 

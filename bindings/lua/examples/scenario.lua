@@ -72,6 +72,19 @@ local function review(box)
   say("export", table.unpack(applied))
 end
 
+---@param box agentbox.Box
+local function branch(box)
+  box:write("/tmp/state", "before")
+  box:snapshot "s"
+  box:write("/tmp/state", "after")
+  box:restore("s", { force = true })
+  say("restore", box:read "/tmp/state")
+
+  local fork <close> = box:fork()
+  fork:write("/tmp/state", "forked")
+  say("fork", fork:read "/tmp/state", box:read "/tmp/state")
+end
+
 ---@return agentbox.Box
 local function use_box()
   -- Here a Lua policy is a table of the script's own, so its hook is called from ours.
@@ -85,6 +98,7 @@ local function use_box()
   commands(box)
   network(box)
   review(box)
+  branch(box)
   return box
 end
 

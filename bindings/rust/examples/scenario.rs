@@ -83,6 +83,20 @@ fn review(sandbox: &Sandbox) -> Result<()> {
     Ok(())
 }
 
+fn branch(sandbox: &Sandbox) -> Result<()> {
+    const STATE: &str = "/tmp/state";
+    sandbox.write(STATE, "before")?;
+    sandbox.snapshot(Some("s"))?;
+    sandbox.write(STATE, "after")?;
+    sandbox.force_restore("s")?;
+    println!("restore: {}", trim(&sandbox.read(STATE)?));
+
+    let fork = sandbox.fork()?;
+    fork.write(STATE, "forked")?;
+    println!("fork: {} {}", trim(&fork.read(STATE)?), trim(&sandbox.read(STATE)?));
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let mistake = Sandbox::start(&Config::new().set("memory", "lots"));
     println!("mistake: {}", mistake.unwrap_err().name());
@@ -94,6 +108,7 @@ fn main() -> Result<()> {
     commands(&sandbox)?;
     network(&sandbox)?;
     review(&sandbox)?;
+    branch(&sandbox)?;
 
     // Dropping it does the same, but then the next line would not compile.
     sandbox.close();

@@ -32,6 +32,22 @@ pub(crate) struct Callbacks {
     pub on_event: Option<Arc<dyn Fn(Event) + Send + Sync>>,
 }
 
+impl Callbacks {
+    /// Never lets a hook of the source go unheard, since it may be a restriction.
+    pub fn inherit(&mut self, source: Self) -> Result<()> {
+        for (name, hook) in source.hooks {
+            if self.hooks.insert(name, hook).is_some() {
+                return Err(Error::new(
+                    ErrorKind::Policy,
+                    format!("the box to fork has its own {name}"),
+                ));
+            }
+        }
+        self.on_event = self.on_event.take().or(source.on_event);
+        Ok(())
+    }
+}
+
 impl fmt::Debug for Callbacks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.hooks.keys()).finish()
@@ -54,7 +70,6 @@ enum Layer {
 #[must_use]
 pub struct Config {
     layers: Vec<Layer>,
-    as_before: bool,
     pub(crate) options: BTreeMap<String, Value>,
     pub(crate) callbacks: Callbacks,
 }
@@ -62,12 +77,6 @@ pub struct Config {
 impl Config {
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// Starts the stopped sandbox [`name`](Self::name) as it was last configured, or a fork as its
-    /// source is. It takes callbacks and options, but no layers.
-    pub fn as_before() -> Self {
-        Self { as_before: true, ..Self::default() }
     }
 
     fn layer(mut self, layer: Layer) -> Self {
@@ -144,16 +153,12 @@ impl Config {
         self
     }
 
+    pub(crate) fn has_policy(&self) -> bool {
+        !self.layers.is_empty() || !self.callbacks.hooks.is_empty()
+    }
+
     pub(crate) fn to_c(&self) -> Result<Owned> {
         let mut config = Owned(ptr::null_mut());
-        if self.as_before && !self.layers.is_empty() {
-            return Err(Error::new(
-                ErrorKind::Invalid,
-                "Config::as_before takes no layer of policy",
-            ));
-        } else if self.as_before {
-            return Ok(config);
-        }
         // SAFETY: the pointer is valid.
         check(unsafe { sys::abx_config_new(&mut config.0) })?;
         for layer in &self.layers {

@@ -27,6 +27,7 @@ mod hooks;
 mod network;
 mod operation;
 mod sandbox;
+mod snapshots;
 mod sys;
 mod value;
 
@@ -39,6 +40,7 @@ pub use files::FileOptions;
 pub use hooks::{Hook, Question, Verdict};
 pub use network::Port;
 pub use sandbox::{Home, Info, Sandbox};
+pub use snapshots::Snapshot;
 pub use value::Value;
 
 /// The version of the library that is loaded, as "MAJOR.MINOR.PATCH".

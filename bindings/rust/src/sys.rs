@@ -129,6 +129,15 @@ extern "C" {
     ) -> i32;
     pub fn abx_box_read(b: *mut abx_box, path: Text, options: Given, out: Out) -> i32;
     pub fn abx_box_write(b: *mut abx_box, path: Text, options: Given, out: Out) -> i32;
+    pub fn abx_box_snapshot(b: *mut abx_box, options: Given, out: Out) -> i32;
+    pub fn abx_box_snapshots(b: *mut abx_box, options: Given, out: Out) -> i32;
+    pub fn abx_box_restore(b: *mut abx_box, tag: Text, options: Given, out: Out) -> i32;
+    pub fn abx_box_fork(
+        b: *mut abx_box,
+        config: *const abx_config,
+        options: Given,
+        out: *mut *mut abx_box,
+    ) -> i32;
     pub fn abx_box_decide(b: *mut abx_box, question: u64, verdict: u32, options: Given) -> i32;
     pub fn abx_box_question_body(b: *mut abx_box, question: u64, max: u64, out: Out) -> i32;
     pub fn abx_box_allow(b: *mut abx_box, rule: Text, options: Given, out: Out) -> i32;

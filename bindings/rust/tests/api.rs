@@ -39,7 +39,6 @@ fn wrong_configs_are_errors() {
         (config().settings(1.into()), "must be a map"),
         (config().workspace("a\0b"), "NUL"),
         (config().option("snyc", true), "'sync'"),
-        (Config::as_before().name("old").image("busybox"), "as_before"),
     ] {
         fails(Sandbox::start(&wrong), ErrorKind::Invalid, words);
     }
@@ -181,6 +180,11 @@ fn hooks_judge_and_may_close_the_sandbox() -> Result<()> {
         assert_eq!(requests.recv_timeout(Duration::from_secs(60)), Ok(path.into()));
     }
 
+    // A fork keeps the hooks of its source.
+    let twice = Config::new().option("inherit", true).hook(Hook::Export, |_| Verdict::Pass);
+    fails(sandbox.fork_with(&twice), ErrorKind::Policy, "on_export");
+    assert_eq!(output(&sandbox.fork()?, echo), "hi!\n");
+
     output(&sandbox, r#"echo 1 >private; echo 2 >"$(printf 'caf\351')""#);
     let (changes, latin) = (sandbox.changes()?, OsStr::from_bytes(b"caf\xe9"));
     assert_eq!(changes.content(latin, Side::New)?, b"2\n");
@@ -197,6 +201,7 @@ fn hooks_judge_and_may_close_the_sandbox() -> Result<()> {
 
     fails(sandbox.run(["wget", "http://docs.test/close"]), ErrorKind::Stale, "closed");
     assert!(returns.iter().any(|closed| closed));
+    fails(sandbox.fork(), ErrorKind::Stale, "closed");
     fails(changes.patch(&Default::default()), ErrorKind::Stale, "closed");
     assert_eq!(process_state(), before);
     Ok(())

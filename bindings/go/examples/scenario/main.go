@@ -107,6 +107,20 @@ func review(ctx context.Context, box *agentbox.Box) {
 	fmt.Println()
 }
 
+func branch(ctx context.Context, box *agentbox.Box) {
+	const state = "/tmp/state"
+	check(box.WriteFile(ctx, state, []byte("before")))
+	must(box.Snapshot(ctx, agentbox.SnapshotOptions{Tag: "s"}))
+	check(box.WriteFile(ctx, state, []byte("after")))
+	must(box.Restore(ctx, "s", agentbox.RestoreOptions{Force: true}))
+	fmt.Println("restore:", trim(must(box.ReadFile(ctx, state))))
+
+	fork := must(box.Fork(ctx, agentbox.ForkOptions{}))
+	defer fork.Close()
+	check(fork.WriteFile(ctx, state, []byte("forked")))
+	fmt.Println("fork:", trim(must(fork.ReadFile(ctx, state))), trim(must(box.ReadFile(ctx, state))))
+}
+
 func useBox(ctx context.Context, policy string) *agentbox.Box {
 	box := must(agentbox.Start(ctx, agentbox.Config{
 		Image: "busybox", Workspace: ".", Lua: policy, OnRequest: onRequest,
@@ -116,6 +130,7 @@ func useBox(ctx context.Context, policy string) *agentbox.Box {
 	commands(ctx, box)
 	network(ctx, box)
 	review(ctx, box)
+	branch(ctx, box)
 	return box
 }
 

@@ -1,0 +1,90 @@
+package agentbox
+
+// #include <agentbox.h>
+import "C"
+
+import "context"
+
+// Snapshot describes a saved state of a box.
+type Snapshot struct {
+	Tag     string `json:"tag"`
+	Created int64  `json:"created"` // seconds since 1970
+	Size    int64  `json:"size"`    // bytes
+	Memory  bool   `json:"memory"`  // it has memory and processes, and not only disks
+	Error   string `json:"error"`   // why it cannot be read
+}
+
+// SnapshotOptions are those of Snapshot.
+type SnapshotOptions struct {
+	Tag     string `json:"tag"` // default: "1", "2", ...
+	Replace bool   `json:"replace"`
+}
+
+// Snapshot saves the box's state.
+func (box *Box) Snapshot(ctx context.Context, options SnapshotOptions) (Snapshot, error) {
+	return resultOf[Snapshot](box.begin(ctx, "", options, func(a arguments) C.int32_t {
+		return C.abx_box_snapshot(a.box, a.options, a.out)
+	}))
+}
+
+func snapshots(a arguments) C.int32_t { return C.abx_box_snapshots(a.box, a.options, a.out) }
+
+// Snapshots lists the box's snapshots, oldest first.
+func (box *Box) Snapshots(ctx context.Context) ([]Snapshot, error) {
+	return resultOf[[]Snapshot](box.begin(ctx, "", nil, snapshots))
+}
+
+// RemoveSnapshot deletes one.
+func (box *Box) RemoveSnapshot(ctx context.Context, tag string) error {
+	return errorOf(box.begin(ctx, "", map[string]string{"remove": tag}, snapshots))
+}
+
+// RestoreOptions are those of Restore.
+type RestoreOptions struct {
+	Force bool `json:"force"` // even if work would be lost
+}
+
+// Restore takes the box back to a snapshot. It fails with ErrUnsaved if that would lose work.
+func (box *Box) Restore(ctx context.Context, tag string, options RestoreOptions) (Info, error) {
+	return resultOf[Info](box.begin(ctx, tag, options, func(a arguments) C.int32_t {
+		return C.abx_box_restore(a.box, a.text, a.options, a.out)
+	}))
+}
+
+// ForkOptions are those of Fork.
+type ForkOptions struct {
+	// Config replaces the source's policy and hooks, if it has any of its own.
+	Config   Config
+	Inherit  bool   // Config adds to them instead. It cannot have a hook that the source has
+	Snapshot string // copy this tag, and not the box as it is now
+}
+
+// Fork starts a copy of the box, with its processes running, and returns once it runs. This process
+// owns the copy. Either may be closed first.
+func (box *Box) Fork(ctx context.Context, options ForkOptions) (*Box, error) {
+	if box == nil || box.loop == nil {
+		return nil, errNoBox
+	}
+	if !box.loop.hold() {
+		return nil, errClosed
+	}
+	defer box.loop.release()
+	config := &options.Config
+	given, callbacks := config.startOptions(), config.callbacks()
+	if options.Snapshot != "" {
+		given["snapshot"] = options.Snapshot
+	}
+	if options.Inherit || given["inherit"] == true || !config.hasLayers() && len(callbacks.hooks) == 0 {
+		given["inherit"] = true
+		if err := callbacks.inherit(box.callbacks); err != nil {
+			return nil, err
+		}
+	}
+	return box.loop.startBox(ctx, callbacks, func(s *scratch, out **C.abx_box) error {
+		if box.raw == nil {
+			return errClosed
+		}
+		layers, rest := s.config(config), s.value(given)
+		return s.call(box.loop, func() C.int32_t { return C.abx_box_fork(box.raw, layers, rest, out) })
+	})
+}
