@@ -83,7 +83,9 @@ static void add_memory(abx__command *command, const abx__launch *launch) {
          launch->machine->memory, access);
 }
 
+/* Not SeaBIOS, most builds' default: QEMU loads the initramfs over its ACPI tables. */
 static void add_kernel(abx__command *command, const abx__launch *launch) {
+  option(command, "-bios", "qboot.rom");
   if (launch->saved) return;
   option(command, "-kernel", "/proc/self/fd/%d", inherit(command, launch->kernel));
   option(command, "-initrd", "/proc/self/fd/%d", inherit(command, launch->initramfs));

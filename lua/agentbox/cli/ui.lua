@@ -139,7 +139,8 @@ local function describe_progress(value)
   local amount = unit == "bytes" and text.size or tostring
   return ("%s: %s%s%s"):format(value.what, amount(done),
     total > 0 and " of " .. amount(total) or "",
-    (unit == "bytes" or unit == "") and "" or " " .. unit)
+    (unit == "bytes" or unit == "") and ""
+      or " " .. (math.max(done, total) == 1 and unit:gsub("s$", "") or unit))
 end
 
 ---@param value table
