@@ -22,7 +22,8 @@ static const char *cache_of(void **state) { return ((test_env *)*state)->folder;
 
 /* RAM with one byte set in its middle, among zeros that were written. */
 static void store(const char *cache, uint32_t cpus, char path[PATH_MAX]) {
-  static const uint8_t ram[RAM] = {[RAM / 2 + 4095] = 7};
+  static uint8_t ram[RAM];
+  ram[RAM / 2 + 4095] = 7;
   abx__machine machine = {&abx__qemu_backend, .cpus = cpus, .memory = RAM, .boot_identity = "k"};
   abx__saved saved = {.vmm_version = 0x702};
   abx__buf_text(&saved.devices, "devices");
