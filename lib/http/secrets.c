@@ -182,35 +182,56 @@ int abx__secrets_freshen(abx__secrets *secrets, abx__secret_set wanted, abx__err
   return rc;
 }
 
-static bool is_reference(const char *text, size_t len, const char *name) {
-  size_t name_len = strlen(name);
-  return len >= name_len + 3 && text[0] == '$' && text[1] == '{' &&
-         memcmp(text + 2, name, name_len) == 0 && text[name_len + 2] == '}';
+#define BASIC_FORM ":basic:"
+
+/* The length of the ${NAME} or ${NAME:basic:USER} that `text` starts with, or 0. */
+static size_t reference_length(const char *text, size_t len, const char *name) {
+  size_t at = strlen(name) + 2, form = strlen(BASIC_FORM);
+  if (len <= at || text[0] != '$' || text[1] != '{' || memcmp(text + 2, name, at - 2) != 0)
+    return 0;
+  if (text[at] == '}') return at + 1;
+  if (len - at <= form || memcmp(text + at, BASIC_FORM, form) != 0) return 0;
+  const char *end = memchr(text + at, '}', len - at);
+  return end ? (size_t)(end - text) + 1 : 0;
 }
 
-/* The name that `text` starts by referring to, or NULL. */
-static const char *expand_one(abx__secrets *secrets, const json_t *dropped, const char *text,
-                              size_t len, abx__buf *out) {
-  for (size_t i = 0; i < secrets->count; i++) {
+static void add_placeholder(const abx__secret *secret, const char *reference, size_t len,
+                            abx__buf *out) {
+  size_t user = strlen(secret->name) + 2 + strlen(BASIC_FORM);
+  if (len <= user) {
+    abx__buf_text(out, secret->placeholder);
+    return;
+  }
+  abx__buf login = {0};
+  abx__buf_add(&login, reference + user, len - user - 1);
+  abx__buf_printf(&login, ":%s", secret->placeholder);
+  if (login.bad)
+    out->bad = true;
+  else
+    abx__base64_encode(out, login.data, login.len);
+  abx__buf_free(&login);
+}
+
+/* The length of the reference that `text` starts with, or 0. */
+static size_t expand_one(abx__secrets *secrets, const json_t *dropped, const char *text, size_t len,
+                         abx__buf *out) {
+  size_t used = 0;
+  for (size_t i = 0; !used && i < secrets->count; i++) {
     const abx__secret *secret = &secrets->items[i];
-    if (!is_reference(text, len, secret->name)) continue;
-    if (!secret->left_out) abx__buf_text(out, secret->placeholder);
-    return secret->name;
+    used = reference_length(text, len, secret->name);
+    if (used && !secret->left_out) add_placeholder(secret, text, used, out);
   }
-  for (size_t i = 0; i < json_array_size(dropped); i++) {
-    const char *name = json_string_value(json_array_get(dropped, i));
-    if (is_reference(text, len, name)) return name;
-  }
-  return NULL;
+  for (size_t i = 0; !used && i < json_array_size(dropped); i++)
+    used = reference_length(text, len, json_string_value(json_array_get(dropped, i)));
+  return used;
 }
 
 void abx__secrets_expand(abx__secrets *secrets, const json_t *dropped, const char *text, size_t len,
                          abx__buf *out) {
   for (size_t at = 0; at < len;) {
-    const char *name =
-        text[at] == '$' ? expand_one(secrets, dropped, text + at, len - at, out) : NULL;
-    if (!name) abx__buf_add(out, text + at, 1);
-    at += name ? strlen(name) + 3 : 1;
+    size_t used = text[at] == '$' ? expand_one(secrets, dropped, text + at, len - at, out) : 0;
+    if (!used) abx__buf_add(out, text + at, 1);
+    at += used ? used : 1;
   }
 }
 

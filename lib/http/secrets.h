@@ -59,8 +59,9 @@ abx__secret_set abx__secrets_bound_to(const abx__secrets *secrets, const char *h
 /* 0 when each of `wanted` has a value that has not expired, ABX_EAGAIN until `refreshed`, or an
  * error that is fit for the guest to read. */
 int abx__secrets_freshen(abx__secrets *secrets, abx__secret_set wanted, abx__error *error);
-/* Appends `text` with each ${NAME} of a secret as its placeholder. The name of one that is left out
- * or among `dropped` gives nothing, and any other stays as it is. */
+/* Appends `text` with each ${NAME} of a secret as its placeholder, and ${NAME:basic:USER} as the
+ * Base64 of USER:PLACEHOLDER. The name of one that is left out or among `dropped` gives nothing,
+ * and any other stays as it is. */
 void abx__secrets_expand(abx__secrets *secrets, const json_t *dropped, const char *text, size_t len,
                          abx__buf *out);
 void abx__secrets_free(abx__secrets *secrets);

@@ -236,7 +236,7 @@ def test_docker_pulls_with_a_placeholder_and_cannot_push(user):
     write_files(user.home, {".docker/config.json": json.dumps(logins)})
     settings = user.settings('"docker"')
     config, (name,) = json.loads(settings["files"]["~/.docker/config.json"]), settings["secrets"]
-    assert config["auths"] == {"images.test": {"username": "me", "password": f"${{{name}}}"}}
+    assert config["auths"] == {"images.test": {"auth": f"${{{name}:basic:me}}"}}
     assert user.may('"docker"', "https://images.test/v2/a/manifests/1")
     assert not user.may('"docker"', "https://images.test/v2/a/blobs/uploads/", "POST")
 

@@ -355,7 +355,7 @@ def test_a_secret_cannot_be_bound_to_a_host_that_is_passed_through(sandbox):
 
 # ---- In a box ----
 
-FILES = 'files = { ["~/.tool/config"] = "token=${KEY} ${HOME}" },'
+FILES = 'files = { ["~/.tool/config"] = "token=${KEY} ${HOME} ${KEY:basic:me}" },'
 CALL = 'curl -sS -H "Authorization: Bearer $KEY" https://api.site.test/'
 
 
@@ -376,7 +376,9 @@ def test_the_value_is_nowhere_that_the_guest_or_a_bystander_can_look(sandbox, au
                         env={"KEY": KEY})
     script = f'echo "$KEY"; cat ~/.tool/config; echo; {CALL}reflect | tee ~/echo; sync'
     placeholder, config, echo = box.sh(script).stdout.split("\n")
-    assert config == f"token={placeholder} ${{HOME}}" and echo == f"<Bearer {'*' * len(KEY)}>"
+    login = base64.b64encode(f"me:{placeholder}".encode()).decode()
+    assert config == f"token={placeholder} ${{HOME}} {login}"
+    assert echo == f"<Bearer {'*' * len(KEY)}>"
     assert origin.seen()[0]["headers"]["authorization"] == f"Bearer {KEY}"
     assert wait_until(lambda: box.audit("request"))[0]["secrets"] == ["KEY"]
 
@@ -431,7 +433,7 @@ def test_no_secrets_drops_them_all(sandbox, authority, origin):
     policy = sandbox.policy(one_secret(authority, origin, "", FILES))
     out = sandbox("run", "--no-workspace", "--no-secrets", "--policy", policy, "--", "sh", "-c",
                   'echo "${KEY-unset}"; cat ~/.tool/config', env={"KEY": KEY}).stdout
-    assert out == "unset\ntoken= ${HOME}"
+    assert out == "unset\ntoken= ${HOME} "
 
 
 def test_an_embedder_sets_and_rotates_a_secret(sandbox, authority, origin):

@@ -43,10 +43,12 @@ return function(parameters)
     local address = not name:find("/") and url.parse("https://" .. name)
     if address and type(entry) == "table" then
       grant:allow(address, PATHS)
-      local user, password = formats.from_base64(tostring(entry.auth or "")):match("^(.-):(.*)$")
+      local login = formats.from_base64(tostring(entry.auth or ""))
+      local user, password = login:match("^([^:}]*):(.*)$")
       local placeholder = grant:secret(address, password)
-      logins[#logins + 1] = placeholder and ('%s: {"username": %s, "password": "%s"}')
-        :format(formats.quote(name), formats.quote(user), placeholder)
+      -- Podman, Buildah and Skopeo read only this form.
+      logins[#logins + 1] = placeholder and ('%s: {"auth": "%s:basic:%s}"}')
+        :format(formats.quote(name), placeholder:sub(1, -2), user)
     end
   end
   grant.policy.files["~/.docker/config.json"] =
