@@ -1,7 +1,8 @@
 /* Whatever a guest asks of the mount server, it reads nothing hidden and changes nothing.
  *
  * The input is served twice: as raw bytes, and as short records (opcode u8, node u8, length u8,
- * body) that reach the handlers more easily. Each node that it got is then read in full. */
+ * body) that reach the handlers more easily. Each node that it got is then read in full. Input
+ * that begins with "saved" is first loaded as a snapshot's nodes. */
 #include <stdlib.h>
 
 #include "support/fuse_client.h"
@@ -33,6 +34,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   abx__mount *mount = abx__mount_new(&fixture.options);
   abx__buf reply = {0};
 
+  if (len > 5 && memcmp(data, "saved", 5) == 0 &&
+      abx__mount_load(mount, abx__cur_of(data + 5, len - 5), NULL) < 0) {
+    abx__mount_free(mount);
+    return 0;
+  }
   abx__cur raw = abx__cur_of(data, len);
   for (int used; (used = abx__mount_handle(mount, raw, &reply, NULL)) > 0; abx__buf_clear(&reply)) {
     check(&reply);

@@ -255,7 +255,7 @@ static int open_parts(abx_box *box, abx__error *error) {
   }
   box->life->parts_open = true;
   if (!box->life->starts) return 0;
-  ABX__TRY(abx__control_start(box, &box->life->control, error));
+  if (!box->life->control) ABX__TRY(abx__control_start(box, &box->life->control, error));
   abx__life_set_state(box, ABX__BOX_STARTING);
   return 0;
 }

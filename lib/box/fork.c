@@ -16,9 +16,9 @@
 #include "policy/owner.h"
 
 /* What follows a box into its forks, but is in no snapshot: its CA and placeholders, its stand-in
- * addresses, its image, the files whose export was undone, and that its devcontainer is created. */
-static const char *const identity[] = {"http.json", "names", ABX__IMAGE_PIN_FILE, "undone.json",
-                                       "created"};
+ * addresses, its image, the files whose export was undone, and how far it is set up. */
+static const char *const identity[] = {"http.json",   "names",   ABX__IMAGE_PIN_FILE,
+                                       "undone.json", "created", "setting-up"};
 /* The options of a start that a guest's memory, or its jail, depends on. */
 static const char *const machine_options[] = {
     "vmm", "accel", "kernel", "require_jail", "hang_timeout_ms", "allow_broad_workspace"};

@@ -18,6 +18,7 @@ typedef struct abx__http_part {
   char path[PATH_MAX];
   json_t *stored;
   json_t *placeholders; /* the loop's copy, since `prepare` adds to the stored ones */
+  json_t *given;        /* by set_secret, so that they outlast a restore */
 
   /* From `prepare` until `detach`. */
   abx__ca *ca;
@@ -82,7 +83,9 @@ static int take_found_secrets(abx_box *box, abx__secrets *secrets, abx__error *e
     abx__secret *secret = &secrets->items[i];
     const char *label = abx__json_string(json_object_get(secret->settings, "from"), "found");
     const json_t *found = label ? abx__policy_found(box->policy, label) : NULL;
+    const json_t *given = json_object_get(box->http->given, secret->name);
     char *value;
+    if (given) found = given;
     if (!found) continue;
     ABX__TRY(abx__secret_clean(secret->name, json_string_value(found), json_string_length(found),
                                &value, error));
@@ -235,6 +238,7 @@ static void close_part(abx_box *box) {
   if (!box->http) return;
   json_decref(box->http->stored);
   json_decref(box->http->placeholders);
+  json_decref(box->http->given);
   free(box->http);
   box->http = NULL;
 }
@@ -257,6 +261,8 @@ static void set_secret(abx_op *op) {
     abx__op_fail(op, error.code == ABX_ENOENT ? ABX_EINVAL : error.code, "%s", error.text);
     return;
   }
+  if (!part->given) part->given = json_object();
+  json_object_set_new(part->given, name, json_deep_copy(text));
   /* Commands that start from now on get the placeholder of an optional secret that had no value. */
   json_object_set_new(op->box->plan.env, name, json_string(secret->placeholder));
   abx__secret_set_value(secret, value);

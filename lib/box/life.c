@@ -199,6 +199,8 @@ static void find_box(abx_box *box) {
 static void load(abx_box *box) {
   abx__error error;
   int rc = abx__fork_arrive(box, &error);
+  /* Others see a box as starting only while its socket answers. */
+  if (rc == ABX_EAGAIN && !box->life->control) abx__control_start(box, &box->life->control, NULL);
   if (rc < 0 && rc != ABX_EAGAIN) give_up(box, &error);
   if (rc < 0) return;
   box->life->phase = ABX__PHASE_LOADING;

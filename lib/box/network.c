@@ -10,7 +10,8 @@
 #include "net/ports.h"
 
 struct abx__network_part {
-  abx__pcap *pcap; /* one capture covers every start by this process */
+  json_t *kept_ports; /* those of the VM that a restore has replaced */
+  abx__pcap *pcap;    /* one capture covers every start by this process */
   abx__names *names;
   abx__report *report;
   abx__net *net;
@@ -61,7 +62,8 @@ static int publish(abx_box *box, uint16_t host_port, uint16_t port, abx__error *
 }
 
 static int publish_settings(abx_box *box, abx__error *error) {
-  const json_t *list = json_object_get(box->settings, "ports");
+  const json_t *list = box->network->kept_ports;
+  if (!list) list = json_object_get(box->settings, "ports");
   for (size_t i = 0; i < json_array_size(list); i++) {
     const json_t *each = json_array_get(list, i);
     uint16_t port = (uint16_t)abx__json_int(each, "port", 0);
@@ -121,15 +123,18 @@ void abx__box_reconnect_network(abx_box *box, int frames) {
 static void detach(abx_box *box) {
   struct abx__network_part *part = box->network;
   if (!part) return;
+  json_decref(part->kept_ports);
+  json_t *kept_ports = box->life->restarts ? abx__ports_list(part->ports) : NULL;
   abx__ports_free(part->ports);
   abx__net_free(part->net);
   abx__report_free(part->report);
   abx__names_free(part->names);
-  *part = (struct abx__network_part){.pcap = part->pcap};
+  *part = (struct abx__network_part){.kept_ports = kept_ports, .pcap = part->pcap};
 }
 
 static void close_part(abx_box *box) {
   if (!box->network) return;
+  json_decref(box->network->kept_ports);
   abx__pcap_close(box->network->pcap);
   free(box->network);
   box->network = NULL;

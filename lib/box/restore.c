@@ -2,7 +2,7 @@
  * found sound. Its commands are then frozen, so that no work can appear after the check for it. */
 #include "box/life.h"
 #include "box/state.h"
-#include "box/workspace_part.h"
+#include "box/workspace.h"
 #include "core/text.h"
 #include "core/tree.h"
 
@@ -82,12 +82,25 @@ static void check_when_quiet(abx_op *op) {
   if (abx__json_bool(op->options, "force"))
     on_checked(op, NULL);
   else
-    abx__workspace_check_saved(op, on_checked);
+    abx__workspace_check_kept(op, box->snapshots->set, on_checked);
+}
+
+/* Without it, all unexported work counts as lost. */
+static void load_set(abx__snapshot_part *part) {
+  char path[PATH_MAX];
+  abx__buf id = {.max = ABX__SET_ID_SIZE};
+  if (abx__path(path, NULL, "%s/" ABX__STATE_SET, part->state) == 0 &&
+      abx__read_file(path, &id, NULL) == 0 && id.len &&
+      abx__path(path, NULL, "%s/" ABX__STATE_WORKSPACE, part->state) == 0 &&
+      abx__changeset_load(path, (const char *)id.data, &part->set, &(abx__error){0}) < 0)
+    part->set = NULL;
+  abx__buf_free(&id);
 }
 
 static int unpack(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   (void)result;
   ABX__TRY(abx__snapshot_open(op->box, job, abx__json_string(op->options, "tag"), error));
+  load_set(op->box->snapshots);
   return abx__tree_sync(op->box->snapshots->state, error);
 }
 

@@ -16,8 +16,10 @@
 #include "box/resume.h"
 #include "box/snapshot_file.h"
 #include "box/state.h"
+#include "box/workspace.h"
 #include "core/text.h"
 #include "core/tree.h"
+#include "files/store.h"
 
 #define SECOND INT64_C(1000000000)
 
@@ -145,6 +147,9 @@ static int pack(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   ABX__TRY(abx__path(path, error, "%s/" ABX__STATE_RESUME "/vm", state));
   abx__snapshot_header header = {(uint64_t)(now.tv_sec * SECOND + now.tv_nsec),
                                  access(path, F_OK) == 0};
+  const abx__changeset *set = op->box->snapshots->set;
+  ABX__TRY(abx__path(path, error, "%s/" ABX__STATE_SET, state));
+  if (set) ABX__TRY(abx__write_file(path, set->id, strlen(set->id), false, error));
   ABX__TRY(draft_path(op, path, error));
   ABX__TRY(abx__snapshot_pack(job, state, &header, path, error));
   *result = describe(path, abx__json_string(op->options, "tag"));
@@ -193,10 +198,25 @@ static void on_saved(abx_op *op, const abx__error *error) {
     abx__op_run_job(op, pack, on_packed);
 }
 
+static void on_frozen(void *user, abx__changeset *set, const abx__error *error) {
+  abx_op *op = user;
+  op->box->snapshots->set = error ? NULL : set;
+  abx__state_save(op, on_saved);
+}
+
+/* A restore needs to know which changes the snapshot has. That is not worth a rescue VM, and a
+ * snapshot is made without it if there are too many. */
 static void on_tag_chosen(abx_op *op, json_t *result, const abx__error *error) {
-  if (error)
+  abx_box *box = op->box;
+  const char *store = abx__workspace_store(box);
+  if (error) {
     abx__transit_end(op, result, error);
-  else
+    return;
+  }
+  bool is_up = abx__life_is_up(box);
+  if (is_up) abx__transit_freeze(box, true);
+  if (!store || !(is_up || abx__store_is_current(store)) ||
+      abx__workspace_freeze(box, op, NULL, on_frozen, op, &(abx__error){0}) < 0)
     abx__state_save(op, on_saved);
 }
 

@@ -1,6 +1,7 @@
 /* A box's state in a folder of its own, on its way into a snapshot or a fork, or out of one:
  *
  *   layer.img, workspace/   as in the box's folder
+ *   set                     in a snapshot: the id of the change set that its workspace has
  *   resume/                 what a guest that was running needs besides (box/resume.h)
  *
  * One operation at a time moves a box's state. It begins with abx__transit_begin() and must end
@@ -9,9 +10,11 @@
 
 #include "box/box.h"
 #include "box/staging.h"
+#include "files/changeset.h"
 
 #define ABX__STATE_WORKSPACE "workspace"
 #define ABX__STATE_RESUME "resume"
+#define ABX__STATE_SET "set"
 
 typedef void (*abx__transit_step)(abx_op *op, const abx__error *error);
 
@@ -24,6 +27,7 @@ typedef struct abx__snapshot_part {
   abx__staging staging;
   char state[PATH_MAX]; /* the folder that it fills */
   bool has_workspace_turn;
+  abx__changeset *set;     /* what the workspace in that folder has changed, if that is known */
   abx__transit_step next;  /* after a step of transit.c */
   abx__transit_step saved; /* after abx__state_save() */
 } abx__snapshot_part;

@@ -55,6 +55,8 @@ static void leave(abx_op *op) {
     abx__staging_close(&part->staging);
     abx__transit_sweep(box);
   }
+  abx__changeset_free(part->set);
+  part->set = NULL;
   part->op = NULL;
   box->restoring = box->life->delays_stop = false;
   abx__life_wake(box);

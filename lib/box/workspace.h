@@ -34,3 +34,6 @@ int abx__workspace_reserve(abx_box *box, abx_op *op,
 void abx__workspace_release(abx_box *box);
 /* After the store has been replaced, under a reservation. */
 int abx__workspace_reload(abx_box *box, abx__error *error);
+/* As a part's `check_saved`, but what the set `kept` has is not lost. That is NULL or borrowed. */
+void abx__workspace_check_kept(abx_op *op, const abx__changeset *kept,
+                               void (*answer)(abx_op *op, const abx__error *error));

@@ -56,10 +56,17 @@ static bool host_has(int root, const abx__change *change) {
   return same;
 }
 
-static void mention_files(const char *root, const abx__changeset *set, abx__mentions *lost) {
+static bool set_has(const abx__changeset *set, const abx__change *change) {
+  const abx__change *own = set ? abx__changeset_find(set, change->path) : NULL;
+  return own && abx__content_same(&own->after, &change->after, NULL) == 1;
+}
+
+static void mention_files(const char *root, const abx__changeset *set, const abx__changeset *kept,
+                          abx__mentions *lost) {
   int fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   for (size_t i = 0; i < set->count; i++)
-    if (fd < 0 || !host_has(fd, &set->changes[i])) abx__mention(lost, set->changes[i].path);
+    if (!set_has(kept, &set->changes[i]) && (fd < 0 || !host_has(fd, &set->changes[i])))
+      abx__mention(lost, set->changes[i].path);
   abx__close(&fd);
 }
 
@@ -67,7 +74,7 @@ static void mention_files(const char *root, const abx__changeset *set, abx__ment
 typedef struct ref_check {
   const json_t *refs, *copied;
   size_t first, end;
-  json_t *latest, *pushed; /* by name; by id */
+  json_t *latest, *pushed; /* by name; by id, with those that are kept otherwise */
   git_repository *git;
   git_odb *odb;
 } ref_check;
@@ -109,7 +116,22 @@ static int mention_refs(ref_check *check, const char *folder, abx__mentions *los
   return failed ? ABX_ENOMEM : 0;
 }
 
-static int mention_commits(const json_t *facts, const json_t *refs, abx__mentions *lost) {
+/* A ref that is listed twice is loose as well as packed, and only the later id is reachable. */
+static void add_kept_ids(json_t *ids, const json_t *kept, const char *folder) {
+  json_t *by_name = json_object(), *ref;
+  const char *name;
+  for (size_t i = 0; i < json_array_size(kept); i++) {
+    ref = json_array_get(kept, i);
+    if (strcmp(text_of(ref, "repository"), folder) == 0)
+      json_object_set_nocheck(by_name, text_of(ref, "ref"), ref);
+  }
+  json_object_foreach(by_name, name, ref)
+      json_object_set_nocheck(ids, text_of(ref, "id"), json_true());
+  json_decref(by_name);
+}
+
+static int mention_commits(const json_t *facts, const json_t *refs, const json_t *kept,
+                           abx__mentions *lost) {
   int rc = 0;
   for (size_t first = 0, end; rc == 0 && first < json_array_size(refs); first = end) {
     const char *folder = text_of(json_array_get(refs, first), "repository");
@@ -120,6 +142,7 @@ static int mention_commits(const json_t *facts, const json_t *refs, abx__mention
     if (check.copied &&
         abx__repository_open_git(text_of(check.copied, "top"), &check.git, NULL) == 0)
       git_repository_odb(&check.odb, check.git);
+    add_kept_ids(check.pushed, kept, folder);
     rc = mention_refs(&check, folder, lost);
     if (check.git) {
       git_odb_free(check.odb);
@@ -132,13 +155,15 @@ static int mention_commits(const json_t *facts, const json_t *refs, abx__mention
 }
 
 int abx__check_saved(const char *store, const char *root, const abx__changeset *set,
-                     abx__error *error) {
+                     const abx__changeset *kept, abx__error *error) {
   json_t *facts;
   ABX__TRY(abx__store_load_facts(store, &facts, error));
   abx__mentions files = {0}, commits = {0};
   abx__buf text = {0};
-  mention_files(root, set, &files);
-  int rc = mention_commits(facts, set->refs, &commits) < 0 ? abx__fail_memory(error) : 0;
+  mention_files(root, set, kept, &files);
+  int rc = mention_commits(facts, set->refs, kept ? kept->refs : NULL, &commits) < 0
+               ? abx__fail_memory(error)
+               : 0;
   if (files.count)
     abx__buf_printf(&text, "%zu changed file%s (%s)", files.count, files.count == 1 ? "" : "s",
                     abx__mentions_text(&files));

@@ -255,6 +255,43 @@ static void lengths_are_checked(void **state) {
   }
 }
 
+static void move_to_new_server(void) {
+  abx__buf saved = {0};
+  abx__mount_save(mount, &saved);
+  restart();
+  assert_int_equal(abx__mount_load(mount, abx__cur_of(saved.data, saved.len), NULL), 0);
+  abx__buf_free(&saved);
+}
+
+static void another_server_goes_on_where_one_was(void **state) {
+  (void)state;
+  int file = find(1, "file"), made = find(1, "made"), sub = find(1, "sub");
+  forget(file, 1);
+  int inner = find(sub, "inner"); /* so its number is below its parent's */
+  assert_true(inner < sub);
+  move_to_new_server();
+  assert_string_equal(content(inner), "inner");
+  assert_string_equal(content(made), "generated");
+  assert_int_equal(find(sub, "inner"), inner);
+  file = find(1, "file");
+  assert_true(file > 1 && file != made && file != sub && file != inner);
+  forget(inner, 2);
+  assert_int_equal(read_node(inner), -ESTALE);
+}
+
+static void a_loaded_node_shows_only_what_the_new_server_does(void **state) {
+  (void)state;
+  int sub = find(1, "sub"), inner = find(sub, "inner"), file = find(1, "file");
+  abx__graft_hide(&fixture.tree, "/sub");
+  abx__graft_folder(&fixture.tree, "/file", 0755);
+  move_to_new_server();
+  move_to_new_server();
+  assert_int_equal(read_node(inner), -ESTALE);
+  assert_int_equal(find(sub, "inner"), -ESTALE);
+  assert_int_equal(read_node(file), -ESTALE);
+  assert_int_equal(find(1, "sub"), 0);
+}
+
 #define mount_test(function) cmocka_unit_test_setup_teardown(function, setup, teardown)
 
 int main(void) {
@@ -272,6 +309,8 @@ int main(void) {
       mount_test(nodes_are_capped_and_freed),
       mount_test(many_files_take_few_descriptors),
       mount_test(lengths_are_checked),
+      mount_test(another_server_goes_on_where_one_was),
+      mount_test(a_loaded_node_shows_only_what_the_new_server_does),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -84,6 +84,11 @@ function Ownership:go_on_alone(execution, last_message)
   self.awaits_outcome = execution ~= nil
   if not (execution and log) then return end
   local ok, outcome = pcall(execution.wait, execution, log:sinks())
+  -- A restore took the command away. The box stays, for what runs in it now.
+  if not ok and errors.is(outcome, "ESTALE") and pcall(self.box.call, self.box, "ready") then
+    self.awaits_outcome = false
+    return
+  end
   self:decide(ok and outcome or ending.of_error(outcome))
 end
 
