@@ -11,10 +11,10 @@
 #include "box/snapshot_file.h"
 #include "core/fs.h"
 
-enum { HEADER_SIZE = 28, MAX_INPUT = 1 << 16 };
+enum { HEADER_SIZE = 28, LONGEST = 1 << 16 };
 
 static char top[] = "/tmp/agentbox-snapshot-XXXXXX", folder[PATH_MAX];
-static uint8_t file[HEADER_SIZE + 2 * MAX_INPUT];
+static uint8_t file[HEADER_SIZE + 2 * LONGEST];
 
 static void must(bool done) {
   if (!done) abort();
@@ -34,7 +34,7 @@ static void take_a_sound_header(void) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
-  if (len > MAX_INPUT) return 0;
+  if (len > LONGEST) return 0;
   if (!*folder) take_a_sound_header();
   size_t size = ZSTD_compress(file + HEADER_SIZE, sizeof file - HEADER_SIZE, data, len, 1);
   int fd = memfd_create("snapshot", 0);

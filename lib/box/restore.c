@@ -5,6 +5,7 @@
 #include "box/workspace.h"
 #include "core/text.h"
 #include "core/tree.h"
+#include "files/store.h"
 
 static void finish_when_settled(abx_op *op) {
   abx_box *box = op->box;
@@ -87,12 +88,13 @@ static void check_when_quiet(abx_op *op) {
 
 /* Without it, all unexported work counts as lost. */
 static void load_set(abx__snapshot_part *part) {
-  char path[PATH_MAX];
+  char store[PATH_MAX], path[PATH_MAX];
   abx__buf id = {.max = ABX__SET_ID_SIZE};
-  if (abx__path(path, NULL, "%s/" ABX__STATE_SET, part->state) == 0 &&
-      abx__read_file(path, &id, NULL) == 0 && id.len &&
-      abx__path(path, NULL, "%s/" ABX__STATE_WORKSPACE, part->state) == 0 &&
-      abx__changeset_load(path, (const char *)id.data, &part->set, &(abx__error){0}) < 0)
+  if (abx__path(store, NULL, "%s/" ABX__STATE_WORKSPACE, part->state) < 0) return;
+  int rc = abx__store_is_current(store) ? abx__path(path, NULL, "%s/latest", store)
+                                        : abx__path(path, NULL, "%s/" ABX__STATE_SET, part->state);
+  if (rc == 0 && abx__read_file(path, &id, NULL) == 0 && id.len &&
+      abx__changeset_load(store, (const char *)id.data, &part->set, &(abx__error){0}) < 0)
     part->set = NULL;
   abx__buf_free(&id);
 }

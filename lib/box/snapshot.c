@@ -19,7 +19,6 @@
 #include "box/workspace.h"
 #include "core/text.h"
 #include "core/tree.h"
-#include "files/store.h"
 
 #define SECOND INT64_C(1000000000)
 
@@ -204,19 +203,17 @@ static void on_frozen(void *user, abx__changeset *set, const abx__error *error) 
   abx__state_save(op, on_saved);
 }
 
-/* A restore needs to know which changes the snapshot has. That is not worth a rescue VM, and a
- * snapshot is made without it if there are too many. */
+/* A restore needs to know which changes the snapshot has. A box that stopped cleanly has its last
+ * set. A snapshot is made all the same if there are too many. */
 static void on_tag_chosen(abx_op *op, json_t *result, const abx__error *error) {
   abx_box *box = op->box;
-  const char *store = abx__workspace_store(box);
   if (error) {
     abx__transit_end(op, result, error);
     return;
   }
   bool is_up = abx__life_is_up(box);
   if (is_up) abx__transit_freeze(box, true);
-  if (!store || !(is_up || abx__store_is_current(store)) ||
-      abx__workspace_freeze(box, op, NULL, on_frozen, op, &(abx__error){0}) < 0)
+  if (!is_up || abx__workspace_freeze(box, op, NULL, on_frozen, op, &(abx__error){0}) < 0)
     abx__state_save(op, on_saved);
 }
 

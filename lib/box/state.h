@@ -1,7 +1,7 @@
 /* A box's state in a folder of its own, on its way into a snapshot or a fork, or out of one:
  *
  *   layer.img, workspace/   as in the box's folder
- *   set                     in a snapshot: the id of the change set that its workspace has
+ *   set                     in a running box's snapshot: the id of its change set
  *   resume/                 what a guest that was running needs besides (box/resume.h)
  *
  * One operation at a time moves a box's state. It begins with abx__transit_begin() and must end
