@@ -47,8 +47,6 @@ STEPS = [
         error's code. Where that would not compile, print the name all the same."""),
 ]
 
-OPTIONAL = ("restore", "fork")
-
 POLICY = """return {
   allow = { "docs.test:80=127.0.0.1:%d" },
   on_request = function(r) if r.path == "/lua" then return "deny", "Lua says no" end end,
@@ -80,12 +78,8 @@ def run_scenario(sandbox, web, *argv, env=None):
         program = sandbox.spawn("timeout", TIMEOUT, *argv, POLICY % web.port, text=True,
                                 env={**host_environment(), **(env or {})},
                                 stdout=subprocess.PIPE, stderr=stderr)
-    line = None
     for name, expected, _ in STEPS:
-        if not (line or "").startswith("closed"):
-            line = program.stdout.readline().rstrip("\n")
-        if name in OPTIONAL and line.startswith("closed"):
-            continue
+        line = program.stdout.readline().rstrip("\n")
         if name == "port" and line.startswith("port: "):
             port = int(line.split()[1])
             wait_until(lambda port=port: _pong(port), what="the published port")

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from bindings import clone_checkout, without_checkout
 from sandbox import BUILD, SOURCE
 from scenario import host_environment
 
-pytestmark = pytest.mark.skipif(bool(host_environment()), reason="sanitizers are not packaged")
+pytestmark = [pytest.mark.isolated,
+              pytest.mark.skipif(bool(host_environment()), reason="sanitizers are not packaged")]
 
 PACKAGES = BUILD / "tests/packages"
 HEADER = (SOURCE / "include/agentbox.h").read_text()
@@ -40,13 +42,7 @@ def env(prefix, libdir):
 
 @pytest.fixture(scope="module")
 def repository(module_sandbox):
-    """The sources as they are now, as a git repository of their own."""
-    for name in ("include", "lib", "lua", "bindings", "docs"):
-        shutil.copytree(SOURCE / name, module_sandbox.project / name,
-                        ignore=shutil.ignore_patterns("target", "node_modules"))
-    files = "CMakeLists.txt", "LICENSE"
-    module_sandbox.commit({name: (SOURCE / name).read_text() for name in files})
-    return module_sandbox.project
+    return clone_checkout(module_sandbox)
 
 
 @pytest.fixture
@@ -58,8 +54,12 @@ def consumer(sandbox):
     return folder
 
 
-def assert_it_runs_a_box(sandbox, program, env=None):
-    assert sandbox.host(program, "tr", "a-z", "A-Z", input="hello\n", env=env).stdout == "HELLO\n"
+def assert_says_hello(sandbox, *argv, **options):
+    assert sandbox.host(*without_checkout(), *argv, **options).stdout == "hello\n"
+
+
+def assert_it_runs_a_box(sandbox, poll_example):
+    assert_says_hello(sandbox, poll_example, "tr", "A-Z", "a-z", input="HELLO\n")
 
 
 def first_program(page, language):
@@ -155,8 +155,8 @@ def test_the_deb(sandbox):
                  "share/zsh/vendor-completions/_agentbox", "share/doc/agentbox/copyright",
                  "share/fish/vendor_completions.d/agentbox.fish"):
         assert next(usr.glob(name)).stat().st_size
-    run = sandbox.host(usr / "bin/agentbox", "run", "--image", "busybox", "--", "echo", "hello")
-    assert run.stdout == "hello\n"
+    assert_says_hello(sandbox, usr / "bin/agentbox", "run", "--image", "busybox",
+                      "--", "echo", "hello")
     # The module finds the library beside it.
     paths = {"LUA_PATH": f"{usr}/share/lua/5.4/?.lua;{usr}/share/lua/5.4/?/init.lua",
              "LUA_CPATH": f"{next(usr.glob('lib*/**/lua/5.4'))}/?.so"}
@@ -179,22 +179,22 @@ def test_the_rockspec(sandbox, prefix, libdir):
              "LUA_CPATH": f"{tree}/lib/lua/5.4/?.so"}
     script = """local box <close> = require "agentbox".start { image = "busybox" }
                 io.write(box:exec "echo hello".stdout)"""
-    assert sandbox.host("lua5.4", "-e", script, env=paths).stdout == "hello\n"
+    assert_says_hello(sandbox, "lua5.4", "-e", script, env=paths)
 
 
 @pytest.mark.slow
 def test_go_module_from_a_git_url(sandbox, env, repository, consumer):
     """Go takes only a URL with a host's name, so git is told where that one is."""
-    sandbox.git("config", "--global", f"url.file://{repository}.insteadOf", "https://git.test/agentbox")
-    env.update(GOPRIVATE="git.test", GOFLAGS="-modcacherw", GOTOOLCHAIN="local",
-               GIT_ALLOW_PROTOCOL="file")
+    for url in "https://git.test/agentbox", "https://git.test/agentbox.git":
+        sandbox.git("config", "--global", "--add", f"url.file://{repository}.insteadOf", url)
+    env.update(GOPRIVATE="git.test", GOFLAGS="-modcacherw", GOTOOLCHAIN="local")
     (consumer / "poll.c").unlink()
     (consumer / "main.go").write_text(first_program("go.md", "go"))
     for words in (["mod", "init", "consumer"],
                   ["mod", "edit", "-replace", "agentbox=git.test/agentbox.git/bindings/go@main"],
                   ["mod", "tidy"], ["build"]):
         sandbox.host("go", *words, env=env, cwd=consumer, timeout=1500)
-    assert sandbox.host(consumer / "consumer", env=env).stdout == "hello\n"
+    assert_says_hello(sandbox, consumer / "consumer", env=env)
 
 
 @pytest.mark.slow
@@ -204,8 +204,9 @@ def test_rust_crate(sandbox, env, repository, consumer, origin):
         pytest.skip("the tests' user has no cargo; ./dev test --all fetches one")
     dependency = f'git = "file://{repository}"'
     if origin == "crate":
+        sandbox.git("clone", "-q", repository, ".")
         sandbox.host("cargo", "package", "--offline", "--no-verify", "--target-dir", sandbox.root,
-                     cwd=repository / "bindings/rust", env=env)
+                     cwd=sandbox.project / "bindings/rust", env=env)
         sandbox.host("tar", "xf", f"package/agentbox-{VERSION}.crate", cwd=sandbox.root)
         dependency = f'path = "../agentbox-{VERSION}"'
     (consumer / "main.rs").write_text(first_program("rust.md", "rust"))
@@ -214,10 +215,10 @@ def test_rust_crate(sandbox, env, repository, consumer, origin):
         bin = [{{ name = "consumer", path = "main.rs" }}]
         dependencies.agentbox = {{ version = "={VERSION}", {dependency} }}""")
     sandbox.host("cargo", "build", cwd=consumer, env=env)
-    assert sandbox.host(consumer / "target/debug/consumer", env=env).stdout == "hello\n"
+    assert_says_hello(sandbox, consumer / "target/debug/consumer", env=env)
 
 
 def test_the_manual_s_first_program(sandbox, env):
     sandbox.host("sh", "-c", "cc -xc - $(pkg-config --cflags --libs agentbox)", env=env,
                  input=first_program("embedding.md", "c"))
-    assert sandbox.host("./a.out", env=env).stdout == "hello\n"
+    assert_says_hello(sandbox, "./a.out", env=env)
