@@ -6,6 +6,10 @@ import pytest
 from sandbox import VMM, Sandbox, WebServer
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak-minutes", type=float, default=1)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("isolated") and "AGENTBOX_TEST_ISOLATED" not in os.environ:
         pytest.skip("this kernel allows the tests no namespaces of their own")

@@ -1,0 +1,102 @@
+"""Removes the guards of the promises, one at a time, and checks that a test fails: `./dev guards`.
+
+It works on a copy of the source in build-guards/.
+"""
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+SOURCE = Path(__file__).resolve().parents[1]
+COPY = SOURCE / "build-guards"
+
+
+class Guard(NamedTuple):
+    promise: str
+    file: str
+    text: str
+    without: str
+    test: str
+
+
+GUARDS = [
+    Guard("nothing leaves by default", "policy/judge.c", "asks ? ABX_ASK : ABX_DENY",
+          "asks ? ABX_ASK : ABX_ALLOW", "network.py::test_nothing_leaves_without_a_rule"),
+    Guard("a broken hook denies", "policy/hook.c", "answer->verdict = ABX_DENY;",
+          "answer->verdict = ABX_PASS;",
+          "policy.py::test_a_broken_or_slow_hook_denies_and_the_box_goes_on"),
+    Guard("the server name agrees", "http/greet.c", "strcmp(hello->server_name, conn->host) == 0",
+          "true", "proxy.py::test_the_server_name_must_agree"),
+    Guard("each Host agrees", "http/examine.c", "|| !check_host_field(exchange)", "",
+          "proxy.py::test_a_second_request_for_another_host_is_refused"),
+    Guard("a secret needs verified TLS", "http/tls.c", "SSL_VERIFY_REQUIRED", "SSL_VERIFY_NONE",
+          "secrets.py::test_a_false_host_a_redirect_or_an_unverified_server_gets_nothing"),
+    Guard("an echoed secret is masked", "http/exchange.c", "if (secret->value) abx__masker",
+          "if (false) abx__masker",
+          "secrets.py::test_a_later_request_without_the_secret_is_masked_too"),
+    Guard("credentials stay out of the copy", "files/scan.c", "bool credential = ",
+          "bool credential = false && ", "workspace.py::test_credentials_are_left_out_and_named"),
+    Guard("mounts hide credentials", "files/mount_host.c", "return S_ISDIR(mode) || !abx__is",
+          "return true || !abx__is",
+          "mounts.py::test_credentials_special_files_and_state_are_hidden"),
+    Guard("a newer edit is kept", "files/landing.c", "!merged && !file->overwrite", "false",
+          "export.py::test_edits_on_both_sides"),
+    Guard("rm refuses unexported work", "files/unsaved.c", "(files.count || commits.count))",
+          "false)", "workspace.py::test_a_stopped_box_needs_no_vm_and_guards_its_work"),
+    Guard("a hung guest is ended", "box/pulse.c", "pulse->silent_ms >= limit_ms", "false",
+          "boxes.py::test_a_hostile_guest_ends_its_own_box_and_the_work_survives[hang]"),
+    Guard("the signal mask is left alone", "core/job.c",
+          "pthread_sigmask(SIG_SETMASK, &before, NULL);", "",
+          "boxes.py::test_the_library_is_a_good_guest_in_its_process"),
+    Guard("no VMM outlives its owner", "core/child.c", "PR_SET_PDEATHSIG, SIGKILL",
+          "PR_SET_PDEATHSIG, 0", "machine.py::test_killing_the_owner_leaves_no_vmm"),
+]
+
+
+def run(*argv, **options):
+    return subprocess.run(argv, cwd=COPY, capture_output=True, text=True, **options)
+
+
+def copy_source():
+    listing = subprocess.check_output(["git", "ls-files", "-z"], cwd=SOURCE, text=True)
+    for name in listing.split("\0")[:-1]:
+        if not (COPY / name).exists() or (COPY / name).read_bytes() != (SOURCE / name).read_bytes():
+            (COPY / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(SOURCE / name, COPY / name)
+    run("cmake", "-B", "build", "-G", "Ninja", check=True)
+
+
+def test(*guards):
+    """pytest's status, which is 1 only if a test ran and failed."""
+    run("ninja", "-C", "build", "agentbox", "embedder", "http_proxy", check=True)
+    tests = (f"tests/e2e/test_{guard.test}" for guard in guards)
+    return run("tests/e2e/run", "build", "-x", *tests).returncode
+
+
+def is_noticed(guard):
+    path = COPY / "lib" / guard.file
+    whole = path.read_text()
+    if whole.count(guard.text) != 1:
+        sys.exit(f"lib/{guard.file} no longer has '{guard.text}' exactly once")
+    path.write_text(whole.replace(guard.text, guard.without))
+    try:
+        return test(guard) == 1
+    finally:
+        path.write_text(whole)
+
+
+def main():
+    copy_source()
+    if test(*GUARDS) != 0:
+        sys.exit("the tests fail with every guard in place")
+    unnoticed = 0
+    for guard in GUARDS:
+        noticed = is_noticed(guard)
+        unnoticed += not noticed
+        print(f"{'noticed' if noticed else 'NOT NOTICED'}: {guard.promise}", flush=True)
+    return 1 if unnoticed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
