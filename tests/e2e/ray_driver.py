@@ -33,7 +33,7 @@ def describe(outcome):
 
 node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
 cluster = Cluster(initialize_head=True, head_node_args={
-    **node, "include_dashboard": False, "temp_dir": sys.argv[2], "resources": {"first": 1}})
+    **node, "include_dashboard": False, "resources": {"first": 1}})
 try:
     cluster.add_node(**node, resources={"second": 1})
     cluster.wait_for_nodes(300)
