@@ -2,7 +2,8 @@
 """A small coding agent. The model's loop and its key stay on the host, and each command that it
 asks for runs in a box with a copy of the current folder and no network.
 
-usage: MODEL_URL=https://HOST/v1 MODEL_NAME=... MODEL_KEY=... harness.py TASK [TEST_COMMAND]
+usage: harness.py TASK [TEST_COMMAND]
+with MODEL_URL (https://HOST/v1/chat/completions), MODEL_NAME and MODEL_KEY set.
 
 The changes are exported if TEST_COMMAND passes. Otherwise they are printed as a patch.
 """
@@ -25,7 +26,7 @@ SHELL = {"type": "function", "function": {
 def ask_model(messages: list[Any]) -> Any:
     """Any server with the chat-completions interface."""
     request = urllib.request.Request(
-        os.environ["MODEL_URL"] + "/chat/completions",
+        os.environ["MODEL_URL"],
         json.dumps({"model": os.environ["MODEL_NAME"], "messages": messages,
                     "tools": [SHELL]}).encode(),
         {"Authorization": "Bearer " + os.environ["MODEL_KEY"], "Content-Type": "application/json"})
