@@ -145,6 +145,10 @@ void abx__box_release(abx_box *box);
 int abx__box_call(abx_box *box, const char *method, json_t *options, abx_op **out);
 /* The method `exec`, for a part whose box is not running yet but has its link. */
 void abx__process_exec(abx_op *op);
+/* What the guest knows a command by; and, in place of abx__process_exec(), taking over the command
+ * of a resumed guest that has this token. */
+uint64_t abx__process_token(const abx_op *op);
+void abx__process_adopt(abx_op *op, uint64_t token);
 /* Fails the commands that wait for a restore to bring them back. */
 void abx__process_give_up(abx_box *box);
 /* Queues an event for the box's listener and those of other processes. `value` is borrowed. */

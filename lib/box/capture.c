@@ -6,6 +6,7 @@
 
 #include "box/image.h"
 #include "box/life.h"
+#include "box/main_command.h"
 #include "box/resume.h"
 #include "box/state.h"
 #include "box/workspace.h"
@@ -16,6 +17,7 @@ typedef struct capturing {
   abx__transit_step next;
   abx__timer *patience;
   abx__captured captured;
+  json_t *main_command;
   char resume[PATH_MAX];
 } capturing;
 
@@ -69,8 +71,9 @@ static int while_paused(void *user, abx__error *error) {
   char path[PATH_MAX];
   abx__buf mounts = {0};
   abx__root_save_mounts(box, &mounts);
-  json_t *facts = json_pack("{sb ss so s{}}", "memory", self->captured.state.len > 0, "hostname",
-                            abx__root_hostname(box), "layout", abx__resume_layout(box), "volumes");
+  json_t *facts = json_pack("{sb ss so s{} sO*}", "memory", self->captured.state.len > 0,
+                            "hostname", abx__root_hostname(box), "layout", abx__resume_layout(box),
+                            "volumes", "main", self->main_command);
   int rc = facts ? write_part(self, "mounts", &mounts, error) : abx__fail_memory(error);
   if (rc == 0 && self->captured.state.len)
     rc = write_part(self, "vm", &self->captured.state, error);
@@ -87,6 +90,7 @@ static void conclude(capturing *self, const abx__error *error) {
   abx__timer_free(self->patience);
   abx__close(&self->captured.memory);
   abx__buf_free(&self->captured.state);
+  json_decref(self->main_command);
   self->next(self->op, error);
   free(self);
 }
@@ -115,6 +119,7 @@ static void on_parked(void *user, const abx__error *failure) {
   abx__timer_stop(self->patience);
   if (!failure && !box->life->vm) abx__fail(&error, ABX_ESTALE, "the box has stopped");
   if (!error.code) {
+    self->main_command = abx__main_command_save(box);
     abx__capture_spec spec = {
         abx__link_lend(box->link), &self->captured, while_paused, on_captured, on_report, self};
     if (abx__vm_capture(box->life->vm, &spec, &error) == 0) return;

@@ -4,13 +4,16 @@
 
 #include <stdlib.h>
 
+#include "box/resume.h"
 #include "box/scrollback.h"
+#include "core/text.h"
 
 typedef struct abx__main_command {
   abx_box *box;
   abx_op *command;
   abx__list viewers;
   bool tty;
+  bool adopted; /* so it may have no viewer to hold the box */
   abx__scrollback scrollback;
 } main_command;
 
@@ -88,6 +91,7 @@ static void finish(main_command *self) {
   }
   abx_op_free(self->command);
   abx__scrollback_free(&self->scrollback);
+  if (self->adopted) abx__box_release(self->box);
   free(self);
 }
 
@@ -144,6 +148,47 @@ json_t *abx__main_command_describe(const abx_box *box) {
   return self ? json_pack("{sb}", "tty", self->tty) : NULL;
 }
 
+json_t *abx__main_command_save(const abx_box *box) {
+  const abx_op *command = box->main_command ? box->main_command->command : NULL;
+  if (!command || command->is_finished) return NULL;
+  uint64_t token = abx__process_token(command);
+  char hex[2 * sizeof token + 1];
+  abx__hex(hex, &token, sizeof token);
+  json_t *argv = json_object_get(command->options, "argv");
+  return json_pack("{ss so sb sb sb}", "token", hex, "argv",
+                   argv ? json_deep_copy(argv) : json_array(), "tty", box->main_command->tty,
+                   "stdin", abx__json_bool(command->options, "stdin"), "main", true);
+}
+
+/* The main command of a guest that has resumed is this box's, unless it has one already. */
+static void adopt(abx_box *box) {
+  json_t *saved = box->resumed ? json_object_get(box->resume->facts, "main") : NULL;
+  const char *hex = abx__json_string(saved, "token");
+  uint64_t token = 0;
+  if (box->main_command || !hex || strlen(hex) != 2 * sizeof token ||
+      !abx__unhex((uint8_t *)&token, hex, sizeof token))
+    return;
+  main_command *self = calloc(1, sizeof *self);
+  if (self) self->command = abx__op_new(box->ctx, json_deep_copy(saved));
+  if (!self || !self->command) {
+    free(self);
+    return;
+  }
+  self->tty = abx__json_bool(saved, "tty");
+  self->adopted = true;
+  self->box = self->command->box = box;
+  self->command->finished = on_command_finished;
+  box->main_command = self;
+  abx__box_hold(box);
+  abx_op_listen(self->command, on_command_event, self);
+  abx__process_adopt(self->command, token);
+}
+
+static void attach(abx_box *box) {
+  adopt(box);
+  abx__box_step_done(box, NULL);
+}
+
 static void run_attach(abx_op *op) {
   main_command *self = op->box->main_command;
   if (!self || self->command->cancelled) {
@@ -162,4 +207,4 @@ static const abx__method methods[] = {
     {NULL},
 };
 
-const abx__part abx__main_command_part = {.methods = methods};
+const abx__part abx__main_command_part = {.attach = attach, .methods = methods};

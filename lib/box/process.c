@@ -183,6 +183,9 @@ static void on_command_closed(void *user, const abx__error *error) {
 static const abx__stream_events command_events = {on_command_message, on_stream_drain,
                                                   on_command_closed};
 
+static const abx__op_handler command_handler = {send_input, control_command, resume_output,
+                                                kill_command};
+
 static void rejoin(transfer *self) {
   abx_op *op = self->op;
   abx__error error;
@@ -206,6 +209,24 @@ static void attach(abx_box *box) {
   for (abx__node *node; (node = abx__list_pop(&box->commands_away));)
     rejoin(ABX__OWNER(node, transfer, away));
   abx__box_step_done(box, NULL);
+}
+
+uint64_t abx__process_token(const abx_op *op) { return ((const transfer *)op->state)->token; }
+
+void abx__process_adopt(abx_op *op, uint64_t token) {
+  transfer *self = calloc(1, sizeof *self);
+  if (self) self->timer = abx__timer_new(op->ctx, on_command_timer, op);
+  if (!self || !self->timer) {
+    free(self);
+    abx__op_finish(op, NULL);
+    return;
+  }
+  self->op = op;
+  self->token = token;
+  self->argv = json_object_get(op->options, "argv");
+  self->takes_input = abx__json_bool(op->options, "tty") || abx__json_bool(op->options, "stdin");
+  abx__op_handle(op, &command_handler, self);
+  rejoin(self);
 }
 
 void abx__process_give_up(abx_box *box) {
@@ -252,7 +273,6 @@ static json_t *choose_command(const abx_op *op) {
 }
 
 void abx__process_exec(abx_op *op) {
-  static const abx__op_handler handler = {send_input, control_command, resume_output, kill_command};
   json_t *argv = choose_command(op);
   bool tty = abx__json_bool(op->options, "tty"), input = abx__json_bool(op->options, "stdin");
   int64_t timeout = abx__json_int(op->options, "timeout_ms", 0);
@@ -279,7 +299,7 @@ void abx__process_exec(abx_op *op) {
     abx__op_conclude(op, &error);
     return;
   }
-  transfer *self = open_transfer(op, "exec", &request, &command_events, &handler);
+  transfer *self = open_transfer(op, "exec", &request, &command_events, &command_handler);
   if (!self) {
     abx__timer_free(timer);
     return;

@@ -1,6 +1,6 @@
 /* Starting a guest that was captured while it ran. The box's folder then has resume/, with
  *
- *   resume.json   the host name, the volumes, and the layout that the guest's memory relies on
+ *   resume.json   the host name, volumes and main command, and the layout that the memory needs
  *   memory, vm    what vm/vm.h captured
  *   mounts        the files that the guest had looked up in the mount servers
  *   disk-N        a copy of each volume

@@ -397,19 +397,23 @@ def test_ports_stay_and_old_connections_are_reset(sandbox):
 
 
 @pytest.mark.slow
-def test_the_main_command_keeps_its_terminal_through_a_restore(sandbox):
+def test_the_main_command_carries_on_after_a_restore_and_in_a_fork(sandbox):
     run = sandbox.spawn(AGENTBOX, "run", "--name", "box", *BUSYBOX, "--", "sh", "-c",
                         "n=0; while read -r _; do n=$((n + 1)); echo $n; done; exit 9",
                         stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
 
-    def step():
-        run.stdin.write("\n")
-        return int(run.stdout.readline())
+    def step(viewer=run):
+        viewer.stdin.write("\n")
+        return int(viewer.stdout.readline())
 
     assert step() == 1
     sandbox("snapshot", "box")
     assert (step(), step()) == (2, 3)
     sandbox("restore", "box", "1")
     assert step() == 2
+    sandbox("fork", "box", "copy")
+    attach = sandbox.spawn(AGENTBOX, "attach", "copy", stdin=subprocess.PIPE,
+                           stdout=subprocess.PIPE, text=True, bufsize=1)
+    assert (step(attach), step(attach), step()) == (3, 4, 3)
     run.stdin.close()
     assert run.wait(TIMEOUT) == 9

@@ -99,7 +99,9 @@ function Ownership:detach(command)
   local options = self.order.exec
   local runs = options and (options.tty or options.stdin or command[1] or self.info.settings.command
     or has_own_program(self.info.image))
-  local execution = runs and box:begin("exec", command, options) or nil
+  -- A guest that has resumed may have brought its main command.
+  local execution = runs and box:begin("exec", command, options)
+    or self.info.main and self:join_command() or nil
   self:go_on_alone(execution, { kind = "ready", name = box.name })
 end
 
