@@ -63,25 +63,33 @@ local function print_overview()
   ui.print("'agentbox VERB --help' describes a verb; 'agentbox --version' prints the version.")
 end
 
----Runs a verb, and puts the library's errors in terms of what was typed.
+---An error's message in terms of what was typed.
+---@param err any  an agentbox.Error
+---@param verb cli.Verb
+---@param args cli.Arguments
+---@return string
+local function reword(err, verb, args)
+  if err.code == "EUNTRUSTED" and not args.policy and options.has(verb, "no-project-policy")
+    and err.message:find("/agentbox.lua ", 1, true) then
+    return err.message .. "; or go without it, with --no-project-policy"
+  end
+  local unknown = err.message:match("^%-%-use: use%[%d+%]: (there is no.*)")
+  local is_bare = args[1] and not args.command and options.has(verb, "use") and verb.takes_command
+  if unknown and is_bare and unknown:find(('"%s"'):format(args[1]), 1, true) then
+    return unknown .. "\na command goes after --, as in: agentbox run -- " .. text.quote(args[1])
+  end
+  return unknown or err.message
+end
+
 ---@param verb cli.Verb
 ---@param args cli.Arguments
 ---@return integer? status
 local function run_verb(verb, args)
   local ok, result = xpcall(verb.run, errors.trace, args)
   if ok then return result end
-  if errors.is(result, "EUNTRUSTED") and not args.policy and options.has(verb, "no-project-policy")
-    and result.message:find("/agentbox.lua ", 1, true) then
-    result.message = result.message .. "; or go without it, with --no-project-policy"
-  elseif errors.is(result) and result.message:find("^%-%-use: use%[%d+%]: there is no") then
-    result.message = result.message:match("there is no.*")
-    local is_bare = args[1] and not args.command and options.has(verb, "use") and verb.takes_command
-    if is_bare and result.message:find(('"%s"'):format(args[1]), 1, true) then
-      result.message = ("%s\na command goes after --, as in: agentbox run -- %s")
-        :format(result.message, text.quote(args[1]))
-    end
-  end
-  error(result, 0)
+  local err = result --[[@as any]]
+  if errors.is(err) then err.message = reword(err, verb, args) end
+  error(err, 0)
 end
 
 ---@param argv string[]

@@ -18,8 +18,9 @@ local function open(name, action, rule)
   local ok, box = pcall(boxes.open, name)
   if ok then return box end
   if errors.is(box, "ENOENT") then
-    box.message = ("%s\nfor new boxes, put it in agentbox.lua, or use: agentbox run --%s %s")
-      :format(box.message, action, text.quote(rule))
+    errors.raise("ENOENT",
+      "%s\nfor new boxes, put it in agentbox.lua, or use: agentbox run --%s %s", tostring(box),
+      action, text.quote(rule))
   end
   error(box, 0)
 end

@@ -104,7 +104,7 @@ local function replace(path, content)
   local done = file and file:write(content) and file:close()
     and process.run { "chmod", "600", draft } == 0 and os.rename(draft, path)
   os.remove(draft)
-  os.remove(folder)
+  os.remove(folder --[[@as string]])
   if not done then ui.fail("cannot write %s", path) end
 end
 

@@ -58,7 +58,7 @@ function Watch:add(record)
   end
   if COLORS[record.verdict] then
     host[record.verdict], host.verdict = host[record.verdict] + 1, record.verdict
-    host.why = record.reason or "by the rule " .. tostring(record.rule)
+    host.why = record.reason or ("by the rule " .. tostring(record.rule))
   end
   local bytes = host[record.kind]
   if bytes then
@@ -182,8 +182,8 @@ function Watch:draw(rows, columns)
     .. ui.paint("dim", ("─"):rep(columns - 1 - text.width(message)))
   table.move(self:details(columns), 1, DETAIL_LINES, #lines + 1, lines)
   local item = self.selected
-  local kind = not item and "none" or not item.question and "host"
-    or item.rule and "new_host" or "hook"
+  local kind = "none"
+  if item then kind = not item.question and "host" or item.rule and "new_host" or "hook" end
   lines[#lines + 1] = text.truncate(KEYS[kind], columns)
   for i, line in ipairs(lines) do lines[i] = ("\27[%dH\27[K%s"):format(i, line) end
   return table.concat(lines)

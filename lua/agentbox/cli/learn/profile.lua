@@ -99,7 +99,7 @@ local function matching_profiles(folder, uses)
   return lines
 end
 
----@param group {place: string, methods: string[], paths: string[], exact: boolean?}
+---@param group {place: string, methods: string[], paths: string[], exact: boolean?, reads: boolean}
 ---@param lines string[]
 local function add_request_rule(group, lines)
   table.sort(group.methods)
@@ -204,7 +204,7 @@ local function replace_file(path, content)
   local real = sys.realpath(path) or path
   local draft = ("%s.%08x.tmp"):format(real, math.random(0, 0xffffffff))
   local file, message = io.open(draft, "wb")
-  local ok = file ~= nil
+  local ok = file ~= nil ---@type any
   if file then ok, message = file:write(content) end
   if file and ok then ok, message = file:close() end
   if ok then ok, message = os.rename(draft, real) end
@@ -236,7 +236,7 @@ function profile.check_destination(path, folder)
   local ok, err = pcall(function() missing_from(folder, add(existing, "allow", { "" }), {}) end)
   if ok then return end
   if not errors.is(err) then error(err, 0) end
-  ui.fail("cannot add to %s: %s", path, (err.message:gsub("^the profile:(%d)", "line %1")))
+  ui.fail("cannot add to %s: %s", path, (tostring(err):gsub("^the profile:(%d)", "line %1")))
 end
 
 ---@param path string  resolved

@@ -71,7 +71,7 @@ local function take(state, record)
   local host, verdict = traffic.host(record), record.verdict
   state.incomplete = state.incomplete or record.event == "log_full" or record.of == "allow"
   local use = host and (verdict == "allow" or verdict == "deny") and use_of(record, host)
-  if not use then return end
+  if not host or not use then return end
   if record.kind ~= "dns" then state.reached[host], state.detailed[host] = true, true end
   if use.method then
     state.detailed[use.place], state.detailed["tcp://" .. use.place] = true, true

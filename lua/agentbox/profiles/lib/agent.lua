@@ -11,7 +11,7 @@ local FOLDER = "/opt/agentbox"
 
 ---@class profiles.Agent
 ---@field name string  its command
----@field package string  on the npm registry
+---@field public package string  on the npm registry
 ---@field needs? string[]  other packages that installing it fetches
 ---@field program string  where that installs it, beneath node_modules
 ---@field script? boolean  Node.js runs it
