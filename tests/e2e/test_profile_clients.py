@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 TOKEN = "made-up/token+7c20e1"
 IN_URL = "me:made-up%2Ftoken%2B7c20e1@"
 SITE = "https://mirror.test"
-FETCHED = [TOOLS / name for name in ("clients", "rust", "gradle") if (TOOLS / name).exists()]
+FETCHED = [TOOLS / name for name in ("clients", "rust") if (TOOLS / name).exists()]
 SEARCH_PATH = ":".join([os.environ["PATH"], "/usr/local/go/bin", *(f"{at}/bin" for at in FETCHED)])
 STORE_PATH = "0" * 32 + "-hello"
 
@@ -58,7 +58,6 @@ def packages():
         f"/go/{module}/@v/v1.0.0.mod": f"module {module}\n",
         f"/go/{module}/@v/v1.0.0.zip": zipped({f"{module}@v1.0.0/a.txt": "hello"}),
         "/maven/test/hello/1/hello-1.pom": pom("hello"),
-        "/maven/test/hello/1/hello-1.txt": "hello",
         "/apt/Packages": "Package: hello\nVersion: 1\nArchitecture: all\nFilename: hello.deb\n"
                          f"Size: 5\nSHA256: {hashlib.sha256(b'hello').hexdigest()}\n",
         "/apt/hello.deb": "hello",
@@ -113,6 +112,11 @@ def served(module_sandbox):
         yield sandbox.start("tools", "--use", "all", "--policy", registry.policy), registry
 
 
+# Under emulation, parsing every public root takes minutes, and Go gives up its handshake.
+ONE_ROOT = "export SSL_CERT_DIR=/nonexistent " + " ".join(
+    f"{name}=/etc/agentbox/ca.crt" for name in (
+        "SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
+        "NIX_SSL_CERT_FILE"))
 APT = "apt-get -o Dir=$PWD -o Dir::Etc=/etc/apt -o Dir::Etc::SourceList=$PWD/list"
 CLIENTS = {
     "npm": "npm install --prefix . hello >&2; cat node_modules/hello/index.js",
@@ -126,9 +130,6 @@ CLIENTS = {
                                "<version>1</version></parent>")
            + "' >pom.xml; MAVEN_OPTS=-XX:TieredStopAtLevel=1 mvn -B validate >&2; "
              "ls ~/.m2/repository/test",
-    "gradle": "echo 'repositories { mavenCentral() }; configurations { a }; dependencies { "
-              "a \"test:hello:1@txt\" }; println configurations.a.singleFile.text' >build.gradle; "
-              "gradle --no-daemon -q projects | head -1",
     "apt-get": "mkdir -p var/lib/apt/lists/partial var/cache/apt/archives/partial var/lib/dpkg; "
                f"touch var/lib/dpkg/status; echo 'deb [trusted=yes] {SITE}/apt ./' >list; "
                f"{APT} update >&2; {APT} download hello >&2; cat hello*.deb",
@@ -145,17 +146,35 @@ def test_the_client_downloads_with_the_users_login(served, program):
     if not shutil.which(program, path=SEARCH_PATH):
         pytest.skip(f"{program} is not installed")
     box, _ = served
-    # Under emulation, Go reads the folder of certificates for longer than its handshake may take.
-    script = "export SSL_CERT_DIR=/nonexistent; " if program in ("go", "skopeo") else ""
-    script += f"set -e; mkdir ~/{program}.work; cd ~/{program}.work; {CLIENTS[program]}"
+    script = f"{ONE_ROOT}; set -e; mkdir ~/{program}.work; cd ~/{program}.work; {CLIENTS[program]}"
     assert "hello" in box.sh(script, timeout=900).stdout
 
 
 def test_nothing_can_be_published_and_no_token_is_stored(served):
     box, registry = served
     for path in ("npm/hello", "pip/files/a", "cargo/api/v1/crates/new", "maven/a.jar", "v2/a"):
-        put = box.exec("curl", "-so/dev/null", "-w%{http_code}", "-XPUT", f"{SITE}/{path}")
+        put = box.sh(f"{ONE_ROOT}; curl -so/dev/null -w%{{http_code}} -XPUT {SITE}/{path}")
         assert put.stdout == "403"
     assert {method for method, *_ in registry.requests} <= {"GET", "HEAD"}
     box.sandbox("stop", box.name)
     assert not holders(box.sandbox.state, "7c20e1")
+
+
+def test_gradle_is_sent_to_mavens_mirror(sandbox):
+    """Gradle is too heavy for an emulated box, so it runs here with the file that a box gets."""
+    gradle = TOOLS / "gradle" / "bin" / "gradle"
+    if not gradle.exists():
+        pytest.skip("gradle is not in build-tools; ./dev test --all fetches it")
+    write_files(sandbox.home, {".m2/settings.xml": """<settings><mirrors><mirror><id>ours</id>
+        <url>https://me:made-up@mirror.test/maven</url><mirrorOf>*</mirrorOf></mirror></mirrors>
+        </settings>"""})
+    settings = sandbox.json("explain", "--use", "maven")["settings"]
+    script = settings["files"]["~/.gradle/init.d/agentbox.gradle"]
+    write_files(sandbox.home, {"init.d/a.gradle": script})
+    sandbox.write({"build.gradle": """repositories { mavenCentral() }
+        def first = repositories[0], login = first.credentials
+        println "$first.url $login.username $login.password" """})
+    result = sandbox.host(gradle, "--no-daemon", "--offline", "-g", sandbox.home, "-q", "projects",
+                          timeout=900)
+    name, = settings["secrets"]
+    assert f"https://mirror.test/maven me ${{{name}}}" in result.stdout
