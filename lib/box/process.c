@@ -104,7 +104,7 @@ static void on_command_timer(void *user) {
                                      "the guest did not end a command, so the box was ended"};
   abx_op *op = user;
   transfer *self = op->state;
-  if (self->killed) abx__box_fail(op->box, &defiant);
+  if (self->killed && self->stream) abx__box_fail(op->box, &defiant);
   self->timed_out |= !self->killed;
   kill_command(op);
 }

@@ -166,6 +166,7 @@ int abx__qmp_capture(abx__dialog *dialog, const abx__capture *capture, abx__save
   if (file < 0) return abx__fail_errno(error, "cannot make a file for QEMU");
   snprintf(path, sizeof path, "/proc/self/fd/%d", file);
   int rc = save_devices(&(session){dialog, capture->control, error}, path);
+  if (rc == ABX_ESYS) rc = error->code = ABX_ENOTSUP; /* it refused, and the disks will do */
   if (rc == 0) rc = abx__read_file(path, &out->devices, error);
   close(file);
   return rc < 0 ? rc : abx__capture_private_memory(capture, dialog, catch_up, error);

@@ -169,6 +169,7 @@ def test_a_script_snapshots_restores_and_forks(sandbox):
     script(sandbox, """
 local lookups = 0
 local box = agentbox.start { image = "busybox", workspace = { path = "." },
+  secrets = { KEY = { hosts = { "api.test" }, from = { env = "UNSET" }, optional = true } },
   on_dns = function() lookups = lookups + 1 return "deny" end }
 sh(box, COUNTER .. " mkfifo /tmp/go")
 local function begin(script)
@@ -182,9 +183,11 @@ local old = begin("read -r word </tmp/go; echo $word >&2; exit 7")
 same(box:snapshot().tag, "1")
 local young = begin("sleep 1000")
 sh(box, ASK .. "; echo new >new.txt")
+box:set_secret("KEY", "made-up-value")
 fails("EUNSAVED", box.restore, box, "1")
 assert(box:restore("1", { force = true }).resumed)
 same(sh(box, ASK .. "; ls"), "1\\nREADME")
+assert(sh(box, "echo $KEY") ~= "")
 
 -- The command that ran at the snapshot is still ours; the other is gone.
 same(select(2, young:wait()).code, "ESTALE")
@@ -417,3 +420,19 @@ def test_the_main_command_carries_on_after_a_restore_and_in_a_fork(sandbox):
     assert (step(attach), step(attach), step()) == (3, 4, 3)
     run.stdin.close()
     assert run.wait(TIMEOUT) == 9
+
+
+@pytest.mark.slow
+def test_a_full_disk_fails_the_snapshot_and_not_the_box(sandbox):
+    if sandbox.host("unshare", "-Urm", "true", status=None).returncode:
+        pytest.skip("this kernel allows the tests no namespaces of their own")
+    sandbox.state.mkdir(exist_ok=True)
+    source = sandbox.policy(PRELUDE + """
+local box = agentbox.start { image = "busybox" }
+sh(box, COUNTER)
+print(fails("ESYS", box.snapshot, box))
+same(sh(box, ASK) .. #box:snapshots(), "10")
+""", "script.lua")
+    result = sandbox.host("unshare", "-Urm", "sh", "-c",
+                          f"mount -t tmpfs -o size=16M tmpfs $AGENTBOX_HOME && {AGENTBOX} {source}")
+    assert "No space left" in result.stdout
