@@ -9,6 +9,7 @@ import urllib.request
 
 import pytest
 
+import oci
 from sandbox import AGENTBOX, SOURCE, TIMEOUT, Box, free_port, wait_until
 
 BUSYBOX = ("--image", "busybox")
@@ -436,3 +437,21 @@ same(sh(box, ASK) .. #box:snapshots(), "10")
     result = sandbox.host("unshare", "-Urm", "sh", "-c",
                           f"mount -t tmpfs -o size=16M tmpfs $AGENTBOX_HOME && {AGENTBOX} {source}")
     assert "No space left" in result.stdout
+
+
+@pytest.mark.slow
+def test_a_fork_keeps_its_stored_image_when_the_source_is_gone(sandbox):
+    layers = [oci.busybox_layer(), oci.layer(oci.entry("marker", b"image\n"))]
+    sandbox("import", oci.Layout(sandbox.root / "app", layers, {}).path)
+    box = sandbox.start("box", "--image", "app:v1")
+    box.sh(COUNTER + " echo early >early.txt")
+    sandbox("export", "box", "--yes")
+    box.sh("echo late >late.txt")
+    copy = fork(box, "copy")
+    sandbox("rm", "--force", "box")
+    sandbox("images", "--remove", "app:v1")
+    sandbox("prune")
+    sandbox("snapshot", "copy")
+    sandbox("restore", "copy", "1")
+    assert ask(copy) == 1 and changed(copy) == ["late.txt"]
+    assert copy.sh("cat /marker; grep -c BEGIN /etc/agentbox/ca.crt").stdout == "image\n1\n"
