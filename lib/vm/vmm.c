@@ -159,6 +159,11 @@ void abx__vmm_hang_up(abx__vmm *vmm) {
     if (vmm->ours[i] >= 0) shutdown(vmm->ours[i], SHUT_RDWR);
 }
 
+void abx__vmm_forget_errors(abx__vmm *vmm) {
+  hear_out(&vmm->errors);
+  abx__buf_clear(&vmm->errors.heard);
+}
+
 int abx__vmm_pid(const abx__vmm *vmm) { return vmm->child ? abx__child_pid(vmm->child) : 0; }
 
 void abx__vmm_kill(abx__vmm *vmm) {

@@ -13,6 +13,8 @@ int abx__vmm_socket(const abx__vmm *vmm, int which);
 int abx__vmm_take_socket(abx__vmm *vmm, int which);
 /* Ends the sockets that have not been taken, which wakes a job that waits on one. */
 void abx__vmm_hang_up(abx__vmm *vmm);
+/* Drops what it has complained of so far, which would not explain its end. */
+void abx__vmm_forget_errors(abx__vmm *vmm);
 /* 0 once it has exited. */
 int abx__vmm_pid(const abx__vmm *vmm);
 void abx__vmm_kill(abx__vmm *vmm);
