@@ -14,9 +14,16 @@ BUSYBOX = ("--image", "busybox")
 
 # Guest root takes the agent's end of the channel and speaks in its place.
 TAKE_CHANNEL = """
-import ctypes, os, struct
-name = next(n for n in os.listdir('/proc/1/fd') if 'vport' in os.readlink('/proc/1/fd/' + n))
-channel = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), int(name), 0)
+import ctypes, os, struct, _socket
+def take(name):
+    return ctypes.CDLL(None).syscall(438, os.pidfd_open(1), int(name), 0)
+def is_channel(name):
+    target = os.readlink('/proc/1/fd/' + name)
+    if not target.startswith('socket:'): return 'vport' in target
+    end = _socket.socket(fileno=take(name))
+    return (end.family == _socket.AF_VSOCK and end.getsockname()[1] == 1
+            and not end.getsockopt(_socket.SOL_SOCKET, _socket.SO_ACCEPTCONN))
+channel = take(next(filter(is_channel, os.listdir('/proc/1/fd'))))
 os.set_blocking(channel, True)
 """
 

@@ -10,7 +10,9 @@ import pytest
 
 from sandbox import VMM, Box, WebServer, free_port, write_files
 
-BARE = ("--image", "busybox", "--no-workspace")
+# With two CPUs, a guest inside an emulated one can stall for minutes.
+MACHINE = ("--image", "busybox", "--cpus", "1")
+BARE = (*MACHINE, "--no-workspace")
 DATA = random.Random(1).randbytes(3 << 20)
 DIGEST = hashlib.md5(DATA).hexdigest()
 OLD = {"cloud-hypervisor": "cloud-hypervisor v41.0", "firecracker": "Firecracker v1.7.0"}
@@ -46,8 +48,7 @@ def server():
 def box(module_sandbox, server):
     module_sandbox.write({"file": "from the host\n"})
     write_files(module_sandbox.root, {"shared/data": DATA})
-    return module_sandbox.start("main", "--image", "busybox",
-                                "-v", f"{module_sandbox.root}/shared:/shared",
+    return module_sandbox.start("main", *MACHINE, "-v", f"{module_sandbox.root}/shared:/shared",
                                 "--allow", f"http://data.test=127.0.0.1:{server.port}")
 
 
@@ -109,7 +110,7 @@ def test_disks_outlast_the_vm(box):
 
 @pytest.mark.slow
 def test_a_guest_with_memory_above_four_gibibytes_forks(sandbox):
-    source = sandbox.start("large", *BARE, "--cpus", "1", "--memory", "4500M")
+    source = sandbox.start("large", *BARE, "--memory", "4500M")
     digest = source.sh("head -c 4m /dev/urandom | tee /dev/shm/data | md5sum").stdout
     sandbox("fork", "large", "copy")
     assert sandbox("exec", "copy", "--", "sh", "-c", "md5sum < /dev/shm/data").stdout == digest
