@@ -16,9 +16,9 @@ META = {"io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": {}}
 
 
-def official_client(sandbox, mode, command, calls):
+def official_client(sandbox, mode, command, calls, **env):
     result = sandbox.host(sys.executable, PEER, "client", mode, *command, input=json.dumps(calls),
-                          env={"PYTHONPATH": str(tool("python-test"))})
+                          env={"PYTHONPATH": str(tool("python-test")), **env})
     return json.loads(result.stdout)
 
 
@@ -244,7 +244,7 @@ def test_the_filter_is_not_fooled_by_spelling(sandbox, web):
 @pytest.mark.slow
 def test_the_filter_stands_between_the_official_client_and_server(sandbox):
     port, sdk = free_port(), tool("python-test")
-    sandbox.write({"a.txt": "one\n", "client.py": PEER.read_text()})
+    sandbox.write({"a.txt": "one\n"})
     sandbox.spawn(sys.executable, PEER, "http", port, env={"PYTHONPATH": str(sdk)})
 
     def listens():
@@ -252,10 +252,17 @@ def test_the_filter_stands_between_the_official_client_and_server(sandbox):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     wait_until(listens)
-    calls = [["read", {"path": "a.txt"}], ["delete", {"path": "a.txt"}]]
-    result = sandbox("run", "--policy", filtering(sandbox, port), "-v", f"{sdk}:/sdk", "-e",
-                     "PYTHONPATH=/sdk", "--", "python3", "client.py", "client", "auto",
-                     "http://mcp.test/mcp", input=json.dumps(calls), timeout=3 * TIMEOUT)
-    read, deleted = json.loads(result.stdout)["results"]
-    assert (read, deleted[0]) == ([False, "one\n"], "refused")
+    # The SDK is slow to load under emulation, so it stays on the host, and its connections
+    # are carried through the box.
+    tunnel = free_port()
+    box = sandbox.start("tunnel", "--image", "busybox", "--policy", filtering(sandbox, port),
+                        "-p", f"{tunnel}:8000")
+    box.sh("nc -ll -p 8000 -e nc mcp.test 80 >/dev/null 2>&1 & "
+           "until netstat -tln | grep -q :8000; do sleep 0.1; done")
+    for mode in ("auto", "legacy"):
+        report = official_client(sandbox, mode, ["http://mcp.test/mcp"],
+                                 [["read", {"path": "a.txt"}], ["delete", {"path": "a.txt"}]],
+                                 http_proxy=f"http://127.0.0.1:{tunnel}")
+        read, deleted = report["results"]
+        assert (read, deleted[0]) == ([False, "one\n"], "refused")
     assert (sandbox.project / "a.txt").exists()
