@@ -231,7 +231,8 @@ static void on_captured(void *user, const abx__error *error) {
   abx__capturing *self = &vm->capturing;
   vm->job = NULL;
   abx__monitor_take_back(vm->monitor);
-  if (!error && abx__vmm_pid(vm->vmm)) abx__vmm_forget_errors(vm->vmm); /* see vm/vsock.h */
+  /* Saving the devices alone draws a complaint: see vm/vsock.h. */
+  if (self->guest_goes_on && abx__vmm_pid(vm->vmm)) abx__vmm_forget_errors(vm->vmm);
   if (!self->guest_goes_on) abx__close(&self->new_frames);
   if (self->new_frames < 0) abx__close(&self->channel);
   if (!self->guest_goes_on && abx__vmm_pid(vm->vmm)) on_failed(vm, error);
