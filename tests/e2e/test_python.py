@@ -294,7 +294,12 @@ def test_the_program_is_left_as_it_was_and_its_boxes_are_closed_at_exit(sandbox)
                 print(error)
             exit()
         os.waitpid(child, 0)
-        threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        def interrupt():
+            while box.exec(["pidof", "sleep"]).status != 0:
+                pass
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Thread(target=interrupt).start()
         try:
             box.exec(["sleep", "600"])
         except KeyboardInterrupt:
