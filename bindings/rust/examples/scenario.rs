@@ -3,8 +3,8 @@ use agentbox::{Command, Config, Ended, Hook, Port, Question, Result, Sandbox, Ve
 use std::io::{BufRead, BufReader, Read, Write};
 use std::{env, thread, time::Duration};
 
-fn trim(text: &[u8]) -> String {
-    String::from_utf8_lossy(text).trim().into()
+fn trim(text: Vec<u8>) -> String {
+    String::from_utf8_lossy(&text).trim().into()
 }
 
 fn on_request(request: &mut Question) -> Verdict {
@@ -22,7 +22,7 @@ fn on_request(request: &mut Question) -> Verdict {
 
 fn commands(sandbox: &Sandbox) -> Result<()> {
     let output = sandbox.exec(&Command::shell("echo out; echo err >&2; exit 3"))?;
-    println!("exec: {} {} {}", output.status, trim(&output.stdout), trim(&output.stderr));
+    println!("exec: {} {} {}", output.status, trim(output.stdout), trim(output.stderr));
 
     let output = sandbox.exec(&Command::new(["cat"]).input(vec![0; 1 << 20]))?;
     println!("stdin: {}", output.stdout.len());
@@ -34,7 +34,7 @@ fn commands(sandbox: &Sandbox) -> Result<()> {
     assert_eq!(first, "ready\n");
     child.stdin.take().unwrap().write_all(b"ping\n")?;
     stdout.read_to_end(&mut rest)?;
-    println!("stream: {} {}", trim(&rest), child.wait()?.status);
+    println!("stream: {} {}", trim(rest), child.wait()?.status);
 
     let output =
         sandbox.exec(&Command::new(["sleep", "600"]).timeout(Duration::from_millis(100)))?;
@@ -52,7 +52,7 @@ fn commands(sandbox: &Sandbox) -> Result<()> {
 fn network(sandbox: &Sandbox) -> Result<()> {
     let script = "for p in rules late no raise lua; do
         wget -qO /dev/null http://docs.test/$p && echo -n $p ''; done";
-    println!("policy: {}", trim(&sandbox.exec(&Command::shell(script))?.stdout));
+    println!("policy: {}", trim(sandbox.exec(&Command::shell(script))?.stdout));
 
     println!("port: {}", sandbox.publish(Port { host: 0, guest: 8000 })?.host);
     println!("served: {}", sandbox.run(["nc", "-l", "-p", "8000", "-e", "echo", "pong"])?.status);
@@ -69,7 +69,7 @@ fn review(sandbox: &Sandbox) -> Result<()> {
 
     sandbox.write("late.txt", "late\n")?;
     print!("\npatch:");
-    for line in trim(&changes.patch(&Default::default())?).lines() {
+    for line in trim(changes.patch(&Default::default())?).lines() {
         if line.starts_with('+') && !line.starts_with("++") {
             print!(" {line}");
         }
@@ -89,11 +89,11 @@ fn branch(sandbox: &Sandbox) -> Result<()> {
     sandbox.snapshot(Some("s"))?;
     sandbox.write(STATE, "after")?;
     sandbox.force_restore("s")?;
-    println!("restore: {}", trim(&sandbox.read(STATE)?));
+    println!("restore: {}", trim(sandbox.read(STATE)?));
 
     let fork = sandbox.fork()?;
     fork.write(STATE, "forked")?;
-    println!("fork: {} {}", trim(&fork.read(STATE)?), trim(&sandbox.read(STATE)?));
+    println!("fork: {} {}", trim(fork.read(STATE)?), trim(sandbox.read(STATE)?));
     Ok(())
 }
 

@@ -66,7 +66,8 @@ impl Sandbox {
     pub fn fork_with(&self, config: &Config) -> Result<Sandbox> {
         let event_loop = lock(&self.event_loop).clone().ok_or_else(Error::closed)?;
         let (mut options, mut callbacks) = (config.options.clone(), config.callbacks.clone());
-        if options.entry("inherit".into()).or_insert(Value::Bool(!config.has_policy())).is_true() {
+        let by_default = Value::Bool(!config.has_policy());
+        if options.entry("inherit".into()).or_insert(by_default).is_true() {
             let source = lock(&self.handle.callbacks).clone();
             callbacks.inherit(source.unwrap_or_default())?;
         }
