@@ -20,7 +20,7 @@ enum { CACHE_VERSION = 1, CACHE_SECONDS = 24 * 60 * 60, TIMEOUT_MS = 60 * 1000 }
 static const char *project(const abx__lookup *lookup, size_t index) {
   const char *folder = json_string_value(json_array_get(lookup->guarded, index));
   char home[PATH_MAX];
-  if (!folder || strcmp(folder, "/") == 0) return NULL;
+  if (!folder || *folder != '/' || strcmp(folder, "/") == 0) return NULL;
   return realpath(lookup->folders->user_home, home) && abx__path_within(home, folder) ? NULL
                                                                                       : folder;
 }

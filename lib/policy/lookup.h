@@ -14,7 +14,7 @@
 typedef struct abx__lookup {
   const abx__folders *folders;
   abx__job *job;
-  const json_t *guarded; /* resolved folders that may be the workspace */
+  const json_t *guarded; /* resolved folders that may be a project */
   json_t *found;         /* tokens by their label; they stay in memory */
 } abx__lookup;
 

@@ -179,6 +179,26 @@ def test_nothing_in_the_project_is_run_or_read(user):
     assert "registry=https://own.test/\n" in settings["files"]["~/.npmrc"]
 
 
+@pytest.mark.parametrize("words", [("explain", "--no-workspace", "npm"),
+                                   ("run", "--image", "busybox", "npm", "--", "true")])
+def test_the_projects_tools_never_run_whatever_the_workspace(user, words):
+    project = user.sandbox.project
+    user.sandbox.write({"bin/npm": f"#!/bin/sh\necho >{user.home}/ran\n"})
+    (project / "bin/npm").chmod(0o755)
+    user.program("bin/npm", "#!/bin/sh\necho https://own.test/\n")
+    path = f"{project}/bin:{user.bin}:{user.sandbox.env['PATH']}"
+    user.sandbox(words[0], "-C", project, *words[1:], env={"PATH": path}, cwd=user.home)
+    assert not (user.home / "ran").exists()
+
+
+def test_pips_other_settings_are_not_cached(user):
+    user.program("bin/pip3", "#!/bin/sh\necho \":env:.token='canary'\"\n"
+                             "echo \"global.index-url='https://mirror.test/simple'\"\n")
+    assert user.may('"pip"', "https://mirror.test/simple/a/")
+    cached = [path.read_text() for path in user.sandbox.root.rglob("lookups/*.json")]
+    assert any("mirror.test" in text for text in cached) and "canary" not in str(cached)
+
+
 def test_an_answer_is_cached_until_the_configuration_changes(user):
     runs = user.home / "runs"
     user.program("bin/npm", f"#!/bin/sh\necho >>{runs}\necho https://mirror.test/\n")

@@ -213,9 +213,11 @@ end
 
 ---The command that a profile itself names, whatever later layers make of `command`.
 ---@param profile string
+---@param folder string  the project, which the profile's look-ups must stay out of
 ---@return string[]
-function flags.profile_command(profile)
+function flags.profile_command(profile, folder)
   local config = errors.check(core.config())
+  errors.check(config:add("the command line", { workspace = { path = folder } }))
   errors.check(config:add("the command line", { use = { profile } }))
   return api.call("explain", config).settings.command or {}
 end

@@ -61,7 +61,8 @@ end
 ---@return string[]
 function Ownership:command()
   local words = self.order.command or {}
-  local command = self.order.profile and flags.profile_command(self.order.profile) or {}
+  local profile = self.order.profile
+  local command = profile and flags.profile_command(profile, self.order.recipe.folder) or {}
   return table.move(words, 1, #words, #command + 1, command)
 end
 
@@ -74,22 +75,38 @@ local function has_own_program(image)
   return image.entrypoint[1] ~= nil or not is_shell
 end
 
----Lets the parent go, and follows the main command in its place.
----@param execution agentbox.Operation?
----@param last_message table
-function Ownership:go_on_alone(execution, last_message)
-  local log <close> = execution and output_log.append(self.info.log) or nil
-  self.parent:send(last_message)
-  self.parent:close()
-  self.awaits_outcome = execution ~= nil
-  if not (execution and log) then return end
+---Keeps the main command's output, and ends the box with it.
+---@param execution agentbox.Operation
+---@param log cli.OutputWriter
+function Ownership:follow(execution, log)
+  local _ <close> = log
   local ok, outcome = pcall(execution.wait, execution, log:sinks())
   -- A restore took the command away. The box stays, for what runs in it now.
   if not ok and errors.is(outcome, "ESTALE") and pcall(self.box.call, self.box, "ready") then
     self.awaits_outcome = false
-    return
+    return self:follow_restored()
   end
   self:decide(ok and outcome or ending.of_error(outcome))
+end
+
+---A restore may bring a main command back to a box that had none.
+function Ownership:follow_restored()
+  if self.awaits_outcome ~= false then return end
+  self.awaits_outcome = true
+  local execution = self:join_command()
+  self.awaits_outcome = execution ~= nil
+  if execution then self:follow(execution, output_log.append(self.info.log)) end
+end
+
+---Lets the parent go, and follows the main command in its place.
+---@param execution agentbox.Operation?
+---@param last_message table
+function Ownership:go_on_alone(execution, last_message)
+  local log = execution and output_log.append(self.info.log)
+  self.parent:send(last_message)
+  self.parent:close()
+  self.awaits_outcome = execution ~= nil
+  if execution and log then self:follow(execution, log) end
 end
 
 ---@param command string[]
@@ -148,6 +165,7 @@ function Ownership:start()
   self.box = box
   box.on.state = function(info)
     if info.state == "stopped" then loop.background(self.on_stopped, self, info) end
+    if info.state == "running" and info.main then loop.background(self.follow_restored, self) end
   end
   -- Those of the set-up. Later ones are announced by whoever runs a command.
   box.on.question = ask.announcer(box.name)

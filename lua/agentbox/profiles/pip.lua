@@ -4,6 +4,11 @@ local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
 local url = require "agentbox.profiles.lib.url"
 
+-- Its whole configuration may include passwords, which must not be cached.
+local SHOW = [[all=$("$0" config list) && printf '%s\n' "$all" | while IFS= read -r line; do
+  case ${line%%=*} in *.index-url | *.extra-index-url | *.cert) printf '%s\n' "$line" ;; esac
+done]]
+
 local PRINT_DEFAULTS =
   "from pip._internal.models.index import PyPI as p; print(p.simple_url, p.file_storage_domain)"
 
@@ -18,8 +23,9 @@ local function pip_indexes(grant)
     "PIP_", "XDG_CONFIG", "VIRTUAL_ENV", "/etc/pip.conf", "/etc/xdg/pip/pip.conf",
     host.config .. "/pip/pip.conf", host.home .. "/.pip/pip.conf", host.env "PIP_CONFIG_FILE",
   }
-  local pip = host.program "pip3" and "pip3" or "pip"
-  local settings = formats.ini(host.output({ pip, "config", "list" }, inputs) or "")
+  local pip = host.program "pip3" or host.program "pip"
+  if pip then table.insert(inputs, pip) end
+  local settings = formats.ini(pip and host.output({ "/bin/sh", "-c", SHOW, pip }, inputs) or "")
   local function get(key)
     return settings[":env:." .. key] or settings["install." .. key] or settings["global." .. key]
   end
