@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <linux/sockios.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
@@ -42,7 +43,7 @@ static const char *const denied[] = {
     "semctl", "semtimedop", "mq_open", "mq_unlink",
 };
 /* clang-format on */
-static const char *const unknown[] = {"io_uring_setup", "clone3"};
+static const char *const unknown[] = {"io_uring_setup", "clone3", "openat2"};
 static const char *const only_for_itself[] = {"kill", "tgkill", "rt_sigqueueinfo",
                                               "rt_tgsigqueueinfo"};
 /* From fchmodat2 on, calls may be newer than libseccomp or than this list. */
@@ -69,8 +70,30 @@ static int allow_listening(scmp_filter_ctx filter) {
          seccomp_rule_add(filter, DENY, SCMP_SYS(tkill), 1, SCMP_A1(SCMP_CMP_NE, MUSL_SIGRTMIN, 0));
 }
 
+/* What Landlock leaves open on kernels before 6.12 and 6.2: signals by way of a descriptor's owner,
+ * and emptying a file that may only be read. */
+static int close_side_doors(scmp_filter_ctx filter) {
+  static const int owner_setters[][2] = {{SCMP_SYS(fcntl), F_SETOWN},
+                                         {SCMP_SYS(fcntl), F_SETOWN_EX},
+                                         {SCMP_SYS(ioctl), FIOSETOWN},
+                                         {SCMP_SYS(ioctl), SIOCSPGRP}};
+  int failed = 0;
+  for (size_t i = 0; i < ABX__COUNT(owner_setters); i++)
+    failed |=
+        seccomp_rule_add(filter, DENY, owner_setters[i][0], 1,
+                         SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, (uint32_t)owner_setters[i][1]));
+  for (unsigned mode = O_RDONLY; mode <= O_ACCMODE; mode += O_ACCMODE) {
+    failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(open), 1,
+                               SCMP_A1(SCMP_CMP_MASKED_EQ, O_ACCMODE | O_TRUNC, mode | O_TRUNC));
+    failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(openat), 1,
+                               SCMP_A2(SCMP_CMP_MASKED_EQ, O_ACCMODE | O_TRUNC, mode | O_TRUNC));
+  }
+  return failed;
+}
+
 static int add_rules(scmp_filter_ctx filter, const abx__confinement *confinement) {
   int failed = confinement->folder ? allow_listening(filter) : forbid_listening(filter);
+  failed |= close_side_doors(filter);
   for (size_t i = 0; i < ABX__COUNT(denied); i++)
     failed |= seccomp_rule_add(filter, DENY, seccomp_syscall_resolve_name(denied[i]), 0);
   for (size_t i = 0; i < ABX__COUNT(unknown); i++)

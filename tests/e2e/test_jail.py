@@ -8,7 +8,7 @@ import pytest
 from sandbox import AGENTBOX, VMM, write_files
 
 PROBE = """#!/usr/bin/python3 -IS
-import ctypes, os, resource, socket, sys
+import ctypes, fcntl, os, resource, socket, sys
 if "--version" in sys.argv:
     sys.exit(print("version 99.0"))
 root, port, decoy = {root!r}, {port}, {decoy}
@@ -38,6 +38,9 @@ attempts = dict(
     unix_datagram=lambda: socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM),
     datagram=lambda: socket.socketpair(type=socket.SOCK_DGRAM),
     signal=lambda: os.kill(decoy, 0),
+    signal_by_owner=lambda: fcntl.fcntl(2, fcntl.F_SETOWN, decoy),
+    signal_by_socket=lambda: fcntl.ioctl(2, 0x8901, decoy.to_bytes(4, "little")),
+    empty=lambda: os.open(sys.argv[0], os.O_RDONLY | os.O_TRUNC),
     limits=lambda: resource.prlimit(decoy, resource.RLIMIT_NOFILE, (8, 8)),
     core=lambda: resource.setrlimit(resource.RLIMIT_CORE, (1, 1)),
     trace=ptrace, outlive=outlive)
