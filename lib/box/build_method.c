@@ -70,13 +70,19 @@ static void run_build(abx_op *op) { abx__op_run_job(op, build, NULL); }
 
 /* Only what is listed is kept, so a later key that grants something is not given to steps. */
 static int narrow_settings(abx_box *box, abx__error *error) {
-  static const char *const kept[] = {"cpus",       "memory",          "disk",  "timeout", "allow",
-                                     "deny",       "default",         "ca",    "proxy",   "offline",
-                                     "no_secrets", "dropped_secrets", "hooks", "secrets"};
+  static const char *const kept[] = {"cpus",       "memory",          "disk", "timeout", "allow",
+                                     "deny",       "default",         "ca",   "proxy",   "offline",
+                                     "no_secrets", "dropped_secrets", "hooks"};
   if (!box->build) return 0;
-  json_t *settings =
-      json_pack("{sO ss}", "image", json_object_get(box->build, "image"), "user", "root");
+  json_t *settings = json_pack("{sO ss s{}}", "image", json_object_get(box->build, "image"), "user",
+                               "root", "secrets"),
+         *secret;
+  const char *name;
   int failed = !settings;
+  json_object_foreach(json_object_get(box->settings, "secrets"), name, secret) {
+    if (!json_object_get(json_object_get(secret, "from"), "login"))
+      failed |= json_object_set(json_object_get(settings, "secrets"), name, secret);
+  }
   for (size_t i = 0; i < ABX__COUNT(kept); i++) {
     json_t *value = json_object_get(box->settings, kept[i]);
     if (value) failed |= json_object_set(settings, kept[i], value);

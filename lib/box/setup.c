@@ -77,8 +77,8 @@ static int open_part(abx_box *box, abx__error *error) {
                      box->name, box->name);
   part->spec = json_object_get(box->settings, "setup");
   bool is_new = box->life->fresh && access(layer, F_OK) != 0;
-  if (abx__policy_of_setup(box->policy) && is_new && !json_object_get(box->options, "login"))
-    part->stage = WANTED;
+  bool is_special = box->build || json_object_get(box->options, "login");
+  if (abx__policy_of_setup(box->policy) && is_new && !is_special) part->stage = WANTED;
   return 0;
 }
 

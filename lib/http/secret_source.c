@@ -50,6 +50,8 @@ static int read_file(const char *name, const char *path, abx__buf *out, abx__err
 static int run_command(abx__job *job, const char *name, const json_t *from, abx__buf *out,
                        abx__error *error) {
   const json_t *words = json_object_get(from, "command");
+  if (!json_array_size(words))
+    return abx__fail(error, ABX_EPOLICY, "the secret %s has no source here", ABX__SHOWN(name));
   const char **argv = calloc(json_array_size(words) + 1, sizeof *argv);
   if (!argv) return abx__fail_memory(error);
   for (size_t i = 0; i < json_array_size(words); i++)

@@ -12,7 +12,7 @@ enum { ABX__DIGEST_SIZE = sizeof ABX__DIGEST_PREFIX + 64 };
 typedef struct abx__reference {
   char registry[256], repository[256], tag[129];
   char digest[ABX__DIGEST_SIZE]; /* empty unless given */
-  char name[720];                /* the short form: "node:22", "ghcr.io/a/b@sha256:..." */
+  char name[720];                /* the short form: "node:22", "a.example/a/b@sha256:..." */
 } abx__reference;
 
 int abx__reference_parse(const char *text, abx__reference *out, abx__error *error);

@@ -59,6 +59,14 @@ def test_its_commands_run_after_the_setup_and_not_in_it(project):
     assert project("run", "--", "cat", "/ran").stdout == "setup me\ncreate\nstart\n"
 
 
+def test_a_build_step_runs_no_setup(project):
+    trusted(project, {
+        "agentbox.lua": "return { image = { dockerfile = 'Dockerfile' }, "
+                        "setup = { run = { 'echo setup >>/ran' } } }",
+        "Dockerfile": "FROM base:v1\nENTRYPOINT []\nRUN echo step >>/ran\n"})
+    assert project("run", "--", "cat", "/ran", timeout=120).stdout == "step\nsetup\n"
+
+
 def test_a_failed_command_fails_the_start(project):
     trusted(project, {FILE: {"image": "base:v1", "postCreateCommand": "echo no luck; exit 3"}})
     failed = project("run", "--devcontainer", "--", "id", status=125)

@@ -54,7 +54,7 @@ return {
   unavailable = NOT_FOR_STEPS,
   max_arguments = 1,
   examples = {
-    "agentbox build -t app --allow deb.debian.org .",
+    "agentbox build -t app --allow packages.example.com .",
     "agentbox build -f docker/dev.Dockerfile --target test --build-arg NODE=22 .",
   },
   run = function(args)
