@@ -215,12 +215,13 @@ int abx__fork_arrive(abx_box *box, abx__error *error) {
   return 0;
 }
 
-/* An allowing rule that the fork's own layers overrule is left out. */
+/* An allowing rule that the fork's own layers, or a denial saved since, overrule is left out. */
 int abx__fork_inherit_rules(abx_box *box, abx__error *error) {
   const json_t *rules = box->fork ? box->fork->rules : NULL;
   for (size_t i = 0; i < json_array_size(rules); i++) {
     bool allows = json_is_true(json_array_get(json_array_get(rules, i), 0));
     json_t *rule = json_array_get(json_array_get(rules, i), 1);
+    if (allows && abx__policy_loaded_denial(box->policy, abx__json_string(rule, "rule"))) continue;
     int rc = abx__policy_add_rule(box->policy, allows, rule, error);
     if (rc < 0 && !allows) return rc;
     if (rc == 0) abx__fork_note_rule(box, allows, rule);

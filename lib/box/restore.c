@@ -49,10 +49,17 @@ static void replace_vm(abx_op *op, const abx__error *error) {
   abx__life_replace_vm(op->box, install);
 }
 
+static void on_flushed(abx_op *op, const abx__error *error) {
+  bool goes_on = error && error->code != ABX_ECANCELED && abx__json_bool(op->options, "force");
+  if (goes_on)
+    abx__box_notice(op->box, "restore", "the guest did not flush its volumes: %s", error->text);
+  replace_vm(op, goes_on ? NULL : error);
+}
+
 /* Volumes outlive the VM, so they get what the guest has written. */
 static void on_reserved(abx_op *op, const abx__error *error) {
   if (!error && op->box->state == ABX__BOX_RUNNING && op->box->volumes)
-    abx__transit_ask(op, "flush", replace_vm);
+    abx__transit_ask(op, "flush", on_flushed);
   else
     replace_vm(op, error);
 }

@@ -42,15 +42,25 @@ static json_t *describe_files(const abx_box *box) {
   return json_pack("[O?o]", json_object_get(box->settings, "files"), paths);
 }
 
+static json_t *digest_setting(const abx_box *box, const char *key) {
+  return digest_of(json_pack("[O?]", json_object_get(box->settings, key)));
+}
+
+static bool is_as_captured(const abx_box *box, const char *key) {
+  json_t *now = digest_setting(box, key);
+  bool same = json_equal(now, json_object_get(json_object_get(box->resume->facts, "layout"), key));
+  json_decref(now);
+  return same;
+}
+
 json_t *abx__resume_layout(const abx_box *box) {
-  static const char *const keys[] = {"cpus",   "memory", "image",  "user",
-                                     "mounts", "tools",  "docker", "untrusted"};
+  static const char *const keys[] = {"cpus",  "memory", "image",     "user",   "mounts",
+                                     "tools", "docker", "untrusted", "volumes"};
   json_t *layout = json_object();
   abx__cur steps = abx__root_layout(box);
   int failed = 0;
   for (size_t i = 0; i < ABX__COUNT(keys); i++)
-    failed |= json_object_set_new(
-        layout, keys[i], digest_of(json_pack("[O?]", json_object_get(box->settings, keys[i]))));
+    failed |= json_object_set_new(layout, keys[i], digest_setting(box, keys[i]));
   failed |= json_object_set_new(layout, "files", digest_of(describe_files(box)));
   failed |= json_object_set_new(layout, "volumes or workspace",
                                 digest_of(json_pack("[oo]", describe_disks(&box->plan),
@@ -68,7 +78,8 @@ int abx__resume_take_volume(const abx_box *box, const char *at, const char *path
                             abx__error *error) {
   char saved[PATH_MAX];
   int64_t disk = abx__json_int(json_object_get(box->resume->facts, "volumes"), at, -1);
-  if (disk < 0) return 0;
+  /* Under another policy, the same path may be for a volume that must not show this one. */
+  if (disk < 0 || !is_as_captured(box, "volumes") || !is_as_captured(box, "untrusted")) return 0;
   ABX__TRY(abx__path(saved, error, "%s/disk-%d", box->resume->folder, (int)disk));
   if (link(saved, path) < 0) ABX__TRY(abx__copy_sparse(saved, path, error));
   return 1;

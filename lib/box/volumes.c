@@ -129,8 +129,9 @@ static int add_copy(abx_box *box, abx__job *job, const volume *original, const c
   int copied = copy_while_quiet(job, original->image, path, error);
   if (copied < 0) return copied;
   if (!copied) ABX__TRY(format(box, path, error));
-  abx__job_notice(job, "volume", "volume %s is in use; this box gets %s, discarded when it stops",
-                  original->name, copied ? "a copy" : "an empty one");
+  abx__job_notice(job, "volume", "volume %s is %s; this box gets %s, discarded when it stops",
+                  original->name, box->fork ? "its source's" : "in use",
+                  copied ? "a copy" : "an empty one");
   return abx__plan_disk(&box->plan, path, false, at, error);
 }
 
@@ -152,6 +153,7 @@ static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t 
   if (captured) return captured;
   ABX__TRY(open_scope(scope, project, error));
 
+  if (box->fork) return add_copy(box, job, &found, at, error);
   int lock = abx__lock(found.lock, false, error);
   if (lock == ABX_EBUSY) return add_copy(box, job, &found, at, error);
   if (lock < 0) return lock;

@@ -101,6 +101,14 @@ static int clear_the_way(abx__policy *policy, const char *text, abx__error *erro
   return 0;
 }
 
+bool abx__policy_loaded_denial(const abx__policy *policy, const char *text) {
+  abx__target target;
+  if (abx__target_parse(text, &target, &(abx__error){0}) < 0) return false;
+  for (const abx__rule *rule = abx__rules_of(&policy->rules, &target); rule; rule = rule->older)
+    if (rule->kind == ABX__RULE_DENY && !rule->live && strcmp(rule->text, text) == 0) return true;
+  return false;
+}
+
 int abx__policy_add_rule(abx__policy *policy, bool allows, json_t *source, abx__error *error) {
   if (policy->live_rules == MAX_LIVE_RULES)
     return abx__fail(error, ABX_ELIMIT, "at most %d rules can be added while a box runs",

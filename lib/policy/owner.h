@@ -42,6 +42,8 @@ int abx__rule_from_text(const char *text, bool allows, json_t **rule, abx__error
 /* Adds such a rule until the box stops, and tells the watchers. An allow rule withdraws a deny
  * rule of the same string form that was added this way or saved; it fails if it cannot work. */
 int abx__policy_add_rule(abx__policy *policy, bool allows, json_t *rule, abx__error *error);
+/* Whether a layer or a saved rule denies exactly `text`. */
+bool abx__policy_loaded_denial(const abx__policy *policy, const char *text);
 
 /* Blocking. As abx__policy_load(), but untrusted files are only listed. Never for a box. */
 int abx__policy_preview(abx_ctx *ctx, abx__job *job, const json_t *document, abx__policy **out,

@@ -5,6 +5,8 @@ import pytest
 
 from sandbox import BUILD
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """get() { timeout 20 wget -qO- "$@"; }
     get http://site.test/open >page; cat /docs/manual .env >>kept; echo >>held
     for url in site.test/closed site.test/hooked denied.site.test/open other.test/open; do
@@ -35,7 +37,6 @@ def policy(sandbox, web):
     assert [path.read_text() for path in (sandbox.root / "docs").iterdir()] == ["manual\n"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("resource", ["descriptors", "memory"])
 def test_a_starved_library_fails_cleanly(sandbox, policy, resource):
     shared_cache, sandbox.env["AGENTBOX_CACHE"] = sandbox.env["AGENTBOX_CACHE"], f"{sandbox.root}/c"
@@ -43,7 +44,6 @@ def test_a_starved_library_fails_cleanly(sandbox, policy, resource):
     assert sandbox.spawn(BUILD / "tests" / "starved", resource, policy, SCRIPT).wait(2300) == 0
 
 
-@pytest.mark.slow
 def test_a_guest_that_lies_floods_stalls_and_reorders_harms_only_its_own_box(sandbox, policy):
     result = sandbox.host(BUILD / "tests" / "hostile", policy, SCRIPT, 0, 23, timeout=2300)
     lives = [json.loads(line) for line in result.stdout.splitlines()]

@@ -319,8 +319,15 @@ local fork = box:fork()
 assert(fork:inspect().resumed)
 same(sh(fork, "cat /cache/n; echo fork >/cache/n"), "2")
 fork:close()
+local other = box:fork { image = "busybox", volumes = { ["/cache"] = "other" } }
+same(sh(other, "ls /cache | grep -v lost; echo end"), "end")
+other:close()
 box:restore("one")
 same(sh(box, "cat /cache/n; echo restored >/cache/n"), "1")
+box:stop()
+local of_stopped = box:fork()
+sh(of_stopped, "echo fork >/cache/n")
+of_stopped:close()
 box:close()
 same(sh(agentbox.start(policy), "cat /cache/n"), "2")
 """)
@@ -455,3 +462,27 @@ def test_a_fork_keeps_its_stored_image_when_the_source_is_gone(sandbox):
     sandbox("restore", "copy", "1")
     assert ask(copy) == 1 and changed(copy) == ["late.txt"]
     assert copy.sh("cat /marker; grep -c BEGIN /etc/agentbox/ca.crt").stdout == "image\n1\n"
+
+
+def test_a_fork_obeys_a_denial_that_was_saved_since(sandbox, web):
+    rule = f"site.test:80=127.0.0.1:{web.port}"
+    sandbox.start("first", *BUSYBOX, "--allow", rule)
+    sandbox.start("second", *BUSYBOX)
+    sandbox("allow", "first", "site.test")
+    sandbox("deny", "--save", "second", "site.test")
+    sandbox("fork", "first", "copy")
+    Box(sandbox, "copy").sh("wget -qO- http://site.test/", status=1)
+    assert web.requests == []
+
+
+def test_a_main_command_that_a_restore_brings_back_is_followed(sandbox):
+    box = sandbox.start("w", *BUSYBOX, "--no-workspace", "--", "sh", "-c",
+                        "touch /tmp/up; until [ -e /tmp/go ]; do sleep 0.1; done; echo end; exit 4")
+    wait_until(lambda: box.sh("test -e /tmp/up", status=None).returncode == 0)
+    sandbox("snapshot", "w", "t")
+    sandbox("stop", "w")
+    sandbox("start", "w")
+    sandbox("restore", "w", "t")
+    box.exec("touch", "/tmp/go", status=None)
+    sandbox("wait", "w", status=4)
+    assert sandbox("logs", "w").stdout == "end\n"
