@@ -23,6 +23,7 @@ enum { RECORD_SIZE = 16384, ADDRESS_NAME_TAG = MBEDTLS_ASN1_CONTEXT_SPECIFIC | 7
 struct abx__tls_memory {
   mbedtls_ssl_ticket_context tickets; /* that we give to the guest */
   abx__memo sessions;                 /* with upstreams, by "host:port" */
+  abx__memo without_pss;              /* likewise; see shun_pss_next_time() */
 };
 
 /* Each session has a configuration of its own, which is small, because the certificate and the
@@ -34,7 +35,7 @@ struct abx__tls {
   abx__tls_memory *memory;
   abx__tls_state state;
   abx__buf *from_peer, *to_peer; /* during a call */
-  bool is_client, was_opened;
+  bool is_client, was_opened, deserves_retry;
   struct in_addr address;
   char peer[ABX__HOST_SIZE + 6], failure[256];
 };
@@ -80,6 +81,7 @@ void abx__tls_memory_free(abx__tls_memory *memory) {
   mbedtls_ssl_ticket_free(&memory->tickets);
   abx__crypto_unlock();
   abx__memo_free(&memory->sessions);
+  abx__memo_free(&memory->without_pss);
   free(memory);
 }
 
@@ -193,10 +195,38 @@ static void remember_session(abx__tls *tls) {
   mbedtls_ssl_session_free(&session);
 }
 
+/* mbedtls 3.6.6 offers RSA-PSS, and then refuses it in TLS 1.2. Such a server is offered only the
+ * other signatures. The versions stay the same, so nobody can force a downgrade this way. */
+#if HAS_TLS13
+static bool shuns_pss(abx__tls *tls) {
+  return abx__memo_get(&tls->memory->without_pss, tls->peer).left > 0;
+}
+
+static void choose_signatures(abx__tls *tls) {
+  static const uint16_t others[] = {
+      MBEDTLS_TLS1_3_SIG_ECDSA_SECP256R1_SHA256, MBEDTLS_TLS1_3_SIG_ECDSA_SECP384R1_SHA384,
+      MBEDTLS_TLS1_3_SIG_RSA_PKCS1_SHA256,       MBEDTLS_TLS1_3_SIG_RSA_PKCS1_SHA384,
+      MBEDTLS_TLS1_3_SIG_RSA_PKCS1_SHA512,       MBEDTLS_TLS1_3_SIG_NONE};
+  if (shuns_pss(tls)) mbedtls_ssl_conf_sig_algs(&tls->config, others);
+}
+
+static void shun_pss_next_time(abx__tls *tls, int code) {
+  if (!tls->is_client || code != MBEDTLS_ERR_SSL_ILLEGAL_PARAMETER || shuns_pss(tls) ||
+      mbedtls_ssl_get_version_number(&tls->session) != MBEDTLS_SSL_VERSION_TLS1_2)
+    return;
+  abx__memo_put(&tls->memory->without_pss, tls->peer, "", 1, SESSION_SECONDS);
+  tls->deserves_retry = shuns_pss(tls);
+}
+#else
+static void choose_signatures(abx__tls *tls) { (void)tls; }
+static void shun_pss_next_time(abx__tls *tls, int code) { (void)tls, (void)code; }
+#endif
+
 static int set_up_client(abx__tls *tls, mbedtls_x509_crt *roots, const char *host, abx__alpn alpn) {
   ABX__TRY(configure(tls, alpn));
   mbedtls_ssl_conf_authmode(&tls->config, MBEDTLS_SSL_VERIFY_REQUIRED);
   mbedtls_ssl_conf_ca_chain(&tls->config, roots, NULL);
+  choose_signatures(tls);
   bool is_address = inet_pton(AF_INET, host, &tls->address) == 1;
   if (is_address) mbedtls_ssl_conf_verify(&tls->config, verify_address, tls);
 #ifdef MBEDTLS_SSL_TLS1_3_SIGNAL_NEW_SESSION_TICKETS_ENABLED
@@ -277,6 +307,7 @@ static void shake_hands(abx__tls *tls) {
       remember_session(tls);
   } else if (rc != MBEDTLS_ERR_SSL_WANT_READ) {
     fail(tls, rc);
+    shun_pss_next_time(tls, rc);
   }
 }
 
@@ -343,3 +374,5 @@ bool abx__tls_chose_h2(const abx__tls *tls) {
 }
 
 const char *abx__tls_failure(const abx__tls *tls) { return tls->failure; }
+
+bool abx__tls_deserves_retry(const abx__tls *tls) { return tls->deserves_retry; }

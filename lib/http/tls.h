@@ -42,3 +42,5 @@ void abx__tls_write_close(abx__tls *tls, abx__buf *to_peer);
 bool abx__tls_chose_h2(const abx__tls *tls);
 /* After ABX__TLS_FAILED: why, and what to do about it. */
 const char *abx__tls_failure(const abx__tls *tls);
+/* Likewise: whether a new session with this server would go differently. */
+bool abx__tls_deserves_retry(const abx__tls *tls);

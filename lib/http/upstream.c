@@ -156,12 +156,16 @@ static void connect_further(abx__upstream *upstream) {
   if (upstream->state == ABX__UPSTREAM_DIALLED) start_tls(upstream);
   if (upstream->state != ABX__UPSTREAM_HANDSHAKING) return;
   abx__channel_fill(channel);
-  if (channel->ready)
+  if (channel->ready) {
     become_ready(upstream, abx__tls_chose_h2(channel->tls));
-  else if (channel->ended)
+  } else if (channel->ended && abx__tls_deserves_retry(channel->tls)) {
+    abx__upstream_close(upstream, ABX__LOST, "it is tried again");
+    abx__conn_again(upstream->conn);
+  } else if (channel->ended) {
     fail_to_connect(
         upstream, false,
         channel->failure ? channel->failure : "it closed the connection during the TLS handshake");
+  }
 }
 
 static abx__upstream *find_room(abx__http_conn *conn, const abx__exchange *exchange) {

@@ -377,7 +377,7 @@ def test_an_upstream_that_fails_gives_a_readable_502(proxy, origin, host, why):
 
 
 def test_an_expired_certificate_is_refused_and_the_hosts_roots_count(sandbox):
-    good, expired = Authority(sandbox, "good"), Authority(sandbox, "expired", days=-1)
+    good, expired = Authority(sandbox, "good"), Authority(sandbox, "expired", days=0)
     bundle = sandbox.root / "bundle.pem"
     bundle.write_text(good.root.read_text() + expired.root.read_text())
     servers = [Scripted(authority.context()) for authority in (good, expired)]
@@ -387,7 +387,7 @@ def test_an_expired_certificate_is_refused_and_the_hosts_roots_count(sandbox):
                   '{ "b.site.test", to = "%s" } } }' % (servers[0].to, servers[1].to),
                   ["a.site.test:443", "b.site.test:443"], env={"SSL_CERT_FILE": str(bundle)})
     assert fresh.request("a.site.test").status == 204
-    assert "has expired" in fresh.request("b.site.test").text
+    wait_until(lambda: "has expired" in fresh.request("b.site.test").text, timeout=10)
     fresh.close()
 
 
