@@ -387,7 +387,8 @@ def test_an_expired_certificate_is_refused_and_the_hosts_roots_count(sandbox):
                   '{ "b.site.test", to = "%s" } } }' % (servers[0].to, servers[1].to),
                   ["a.site.test:443", "b.site.test:443"], env={"SSL_CERT_FILE": str(bundle)})
     assert fresh.request("a.site.test").status == 204
-    wait_until(lambda: "has expired" in fresh.request("b.site.test").text, timeout=10)
+    wait_until(lambda: time.time() > expired.certificate.stat().st_mtime + 2)
+    assert "has expired" in fresh.request("b.site.test").text
     fresh.close()
 
 
