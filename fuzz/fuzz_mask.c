@@ -58,6 +58,7 @@ static void check_as_message(abx__cur secret, abx__cur text, size_t piece) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
+  if (!data) return 0;
   abx__cur text = abx__cur_of(data, len);
   size_t piece = abx__cur_u8(&text) + 1U;
   const uint8_t *newline = text.bad ? NULL : memchr(text.at, '\n', text.left);

@@ -65,7 +65,9 @@ def test_the_agent_edits_a_file_and_never_sees_its_key(sandbox, name):
     assert not any(KEY.encode() in body for *_, body in model.requests)
     assert holders(sandbox.state / "data" / "volumes", "Edit the notes"), "its history is kept"
     records = map(json.loads, sandbox("audit", "box", "--json").stdout.splitlines())
-    assert [record for record in records if record.get("verdict") == "deny"] == []
+    denied = {record["kind"] for record in records if record.get("verdict") == "deny"}
+    # OpenCode looks up the npm registry for its plugin kit, and does without.
+    assert denied == ({"dns"} if name == "opencode" else set())
 
 
 def test_copilot_starts_and_sends_its_token(sandbox):

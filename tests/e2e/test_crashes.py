@@ -143,8 +143,9 @@ def test_racing_commands_leave_every_box_whole(sandbox, state):
         assert racer.returncode in (0, 125, 137) and "internal" not in complaint, racer.args
     assert sorted(racer.returncode for racer in racers if "fork" in racer.args) == [0, 125]
     sandbox("stop", "box", "copy")
+    # One that was taken right after a restore has no list of its changes, so it needs --force.
     for snapshot in sandbox.json("snapshots", "box"):
-        sandbox("restore", "box", snapshot["tag"])
+        sandbox("restore", "--force", "box", snapshot["tag"])
     sandbox("stop", "box")
     assert_whole(box)
     assert_whole(Box(sandbox, "copy"))

@@ -11,6 +11,7 @@ local COPILOT = {
   before = [[
 printf '{"banner": "never", "trusted_folders": [%s]}\n' "$quoted_folder" \
   >"$HOME/.copilot/config.json"
+export COPILOT_GITHUB_TOKEN="github_pat_$COPILOT_GITHUB_TOKEN"
 ]],
   arguments = "--allow-all --no-auto-update --disable-builtin-mcps",
 }
@@ -19,6 +20,17 @@ local ROUTES = {
   "GET /models", "POST /models/session/**", "POST /chat/completions", "POST /responses",
   "GET /responses", "POST /v1/messages",
 }
+
+---Copilot ignores a token that does not start like GitHub's, so its placeholder wears that prefix.
+---Only a placeholder is unwrapped: what a hook sets is not checked as someone else's credential.
+---@param request table
+local function unwrap_placeholder(request)
+  local scheme, placeholder = (request.headers.authorization or "")
+    :match("^(%a+ )github_pat_(agentbox_placeholder_%x+)$")
+  if scheme == "Bearer " or scheme == "token " then
+    request:set_header("authorization", scheme .. placeholder)
+  end
+end
 
 ---@param parameters { install?: boolean }
 ---@return table policy
@@ -37,6 +49,7 @@ return function(parameters)
   -- good for every rule of its host, such as those of the profile `github`.
   return agent.policy(COPILOT, parameters.install, {
     allow = allow,
+    on_request = unwrap_placeholder,
     secrets = { COPILOT_GITHUB_TOKEN = { hosts = hosts } },
     files = { ["~/.copilot/settings.json"] = "{}\n" },
     volumes = { ["~/.copilot/session-state"] = "copilot-history" },
