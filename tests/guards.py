@@ -21,8 +21,8 @@ class Guard(NamedTuple):
 
 
 GUARDS = [
-    Guard("nothing leaves by default", "policy/judge.c", "asks ? ABX_ASK : ABX_DENY",
-          "asks ? ABX_ASK : ABX_ALLOW", "network.py::test_nothing_leaves_without_a_rule"),
+    Guard("nothing leaves by default", "policy/verdict.c", "out->unnamed = true;",
+          "out->allowed = true;", "network.py::test_nothing_leaves_without_a_rule"),
     Guard("a broken hook denies", "policy/hook.c", "answer->verdict = ABX_DENY;",
           "answer->verdict = ABX_PASS;",
           "policy.py::test_a_broken_or_slow_hook_denies_and_the_box_goes_on"),
