@@ -245,6 +245,7 @@ def test_a_guest_that_shuts_down_ends_the_box(sandbox, how):
 def test_killing_the_owner_leaves_no_vmm(sandbox):
     box = sandbox.start("orphan", *BARE)
     state = box.inspect()
+    os.kill(state["machine"]["pid"], signal.SIGSTOP)  # so that it cannot end by itself
     os.kill(state["pid"], signal.SIGKILL)
     wait_until(lambda: not is_alive(state["machine"]["pid"]), what="the VMM's end")
     sandbox("start", "orphan")
