@@ -2,9 +2,10 @@
  * that it never holds up the last freeze of the VM before. */
 #include <stdlib.h>
 
+#include "box/life.h"
 #include "box/workspace_part.h"
 
-enum { CANCEL_POLL_MS = 100, PATIENCE_IN_HANGS = 5, DEFAULT_HANG_MS = 60000 };
+enum { CANCEL_POLL_MS = 100, PATIENCE_IN_HANGS = 5 };
 
 typedef struct turn {
   abx__node node;
@@ -137,7 +138,7 @@ static void start_first(void *user) {
   bool host_first =
       self->spec.host_first || (box->state == ABX__BOX_STOPPING && !self->spec.in_step);
   if (has_guest(self) && (self->needs_guest || !host_first)) {
-    uint64_t hang = (uint64_t)abx__json_int(box->options, "hang_timeout_ms", DEFAULT_HANG_MS);
+    uint64_t hang = abx__life_hang_timeout(box);
     abx__exchange_spec spec = {
         "workspace", NULL, PATIENCE_IN_HANGS * hang, work_with_guest, on_done, on_report, self};
     self->disk = box->workspace->disk;
