@@ -2,7 +2,7 @@
 #include "box/control.h"
 #include "box/life.h"
 
-const abx__method *abx__method_find(const char *name) {
+static const abx__method *find_method(const char *name) {
   for (const abx__part *const *part = abx__parts; *part; part++) {
     for (const abx__method *method = (*part)->methods; method && method->name; method++) {
       if (strcmp(method->name, name) == 0) return method;
@@ -111,7 +111,7 @@ void abx__box_admit(abx_op *op) {
 }
 
 int abx__dispatch(abx_ctx *ctx, abx_box *box, const char *name, json_t *options, abx_op **out) {
-  const abx__method *method = abx__method_find(name);
+  const abx__method *method = find_method(name);
   int rc =
       !options ? abx__fail_memory(&ctx->error)
       : !method || (method->needs == ABX__NEEDS_NO_BOX) != !box

@@ -85,7 +85,6 @@ void abx__run_begin(abx_box *box);
 void abx__run_advance(abx_box *box);
 
 /* dispatch.c */
-const abx__method *abx__method_find(const char *name);
 /* Takes `options`. With a NULL box, a method of the context. */
 int abx__dispatch(abx_ctx *ctx, abx_box *box, const char *name, json_t *options, abx_op **out);
 /* Calls `resume` at each change of the box, until the operation finishes or is taken off with

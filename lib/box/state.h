@@ -49,8 +49,6 @@ void abx__transit_release(abx_box *box);
 void abx__transit_ask(abx_op *op, const char *service, abx__transit_step next);
 /* Holds the guest's commands still, until they are let go or the turn ends. */
 void abx__transit_freeze(abx_box *box, bool frozen);
-/* Deletes, in the background, the staging folders that have been closed. */
-void abx__transit_sweep(abx_box *box);
 
 /* state_save.c. Copies the box as it is now into `state`. A running one goes on afterwards. */
 void abx__state_save(abx_op *op, abx__transit_step next);

@@ -41,7 +41,8 @@ static void on_swept(void *box, const abx__error *error) {
   abx__box_release(box);
 }
 
-void abx__transit_sweep(abx_box *box) {
+/* Deletes, in the background, the staging folders that have been closed. */
+static void start_sweep(abx_box *box) {
   if (abx__job_start(box->ctx, &(abx__job_spec){sweep, on_swept, NULL, box}, NULL, NULL) == 0)
     abx__box_hold(box);
 }
@@ -53,7 +54,7 @@ static void leave(abx_op *op) {
   if (part->frozen) abx__transit_freeze(box, false);
   if (*part->staging.id) {
     abx__staging_close(&part->staging);
-    abx__transit_sweep(box);
+    start_sweep(box);
   }
   abx__changeset_free(part->set);
   part->set = NULL;

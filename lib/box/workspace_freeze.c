@@ -1,4 +1,4 @@
-/* Freezing and sending, each as a turn. */
+/* Freezing, as a turn. */
 #include <stdlib.h>
 
 #include "box/workspace_part.h"
@@ -10,14 +10,6 @@ typedef struct freeze_request {
   abx__frozen_cb done;
   void *user;
 } freeze_request;
-
-typedef struct send_request {
-  abx_box *box;
-  abx__delivery *deliveries;
-  size_t count;
-  void (*done)(void *user, const abx__error *error);
-  void *user;
-} send_request;
 
 abx__limits abx__workspace_limits(const abx_box *box) {
   return abx__limits_of(json_object_get(box->settings, "workspace"));
@@ -61,36 +53,5 @@ int abx__workspace_freeze(abx_box *box, abx_op *op, json_t *ignored, abx__frozen
     free(request);
   else
     json_incref(ignored);
-  return rc;
-}
-
-static int send_files(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
-  (void)job;
-  send_request *request = user;
-  const struct abx__workspace_part *part = request->box->workspace;
-  if (part->read_only) return abx__fail(error, ABX_ENOTSUP, "the box's workspace is read-only");
-  if (!guest) return abx__fail(error, ABX_EAGAIN, "sending needs the guest");
-  abx__store store;
-  int rc = abx__store_open(&store, part->store, error);
-  if (rc == 0) rc = abx__store_set_current(part->store, false, error);
-  if (rc == 0) rc = abx__deliver(guest, &store, request->deliveries, request->count, error);
-  abx__store_close(&store);
-  return rc;
-}
-
-static void sent(void *user, const abx__error *error) {
-  send_request *request = user;
-  request->done(request->user, error);
-  free(request);
-}
-
-int abx__workspace_send(abx_box *box, abx_op *op, abx__delivery *deliveries, size_t count,
-                        void (*done)(void *user, const abx__error *error), void *user,
-                        abx__error *error) {
-  send_request *request = malloc(sizeof *request);
-  if (!request) return abx__fail_memory(error);
-  *request = (send_request){box, deliveries, count, done, user};
-  int rc = abx__workspace_turn(box, op, &(abx__turn_spec){send_files, sent, request}, error);
-  if (rc < 0) free(request);
   return rc;
 }

@@ -22,6 +22,21 @@ const char *abx__json_string(const json_t *map, const char *key) {
   return plain_string(json_object_get(map, key));
 }
 
+const char *abx__json_string_or_empty(const json_t *map, const char *key) {
+  const char *text = abx__json_string(map, key);
+  return text ? text : "";
+}
+
+void abx__json_set_text(json_t *map, const char *key, const char *text) {
+  if (text && *text) json_object_set_new(map, key, abx__json_text(text));
+}
+
+bool abx__json_contains(const json_t *list, const json_t *value) {
+  for (size_t i = 0; i < json_array_size(list); i++)
+    if (json_equal(json_array_get(list, i), value)) return true;
+  return false;
+}
+
 int64_t abx__json_int(const json_t *map, const char *key, int64_t otherwise) {
   json_t *number = json_object_get(map, key);
   return json_is_integer(number) ? json_integer_value(number) : otherwise;

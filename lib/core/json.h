@@ -18,6 +18,11 @@ json_t *abx__json_bytes(const void *data, size_t len);
 const char *abx__json_string(const json_t *map, const char *key);
 int64_t abx__json_int(const json_t *map, const char *key, int64_t otherwise);
 bool abx__json_bool(const json_t *map, const char *key);
+const char *abx__json_string_or_empty(const json_t *map, const char *key);
+/* Leaves the map alone if `text` is NULL or empty. */
+void abx__json_set_text(json_t *map, const char *key, const char *text);
+
+bool abx__json_contains(const json_t *list, const json_t *value);
 
 /* Appends one line, without its end; see abx_value_to_json(). */
 void abx__json_dump(abx__buf *out, const json_t *json, bool lossless);

@@ -97,11 +97,6 @@ abx__sock *abx__sock_new(abx_ctx *ctx, int fd, const abx__sock_events *events, v
   return sock;
 }
 
-void abx__sock_redirect(abx__sock *sock, const abx__sock_events *events, void *user) {
-  sock->events = events;
-  sock->user = user;
-}
-
 int abx__sock_fd(const abx__sock *sock) { return sock->fd; }
 size_t abx__sock_backlog(const abx__sock *sock) { return sock->queue.len; }
 

@@ -15,7 +15,6 @@ typedef struct abx__sock_events {
 
 /* Takes `fd`, also when it fails. Reading starts at once. */
 abx__sock *abx__sock_new(abx_ctx *ctx, int fd, const abx__sock_events *events, void *user);
-void abx__sock_redirect(abx__sock *sock, const abx__sock_events *events, void *user);
 int abx__sock_fd(const abx__sock *sock);
 /* Sends what it can and queues the rest. Bound the queue by pausing the data's source. */
 void abx__sock_write(abx__sock *sock, const void *data, size_t len);

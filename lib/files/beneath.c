@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "files/paths.h"
 
 bool abx__same_content(const abx__state *a, const abx__state *b) {
   return a->kind == b->kind && (!abx__has_content(a) || !memcmp(a->hash, b->hash, sizeof a->hash));
@@ -17,42 +18,13 @@ bool abx__same_state(const abx__state *a, const abx__state *b) {
   return abx__same_content(a, b) && (a->kind != ABX__IS_FILE || a->executable == b->executable);
 }
 
-static bool hfs_ignores(uint32_t c) {
-  return (c >= 0x200c && c <= 0x200f) || (c >= 0x202a && c <= 0x202e) ||
-         (c >= 0x206a && c <= 0x206f) || c == 0xfeff;
-}
-
-static bool piece_names_git(const char *name, size_t len) {
-  char plain[8];
-  size_t used = 0;
-  for (size_t at = 0; at < len && name[at] != ':';) {
-    uint32_t c = 0;
-    size_t width = abx__utf8_decode((const uint8_t *)name + at, len - at, &c);
-    if (width == 0) return false;
-    at += width;
-    if (hfs_ignores(c) || (used >= 4 && (c == '.' || c == ' '))) continue;
-    if (c > 0x7f || used == sizeof plain - 1) return false;
-    plain[used++] = (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
-  }
-  plain[used] = 0;
-  return !strcmp(plain, ".git") || !strcmp(plain, "git~1");
-}
-
-bool abx__names_git(const char *name, size_t len) {
-  for (const char *end; (end = memchr(name, '\\', len)); name = end + 1) {
-    if (piece_names_git(name, (size_t)(end - name))) return true;
-    len -= (size_t)(end - name) + 1;
-  }
-  return piece_names_git(name, len);
-}
-
 const char *abx__path_refusal(const char *path) {
   if (strlen(path) >= PATH_MAX) return "its path is too long";
   for (const char *name = path;; name++) {
     size_t len = strcspn(name, "/");
     if (len <= 2 && strspn(name, ".") >= len) return "its path is not a plain one in the workspace";
     if (len > NAME_MAX) return "its name is too long";
-    if (abx__names_git(name, len)) return "nothing is ever written into .git";
+    if (abx__is_git_name(name, len)) return "nothing is ever written into .git";
     if (abx__starts_with(name, ABX__TEMPORARY_PREFIX)) return "its name is reserved for agentbox";
     name += len;
     if (!*name) return NULL;

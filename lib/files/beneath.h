@@ -33,9 +33,6 @@ bool abx__same_state(const abx__state *a, const abx__state *b);
 /* The start of the names that an export gives its temporary files. */
 #define ABX__TEMPORARY_PREFIX ".agentbox-tmp-"
 
-/* Whether a file system might take the name for ".git": in any letter case, with the characters
- * that HFS+ ignores, or in the spellings that NTFS and FAT accept. */
-bool abx__names_git(const char *name, size_t len);
 /* Why nothing may be written at this relative path, or NULL. */
 const char *abx__path_refusal(const char *path);
 

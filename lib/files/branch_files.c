@@ -10,7 +10,7 @@
 #include "files/branch.h"
 #include "files/unsaved.h"
 
-enum { STEPS_PER_FILE = 2000, MAX_LFS_POINTER = 1024 };
+enum { STEPS_PER_FILE = 2000 };
 
 typedef struct differ {
   abx__branch *branch;
@@ -164,7 +164,7 @@ static int load(lister *self, const char *path, const git_tree_entry *entry, boo
   rc = abx__check_totals(&branch->spec.limits, branch->count + 1, branch->bytes, path,
                          branch->error);
   if (rc == 0) rc = abx__pack_copy(&branch->pack, &content, out, branch->error);
-  if (rc == 0 && is_new && content.mode != ABX__MODE_LINK && content.size <= MAX_LFS_POINTER &&
+  if (rc == 0 && is_new && content.mode != ABX__MODE_LINK && content.size <= ABX__MAX_LFS_POINTER &&
       abx__starts_with(data, "version https://git-lfs"))
     rc = follow_pointer(self, path, data, out);
   git_odb_object_free(blob);

@@ -16,7 +16,6 @@
 enum {
   /* Far enough back that no write in the guest gets the same ctime, even to the second. */
   CTIME_AGE = 10,
-  HOST_CLOCK_MARGIN_MS = 20,
 };
 
 typedef struct copying {
@@ -99,7 +98,7 @@ static int record(copying *self, abx__scanned *item) {
       .st_ctim = copier->attributes.ctime,
       .st_mtim = item->status.st_mtim};
   entry.guest_stamp = abx__stamp_of(&in_guest);
-  entry.host_stamp = abx__settled_stamp_of(&item->status, HOST_CLOCK_MARGIN_MS);
+  entry.host_stamp = abx__settled_stamp_of(&item->status, ABX__HOST_CLOCK_MARGIN_MS);
   abx__table_add(&self->origin, &entry, false);
   entry.host_stamp = (uint64_t)(item - copier->scan.items);
   abx__table_add(&copier->by_path, &entry, false);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "files/paths.h"
 
 abx__edit *abx__edits_add(abx__edits *edits, const char *path, size_t len) {
   if (edits->count == edits->capacity) {
@@ -88,7 +89,7 @@ static int sweep_name(void *user, int folder, const char *name) {
   if (fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0) return -1;
   const abx__edit *edit = abx__edits_find(state->edits, state->path, len + 1 + name_len);
   if (state->descend && S_ISDIR(status.st_mode)) {
-    if (abx__names_git(name, name_len)) return 1;
+    if (abx__is_git_name(name, name_len)) return 1;
     if (state->found && !edit) {
       abx__edit *inner = abx__edits_add(state->found, state->path, len + 1 + name_len);
       if (!inner) return -1;

@@ -8,8 +8,6 @@
 #include "files/git_copy.h"
 #include "files/transfer.h"
 
-enum { MAX_LFS_POINTER = 1024 };
-
 static bool same_time(git_index_time cached, struct timespec time) {
   return cached.seconds == (int32_t)time.tv_sec && cached.nanoseconds == time.tv_nsec;
 }
@@ -28,7 +26,7 @@ static bool is_its_lfs_file(abx__git_copy *copy, const git_oid *id, const abx__c
   size_t size;
   git_object_t type;
   git_odb_object *blob;
-  if (git_odb_read_header(&size, &type, copy->odb, id) != 0 || size > MAX_LFS_POINTER ||
+  if (git_odb_read_header(&size, &type, copy->odb, id) != 0 || size > ABX__MAX_LFS_POINTER ||
       git_odb_read(&blob, copy->odb, id) != 0)
     return false;
   const char *pointer = git_odb_object_data(blob);

@@ -29,7 +29,14 @@ static bool spells(const uint8_t *at, size_t left, const char *word) {
 }
 
 bool abx__is_git_name(const char *name, size_t len) {
-  return spells((const uint8_t *)name, len, ".git") || spells((const uint8_t *)name, len, "git~1");
+  const uint8_t *at = (const uint8_t *)name;
+  while (!spells(at, len, ".git") && !spells(at, len, "git~1")) {
+    const uint8_t *backslash = memchr(at, '\\', len); /* a separator, to Windows */
+    if (!backslash) return false;
+    len -= (size_t)(backslash + 1 - at);
+    at = backslash + 1;
+  }
+  return true;
 }
 
 bool abx__has_git_part(const char *path) {

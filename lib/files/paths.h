@@ -4,7 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Whether some file system would take this one part of a path for ".git". */
+/* Whether some file system would take this one part of a path for ".git": in any letter case,
+ * with the characters that HFS+ ignores, or in the spellings that NTFS and FAT accept. */
 bool abx__is_git_name(const char *name, size_t len);
 bool abx__has_git_part(const char *path);
 /* Not empty, not absolute, shorter than PATH_MAX, and no part is empty, ".", ".." or too long. */

@@ -14,8 +14,6 @@
 #include "files/merge.h"
 #include "files/pack.h"
 
-enum { HOST_CLOCK_MARGIN_MS = 20 };
-
 typedef struct edit {
   abx__entry host; /* its content is a copy in the scratch file */
   abx__content base;
@@ -84,8 +82,8 @@ static int look_for_missing(refreshing *self, const char *path, const abx__entry
 static int find_edits(refreshing *self) {
   const abx__scan *scan = self->scan;
   for (const abx__scanned *item = scan->items; item < scan->items + scan->count; item++) {
-    abx__entry entry = {item->path,
-                        .host_stamp = abx__settled_stamp_of(&item->status, HOST_CLOCK_MARGIN_MS)};
+    abx__entry entry = {
+        item->path, .host_stamp = abx__settled_stamp_of(&item->status, ABX__HOST_CLOCK_MARGIN_MS)};
     if (!S_ISDIR(item->status.st_mode)) abx__table_add(&self->found, &entry, false);
   }
   abx__table_sort(&self->found);

@@ -102,8 +102,9 @@ void abx__repository_free(abx__repository *repository) {
   free(repository);
 }
 
-const char *abx__repository_name(const abx__repository *repository, const char *path,
-                                 char buffer[2 * PATH_MAX]) {
+/* The repository's name for `path`, which is relative to the workspace. */
+static const char *name_within(const abx__repository *repository, const char *path,
+                               char buffer[2 * PATH_MAX]) {
   path = abx__path_beneath(path, repository->path);
   if (!*repository->prefix) return path;
   snprintf(buffer, 2 * PATH_MAX, "%s%s", repository->prefix, path);
@@ -114,7 +115,7 @@ bool abx__repository_tracks(const abx__repository *repository, const char *path,
   char buffer[2 * PATH_MAX], folder[2 * PATH_MAX + 1];
   size_t at;
   if (!repository) return false;
-  const char *name = abx__repository_name(repository, path, buffer);
+  const char *name = name_within(repository, path, buffer);
   if (git_index_find(&at, repository->index, name) == 0)
     return is_folder == (git_index_get_byindex(repository->index, at)->mode == GIT_FILEMODE_COMMIT);
   if (!is_folder) return false;

@@ -8,6 +8,7 @@
 #include "core/fs.h"
 
 enum { ABX__OID_SIZE = 20, ABX__OID_HEX_SIZE = 2 * ABX__OID_SIZE + 1 };
+enum { ABX__MAX_LFS_POINTER = 1024 };
 
 typedef struct abx__repository {
   char *path;   /* of its top within the workspace; "" also if that is above the workspace */
@@ -27,9 +28,6 @@ int abx__repository_open(const char *top, const char *path, const char *prefix,
 /* Accepts NULL. */
 void abx__repository_free(abx__repository *repository);
 
-/* The repository's name for `path`, which is relative to the workspace. */
-const char *abx__repository_name(const abx__repository *repository, const char *path,
-                                 char buffer[2 * PATH_MAX]);
 /* For a folder: whether it is a submodule, or anything beneath it is tracked. */
 bool abx__repository_tracks(const abx__repository *repository, const char *path, bool is_folder);
 

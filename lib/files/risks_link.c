@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "files/beneath.h"
+#include "files/paths.h"
 #include "files/risks.h"
 
 enum { MAX_HOPS = 40 };
@@ -65,7 +66,7 @@ static int descend(walk *state, char path[PATH_MAX], const char *route) {
       if (used && named)
         state->reason = "a link that can point outside the workspace by way of another";
       path[abx__parent_len(path)] = 0;
-    } else if (abx__names_git(route, len)) {
+    } else if (abx__is_git_name(route, len)) {
       state->reason = "a link that points into .git";
     } else if (used + len + 2 > PATH_MAX) {
       state->reason = "a link that cannot be followed to its end";

@@ -38,6 +38,7 @@ uint64_t abx__stamp_of(const struct stat *status);
 /* The same, but unknown for a file so fresh that another write could leave its times as they are.
  */
 uint64_t abx__settled_stamp_of(const struct stat *status, int64_t margin_ms);
+enum { ABX__HOST_CLOCK_MARGIN_MS = 20 };
 
 /* Zero it and set `fd`, which stays the caller's. A failure to send shows at the next flush. */
 typedef struct abx__transfer {

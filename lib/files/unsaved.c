@@ -9,16 +9,11 @@
 #include "files/scan.h"
 #include "files/store.h"
 
-static const char *text_of(const json_t *map, const char *key) {
-  const char *text = abx__json_string(map, key);
-  return text ? text : "";
-}
-
 json_t *abx__copied_repository(const json_t *facts, const char *path) {
   size_t i;
   json_t *each;
   json_array_foreach(json_object_get(facts, "repositories"), i, each) {
-    if (strcmp(text_of(each, "path"), path) == 0) return each;
+    if (strcmp(abx__json_string_or_empty(each, "path"), path) == 0) return each;
   }
   return NULL;
 }
@@ -28,10 +23,10 @@ static const char *find_ref(const json_t *refs, const char *repository, const ch
                             const char *name) {
   for (size_t i = json_array_size(refs); i--;) {
     const json_t *ref = json_array_get(refs, i);
-    const char *found = text_of(ref, "ref");
+    const char *found = abx__json_string_or_empty(ref, "ref");
     if (abx__starts_with(found, prefix) && strcmp(found + strlen(prefix), name) == 0 &&
-        strcmp(text_of(ref, "repository"), repository) == 0)
-      return text_of(ref, "id");
+        strcmp(abx__json_string_or_empty(ref, "repository"), repository) == 0)
+      return abx__json_string_or_empty(ref, "id");
   }
   return NULL;
 }
@@ -82,7 +77,7 @@ typedef struct ref_check {
 static bool is_saved(const ref_check *check, const char *id) {
   git_oid oid;
   if (abx__starts_with(id, "ref: ") || json_object_get(check->pushed, id) ||
-      strcmp(id, text_of(check->copied, "made_up")) == 0 ||
+      strcmp(id, abx__json_string_or_empty(check->copied, "made_up")) == 0 ||
       json_object_get(json_object_get(check->copied, "exported"), id))
     return true;
   if (json_object_get(json_object_get(check->copied, "landing"), id)) return false;
@@ -104,14 +99,15 @@ static int mention_refs(ref_check *check, const char *folder, abx__mentions *los
   int failed = 0;
   for (size_t i = check->first; i < check->end; i++) {
     json_t *ref = json_array_get(check->refs, i);
-    failed |= json_object_set_nocheck(check->latest, text_of(ref, "ref"), ref);
-    if (abx__starts_with(text_of(ref, "ref"), "refs/remotes/"))
-      failed |= json_object_set_nocheck(check->pushed, text_of(ref, "id"), json_true());
+    failed |= json_object_set_nocheck(check->latest, abx__json_string_or_empty(ref, "ref"), ref);
+    if (abx__starts_with(abx__json_string_or_empty(ref, "ref"), "refs/remotes/"))
+      failed |=
+          json_object_set_nocheck(check->pushed, abx__json_string_or_empty(ref, "id"), json_true());
   }
   const char *name;
   json_t *ref;
   json_object_foreach(check->latest, name, ref) {
-    if (!is_saved(check, text_of(ref, "id"))) mention_ref(name, folder, lost);
+    if (!is_saved(check, abx__json_string_or_empty(ref, "id"))) mention_ref(name, folder, lost);
   }
   return failed ? ABX_ENOMEM : 0;
 }
@@ -122,11 +118,11 @@ static void add_kept_ids(json_t *ids, const json_t *kept, const char *folder) {
   const char *name;
   for (size_t i = 0; i < json_array_size(kept); i++) {
     ref = json_array_get(kept, i);
-    if (strcmp(text_of(ref, "repository"), folder) == 0)
-      json_object_set_nocheck(by_name, text_of(ref, "ref"), ref);
+    if (strcmp(abx__json_string_or_empty(ref, "repository"), folder) == 0)
+      json_object_set_nocheck(by_name, abx__json_string_or_empty(ref, "ref"), ref);
   }
   json_object_foreach(by_name, name, ref)
-      json_object_set_nocheck(ids, text_of(ref, "id"), json_true());
+      json_object_set_nocheck(ids, abx__json_string_or_empty(ref, "id"), json_true());
   json_decref(by_name);
 }
 
@@ -134,13 +130,14 @@ static int mention_commits(const json_t *facts, const json_t *refs, const json_t
                            abx__mentions *lost) {
   int rc = 0;
   for (size_t first = 0, end; rc == 0 && first < json_array_size(refs); first = end) {
-    const char *folder = text_of(json_array_get(refs, first), "repository");
+    const char *folder = abx__json_string_or_empty(json_array_get(refs, first), "repository");
     for (end = first; end < json_array_size(refs); end++)
-      if (strcmp(text_of(json_array_get(refs, end), "repository"), folder) != 0) break;
+      if (strcmp(abx__json_string_or_empty(json_array_get(refs, end), "repository"), folder) != 0)
+        break;
     ref_check check = {
         refs, abx__copied_repository(facts, folder), first, end, json_object(), json_object()};
-    if (check.copied &&
-        abx__repository_open_git(text_of(check.copied, "top"), &check.git, NULL) == 0)
+    if (check.copied && abx__repository_open_git(abx__json_string_or_empty(check.copied, "top"),
+                                                 &check.git, NULL) == 0)
       git_repository_odb(&check.odb, check.git);
     add_kept_ids(check.pushed, kept, folder);
     rc = mention_refs(&check, folder, lost);

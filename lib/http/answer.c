@@ -81,10 +81,6 @@ void abx__exchange_reply(abx__exchange *exchange, abx__reply *reply) {
   settle_length(exchange);
 }
 
-static void put(json_t *record, const char *key, const char *text) {
-  if (text && *text) json_object_set_new(record, key, abx__json_text(text));
-}
-
 static void put_number(json_t *record, const char *key, uint64_t number) {
   json_object_set_new(record, key, json_integer((json_int_t)number));
 }
@@ -103,12 +99,13 @@ void abx__exchange_audit(const abx__exchange *exchange) {
   const abx__verdict *verdict = &exchange->verdict;
   json_t *record = conn->http->spec.audit ? json_object() : NULL;
   if (!record) return;
-  put(record, "verdict", verdict->allowed ? "allow" : "deny");
-  put(record, "rule", verdict->rule ? verdict->rule : "http");
-  put(record, "reason", verdict->rule ? verdict->reason : "it ended before there was a verdict");
-  put(record, conn->target.is_address ? "address" : "host", conn->host);
+  abx__json_set_text(record, "verdict", verdict->allowed ? "allow" : "deny");
+  abx__json_set_text(record, "rule", verdict->rule ? verdict->rule : "http");
+  abx__json_set_text(record, "reason",
+                     verdict->rule ? verdict->reason : "it ended before there was a verdict");
+  abx__json_set_text(record, conn->target.is_address ? "address" : "host", conn->host);
   put_number(record, "port", conn->target.port);
-  put(record, "method", exchange->request.method);
+  abx__json_set_text(record, "method", exchange->request.method);
   if (exchange->path.len > 0)
     json_object_set_new(record, "path",
                         abx__json_bytes(exchange->path.data,
@@ -117,6 +114,6 @@ void abx__exchange_audit(const abx__exchange *exchange) {
   put_number(record, "sent", exchange->bytes_sent);
   put_number(record, "received", exchange->bytes_received);
   if (exchange->credentials.used) put_secrets(record, &exchange->credentials);
-  put(record, "error", exchange->error);
+  abx__json_set_text(record, "error", exchange->error);
   abx__audit_write(conn->http->spec.audit, "request", record);
 }

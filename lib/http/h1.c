@@ -139,19 +139,13 @@ void abx__h1_expect_body(abx__h1_parser *parser, const abx__head *head) {
     parser->state = head->length > 0 ? ABX__H1_COUNTED : ABX__H1_DONE;
 }
 
-static int hex_value(char c) {
-  if (abx__ascii_digit(c)) return c - '0';
-  c = abx__ascii_lower(c);
-  return c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
-}
-
 /* Extensions are dropped. */
 static int read_chunk_size(abx__h1_parser *parser, span line) {
   size_t digits = 0;
   parser->left = 0;
-  for (; digits < line.len && hex_value(line.at[digits]) >= 0; digits++) {
+  for (; digits < line.len && abx__ascii_hex_value(line.at[digits]) >= 0; digits++) {
     if (parser->left >> (4 * MAX_CHUNK_DIGITS - 4)) return refuse(parser, "a chunk is too large");
-    parser->left = parser->left << 4 | (uint64_t)hex_value(line.at[digits]);
+    parser->left = parser->left << 4 | (uint64_t)abx__ascii_hex_value(line.at[digits]);
   }
   if (digits == 0 || (digits < line.len && line.at[digits] != ';') ||
       !abx__header_value_valid(line.at, line.len))

@@ -8,14 +8,9 @@
 #define ARCHITECTURE "amd64"
 enum { MAX_INDEX_DEPTH = 4 };
 
-static const char *text_of(const json_t *map, const char *key) {
-  const char *text = abx__json_string(map, key);
-  return text ? text : "";
-}
-
 static int read_descriptor(const json_t *json, uint64_t max, abx__descriptor *out,
                            abx__error *error) {
-  const char *digest = text_of(json, "digest");
+  const char *digest = abx__json_string_or_empty(json, "digest");
   int64_t size = abx__json_int(json, "size", -1);
   if (!abx__digest_hex(digest) || size < 0)
     return abx__fail(error, ABX_EPROTO, "the manifest lacks a size or a SHA-256 digest ('%s')",
@@ -31,10 +26,10 @@ static int read_descriptor(const json_t *json, uint64_t max, abx__descriptor *ou
 /* 0 if it cannot run here. A plain build beats one for a newer processor. */
 static int fitness(const json_t *entry) {
   const json_t *platform = json_object_get(entry, "platform");
-  const char *variant = text_of(platform, "variant");
+  const char *variant = abx__json_string_or_empty(platform, "variant");
   if (!platform) return 2;
-  if (strcmp(text_of(platform, "os"), "linux") != 0 ||
-      strcmp(text_of(platform, "architecture"), ARCHITECTURE) != 0)
+  if (strcmp(abx__json_string_or_empty(platform, "os"), "linux") != 0 ||
+      strcmp(abx__json_string_or_empty(platform, "architecture"), ARCHITECTURE) != 0)
     return 0;
   return !variant[0] || strcmp(variant, "v1") == 0 ? 3 : 1;
 }
@@ -47,9 +42,9 @@ static int read_index(const json_t *entries, abx__manifest *out, abx__error *err
   }
   if (!best) return abx__fail(error, ABX_ENOTSUP, "the image has no build for linux/" ARCHITECTURE);
   const json_t *notes = json_object_get(best, "annotations");
-  const char *name = text_of(notes, "io.containerd.image.name");
+  const char *name = abx__json_string_or_empty(notes, "io.containerd.image.name");
   snprintf(out->name, sizeof out->name, "%s",
-           name[0] ? name : text_of(notes, "org.opencontainers.image.ref.name"));
+           name[0] ? name : abx__json_string_or_empty(notes, "org.opencontainers.image.ref.name"));
   out->is_index = true;
   return read_descriptor(best, ABX__MAX_MANIFEST, &out->target, error);
 }
@@ -61,7 +56,7 @@ static int read_image(const json_t *json, abx__manifest *out, abx__error *error)
     return abx__fail(error, ABX_ELIMIT, "an image has at most %d layers", ABX__MAX_LAYERS);
   uint64_t room = ABX__MAX_IMAGE_SIZE;
   for (size_t i = 0; i < json_array_size(layers); i++) {
-    const char *type = text_of(json_array_get(layers, i), "mediaType");
+    const char *type = abx__json_string_or_empty(json_array_get(layers, i), "mediaType");
     if (type[0] && (!strstr(type, ".tar") || strstr(type, "encrypted")))
       return abx__fail(error, ABX_ENOTSUP, "a layer of the type %s cannot be unpacked",
                        ABX__SHOWN(type));
@@ -85,7 +80,8 @@ int abx__manifest_read(const void *text, size_t len, abx__manifest *out, abx__er
 
 static int check_config(json_t *json, abx__error *error) {
   static const char *const keys[] = {"Env", "Cmd", "Entrypoint", "User", "WorkingDir"};
-  const char *os = text_of(json, "os"), *architecture = text_of(json, "architecture");
+  const char *os = abx__json_string_or_empty(json, "os"),
+             *architecture = abx__json_string_or_empty(json, "architecture");
   if (!json_is_object(json)) return abx__fail(error, ABX_EPROTO, "the configuration is no map");
   if ((os[0] && strcmp(os, "linux") != 0) ||
       (architecture[0] && strcmp(architecture, ARCHITECTURE) != 0))

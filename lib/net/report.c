@@ -95,29 +95,25 @@ void abx__report_free(abx__report *report) {
   free(report);
 }
 
-static void set_text(json_t *record, const char *key, const char *text) {
-  if (text && *text) json_object_set_new(record, key, abx__json_text(text));
-}
-
 static void set_number(json_t *record, const char *key, uint64_t number) {
   json_object_set_new(record, key, json_integer((json_int_t)number));
 }
 
 static void set_subject(json_t *record, const abx__question *question) {
-  set_text(record, question->host ? "host" : "address", ABX__HOST_OF(question));
+  abx__json_set_text(record, question->host ? "host" : "address", ABX__HOST_OF(question));
   if (question->hook == ABX__ON_DNS)
-    set_text(record, "type", question->type);
+    abx__json_set_text(record, "type", question->type);
   else
-    set_text(record, "protocol", protocol_names[question->protocol]);
+    abx__json_set_text(record, "protocol", protocol_names[question->protocol]);
   if (question->port) set_number(record, "port", question->port);
 }
 
 static json_t *verdict_record(const abx__question *question, const abx__verdict *verdict) {
   json_t *record = json_object();
-  set_text(record, "verdict", verdict->allowed ? "allow" : "deny");
+  abx__json_set_text(record, "verdict", verdict->allowed ? "allow" : "deny");
   if (question) set_subject(record, question);
-  set_text(record, "rule", verdict->rule);
-  set_text(record, "reason", verdict->reason);
+  abx__json_set_text(record, "rule", verdict->rule);
+  abx__json_set_text(record, "reason", verdict->reason);
   return record;
 }
 
@@ -155,14 +151,14 @@ void abx__report_open(abx__report *report, abx__entry *entry, const abx__judgeme
   if (!may_record(report, CONNECTS_ALLOWED)) return;
   json_t *record = verdict_record(&judgement->question, &judgement->verdict);
   if (result && result->fd < 0) {
-    set_text(record, "error", result->error);
+    abx__json_set_text(record, "error", result->error);
   } else {
     *entry = (abx__entry){++report->last_id, uv_now(report->ctx->loop)};
     set_number(record, "id", entry->id);
   }
   if (result && result->address)
-    set_text(record, "resolved",
-             abx__address_text(result->address, (char[ABX__ADDRESS_TEXT_SIZE]){0}));
+    abx__json_set_text(record, "resolved",
+                       abx__address_text(result->address, (char[ABX__ADDRESS_TEXT_SIZE]){0}));
   abx__audit_write(report->audit, "connect", record);
 }
 
@@ -170,13 +166,13 @@ void abx__report_close(abx__report *report, abx__entry *entry, const abx__questi
                        uint64_t sent, uint64_t received, const char *reason) {
   if (!entry->id) return;
   json_t *record = json_object();
-  set_text(record, "event", "close");
+  abx__json_set_text(record, "event", "close");
   set_subject(record, question);
   set_number(record, "id", entry->id);
   set_number(record, "sent", sent);
   set_number(record, "received", received);
   set_number(record, "duration_ms", uv_now(report->ctx->loop) - entry->opened_ms);
-  set_text(record, "reason", reason);
+  abx__json_set_text(record, "reason", reason);
   abx__audit_write(report->audit, "connect", record);
   entry->id = 0;
 }

@@ -6,12 +6,6 @@
 
 enum { MAX_LABEL = 63 };
 
-static int hex_value(char c) {
-  if (abx__ascii_digit(c)) return c - '0';
-  c = abx__ascii_lower(c);
-  return c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
-}
-
 static bool is_number(const char *label) {
   if (label[0] == '0' && label[1] == 'x') return !label[2 + strspn(label + 2, "0123456789abcdef")];
   return !label[strspn(label, "0123456789")];
@@ -51,8 +45,8 @@ static bool is_unreserved(int c) {
 static size_t decode(char *path, size_t len, bool everything) {
   size_t kept = 0;
   for (size_t i = 0; i < len; i++) {
-    int high = path[i] == '%' && len - i > 2 ? hex_value(path[i + 1]) : -1;
-    int low = high < 0 ? -1 : hex_value(path[i + 2]);
+    int high = path[i] == '%' && len - i > 2 ? abx__ascii_hex_value(path[i + 1]) : -1;
+    int low = high < 0 ? -1 : abx__ascii_hex_value(path[i + 2]);
     if (low >= 0 && (everything || is_unreserved(high * 16 + low))) {
       path[kept++] = (char)(high * 16 + low);
       i += 2;
@@ -92,7 +86,8 @@ static size_t resolve_dots(char *path, size_t len, bool loose, bool *climbed) {
 static bool stray_percent_joins(const char *path, size_t len) {
   for (size_t i = 0; i + 1 < len; i++)
     if (path[i] == '%' &&
-        (path[i + 1] == '%' || (i + 2 < len && hex_value(path[i + 1]) >= 0 && path[i + 2] == '%')))
+        (path[i + 1] == '%' ||
+         (i + 2 < len && abx__ascii_hex_value(path[i + 1]) >= 0 && path[i + 2] == '%')))
       return true;
   return false;
 }

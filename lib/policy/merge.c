@@ -22,12 +22,6 @@ static json_t *defaults(void) {
 
 static bool is(const char *key, const char *name) { return strcmp(key, name) == 0; }
 
-static bool contains(const json_t *list, const json_t *value) {
-  for (size_t i = 0; i < json_array_size(list); i++)
-    if (json_equal(json_array_get(list, i), value)) return true;
-  return false;
-}
-
 /* Lists append, maps merge, and the last scalar wins. Gives -1 when out of memory. */
 static int merge(json_t *into, const char *key, json_t *value) {
   json_t *old = json_object_get(into, key), *member;
@@ -42,7 +36,8 @@ static int merge(json_t *into, const char *key, json_t *value) {
     bool order_matters = is(key, "exclude") || is(key, "include") || is(key, "run");
     if (!json_is_array(old)) ABX__TRY(json_object_set_new(into, key, old = json_array()));
     json_array_foreach(value, i, member) {
-      if (order_matters || !contains(old, member)) ABX__TRY(json_array_append(old, member));
+      if (order_matters || !abx__json_contains(old, member))
+        ABX__TRY(json_array_append(old, member));
     }
     return 0;
   }

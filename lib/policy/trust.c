@@ -110,17 +110,12 @@ static bool is_within(const json_t *path, const json_t *folders) {
   return false;
 }
 
-static bool contains(const json_t *list, const json_t *value) {
-  for (size_t i = 0; i < json_array_size(list); i++)
-    if (json_equal(json_array_get(list, i), value)) return true;
-  return false;
-}
-
 /* Whether a link on the way lies in `folders` and is not one of `known`. */
 static bool has_other_link(const json_t *facts, const json_t *folders, const json_t *known) {
   json_t *links = json_object_get(facts, "links");
   for (size_t i = 0; i < json_array_size(links); i++)
-    if (is_within(json_array_get(links, i), folders) && !contains(known, json_array_get(links, i)))
+    if (is_within(json_array_get(links, i), folders) &&
+        !abx__json_contains(known, json_array_get(links, i)))
       return true;
   return false;
 }
@@ -185,7 +180,7 @@ static int save_trust(const abx__folders *state, json_t *facts, json_t **result,
   bool same = same_content(old, facts);
   size_t i;
   json_array_foreach(same ? json_object_get(old, "links") : NULL, i, link) {
-    if (!contains(links, link)) json_array_append(links, link);
+    if (!abx__json_contains(links, link)) json_array_append(links, link);
   }
   json_decref(old);
   json_object_del(facts, "image");

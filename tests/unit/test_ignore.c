@@ -150,7 +150,8 @@ static void remote_urls_lose_their_credentials(void **state) {
 static void spellings_of_git(void **state) {
   (void)state;
   static const char *const yes[] = {
-      ".git", "a/.GiT/b", ".git. ", "GIT~1", ".git::$INDEX_ALLOCATION", ".g\xe2\x80\x8cit/x"};
+      ".git",      "a/.GiT/b", ".git. ", "GIT~1", ".git::$INDEX_ALLOCATION", ".g\xe2\x80\x8cit/x",
+      "a\\.git\\x"};
   for (size_t i = 0; i < ABX__COUNT(yes); i++) assert_true(abx__has_git_part(yes[i]));
   assert_false(abx__has_git_part(".github/.gitignore"));
   assert_false(abx__has_git_part("a.git/.gi"));
