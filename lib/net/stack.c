@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libslirp.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -250,6 +251,10 @@ int abx__stack_connect(abx__stack *stack, const abx__packet *segment, abx__stack
   if (fd >= 0 && !(stack->connected >= 0 && is_ours(fd) && track(stack, socket, stack->connected)))
     abx__close(&fd);
   return fd;
+}
+
+bool abx__stack_is_established(const abx__stack_socket *socket) {
+  return socket->node.list && poll(&(struct pollfd){socket->fd, POLLRDHUP}, 1, 0) == 0;
 }
 
 bool abx__stack_flush(abx__stack *stack, abx__stack_socket *socket) {

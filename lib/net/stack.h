@@ -43,6 +43,8 @@ int abx__stack_connect(abx__stack *stack, const abx__packet *segment, abx__stack
 /* Moves all that libslirp holds for us into the socket, once the guest has finished sending.
  * Otherwise libslirp would discard it when the connection closes. False if some is left. */
 bool abx__stack_flush(abx__stack *stack, abx__stack_socket *socket);
+/* False once libslirp may have seen the end of what we send, and so have begun to close. */
+bool abx__stack_is_established(const abx__stack_socket *socket);
 /* Drops what the stack knows of a socket, before its memory goes. */
 void abx__stack_forget(abx__stack *stack, abx__stack_socket *socket);
 /* While paused it makes segments only in answer to input. */

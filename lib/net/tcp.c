@@ -193,12 +193,25 @@ static void follow_guest(abx__flow *flow, abx__packet *segment) {
   }
 }
 
+/* On a closing connection each segment goes through libslirp's reassembly. In 4.7 that takes the
+ * end of its list for one more segment if the next sequence number is 0, and follows a wild
+ * pointer. An honest guest meets this once in 2^32 such segments. */
+static bool would_crash_stack(const abx__flow *flow, const abx__packet *segment) {
+  return segment->sequence + (uint32_t)segment->len == 0 &&
+         (segment->len || segment->flags & ABX__TCP_FIN) &&
+         (flow->we_sent_fin || !abx__stack_is_established(&flow->socket));
+}
+
 static void pass_to_stack(abx__flow *flow, const abx__packet *from_guest) {
   abx__stack *stack = flow->tcp->stack;
   abx__packet segment = for_stack(flow, *from_guest);
   bool was_finished = flow->guest_finished, opening = flow->state == HANDSHAKE;
   int fd = -1;
   follow_guest(flow, &segment);
+  if (would_crash_stack(flow, &segment)) {
+    end_soon(flow);
+    return;
+  }
   if (flow->we_sent_fin && segment.ack == flow->our_next) flow->we_finished = true;
   if (opening) {
     flow->state = OPEN;

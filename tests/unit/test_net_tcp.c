@@ -242,6 +242,39 @@ static void nothing_is_queued_out_of_order(void **state) {
   expect_at_server("b");
 }
 
+/* The scripted guest starts shortly before its sequence numbers wrap. */
+static void send_up_to_number_zero(void) {
+  test_guest_until(&guest, tcp.open);
+  for (; tcp.next != 0; test_guest_turn(&guest, 0))
+    test_tcp_send(&guest, &tcp, pattern, ABX__MIN(0 - tcp.next, 20000U));
+}
+
+static void sequence_numbers_may_wrap(void **state) {
+  (void)state;
+  static uint8_t data[65536];
+  send_up_to_number_zero();
+  for (size_t left = 0 - tcp.first; left;) left -= (size_t)server_read(data, left);
+  guest_says("on");
+  expect_at_server("on");
+}
+
+static void a_wrap_on_a_closing_connection_resets_it(void **state) {
+  (void)state;
+  shutdown(server, SHUT_WR);
+  test_guest_until(&guest, tcp.ended);
+  send_up_to_number_zero();
+  test_guest_until(&guest, tcp.reset);
+}
+
+static void a_last_segment_at_the_wrap_resets_too(void **state) {
+  (void)state;
+  send_up_to_number_zero();
+  shutdown(server, SHUT_WR);
+  test_guest_until(&guest, tcp.ended);
+  test_tcp_signal(&guest, &tcp, ABX__TCP_FIN);
+  test_guest_until(&guest, tcp.reset);
+}
+
 static void one_guest_port_serves_two_destinations(void **state) {
   test_env *env = *state;
   test_guest_stop(&guest);
@@ -340,6 +373,9 @@ int main(void) {
       tcp_test(slow_server_gets_everything_after_both_have_closed),
       tcp_test(slow_guest_holds_the_server_back),
       tcp_test(nothing_is_queued_out_of_order),
+      tcp_test(sequence_numbers_may_wrap),
+      tcp_test(a_wrap_on_a_closing_connection_resets_it),
+      tcp_test(a_last_segment_at_the_wrap_resets_too),
       tcp_test(one_guest_port_serves_two_destinations),
       tcp_test(a_new_deny_rule_closes_it),
       tcp_test(works_beneath_a_long_path),
