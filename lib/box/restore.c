@@ -98,8 +98,9 @@ static void load_set(abx__snapshot_part *part) {
   char store[PATH_MAX], path[PATH_MAX];
   abx__buf id = {.max = ABX__SET_ID_SIZE};
   if (abx__path(store, NULL, "%s/" ABX__STATE_WORKSPACE, part->state) < 0) return;
-  int rc = abx__store_is_current(store) ? abx__path(path, NULL, "%s/latest", store)
-                                        : abx__path(path, NULL, "%s/" ABX__STATE_SET, part->state);
+  int rc = abx__store_is_current(store)
+               ? abx__path(path, NULL, "%s/latest", store)
+               : abx__path(path, NULL, "%s/" ABX__STATE_RESUMED_SET, part->state);
   if (rc == 0 && abx__read_file(path, &id, NULL) == 0 && id.len &&
       abx__changeset_load(store, (const char *)id.data, &part->set, &(abx__error){0}) < 0)
     part->set = NULL;

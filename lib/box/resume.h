@@ -4,6 +4,7 @@
  *   memory, vm    what vm/vm.h captured
  *   mounts        the files that the guest had looked up in the mount servers
  *   disk-N        a copy of each volume
+ *   set           if it came from a snapshot: the id of the workspace's change set
  *
  * It serves one VM, and is deleted before any VM may touch the disks. */
 #pragma once

@@ -38,6 +38,14 @@ static int unreachable(const abx_box *box, const char *tag, abx__error *error) {
                    box->name, tag, box->name);
 }
 
+static int keep_set_with_memory(const char *state, abx__error *error) {
+  char from[PATH_MAX], to[PATH_MAX];
+  ABX__TRY(abx__path(from, error, "%s/" ABX__STATE_SET, state));
+  ABX__TRY(abx__path(to, error, "%s/" ABX__STATE_RESUMED_SET, state));
+  if (rename(from, to) == 0 || errno == ENOENT) return 0;
+  return abx__fail_errno(error, "cannot be unpacked");
+}
+
 int abx__snapshot_open(const abx_box *box, abx__job *job, const char *tag, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(locate(box, tag, path, error));
@@ -47,6 +55,7 @@ int abx__snapshot_open(const abx_box *box, abx__job *job, const char *tag, abx__
   close(fd);
   if (rc == 0) rc = abx__path(path, error, "%s/" ABX__LAYER_FILE, box->snapshots->state);
   if (rc == 0 && access(path, F_OK) != 0) rc = abx__fail(error, ABX_EPROTO, "holds no disk");
+  if (rc == 0) rc = keep_set_with_memory(box->snapshots->state, error);
   if (rc == 0) return 0;
   return abx__fail(error, rc, "the snapshot '%s' %s. The box '%s' is as it was", tag, error->text,
                    box->name);
@@ -203,17 +212,24 @@ static void on_frozen(void *user, abx__changeset *set, const abx__error *error) 
   abx__state_save(op, on_saved);
 }
 
-/* A restore needs to know which changes the snapshot has. A box that stopped cleanly has its last
- * set. A snapshot is made all the same if there are too many. */
+static bool awaits_resuming(const abx_box *box) {
+  char path[PATH_MAX];
+  return abx__path(path, NULL, "%s/" ABX__STATE_RESUME "/resume.json", box->folder) == 0 &&
+         access(path, F_OK) == 0;
+}
+
+/* A restore needs to know which changes the snapshot has. A box that was restored and has not
+ * started knows them already, and a rescue VM would cost it its processes. A snapshot is made all
+ * the same if there are too many. */
 static void on_tag_chosen(abx_op *op, json_t *result, const abx__error *error) {
   abx_box *box = op->box;
   if (error) {
     abx__transit_end(op, result, error);
     return;
   }
-  bool is_up = abx__life_is_up(box);
-  if (is_up) abx__transit_freeze(box, true);
-  if (!is_up || abx__workspace_freeze(box, op, NULL, on_frozen, op, &(abx__error){0}) < 0)
+  if (abx__life_is_up(box)) abx__transit_freeze(box, true);
+  if (awaits_resuming(box) ||
+      abx__workspace_freeze(box, op, NULL, on_frozen, op, &(abx__error){0}) < 0)
     abx__state_save(op, on_saved);
 }
 

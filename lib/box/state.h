@@ -15,6 +15,8 @@
 #define ABX__STATE_WORKSPACE "workspace"
 #define ABX__STATE_RESUME "resume"
 #define ABX__STATE_SET "set"
+/* Where an opened snapshot has that, since it holds good for just as long as resume/ lasts. */
+#define ABX__STATE_RESUMED_SET ABX__STATE_RESUME "/" ABX__STATE_SET
 
 typedef void (*abx__transit_step)(abx_op *op, const abx__error *error);
 

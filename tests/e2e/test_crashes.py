@@ -58,6 +58,15 @@ def test_after_a_reboot_a_box_is_listed_as_crashed_and_is_whole(sandbox):
 
 
 @pytest.mark.slow
+def test_a_snapshot_of_a_crashed_box_knows_its_changes(sandbox):
+    box = start_with_work(sandbox)
+    kill(box.inspect()["pid"])
+    sandbox("snapshot", "box", "crashed")
+    sandbox("restore", "box", "crashed")
+    assert_whole(box)
+
+
+@pytest.mark.slow
 def test_a_box_whose_vmm_is_killed_is_listed_as_failed_and_is_whole(sandbox):
     box = start_with_work(sandbox)
     kill(box.inspect()["machine"]["pid"])
@@ -143,9 +152,8 @@ def test_racing_commands_leave_every_box_whole(sandbox, state):
         assert racer.returncode in (0, 125, 137) and "internal" not in complaint, racer.args
     assert sorted(racer.returncode for racer in racers if "fork" in racer.args) == [0, 125]
     sandbox("stop", "box", "copy")
-    # One that was taken right after a restore has no list of its changes, so it needs --force.
     for snapshot in sandbox.json("snapshots", "box"):
-        sandbox("restore", "--force", "box", snapshot["tag"])
+        sandbox("restore", "box", snapshot["tag"])
     sandbox("stop", "box")
     assert_whole(box)
     assert_whole(Box(sandbox, "copy"))

@@ -10,7 +10,7 @@ import urllib.request
 import pytest
 
 import oci
-from sandbox import AGENTBOX, SOURCE, TIMEOUT, Box, free_port, wait_until
+from sandbox import AGENTBOX, PATIENCE, SOURCE, TIMEOUT, Box, free_port, wait_until
 
 BUSYBOX = ("--image", "busybox")
 KEY = "sk-made-up-key-that-no-snapshot-may-hold"
@@ -287,6 +287,41 @@ def test_a_stopped_box_is_restored_snapshotted_and_forked(sandbox):
     assert ask(box) == 1
     sandbox("restore", "box", "still")
     assert box.sh("cat later.txt").stdout == "later\n" and not box.inspect()["resumed"]
+
+
+@pytest.mark.slow
+def test_a_snapshot_of_a_box_that_is_restored_and_not_started_has_its_changes_and_memory(sandbox):
+    sandbox.write({"README": "hello\n"})
+    script(sandbox, """
+local box = agentbox.start { image = "busybox", workspace = { path = "." }, name = "box" }
+sh(box, COUNTER .. " echo kept >work.txt")
+box:snapshot("live")
+box:stop()
+box:restore("live")
+assert(box:snapshot("again").memory)
+""")
+    box = Box(sandbox, "box")
+    sandbox("start", "box")
+    assert (ask(box), ask(box)) == (1, 2)
+    sandbox("restore", "box", "again")
+    assert ask(box) == 1 and changed(box) == ["work.txt"]
+
+
+@pytest.mark.slow
+def test_a_guest_that_never_flushes_its_volume_cannot_hold_up_a_forced_restore(sandbox):
+    policy = sandbox.policy('return { volumes = { ["/cache"] = "cache" } }')
+    patience = {"AGENTBOX_HANG_TIMEOUT_MS": str(10000 * PATIENCE)}
+    box = sandbox.start("box", *BUSYBOX, "--policy", policy, env=patience)
+    box.sh(COUNTER)
+    sandbox("snapshot", "box")
+    assert ask(box) == 1
+    box.sh("""set -e
+        mkdir /groups; mount -t cgroup2 none /groups; cd /groups
+        echo +io +memory >cgroup.subtree_control; mkdir slow
+        echo "$(grep " /cache " /proc/self/mountinfo | cut -d " " -f 3) wbps=2" >slow/io.max
+        echo $$ >slow/cgroup.procs; head -c 1m /dev/zero >/cache/stuck""", user="root")
+    assert "did not flush its volumes" in sandbox("restore", "--force", "box", "1").stderr
+    assert ask(box) == 1
 
 
 @pytest.mark.slow
