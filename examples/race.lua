@@ -1,4 +1,4 @@
--- Tries several fixes at once, each in a box of its own, and exports the smallest that passes.
+-- Tries several fixes at once, each in a box of its own, and exports the first that passes.
 --
 --   agentbox examples/race.lua 'make test' './fix-a.sh' './fix-b.sh'
 local agentbox = require "agentbox"
@@ -9,30 +9,27 @@ if not fixes[1] then
   return 2
 end
 
----@param fix string
----@return {fix: string, changes: agentbox.Changes, lines: integer}?
-local function try(fix)
-  -- The box stays open, for the export. It is discarded when the script ends.
-  local box = agentbox.start { workspace = { path = "." } }
-  local result = box:exec(fix, { timeout = "10m" })
-  if result.status == 0 then result = box:exec(test, { timeout = "10m" }) end
-  print(("%s: %s"):format(fix, result.status == 0 and "passes" or "fails"))
-  if result.status ~= 0 then return box:close() end
-  local changes = box:changes()
-  return { fix = fix, changes = changes, lines = changes.added + changes.removed }
+local racers, winner = {}, nil
+
+---@param lane integer
+local function race(lane)
+  local box <close> = agentbox.start { workspace = { path = "." } }
+  for _, command in ipairs { fixes[lane], test } do
+    if box:exec(command, { timeout = "10m" }).status ~= 0 then
+      return print(fixes[lane] .. ": fails")
+    end
+  end
+  if winner then return end
+  winner = fixes[lane]
+  -- A cancelled task unwinds, which discards its box.
+  for other, racer in ipairs(racers) do
+    if other ~= lane then racer:cancel() end
+  end
+  print("taking " .. winner)
+  local outcome = box:changes():export()
+  print(("%d exported, %d held back"):format(#outcome.applied, #outcome.held))
 end
 
-local tasks = {}
-for i, fix in ipairs(fixes) do tasks[i] = agentbox.spawn(try, fix) end
-
-local best
-for _, task in ipairs(tasks) do
-  local attempt = task:wait()
-  if attempt and (not best or attempt.lines < best.lines) then best = attempt end
-end
-if not best then return 1 end
-
-print("taking " .. best.fix)
-local exported = best.changes:export()
-for _, file in ipairs(exported.applied) do print("exported " .. agentbox.escape(file.path)) end
-for _, file in ipairs(exported.held) do print("held back " .. agentbox.escape(file.path)) end
+for lane = 1, #fixes do racers[lane] = agentbox.spawn(race, lane) end
+agentbox.wait()
+return winner and 0 or 1

@@ -22,12 +22,12 @@ def test_embed_reports_a_box_that_cannot_start(sandbox):
     assert "missing" in sandbox.host(EMBED, "missing", "true", status=125).stderr
 
 
-def test_race_exports_the_smallest_fix_that_passes(sandbox):
+def test_race_exports_the_first_fix_that_passes_and_ends_the_others(sandbox):
     sandbox.write({"answer": "41\n"})
-    result = sandbox(SOURCE / "examples" / "race.lua", "grep -q 42 answer",
-                     "echo 43 >answer", "echo 42 >answer; seq 9 >extra", "echo 42 >answer")
-    assert "echo 43 >answer: fails" in result.stdout
-    assert result.stdout.endswith("taking echo 42 >answer\nexported answer\n")
+    race = SOURCE / "examples" / "race.lua", "grep -q 42 answer"
+    assert sandbox(*race, "echo 43 >answer", status=1).stdout == "echo 43 >answer: fails\n"
+    result = sandbox(*race, "echo 42 >answer; touch extra; sleep 1000", "echo 42 >answer")
+    assert result.stdout == "taking echo 42 >answer\n1 exported, 0 held back\n"
     assert os.listdir(sandbox.project) == ["answer"]
     assert (sandbox.project / "answer").read_text() == "42\n"
     assert sandbox.json("ls") == []
