@@ -168,6 +168,11 @@ int abx__child_start(abx_ctx *ctx, const abx__child_spec *spec,
 }
 
 void abx__child_kill(abx__child *child) { kill_process(&child->process); }
+
+void abx__child_suspend(abx__child *child, bool suspended) {
+  syscall(SYS_pidfd_send_signal, child->process.pidfd, suspended ? SIGSTOP : SIGCONT, NULL, 0);
+}
+
 int abx__child_pid(const abx__child *child) { return child->process.pid; }
 
 typedef struct capture {

@@ -29,6 +29,8 @@ int abx__child_start(abx_ctx *ctx, const abx__child_spec *spec,
                      void (*exited)(void *user, int status), void *user, abx__child **out,
                      abx__error *error);
 void abx__child_kill(abx__child *child);
+/* Stops it, or lets it go on. A stopped child can be killed. */
+void abx__child_suspend(abx__child *child, bool suspended);
 int abx__child_pid(const abx__child *child);
 
 /* Blocking, for jobs. Runs to the end, or until the timeout (0: none) or the job's cancellation.

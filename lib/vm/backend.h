@@ -77,11 +77,12 @@ struct abx__backend {
   uint32_t oldest;     /* ABX__VMM_VERSION() */
   uint32_t max_cpus;
   bool can_emulate;
-  bool uses_vsock;          /* we connect the control socket, channel and frames: vm/vsock.h */
-  bool announces_all_disks; /* not only the writable ones */
-  bool saves_disk_access;   /* so a template serves one pattern of read-only disks */
-  bool capture_hangs_up;    /* saving a VM ends its vsock connections, even if it goes on */
-  const char *reset_words;  /* if it fails with these, the guest has only reset the machine */
+  bool uses_vsock;            /* we connect the control socket, channel and frames: vm/vsock.h */
+  bool announces_all_disks;   /* not only the writable ones */
+  bool saves_disk_access;     /* so a template serves one pattern of read-only disks */
+  bool capture_hangs_up;      /* saving a VM ends its vsock connections, even if it goes on */
+  const struct abx__api *api; /* if it `uses_vsock` */
+  const char *reset_words;    /* if it fails with these, the guest has only reset the machine */
   /* Fills a zeroed `out`. `sockets` are the VMM's ends. */
   void (*command)(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
                   abx__command *out);
@@ -97,13 +98,14 @@ struct abx__backend {
   /* Blocking, for a running VM whose guest waits for a greeting. After `pause` every write has
    * reached the disks. `capture` gives ABX_ENOTSUP if this host does not allow it. Where they are
    * NULL, a snapshot holds only disks. */
-  int (*pause)(abx__dialog *dialog, int control, abx__error *error);
+  int (*pause)(abx__dialog *dialog, const abx__capture *capture, abx__error *error);
   int (*capture)(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
                  abx__error *error);
-  int (*resume)(abx__dialog *dialog, int control, abx__error *error);
+  int (*resume)(abx__dialog *dialog, const abx__capture *capture, abx__error *error);
 
   /* For a running VM: whether a line from the control socket says that it has paused because the
-   * host's disk is full, and what to send to make it try again. NULL if it never does. */
+   * host's disk is full, and what to send to make it try again. NULL if it would fail the
+   * guest's write instead: vm/monitor.h then watches the free space. */
   bool (*says_disk_full)(const char *line, size_t len);
   const char *proceed;
 };

@@ -47,7 +47,7 @@ static int save_memory(abx__capturing *self, abx__job *job, abx__error *error) {
 static int go_on(abx__capturing *self, abx__error *error) {
   const abx__backend *backend = self->capture.machine->backend;
   abx__dialog dialog = abx__dialog_begin(STEP_MS);
-  if (backend->resume) ABX__TRY(backend->resume(&dialog, self->capture.control, error));
+  if (backend->resume) ABX__TRY(backend->resume(&dialog, &self->capture, error));
   if (backend->capture && backend->capture_hangs_up) {
     abx__close(&self->channel);
     ABX__TRY(abx__vsock_connect(&dialog, self->capture.control, self->capture.folder,
@@ -60,7 +60,7 @@ static int go_on(abx__capturing *self, abx__error *error) {
 int abx__capturing_run(abx__capturing *self, abx__job *job, abx__error *error) {
   const abx__backend *backend = self->capture.machine->backend;
   abx__dialog dialog = abx__dialog_begin(STEP_MS);
-  int rc = backend->pause ? backend->pause(&dialog, self->capture.control, error) : 0;
+  int rc = backend->pause ? backend->pause(&dialog, &self->capture, error) : 0;
   if (rc == 0) rc = save_memory(self, job, error);
   if (rc == 0) rc = self->spec.while_paused(self->spec.user, error);
   ABX__TRY(go_on(self, error));

@@ -23,6 +23,6 @@ int abx__capture_open(abx__startup *startup, abx__error *error);
 /* capture_memory.c, for a VMM that maps `base` privately: writes that, with the pages which the VMM
  * has changed since, to `memory`. `is_same_vmm` must fail unless the VMM still lives. */
 int abx__capture_private_memory(const abx__capture *capture, abx__dialog *dialog,
-                                int (*is_same_vmm)(abx__dialog *dialog, int control,
+                                int (*is_same_vmm)(abx__dialog *dialog, const abx__capture *capture,
                                                    abx__error *error),
                                 abx__error *error);

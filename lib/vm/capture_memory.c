@@ -120,7 +120,7 @@ static int open_of_vmm(const abx__capture *capture, const char *name) {
 }
 
 int abx__capture_private_memory(const abx__capture *capture, abx__dialog *dialog,
-                                int (*is_same_vmm)(abx__dialog *dialog, int control,
+                                int (*is_same_vmm)(abx__dialog *dialog, const abx__capture *capture,
                                                    abx__error *error),
                                 abx__error *error) {
   reader *self = malloc(sizeof *self);
@@ -132,7 +132,7 @@ int abx__capture_private_memory(const abx__capture *capture, abx__dialog *dialog
   self->pagemap = open_of_vmm(capture, "pagemap");
   self->pages = open_of_vmm(capture, "mem");
   int rc = self->maps && self->pagemap >= 0 && self->pages >= 0
-               ? is_same_vmm(dialog, capture->control, error)
+               ? is_same_vmm(dialog, capture, error)
                : abx__fail(error, ABX_ENOTSUP,
                            "this host does not let a process read its child's memory; "
                            "kernel.yama.ptrace_scope must be 0 or 1");

@@ -2,7 +2,6 @@
  * on a file, shared while the template boots and private in a clone. */
 #include <unistd.h>
 
-#include "vm/capture.h"
 #include "vm/kernel_options.h"
 #include "vm/vsock.h"
 
@@ -14,12 +13,6 @@
 #define HERE "file://."
 
 enum { MAX_CONFIG = 64 * 1024 };
-
-static void describe(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
-                     abx__command *command) {
-  static const char *const words[] = {"--api-socket", ABX__API_SOCKET, NULL};
-  abx__vsock_command(launch, sockets, words, command);
-}
 
 static int boot(abx__dialog *dialog, int control, const abx__launch *launch, abx__error *error) {
   const abx__machine *machine = launch->machine;
@@ -57,14 +50,6 @@ static int take_config(int folder, abx__buf *out, abx__error *error) {
   return rc;
 }
 
-static int pause_vm(abx__dialog *dialog, int control, abx__error *error) {
-  return abx__api_call(dialog, control, API "pause", json_null(), error);
-}
-
-static int resume_vm(abx__dialog *dialog, int control, abx__error *error) {
-  return abx__api_call(dialog, control, API "resume", json_null(), error);
-}
-
 static int save_devices(abx__dialog *dialog, int control, int folder, abx__saved *out,
                         abx__error *error) {
   unlinkat(folder, MEMORY_FILE, 0);
@@ -75,20 +60,18 @@ static int save_devices(abx__dialog *dialog, int control, int folder, abx__saved
   return abx__vmm_file_take(folder, STATE_FILE, &out->devices, error);
 }
 
+static const abx__api api = {
+    .arguments = (const char *const[]){"--api-socket", ABX__API_SOCKET, NULL},
+    .pause = {API "pause"},
+    .resume = {API "resume"},
+    .ping = {"GET /api/v1/vmm.ping"},
+    .save_devices = save_devices,
+};
+
 static int save(abx__dialog *dialog, int control, const abx__launch *launch, abx__saved *out,
                 abx__error *error) {
-  ABX__TRY(pause_vm(dialog, control, error));
+  ABX__TRY(abx__api_ask(dialog, control, api.pause, error));
   return save_devices(dialog, control, launch->folder.fd, out, error);
-}
-
-static int ping(abx__dialog *dialog, int control, abx__error *error) {
-  return abx__api_call(dialog, control, "GET /api/v1/vmm.ping", json_null(), error);
-}
-
-static int capture_vm(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
-                      abx__error *error) {
-  ABX__TRY(save_devices(dialog, capture->control, capture->folder, out, error));
-  return abx__capture_private_memory(capture, dialog, ping, error);
 }
 
 /* ---- Restoring ---- */
@@ -120,7 +103,7 @@ static int plug_disks(abx__dialog *dialog, int control, const abx__launch *launc
 
 static int restore(abx__dialog *dialog, int control, const abx__launch *launch, abx__error *error) {
   ABX__TRY(load(dialog, control, launch, error));
-  ABX__TRY(resume_vm(dialog, control, error));
+  ABX__TRY(abx__api_ask(dialog, control, api.resume, error));
   return launch->saved->live ? 0 : plug_disks(dialog, control, launch, error);
 }
 
@@ -132,15 +115,10 @@ const abx__backend abx__cloud_hypervisor_backend = {
     .revision = 1,
     .oldest = ABX__VMM_VERSION(53, 0),
     .max_cpus = 255,
-    .uses_vsock = true,
-    .announces_all_disks = true,
+    ABX__VSOCK_BACKEND(api),
     /* It answers a reset by booting again, for which a clone has no kernel. */
     .reset_words = "Error rebooting VM",
-    .command = describe,
     .boot = boot,
     .save = save,
     .restore = restore,
-    .pause = pause_vm,
-    .capture = capture_vm,
-    .resume = resume_vm,
 };

@@ -3,20 +3,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "vm/capture.h"
 #include "vm/kernel_options.h"
 #include "vm/vsock.h"
 
 #define STATE_FILE "state"
 #define SNAPSHOT "PUT /snapshot/create"
-
-static void describe(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
-                     abx__command *command) {
-  /* Its log would otherwise mix with the guest's console. */
-  static const char *const words[] = {
-      "--api-sock", ABX__API_SOCKET, "--log-path", "/proc/self/fd/2", "--level", "Error", NULL};
-  abx__vsock_command(launch, sockets, words, command);
-}
 
 /* Takes `more`, the other members of the request. */
 static int call_drive(abx__dialog *dialog, int control, const char *method, size_t index,
@@ -57,38 +48,34 @@ static int boot(abx__dialog *dialog, int control, const abx__launch *launch, abx
                        json_pack("{ss}", "action_type", "InstanceStart"), error);
 }
 
-static int pause_vm(abx__dialog *dialog, int control, abx__error *error) {
-  return abx__api_call(dialog, control, "PATCH /vm", json_pack("{ss}", "state", "Paused"), error);
-}
-
-static int resume_vm(abx__dialog *dialog, int control, abx__error *error) {
-  return abx__api_call(dialog, control, "PATCH /vm", json_pack("{ss}", "state", "Resumed"), error);
-}
-
 static json_t *snapshot_request(const char *type, const char *memory) {
   return json_pack("{ss ss ss}", "snapshot_type", type, "snapshot_path", STATE_FILE,
                    "mem_file_path", memory);
 }
 
+static int save_devices(abx__dialog *dialog, int control, int folder, abx__saved *out,
+                        abx__error *error) {
+  ABX__TRY(abx__api_save_devices(dialog, control, SNAPSHOT, snapshot_request("Full", "."), error));
+  return abx__vmm_file_take(folder, STATE_FILE, &out->devices, error);
+}
+
+static const abx__api api = {
+    /* Its log would otherwise mix with the guest's console. */
+    .arguments = (const char *const[]){"--api-sock", ABX__API_SOCKET, "--log-path",
+                                       "/proc/self/fd/2", "--level", "Error", NULL},
+    .pause = {"PATCH /vm", "Paused"},
+    .resume = {"PATCH /vm", "Resumed"},
+    .ping = {"GET /version"},
+    .save_devices = save_devices,
+};
+
 /* The pages that have changed since the boot are all that are not zero. */
 static int save(abx__dialog *dialog, int control, const abx__launch *launch, abx__saved *out,
                 abx__error *error) {
-  ABX__TRY(pause_vm(dialog, control, error));
+  ABX__TRY(abx__api_ask(dialog, control, api.pause, error));
   ABX__TRY(abx__api_call(dialog, control, SNAPSHOT,
                          snapshot_request("Diff", abx__path_of_fd(ABX__FD_MEMORY).text), error));
   return abx__vmm_file_take(launch->folder.fd, STATE_FILE, &out->devices, error);
-}
-
-static int ping(abx__dialog *dialog, int control, abx__error *error) {
-  return abx__api_call(dialog, control, "GET /version", json_null(), error);
-}
-
-static int capture_vm(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
-                      abx__error *error) {
-  ABX__TRY(abx__api_save_devices(dialog, capture->control, SNAPSHOT, snapshot_request("Full", "."),
-                                 error));
-  ABX__TRY(abx__vmm_file_take(capture->folder, STATE_FILE, &out->devices, error));
-  return abx__capture_private_memory(capture, dialog, ping, error);
 }
 
 /* Giving a drive the path that it has makes the guest read its size. */
@@ -114,15 +101,10 @@ const abx__backend abx__firecracker_backend = {
     .revision = 1,
     .oldest = ABX__VMM_VERSION(1, 16),
     .max_cpus = 32,
-    .uses_vsock = true,
-    .announces_all_disks = true,
+    ABX__VSOCK_BACKEND(api),
     .saves_disk_access = true,
     .capture_hangs_up = true,
-    .command = describe,
     .boot = boot,
     .save = save,
     .restore = restore,
-    .pause = pause_vm,
-    .capture = capture_vm,
-    .resume = resume_vm,
 };

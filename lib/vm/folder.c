@@ -39,6 +39,10 @@ void abx__vmm_folder_remove(abx__vmm_folder *folder) {
   folder->path = NULL;
 }
 
+void abx__vmm_folder_seal(int folder, bool sealed) {
+  (void)!fchmodat(folder, ".", sealed ? 0500 : 0700, 0); /* some file systems have no modes */
+}
+
 int abx__vmm_file_put(int folder, const char *name, abx__cur content, abx__error *error) {
   int fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   int rc = fd >= 0 && abx__write_all(fd, content.at, content.left) == 0

@@ -129,19 +129,19 @@ int abx__qmp_restore(abx__dialog *dialog, int control, const abx__launch *launch
  * It is a migration stream without the opening section. ---- */
 
 /* Replies to the monitor's own commands may still be on their way. */
-static int catch_up(abx__dialog *dialog, int control, abx__error *error) {
+static int catch_up(abx__dialog *dialog, const abx__capture *capture, abx__error *error) {
   static const char command[] = "{'execute':'query-status','id':'mark'}";
-  ABX__TRY(abx__dialog_write(dialog, control, command, strlen(command), -1, error));
-  return await_message(&(session){dialog, control, error}, "id", "mark", NULL);
+  ABX__TRY(abx__dialog_write(dialog, capture->control, command, strlen(command), -1, error));
+  return await_message(&(session){dialog, capture->control, error}, "id", "mark", NULL);
 }
 
-int abx__qmp_pause(abx__dialog *dialog, int control, abx__error *error) {
-  ABX__TRY(catch_up(dialog, control, error));
-  return execute(&(session){dialog, control, error}, "{'execute':'stop'}", -1, NULL);
+int abx__qmp_pause(abx__dialog *dialog, const abx__capture *capture, abx__error *error) {
+  ABX__TRY(catch_up(dialog, capture, error));
+  return execute(&(session){dialog, capture->control, error}, "{'execute':'stop'}", -1, NULL);
 }
 
-int abx__qmp_resume(abx__dialog *dialog, int control, abx__error *error) {
-  return execute(&(session){dialog, control, error}, "{'execute':'cont'}", -1, NULL);
+int abx__qmp_resume(abx__dialog *dialog, const abx__capture *capture, abx__error *error) {
+  return execute(&(session){dialog, capture->control, error}, "{'execute':'cont'}", -1, NULL);
 }
 
 /* QEMU takes from a set only a descriptor with the very access that it wants. */

@@ -10,8 +10,8 @@ int abx__qmp_save(abx__dialog *dialog, int control, const abx__launch *launch, a
                   abx__error *error);
 int abx__qmp_restore(abx__dialog *dialog, int control, const abx__launch *launch,
                      abx__error *error);
-int abx__qmp_pause(abx__dialog *dialog, int control, abx__error *error);
+int abx__qmp_pause(abx__dialog *dialog, const abx__capture *capture, abx__error *error);
 int abx__qmp_capture(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
                      abx__error *error);
-int abx__qmp_resume(abx__dialog *dialog, int control, abx__error *error);
+int abx__qmp_resume(abx__dialog *dialog, const abx__capture *capture, abx__error *error);
 bool abx__qmp_says_disk_full(const char *line, size_t len);

@@ -131,8 +131,9 @@ static int take_socket(abx__vm *vm, int which) {
 static void begin_running(abx__vm *vm) {
   static const abx__monitor_events events = {.notice = on_notice, .failed = on_failed};
   vm->phase = RUNNING;
-  vm->monitor = abx__monitor_new(vm->ctx, vm->startup.machine.backend,
-                                 take_socket(vm, ABX__VMM_CONTROL), &events, vm);
+  if (vm->startup.launch.folder.path) abx__vmm_folder_seal(vm->startup.launch.folder.fd, true);
+  vm->monitor = abx__monitor_new(vm->ctx, &vm->startup, vm->vmm, take_socket(vm, ABX__VMM_CONTROL),
+                                 &events, vm);
   if (!vm->monitor) {
     abx__fail_memory(&vm->failure);
     abx__vmm_kill(vm->vmm);

@@ -24,7 +24,7 @@ struct abx__vmm {
   const char *title, *reset_words;
   abx__child *child;
   int status;
-  bool killed, halted;
+  bool killed, halted, suspended;
   /* Holding the VMM's ends too means that its death is first learnt here, with its last words. */
   int ours[ABX__VMM_SOCKETS], theirs[ABX__VMM_SOCKETS];
   voice console, errors;
@@ -170,6 +170,11 @@ void abx__vmm_kill(abx__vmm *vmm) {
   if (!vmm->child) return;
   vmm->killed = true;
   abx__child_kill(vmm->child);
+}
+
+void abx__vmm_suspend(abx__vmm *vmm, bool suspended) {
+  if (vmm->child && vmm->suspended != suspended) abx__child_suspend(vmm->child, suspended);
+  vmm->suspended = suspended;
 }
 
 static bool ended_on_reset(const abx__vmm *vmm) {

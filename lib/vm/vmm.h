@@ -18,6 +18,9 @@ void abx__vmm_forget_errors(abx__vmm *vmm);
 /* 0 once it has exited. */
 int abx__vmm_pid(const abx__vmm *vmm);
 void abx__vmm_kill(abx__vmm *vmm);
+/* Stops the process, or lets it go on. Unlike a request to pause, that holds back the writes that
+ * the guest has queued. */
+void abx__vmm_suspend(abx__vmm *vmm, bool suspended);
 /* Once it has exited: why, with its last words. `reason`, which may be NULL, is why we killed it.
  */
 void abx__vmm_explain(const abx__vmm *vmm, const abx__error *reason, abx__error *out);

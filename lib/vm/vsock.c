@@ -9,6 +9,7 @@
 #include <sys/un.h>
 
 #include "core/text.h"
+#include "vm/capture.h"
 #include "wire/handshake.h"
 
 enum { MAX_LINE = 1024, MAX_ANSWER = 4096, LONGEST_PAUSE_MS = 50, KNOCKS_PER_DIALOG = 10 };
@@ -20,7 +21,7 @@ abx__fd_path abx__path_of_fd(size_t number) {
 }
 
 void abx__vsock_command(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
-                        const char *const *words, abx__command *command) {
+                        abx__command *command) {
   int *fds = command->fds;
   fds[0] = -1;
   fds[1] = sockets[ABX__VMM_CONSOLE];
@@ -32,7 +33,8 @@ void abx__vsock_command(const abx__launch *launch, const int sockets[ABX__VMM_SO
     fds[ABX__FD_FIRST_DISK + i] = i < launch->disk_count ? launch->disks[i].fd : launch->no_disk;
   command->fd_count = ABX__FD_FIRST_DISK + ABX__MAX_DISKS;
   abx__buf_add(&command->words, launch->machine->program, strlen(launch->machine->program) + 1);
-  for (; *words; words++) abx__buf_add(&command->words, *words, strlen(*words) + 1);
+  for (const char *const *word = launch->machine->backend->api->arguments; *word; word++)
+    abx__buf_add(&command->words, *word, strlen(*word) + 1);
 }
 
 /* ---- Connecting ---- */
@@ -141,6 +143,37 @@ int abx__api_call(abx__dialog *dialog, int control, const char *request, json_t 
   ABX__TRY(abx__dialog_read(dialog, control, answer, length, error));
   if (succeeded) return 0;
   return abx__fail(error, ABX_ESYS, "the VMM refused %s: %s", request, ABX__SHOWN(answer));
+}
+
+int abx__api_ask(abx__dialog *dialog, int control, abx__api_request request, abx__error *error) {
+  json_t *body = request.state ? json_pack("{ss}", "state", request.state) : json_null();
+  return abx__api_call(dialog, control, request.line, body, error);
+}
+
+/* ---- Capturing ---- */
+
+static const abx__api *api_of(const abx__capture *capture) {
+  return capture->machine->backend->api;
+}
+
+int abx__api_pause(abx__dialog *dialog, const abx__capture *capture, abx__error *error) {
+  return abx__api_ask(dialog, capture->control, api_of(capture)->pause, error);
+}
+
+int abx__api_resume(abx__dialog *dialog, const abx__capture *capture, abx__error *error) {
+  return abx__api_ask(dialog, capture->control, api_of(capture)->resume, error);
+}
+
+static int ping(abx__dialog *dialog, const abx__capture *capture, abx__error *error) {
+  return abx__api_ask(dialog, capture->control, api_of(capture)->ping, error);
+}
+
+int abx__api_capture(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
+                     abx__error *error) {
+  abx__vmm_folder_seal(capture->folder, false);
+  int rc = api_of(capture)->save_devices(dialog, capture->control, capture->folder, out, error);
+  abx__vmm_folder_seal(capture->folder, true);
+  return rc < 0 ? rc : abx__capture_private_memory(capture, dialog, ping, error);
 }
 
 int abx__api_save_devices(abx__dialog *dialog, int control, const char *request, json_t *body,

@@ -9,21 +9,44 @@
 #define ABX__VSOCK_SOCKET "vsock"
 enum { ABX__GUEST_CID = 3 };
 
+/* A method and a path, and the `state` that the body asks for, or NULL for no body. */
+typedef struct abx__api_request {
+  const char *line, *state;
+} abx__api_request;
+
+typedef struct abx__api {
+  const char *const *arguments; /* up to a NULL */
+  abx__api_request pause, resume, ping;
+  /* Of a paused VM. */
+  int (*save_devices)(abx__dialog *dialog, int control, int folder, abx__saved *out,
+                      abx__error *error);
+} abx__api;
+
+/* The members of a back end that follow from its abx__api. */
+#define ABX__VSOCK_BACKEND(its_api)                                                    \
+  .api = &(its_api), .uses_vsock = true, .announces_all_disks = true,                  \
+  .command = abx__vsock_command, .pause = abx__api_pause, .capture = abx__api_capture, \
+  .resume = abx__api_resume
+
 /* A saved VM names its files, so each has a fixed descriptor. */
 enum { ABX__FD_MEMORY = 3, ABX__FD_KERNEL, ABX__FD_INITRAMFS, ABX__FD_FIRST_DISK };
 typedef struct abx__fd_path {
   char text[32];
 } abx__fd_path;
 abx__fd_path abx__path_of_fd(size_t number);
-/* Gives `command` those descriptors, and the arguments: the program, then `words` up to a NULL. */
 void abx__vsock_command(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
-                        const char *const *words, abx__command *command);
+                        abx__command *command);
 
 /* Returns the control socket, once the VMM listens. Gives up when `lifeline` becomes readable. */
 int abx__api_connect(abx__dialog *dialog, int lifeline, int folder, abx__error *error);
 /* `request` is a method and a path. Takes `body`, which is json_null() for none. */
 int abx__api_call(abx__dialog *dialog, int control, const char *request, json_t *body,
                   abx__error *error);
+int abx__api_ask(abx__dialog *dialog, int control, abx__api_request request, abx__error *error);
+int abx__api_pause(abx__dialog *dialog, const abx__capture *capture, abx__error *error);
+int abx__api_capture(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
+                     abx__error *error);
+int abx__api_resume(abx__dialog *dialog, const abx__capture *capture, abx__error *error);
 
 /* Asks for a snapshot whose memory file cannot be written. Both VMMs write the devices' state
  * first, and would then read all of the guest's memory, used or not: vm/capture.h takes only what

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox import AGENTBOX, VMM, Sandbox, is_alive, wait_until, write_files
+from sandbox import AGENTBOX, TIMEOUT, VMM, Sandbox, is_alive, wait_until, write_files
 
 BARE = ("--image", "busybox", "--no-workspace")
 KERNEL = Path(os.environ["AGENTBOX_CACHE"]) / "kernels" / "default"
@@ -252,20 +252,19 @@ def test_killing_the_owner_leaves_no_vmm(sandbox):
     box.sh("true")
 
 
-@pytest.mark.qemu
 def test_a_full_host_disk_pauses_the_box_and_loses_nothing(sandbox):
     namespace = ["unshare", "--user", "--map-current-user", "--keep-caps", "--mount"]
     if sandbox.host(*namespace, "true", status=None).returncode != 0:
         pytest.skip("this kernel allows no user namespaces")
     sandbox.state.mkdir(exist_ok=True)
-    fill = 'mount -t tmpfs -o size=64m small "$0" && fallocate -l 56M "$0/filler" && exec "$@"'
-    script = "cd; yes | head -c 12m > big && sync big && dd if=big iflag=direct bs=1M | md5sum"
+    fill = 'mount -t tmpfs -o size=64m small "$0" && fallocate -l 40M "$0/filler" && exec "$@"'
+    script = "cd; yes | head -c 28m > big && sync big && dd if=big iflag=direct bs=1M | md5sum"
     child = sandbox.spawn(*namespace, "sh", "-c", fill, sandbox.state, AGENTBOX, "run", *BARE, "--",
                           "sh", "-c", script, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     assert any(b"the host's disk is full" in line for line in child.stderr)
     os.unlink(f"/proc/{child.pid}/root{sandbox.state}/filler")
-    output, _ = child.communicate(timeout=120)
-    assert output.split()[0].decode() == hashlib.md5(b"y\n" * (6 << 20)).hexdigest()
+    output, _ = child.communicate(timeout=TIMEOUT)
+    assert output.split()[0].decode() == hashlib.md5(b"y\n" * (14 << 20)).hexdigest()
 
 
 @pytest.mark.qemu

@@ -93,6 +93,7 @@ def test_a_fork_has_the_processes_and_both_go_on(box):
     copy.sh(f"kill -0 {pid} && echo new > /tmp/state && sync")
     assert box.sh(f"kill -0 {pid} && cat /tmp/state").stdout == "old\n"
     assert download(box) == download(copy) == DIGEST
+    assert not any(os.access(each.folder / "vmm", os.W_OK) for each in (box, copy))
     assert "shut itself down" in copy.exec("poweroff", "-f", user="root", status=125).stderr
 
 
