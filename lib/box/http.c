@@ -2,6 +2,7 @@
  * placeholders, and digests of the credentials that bound hosts have issued. No secret is. */
 #include "box/http.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "box/login.h"
@@ -160,7 +161,10 @@ static int read_extra_roots(abx_box *box, abx__error *error) {
 static int prepare_ca(abx_box *box, bool *changed, abx__error *error) {
   http_part *part = box->http;
   ABX__TRY(read_extra_roots(box, error));
+  errno = 0;
   part->ca = abx__ca_load(json_object_get(part->stored, "ca"));
+  if (!part->ca && errno == ENOMEM)
+    return abx__fail_memory(error); /* snapshots trust the old one */
   if (!part->ca) {
     if (!(part->ca = abx__ca_new()) ||
         json_object_set_new(part->stored, "ca", abx__ca_save(part->ca)) < 0)

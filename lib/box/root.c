@@ -5,6 +5,7 @@
  * server shows all `mounts` and a third all `tools`, as numbered folders that the guest binds into
  * place. So a box's threads and descriptors do not grow with its mounts. */
 #include "wire/root.h"
+#include "core/shortage.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -226,7 +227,7 @@ static int lay_out_built_in(abx_box *box, abx__graft_tree *tree, const char *hos
   abx__image_add_system(tree, account, image->shell(), hostname, search_path ? search_path : "");
   ABX__TRY(abx__image_add_git_config(tree, box->plan.git_config, error));
   ABX__TRY(abx__image_add_trust(tree, box->plan.ca_pem, account, box->plan.env, error));
-  return tree->bad ? abx__fail(error, ABX_ESYS, "cannot lay out the %s image", image->name) : 0;
+  return tree->bad ? abx__fail_memory(error) : 0;
 }
 
 static int lay_out_additions(abx_box *box, abx__graft_tree *tree, const char *hostname,
@@ -267,6 +268,15 @@ static int plan_image(root_part *root, abx__error *error) {
   return 0;
 }
 
+static size_t largest_file(const abx_box *box) {
+  size_t largest = 0;
+  for (size_t i = 0; i < json_array_size(box->plan.files); i++) {
+    size_t len = json_string_length(json_object_get(json_array_get(box->plan.files, i), "content"));
+    if (len > largest) largest = len;
+  }
+  return largest;
+}
+
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   (void)job;
   const abx__account account = box->image->account;
@@ -294,6 +304,8 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   root->layout_len = root->steps.len;
   if (!box->rescue) ABX__TRY(plan_files(root, account.home, error));
   if (!root->steps.bad) return 0;
+  if (abx__buf_lacked_memory(&root->steps, largest_file(box) + 2 * PATH_MAX))
+    return abx__fail_memory(error);
   return abx__fail(error, ABX_ELIMIT, "`files` holds more than %s; use `mounts` for large files",
                    ABX__SIZE_TEXT(ABX__WIRE_MAX_REQUEST));
 }

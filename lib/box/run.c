@@ -80,8 +80,11 @@ static void on_link_failed(void *user, const abx__error *cause) {
   abx__error error;
   /* The VM is ending, and will say why. If it does not, the pulse ends the box. */
   if (cause->code == ABX_ESTALE && box->life->vm) return;
-  abx__fail(&error, cause->code == ABX_ENOMEM ? ABX_ENOMEM : ABX_EGUEST,
-            "the guest broke the protocol (%s), so the box was ended", cause->text);
+  if (cause->code == ABX_ENOMEM)
+    abx__fail(&error, ABX_ENOMEM, "the host ran out of memory, so the box was ended");
+  else
+    abx__fail(&error, ABX_EGUEST, "the guest broke the protocol (%s), so the box was ended",
+              cause->text);
   abx__box_fail(box, &error);
 }
 

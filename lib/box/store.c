@@ -140,6 +140,7 @@ typedef struct pruning {
   json_t *box_ids, *image_ids;
   uint64_t freed;
   int logs;
+  abx__error unreadable;
 } pruning;
 
 static int note_needs(const char *path, const char *name, void *user) {
@@ -147,12 +148,18 @@ static int note_needs(const char *path, const char *name, void *user) {
   pruning *self = user;
   char pin_path[PATH_MAX];
   json_t *record = NULL, *pin = NULL;
+  abx__error why;
   int rc = 0;
-  if (abx__record_load(path, &record, NULL) == 0)
+  if (abx__record_load(path, &record, &why) == 0)
     rc |= json_array_append(self->box_ids, json_object_get(record, "id"));
-  if (abx__path(pin_path, NULL, "%s/" ABX__IMAGE_PIN_FILE, path) == 0 &&
-      abx__json_load(pin_path, INT_MAX, &pin, NULL) == 0 && abx__json_string(pin, "id"))
+  else if (why.code != ABX_ENOENT)
+    self->unreadable = why;
+  if (abx__path(pin_path, &why, "%s/" ABX__IMAGE_PIN_FILE, path) < 0 ||
+      abx__json_load(pin_path, INT_MAX, &pin, &why) < 0) {
+    if (why.code != ABX_ENOENT) self->unreadable = why;
+  } else if (abx__json_string(pin, "id")) {
     rc |= json_array_append(self->image_ids, json_object_get(pin, "id"));
+  }
   json_decref(record);
   json_decref(pin);
   return rc;
@@ -162,7 +169,11 @@ static int find_pins(void *user, json_t *pinned, abx__error *error) {
   pruning *self = user;
   self->image_ids = pinned;
   ABX__TRY(each_entry(self->ctx, "boxes", note_needs, self, error));
-  return each_entry(self->ctx, "removed", note_needs, self, error);
+  ABX__TRY(each_entry(self->ctx, "removed", note_needs, self, error));
+  if (!self->unreadable.code) return 0;
+  return abx__fail(error, self->unreadable.code,
+                   "nothing was pruned, since a box that cannot be read might need it: %s",
+                   self->unreadable.text);
 }
 
 static int list_log(const char *path, const char *name, void *list) {

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "core/shortage.h"
 #include "core/text.h"
 
 enum { MAX_FDS = 64, LAST_WORDS = 600, CANCEL_POLL_MS = 100 };
@@ -179,6 +180,7 @@ typedef struct capture {
   int ends[2];
   abx__buf *into;
   size_t keep_last; /* 0: everything */
+  bool lacked_memory;
 } capture;
 
 /* Reads what is there now. */
@@ -188,7 +190,9 @@ static void drain(capture *pipe) {
     ssize_t count = read(pipe->ends[0], chunk, sizeof chunk);
     if (count == 0) abx__close(&pipe->ends[0]);
     if (count <= 0) return;
+    if (pipe->into->bad) continue;
     abx__buf_add(pipe->into, chunk, (size_t)count);
+    pipe->lacked_memory = abx__buf_lacked_memory(pipe->into, (size_t)count);
     if (pipe->keep_last && pipe->into->len > pipe->keep_last)
       abx__buf_consume(pipe->into, pipe->into->len - pipe->keep_last);
   }
@@ -204,6 +208,7 @@ static int await_exit(abx__job *job, const process *child, const char *name, uin
     poll(watched, ABX__COUNT(watched), CANCEL_POLL_MS);
     drain(&pipes[0]);
     drain(&pipes[1]);
+    if (pipes[0].lacked_memory) return abx__fail_memory(error);
     if (pipes[0].into && pipes[0].into->bad)
       return abx__fail(error, ABX_ELIMIT, "%s printed too much", name);
     if (watched[0].revents) return 0;

@@ -1,5 +1,6 @@
 #include "core/json.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "core/fs.h"
@@ -118,6 +119,7 @@ void abx__json_dump(abx__buf *out, const json_t *json, bool lossless) {
 
 static json_t *bytes_from_hex(const char *hex) {
   size_t len = strlen(hex) / 2;
+  if (hex[2 * len]) return NULL;
   uint8_t *data = malloc(len + 1);
   json_t *bytes = data && abx__unhex(data, hex, len) ? abx__json_bytes(data, len) : NULL;
   free(data);
@@ -140,14 +142,16 @@ static json_t *restore_bytes(json_t *json) {
 
 json_t *abx__json_parse(const void *text, size_t len, abx__error *error) {
   json_error_t why;
+  errno = 0; /* jansson reports most failed allocations as errors of syntax */
   json_t *parsed = json_loadb(len ? text : "", len, JSON_DECODE_ANY | JSON_ALLOW_NUL, &why);
-  if (!parsed) {
+  json_t *json = parsed ? restore_bytes(parsed) : NULL;
+  if (!json && errno == ENOMEM)
+    abx__fail_memory(error);
+  else if (!parsed)
     abx__fail(error, ABX_EPROTO, "malformed JSON at line %d: %s", why.line, ABX__SHOWN(why.text));
-    return NULL;
-  }
-  json_t *json = restore_bytes(parsed);
+  else if (!json)
+    abx__fail(error, ABX_EPROTO, "malformed %s in JSON", bytes_key);
   json_decref(parsed);
-  if (!json) abx__fail(error, ABX_EPROTO, "malformed %s in JSON", bytes_key);
   return json;
 }
 
@@ -164,8 +168,10 @@ int abx__json_save(const char *path, json_t *map, int version, bool durable, abx
 int abx__json_load(const char *path, int newest_version, json_t **out, abx__error *error) {
   abx__buf text = {0};
   int rc = abx__read_file(path, &text, error);
-  json_t *map = rc < 0 ? NULL : abx__json_parse(text.data, text.len, NULL);
+  abx__error why = {0};
+  json_t *map = rc < 0 ? NULL : abx__json_parse(text.data, text.len, &why);
   abx__buf_free(&text);
+  if (why.code == ABX_ENOMEM) rc = abx__fail_memory(error);
   int64_t version = abx__json_int(map, "version", 0);
   if (rc == 0 && version < 1) rc = abx__fail(error, ABX_EPROTO, "%s is damaged", ABX__SHOWN(path));
   if (rc == 0 && version > newest_version)

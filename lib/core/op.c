@@ -1,6 +1,7 @@
 /* An operation lives until its caller has released it and its handler has finished it. One task
  * carries news both ways. */
 #include "core/op.h"
+#include "core/shortage.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -254,7 +255,9 @@ int32_t abx_op_write(abx_op *op, const void *data, size_t len) {
   }
   abx__buf_add(&op->input, data, len);
   if (op->input.bad) {
+    bool lacked_memory = abx__buf_lacked_memory(&op->input, len);
     op->input.bad = false;
+    if (lacked_memory) return abx__fail_memory(error);
     return abx__fail(error, ABX_ELIMIT, "too much input at once; write it in pieces");
   }
   op->input_news = true;

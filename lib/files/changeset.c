@@ -49,8 +49,10 @@ static int read_tables(struct abx__set_storage *storage, const char *path, abx__
   ABX__TRY(abx__table_decode(&tables->seen, &cur, storage->pack, storage->fd, error));
   ABX__TRY(abx__table_decode(&tables->before, &cur, storage->pack, storage->fd, error));
   ABX__TRY(abx__table_decode(&tables->after, &cur, storage->pack, storage->fd, error));
-  if (tables->before.count != tables->after.count ||
-      !(tables->facts = abx__json_parse(cur.at, cur.left, NULL)))
+  abx__error why = {0};
+  tables->facts = abx__json_parse(cur.at, cur.left, &why);
+  if (why.code == ABX_ENOMEM) return abx__fail_memory(error);
+  if (!tables->facts || tables->before.count != tables->after.count)
     return abx__fail(error, ABX_EPROTO, "%s is damaged", ABX__SHOWN(path));
   return 0;
 }

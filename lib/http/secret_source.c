@@ -4,6 +4,7 @@
 
 #include "core/child.h"
 #include "core/fs.h"
+#include "core/shortage.h"
 #include "core/text.h"
 #include "http/encode.h"
 #include "http/login.h"
@@ -38,6 +39,7 @@ static int read_variable(const char *name, const char *variable, abx__buf *out, 
                      "--no-secrets",
                      ABX__SHOWN(name), ABX__SHOWN(variable));
   abx__buf_text(out, value);
+  if (abx__buf_lacked_memory(out, strlen(value))) return abx__fail_memory(error);
   return out->bad ? abx__fail(error, ABX_ELIMIT, "the secret %s is too long", ABX__SHOWN(name)) : 0;
 }
 

@@ -1,5 +1,6 @@
 /* The `busybox` image: the host's static busybox, with a link for each of its commands. */
 #include <elf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -47,7 +48,9 @@ static int link_commands(abx__graft_tree *tree, const char *program, abx__error 
 
 static int fill(abx__graft_tree *tree, abx__error *error) {
   char program[PATH_MAX];
-  if (!find_busybox(program) || !abx__graft_host(tree, "/usr/bin/busybox", program))
+  bool found = find_busybox(program) && abx__graft_host(tree, "/usr/bin/busybox", program);
+  if (tree->bad || (!found && errno == ENOMEM)) return abx__fail_memory(error);
+  if (!found)
     return abx__fail(error, ABX_ENOENT,
                      "the busybox image needs a static busybox; install the package busybox-static "
                      "(Debian, Ubuntu) or busybox (Fedora, Arch)");

@@ -12,6 +12,7 @@
 #include "core/cache.h"
 #include "core/embedded.h"
 #include "core/hash.h"
+#include "core/shortage.h"
 #include "core/text.h"
 #include "image/initramfs.h"
 #include "image/kernel_format.h"
@@ -78,7 +79,7 @@ static int find_kernel(const place *at, abx__kernel *out, abx__error *error) {
   abx__kernel_free(out);
   ABX__TRY(abx__path(path, error, "%s/kernel.json", at->folder));
   int rc = abx__json_load(path, FORMAT, &record, error);
-  if (rc == ABX_ENOMEM) return rc;
+  if (abx__is_shortage(rc)) return rc;
   if (rc < 0) return abx__fail(error, ABX_ENOENT, "there is no kernel in the cache yet");
   rc = describe(at, record, out, error);
   json_decref(record);
@@ -210,8 +211,10 @@ static int make_initramfs(const place *at, const abx__kernel *kernel, abx__error
 
 /* Another process may have done either step while we waited for the lock. */
 static int make_missing(abx__job *job, const place *at, abx__kernel *out, abx__error *error) {
-  if (find_kernel(at, out, error) < 0) ABX__TRY(make_kernel(job, at, error));
-  int rc = find_both(at, out, error);
+  int rc = find_kernel(at, out, error);
+  if (rc == ABX_ENOENT) rc = make_kernel(job, at, error);
+  if (rc < 0) return rc;
+  rc = find_both(at, out, error);
   return rc == ABX_ENOENT && out->boot.initramfs ? make_initramfs(at, out, error) : rc;
 }
 

@@ -7,6 +7,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "core/shortage.h"
 #include "image/kernel_format.h"
 
 enum { STEP = 256 * 1024, LZ4_BLOCK = 8 << 20, XZ_MEMORY = 512 << 20, GZIP_ONLY = 16 + MAX_WBITS };
@@ -84,6 +85,7 @@ int abx__kernel_decompress(abx__cur in, abx__buf *out, abx__error *error) {
     size_t magic_len = strlen(formats[i].magic);
     if (in.left < magic_len || memcmp(in.at, formats[i].magic, magic_len) != 0) continue;
     if (formats[i].decompress(in, out)) return 0;
+    if (abx__buf_lacked_memory(out, LZ4_BLOCK)) return abx__fail_memory(error);
     if (out->bad) return abx__fail(error, ABX_ELIMIT, "it is too large to unpack");
     return abx__fail(error, ABX_EPROTO, "its %s data is damaged or cut short", formats[i].name);
   }

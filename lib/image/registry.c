@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "core/shortage.h"
 #include "core/text.h"
 #include "image/docker_config.h"
 
@@ -32,6 +33,7 @@ struct abx__registry {
 static int write_text(abx__sink *sink, const void *data, size_t len, abx__error *error) {
   abx__buf *text = &((abx__text_sink *)sink)->text;
   abx__buf_add(text, data, len);
+  if (abx__buf_lacked_memory(text, len)) return abx__fail_memory(error);
   return text->bad ? abx__fail(error, ABX_ELIMIT, "a reply is over %s", ABX__SIZE_TEXT(text->max))
                    : 0;
 }

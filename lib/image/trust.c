@@ -191,7 +191,7 @@ static int add_indexed(abx__graft_tree *tree, const char *ca_pem, const abx__acc
   mbedtls_x509_crt roots;
   mbedtls_x509_crt_init(&roots);
   size_t count = 0;
-  for (abx__cur base64; next_certificate(&pem, &base64);)
+  for (abx__cur base64; !der.bad && next_certificate(&pem, &base64);)
     count += decode(base64, &der) && mbedtls_x509_crt_parse_der(&roots, der.data, der.len) == 0;
   for (const mbedtls_x509_crt *ca = count ? &roots : NULL; ca; ca = ca->next) {
     uint32_t hash;
@@ -203,7 +203,9 @@ static int add_indexed(abx__graft_tree *tree, const char *ca_pem, const abx__acc
   if (count) add_nss_store(tree, &roots, account);
   if (count && account->uid) add_nss_store(tree, &roots, &(abx__account){.home = "/root"});
   mbedtls_x509_crt_free(&roots);
+  bool lacked_memory = der.bad;
   abx__buf_free(&der);
+  if (lacked_memory) return abx__fail_memory(error);
   return count ? 0 : abx__fail(error, ABX_EPROTO, "cannot read the box's CA certificate");
 }
 

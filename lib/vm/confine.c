@@ -130,6 +130,7 @@ int abx__confinement_prepare(abx__confinement *confinement, abx__error *error) {
   ssize_t len = made ? pread(fd, room, MAX_FILTER, 0) : -1;
   abx__close(&fd);
   if (filter) seccomp_release(filter);
+  if (!room) return abx__fail_memory(error);
   if (len <= 0) return abx__fail(error, ABX_ESYS, "cannot make the VMM's system-call filter");
   abx__buf_commit(&confinement->filter, (size_t)len);
   return 0;

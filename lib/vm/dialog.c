@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <uv.h>
 
+#include "core/shortage.h"
 #include "wire/handshake.h"
 
 enum { CHUNK = 16 * 1024, USUAL_HANG_TIMEOUT_MS = 60000, MOST_STRETCH = 1000 };
@@ -99,6 +100,7 @@ int abx__dialog_expect(abx__dialog *dialog, int channel, const char *word, abx__
 
 static int keep(abx__buf *out, const void *data, size_t len, abx__error *error) {
   abx__buf_add(out, data, len);
+  if (abx__buf_lacked_memory(out, len)) return abx__fail_memory(error);
   return out->bad ? abx__fail(error, ABX_ELIMIT, "the VMM said too much") : 0;
 }
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/shortage.h"
 #include "core/text.h"
 
 static int make(char path[PATH_MAX], const char *parent, abx__error *error) {
@@ -70,5 +71,6 @@ int abx__vmm_file_take(int folder, const char *name, abx__buf *out, abx__error *
     abx__buf_add(out, chunk, (size_t)got);
   abx__close(&fd);
   if (got < 0) return abx__fail_errno(error, "cannot read the VMM's %s", name);
+  if (abx__buf_lacked_memory(out, (size_t)got)) return abx__fail_memory(error);
   return out->bad ? abx__fail(error, ABX_ELIMIT, "the VMM's %s is too large", name) : 0;
 }

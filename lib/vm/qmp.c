@@ -26,7 +26,8 @@ static int await_message(session *qmp, const char *key, const char *value, json_
   for (;;) {
     abx__buf line = {.max = MAX_LINE};
     int rc = abx__dialog_read_line(qmp->dialog, qmp->fd, &line, qmp->error);
-    json_t *message = rc == 0 ? abx__json_parse(line.data, line.len, NULL) : NULL;
+    json_t *message = rc == 0 ? abx__json_parse(line.data, line.len, qmp->error) : NULL;
+    if (rc == 0 && !message && qmp->error->code == ABX_ENOMEM) rc = ABX_ENOMEM;
     abx__buf_free(&line);
     const char *refusal = abx__json_string(json_object_get(message, "error"), "desc");
     if (refusal) rc = abx__fail(qmp->error, ABX_ESYS, "QEMU refused: %s", ABX__SHOWN(refusal));

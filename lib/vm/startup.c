@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/shortage.h"
 #include "core/text.h"
 #include "vm/capture.h"
 #include "vm/host.h"
@@ -145,8 +146,9 @@ static int plan_restore(abx__startup *startup, abx__error *error) {
   return prepare_folder(startup, error);
 }
 
-static bool open_template(abx__startup *startup) {
-  return abx__template_open(startup->template_path, startup->machine.memory, &startup->template);
+static int open_template(abx__startup *startup, abx__error *error) {
+  return abx__template_open(startup->template_path, startup->machine.memory, &startup->template,
+                            error);
 }
 
 int abx__startup_choose(abx__startup *startup, abx__choice *choice, abx__error *error) {
@@ -187,21 +189,24 @@ int abx__startup_plan(abx__startup *startup, abx__job *job, abx__error *error) {
     int rc = abx__capture_open(startup, error);
     abx__close(&startup->captured.memory); /* it gets one try */
     if (rc == 0) return plan_restore(startup, error);
+    if (rc == ABX_ENOMEM) return rc;
     abx__template_close(&startup->template);
     abx__job_notice(job, "resume", ABX__FROM_DISKS "%s", error->text);
   }
   for (;;) {
     ABX__TRY(abx__startup_choose(startup, &startup->choice, error));
-    if (open_template(startup)) return plan_restore(startup, error);
+    int found = open_template(startup, error);
+    if (found) return found < 0 ? found : plan_restore(startup, error);
     if (check_version(startup, job, error) == 0) break;
     if (!abx__startup_fall_back(startup, error)) return error->code;
   }
 
   /* Without the lock, as on a full disk, the template serves this VM alone. */
   int lock = abx__template_lock(job, startup->cache, error);
-  if (lock == ABX_ECANCELED) return lock;
+  if (lock == ABX_ECANCELED || abx__is_shortage(lock)) return lock;
   startup->lock = lock < 0 ? -1 : lock;
-  return open_template(startup) ? plan_restore(startup, error) : plan_boot(startup, error);
+  int found = open_template(startup, error);
+  return found < 0 ? found : found ? plan_restore(startup, error) : plan_boot(startup, error);
 }
 
 /* ---- Talking to the guest ---- */

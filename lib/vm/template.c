@@ -12,6 +12,7 @@
 
 #include "core/cache.h"
 #include "core/hash.h"
+#include "core/shortage.h"
 #include "core/text.h"
 
 #define PREFIX "template-"
@@ -47,31 +48,36 @@ static uint32_t checksum(const abx__saved *saved) {
   return (uint32_t)crc32_z(saved->vmm_version, saved->devices.data, saved->devices.len);
 }
 
-static bool read_saved(int fd, uint64_t memory_size, abx__saved *out) {
+static int read_saved(int fd, uint64_t memory_size, abx__saved *out, abx__error *error) {
   struct stat status;
   uint8_t bytes[FOOTER_SIZE];
   if (fstat(fd, &status) < 0 || status.st_mtim.tv_sec != SEALED_TIME ||
       pread(fd, bytes, sizeof bytes, status.st_size - FOOTER_SIZE) != FOOTER_SIZE)
-    return false;
+    return 0;
   abx__cur footer = abx__cur_of(bytes, sizeof bytes);
-  if (abx__cur_u64(&footer) != MAGIC || abx__cur_u32(&footer) != FORMAT) return false;
+  if (abx__cur_u64(&footer) != MAGIC || abx__cur_u32(&footer) != FORMAT) return 0;
   out->vmm_version = abx__cur_u32(&footer);
   size_t len = abx__cur_u32(&footer);
-  if ((uint64_t)status.st_size != memory_size + len + FOOTER_SIZE) return false;
+  if ((uint64_t)status.st_size != memory_size + len + FOOTER_SIZE) return 0;
   uint8_t *room = abx__buf_reserve(&out->devices, len);
-  if (!room || pread(fd, room, len, (off_t)memory_size) != (ssize_t)len) return false;
+  if (abx__buf_lacked_memory(&out->devices, len)) return abx__fail_memory(error);
+  if (!room || pread(fd, room, len, (off_t)memory_size) != (ssize_t)len) return 0;
   abx__buf_commit(&out->devices, len);
   return checksum(out) == abx__cur_u32(&footer);
 }
 
-bool abx__template_open(const char *path, uint64_t memory_size, abx__template *out) {
+int abx__template_open(const char *path, uint64_t memory_size, abx__template *out,
+                       abx__error *error) {
   out->memory = open(path, O_RDONLY | O_CLOEXEC);
-  if (out->memory < 0 || !read_saved(out->memory, memory_size, &out->saved)) {
-    abx__template_close(out);
-    return false;
+  int rc = out->memory < 0 ? abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path))
+                           : read_saved(out->memory, memory_size, &out->saved, error);
+  if (rc == 1) {
+    abx__cache_touch(path);
+    return 1;
   }
-  abx__cache_touch(path);
-  return true;
+  if (!abx__is_shortage(rc)) rc = 0;
+  abx__template_close(out);
+  return rc;
 }
 
 void abx__template_discard(const char *path, const abx__template *template) {

@@ -13,8 +13,9 @@ typedef struct abx__template {
 /* The name changes with anything that would make the template stale. */
 int abx__template_path(const char *cache, const abx__machine *machine, char path[PATH_MAX],
                        abx__error *error);
-/* Whether there is a sound one. If so, fills an empty `out`. */
-bool abx__template_open(const char *path, uint64_t memory_size, abx__template *out);
+/* 1 if there is a sound one, which fills an empty `out`; 0 if not; an error if it cannot tell. */
+int abx__template_open(const char *path, uint64_t memory_size, abx__template *out,
+                       abx__error *error);
 /* Removes the file, unless another has taken its place since `template` was opened. */
 void abx__template_discard(const char *path, const abx__template *template);
 void abx__template_close(abx__template *template);

@@ -7,6 +7,7 @@
  * both have ended. Two failures lead back to PLANNING: a template that does not wake is rebuilt,
  * once, and a VMM that does not work on KVM gives way to the next choice (vm/choice.h). */
 #include "vm/vm.h"
+#include "core/shortage.h"
 #include "vm/confine.h"
 
 #include <fcntl.h>
@@ -29,6 +30,7 @@ struct abx__vm {
   abx__vmm *vmm;
   abx__monitor *monitor;
   abx__error failure; /* of this phase; its code is 0 if there is none */
+  bool starved;       /* that was this process's own want, and says nothing of the VM */
   bool killed, resumed;
   int base; /* while it runs: the memory that it was restored from */
   abx__capturing capturing;
@@ -52,7 +54,7 @@ static void end(abx__vm *vm, const abx__error *error) {
 
 static void explain(const abx__vm *vm, abx__error *out) {
   *out = vm->failure;
-  if (!vm->vmm) return;
+  if (!vm->vmm || vm->starved) return;
   abx__vmm_explain(vm->vmm, vm->failure.code ? &vm->failure : NULL, out);
   if (vm->phase != RUNNING && vm->startup.version[0])
     abx__fail(out, out->code, "%s (%s)", out->text, vm->startup.version);
@@ -62,7 +64,7 @@ static void on_notice(void *user, const char *topic, const char *text);
 
 static bool find_another_way(abx__vm *vm, const abx__error *failure) {
   abx__startup *startup = &vm->startup;
-  if (vm->phase != BUILDING && vm->phase != WAKING) return false;
+  if (vm->starved || (vm->phase != BUILDING && vm->phase != WAKING)) return false;
   if (startup->template.saved.live) {
     abx__error notice;
     abx__fail(&notice, failure->code, ABX__FROM_DISKS "%s", failure->text);
@@ -151,9 +153,11 @@ static void begin_running(abx__vm *vm) {
 
 static int run_step(abx__job *job, void *user, abx__error *error) {
   abx__vm *vm = user;
-  if (vm->phase == PLANNING) return abx__startup_plan(&vm->startup, job, error);
-  if (vm->phase == BUILDING) return abx__startup_build(&vm->startup, job, error);
-  return abx__startup_wake(&vm->startup, job, error);
+  int rc = vm->phase == PLANNING   ? abx__startup_plan(&vm->startup, job, error)
+           : vm->phase == BUILDING ? abx__startup_build(&vm->startup, job, error)
+                                   : abx__startup_wake(&vm->startup, job, error);
+  vm->starved = abx__is_shortage(rc);
+  return rc;
 }
 
 static void on_step_done(void *user, const abx__error *error) {
@@ -179,6 +183,7 @@ static int enter(abx__vm *vm, phase next, abx__error *error) {
   abx__job_spec spec = {.work = run_step, .done = on_step_done, .report = on_report, .user = vm};
   int rc = abx__job_start(vm->ctx, &spec, &vm->job, error);
   if (rc == 0 || !vm->vmm) return rc;
+  vm->starved = true;
   on_failed(vm, error);
   return 0;
 }

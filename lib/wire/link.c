@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/loop.h"
+#include "core/shortage.h"
 
 enum { READ_SIZE = 256 * 1024 };
 
@@ -36,10 +37,11 @@ static size_t sendable(const abx__link *link) {
 /* When the peer is gone its output is dropped, and reading reports it after its last words. */
 static void flush(void *user) {
   static const abx__error stuck = {ABX_EPROTO, "it does not read what it is sent"};
+  static const abx__error starved = {ABX_ENOMEM, "out of memory"};
   abx__link *link = user;
   const abx__buf *output = abx__mux_output(link->mux);
   if (output->bad) {
-    fail(link, &stuck);
+    fail(link, abx__buf_lacked_memory(output, ABX__WIRE_MAX_REQUEST) ? &starved : &stuck);
     return;
   }
   if (link->lent) return;

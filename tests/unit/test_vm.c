@@ -38,7 +38,7 @@ static void store(const char *cache, uint32_t cpus, char path[PATH_MAX]) {
 
 static bool is_sound(const char *path) {
   abx__template template = {0};
-  bool sound = abx__template_open(path, RAM, &template);
+  bool sound = abx__template_open(path, RAM, &template, NULL) == 1;
   abx__template_close(&template);
   return sound;
 }
@@ -48,7 +48,7 @@ static void a_template_is_sparse_and_read_only(void **state) {
   abx__template template = {0};
   struct stat status;
   store(cache_of(state), 1, path);
-  assert_true(abx__template_open(path, RAM, &template));
+  assert_int_equal(abx__template_open(path, RAM, &template, NULL), 1);
   assert_string_equal((char *)template.saved.devices.data, "devices");
   assert_int_equal(template.saved.vmm_version, 0x702);
   assert_true(pread(template.memory, &byte, 1, RAM / 2 + 4095) == 1 && byte == 7);
@@ -95,7 +95,7 @@ static void a_replaced_template_is_not_discarded(void **state) {
   char path[PATH_MAX];
   abx__template old = {0};
   store(cache_of(state), 1, path);
-  assert_true(abx__template_open(path, RAM, &old));
+  assert_int_equal(abx__template_open(path, RAM, &old, NULL), 1);
   store(cache_of(state), 1, path);
   abx__template_discard(path, &old);
   assert_true(is_sound(path));
