@@ -1,6 +1,6 @@
 set(binding core.c values.c)
 
-add_executable(agentbox main.c sys.c sys_terminal.c sys_process.c ${binding})
+add_executable(agentbox main.c spare_owner.c sys.c sys_terminal.c sys_process.c ${binding})
 target_link_libraries(agentbox PRIVATE agentbox_static agentbox_host_flags PkgConfig::AGENTBOX_LUA)
 agentbox_lua_files(cli_modules ${PROJECT_SOURCE_DIR}/lua/agentbox/cli agentbox/cli/)
 file(GLOB api_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lua/agentbox/*.lua)

@@ -26,5 +26,11 @@ extern const luaL_Reg abx__lua_terminal_functions[], abx__lua_process_functions[
 int abx__lua_check_int(lua_State *L, int index);
 /* Returns nil, errno's message and errno. */
 int abx__lua_errno(lua_State *L);
+/* Where a box's owner finds its parent. */
+enum { ABX__LUA_CHANNEL_FD = 3 };
+/* Returns the arguments to go on with, which in the child are an owner's. */
+char **abx__lua_fork_spare_owner(char **argv);
+/* Gives its pid and its channel, once; or nothing. */
+int abx__lua_take_spare_owner(lua_State *L);
 /* Undoes sys.raw(). Safe in a signal handler. */
 void abx__lua_restore_terminal(void);

@@ -119,6 +119,7 @@ static void prepare_process(void) {
 int main(int argc, char **argv) {
   (void)argc;
   prepare_process();
+  argv = abx__lua_fork_spare_owner(argv);
   lua_State *L = luaL_newstate();
   if (!L) {
     fputs("agentbox: out of memory\n", stderr);

@@ -9,8 +9,6 @@
 
 #include "binding.h"
 
-enum { CHANNEL_FD = 3 };
-
 static int signal_pipe[2] = {-1, -1};
 static volatile sig_atomic_t patience, unheeded_signal;
 
@@ -53,10 +51,10 @@ static int sys_patience(lua_State *L) {
 
 /* The child gets its own session, `channel` as descriptor 3, and none of our other descriptors. */
 static int plan_detached(posix_spawn_file_actions_t *actions, int channel) {
-  int rc = posix_spawn_file_actions_adddup2(actions, channel, CHANNEL_FD);
-  for (int fd = 0; !rc && fd < CHANNEL_FD; fd++)
+  int rc = posix_spawn_file_actions_adddup2(actions, channel, ABX__LUA_CHANNEL_FD);
+  for (int fd = 0; !rc && fd < ABX__LUA_CHANNEL_FD; fd++)
     rc = posix_spawn_file_actions_addopen(actions, fd, "/dev/null", O_RDWR, 0);
-  return rc ? rc : posix_spawn_file_actions_addclosefrom_np(actions, CHANNEL_FD + 1);
+  return rc ? rc : posix_spawn_file_actions_addclosefrom_np(actions, ABX__LUA_CHANNEL_FD + 1);
 }
 
 static int spawn(pid_t *pid, const char *program, const char **argv, int channel) {
@@ -106,7 +104,11 @@ static int sys_close_on_exec(lua_State *L) {
   return luaL_fileresult(L, fcntl(abx__lua_check_int(L, 1), F_SETFD, FD_CLOEXEC) == 0, NULL);
 }
 
-const luaL_Reg abx__lua_process_functions[] = {
-    {"catch", sys_catch}, {"patience", sys_patience}, {"spawn", sys_spawn},
-    {"pidfd", sys_pidfd}, {"reap", sys_reap},         {"close_on_exec", sys_close_on_exec},
-    {NULL, NULL}};
+const luaL_Reg abx__lua_process_functions[] = {{"catch", sys_catch},
+                                               {"patience", sys_patience},
+                                               {"spawn", sys_spawn},
+                                               {"pidfd", sys_pidfd},
+                                               {"reap", sys_reap},
+                                               {"close_on_exec", sys_close_on_exec},
+                                               {"take_spare_owner", abx__lua_take_spare_owner},
+                                               {NULL, NULL}};

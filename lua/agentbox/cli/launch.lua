@@ -66,15 +66,25 @@ function Launch:finish(outcome)
   }
 end
 
----@param order cli.Order
----@return cli.Launch
-local function spawn(order)
+---@return integer pid
+---@return integer channel
+local function new_owner()
+  local spare, its_channel = sys.take_spare_owner()
+  if spare and its_channel then return spare, its_channel end
   local ours, theirs = sys.socketpair()
   if not ours then errors.raise("ESYS", "cannot start the box's owner: %s", theirs) end
   ---@cast ours integer
   local pid, message = sys.spawn("/proc/self/exe", OWNER, theirs)
   sys.close(theirs)
   if not pid then errors.raise("ESYS", "cannot start the box's owner: %s", message) end
+  ---@cast pid integer
+  return pid, ours
+end
+
+---@param order cli.Order
+---@return cli.Launch
+local function spawn(order)
+  local pid, ours = new_owner()
   local self = { pid = pid, owner = channel.new(ours), last = {}, changed = loop.condition() }
   self.owner:send(order)
   self.follower = loop.background(follow, self)
@@ -103,7 +113,8 @@ end
 ---@param info table  from abx_box_inspect(), before the box stopped
 function launch.wait_for_owner(info)
   local arguments <close> = info.pid and io.open(("/proc/%d/cmdline"):format(info.pid), "rb") or nil
-  if arguments and arguments:read("a") == table.concat(OWNER, "\0") .. "\0" then
+  -- One that was forked has zeros in place of the rest of its parent's words.
+  if arguments and (arguments:read("a") or ""):gsub("\0+$", "") == table.concat(OWNER, "\0") then
     process.wait_for_exit(info.pid, OWNER_EXIT_SECONDS)
   end
 end
