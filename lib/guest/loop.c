@@ -9,12 +9,13 @@
 #include <sys/reboot.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "guest/guest.h"
+#include "guest/boot.h"
 
-enum { MAX_DESCRIPTORS = 1 << 20, CHANNEL_CHUNK = 256 * 1024 };
+enum { MAX_DESCRIPTORS = 1 << 20, CHANNEL_CHUNK = 256 * 1024, PAGE = 4096 };
 
 extern const guest_service *const __start_guest_services[], *const __stop_guest_services[];
 
@@ -109,12 +110,20 @@ static void accept_stream(void *user, abx__stream *stream, const char *name, abx
   abx__stream_close(stream, &error);
 }
 
+/* A virtio-serial port gives one page to a read, but fills a vector until it gives less. */
+static ssize_t read_pages(int fd, uint8_t *chunk) {
+  static struct iovec pages[CHANNEL_CHUNK / PAGE];
+  for (size_t i = 0; !pages[ABX__COUNT(pages) - 1].iov_base; i++)
+    pages[i] = (struct iovec){chunk + i * PAGE, PAGE};
+  return readv(fd, pages, ABX__COUNT(pages));
+}
+
 static void read_channel(void *user, uint32_t events) {
   (void)user;
   static uint8_t chunk[CHANNEL_CHUNK];
   if (events == EPOLLOUT) return;
   abx__error error;
-  ssize_t count = read(channel_watch.fd, chunk, sizeof chunk);
+  ssize_t count = read_pages(channel_watch.fd, chunk);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (count <= 0) guest_die("the host has gone");
   if (abx__mux_feed(mux, chunk, (size_t)count, &error) < 0) guest_die("the host: %s", error.text);
@@ -157,22 +166,24 @@ static void park(void) {
   begin_mux();
 }
 
-void guest_serve(int channel) {
+static void prepare_loop(void) {
   sigset_t child_signal;
   sigemptyset(&child_signal);
   sigaddset(&child_signal, SIGCHLD);
   sigprocmask(SIG_BLOCK, &child_signal, NULL);
   setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_DESCRIPTORS, MAX_DESCRIPTORS});
-  fcntl(channel, F_SETFL, O_NONBLOCK);
-  fcntl(channel, F_SETFD, FD_CLOEXEC);
-
   epoll_fd = epoll_create1(EPOLL_CLOEXEC);
   begin_mux();
-  channel_watch = (guest_watch){.fd = channel, .ready = read_channel};
   signal_watch =
       (guest_watch){.fd = signalfd(-1, &child_signal, SFD_CLOEXEC | SFD_NONBLOCK), .ready = reap};
   guest_watch_set(&signal_watch, EPOLLIN);
+}
 
+GUEST_EARLY(loop, .run = prepare_loop);
+
+void guest_serve(int channel) {
+  fcntl(channel, F_SETFL, O_NONBLOCK);
+  channel_watch = (guest_watch){.fd = channel, .ready = read_channel};
   for (;;) {
     if (parking) park();
     write_channel();
