@@ -52,9 +52,12 @@ static int make_layer(const char *path, uint64_t size, abx__error *error) {
 static int add_layer(abx_box *box, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/" ABX__LAYER_FILE, box->folder));
-  if (access(path, F_OK) != 0)
-    ABX__TRY(make_layer(path, (uint64_t)abx__json_int(box->settings, "disk", 0), error));
-  return abx__plan_disk(&box->plan, path, false, NULL, error);
+  bool is_new = access(path, F_OK) != 0;
+  if (is_new) ABX__TRY(make_layer(path, (uint64_t)abx__json_int(box->settings, "disk", 0), error));
+  int index = abx__plan_disk(&box->plan, path, false, NULL, error);
+  /* A `setup` may yet put a cached layer in its place. */
+  if (index == 0) box->plan.disks[0].blank = is_new && box->image->built_in && !box->setting_up;
+  return index;
 }
 
 static void add_entry(abx__buf *search_path, const char *folder) {

@@ -17,6 +17,8 @@
 #include "core/text.h"
 #include "files/mount.h"
 
+#define RESOLVER "/etc/resolv.conf"
+
 enum { MAX_SHARES = 256, MAX_WARNINGS = 16, STATE_FOLDERS = 3 };
 enum { IMAGE, MOUNTS, TOOLS, SERVERS };
 
@@ -25,7 +27,7 @@ static const struct {
   const char *folder;
   abx__mount_options options;
 } kinds[SERVERS] = {
-    [IMAGE] = {"/.image", {.public_only = true}},
+    [IMAGE] = {ABX__IMAGE_FOLDER, {.public_only = true}},
     [MOUNTS] = {"/.mounts", {.cache_seconds = 1, .checks_opens = true}},
     [TOOLS] = {"/.tools", {.cache_seconds = 60}},
 };
@@ -201,6 +203,9 @@ static int plan_files(root_part *root, const char *home, abx__error *error) {
     const json_t *file = json_array_get(files, i), *content = json_object_get(file, "content");
     char path[PATH_MAX];
     ABX__TRY(abx__guest_path(path, abx__json_string(file, "path"), home, error));
+    /* It is in the image, and no earlier run can have changed it. */
+    if (root->box->plan.disks[0].blank && strcmp(abx__json_string(file, "path"), RESOLVER) == 0)
+      continue;
     abx__buf_u8(&root->steps, ABX__STEP_FILE);
     abx__buf_string(&root->steps, path);
     abx__buf_u32(&root->steps, (uint32_t)abx__json_int(file, "mode", 0644) & 0777);
@@ -218,6 +223,17 @@ static void hostname_of(const abx_box *box, char out[64]) {
     if (!strchr(allowed, *c)) *c = '-';
 }
 
+/* With this in its image, the guest finds the file up to date, and writes nothing to the layer. */
+static const char *resolver_of(const abx_box *box) {
+  const char *content = NULL;
+  for (size_t i = 0; i < json_array_size(box->plan.files); i++) {
+    const json_t *file = json_array_get(box->plan.files, i);
+    if (strcmp(abx__json_string(file, "path"), RESOLVER) == 0)
+      content = abx__json_string(file, "content");
+  }
+  return content;
+}
+
 static int lay_out_built_in(abx_box *box, abx__graft_tree *tree, const char *hostname,
                             abx__error *error) {
   const abx__image *image = box->image->built_in;
@@ -225,6 +241,7 @@ static int lay_out_built_in(abx_box *box, abx__graft_tree *tree, const char *hos
   ABX__TRY(image->fill(tree, error));
   const char *search_path = abx__json_string(box->plan.env, "PATH");
   abx__image_add_system(tree, account, image->shell(), hostname, search_path ? search_path : "");
+  if (resolver_of(box)) abx__graft_text(tree, RESOLVER, resolver_of(box));
   ABX__TRY(abx__image_add_git_config(tree, box->plan.git_config, error));
   ABX__TRY(abx__image_add_trust(tree, box->plan.ca_pem, account, box->plan.env, error));
   return tree->bad ? abx__fail_memory(error) : 0;
@@ -236,14 +253,9 @@ static int lay_out_additions(abx_box *box, abx__graft_tree *tree, const char *ho
                          .hostname = hostname,
                          .ca_pem = box->plan.ca_pem,
                          .cwd = box->image->cwd,
+                         .resolver = resolver_of(box),
                          .git_config = box->plan.git_config,
                          .env = box->plan.env};
-  /* The guest then finds this file up to date, and writes nothing to the layer. */
-  for (size_t i = 0; i < json_array_size(box->plan.files); i++) {
-    const json_t *file = json_array_get(box->plan.files, i);
-    if (strcmp(abx__json_string(file, "path"), "/etc/resolv.conf") == 0)
-      spec.resolver = abx__json_string(file, "content");
-  }
   return abx__stored_add(box->image->disk, &spec, tree, error);
 }
 

@@ -15,7 +15,6 @@
 #include "files/mount_host.h"
 
 enum {
-  PROTOCOL_MINOR = 31,
   FOR_EVER_SECONDS = 10 * 365 * 24 * 3600,
   MAX_LISTINGS = 4,
   NO_REPLY = 1,
@@ -134,19 +133,9 @@ static int on_init(request *r) {
     uint32_t major, minor, max_readahead, flags;
   } in;
   if (!take(r, &in, sizeof in)) return -EINVAL;
-  if (in.major != FUSE_KERNEL_VERSION || in.minor < PROTOCOL_MINOR) return -EPROTO;
-  uint32_t wanted = FUSE_ASYNC_READ | FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO |
-                    FUSE_PARALLEL_DIROPS | FUSE_MAX_PAGES | FUSE_CACHE_SYMLINKS |
-                    (r->mount->options.cache_seconds ? FUSE_AUTO_INVAL_DATA : 0);
-  struct fuse_init_out out = {.major = FUSE_KERNEL_VERSION,
-                              .minor = PROTOCOL_MINOR,
-                              .max_readahead = in.max_readahead,
-                              .flags = in.flags & wanted,
-                              .max_background = 16,
-                              .congestion_threshold = 12,
-                              .max_write = 4096,
-                              .time_gran = 1,
-                              .max_pages = ABX__MOUNT_MAX_READ / 4096};
+  if (in.major != FUSE_KERNEL_VERSION || in.minor < ABX__FUSE_MINOR) return -EPROTO;
+  struct fuse_init_out out =
+      abx__fuse_terms(in.flags, in.max_readahead, r->mount->options.cache_seconds);
   return answer(r, &out, sizeof out);
 }
 
@@ -314,7 +303,7 @@ static int on_readdir(request *r) {
 }
 
 static int on_statfs(request *r) {
-  struct fuse_statfs_out out = {.st = {.bsize = 4096, .frsize = 4096, .namelen = NAME_MAX}};
+  struct fuse_statfs_out out = abx__fuse_space();
   return answer(r, &out, sizeof out);
 }
 

@@ -7,10 +7,10 @@
 #include <pthread.h>
 
 #include "files/mount_tree.h"
+#include "wire/fuse_terms.h"
 
 enum {
   ABX__MOUNT_MAX_REQUEST = 16 * 1024,
-  ABX__MOUNT_MAX_READ = 1024 * 1024,
   ABX__MOUNT_MAX_NODES = 1024 * 1024,
   ABX__MOUNT_MAX_OPEN_FILES = 48,
   ABX__MOUNT_MAX_LISTING = 16 * 1024 * 1024, /* bytes of names in one folder */

@@ -108,6 +108,7 @@ int guest_boot(void) {
   if (guest_uses_vsock()) guest_tap_start();
   for (const guest_early *const *step = __start_guest_earlys; step != __stop_guest_earlys; step++)
     (*step)->run();
+  if (guest_disks_have_layer()) guest_root_premount();
 
   int rehearsal = guest_rehearsal_prepare();
   random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);

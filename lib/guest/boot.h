@@ -24,9 +24,16 @@ void guest_tap_start(void);
 
 /* Makes the disk slots /dev/vda, /dev/vdb and so on, each empty for now. */
 void guest_disks_park(void);
+/* Whether the first slot is not empty after all. */
+bool guest_disks_have_layer(void);
 /* Waits until the first `count` slots show their disks. Bit i of `announced`: the VMM tells the
  * driver of disk i by itself. */
 void guest_disks_attach(uint32_t count, uint32_t announced);
+
+/* Mounts the blank layer that the template was given, with the root on it. */
+void guest_root_premount(void);
+/* Mounts a folder for the host to take over. Returns its /dev/fuse, which stays the mount's. */
+int guest_fuse_premount(const char *folder);
 
 /* Returns a descriptor to close once the guest has been restored, or -1. */
 int guest_rehearsal_prepare(void);

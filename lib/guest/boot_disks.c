@@ -113,6 +113,11 @@ static void await_plugged(uint32_t count) {
   guest_disks_park();
 }
 
+bool guest_disks_have_layer(void) {
+  char digit = '0';
+  return slot_count > 0 && pread(slots[0].size_fd, &digit, 1, 0) == 1 && digit != '0';
+}
+
 static bool await_size(const slot *disk) {
   char digit = '0';
   for (int i = 0; i < SIZE_TRIES && pread(disk->size_fd, &digit, 1, 0) == 1; i++) {

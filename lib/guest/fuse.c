@@ -9,14 +9,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "guest/guest.h"
+#include "guest/boot.h"
 
 typedef struct pump {
   abx__stream *stream;
   guest_watch device;
   abx__buf partial; /* the start of a reply; the device takes only whole ones */
   abx__list unanswered;
-  abx__node orphan; /* in `orphans`, from a change of host until the new one serves it */
+  abx__node orphan; /* in `orphans`, while no host serves it */
   char folder[32];
 } pump;
 
@@ -141,6 +141,24 @@ static int mount_fuse(const char *folder) {
   return -1;
 }
 
+static pump *new_pump(const char *folder) {
+  pump *self = calloc(1, sizeof *self);
+  int fd = self ? mount_fuse(folder) : -1;
+  if (fd < 0) {
+    free(self);
+    return NULL;
+  }
+  *self = (pump){.device = {.fd = fd, .ready = on_request, .user = self}};
+  snprintf(self->folder, sizeof self->folder, "%s", folder);
+  return self;
+}
+
+int guest_fuse_premount(const char *folder) {
+  pump *self = new_pump(folder);
+  if (self) abx__list_append(&orphans, &self->orphan);
+  return self ? self->device.fd : -1;
+}
+
 static void open_fuse(abx__stream *stream, abx__cur request) {
   const char *folder = abx__cur_string(&request);
   for (abx__node *node = orphans.first; node; node = node->next) {
@@ -149,18 +167,14 @@ static void open_fuse(abx__stream *stream, abx__cur request) {
     serve_through(orphan, stream);
     return;
   }
-  pump *self = calloc(1, sizeof *self);
-  int fd = self ? mount_fuse(folder) : -1;
-  if (fd < 0) {
-    abx__error error;
-    abx__fail_errno(&error, "the guest's kernel cannot mount FUSE");
-    abx__stream_close(stream, &error);
-    free(self);
+  pump *self = new_pump(folder);
+  abx__error error;
+  if (self) {
+    serve_through(self, stream);
     return;
   }
-  *self = (pump){.device = {.fd = fd, .ready = on_request, .user = self}};
-  snprintf(self->folder, sizeof self->folder, "%s", folder);
-  serve_through(self, stream);
+  abx__fail_errno(&error, "the guest's kernel cannot mount FUSE");
+  abx__stream_close(stream, &error);
 }
 
 GUEST_SERVICE(fuse, .name = "fuse", .open = open_fuse);

@@ -1,7 +1,7 @@
 /* Builds the root from the host's steps (wire/root.h) and switches the agent to it.
  *
- * The steps run in a child, since they wait on FUSE, which the agent itself serves. The new root is
- * then moved over the old one before the agent enters it. A plain chroot would do for commands, but
+ * Most steps run in a child, since they wait on FUSE, which the agent itself serves. The new root
+ * is moved over the old one before the agent enters it. A plain chroot would do for commands, but
  * the kernel refuses user namespaces and pivot_root inside one. */
 #include "guest/root.h"
 
@@ -20,8 +20,12 @@
 
 #define LAYER_FOLDER "/.layer"
 #define RUN_FOLDER "/.run"
+#define STAGE_FOLDER "/.root"
 
 enum { BLOCKS_TO_START = 256 };
+
+static guest_root new_root;
+static bool is_premounted;
 
 static void mount_new(const char *type, const char *folder, const char *options) {
   mkdir(folder, 0755);
@@ -46,7 +50,7 @@ static void mount_common(void) {
     if (symlink(links[i][0], links[i][1]) != 0 && errno != EEXIST)
       guest_die("cannot make %s: %s", links[i][1], strerror(errno));
   mkdir(LAYER_FOLDER, 0755);
-  mkdir(GUEST_NEW_ROOT, 0755);
+  mkdir(STAGE_FOLDER, 0755);
 }
 
 GUEST_EARLY(root, .run = mount_common);
@@ -88,9 +92,11 @@ static int bind_folder(const guest_root *root, const char *source, const char *p
   return enter_folder(root, path) == 0 ? mount(source, ".", NULL, MS_BIND | MS_REC, NULL) : -1;
 }
 
-static int bind_system(const guest_root *root, abx__error *error) {
+static int raise_root(const guest_root *root, abx__error *error) {
   static const char *const folders[][2] = {
       {"/dev", "/dev"}, {"/proc", "/proc"}, {"/sys", "/sys"}, {RUN_FOLDER, "/run"}};
+  if (mount(STAGE_FOLDER, "/", NULL, MS_MOVE, NULL) != 0)
+    return abx__fail_errno(error, "cannot switch the guest's root");
   /* A stored image keeps its own /run, as in Docker: its daemons expect their folders there. */
   for (size_t i = 0; i < ABX__COUNT(folders) - root->has_base; i++)
     if (bind_folder(root, folders[i][0], folders[i][1]) != 0)
@@ -99,10 +105,10 @@ static int bind_system(const guest_root *root, abx__error *error) {
 }
 
 static int empty_root(guest_root *root, abx__error *error) {
-  if (mount("tmpfs", GUEST_NEW_ROOT, "tmpfs", 0, "mode=755") != 0 ||
-      mkdir(GUEST_NEW_ROOT "/tmp", 01777) != 0)
+  if (mount("tmpfs", STAGE_FOLDER, "tmpfs", 0, "mode=755") != 0 ||
+      mkdir(STAGE_FOLDER "/tmp", 01777) != 0)
     return abx__fail_errno(error, "cannot make the guest's root");
-  return bind_system(root, error);
+  return raise_root(root, error);
 }
 
 static int base_step(guest_root *root, abx__cur *steps, abx__error *error) {
@@ -112,9 +118,7 @@ static int base_step(guest_root *root, abx__cur *steps, abx__error *error) {
   return abx__fail_errno(error, "cannot mount the image in the guest");
 }
 
-static int layered_root(guest_root *root, abx__cur *steps, abx__error *error) {
-  uint8_t disk = abx__cur_u8(steps);
-  root->image = abx__cur_string(steps);
+static int mount_layers(guest_root *root, uint8_t disk, abx__error *error) {
   if (mount_disk(disk, LAYER_FOLDER, false) != 0)
     return abx__fail_errno(error,
                            "the box's system disk is damaged; its workspace can still be exported");
@@ -126,9 +130,23 @@ static int layered_root(guest_root *root, abx__cur *steps, abx__error *error) {
                      ",redirect_dir=on,index=off,metacopy=off,xino=on",
                      root->image, root->has_base ? ":" ABX__BASE_FOLDER : ""));
   if (root->has_base) root->image = ABX__BASE_FOLDER;
-  if (mount("overlay", GUEST_NEW_ROOT, "overlay", MS_NOATIME, options) != 0)
+  if (mount("overlay", STAGE_FOLDER, "overlay", MS_NOATIME, options) != 0)
     return abx__fail_errno(error, "cannot mount the guest's root");
-  return bind_system(root, error);
+  return raise_root(root, error);
+}
+
+int guest_root_mount_blank(abx__error *error) {
+  is_premounted = true;
+  int rc = mount_layers(&(guest_root){.image = ABX__IMAGE_FOLDER}, 0, error);
+  return chdir("/") == 0 ? rc : abx__fail_errno(error, "cannot leave the guest's root");
+}
+
+static int layered_root(guest_root *root, abx__cur *steps, abx__error *error) {
+  uint8_t disk = abx__cur_u8(steps);
+  root->image = abx__cur_string(steps);
+  if (!is_premounted) return mount_layers(root, disk, error);
+  steps->bad |= disk != 0 || root->has_base;
+  return 0;
 }
 
 static int disk_step(const guest_root *root, abx__cur *steps, abx__error *error) {
@@ -188,23 +206,30 @@ static int take_step(guest_root *root, abx__cur *steps, int fd, abx__error *erro
 }
 
 static int build_root(abx__cur steps, int fd, abx__error *error) {
-  guest_root root = {0};
   umask(0);
-  while (steps.left > 0 && !steps.bad) ABX__TRY(take_step(&root, &steps, fd, error));
-  if (steps.bad) return abx__fail(error, ABX_EPROTO, "the steps for the root are malformed");
-  if (mount(GUEST_NEW_ROOT, "/", NULL, MS_MOVE, NULL) != 0)
-    return abx__fail_errno(error, "cannot switch the guest's root");
-  return 0;
+  while (steps.left > 0 && !steps.bad) ABX__TRY(take_step(&new_root, &steps, fd, error));
+  return steps.bad ? abx__fail(error, ABX_EPROTO, "the steps for the root are malformed") : 0;
 }
 
-/* "/" still names the old root; going up from it crosses into what is mounted on top. */
 static int enter_root(abx__error *error) {
-  if (chdir("/..") == 0 && chroot(".") == 0) return 0;
+  if (chdir(GUEST_NEW_ROOT) == 0 && chroot(".") == 0) return 0;
   return abx__fail_errno(error, "cannot enter the guest's root");
 }
 
-static void open_root(abx__stream *stream, abx__cur request) {
-  guest_run_child(stream, request, build_root, enter_root);
+static bool waits_on_nothing(uint8_t step) {
+  return is_premounted &&
+         (step == ABX__STEP_LAYERED_ROOT || step == ABX__STEP_HOSTNAME || step == ABX__STEP_HOME);
+}
+
+static void open_root(abx__stream *stream, abx__cur steps) {
+  abx__error error;
+  int rc = 0;
+  while (rc == 0 && !steps.bad && steps.left > 0 && waits_on_nothing(*steps.at))
+    rc = take_step(&new_root, &steps, -1, &error);
+  if (rc == 0 && !abx__cur_done(&steps))
+    guest_run_child(stream, steps, build_root, enter_root);
+  else
+    abx__stream_close(stream, rc < 0 || enter_root(&error) < 0 ? &error : NULL);
 }
 
 GUEST_SERVICE(root, .name = "root", .open = open_root);

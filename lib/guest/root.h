@@ -12,7 +12,13 @@ typedef struct guest_root {
   gid_t gid;
 } guest_root;
 
-#define GUEST_NEW_ROOT "/.root"
+/* The new root is mounted over the old one, which "/" still names. Going up from there crosses into
+ * what is on top. */
+#define GUEST_NEW_ROOT "/.."
+
+/* Takes the step ABX__STEP_LAYERED_ROOT for the first disk and the image's folder, ahead of time.
+ */
+int guest_root_mount_blank(abx__error *error);
 
 /* These take a path of the new root and make the folders above it. They follow the image's own
  * links, and move aside whatever else stands where a folder should. Failures are -1 with errno. */

@@ -21,11 +21,13 @@ typedef struct abx__machine {
   uint64_t memory;
   const char *boot_identity;
   uint32_t read_only_disks; /* a bit for each, where the back end `saves_disk_access` */
+  uint64_t blank_size;      /* of the first disk, if the template has it mounted; else 0 */
 } abx__machine;
 
 /* A guest that waits for its greeting, less its memory. */
 typedef struct abx__saved {
   abx__buf devices;
+  abx__buf blank; /* vm/blank.h */
   uint32_t vmm_version;
   bool live; /* from `capture`: it has its disks already */
 } abx__saved;

@@ -3,6 +3,7 @@
 #include "vm/capture.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "core/text.h"
@@ -13,8 +14,10 @@
 enum { FORMAT = 1, STEP_MS = 60 * 1000, CAPTURE_MS = 600 * 1000, MAX_DEVICE_STATE = 64 << 20 };
 
 /* It stands for all that a saved guest depends on. */
-static const char *template_name(const abx__startup *startup) {
-  return strrchr(startup->template_path, '/') + 1;
+static const char *template_name(const abx__startup *startup, char out[NAME_MAX]) {
+  const char *name = strrchr(startup->template_path, '/') + 1;
+  snprintf(out, NAME_MAX, "%.*s", (int)strcspn(name, "."), name);
+  return out;
 }
 
 static int save_memory(abx__capturing *self, abx__job *job, abx__error *error) {
@@ -31,7 +34,7 @@ static int save_memory(abx__capturing *self, abx__job *job, abx__error *error) {
     abx__buf_u32(state, FORMAT);
     abx__buf_string(state, machine->backend->name);
     abx__buf_u8(state, machine->kvm);
-    abx__buf_string(state, template_name(self->startup));
+    abx__buf_string(state, template_name(self->startup, (char[NAME_MAX]){0}));
     abx__buf_u32(state, saved.vmm_version);
     abx__buf_blob(state, saved.devices.data, saved.devices.len);
     if (state->bad) rc = abx__fail_memory(error);
@@ -87,7 +90,7 @@ int abx__capture_open(abx__startup *startup, abx__error *error) {
   if (!choice.named) choice.named = then.named;
   if (choice.accel == ABX__ACCEL_BEST) choice.accel = then.accel;
   ABX__TRY(abx__startup_choose(startup, &choice, error));
-  if (strcmp(template, template_name(startup)) != 0)
+  if (strcmp(template, template_name(startup, (char[NAME_MAX]){0})) != 0)
     return abx__fail(error, ABX_ENOTSUP,
                      "its memory was saved under another VMM, accelerator, processor, kernel or "
                      "version of agentbox");

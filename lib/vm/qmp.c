@@ -98,9 +98,9 @@ int abx__qmp_save(abx__dialog *dialog, int control, const abx__launch *launch, a
   return rc < 0 ? rc : check_completed(&qmp);
 }
 
-/* Resizing a disk to the size that it has makes the guest read that. */
+/* Resizing a disk to the size that it has makes the guest read that. A blank one it knows. */
 static int announce_disks(session *qmp, const abx__launch *launch) {
-  for (size_t i = 0; i < launch->disk_count; i++) {
+  for (size_t i = launch->machine->blank_size > 0; i < launch->disk_count; i++) {
     char command[128];
     snprintf(command, sizeof command,
              "{'execute':'block_resize','arguments':{'node-name':'disk%zu','size':%" PRIu64 "}}", i,

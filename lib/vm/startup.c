@@ -11,6 +11,7 @@
 
 #include "core/shortage.h"
 #include "core/text.h"
+#include "vm/blank.h"
 #include "vm/capture.h"
 #include "vm/host.h"
 #include "vm/vsock.h"
@@ -62,6 +63,7 @@ int abx__startup_init(abx__startup *startup, const char *cache, const abx__vm_sp
                 copy_text(&startup->boot.identity, spec->boot->identity);
   for (size_t i = 0; copied && i < spec->disk_count; i++) {
     startup->disks[i].read_only = spec->disks[i].read_only;
+    startup->disks[i].blank = spec->disks[i].blank && !spec->captured;
     copied = copy_text(&startup->disks[i].path, spec->disks[i].path);
   }
   startup->machine.boot_identity = startup->boot.identity;
@@ -104,11 +106,11 @@ static int prepare_folder(abx__startup *startup, abx__error *error) {
   return abx__vmm_folder_renew(&launch->folder, startup->folder, error);
 }
 
-/* The guest of a template is given no disk. */
+/* The guest of a template is given no disk but a blank one. */
 static int plan_boot(abx__startup *startup, abx__error *error) {
   abx__launch *launch = &startup->launch;
   launch->saved = NULL;
-  launch->disk_count = 0;
+  launch->disk_count = startup->machine.blank_size > 0;
   launch->memory = startup->ram = memfd_create("agentbox-template", MFD_CLOEXEC);
   if (startup->ram < 0 || ftruncate(startup->ram, (off_t)startup->machine.memory) < 0)
     return abx__fail_errno(error, "cannot make the guest's memory");
@@ -120,13 +122,14 @@ static int plan_boot(abx__startup *startup, abx__error *error) {
 
 /* The lock goes with the descriptor, and so lasts exactly as long as the VMM. It lies past the
  * disk's end, since Cloud Hypervisor opens the file again and locks its content. */
-static int open_next_disk(abx__startup *startup, abx__error *error) {
-  const abx__disk *disk = &startup->disks[startup->open_disks];
+static int open_disk(abx__startup *startup, size_t index, abx__error *error) {
+  const abx__disk *disk = &startup->disks[index];
   int fd = -1;
   ABX__TRY(open_file(disk->path, disk->read_only ? O_RDONLY : O_RDWR, &fd, error));
   off_t size = lseek(fd, 0, SEEK_END);
-  startup->launch.disks[startup->open_disks++] =
-      (abx__open_disk){fd, disk->read_only, (uint64_t)size};
+  if (index < startup->open_disks) close(startup->launch.disks[index].fd);
+  startup->open_disks += index == startup->open_disks;
+  startup->launch.disks[index] = (abx__open_disk){fd, disk->read_only, (uint64_t)size};
   if (size <= 0 || size % SECTOR != 0)
     return abx__fail(error, ABX_EPROTO, "the disk %s has been cut short", ABX__SHOWN(disk->path));
   struct flock lock = {.l_type = disk->read_only ? F_RDLCK : F_WRLCK, .l_start = INT64_MAX - 1};
@@ -140,6 +143,11 @@ static int open_next_disk(abx__startup *startup, abx__error *error) {
 
 static int plan_restore(abx__startup *startup, abx__error *error) {
   close_boot_files(startup);
+  if (startup->machine.blank_size) {
+    ABX__TRY(abx__blank_write(startup->disks[0].path, startup->machine.blank_size,
+                              &startup->template.saved.blank, error));
+    ABX__TRY(open_disk(startup, 0, error));
+  }
   startup->launch.saved = &startup->template.saved;
   startup->launch.memory = startup->template.memory;
   startup->launch.disk_count = startup->open_disks;
@@ -160,6 +168,8 @@ int abx__startup_choose(abx__startup *startup, abx__choice *choice, abx__error *
   machine->read_only_disks = 0;
   for (size_t i = 0; machine->backend->saves_disk_access && i < ABX__MAX_DISKS; i++)
     machine->read_only_disks |= (uint32_t)startup->disks[i].read_only << i;
+  machine->blank_size =
+      startup->disks[0].blank && !machine->kvm ? startup->launch.disks[0].size : 0;
   return abx__template_path(startup->cache, machine, startup->template_path, error);
 }
 
@@ -184,7 +194,7 @@ int abx__startup_plan(abx__startup *startup, abx__job *job, abx__error *error) {
   if (startup->template_failed) abx__template_discard(startup->template_path, &startup->template);
   abx__template_close(&startup->template);
   while (startup->open_disks < ABX__MAX_DISKS && startup->disks[startup->open_disks].path)
-    ABX__TRY(open_next_disk(startup, error));
+    ABX__TRY(open_disk(startup, startup->open_disks, error));
   if (startup->captured.memory >= 0) {
     int rc = abx__capture_open(startup, error);
     abx__close(&startup->captured.memory); /* it gets one try */
@@ -255,6 +265,8 @@ int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error) 
   ABX__TRY(reach_guest(startup, &dialog, error));
   dialog = abx__dialog_begin(WAKE_MS);
   ABX__TRY(backend->save(&dialog, startup->control, launch, &startup->template.saved, error));
+  if (startup->machine.blank_size)
+    ABX__TRY(abx__blank_read(launch->disks[0].fd, &startup->template.saved.blank, error));
   ABX__TRY(keep_template(startup, job, error));
   return plan_restore(startup, error);
 }

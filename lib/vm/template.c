@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -19,8 +20,8 @@
 #define MAGIC UINT64_C(0x6162782d746d706c) /* "abx-tmpl" */
 
 enum {
-  FORMAT = 1,
-  FOOTER_SIZE = 8 + 4 + 4 + 4 + 4, /* magic, format, VMM's version, state's length, state's CRC */
+  FORMAT = 2,
+  FOOTER_SIZE = 8 + 5 * 4, /* magic, format, VMM's version, two lengths, a CRC of the last three */
   SEALED_TIME = 1000000000,
   KEPT = 8,
   PAGE = 4096,
@@ -41,11 +42,22 @@ int abx__template_path(const char *cache, const abx__machine *machine, char path
   bool bad = key.bad;
   abx__buf_free(&key);
   if (bad) return abx__fail_memory(error);
-  return abx__path(path, error, "%s/templates/" PREFIX "%.24s", cache, digest);
+  char variant[24] = "";
+  if (machine->blank_size) snprintf(variant, sizeof variant, ".%" PRIu64, machine->blank_size);
+  return abx__path(path, error, "%s/templates/" PREFIX "%.24s%s", cache, digest, variant);
 }
 
 static uint32_t checksum(const abx__saved *saved) {
-  return (uint32_t)crc32_z(saved->vmm_version, saved->devices.data, saved->devices.len);
+  uLong sum = crc32_z(saved->vmm_version, saved->devices.data, saved->devices.len);
+  return (uint32_t)(saved->blank.len ? crc32_z(sum, saved->blank.data, saved->blank.len) : sum);
+}
+
+static int read_part(int fd, uint64_t offset, size_t len, abx__buf *out, abx__error *error) {
+  uint8_t *room = abx__buf_reserve(out, len);
+  if (abx__buf_lacked_memory(out, len)) return abx__fail_memory(error);
+  if (!room || pread(fd, room, len, (off_t)offset) != (ssize_t)len) return 0;
+  abx__buf_commit(out, len);
+  return 1;
 }
 
 static int read_saved(int fd, uint64_t memory_size, abx__saved *out, abx__error *error) {
@@ -57,13 +69,11 @@ static int read_saved(int fd, uint64_t memory_size, abx__saved *out, abx__error 
   abx__cur footer = abx__cur_of(bytes, sizeof bytes);
   if (abx__cur_u64(&footer) != MAGIC || abx__cur_u32(&footer) != FORMAT) return 0;
   out->vmm_version = abx__cur_u32(&footer);
-  size_t len = abx__cur_u32(&footer);
-  if ((uint64_t)status.st_size != memory_size + len + FOOTER_SIZE) return 0;
-  uint8_t *room = abx__buf_reserve(&out->devices, len);
-  if (abx__buf_lacked_memory(&out->devices, len)) return abx__fail_memory(error);
-  if (!room || pread(fd, room, len, (off_t)memory_size) != (ssize_t)len) return 0;
-  abx__buf_commit(&out->devices, len);
-  return checksum(out) == abx__cur_u32(&footer);
+  size_t devices = abx__cur_u32(&footer), blank = abx__cur_u32(&footer);
+  if ((uint64_t)status.st_size != memory_size + devices + blank + FOOTER_SIZE) return 0;
+  int rc = read_part(fd, memory_size, devices, &out->devices, error);
+  if (rc == 1) rc = read_part(fd, memory_size + devices, blank, &out->blank, error);
+  return rc == 1 ? checksum(out) == abx__cur_u32(&footer) : rc;
 }
 
 int abx__template_open(const char *path, uint64_t memory_size, abx__template *out,
@@ -90,6 +100,7 @@ void abx__template_discard(const char *path, const abx__template *template) {
 void abx__template_close(abx__template *template) {
   abx__close(&template->memory);
   abx__buf_free(&template->saved.devices);
+  abx__buf_free(&template->saved.blank);
   template->saved.live = false;
 }
 
@@ -129,10 +140,12 @@ static bool write_memory(int fd, int memory) {
 static bool write_saved(int fd, const abx__saved *saved, off_t offset) {
   abx__buf tail = {0};
   abx__buf_add(&tail, saved->devices.data, saved->devices.len);
+  abx__buf_add(&tail, saved->blank.data, saved->blank.len);
   abx__buf_u64(&tail, MAGIC);
   abx__buf_u32(&tail, FORMAT);
   abx__buf_u32(&tail, saved->vmm_version);
   abx__buf_u32(&tail, (uint32_t)saved->devices.len);
+  abx__buf_u32(&tail, (uint32_t)saved->blank.len);
   abx__buf_u32(&tail, checksum(saved));
   bool written = !tail.bad && write_at(fd, tail.data, tail.len, offset);
   abx__buf_free(&tail);

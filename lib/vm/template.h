@@ -1,6 +1,6 @@
 /* Templates: guests that were saved just after their first boot, in the cache's templates/. Each is
- * one read-only file: the guest's memory with holes for zeros, its devices' state, and a footer.
- * Blocking. */
+ * one read-only file: the guest's memory with holes for zeros, its devices' state, the disk that it
+ * has mounted if any, and a footer. Blocking. */
 #pragma once
 
 #include "vm/backend.h"
@@ -10,7 +10,8 @@ typedef struct abx__template {
   abx__saved saved;
 } abx__template;
 
-/* The name changes with anything that would make the template stale. */
+/* The name changes with anything that would make the template stale. What follows a dot in it
+ * matters only until the guest has woken. */
 int abx__template_path(const char *cache, const abx__machine *machine, char path[PATH_MAX],
                        abx__error *error);
 /* 1 if there is a sound one, which fills an empty `out`; 0 if not; an error if it cannot tell. */

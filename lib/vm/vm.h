@@ -14,6 +14,9 @@ typedef struct abx__boot_files {
 typedef struct abx__disk {
   char *path;
   bool read_only;
+  /* The first disk only: a layer that was just made, for a built-in image. It may be replaced by
+   * another such, which the guest has mounted already (guest/boot_root.c). */
+  bool blank;
 } abx__disk;
 
 enum { ABX__MAX_DISKS = 16 };

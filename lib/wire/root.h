@@ -19,7 +19,9 @@ enum {
   ABX__STEP_FILE = 7,     /* string path, u32 mode, blob content */
 };
 
-/* Where a stored image's disk is mounted, in the root that the agent starts with. */
+/* Where the image's server and a stored image's disk are mounted, in the root that the agent starts
+ * with. */
+#define ABX__IMAGE_FOLDER "/.image"
 #define ABX__BASE_FOLDER "/.base"
 
 /* The folders of the layer's disk. */

@@ -169,6 +169,16 @@ def test_a_box_leaves_the_template_as_it_was(private):
     assert digest() == before
 
 
+def test_each_new_box_has_a_blank_layer_of_its_own_which_it_keeps(sandbox):
+    """Under emulation the layer is a copy of one that the template has mounted."""
+    first = sandbox.start("first", *BARE)
+    first.sh("echo mine > ~/mark; echo nameserver 192.0.2.1 | sudo tee /etc/resolv.conf")
+    assert run(sandbox, "ls ~").stdout == ""
+    sandbox("stop", "first")
+    sandbox("start", "first")
+    assert first.sh("cat ~/mark; grep -c 192.0.2.1 /etc/resolv.conf; true").stdout == "mine\n0\n"
+
+
 def cut_short(template):
     os.truncate(template, 1 << 20)
 

@@ -27,6 +27,7 @@ static void store(const char *cache, uint32_t cpus, char path[PATH_MAX]) {
   abx__machine machine = {&abx__qemu_backend, .cpus = cpus, .memory = RAM, .boot_identity = "k"};
   abx__saved saved = {.vmm_version = 0x702};
   abx__buf_text(&saved.devices, "devices");
+  abx__buf_text(&saved.blank, "disk");
   int memory = memfd_create("ram", 0), lock = abx__template_lock(NULL, cache, &error);
   assert_int_equal(abx__write_all(memory, ram, sizeof ram), 0);
   assert_int_equal(abx__template_path(cache, &machine, path, &error), 0);
@@ -34,6 +35,7 @@ static void store(const char *cache, uint32_t cpus, char path[PATH_MAX]) {
   close(memory);
   close(lock);
   abx__buf_free(&saved.devices);
+  abx__buf_free(&saved.blank);
 }
 
 static bool is_sound(const char *path) {
@@ -50,6 +52,7 @@ static void a_template_is_sparse_and_read_only(void **state) {
   store(cache_of(state), 1, path);
   assert_int_equal(abx__template_open(path, RAM, &template, NULL), 1);
   assert_string_equal((char *)template.saved.devices.data, "devices");
+  assert_string_equal((char *)template.saved.blank.data, "disk");
   assert_int_equal(template.saved.vmm_version, 0x702);
   assert_true(pread(template.memory, &byte, 1, RAM / 2 + 4095) == 1 && byte == 7);
   assert_int_equal(write(template.memory, "x", 1), -1);
@@ -73,7 +76,7 @@ static void damage_to_a_template_is_noticed(void **state) {
   store(cache_of(state), 1, path);
   overwrite(path, 100, false);
   assert_false(is_sound(path));
-  for (off_t offset = RAM; offset <= RAM + 7 + 24; offset += 3) {
+  for (off_t offset = RAM; offset <= RAM + 7 + 4 + 27; offset += 3) {
     store(cache_of(state), 1, path);
     overwrite(path, offset, true);
     assert_false(is_sound(path));
