@@ -1,14 +1,18 @@
-"""Open connections in one box, and tcp:// throughput beside the guest's own loopback."""
+"""tcp:// throughput beside passt and QEMU's user network, and open connections in one box."""
 import json
-import re
 import resource
-from pathlib import Path
+import shutil
+import socket
+import subprocess
+from functools import partial
 
-from harness import report, report_ratio
+from bare_guest import BareGuest
+from harness import chosen, in_turns, report, report_ratio, skip
+from http_peers import memory_kib
 from peers import TcpServer, echo
+from sandbox import free_port
 
 CONNECTIONS = 1000
-MEGABYTES = 128
 
 HOLD = f"""
 import resource, socket, sys, time
@@ -24,64 +28,65 @@ for number, each in enumerate(held):
 print([sum(each.recv(9) == b"%d" % number for number, each in enumerate(held)), took])
 """
 
-# The same two functions serve on the host and, for the baseline, in the guest.
-TRANSFER = f"""
-def send(peer):
-    block = bytes(1 << 20)
-    for _ in range({MEGABYTES}):
-        peer.sendall(block)
-    peer.shutdown(1)
-    peer.recv(1)
 
-def receive(peer):
-    block, total = bytearray(1 << 20), 0
-    while count := peer.recv_into(block):
-        total += count
-    assert total == {MEGABYTES} << 20
-    peer.close()
-"""
-
-MEASURE = TRANSFER + f"""
-import json, os, socket, time
-
-def rate(address, action):
-    started = time.perf_counter()
-    action(socket.create_connection(address))
-    return {MEGABYTES} / (time.perf_counter() - started)
-
-local = socket.create_server(("127.0.0.1", 0))
-if os.fork() == 0:
-    for _ in range(3):
-        receive(local.accept()[0])
-    os._exit(0)
-runs = {{"up": (("up.test", 7), send), "down": (("down.test", 7), receive),
-        "local": (local.getsockname(), send)}}
-print(json.dumps({{name: [rate(*run) for _ in range(3)] for name, run in runs.items()}}))
-"""
+def start_passt(sandbox):
+    """Returns the socket for QEMU. The gateway's address leads to this host's loopback."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        sandbox.spawn("passt", "--foreground", "--quiet", "--ipv4-only", "--fd", theirs.fileno(),
+                      "--log-file", sandbox.root / "passt.log", "--interface", "lo",
+                      "--address", "10.0.1.15", "--netmask", "24", "--gateway", "10.0.1.2",
+                      "--mac-addr", "52:54:00:00:01:02", pass_fds=[theirs.fileno()])
+    return ours
 
 
-def peak_megabytes(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+def rate(sandbox, shell, host, port, flags):
+    """What arrived in one second, in Mbit/s. A server takes one test, so none is ever busy."""
+    server = sandbox.spawn("iperf3", "--server", "--one-off", "--forceflush", "--bind", "127.0.0.1",
+                           "--port", port, stdout=subprocess.PIPE)
+    server.stdout.readline()
+    result = json.loads(shell(f"iperf3 --json --client {host} --port {port} --time 1 {flags}"))
+    server.communicate()
+    return result["end"]["sum_received"]["bits_per_second"] / 1e6
 
 
-def main(sandbox):
+def measure_throughput(sandbox):
+    """Each network has the largest MTU that it can: QEMU's is fixed at 1500."""
+    missing = [program for program in ("iperf3", "passt") if not shutil.which(program)]
+    if missing:
+        return skip("tcp:// throughput", f"{missing[0]} is not installed")
+    port = free_port()
+    box = sandbox.start("throughput", "--no-workspace",
+                        f"--allow=tcp://peer.test:{port}=127.0.0.1:{port}")
+    with start_passt(sandbox) as passt:
+        guest = BareGuest(box, ["iperf3"], pass_fds=[passt.fileno()], networks=[
+            (f"socket,fd={passt.fileno()}", "10.0.1.15/24", 65520),
+            ("user,ipv6=off", "10.0.2.15/24", 1500)])
+    paths = {"ours": (lambda script: box.sh(script).stdout, "peer.test"),
+             "passt": (guest.sh, "10.0.1.2"), "user": (guest.sh, "10.0.2.2")}
+    for name, flags in ("tcp:// upload", ""), ("tcp:// download", "--reverse"):
+        rates = in_turns({key: partial(rate, sandbox, *path, port, flags)
+                          for key, path in paths.items()})
+        report_ratio(name, rates["ours"], "passt", rates["passt"], "Mbit/s", at_least=0.75)
+        report_ratio(name, rates["ours"], "-netdev user", rates["user"], "Mbit/s", at_least=1)
+    guest.close()
+
+
+def measure_connections(sandbox):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    ends = {}
-    exec(TRANSFER, ends)
-    with TcpServer(echo) as echoes, TcpServer(ends["receive"]) as up, \
-            TcpServer(ends["send"]) as down:
-        box = sandbox.start("bench", "--no-workspace", *(
-            f"--allow=tcp://{name}.test:7=127.0.0.1:{server.port}"
-            for name, server in {"echo": echoes, "up": up, "down": down}.items()))
-        rates = json.loads(box.exec("python3", "-Ic", MEASURE).stdout)
-        for name in ("up", "down"):
-            report_ratio(f"tcp:// {name}load", rates[name], "the guest's loopback", rates["local"],
-                         "MiB/s")
-
+    with TcpServer(echo) as server:
+        box = sandbox.start("connections", "--no-workspace",
+                            f"--allow=tcp://echo.test:7=127.0.0.1:{server.port}")
         owner = box.inspect()["pid"]
-        before = peak_megabytes(owner)
+        before = memory_kib(owner)
         working, took = json.loads(box.exec("python3", "-Ic", HOLD, user="root").stdout)
         report("connections open at once", working, "", at_least=CONNECTIONS)
         report("time to open each", took * 1000 / CONNECTIONS, "ms")
-        report("the owner's growth for them", peak_megabytes(owner) - before, "MiB")
+        report("the owner's growth for them", (memory_kib(owner) - before) / 1024, "MiB")
+
+
+def main(sandbox, *names):
+    for measure in chosen({"throughput": measure_throughput, "connections": measure_connections},
+                          names):
+        measure(sandbox)

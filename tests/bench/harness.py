@@ -1,4 +1,4 @@
-"""Runs the benchmarks: `./dev bench [AREA[:ARGUMENT...]...]`.
+"""Runs the benchmarks: `./dev bench [AREA[:ARGUMENT...]...]`. Most areas take the names of rows.
 
 Each bench_AREA.py has main(sandbox), which measures agentbox and a baseline in the same run and
 calls report() or report_ratio() for each figure. The exit status is 1 if a target was missed.
@@ -23,6 +23,20 @@ def timed(action, runs=5, warm_up=1):
         action()
         samples.append(time.perf_counter() - started)
     return samples[warm_up:]
+
+
+def in_turns(actions, runs=5, warm_up=1):
+    """The figures that each of `actions` returns, by its key. They take turns, so that a change in
+    the machine's load reaches all alike."""
+    turns = [{key: action() for key, action in actions.items()} for _ in range(warm_up + runs)]
+    return {key: [turn[key] for turn in turns[warm_up:]] for key in actions}
+
+
+def chosen(rows, names):
+    """The functions of `rows` that an area's arguments name; all of them if there are none."""
+    if unknown := [name for name in names if name not in rows]:
+        sys.exit(f"there is no row '{unknown[0]}'; there are: {', '.join(rows)}")
+    return [rows[name] for name in names or rows]
 
 
 def _median(samples):

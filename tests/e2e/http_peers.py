@@ -100,10 +100,10 @@ class Scripted:
         self.script = lambda peer: read_until(peer, b"\r\n\r\n") and peer.sendall(response)
 
 
-def start_nginx(sandbox, authority, folder):
+def start_nginx(sandbox, authority, folder, settings=""):
     """Serves `folder` over TLS. Returns the addresses of its HTTP/1.1 and HTTP/2 listeners."""
     ports = free_port(), free_port()
-    prefix = sandbox.root / "nginx"
+    prefix = sandbox.root / f"nginx-{ports[0]}"
     prefix.mkdir()
     temporary = "".join(f"{kind}_temp_path {prefix};"
                         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
@@ -111,7 +111,7 @@ def start_nginx(sandbox, authority, folder):
         daemon off; master_process off; pid {prefix}/pid; events {{ worker_connections 512; }}
         http {{ access_log off; {temporary} keepalive_requests 1000;
           server {{ listen 127.0.0.1:{ports[0]} ssl; listen 127.0.0.1:{ports[1]} ssl http2;
-            ssl_protocols TLSv1.2 TLSv1.3; root {folder};
+            ssl_protocols TLSv1.2 TLSv1.3; root {folder}; {settings}
             ssl_certificate {authority.certificate}; ssl_certificate_key {authority.key}; }} }}""")
     sandbox.spawn(need("nginx"), "-p", prefix, "-e", prefix / "errors", "-c", "nginx.conf")
     wait_until(lambda: all(map(is_listening, ports)), what="nginx")
