@@ -7,8 +7,9 @@ static bool same(const abx__packet *a, const abx__packet *b) {
   return a->kind == b->kind && a->source == b->source && a->destination == b->destination &&
          a->source_port == b->source_port && a->destination_port == b->destination_port &&
          a->sequence == b->sequence && a->ack == b->ack && a->window == b->window &&
-         a->mss == b->mss && a->flags == b->flags && a->type == b->type && a->code == b->code &&
-         a->len == b->len && (!a->len || memcmp(a->payload, b->payload, a->len) == 0);
+         a->mss == b->mss && a->scales == b->scales && a->window_shift == b->window_shift &&
+         a->flags == b->flags && a->type == b->type && a->code == b->code && a->len == b->len &&
+         (!a->len || memcmp(a->payload, b->payload, a->len) == 0);
 }
 
 static void check(const uint8_t *frame, size_t len) {

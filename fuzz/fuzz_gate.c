@@ -1,5 +1,5 @@
 /* The gate together with libslirp. The input is a script for a guest that has one allowed
- * connection. However its segments overlap, skip or lie, the server reads an unbroken stream, every
+ * connection. However its segments overlap, skip or lie, each side reads an unbroken stream, every
  * frame for the guest is well formed, and nothing else is allowed out. */
 #include <netinet/in.h>
 #include <stdlib.h>
@@ -15,6 +15,7 @@ enum { PERIOD = 256 }; /* a byte's value is its sequence number's lowest byte */
 static uint8_t pattern[65536 + PERIOD];
 static test_env *env;
 static int listener;
+static size_t served;
 static test_guest *started;
 
 static void clean_up(void) {
@@ -60,9 +61,11 @@ static void step(test_guest *guest, test_tcp *tcp, int *server, abx__cur *script
     case SEND:
       test_tcp_send(guest, tcp, pattern + tcp->next % PERIOD, abx__cur_u16(script));
       break;
-    case SERVER_WRITES:
-      send(*server, pattern, abx__cur_u16(script), MSG_NOSIGNAL);
+    case SERVER_WRITES: {
+      ssize_t len = send(*server, pattern + served % PERIOD, abx__cur_u16(script), MSG_NOSIGNAL);
+      if (len > 0) served += (size_t)len;
       break;
+    }
     case SERVER_CLOSES:
       if (abx__cur_u8(script) % 2)
         abx__close(server);
@@ -93,6 +96,27 @@ static void check_log(const test_guest *guest) {
   }
 }
 
+static void play(test_guest *guest, abx__cur script, bool wide) {
+  test_tcp tcp = {.wide = wide};
+  test_tcp_connect(guest, &tcp, test_guest_resolve(guest, "a.test"), 7);
+  test_guest_until(guest, tcp.open);
+  int server = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
+  uint32_t next = tcp.first;
+  served = 0;
+  while (script.left && !script.bad) step(guest, &tcp, &server, &script);
+  for (int i = 0; i < 8; i++) {
+    test_guest_turn(guest, 0);
+    check_stream(server, &next);
+  }
+  if (guest->failure.code || tcp.received.len > served) abort();
+  for (size_t i = 0; i < tcp.received.len; i++)
+    if (tcp.received.data[i] != pattern[i % PERIOD]) abort();
+  check_log(guest);
+  test_guest_unplug(guest);
+  do abx__close(&server);
+  while ((server = accept(listener, NULL, NULL)) >= 0);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   static test_guest guest;
   if (env) {
@@ -107,21 +131,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
     started = &guest;
     atexit(clean_up);
   }
-  test_tcp tcp = {0};
-  test_tcp_connect(&guest, &tcp, test_guest_resolve(&guest, "a.test"), 7);
-  test_guest_until(&guest, tcp.open);
-  int server = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
-  uint32_t next = tcp.first;
-  for (abx__cur script = abx__cur_of(data, len); script.left && !script.bad;)
-    step(&guest, &tcp, &server, &script);
-  for (int i = 0; i < 8; i++) {
-    test_guest_turn(&guest, 0);
-    check_stream(server, &next);
-  }
-  if (guest.failure.code) abort();
-  check_log(&guest);
-  test_guest_unplug(&guest);
-  do abx__close(&server);
-  while ((server = accept(listener, NULL, NULL)) >= 0);
+  play(&guest, abx__cur_of(data, len), false);
+  test_guest_plug(&guest);
+  play(&guest, abx__cur_of(data, len), true);
   return 0;
 }

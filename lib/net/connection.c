@@ -169,6 +169,11 @@ static void on_ended(void *owner, bool reset) {
   }
 }
 
+static size_t on_room_wanted(void *owner) {
+  const connection *self = owner;
+  return self->relay ? abx__relay_room(self->relay) : 0;
+}
+
 static void on_dialled(void *user, const abx__dialled *result) {
   connection *self = user;
   abx__report *report = self->net->spec.report;
@@ -219,7 +224,7 @@ static bool has_room(abx__net *net, const abx__flow *flow, const abx__question *
 }
 
 void abx__connection_request(void *user, abx__flow *flow, uint32_t address, uint16_t port) {
-  static const abx__flow_events events = {on_opened, on_ended};
+  static const abx__flow_events events = {on_opened, on_ended, on_room_wanted};
   abx__net *net = user;
   abx__question question;
   connection *self = NULL;

@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 
 enum { IP_HEADER = 20, TCP_HEADER = 20, SHORT_HEADER = 8, DONT_FRAGMENT = 0x4000 };
-enum { OPTION_END = 0, OPTION_PAD = 1, OPTION_MSS = 2 };
+enum { OPTION_END = 0, OPTION_PAD = 1, OPTION_MSS = 2, OPTION_SCALE = 3, MAX_SHIFT = 14 };
 enum { KNOWN_FLAGS = ABX__TCP_FIN | ABX__TCP_SYN | ABX__TCP_RST | ABX__TCP_PSH | ABX__TCP_ACK };
 
 static const uint8_t guest_mac[6] = ABX__GUEST_MAC;
@@ -17,7 +17,15 @@ static uint16_t fold(uint64_t sum) {
 
 /* The one's complement sum of RFC 1071, which may be taken in either byte order. */
 static uint16_t sum_of(const uint8_t *data, size_t len) {
+  /* No lane can overflow within a frame. */
+  typedef uint32_t lanes __attribute__((vector_size(16)));
+  lanes sums = {0}, block;
+  for (; len >= sizeof block; data += sizeof block, len -= sizeof block) {
+    memcpy(&block, data, sizeof block);
+    sums += (block & 0xffff) + (block >> 16);
+  }
   uint64_t low = 0, high = 0, word;
+  for (size_t i = 0; i < sizeof sums / sizeof sums[0]; i++) low += sums[i];
   for (; len >= sizeof word; data += sizeof word, len -= sizeof word) {
     memcpy(&word, data, sizeof word);
     low += word & 0xffffffff;
@@ -55,7 +63,7 @@ static const char *parse_arp(abx__cur *in, abx__packet *out) {
   return NULL;
 }
 
-static uint16_t find_mss(abx__cur options) {
+static void parse_syn_options(abx__cur options, abx__packet *out) {
   while (options.left && !options.bad) {
     uint8_t option = abx__cur_u8(&options);
     if (option == OPTION_END) break;
@@ -63,9 +71,12 @@ static uint16_t find_mss(abx__cur options) {
     uint8_t len = abx__cur_u8(&options);
     if (len < 2) break;
     abx__cur value = abx__cur_sub(&options, len - 2u);
-    if (option == OPTION_MSS && value.left == 2) return abx__cur_u16(&value);
+    if (option == OPTION_MSS && value.left == 2) out->mss = abx__cur_u16(&value);
+    if (option == OPTION_SCALE && value.left == 1) {
+      out->scales = true;
+      out->window_shift = ABX__MIN(value.at[0], MAX_SHIFT);
+    }
   }
-  return 0;
 }
 
 static void parse_tcp(abx__cur *in, abx__packet *out) {
@@ -80,7 +91,7 @@ static void parse_tcp(abx__cur *in, abx__packet *out) {
   abx__cur_take(in, 4); /* the checksum and the urgent pointer */
   if (header_len < TCP_HEADER) in->bad = true;
   abx__cur options = abx__cur_sub(in, header_len - TCP_HEADER);
-  if (out->flags & ABX__TCP_SYN) out->mss = find_mss(options);
+  if (out->flags & ABX__TCP_SYN) parse_syn_options(options, out);
 }
 
 /* Returns whether it carries a checksum. */
@@ -184,6 +195,10 @@ static size_t build_transport(uint8_t *header, uint8_t protocol, const abx__pack
     checksum_at = 16;
     if (packet->mss) {
       put32(header + len, OPTION_MSS << 24 | 4 << 16 | packet->mss);
+      len += 4;
+    }
+    if (packet->scales) {
+      put32(header + len, OPTION_PAD << 24 | OPTION_SCALE << 16 | 3 << 8 | packet->window_shift);
       len += 4;
     }
     put32(header + 8, packet->ack);

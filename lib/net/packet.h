@@ -14,7 +14,7 @@
 enum {
   ABX__MTU = 65520,
   ABX__MAX_FRAME = ABX__MTU + 14,
-  ABX__MAX_PACKET_HEADERS = 14 + 20 + 24,
+  ABX__MAX_PACKET_HEADERS = 14 + 20 + 28,
   ABX__MAX_DATAGRAM = ABX__MTU - 28,
   ABX__QUOTE_SIZE = 28,
 };
@@ -54,6 +54,8 @@ typedef struct abx__packet {
   uint32_t sequence; /* of TCP, or the second word of an ICMP header */
   uint32_t ack;
   uint16_t window, mss; /* `mss` is 0 for none, and is only on a SYN */
+  bool scales;          /* likewise: it offers to scale windows, its own by `window_shift` */
+  uint8_t window_shift;
   uint8_t flags;
   uint8_t type, code; /* of ICMP; `type` is also ARP's operation */
   /* Borrowed. Set all three with abx__packet_set_payload(). */

@@ -1,12 +1,14 @@
 #include "net/relay.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "core/fs.h"
 
-enum { CHUNK = 64 * 1024 };
+enum { CHUNK = 64 * 1024, CHUNKS_PER_TURN = 4 };
 
 typedef struct side {
   abx__relay *relay;
@@ -47,8 +49,8 @@ static bool may_read(side *from) {
   return !from->ended && !other(from)->unsent.len && !other(from)->failed;
 }
 
-/* Returns whether there were bytes to copy. */
-static bool copy_chunk(side *from) {
+/* Returns how many bytes there were to copy. */
+static size_t copy_chunk(side *from) {
   uint8_t chunk[CHUNK];
   side *to = other(from);
   ssize_t len = recv(from->fd, chunk, sizeof chunk, 0);
@@ -60,7 +62,15 @@ static bool copy_chunk(side *from) {
     from->ended = true;
     if (len < 0) from->failed = true;
   }
-  return len > 0;
+  return len > 0 ? (size_t)len : 0;
+}
+
+/* Returns whether it came to the end. */
+static bool copy_some(side *from) {
+  if (!may_read(from)) return false;
+  for (int i = 0; i < CHUNKS_PER_TURN && may_read(from); i++)
+    if (copy_chunk(from) < CHUNK) break;
+  return from->ended;
 }
 
 static void watch(side *one) {
@@ -76,7 +86,7 @@ static void on_ready(void *user, int events) {
   side *one = user;
   abx__relay *relay = one->relay;
   if (events & UV_WRITABLE) write_unsent(one);
-  bool just_ended = events & UV_READABLE && may_read(one) && !copy_chunk(one) && one->ended;
+  bool just_ended = events & UV_READABLE && copy_some(one);
   if (relay->server.failed && !relay->told_broken) {
     relay->told_broken = true;
     relay->events->broken(relay->user);
@@ -107,6 +117,15 @@ abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, const abx__relay
   watch(&relay->guest);
   watch(&relay->server);
   return relay;
+}
+
+/* The kernel spends up to half of a send buffer on its own records. */
+size_t abx__relay_room(const abx__relay *relay) {
+  int size, used;
+  if (relay->server.unsent.len || ioctl(relay->server.fd, SIOCOUTQ, &used) < 0 ||
+      getsockopt(relay->server.fd, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof size}) < 0)
+    return 0;
+  return used < size / 2 ? (size_t)(size / 2 - used) : 0;
 }
 
 void abx__relay_drain(abx__relay *relay, bool reset) {

@@ -17,6 +17,8 @@ typedef struct abx__relay_events {
 /* Takes both sockets, also when it fails. */
 abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, const abx__relay_events *events,
                            void *user);
+/* How many more of the guest's bytes the server's socket would take at once. */
+size_t abx__relay_room(const abx__relay *relay);
 /* Gives the server what it will take at once of the guest's last bytes, before the relay is
  * freed. With `reset`, the socket's end does not mean that the guest had finished. */
 void abx__relay_drain(abx__relay *relay, bool reset);

@@ -5,12 +5,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libslirp.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -27,8 +29,9 @@ enum {
   TCP_IP_HEADERS = 40,
   /* Longer than any timer of libslirp's that matters. After this much silence they are stopped. */
   QUIET_MS = 80 * 1000,
-  /* The difference is room for what libslirp buffers; see abx__stack_flush(). */
-  SEND_BUFFER = 64 * 1024,
+  /* The difference is room for what libslirp buffers; see abx__stack_flush(). Linux doubles both,
+   * and by default caps the result at 416 KiB. */
+  SEND_BUFFER = 112 * 1024,
   LAST_SEND_BUFFER = 512 * 1024,
 };
 
@@ -188,6 +191,10 @@ static void turn(void *user) {
     if (socket->ready & (EPOLLERR | EPOLLHUP)) socket->ready = EPOLLIN | EPOLLOUT;
   }
   run_slirp(stack);
+  for (int i = 0; i < count; i++) {
+    abx__stack_socket *socket = socket_of(stack, events[i].data.fd);
+    if (socket && events[i].events & EPOLLOUT) stack->events->wrote(stack->user, socket);
+  }
   stack->events->settle(stack->user);
 }
 
@@ -257,11 +264,21 @@ bool abx__stack_is_established(const abx__stack_socket *socket) {
   return socket->node.list && poll(&(struct pollfd){socket->fd, POLLRDHUP}, 1, 0) == 0;
 }
 
+size_t abx__stack_room(const abx__stack_socket *socket) {
+  int used;
+  if (!socket->node.list || ioctl(socket->fd, SIOCOUTQ, &used) < 0) return 0;
+  return used < 2 * SEND_BUFFER ? (size_t)(2 * SEND_BUFFER - used) : 0;
+}
+
+void abx__stack_push(abx__stack *stack, abx__stack_socket *socket) {
+  socket->ready = EPOLLOUT;
+  run_slirp(stack);
+}
+
 bool abx__stack_flush(abx__stack *stack, abx__stack_socket *socket) {
   if (!socket->node.list) return false;
   setsockopt(socket->fd, SOL_SOCKET, SO_SNDBUF, &(int){LAST_SEND_BUFFER}, sizeof(int));
-  socket->ready = EPOLLOUT;
-  run_slirp(stack);
+  abx__stack_push(stack, socket);
   return !(socket->wanted & EPOLLOUT);
 }
 

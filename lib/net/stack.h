@@ -28,7 +28,9 @@ typedef struct abx__stack_events {
   /* These two come from inside libslirp, and must not call the stack. */
   void (*segment)(void *user, const abx__packet *segment);
   void (*closed)(void *user, abx__stack_socket *socket);
-  /* From the loop, after libslirp has run by itself. */
+  /* From the loop, after libslirp has run by itself: for each socket that it could write to again,
+   * and then once. */
+  void (*wrote)(void *user, abx__stack_socket *socket);
   void (*settle)(void *user);
 } abx__stack_events;
 
@@ -40,6 +42,10 @@ void abx__stack_free(abx__stack *stack);
 void abx__stack_input(abx__stack *stack, const abx__packet *segment);
 /* Input that ends a handshake. Returns our end of the connection, or -1. */
 int abx__stack_connect(abx__stack *stack, const abx__packet *segment, abx__stack_socket *socket);
+/* How many bytes the socket can still take, on top of libslirp's window. */
+size_t abx__stack_room(const abx__stack_socket *socket);
+/* Moves what libslirp holds for us into the socket, as far as it fits. */
+void abx__stack_push(abx__stack *stack, abx__stack_socket *socket);
 /* Moves all that libslirp holds for us into the socket, once the guest has finished sending.
  * Otherwise libslirp would discard it when the connection closes. False if some is left. */
 bool abx__stack_flush(abx__stack *stack, abx__stack_socket *socket);

@@ -23,6 +23,8 @@ typedef struct abx__flow_events {
   /* Nothing more will pass; free the flow. Unless `reset`, both sides have closed in order, and the
    * socket may still hold the last of the guest's bytes. */
   void (*ended)(void *owner, bool reset);
+  /* How many bytes it could take from the socket at once. Must call nothing here. */
+  size_t (*room)(void *owner);
 } abx__flow_events;
 
 int abx__tcp_new(abx_ctx *ctx, const char *folder, const abx__tcp_events *events, void *user,

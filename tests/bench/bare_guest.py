@@ -10,13 +10,17 @@ MODULES = "virtio_ring", "virtio", "virtio_mmio", "failover", "net_failover", "v
 MAC = "52:54:00:00:00:0"
 # It runs each line from the console, and marks the end of its output.
 INIT = """#!/bin/busybox sh
-/bin/busybox mkdir -p /dev /sys /tmp /usr/bin /usr/sbin /sbin
+/bin/busybox mkdir -p /dev /proc /sys /tmp /usr/bin /usr/sbin /sbin
 /bin/busybox --install -s
 mount -t devtmpfs dev /dev
+mount -t proc proc /proc
 mount -t sysfs sys /sys
 stty -echo
 for attempt in 1 2; do for module in %s; do insmod /$module.ko 2>/dev/null; done; done
-while echo "@done ${status:-0}"; read -r line; do out=$(sh -c "$line" 2>&1); status=$?; echo "$out"; done
+while echo "@done ${status:-0}"; read -r line; do
+  out=$(sh -c "$line" 2>&1); status=$?
+  echo "$out"
+done
 """
 
 

@@ -39,7 +39,8 @@ def requests_per_second(sandbox, port):
 def start_mitmproxy(sandbox, upstream, *options):
     port = free_port()
     process = sandbox.spawn("mitmdump", "--quiet", "--ssl-insecure", "--listen-host", "127.0.0.1",
-                            "--listen-port", port, "--mode", f"reverse:https://{upstream}", *options)
+                            "--listen-port", port, "--mode", f"reverse:https://{upstream}",
+                            *options)
     wait_until(lambda: is_listening(port), what="mitmproxy")
     return process, port
 
@@ -75,7 +76,8 @@ def measure_bulk(sandbox, authority):
     upstream, _ = start_nginx(sandbox, authority, sandbox.project)
     only_aes, _ = start_nginx(sandbox, authority, sandbox.project,
                               f"ssl_ciphers {AES}; ssl_conf_command Ciphersuites {AES_13};")
-    proxies = [Proxy(sandbox, POLICY % (authority.root, to), [ROUTE]) for to in (upstream, only_aes)]
+    proxies = [Proxy(sandbox, POLICY % (authority.root, to), [ROUTE])
+               for to in (upstream, only_aes)]
     process, port = start_mitmproxy(sandbox, upstream, "--set", "stream_large_bodies=1m")
     rates = in_turns({
         "ours": partial(download_rate, sandbox, proxies[0].ports[ROUTE]),

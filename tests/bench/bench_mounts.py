@@ -22,10 +22,11 @@ FORGET = "sync; echo 3 >/proc/sys/vm/drop_caches"
 
 
 def write_project(sandbox):
-    headers = [*SOURCE.glob("lib/core/*.h"), *SOURCE.glob("lib/net/*.h"), *SOURCE.glob("lib/wire/*.h")]
-    sources = [SOURCE / "lib" / f"{unit}.c" for unit in UNITS]
-    sandbox.write({path.relative_to(SOURCE / "lib"): path.read_bytes() for path in headers + sources})
-    sandbox.write({"Makefile": MAKEFILE, "agentbox.h": (SOURCE / "include/agentbox.h").read_bytes()})
+    lib = SOURCE / "lib"
+    paths = [*lib.glob("*/*.h"), *(lib / f"{unit}.c" for unit in UNITS)]
+    sandbox.write({**{path.relative_to(lib): path.read_bytes() for path in paths},
+                   "agentbox.h": (SOURCE / "include/agentbox.h").read_bytes(),
+                   "Makefile": MAKEFILE})
 
 
 def files_used(sandbox):
@@ -35,7 +36,8 @@ def files_used(sandbox):
     inner = [sandbox.host("cc", f"-print-prog-name={name}").stdout.strip()
              for name in ("cc1", "collect2", "as", "ld")]
     plugin = sandbox.host("cc", "-print-file-name=liblto_plugin.so").stdout.strip()
-    return {*with_libraries(sandbox, ["make", "sh", "sync", "cc", *inner]), plugin, "/etc/ld.so.cache",
+    return {*with_libraries(sandbox, ["make", "sh", "sync", "cc", *inner]),
+            plugin, "/etc/ld.so.cache",
             *(path for path in re.findall(r"(?<!\S)/(?:usr|lib)\S+", said) if os.path.isfile(path))}
 
 

@@ -169,8 +169,14 @@ static void take_segment(test_guest *guest, test_tcp *tcp, const abx__packet *se
     return;
   }
   tcp->acked = segment->ack;
-  tcp->limit = segment->ack + segment->window;
+  tcp->limit = segment->ack + ((uint32_t)segment->window << tcp->their_shift);
+  if (segment->len && tcp->losses) {
+    tcp->losses--;
+    return;
+  }
   if (segment->flags & ABX__TCP_SYN && !tcp->open) {
+    assert_int_equal(segment->scales, tcp->wide);
+    tcp->their_shift = segment->window_shift;
     tcp->open = true;
     tcp->expected = segment->sequence + 1;
   } else if (!segment->len && !(segment->flags & ABX__TCP_FIN)) {
@@ -180,7 +186,7 @@ static void take_segment(test_guest *guest, test_tcp *tcp, const abx__packet *se
     tcp->ended = segment->flags & ABX__TCP_FIN;
     tcp->expected += (uint32_t)segment->len + tcp->ended;
   }
-  test_tcp_signal(guest, tcp, 0);
+  if (!tcp->mute) test_tcp_signal(guest, tcp, 0);
 }
 
 static void take_frame(test_guest *guest, const abx__buf *frame) {
@@ -278,6 +284,8 @@ abx__packet test_tcp_segment(const test_tcp *tcp, uint8_t flags, const void *dat
   segment.ack = tcp->expected;
   segment.window = tcp->window;
   segment.mss = flags & ABX__TCP_SYN ? ABX__MTU - 40 : 0;
+  segment.scales = flags & ABX__TCP_SYN && tcp->wide;
+  segment.window_shift = segment.scales ? 7 : 0;
   abx__packet_set_payload(&segment, data, len);
   return segment;
 }
@@ -301,7 +309,7 @@ void test_tcp_connect(test_guest *guest, test_tcp *tcp, uint32_t address, uint16
 
 size_t test_tcp_send(test_guest *guest, test_tcp *tcp, const void *data, size_t len) {
   size_t room = tcp->limit - tcp->next;
-  len = room > UINT16_MAX ? 0 : ABX__MIN(ABX__MIN(len, room), 32768);
+  len = room > INT32_MAX ? 0 : ABX__MIN(ABX__MIN(len, room), tcp->wide ? ABX__MTU - 40 : 32768);
   if (len) test_guest_send(guest, test_tcp_segment(tcp, ABX__TCP_PSH, data, len));
   tcp->next += (uint32_t)len;
   return len;

@@ -10,6 +10,11 @@ typedef struct test_tcp {
   abx__packet route; /* addresses and ports */
   uint32_t first, next, acked, limit, expected;
   uint16_t window; /* what it offers */
+  /* Set before connecting, it scales windows and sends full frames, as Linux does. */
+  bool wide;
+  uint8_t their_shift;
+  bool mute;     /* it acknowledges nothing */
+  size_t losses; /* it misses the next so many segments with data */
   abx__buf received;
   bool open, ended, reset;
 } test_tcp;

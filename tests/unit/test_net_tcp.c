@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "net/lead.h"
 #include "net/tcp.h"
 #include "policy/owner.h"
 #include "support/frame_guest.h"
@@ -19,6 +20,7 @@ static test_tcp tcp;
 static int listener, server;
 static uint16_t listener_port;
 static uint32_t db;
+static bool wide;
 static uint8_t pattern[65536 + 251];
 
 static const uint8_t *pattern_at(size_t offset) { return pattern + offset % 251; }
@@ -31,7 +33,7 @@ static int accept_one(void) {
 
 static void open_connection(void) {
   db = test_guest_resolve(&guest, "db.test");
-  tcp = (test_tcp){0};
+  tcp = (test_tcp){.wide = wide};
   test_tcp_connect(&guest, &tcp, db, 7);
   server = accept_one();
 }
@@ -45,7 +47,13 @@ static int setup(void **state) {
   return 0;
 }
 
+static int setup_wide(void **state) {
+  wide = true;
+  return setup(state);
+}
+
 static int teardown(void **state) {
+  wide = false;
   test_guest_stop(&guest);
   abx__close(&server);
   abx__close(&listener);
@@ -230,6 +238,107 @@ static void slow_guest_holds_the_server_back(void **state) {
     assert_memory_equal(tcp.received.data + at, pattern_at(at), ABX__MIN(65536, sent - at));
 }
 
+/* The guest never probes, so it moves on only if it is told that the window has opened. */
+static void upload_goes_on_when_the_server_reads_again(void **state) {
+  (void)state;
+  static uint8_t data[65536];
+  size_t sent = send_until_stalled(), total = sent + (1 << 20);
+  for (size_t received = 0; received < total;) {
+    ssize_t len;
+    test_guest_until(&guest, (sent += test_tcp_send(&guest, &tcp, pattern_at(sent),
+                                                    ABX__MIN(total - sent, 65536)),
+                              (len = recv(server, data, sizeof data, 0)) > 0));
+    assert_memory_equal(data, pattern_at(received), (size_t)len);
+    received += (size_t)len;
+  }
+}
+
+static void upload_gets_a_window_beyond_64_kib(void **state) {
+  (void)state;
+  test_guest_until(&guest, tcp.open);
+  test_tcp_send(&guest, &tcp, pattern, 40000);
+  test_guest_until(&guest, tcp.acked == tcp.next);
+  assert_true(tcp.limit - tcp.acked > 128 * 1024);
+}
+
+static size_t served;
+
+static void serve_some(size_t total) {
+  ssize_t len = send(server, pattern_at(served), ABX__MIN(total - served, 65536), 0);
+  if (len > 0) served += (size_t)len;
+}
+
+/* Turns the loop, while the server writes the pattern up to `total`. */
+static void serve_until(const test_tcp *to, size_t total, size_t received) {
+  test_guest_until(&guest, (serve_some(total), to->received.len >= received));
+}
+
+static void expect_pattern(const test_tcp *at, size_t len) {
+  assert_int_equal(at->received.len, len);
+  for (size_t i = 0; i < len; i += 65536)
+    assert_memory_equal(at->received.data + i, pattern_at(i), ABX__MIN(65536, len - i));
+}
+
+/* Returns how much more a guest gets after its last ack. */
+static size_t download_unacknowledged(test_tcp *to) {
+  served = 0;
+  test_guest_until(&guest, to->open);
+  serve_until(to, 200000, 200000);
+  to->mute = true;
+  for (int quiet = 0; quiet < 20; test_guest_turn(&guest, 1)) {
+    size_t before = served;
+    serve_some(2 << 20);
+    quiet = served == before ? quiet + 1 : 0;
+  }
+  return to->received.len - 200000;
+}
+
+static void download_runs_ahead_up_to_a_cap(void **state) {
+  (void)state;
+  assert_in_range(download_unacknowledged(&tcp), ABX__MAX_LEAD / 2, ABX__MAX_LEAD + UINT16_MAX);
+  tcp.mute = false;
+  test_tcp_signal(&guest, &tcp, 0);
+  serve_until(&tcp, 2 << 20, 2 << 20);
+  expect_pattern(&tcp, 2 << 20);
+}
+
+static void download_stays_in_the_guests_window(void **state) {
+  (void)state;
+  tcp.window = 1000;
+  assert_in_range(download_unacknowledged(&tcp), UINT16_MAX + 1, 1000 << 7);
+}
+
+static void few_downloads_run_ahead_at_once(void **state) {
+  (void)state;
+  static test_tcp many[ABX__MAX_LEADS + 1];
+  int servers[ABX__COUNT(many)];
+  for (size_t i = 0; i < ABX__COUNT(many); i++) {
+    many[i] = (test_tcp){.wide = true};
+    test_tcp_connect(&guest, &many[i], db, 7);
+    servers[i] = server;
+    server = accept_one();
+    assert_int_equal(download_unacknowledged(&many[i]) > UINT16_MAX, i < ABX__MAX_LEADS);
+  }
+  for (size_t i = 0; i < ABX__COUNT(many); i++) close(servers[i]);
+}
+
+/* libslirp has dropped these bytes by then. The second loss is of all that was sent, so no
+ * duplicate ack tells of it. */
+static void lost_segments_are_sent_again(void **state) {
+  (void)state;
+  served = 0;
+  test_guest_until(&guest, tcp.open);
+  serve_until(&tcp, 1 << 20, 1 << 20);
+  tcp.losses = 1;
+  serve_until(&tcp, 2 << 20, 2 << 20);
+  tcp.losses = SIZE_MAX;
+  for (int i = 0; i < 50; i++, test_guest_turn(&guest, 1)) serve_some((2 << 20) + 200000);
+  abx__close(&server);
+  tcp.losses = 0;
+  test_guest_until(&guest, tcp.ended);
+  expect_pattern(&tcp, served);
+}
+
 static void nothing_is_queued_out_of_order(void **state) {
   (void)state;
   test_guest_until(&guest, tcp.open);
@@ -357,6 +466,8 @@ static void descriptors_are_left_for_the_embedder(void **state) {
 }
 
 #define tcp_test(function) cmocka_unit_test_setup_teardown(function, setup, teardown)
+#define wide_test(function) \
+  { #function ", wide", function, setup_wide, teardown, NULL }
 
 int main(void) {
   clearenv();
@@ -372,6 +483,18 @@ int main(void) {
       tcp_test(refusal_is_real),
       tcp_test(slow_server_gets_everything_after_both_have_closed),
       tcp_test(slow_guest_holds_the_server_back),
+      tcp_test(upload_goes_on_when_the_server_reads_again),
+      wide_test(upload_goes_on_when_the_server_reads_again),
+      wide_test(server_speaks_first_and_last),
+      wide_test(a_wrap_on_a_closing_connection_resets_it),
+      wide_test(server_reset_follows_its_data),
+      wide_test(slow_server_gets_everything_after_both_have_closed),
+      wide_test(slow_guest_holds_the_server_back),
+      wide_test(upload_gets_a_window_beyond_64_kib),
+      wide_test(download_runs_ahead_up_to_a_cap),
+      wide_test(download_stays_in_the_guests_window),
+      wide_test(few_downloads_run_ahead_at_once),
+      wide_test(lost_segments_are_sent_again),
       tcp_test(nothing_is_queued_out_of_order),
       tcp_test(sequence_numbers_may_wrap),
       tcp_test(a_wrap_on_a_closing_connection_resets_it),

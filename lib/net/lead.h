@@ -1,0 +1,26 @@
+/* libslirp sends at most 64 KiB past the last acknowledgement, so in a download we acknowledge
+ * ahead of the guest. A lead is our copy of the bytes that libslirp may thus have dropped. The last
+ * byte is always left to the guest: if it misses any, libslirp's timer still fires. No I/O. */
+#pragma once
+
+#include "core/buf.h"
+
+/* Past that many in a box, further downloads go at libslirp's pace. */
+enum { ABX__MAX_LEAD = 384 * 1024, ABX__MAX_LEADS = 16 };
+
+/* Zero it to start. It holds memory only while it has bytes. */
+typedef struct abx__lead {
+  abx__buf bytes;
+  uint32_t start; /* the sequence number of the first */
+} abx__lead;
+
+static inline bool abx__sequence_after(uint32_t a, uint32_t b) {
+  return a != b && a - b < 0x80000000u;
+}
+
+/* Takes bytes on their first way to the guest. After a gap, it takes none until it is empty. */
+void abx__lead_keep(abx__lead *lead, uint32_t sequence, const uint8_t *data, size_t len);
+/* Drops what the guest has acknowledged. */
+void abx__lead_trim(abx__lead *lead, uint32_t acked);
+/* What libslirp may be told, when the guest has acknowledged `acked`. */
+uint32_t abx__lead_ack(const abx__lead *lead, uint32_t acked);
