@@ -79,7 +79,6 @@ int abx__build_disk(abx__builder *self, json_t *layers, char out[PATH_MAX]);
 int abx__build_view(abx__builder *self, json_t *layers, abx__context **out);
 /* Stores the stage as an image, with its disk. */
 int abx__build_store(abx__builder *self, const abx__stage *stage, json_t **image);
-int abx__build_hash(const json_t *json, char out[ABX__HASH_HEX_SIZE], abx__error *error);
 
 /* A RUN, ready for its box. */
 typedef struct abx__build_run {

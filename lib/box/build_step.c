@@ -6,7 +6,6 @@
 
 #include "box/build_state.h"
 #include "core/text.h"
-#include "image/layer.h"
 
 enum { CACHE_VERSION = 1 };
 
@@ -60,15 +59,6 @@ void abx__step_announce(abx__step *step) {
                   step->was_cached ? " (cached)" : "");
 }
 
-int abx__build_hash(const json_t *json, char out[ABX__HASH_HEX_SIZE], abx__error *error) {
-  abx__buf text = {.bad = !json};
-  abx__json_dump(&text, json, true);
-  int rc = text.bad ? abx__fail_memory(error) : 0;
-  abx__hash_hex(text.data, text.len, out);
-  abx__buf_free(&text);
-  return rc;
-}
-
 int abx__build_path(abx__builder *self, const char *name, char out[PATH_MAX]) {
   if (!self->work[0]) {
     ABX__TRY(abx__path(out, self->error, "%s/incoming/build-XXXXXX", self->store->root));
@@ -90,23 +80,11 @@ static int disk_paths(abx__builder *self, json_t *layers, char stored[PATH_MAX],
 }
 
 int abx__build_disk(abx__builder *self, json_t *layers, char out[PATH_MAX]) {
-  char own[PATH_MAX], path[PATH_MAX], *paths[ABX__MAX_LAYERS];
+  char own[PATH_MAX];
   ABX__TRY(disk_paths(self, layers, out, own));
   if (access(out, F_OK) == 0) return 0;
   memcpy(out, own, strlen(own) + 1);
-  if (access(out, F_OK) == 0) return 0;
-  if (json_array_size(layers) > ABX__MAX_LAYERS)
-    return abx__fail(self->error, ABX_ELIMIT, "an image has at most %d layers", ABX__MAX_LAYERS);
-  size_t count = 0;
-  int rc = 0;
-  while (rc == 0 && count < json_array_size(layers)) {
-    rc = abx__images_blob(self->store, abx__word_at(layers, count), path, self->error);
-    if (rc == 0 && !(paths[count++] = strdup(path))) rc = abx__fail_memory(self->error);
-  }
-  if (rc == 0)
-    rc = abx__layers_flatten(self->store->job, (const char *const *)paths, count, out, self->error);
-  while (count) free(paths[--count]);
-  return rc;
+  return access(out, F_OK) == 0 ? 0 : abx__images_flatten(self->store, layers, out, self->error);
 }
 
 int abx__build_view(abx__builder *self, json_t *layers, abx__context **out) {
@@ -131,7 +109,7 @@ int abx__step_layer(abx__step *step, json_t *inputs, abx__layer_maker make, void
   char key[ABX__HASH_HEX_SIZE], digest[ABX__DIGEST_SIZE] = "";
   json_t *image = NULL, *no_config = abx__step_keep(step, json_object());
   json_t *all = abx__step_keep(step, json_pack("[iOo]", CACHE_VERSION, stage->layers, inputs));
-  ABX__TRY(abx__build_hash(all, key, self->error));
+  ABX__TRY(abx__images_hash(all, key, self->error));
   step->was_cached =
       !self->spec->no_cache && abx__images_recall(self->store, key, &image, NULL) == 0;
   abx__step_announce(step);

@@ -149,7 +149,7 @@ static int publish(const char *from, const char *to, abx__error *error) {
   return done ? 0 : abx__fail_errno(error, "cannot write %s", ABX__SHOWN(to));
 }
 
-static int hash_json(const json_t *json, char out[ABX__HASH_HEX_SIZE], abx__error *error) {
+int abx__images_hash(const json_t *json, char out[ABX__HASH_HEX_SIZE], abx__error *error) {
   abx__buf text = {.bad = !json};
   abx__json_dump(&text, json, true);
   int rc = text.bad ? abx__fail_memory(error) : 0;
@@ -159,24 +159,32 @@ static int hash_json(const json_t *json, char out[ABX__HASH_HEX_SIZE], abx__erro
 }
 
 int abx__images_disk_name(const json_t *image, char out[ABX__HASH_HEX_SIZE], abx__error *error) {
-  return hash_json(json_object_get(image, "layers"), out, error);
+  return abx__images_hash(json_object_get(image, "layers"), out, error);
 }
 
-static int flatten(abx__image_store *store, const json_t *layers, const char *disk,
-                   abx__error *error) {
+int abx__images_flatten(abx__image_store *store, const json_t *layers, const char *disk,
+                        abx__error *error) {
   char *paths[ABX__MAX_LAYERS], path[PATH_MAX];
   size_t count = 0;
-  int rc = json_array_size(layers) > ABX__MAX_LAYERS
-               ? abx__fail(error, ABX_ELIMIT, "an image has at most %d layers", ABX__MAX_LAYERS)
-               : make_staging(store, error);
+  if (json_array_size(layers) > ABX__MAX_LAYERS)
+    return abx__fail(error, ABX_ELIMIT, "an image has at most %d layers", ABX__MAX_LAYERS);
+  int rc = 0;
   while (rc == 0 && count < json_array_size(layers)) {
     rc = abx__images_blob(store, json_string_value(json_array_get(layers, count)), path, error);
     if (rc == 0 && !(paths[count++] = strdup(path))) rc = abx__fail_memory(error);
   }
-  if (rc == 0) rc = abx__path(path, error, "%s/disk", store->staging);
-  if (rc == 0) rc = abx__layers_flatten(store->job, (const char *const *)paths, count, path, error);
+  if (rc == 0) rc = abx__layers_flatten(store->job, (const char *const *)paths, count, disk, error);
   while (count) free(paths[--count]);
-  return rc < 0 ? rc : publish(path, disk, error);
+  return rc;
+}
+
+static int flatten(abx__image_store *store, const json_t *layers, const char *disk,
+                   abx__error *error) {
+  char staged[PATH_MAX];
+  ABX__TRY(make_staging(store, error));
+  ABX__TRY(abx__path(staged, error, "%s/disk", store->staging));
+  ABX__TRY(abx__images_flatten(store, layers, staged, error));
+  return publish(staged, disk, error);
 }
 
 int abx__images_disk(abx__image_store *store, const json_t *image, char out[PATH_MAX],
@@ -190,7 +198,7 @@ int abx__images_disk(abx__image_store *store, const json_t *image, char out[PATH
 static int publish_image(abx__image_store *store, json_t *image, bool check, abx__error *error) {
   char hex[ABX__HASH_HEX_SIZE], from[PATH_MAX], to[PATH_MAX];
   const json_t *layers = json_object_get(image, "layers");
-  ABX__TRY(hash_json(image, hex, error));
+  ABX__TRY(abx__images_hash(image, hex, error));
   if (check) ABX__TRY(abx__images_disk(store, image, to, error));
   for (size_t i = 0; i < json_array_size(layers); i++) {
     const char *digest = json_string_value(json_array_get(layers, i));

@@ -62,6 +62,11 @@ int abx__images_disk(abx__image_store *store, const json_t *image, char out[PATH
                      abx__error *error);
 
 int abx__images_disk_name(const json_t *image, char out[ABX__HASH_HEX_SIZE], abx__error *error);
+/* Makes a disk of stored or staged layers, outside the store. */
+int abx__images_flatten(abx__image_store *store, const json_t *layers, const char *disk,
+                        abx__error *error);
+/* What the store names `json` by. A NULL one counts as lack of memory. */
+int abx__images_hash(const json_t *json, char out[ABX__HASH_HEX_SIZE], abx__error *error);
 
 /* The build cache. `key` is a hash in hex. ABX_ENOENT on a miss. */
 int abx__images_recall(abx__image_store *store, const char *key, json_t **image, abx__error *error);
