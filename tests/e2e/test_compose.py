@@ -5,10 +5,11 @@ import urllib.request
 
 import pytest
 from dockerd import BASE, DOCKERFILE, PATIENCE, docker_box
-from sandbox import free_port, wait_until
+from sandbox import SOURCE, free_port, wait_until
 
 pytestmark = pytest.mark.slow
 
+PLUGINS = SOURCE / "build-tools/compose/bin"
 COMPOSE = f"""
 version: "2.2"
 services:
@@ -33,11 +34,20 @@ def read_port(port):
         return None
 
 
-def test_two_services_find_each_other_under_the_policy(sandbox):
+@pytest.mark.parametrize("origin", ["system", "plugin"])
+def test_two_services_find_each_other_under_the_policy(sandbox, origin):
+    """The system's may be Compose 1, which is another program than the plug-in."""
     compose = "docker-compose" if shutil.which("docker-compose") else "docker compose"
     port = free_port()
+    flags = ["-p", f"{port}:8080"]
+    if origin == "plugin":
+        if not PLUGINS.exists():
+            pytest.skip("Compose 2 is not in build-tools; ./dev test --all fetches it")
+        compose = "docker compose"
+        flags += ["--policy", sandbox.policy(
+            f'return {{ mounts = {{ ["~/.docker/cli-plugins"] = "{PLUGINS}" }} }}')]
     sandbox.write({"Dockerfile": DOCKERFILE, "docker-compose.yml": COMPOSE})
-    with docker_box(sandbox, "-p", f"{port}:8080") as box:
+    with docker_box(sandbox, *flags) as box:
         box.sh(f"COMPOSE_HTTP_TIMEOUT={PATIENCE} COMPOSE_DOCKER_CLI_BUILD=0 {compose} up -d",
                timeout=PATIENCE)
         answer = wait_until(lambda: read_port(port), PATIENCE, "the front service")

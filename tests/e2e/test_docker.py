@@ -2,7 +2,8 @@
 import json
 
 import pytest
-from dockerd import DOCKERFILE, PATIENCE, docker_box
+from dockerd import BASE, DOCKERFILE, PATIENCE, docker_box
+from sandbox import Box
 
 
 @pytest.mark.slow
@@ -33,6 +34,33 @@ def test_build_and_run_trust_the_ca_and_images_outlast_the_box(sandbox):
     listed = sandbox("run", "--rm", "--docker", "--cpus", "1", "--offline", "--",
                      "docker", "images", "-q", "built", timeout=PATIENCE)
     assert listed.stdout.strip() and listed.stdout.strip() in image["Id"]
+
+
+@pytest.mark.slow
+def test_a_container_runs_on_after_a_restore_and_in_a_fork(sandbox):
+    def inside(box, script):
+        return box.exec("docker", "exec", "kept", "sh", "-c", script, timeout=PATIENCE).stdout
+
+    with docker_box(sandbox) as box:
+        box.exec("docker", "run", "-d", "--name", "kept", BASE, "sleep", "9999", timeout=PATIENCE)
+        inside(box, "echo saved >/state")
+        sandbox("snapshot", "docker", "one", timeout=PATIENCE)
+        inside(box, "echo later >>/state")
+
+        sandbox("fork", "docker", "copy", timeout=PATIENCE)
+        copy = Box(sandbox, "copy")
+        assert inside(copy, "echo forked >>/state; cat /state") == "saved\nlater\nforked\n"
+        assert copy.exec("docker", "run", BASE, "fetch", "files.site.test", "hello",
+                         timeout=PATIENCE).stdout == "greeting\n"
+        sandbox("rm", "--force", "copy")
+
+        sandbox("restore", "--force", "docker", "one", timeout=PATIENCE)
+        assert inside(box, "cat /state; fetch files.site.test hello") == "saved\ngreeting\n"
+
+        # The project's volume never goes back, and the daemon starts on it again.
+        sandbox("stop", "docker", timeout=PATIENCE)
+        kept = box.sh("docker cp kept:/state - | tar xO", timeout=PATIENCE)
+        assert kept.stdout == "saved\nlater\n"
 
 
 @pytest.mark.parametrize("flags, volumes", [((), ["docker"]), (("--use", "untrusted"), [])])
