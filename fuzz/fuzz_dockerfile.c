@@ -1,11 +1,13 @@
 /* The readers of a Dockerfile and of .dockerignore. An error has a line of the file; a byte-order
- * mark and CRLF change nothing; a quoted expansion expands to itself; a joined path is clean; and
- * a search that skips an ignored folder loses nothing that an exception brings back. */
+ * mark and CRLF change nothing; a quoted expansion expands to itself; a joined path is clean; a URL
+ * gives a file a plain name; and a search that skips an ignored folder loses nothing that an
+ * exception brings back. */
 #include <stdlib.h>
 
 #include "core/text.h"
 #include "image/context.h"
 #include "image/dockerfile.h"
+#include "image/remote_source.h"
 
 static void check_word(const char *word, char escape) {
   json_t *variables = json_pack("{ss ss ss}", "A", "a.b/c d", "EMPTY", "", "Q", "$A'\"");
@@ -62,6 +64,20 @@ static void check_dockerfile(const uint8_t *data, size_t len, const char *text) 
   json_decref(file);
 }
 
+static void check_url(const char *text) {
+  abx__error error;
+  json_t *source;
+  if (!abx__is_remote_source(text)) return;
+  if (abx__remote_source_read(text, NULL, &source, &error) < 0) {
+    if (strpbrk(error.text, "\033\r\n")) abort();
+    return;
+  }
+  const char *name = abx__json_string(source, "name"), *ref = abx__json_string(source, "ref");
+  if (strpbrk(abx__json_string(source, "url"), " \r\n#")) abort();
+  if (name ? !*name || strchr(name, '/') || strcmp(name, "..") == 0 : *ref == '-') abort();
+  json_decref(source);
+}
+
 /* The last line serves as a path. */
 static void check_ignore(char *text) {
   char path[PATH_MAX], folder[PATH_MAX];
@@ -82,6 +98,7 @@ static void check_ignore(char *text) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   char *text = strndup((const char *)data, len);
   check_dockerfile(data, len, text);
+  check_url(text);
   check_ignore(text);
   free(text);
   return 0;

@@ -1,6 +1,6 @@
-/* One RUN in a box of its own. The box belongs to a private context, whose loop turns on the
- * build's thread. Its own root is only a place to stand: the guest moves into the image's
- * (wire/layer.h) before the command starts. */
+/* One RUN or download in a box of its own. The box belongs to a private context, whose loop turns
+ * on the build's thread. For a RUN its own root is only a place to stand: the guest moves into the
+ * image's (wire/layer.h) before the command starts. */
 #include <stdlib.h>
 
 #include "box/build_state.h"
@@ -26,6 +26,7 @@ typedef struct step_box {
   abx__buf head, rules; /* of requests; " --allow RULE" for each host that was blocked */
   size_t rule_count;
   abx__blob_writer layer;
+  abx__error layer_error;
   bool exchanged;
   abx__error exchange_error;
 } step_box;
@@ -51,10 +52,17 @@ static void on_notice(step_box *self, const json_t *notice) {
     abx__buf_printf(&self->rules, " --allow%s", strrchr(text, ' '));
 }
 
+static void on_download(step_box *self, const void *data, size_t len) {
+  if (!self->layer_error.code) abx__blob_write(&self->layer, data, len, &self->layer_error);
+  abx__job_progress(job_of(self), "downloading", self->layer.size, 0, "bytes");
+}
+
 static void on_event(const abx_event *event, void *user) {
   step_box *self = user;
   const json_t *value = abx__json_of(event->value);
-  if (event->kind == ABX_EVENT_STDOUT || event->kind == ABX_EVENT_STDERR)
+  if (event->kind == ABX_EVENT_STDOUT && self->run->is_download)
+    on_download(self, event->data, event->len);
+  else if (event->kind == ABX_EVENT_STDOUT || event->kind == ABX_EVENT_STDERR)
     abx__build_log_add(&self->log, event->data, event->len);
   else if (event->kind == ABX_EVENT_NOTICE)
     on_notice(self, value);
@@ -72,8 +80,11 @@ static int call(step_box *self, const char *method, json_t *options, json_t **re
   int rc = abx__box_call(self->box, method, options, &op);
   if (rc < 0) return abx__fail(self->error, rc, "%s", abx_ctx_error(self->ctx));
   abx_op_listen(op, on_event, self);
-  while (!op->done && !abx__job_cancelled(job_of(self))) abx_ctx_run(self->ctx, CANCEL_POLL_MS);
-  if (!op->done)
+  while (!op->done && !self->layer_error.code && !abx__job_cancelled(job_of(self)))
+    abx_ctx_run(self->ctx, CANCEL_POLL_MS);
+  if (self->layer_error.code)
+    rc = abx__fail(self->error, self->layer_error.code, "%s", self->layer_error.text);
+  else if (!op->done)
     rc = abx__fail(self->error, ABX_ECANCELED, "cancelled");
   else if ((rc = abx_op_status(op)) < 0)
     abx__fail(self->error, rc, "%s", abx_op_error(op));
@@ -131,10 +142,15 @@ static int describe_box(step_box *self) {
   return rc == 0 && !self->description ? abx__fail_memory(self->error) : rc;
 }
 
+static int describe_download_box(step_box *self) {
+  self->description = json_pack("{ss}", "image", "host");
+  return self->description ? 0 : abx__fail_memory(self->error);
+}
+
 static int start_box(step_box *self) {
   abx_config *config = NULL;
   ABX__TRY(new_context(self));
-  ABX__TRY(describe_box(self));
+  ABX__TRY(self->run->is_download ? describe_download_box(self) : describe_box(self));
   json_t *options = json_pack("{ss}", "name_hint", "build");
   bool ready = options && abx_config_new(&config) == 0 &&
                json_object_update_new(abx__config_document(config),
@@ -218,7 +234,8 @@ static int judge(step_box *self, const json_t *result) {
   if (why) return abx__fail(self->error, ABX_EGUEST, "%s", why);
   if (strcmp(abx__json_string(result, "ended"), "deadline") == 0)
     return abx__fail(self->error, ABX_ETIMEDOUT, "the step outlasted the policy's timeout");
-  return status ? abx__fail(self->error, ABX_EGUEST, "the command failed with status %d", status)
+  return status ? abx__fail(self->error, ABX_EGUEST, "the %s failed with status %d",
+                            self->run->is_download ? "download" : "command", status)
                 : 0;
 }
 
@@ -258,13 +275,26 @@ static int collect_layer(step_box *self, char digest[ABX__DIGEST_SIZE]) {
   return rc;
 }
 
+static int run_in_image(step_box *self, char digest[ABX__DIGEST_SIZE]) {
+  ABX__TRY(enter_image(self));
+  ABX__TRY(run_command(self));
+  return collect_layer(self, digest);
+}
+
+static int download(step_box *self, char digest[ABX__DIGEST_SIZE]) {
+  abx__image_store *store = self->builder->store;
+  ABX__TRY(abx__blob_begin(store, &self->layer, self->error));
+  int rc = run_command(self);
+  if (rc == 0) return abx__blob_finish(store, &self->layer, NULL, digest, self->error);
+  abx__blob_abandon(&self->layer);
+  return rc;
+}
+
 int abx__build_in_box(abx__builder *builder, abx__build_run *run, char digest[ABX__DIGEST_SIZE]) {
   step_box self = {.builder = builder, .run = run, .error = builder->error};
   if (builder->spec->show_output) self.log.job = job_of(&self);
   int rc = start_box(&self);
-  if (rc == 0) rc = enter_image(&self);
-  if (rc == 0) rc = run_command(&self);
-  if (rc == 0) rc = collect_layer(&self, digest);
+  if (rc == 0) rc = (run->is_download ? download : run_in_image)(&self, digest);
   /* A stop flushes the caches. They are of use after a failure too. */
   self.error = NULL;
   if (self.box && run->has_caches) call(&self, "stop", json_object(), NULL);

@@ -85,8 +85,8 @@ static int read_bind(abx__step *step, json_t *mount) {
     return json_object_set(mount, "layers", layers) < 0 ? abx__fail_memory(step->error) : 0;
   }
   ABX__TRY(abx__build_context(step->builder, &context));
-  ABX__TRY(abx__context_glob(context, path, paths, step->error));
-  ABX__TRY(abx__context_digest(context, paths, content, step->error));
+  ABX__TRY(abx__context_glob(context, path, false, paths, step->error));
+  ABX__TRY(abx__sources_digest(&(abx__sources){context, paths}, content, step->error));
   if (json_object_set(mount, "paths", paths) < 0) return abx__fail_memory(step->error);
   return set_text(step, mount, "content", content);
 }
@@ -121,9 +121,14 @@ static int read_mount(abx__step *step, const char *flag, json_t *mount) {
   ABX__TRY(abx__step_expand(step, flag, &flag));
   ABX__TRY(abx__path(path, step->error, "%s", flag));
   for (char *field; (field = strsep(&rest, ","));) ABX__TRY(read_option(step, field, mount));
+  if (is(mount, "ssh"))
+    return is_on(mount, "required")
+               ? abx__fail(step->error, ABX_ENOTSUP,
+                           "a step gets no ssh agent; use https://, with a secret")
+               : 0;
   if (!is(mount, "bind") && !is(mount, "cache") && !is(mount, "secret") && !is(mount, "tmpfs"))
     return abx__fail(step->error, ABX_ENOTSUP,
-                     "a mount's type must be bind, cache, secret or tmpfs, not '%s'",
+                     "a mount's type must be bind, cache, secret, ssh or tmpfs, not '%s'",
                      ABX__SHOWN(abx__json_string(mount, "type")));
   const char *target = abx__json_string(mount, "target");
   if (target) ABX__TRY(abx__step_path(step, target, path));
@@ -207,7 +212,8 @@ static int bind_disk(abx__step *step, const json_t *mount, char disk[PATH_MAX],
   const char *wanted = abx__json_string(mount, "source");
   if (!layers) {
     char digest[ABX__DIGEST_SIZE];
-    abx__copy_spec copy = {.paths = json_object_get(mount, "paths"), .destination = BOUND_PATH};
+    abx__sources sources = {.paths = json_object_get(mount, "paths")};
+    abx__layer_spec copy = {.sources = &sources, .source_count = 1, .destination = BOUND_PATH};
     ABX__TRY(
         abx__build_copy_context(step->builder, &copy, abx__json_string(mount, "content"), digest));
     layers = abx__step_keep(step, digest[0] ? json_pack("[s]", digest) : json_array());
@@ -227,6 +233,7 @@ static int add_mount(abx__step *step, run_step *self, json_t *mount) {
   abx__buf *out = &self->run.mounts;
   char disk[PATH_MAX], source[PATH_MAX];
   bool is_cache = is(mount, "cache");
+  if (is(mount, "ssh")) return 0; /* as in Docker, when it is given no agent */
   if (is(mount, "secret"))
     return json_array_append(self->run.secrets, mount) < 0 ? abx__fail_memory(step->error) : 0;
   abx__buf_u8(out, is_cache            ? ABX__LAYER_CACHE
@@ -284,7 +291,7 @@ static json_t *command_of(abx__step *step, run_step *self) {
 }
 
 int abx__step_run(abx__step *step) {
-  const char *user = abx__json_string(step->stage->config, "User"), *network;
+  const char *user = abx__json_string(step->stage->config, "User"), *network, *security;
   char cwd[PATH_MAX];
   run_step self = {.run = {.env = step->variables,
                            .user = user && *user ? user : "0",
@@ -296,8 +303,13 @@ int abx__step_run(abx__step *step) {
   ABX__TRY(abx__step_path(step, "", cwd));
   ABX__TRY(abx__step_flag(step, "network", &network));
   self.run.offline = network && strcmp(network, "none") == 0;
-  if (network && !self.run.offline && strcmp(network, "default") != 0)
-    return abx__fail(step->error, ABX_ENOTSUP, "--network must be default or none");
+  if (network && !self.run.offline && strcmp(network, "default") != 0 &&
+      strcmp(network, "host") != 0)
+    return abx__fail(step->error, ABX_EINVAL, "--network must be default, none or host");
+  /* Every step has its VM's network and privileges, and no flag gives more. */
+  ABX__TRY(abx__step_flag(step, "security", &security));
+  if (security && strcmp(security, "sandbox") != 0 && strcmp(security, "insecure") != 0)
+    return abx__fail(step->error, ABX_EINVAL, "--security must be sandbox or insecure");
   ABX__TRY(read_mounts(step, &self));
   self.run.argv = command_of(step, &self);
   /* With the context's path, no project is given what another's rules or secrets fetched. */

@@ -47,6 +47,8 @@ json_t *abx__step_keep(abx__step *step, json_t *value);
 int abx__step_expand(abx__step *step, const char *word, const char **out);
 /* Expanded; NULL if it is not given. */
 int abx__step_flag(abx__step *step, const char *name, const char **out);
+/* Leaves `*out` as it is if the flag is not given. */
+int abx__step_switch(abx__step *step, const char *name, bool *out);
 /* `path` from the working folder. */
 int abx__step_path(abx__step *step, const char *path, char out[PATH_MAX]);
 /* Its text with its here-documents, as a shell would read it. Borrowed; NULL without memory. */
@@ -69,8 +71,9 @@ typedef int (*abx__layer_maker)(abx__step *step, void *user, char digest[ABX__DI
 int abx__step_layer(abx__step *step, json_t *inputs, abx__layer_maker make, void *user);
 
 int abx__build_context(abx__builder *self, abx__context **out);
-/* Stages a layer of `paths`, which must still have the digest `content`. */
-int abx__build_copy_context(abx__builder *self, abx__copy_spec *copy, const char *content,
+/* Stages a layer whose first sources are in the context, and must still have the digest `content`.
+ */
+int abx__build_copy_context(abx__builder *self, abx__layer_spec *copy, const char *content,
                             char digest[ABX__DIGEST_SIZE]);
 /* A path in the build's own folder. */
 int abx__build_path(abx__builder *self, const char *name, char out[PATH_MAX]);
@@ -80,8 +83,15 @@ int abx__build_view(abx__builder *self, json_t *layers, abx__context **out);
 /* Stores the stage as an image, with its disk. */
 int abx__build_store(abx__builder *self, const abx__stage *stage, json_t **image);
 
-/* A RUN, ready for its box. */
+/* Reads `word` and the step's flags for ADD. `*out` is borrowed: see image/remote_source.h. */
+int abx__step_read_remote(abx__step *step, const char *word, json_t **out);
+/* Downloads it in a box. The caller closes `out->from`, also after a failure. */
+int abx__step_fetch(abx__step *step, const json_t *remote, abx__sources *out);
+
+/* A command, ready for its box. */
 typedef struct abx__build_run {
+  /* It is ours and not the Dockerfile's, runs on the host's programs, and prints the layer. */
+  bool is_download;
   json_t *argv, *env;
   const char *user, *cwd;
   bool offline, has_caches;

@@ -26,6 +26,13 @@ int abx__step_flag(abx__step *step, const char *name, const char **out) {
   return *out ? abx__step_expand(step, *out, out) : 0;
 }
 
+int abx__step_switch(abx__step *step, const char *name, bool *out) {
+  const char *text;
+  ABX__TRY(abx__step_flag(step, name, &text));
+  if (!text || abx__dockerfile_truth(text, out)) return 0;
+  return abx__fail(step->error, ABX_EINVAL, "--%s must be true or false", name);
+}
+
 int abx__step_path(abx__step *step, const char *path, char out[PATH_MAX]) {
   const char *base = abx__json_string(step->stage->config, "WorkingDir");
   return abx__context_join(out, base ? base : "/", path, step->error);

@@ -91,6 +91,7 @@ typedef struct globbing {
   abx__context *context;
   const char *folder, *name, *rest; /* of the pattern; `name` has the wildcards */
   json_t *paths;
+  bool deep;
 } globbing;
 
 static int glob_beneath(globbing self, abx__error *error);
@@ -107,6 +108,12 @@ static int glob_child(void *user, const char *path, const abx__context_file *fil
   return glob_beneath(next, error);
 }
 
+/* Two stars follow no link, which might lead in a circle. */
+static int glob_deeper(void *user, const char *path, const abx__context_file *file,
+                       const char *target, abx__error *error) {
+  return S_ISDIR(file->mode) ? glob_child(user, path, file, target, error) : 0;
+}
+
 static int glob_beneath(globbing self, abx__error *error) {
   char real[PATH_MAX], name[NAME_MAX + 1];
   abx__context_file file;
@@ -115,6 +122,12 @@ static int glob_beneath(globbing self, abx__error *error) {
   if (!*self.rest)
     return json_array_append_new(self.paths, abx__json_text(self.folder)) ? abx__fail_memory(error)
                                                                           : 0;
+  if (self.deep && abx__starts_with(self.rest, "/**/")) {
+    while (abx__starts_with(self.rest, "/**/**/")) self.rest += strlen("/**");
+    self.name = "*";
+    ABX__TRY(abx__context_each(self.context, real, &file, glob_deeper, &self, error));
+    self.rest += strlen("/**");
+  }
   size_t len = strcspn(++self.rest, "/");
   snprintf(name, sizeof name, "%.*s", (int)len, self.rest);
   self.name = name;
@@ -122,19 +135,43 @@ static int glob_beneath(globbing self, abx__error *error) {
   return abx__context_each(self.context, real, &file, glob_child, &self, error);
 }
 
-int abx__context_glob(abx__context *self, const char *pattern, json_t *paths, abx__error *error) {
+int abx__context_glob(abx__context *self, const char *pattern, bool deep, json_t *paths,
+                      abx__error *error) {
   char clean[PATH_MAX], real[PATH_MAX];
   abx__context_file file;
   ABX__TRY(abx__context_join(clean, "/", pattern, error));
-  if (strpbrk(clean, "*?[")) return glob_beneath((globbing){self, "/", NULL, clean, paths}, error);
+  if (strpbrk(clean, "*?["))
+    return glob_beneath((globbing){self, "/", NULL, clean, paths, deep}, error);
   ABX__TRY(abx__context_resolve(self, clean, real, &file, error));
   if (!file.mode)
     return abx__fail(error, ABX_ENOENT, "'%s' is not in %s", ABX__SHOWN(pattern), self->what);
   return json_array_append_new(paths, abx__json_text(clean)) ? abx__fail_memory(error) : 0;
 }
 
+int abx__sources_at(const abx__sources *all, size_t index, abx__source *out, abx__error *error) {
+  out->all = all;
+  out->path = json_string_value(json_array_get(all->paths, index));
+  out->kept = json_string_value(json_array_get(all->kept, index));
+  out->name = all->name ? all->name : strrchr(out->path, '/') + 1;
+  return abx__context_resolve(all->from, out->path, out->real, &out->file, error);
+}
+
+bool abx__source_excludes(const abx__source *self, const char *path,
+                          const abx__context_file *file) {
+  const json_t *patterns = self->all->excluded;
+  const char *top = self->kept ? self->kept : S_ISDIR(self->file.mode) ? "" : self->name;
+  const char *beneath = path + strlen(self->real);
+  char seen[PATH_MAX];
+  if (!json_array_size(patterns) ||
+      abx__context_join(seen, top, beneath + (*beneath == '/'), NULL) < 0 || !seen[1])
+    return false;
+  return abx__dockerignore_hides(patterns, seen + 1) &&
+         !(S_ISDIR(file->mode) && abx__dockerignore_may_except(patterns, seen + 1));
+}
+
 typedef struct digesting {
   abx__context *context;
+  abx__source source;
   abx__hash hash;
   uint64_t size;
 } digesting;
@@ -149,6 +186,7 @@ static int digest_content(void *user, const void *data, size_t len, abx__error *
 static int digest_file(void *user, const char *path, const abx__context_file *file,
                        const char *target, abx__error *error) {
   digesting *self = user;
+  if (abx__source_excludes(&self->source, path, file)) return 0;
   uint64_t numbers[] = {file->mode, S_ISREG(file->mode) ? file->size : 0};
   abx__hash_add(&self->hash, path, strlen(path) + 1);
   abx__hash_add(&self->hash, target, strlen(target) + 1);
@@ -159,17 +197,14 @@ static int digest_file(void *user, const char *path, const abx__context_file *fi
   return self->context->read(self->context, path, file, digest_content, self, error);
 }
 
-int abx__context_digest(abx__context *self, const json_t *paths, char out[ABX__HASH_HEX_SIZE],
-                        abx__error *error) {
-  digesting state = {.context = self};
+int abx__sources_digest(const abx__sources *all, char out[ABX__HASH_HEX_SIZE], abx__error *error) {
+  digesting state = {.context = all->from};
+  abx__source *source = &state.source;
   uint8_t bytes[ABX__HASH_SIZE];
   abx__hash_start(&state.hash);
-  for (size_t i = 0; i < json_array_size(paths); i++) {
-    const char *path = json_string_value(json_array_get(paths, i));
-    char real[PATH_MAX];
-    abx__context_file file;
-    ABX__TRY(abx__context_resolve(self, path, real, &file, error));
-    ABX__TRY(digest_file(&state, real, &file, path, error));
+  for (size_t i = 0; i < json_array_size(all->paths); i++) {
+    ABX__TRY(abx__sources_at(all, i, source, error));
+    ABX__TRY(digest_file(&state, source->real, &source->file, source->path, error));
   }
   abx__hash_finish(&state.hash, bytes);
   abx__hex(out, bytes, sizeof bytes);

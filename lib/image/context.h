@@ -34,8 +34,9 @@ struct abx__context {
   /* NULL where extended attributes are not copied. */
   int (*xattrs)(abx__context *self, const abx__context_file *file, struct archive_entry *entry,
                 abx__error *error);
-  /* Opens a regular file, for ADD to unpack. NULL for a disk. */
-  int (*open)(abx__context *self, const char *path, abx__error *error);
+  /* Opens a regular file, for ADD to unpack. */
+  int (*open)(abx__context *self, const char *path, const abx__context_file *file,
+              abx__error *error);
   void (*close)(abx__context *self);
 };
 
@@ -57,17 +58,41 @@ int abx__context_join(char out[PATH_MAX], const char *base, const char *path, ab
 /* Follows every link. If it leads to nothing, `file->mode` is 0 and `out` is where it would be. */
 int abx__context_resolve(abx__context *self, const char *path, char out[PATH_MAX],
                          abx__context_file *file, abx__error *error);
-/* Appends the paths that `pattern` matches. One without wildcards must exist. */
-int abx__context_glob(abx__context *self, const char *pattern, json_t *paths, abx__error *error);
+/* Appends the paths that `pattern` matches. One without wildcards must exist. With `deep`, a name
+ * that is two stars stands for any number of folders. */
+int abx__context_glob(abx__context *self, const char *pattern, bool deep, json_t *paths,
+                      abx__error *error);
 
 /* Calls `visit` for each name in a folder, in order. */
 typedef int (*abx__context_visit)(void *user, const char *path, const abx__context_file *file,
                                   const char *target, abx__error *error);
 int abx__context_each(abx__context *self, const char *path, const abx__context_file *folder,
                       abx__context_visit visit, void *user, abx__error *error);
-/* Of the names, modes and contents at and beneath `paths`, but not their times. */
-int abx__context_digest(abx__context *self, const json_t *paths, char out[ABX__HASH_HEX_SIZE],
-                        abx__error *error);
+
+/* What is taken from one context. */
+typedef struct abx__sources {
+  abx__context *from;     /* NULL if there are no paths */
+  const json_t *paths;    /* may be NULL */
+  const json_t *kept;     /* for --parents, where each goes beneath the destination; else NULL */
+  const json_t *excluded; /* patterns as of .dockerignore, or NULL */
+  const char *name;       /* in place of a file's own, or NULL */
+  bool unpacks;
+} abx__sources;
+
+/* One of them, resolved. */
+typedef struct abx__source {
+  const abx__sources *all;
+  const char *path, *kept, *name;
+  char real[PATH_MAX];
+  abx__context_file file;
+} abx__source;
+
+int abx__sources_at(const abx__sources *all, size_t index, abx__source *out, abx__error *error);
+/* `path` is at or beneath `real`. Patterns see it as it would lie beneath the destination. */
+bool abx__source_excludes(const abx__source *self, const char *path, const abx__context_file *file);
+/* Of their names, modes and contents, but not their times. */
+int abx__sources_digest(const abx__sources *all, char out[ABX__HASH_HEX_SIZE], abx__error *error);
+
 /* Turns USER[:GROUP] into numbers with the image's own files. Without a group, a name has its own
  * and a number stands for both. */
 int abx__context_owner(abx__context *image, const char *owner, uint32_t *uid, uint32_t *gid,
@@ -81,19 +106,19 @@ bool abx__dockerignore_may_except(const json_t *patterns, const char *folder);
 
 /* ---- Writing a layer ---- */
 
-typedef struct abx__copy_spec {
-  abx__context *from;      /* NULL if there are no paths */
-  const json_t *paths;     /* may be NULL */
+typedef struct abx__layer_spec {
+  abx__sources *sources;
+  size_t source_count;
   const json_t *texts;     /* [{name, content}], or NULL */
   abx__context *onto;      /* the image so far, or NULL for none */
   const char *destination; /* absolute; with a slash at its end, a folder that is made */
   const char *mode;        /* as for chmod, or NULL */
-  bool has_owner, unpacks;
+  bool has_owner;
   uint32_t uid, gid;
-} abx__copy_spec;
+} abx__layer_spec;
 
 /* Stages a layer. `digest` is empty if there was nothing to put in it. */
-int abx__context_copy(abx__image_store *store, const abx__copy_spec *spec,
+int abx__context_copy(abx__image_store *store, const abx__layer_spec *spec,
                       char digest[ABX__DIGEST_SIZE], abx__error *error);
 /* Applies chmod's octal or symbolic `change`. False if it is neither. */
 bool abx__mode_change(const char *change, uint32_t *mode);

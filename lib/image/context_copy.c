@@ -13,7 +13,8 @@
 #include "image/layer.h"
 
 typedef struct copying {
-  const abx__copy_spec *spec;
+  const abx__layer_spec *spec;
+  abx__source source; /* the one at hand */
   abx__job *job;
   struct archive *archive;
   struct archive_entry *entry;
@@ -131,7 +132,7 @@ static int make_folders(copying *self, const char *path, size_t len, abx__error 
 
 static int put_file(copying *self, const char *from, const abx__context_file *file,
                     const char *target, const char *to, abx__error *error) {
-  abx__context *source = self->spec->from;
+  abx__context *source = self->source.all->from;
   struct archive_entry *entry = describe(self, file, true);
   const char *first = NULL;
   if (S_ISLNK(file->mode)) archive_entry_copy_symlink(entry, target);
@@ -158,6 +159,7 @@ static int put_child(void *user, const char *path, const abx__context_file *file
   abx__context *onto = here->is_new ? NULL : self->spec->onto;
   char to[PATH_MAX], real[PATH_MAX];
   abx__context_file found = {0};
+  if (abx__source_excludes(&self->source, path, file)) return 0;
   ABX__TRY(abx__context_join(to, here->folder, strrchr(path, '/') + 1, error));
   int rc = onto ? onto->look(onto, to, 0, &found, real, error) : 0;
   if (rc < 0 && rc != ABX_ENOENT) return rc;
@@ -169,7 +171,7 @@ static int put_child(void *user, const char *path, const abx__context_file *file
   if (found.mode && !S_ISDIR(found.mode)) return fail_kind(to, "a file", error);
   place inner = {self, behind_link ? real : to, !found.mode};
   if (inner.folder[1]) ABX__TRY(put_file(self, path, file, "", inner.folder, error));
-  return abx__context_each(self->spec->from, path, file, put_child, &inner, error);
+  return abx__context_each(self->source.all->from, path, file, put_child, &inner, error);
 }
 
 static int put_member(copying *self, abx__tar *tar, const char *folder, abx__error *error) {
@@ -195,10 +197,12 @@ static int put_member(copying *self, abx__tar *tar, const char *folder, abx__err
 }
 
 /* 1 if it was a tar file, which goes by its content and not its name. */
-static int unpack(copying *self, const char *path, const char *folder, abx__error *error) {
+static int unpack(copying *self, const char *folder, abx__error *error) {
+  const abx__source *source = &self->source;
+  abx__context *from = source->all->from;
   char by_descriptor[48];
   abx__tar tar;
-  int fd = self->spec->from->open(self->spec->from, path, error);
+  int fd = from->open(from, source->real, &source->file, error);
   if (fd < 0) return fd;
   snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", fd);
   bool is_tar = abx__tar_open(&tar, by_descriptor, NULL) == 0 && abx__tar_next(&tar, NULL) > 0;
@@ -208,7 +212,7 @@ static int unpack(copying *self, const char *path, const char *folder, abx__erro
     continue;
   abx__tar_close(&tar);
   close(fd);
-  return rc < 0 ? abx__fail(error, rc, "%s: %s", ABX__SHOWN(path + 1), error->text) : is_tar;
+  return rc < 0 ? abx__fail(error, rc, "%s: %s", ABX__SHOWN(source->name), error->text) : is_tar;
 }
 
 /* Where a single file called `name` goes, with the folders above it made. */
@@ -223,24 +227,44 @@ static int place_file(copying *self, const place *to, bool is_folder, const char
   return make_folders(self, out, (size_t)(strrchr(out, '/') - out), error);
 }
 
-static int put_source(copying *self, const char *path, place *to, bool is_folder,
-                      abx__error *error) {
-  char from[PATH_MAX], file_path[PATH_MAX];
-  abx__context_file file;
+static int put_source(copying *self, place *to, bool is_folder, abx__error *error) {
+  const abx__source *source = &self->source;
+  const abx__context_file *file = &source->file;
+  char file_path[PATH_MAX];
   json_object_clear(self->linked);
-  ABX__TRY(abx__context_resolve(self->spec->from, path, from, &file, error));
-  if (S_ISDIR(file.mode)) {
+  if (S_ISDIR(file->mode)) {
     if (!is_folder && !to->is_new) return fail_kind(to->folder, "a file", error);
     if (!is_folder) {
       ABX__TRY(place_file(self, to, false, "", file_path, error));
-      ABX__TRY(put_file(self, from, &file, "", file_path, error));
+      ABX__TRY(put_file(self, source->real, file, "", file_path, error));
     }
-    return abx__context_each(self->spec->from, from, &file, put_child, to, error);
+    return abx__context_each(source->all->from, source->real, file, put_child, to, error);
   }
-  int rc = self->spec->unpacks && S_ISREG(file.mode) ? unpack(self, from, to->folder, error) : 0;
+  int rc = source->all->unpacks && S_ISREG(file->mode) ? unpack(self, to->folder, error) : 0;
   if (rc != 0) return rc;
-  ABX__TRY(place_file(self, to, is_folder, strrchr(path, '/') + 1, file_path, error));
-  return put_file(self, from, &file, "", file_path, error);
+  ABX__TRY(place_file(self, to, is_folder, source->name, file_path, error));
+  return put_file(self, source->real, file, "", file_path, error);
+}
+
+static int put_with_parents(copying *self, const char *destination, abx__error *error) {
+  char path[PATH_MAX], real[PATH_MAX];
+  abx__context_file found;
+  ABX__TRY(abx__context_join(path, destination, self->source.kept, error));
+  ABX__TRY(abx__context_resolve(self->spec->onto, path, real, &found, error));
+  bool is_folder = S_ISDIR(self->source.file.mode) && S_ISDIR(found.mode);
+  return put_source(self, &(place){self, real, !found.mode}, is_folder, error);
+}
+
+static int put_sources(copying *self, const abx__sources *all, place *to, bool is_folder,
+                       abx__error *error) {
+  abx__source *source = &self->source;
+  for (size_t i = 0; i < json_array_size(all->paths); i++) {
+    ABX__TRY(abx__sources_at(all, i, source, error));
+    if (abx__source_excludes(source, source->real, &source->file)) continue;
+    ABX__TRY(source->kept ? put_with_parents(self, to->folder, error)
+                          : put_source(self, to, is_folder, error));
+  }
+  return 0;
 }
 
 static int put_text(copying *self, const json_t *text, const place *to, bool is_folder,
@@ -254,24 +278,25 @@ static int put_text(copying *self, const json_t *text, const place *to, bool is_
 }
 
 static int put_all(copying *self, abx__error *error) {
-  const abx__copy_spec *spec = self->spec;
+  const abx__layer_spec *spec = self->spec;
   char folder[PATH_MAX];
   abx__context_file found;
   ABX__TRY(abx__context_resolve(spec->onto, spec->destination, folder, &found, error));
   place to = {self, folder, !found.mode};
   bool is_folder = S_ISDIR(found.mode) || abx__ends_with(spec->destination, "/");
-  if (!is_folder && json_array_size(spec->paths) + json_array_size(spec->texts) > 1)
+  size_t count = json_array_size(spec->texts);
+  for (size_t i = 0; i < spec->source_count; i++) count += json_array_size(spec->sources[i].paths);
+  if (!is_folder && count > 1)
     return abx__fail(error, ABX_EINVAL, "with several sources, the destination must end in /");
   if (is_folder) ABX__TRY(make_folders(self, folder, strlen(folder), error));
-  for (size_t i = 0; i < json_array_size(spec->paths); i++)
-    ABX__TRY(
-        put_source(self, json_string_value(json_array_get(spec->paths, i)), &to, is_folder, error));
+  for (size_t i = 0; i < spec->source_count; i++)
+    ABX__TRY(put_sources(self, &spec->sources[i], &to, is_folder, error));
   for (size_t i = 0; i < json_array_size(spec->texts); i++)
     ABX__TRY(put_text(self, json_array_get(spec->texts, i), &to, is_folder, error));
   return archive_write_close(self->archive) == ARCHIVE_OK ? 0 : fail_write(self, error);
 }
 
-int abx__context_copy(abx__image_store *store, const abx__copy_spec *spec,
+int abx__context_copy(abx__image_store *store, const abx__layer_spec *spec,
                       char digest[ABX__DIGEST_SIZE], abx__error *error) {
   copying self = {.spec = spec, .job = store->job};
   digest[0] = 0;

@@ -1,7 +1,9 @@
 /* An image's disk as a context. The host made it, and guests only ever had it read-only. */
 #include <archive_entry.h>
 #include <ext2fs/ext2fs.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/text.h"
 #include "image/context.h"
@@ -33,6 +35,24 @@ static int read_file(abx__context *base, const char *path, const abx__context_fi
   }
   ext2fs_file_close(handle);
   return rc;
+}
+
+static int write_copy(void *fd, const void *data, size_t len, abx__error *error) {
+  return abx__write_all(*(int *)fd, data, len) < 0 ? abx__fail_errno(error, "cannot copy a file")
+                                                   : 0;
+}
+
+/* Gives a copy that has no name, beside the disk. */
+static int open_file(abx__context *base, const char *path, const abx__context_file *file,
+                     abx__error *error) {
+  char copy[PATH_MAX];
+  ABX__TRY(abx__path(copy, error, "%s.XXXXXX", ((disk_context *)base)->fs->device_name));
+  int fd = mkostemp(copy, O_CLOEXEC);
+  if (fd < 0) return abx__fail_errno(error, "cannot write %s", ABX__SHOWN(copy));
+  unlink(copy);
+  int rc = read_file(base, path, file, write_copy, &fd, error);
+  if (rc < 0) close(fd);
+  return rc < 0 ? rc : fd;
 }
 
 static int keep_target(void *target, const void *data, size_t len, abx__error *error) {
@@ -125,6 +145,7 @@ int abx__context_of_disk(abx__job *job, const char *disk, abx__context **out, ab
                               .list = list,
                               .read = read_file,
                               .xattrs = xattrs,
+                              .open = open_file,
                               .close = close_context};
   /* Empty options keep a "?" in the path from being read as some. */
   int rc = check(ext2fs_open2(disk, "", EXT2_FLAG_64BITS, 0, 0, unix_io_manager, &self->fs), error);

@@ -82,7 +82,9 @@ static int parent_of(folder_context *self, const char *path, const char **name) 
   return self->parent;
 }
 
-static int open_file(abx__context *base, const char *path, abx__error *error) {
+static int open_file(abx__context *base, const char *path, const abx__context_file *file,
+                     abx__error *error) {
+  (void)file;
   const char *name;
   int parent = parent_of((folder_context *)base, path, &name);
   int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
@@ -128,8 +130,7 @@ static int look(abx__context *base, const char *path, uint64_t hint, abx__contex
 
 static int list(abx__context *base, const char *path, const abx__context_file *folder,
                 json_t *names, abx__error *error) {
-  (void)folder;
-  int fd = open_file(base, path, error), rc = 0;
+  int fd = open_file(base, path, folder, error), rc = 0;
   if (fd < 0) return fd;
   DIR *entries = fdopendir(fd);
   if (!entries) {
@@ -149,7 +150,7 @@ static int list(abx__context *base, const char *path, const abx__context_file *f
 static int read_file(abx__context *base, const char *path, const abx__context_file *file,
                      abx__context_sink sink, void *user, abx__error *error) {
   folder_context *self = (folder_context *)base;
-  int fd = open_file(base, path, error), rc = 0;
+  int fd = open_file(base, path, file, error), rc = 0;
   if (fd < 0) return fd;
   for (uint64_t left = file->size; rc == 0 && left;) {
     size_t len = ABX__MIN(left, sizeof self->chunk);

@@ -19,10 +19,12 @@ static const struct instruction {
   int forms;
   const char *usage;
 } instructions[] = {
-    {"ADD", " chown chmod link ", 2, EXEC_FORM | HEREDOCS, "SOURCE... DESTINATION"},
+    {"ADD", " chown chmod link exclude checksum keep-git-dir unpack ", 2, EXEC_FORM | HEREDOCS,
+     "SOURCE... DESTINATION"},
     {"ARG", "", 1, 0, "NAME[=DEFAULT]"},
     {"CMD", "", 0, EXEC_FORM, "a command"},
-    {"COPY", " from chown chmod link ", 2, EXEC_FORM | HEREDOCS, "SOURCE... DESTINATION"},
+    {"COPY", " from chown chmod link exclude parents ", 2, EXEC_FORM | HEREDOCS,
+     "SOURCE... DESTINATION"},
     {"ENTRYPOINT", "", 0, EXEC_FORM, "a command"},
     {"ENV", "", 1, 0, "NAME=VALUE..."},
     {"EXPOSE", "", 1, 0, "PORT[/PROTOCOL]..."},
@@ -32,7 +34,7 @@ static const struct instruction {
     {"LABEL", "", 1, 0, "NAME=VALUE..."},
     {"MAINTAINER", "", 1, 0, "a name"},
     {"ONBUILD", "", 1, HEREDOCS, "an instruction"},
-    {"RUN", " mount network ", 1, EXEC_FORM | HEREDOCS, "a command"},
+    {"RUN", " mount network security ", 1, EXEC_FORM | HEREDOCS, "a command"},
     {"SHELL", "", 1, EXEC_FORM, "a JSON list, such as [\"/bin/bash\", \"-c\"]"},
     {"STOPSIGNAL", "", 1, 0, "one signal"},
     {"USER", "", 1, 0, "one USER[:GROUP]"},
@@ -115,6 +117,11 @@ static int find_instruction(const char *word, const struct instruction **out, ab
                    nearest ? nearest : "", "?");
 }
 
+bool abx__dockerfile_truth(const char *text, bool *out) {
+  *out = strcasecmp(text, "true") == 0 || strcmp(text, "1") == 0;
+  return *out || strcasecmp(text, "false") == 0 || strcmp(text, "0") == 0;
+}
+
 static int add_flag(const struct instruction *kind, const char *word, json_t *flags,
                     abx__error *error) {
   char name[32], spaced[36];
@@ -125,11 +132,11 @@ static int add_flag(const struct instruction *kind, const char *word, json_t *fl
     return abx__fail(error, ABX_ENOTSUP, "%s --%s is not supported; %s%s", kind->name,
                      ABX__SHOWN(name), kind->flags[0] ? "its flags are:" : "it takes no flags",
                      kind->flags);
-  if (!word[len] && strcmp(name, "link") != 0)
+  if (!word[len] && !strstr(" link parents keep-git-dir unpack ", spaced))
     return abx__fail(error, ABX_EINVAL, "--%s needs a value, as in --%s=VALUE", name, name);
   if (!json_object_get(flags, name))
     json_object_set_new(flags, name, json_array());
-  else if (strcmp(name, "mount") != 0)
+  else if (!strstr(" mount exclude ", spaced))
     return abx__fail(error, ABX_EINVAL, "--%s is given twice", name);
   json_t *value = abx__json_text(word[len] ? word + len + 1 : "true");
   return json_array_append_new(json_object_get(flags, name), value) ? abx__fail_memory(error) : 0;

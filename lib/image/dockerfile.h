@@ -30,6 +30,9 @@ typedef struct abx__expansion {
 int abx__dockerfile_expand(const abx__expansion *how, const char *word, json_t **out,
                            abx__error *error);
 
+/* False if `text` is neither true nor false. */
+bool abx__dockerfile_truth(const char *text, bool *out);
+
 static inline const char *abx__word_at(const json_t *list, size_t index) {
   return json_string_value(json_array_get(list, index));
 }

@@ -1,6 +1,7 @@
 """Dockerfiles to build with both agentbox and buildah, and a reader of the trees that result."""
 import gzip
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import oci
 from sandbox import write_files
 
 BASE = "localhost/base:1"
+TREES = Path(__file__).with_name("dockerfile_trees.json")
 BUNDLE = "etc/ssl/certs/ca-certificates.crt"
 APPLETS = "chown head mkfifo sed seq sort tar test tr truncate wc"
 # The builder's own mount points, and what differs from host to host.
@@ -105,6 +107,16 @@ CMD ["/usr/local/bin/app"]
 """,
 }
 
+# SITE serves FILES.
+DOWNLOADS = f"""
+FROM {BASE}
+ARG SITE
+WORKDIR /srv
+ADD $SITE/src/main.js .
+ADD $SITE/vendor.tgz?version=1 package.json /both/
+ADD --chmod=755 --chown=web:staff $SITE/start.sh /opt/new/run
+"""
+
 
 def write_context(folder, dockerfile):
     write_files(folder, {**FILES, "Dockerfile": dockerfile})
@@ -153,16 +165,49 @@ class Image:
         return {"files": files, "config": {key: value for key, value in config.items() if value}}
 
 
-def build_with_buildah(sandbox, context):
+class Project:
+    """A context folder of its own, to build in."""
+
+    numbers = itertools.count()
+
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.folder = sandbox.root / f"context-{next(self.numbers)}"
+        self.folder.mkdir()
+
+    def write(self, files):
+        write_files(self.folder, files)
+
+    def attempt(self, dockerfile, *flags, **options):
+        if dockerfile is not None:
+            self.write({"Dockerfile": dockerfile})
+        result = self.sandbox("build", "--json", *flags, self.folder, **options)
+        self.said = result.stderr
+        return result
+
+    def build(self, dockerfile=None, *flags, **options):
+        result = self.attempt(dockerfile, *flags, **options)
+        return Image(self.sandbox, json.loads(result.stdout)["id"])
+
+    def fail(self, dockerfile, *flags, **options):
+        return self.attempt(dockerfile, *flags, status=125, **options).stderr
+
+
+def boxes_started(sandbox):
+    return len(list(sandbox.state.glob("data/logs/*.jsonl")))
+
+
+def build_with_buildah(sandbox, context, *flags):
     """The image, or buildah's complaint if it cannot work as this user."""
     def buildah(*args, **options):
         return sandbox.host("buildah", "--storage-driver", "vfs", "--root", sandbox.root / "graph",
-                            "--runroot", sandbox.root / "run", *args, **options)
+                            "--runroot", sandbox.root / "run", *args, cwd=sandbox.root, **options)
 
-    pulled = buildah("pull", "-q", f"oci:{sandbox.root / 'base'}:v1", status=None)
-    if pulled.returncode:
+    # It names the image after the path, which must so be in lower case.
+    pulled = buildah("pull", "-q", "oci:base:v1", status=None)
+    if pulled.returncode or "ranges set aside" in pulled.stderr:
         return pulled.stderr.strip()[-300:]
     buildah("tag", pulled.stdout.strip(), BASE)
     layout = f"{context}.oci"
-    buildah("bud", "--isolation", "chroot", "--pull-never", "-t", f"oci:{layout}", context)
+    buildah("bud", "--isolation", "chroot", "--pull-never", "-t", f"oci:{layout}", *flags, context)
     return Image(sandbox, sandbox.json("import", layout, "--tag", "theirs")["id"])

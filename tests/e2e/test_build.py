@@ -1,5 +1,4 @@
 """Dockerfile builds. dockerfile_trees.json holds the trees that buildah makes of the recipes."""
-import itertools
 import json
 import os
 import signal
@@ -9,14 +8,12 @@ from pathlib import Path
 import pytest
 
 import oci
-from dockerfiles import (BASE, BUNDLE, RECIPES, Image, build_with_buildah, import_base,
-                         write_context)
+from dockerfiles import (BASE, BUNDLE, RECIPES, TREES, Image, Project, boxes_started,
+                         build_with_buildah, import_base, write_context)
 from http_peers import Authority, Scripted, need, read_until
 from sandbox import AGENTBOX, write_files
 
-TREES = Path(__file__).with_name("dockerfile_trees.json")
 FROM = f"FROM {BASE}\n"
-numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -25,39 +22,11 @@ def user(module_sandbox):
     return module_sandbox
 
 
-class Project:
-    def __init__(self, sandbox):
-        self.sandbox = sandbox
-        self.folder = sandbox.root / f"context-{next(numbers)}"
-        self.folder.mkdir()
-
-    def write(self, files):
-        write_files(self.folder, files)
-
-    def attempt(self, dockerfile, *flags, **options):
-        if dockerfile is not None:
-            self.write({"Dockerfile": dockerfile})
-        result = self.sandbox("build", "--json", *flags, self.folder, **options)
-        self.said = result.stderr
-        return result
-
-    def build(self, dockerfile=None, *flags, **options):
-        result = self.attempt(dockerfile, *flags, **options)
-        return Image(self.sandbox, json.loads(result.stdout)["id"])
-
-    def fail(self, dockerfile, *flags, **options):
-        return self.attempt(dockerfile, *flags, status=125, **options).stderr
-
-
 @pytest.fixture
 def project(user):
     yield Project(user)
     assert not list(user.state.glob("data/boxes/*"))
     assert not list(user.state.glob("data/images/incoming/*"))
-
-
-def boxes_started(sandbox):
-    return len(list(sandbox.state.glob("data/logs/*.jsonl")))
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -142,6 +111,42 @@ def test_a_folder_lands_behind_the_images_link(project):
     assert tree["/lib"][1] >> 12 == 0o12 and "/usr/lib/x.so" in tree and "/usr/lib/x.a" not in tree
 
 
+def files_in(image, top):
+    return sorted(path[len(top) + 1:] for path, (_, mode, _, _) in image.tree(top).items()
+                  if mode >> 12 == 0o10)
+
+
+def test_parents_keeps_the_folders_of_each_source(project):
+    project.write({"package.json": "", "apps/a/package.json": "", "apps/a/main.js": "",
+                   "apps/b/deep/package.json": "", "lib/x.so": ""})
+    (project.folder / "apps/circle").symlink_to("..")
+    image = project.build(FROM + """COPY --parents **/package.json /all
+        COPY --parents apps/./?/*.js ./apps/b /some/
+        COPY --parents lib/x.so /
+        FROM scratch
+        COPY --from=0 / /
+        COPY --from=0 --parents /all/./apps/a /again""")
+    assert files_in(image, "/all") == ["apps/a/package.json", "apps/b/deep/package.json",
+                                       "package.json"]
+    assert files_in(image, "/some") == ["a/main.js", "apps/b/deep/package.json"]
+    assert files_in(image, "/again") == ["apps/a/package.json"]
+    assert files_in(image, "/usr/lib") == ["x.so"]
+
+
+def test_what_is_excluded_is_neither_copied_nor_a_reason_to_copy_again(project):
+    project.write({"src/a.md": "", "src/a.js": "", "src/in/b.md": "", "src/test/t.js": "",
+                   "src/test/keep.js": "", "home.txt": "", "home.html": ""})
+    image = project.build(FROM + """COPY --exclude=*.md --exclude=test --exclude=!test/k* src /one
+        COPY --exclude=*.txt home* /two/
+        COPY --parents --exclude=**/*.md --exclude=src/test src /three""")
+    assert files_in(image, "/one") == ["a.js", "in/b.md", "test/keep.js"]
+    assert files_in(image, "/two") == ["home.html"]
+    assert files_in(image, "/three") == ["src/a.js"]
+    project.write({"src/a.md": "new", "src/test/t.js": "new", "home.txt": "new"})
+    project.build()
+    assert project.said.count("(cached)") == 3
+
+
 @pytest.mark.parametrize("lines, message", [
     ("\nRNU true", "Dockerfile:3: unknown instruction 'RNU'; did you mean RUN?"),
     ("COPY missing /", "Dockerfile:2: 'missing' is not in the context"),
@@ -153,13 +158,22 @@ def test_a_folder_lands_behind_the_images_link(project):
     ("COPY --from=0 a /", "needs it in turn"),
     ("COPY --from=7 a /", "there is no stage 7"),
     ("ADD cut.tar /", "cut.tar: the archive is damaged"),
-    ("ADD https://files.test/a /", "fetch it in a RUN"),
+    ("COPY https://files.test/a /", "use ADD"),
+    ("ADD file:///etc/passwd /", "must start with https://"),
+    ("ADD git@files.test:a/b.git /", "a build has no ssh key"),
+    ("ADD https://files.test/a.git#--upload-pack=x /", "cannot name a branch"),
+    ("ADD https://files.test/a.git?depth=1 /", "has no option 'depth'"),
+    ("ADD --checksum=md5:00 https://files.test/a /", "--checksum must be sha256:"),
+    ("ADD --checksum=main https://files.test/a.git /", "must be a commit's id"),
+    ("ADD --checksum=sha256:00 a /", "--checksum needs one source"),
+    ("COPY --parents=maybe a /", "must be true or false"),
     ("ENV A=${B:?missing}", "Dockerfile:2: B: missing"),
     ("ENV A=x\n" + "ENV A=$A$A\n" * 30, "expands to more than"),
     ("EXPOSE http", "is not PORT"),
-    ("RUN --mount=type=ssh true", "not 'ssh'"),
+    ("RUN --mount=type=ssh,required true", "no ssh agent"),
+    ("RUN --mount=type=nfs true", "not 'nfs'"),
     ("RUN --mount=type=secret,id=npm,required true", "the policy has no secret 'npm'"),
-    ("RUN --network=host true", "must be default or none"),
+    ("RUN --network=bridge true", "must be default, none or host"),
     ("FROM --platform=linux/arm64 scratch", "only linux/amd64"),
     ("FROM absent:1", "Dockerfile:2: the image 'absent:1' is not here"),
 ])
@@ -171,7 +185,8 @@ def test_a_mistake_gives_its_line_and_stores_nothing(project, lines, message):
 
 
 def test_a_blocked_host_fails_the_step_with_its_rule(project, web):
-    dockerfile = FROM + "RUN wget -O /page http://files.test/ || true"
+    dockerfile = FROM + ("RUN --network=host --security=insecure "
+                         "wget -O /page http://files.test/ || true")
     said = project.fail(dockerfile)
     assert "Dockerfile:2: " in said and "add --allow files.test," in said and not web.requests
     image = project.build(None, "--allow", f"files.test:80=127.0.0.1:{web.port}")
@@ -197,7 +212,7 @@ cat /in/data /etc/one > /result
 grep -q BEGIN /{BUNDLE}; grep -q BEGIN $SSL_CERT_FILE
 cp /{BUNDLE} /copy.pem
 EOF
-RUN --network=none --mount=type=cache,id=/var/cache/deep,target=/c \\
+RUN --network=none --mount=type=cache,id=/var/cache/deep,target=/c --mount=type=ssh \\
     cat /c/file - <<EOF >> /result
 done
 EOF

@@ -43,7 +43,7 @@ static void mistakes_give_their_line(void **state) {
       {"FROM a b", "D:1: FROM needs IMAGE [AS NAME]"},
       {"FROM a\nRUN a \\\n b\n && c", "D:4: unknown instruction '&&'"},
       {"FROM a\nCOPY a", "D:2: COPY needs"},
-      {"FROM a\nCOPY --parents a b", "D:2: COPY --parents is not supported"},
+      {"FROM a\nCOPY --unpack a b", "D:2: COPY --unpack is not supported"},
       {"FROM a\nCOPY --from a b", "D:2: --from needs a value"},
       {"FROM a\nRUN <<END\nx\n", "D:2: no line ends the here-document END"},
       {"FROM a\nSHELL bash -c", "D:2: SHELL needs a JSON list"},
