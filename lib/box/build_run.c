@@ -100,14 +100,15 @@ static bool names_secret(const char *id, const char *name) {
 static int read_secret(abx__step *step, json_t *mount) {
   const char *id = abx__json_string(mount, "id"), *target = abx__json_string(mount, "target"),
              *name;
-  json_t *settings = abx__policy_settings(step->builder->spec->policy), *unused;
+  json_t *settings = abx__policy_settings(step->builder->spec->policy), *secret;
   char path[PATH_MAX];
   if (!id) id = abx__json_string(mount, "source");
   if (!id && target) id = strrchr(target, '/') + 1;
   if (!id) return abx__fail(step->error, ABX_EINVAL, "a secret mount needs an id");
   ABX__TRY(abx__context_join(path, "/run/secrets", id, step->error));
   if (!target && !json_object_get(mount, "env")) ABX__TRY(set_text(step, mount, "target", path));
-  json_object_foreach(json_object_get(settings, "secrets"), name, unused) {
+  json_object_foreach(json_object_get(settings, "secrets"), name, secret) {
+    if (json_object_get(json_object_get(secret, "from"), "login")) continue; /* no step gets one */
     if (names_secret(id, name)) return set_text(step, mount, "name", name);
   }
   if (!is_on(mount, "required")) return 0;

@@ -2,6 +2,7 @@
 import base64
 import http.server
 import json
+import re
 import secrets
 import threading
 import time
@@ -10,6 +11,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
+from dockerfiles import BASE, import_base
 from http_peers import Authority
 from sandbox import wait_until, write_files
 
@@ -215,6 +217,19 @@ def test_what_a_policy_gets_of_a_login(module_sandbox, service):
         assert "was not made for" in result.stderr
     assert verdict("--policy", policy, "-X", "POST", "https://else.site.test/t") == "allow"
     assert verdict("--policy", policy, "https://else.site.test/other") == "deny"
+
+
+def test_a_build_step_cannot_use_a_login(module_sandbox, service):
+    import_base(module_sandbox)
+    context = module_sandbox.root / "context"
+    write_files(context, {"Dockerfile": f"FROM {BASE}\n"
+                                        'RUN echo "has [$OWN] [$AGENTBOX_LOGIN_MOCK$TOKEN]"\n'})
+    build = ("build", "--use", "mock", "--secret", "OWN@own.site.test", context)
+    said = module_sandbox(*build, env={"OWN": "made-up"}).stderr
+    assert re.search(r"has \[agentbox_placeholder_\w+\] \[\]", said), said
+    write_files(context, {"Dockerfile": f"FROM {BASE}\n"
+                          "RUN --mount=type=secret,id=AGENTBOX_LOGIN_MOCK,required true\n"})
+    assert "has no secret" in module_sandbox(*build, env={"OWN": "made-up"}, status=125).stderr
 
 
 def test_an_ended_login_says_what_to_do(module_sandbox, service, box):
