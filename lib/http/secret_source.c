@@ -72,6 +72,23 @@ static int run_command(abx__job *job, const char *name, const json_t *from, abx_
   return rc;
 }
 
+/* The parser's own message could quote the value. */
+static int take_member(const char *name, const char *member, const abx__buf *text, char **out,
+                       abx__error *error) {
+  size_t mark = text->len >= 3 && memcmp(text->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+  json_t *json = text->len ? abx__json_parse(text->data + mark, text->len - mark, NULL) : NULL;
+  const json_t *value = json_object_get(json, member);
+  int rc =
+      json_is_string(value)
+          ? abx__secret_clean(name, json_string_value(value), json_string_length(value), out, error)
+          : abx__fail(error, ABX_ENOENT,
+                      "the secret %s has no value: its source is not a JSON object with the "
+                      "string \"%s\"",
+                      ABX__SHOWN(name), ABX__SHOWN(member));
+  json_decref(json);
+  return rc;
+}
+
 int abx__secret_read(abx__job *job, const char *name, const json_t *settings, char **out,
                      abx__error *error) {
   const json_t *from = json_object_get(settings, "from");
@@ -82,7 +99,10 @@ int abx__secret_read(abx__job *job, const char *name, const json_t *settings, ch
            : variable ? read_variable(name, variable, &text, error)
            : path     ? read_file(name, path, &text, error)
                       : run_command(job, name, from, &text, error);
-  if (rc == 0) rc = abx__secret_clean(name, (const char *)text.data, text.len, out, error);
+  const char *member = abx__json_string(from, "json");
+  if (rc == 0)
+    rc = member ? take_member(name, member, &text, out, error)
+                : abx__secret_clean(name, (const char *)text.data, text.len, out, error);
   abx__wipe_buf(&text);
   return rc;
 }

@@ -92,6 +92,8 @@ int abx__secrets_load(abx__secrets *secrets, abx__job *job, abx__error *error) {
     abx__secret *secret = &secrets->items[i];
     /* A login is first read when a request needs it, so that no start waits for a refresh. */
     if (json_object_get(json_object_get(secret->settings, "from"), "login")) secret->due = 0;
+    if (abx__json_bool(secret->settings, "lazy") && has_source(secret) && !secret->value)
+      secret->due = 0;
     if (secret->value || !has_source(secret) || secret->due == 0) continue;
     char *value = NULL;
     int rc = abx__secret_read(job, secret->name, secret->settings, &value, error);
@@ -172,6 +174,8 @@ int abx__secrets_freshen(abx__secrets *secrets, abx__secret_set wanted, abx__err
     if (!secret->job && secret->due != UINT64_MAX && now_ms() >= secret->due) start_refresh(secret);
     if (secret->job && !secret->overtaken)
       rc = ABX_EAGAIN;
+    else if (secret->failed && !secret->value && abx__json_bool(secret->settings, "lazy"))
+      return abx__fail(error, ABX_ESYS, "the host could not read the secret %s", secret->name);
     else if (secret->failed)
       return abx__fail(error, ABX_ESYS,
                        "the secret %s has expired, and the host could not renew it", secret->name);

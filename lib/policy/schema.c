@@ -217,15 +217,22 @@ static json_t *read_found(abx__item item) {
 }
 
 static json_t *read_secret_source(abx__item item) {
-  static const abx__field fields[] = {{"env", read_variable},    {"file", abx__read_host_path},
-                                      {"command", read_command}, {"api", abx__read_bool},
-                                      {"found", read_found},     {0}};
+  static const abx__field fields[] = {{"env", read_variable},
+                                      {"file", abx__read_host_path},
+                                      {"command", read_command},
+                                      {"api", abx__read_bool},
+                                      {"found", read_found},
+                                      {"json", abx__read_word},
+                                      {0}};
   /* Someone may have put the value itself here, so a string is not quoted back. */
   json_t *from = json_is_string(item.value) ? json_object() : abx__read_record(item, fields);
   if (!from) return NULL;
   const char *base = item.reading->layer->base;
-  if (json_object_size(from) != 1 || json_is_false(json_object_get(from, "api")))
+  bool has_json = json_object_get(from, "json");
+  if (json_object_size(from) - has_json != 1 || json_is_false(json_object_get(from, "api")))
     abx__item_refuse(item, "must be a table with one of env, file, command and api = true");
+  else if (has_json && (json_object_get(from, "api") || json_object_get(from, "found")))
+    abx__item_refuse(item, "json goes with env, file or command");
   else if (!json_object_get(from, "command") ||
            json_object_set_new(from, "cwd", abx__json_text(base ? base : "/")) == 0)
     return from;
@@ -241,6 +248,7 @@ static json_t *read_secret(abx__item item) {
       {"ttl", abx__read_duration},
       {"from", read_secret_source},
       {"optional", abx__read_bool},
+      {"lazy", abx__read_bool},
       {0},
   };
   if (json_is_string(item.value))

@@ -318,6 +318,20 @@ def test_a_command_runs_once_for_each_expiry(sandbox, authority, origin):
     proxy.close()
 
 
+def test_a_lazy_secret_is_read_from_json_when_a_request_first_needs_it(sandbox, authority, origin):
+    source = f'lazy = true, from = {{ file = "{sandbox.project}/key.json", json = "Secret" }}'
+    proxy = Proxy(sandbox, one_secret(authority, origin, source), ["api.site.test:443"])
+    headers = {"X-Api-Key": proxy.placeholders["KEY"]}
+    assert proxy.request("api.site.test").status == 200
+    origin.seen()
+    reply = proxy.request("api.site.test", headers=headers)
+    assert reply.status == 502 and "could not read the secret KEY" in reply.text
+    sandbox.write({"key.json": "\ufeff" + json.dumps({"Secret": KEY}).replace("/", "\\/")})
+    wait_until(lambda: proxy.request("api.site.test", headers=headers).status == 200)
+    assert [seen["headers"]["x-api-key"] for seen in origin.seen()] == [KEY]
+    proxy.close()
+
+
 def test_a_host_with_googles_header_takes_no_other_key_in_the_query(sandbox, authority, origin):
     proxy = Proxy(sandbox, one_secret(authority, origin, 'header = "X-Goog-Api-Key"'),
                   ["api.site.test:443"], env={"KEY": KEY})
@@ -337,6 +351,7 @@ def test_a_file_as_an_editor_saves_it(sandbox, authority, origin):
 
 @pytest.mark.parametrize("source, env, why", [
     ("", {}, "set the environment variable KEY"), ("", {"KEY": f"{KEY}\nHost: x"}, "than one line"),
+    ('from = { env = "V", json = "a" }', {"V": f'{{"b": "{KEY}"}}'}, 'with the string "a"'),
     ('from = { file = "/nowhere/key" }', {}, "/nowhere/key"),
     ('from = { command = { "no-such-program" } }', {}, "no-such-program is not installed"),
     ('from = { command = { "sh", "-c", "echo $V >&2; exit 3" } }', {"V": KEY}, "sh, failed")])
