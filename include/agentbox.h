@@ -324,7 +324,9 @@ ABX_API int32_t abx_box_fork(abx_box *box, const abx_config *config, const abx_v
  * Answer in the callback or later. Silence denies. ABX_ESTALE when it is gone. */
 enum { ABX_DENY = 0, ABX_ALLOW = 1, ABX_ASK = 2, ABX_PASS = 3 /* leave it to the rules */ };
 
-/* Options: reason; set_headers (a map; false removes one); respond (status, headers, body). */
+/* Options: reason; set_headers (a map; false removes one); respond (status, headers, body);
+ * read_only (allow an unnamed host's connection only GET and HEAD). An "ask" has `read_only` when a
+ * package manager's profile wants that answer, and `setup` when it comes from the set-up. */
 ABX_API int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
                                const abx_value *options);
 /* Result: the questions that wait for the user, each with its `id` and the `count` of like ones
@@ -337,7 +339,8 @@ ABX_API int32_t abx_box_question_body(abx_box *box, uint64_t question, uint64_t 
 /* ---- The network of a running box ------------------------------------------------------------ */
 
 /* `rule` is in string form, with "=ADDRESS:PORT" for `to`. Denying closes open connections.
- * Options: save (remember it for the project). */
+ * Options: save (remember it for the project); setup (it is for the set-up's policy, not the box's
+ * own); for allowing, read_only (only GET and HEAD, with no body). */
 ABX_API int32_t abx_box_allow(abx_box *box, const char *rule, const abx_value *options,
                               abx_op **out);
 ABX_API int32_t abx_box_deny(abx_box *box, const char *rule, const abx_value *options,
@@ -406,6 +409,9 @@ ABX_API int32_t abx_logins(abx_ctx *ctx, const abx_value *options, abx_op **out)
  * is trusted, and the `previous` source that was), image (trust it only as a devcontainer.json,
  * Dockerfile or .dockerignore; abx_explain() marks those with `image` in `untrusted`). */
 ABX_API int32_t abx_trust(abx_ctx *ctx, const abx_value *options, abx_op **out);
+/* Remembers a rule for a project, as `save` does for a box's. Running boxes do not get it.
+ * Options: folder and rule, both required; deny; setup; read_only. */
+ABX_API int32_t abx_save_rule(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* The verdict on a URL. Options: url, method. Result: verdict, rule, reason.
  * With the option `requests`, a list of such options, the result is a list of such results. */
 ABX_API int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_value *options,

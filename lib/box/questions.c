@@ -4,11 +4,10 @@
 #include <unistd.h>
 
 #include "box/box.h"
-#include "box/fork.h"
+#include "box/rules.h"
 #include "core/fs.h"
 #include "policy/layer.h"
 #include "policy/owner.h"
-#include "policy/rule.h"
 #include "policy/trust.h"
 
 enum { HOOK_TIMEOUT_MS = 60 * 1000, ASK_TIMEOUT_MS = 120 * 1000 };
@@ -118,68 +117,6 @@ static void question_body(abx_op *op) {
   abx__op_conclude(op, &error);
 }
 
-static bool allows(const abx_op *op) {
-  return strcmp(((const abx__method *)op->method)->name, "allow") == 0;
-}
-
-static int read_rule(const abx_op *op, json_t **rule, abx__error *error) {
-  return abx__rule_from_text(abx__json_string(op->options, "rule"), allows(op), rule, error);
-}
-
-static int save_rule(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  (void)job;
-  ABX__TRY(read_rule(op, result, error));
-  return abx__saved_rules_add(&op->ctx->folders, op->box->project, allows(op), *result, error);
-}
-
-static bool is_live(const abx_box *box) {
-  return box->state == ABX__BOX_RUNNING && !box->rescue && box->policy;
-}
-
-/* Takes `rule`. A rule that took effect is logged even if it could not be saved. */
-static void rule_added(abx_op *op, json_t *rule, const abx__error *error) {
-  char *text = rule ? abx__rule_string(rule) : NULL;
-  json_t *result =
-      json_pack("{sssssbsb}", "verdict", allows(op) ? "allow" : "deny", "rule", text, "saved",
-                !error && abx__json_bool(op->options, "save"), "applied", is_live(op->box));
-  free(text);
-  json_decref(rule);
-  json_t *record = !error || is_live(op->box) ? json_copy(result) : NULL;
-  json_object_set_new(record, "event", json_string("rule"));
-  if (record) abx__audit_write(op->box->audit, "policy", record);
-  if (!error) {
-    abx__op_finish(op, result);
-    return;
-  }
-  json_decref(result);
-  abx__op_fail(op, error->code, "the rule %swas not saved: %s", record ? "applies, but " : "",
-               error->text);
-}
-
-static void add_rule(abx_op *op) {
-  abx_box *box = op->box;
-  bool save = abx__json_bool(op->options, "save");
-  json_t *rule = NULL;
-  abx__error error;
-  int rc = read_rule(op, &rule, &error);
-  if (rc == 0 && save && !box->project)
-    rc = abx__fail(&error, ABX_EINVAL, "%s belongs to no project to save a rule for", box->name);
-  if (rc == 0 && !save && !is_live(box))
-    rc = abx__fail(&error, ABX_EBUSY,
-                   "%s is not running; add --save to keep the rule for its next start", box->name);
-  if (rc == 0 && is_live(box)) rc = abx__policy_add_rule(box->policy, allows(op), rule, &error);
-  if (rc == 0 && is_live(box)) abx__fork_note_rule(box, allows(op), rule);
-  if (rc == 0 && !save) {
-    rule_added(op, rule, NULL);
-    return;
-  }
-  json_decref(rule);
-  if (rc < 0)
-    abx__op_conclude(op, &error);
-  else
-    abx__op_run_job(op, save_rule, rule_added);
-}
-
 static int change_trust(abx_op *op, const char *path, json_t **result, abx__error *error) {
   char file[PATH_MAX];
   struct stat status;
@@ -235,12 +172,15 @@ static void explain(abx_op *op) { abx__op_run_job(op, explain_work, NULL); }
 static void profiles(abx_op *op) { abx__op_run_job(op, profiles_work, NULL); }
 
 static const abx__method methods[] = {
-    {"decide", "question:int! verdict:int! reason:bytes set_headers:map respond:map",
+    {"decide", "question:int! verdict:int! reason:bytes set_headers:map respond:map read_only:bool",
      ABX__NEEDS_NOTHING, decide},
     {"questions", "", ABX__NEEDS_NOTHING, list_questions},
     {"question_body", "question:int! max:int!", ABX__NEEDS_NOTHING, question_body},
-    {"allow", "rule:string! save:bool", ABX__NEEDS_PARTS, add_rule},
-    {"deny", "rule:string! save:bool", ABX__NEEDS_PARTS, add_rule},
+    {"allow", "rule:string! save:bool setup:bool read_only:bool", ABX__NEEDS_NOTHING,
+     abx__method_add_rule},
+    {"deny", "rule:string! save:bool setup:bool", ABX__NEEDS_NOTHING, abx__method_add_rule},
+    {"save_rule", "folder:string! rule:string! deny:bool setup:bool read_only:bool",
+     ABX__NEEDS_NO_BOX, abx__method_save_rule},
     {"trust", "path:string revoke:bool sha256:string dry_run:bool image:bool", ABX__NEEDS_NO_BOX,
      trust},
     {"check", "config:map! url:string method:string requests:array", ABX__NEEDS_NO_BOX, check},

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/ctx.h"
+#include "policy/policy.h"
 
 typedef struct abx__http abx__http;
 typedef struct abx__http_conn abx__http_conn;
@@ -47,7 +48,7 @@ typedef struct abx__http_target {
   /* False: TLS is passed through once its server name has been checked. Plain HTTP is parsed either
    * way, since each request has a Host of its own. */
   bool inspect;
-  bool granted; /* as in the connection's verdict */
+  abx__grant granted; /* as in the connection's verdict */
 } abx__http_target;
 
 /* Takes `fd`, a stream socket that carries the guest's bytes, also when it fails. `target` is

@@ -45,7 +45,8 @@ static bool passes(abx__policy *policy, abx__judgement *judgement, abx__hook hoo
   abx__judge(policy, judgement);
   if (judgement->verdict.allowed || strcmp(judgement->verdict.rule, "ask") != 0)
     return judgement->verdict.allowed;
-  return *asks = judgement->verdict.granted = true;
+  judgement->verdict.granted = ABX__GRANTED;
+  return *asks = true;
 }
 
 static json_t *report(abx__policy *policy, const abx__judgement *last,

@@ -24,7 +24,7 @@ static const char *hook_name(const abx__trial *trial) {
 static void allow_to_learn(const abx__question *question, abx__verdict *verdict) {
   if (!question->host && abx__address_classify(&question->address) != ABX__ADDRESS_PUBLIC) return;
   abx__verdict_allow(verdict, "learn");
-  verdict->granted = true;
+  verdict->granted = ABX__GRANTED;
 }
 
 /* Sets the verdict, and `by_rules` to what hooks see. False if nothing may override it. */
@@ -120,7 +120,7 @@ static void allow(abx__trial *trial, const char *rule, const char *reason) {
   withdraw_question(trial);
   trial->state = ABX__TRIAL_DECIDED;
   if (verdict->allowed && !*reason && strcmp(rule, "ask") != 0) return;
-  verdict->granted = !verdict->allowed;
+  verdict->granted = verdict->allowed ? ABX__NOT_GRANTED : ABX__GRANTED;
   abx__verdict_allow(verdict, rule);
   abx__escape_into(verdict->reason, sizeof verdict->reason, reason, strlen(reason));
 }
@@ -179,8 +179,17 @@ static bool join_like_question(abx__trial *trial) {
   return false;
 }
 
+static bool can_be_read_only(const abx__trial *trial) {
+  const abx__question *question = &trial->judgement->question;
+  return trial->by_rules == ABX_ASK && question->hook == ABX__ON_CONNECT &&
+         question->protocol == ABX__TCP;
+}
+
 static json_t *question_for_user(const abx__trial *trial) {
   json_t *value = abx__question_value(trial, "ask");
+  if (trial->policy->is_setup) json_object_set_new(value, "setup", json_true());
+  if (trial->policy->asks_for_downloads && can_be_read_only(trial))
+    json_object_set_new(value, "read_only", json_true());
   if (*trial->strongest.reason)
     json_object_set_new(value, "reason", abx__json_text(trial->strongest.reason));
   return value;
@@ -388,6 +397,10 @@ static int settle(abx__trial *trial, uint32_t verdict, const json_t *options, ab
   const char *reason = abx__json_string(options, "reason");
   int rc = verdict > ABX_PASS ? abx__fail(&why, ABX_EINVAL, "%u is not a verdict", verdict)
                               : abx__question_edit(trial->judgement, options, &why);
+  bool read_only = verdict == ABX_ALLOW && abx__json_bool(options, "read_only");
+  if (read_only && (trial->state != ABX__TRIAL_ASKING || !can_be_read_only(trial)))
+    rc = abx__fail(&why, ABX_EINVAL,
+                   "read_only is for an ask about a TCP connection to a host that no rule names");
   if (rc < 0) {
     answer.verdict = ABX_DENY;
     reason = why.text;
@@ -402,6 +415,10 @@ static int settle(abx__trial *trial, uint32_t verdict, const json_t *options, ab
   } else if (answer.verdict == ABX_ALLOW ||
              (answer.verdict == ABX_PASS && trial->by_rules == ABX_ALLOW)) {
     allow(trial, "ask", answer.reason);
+    if (read_only) {
+      trial->judgement->verdict.granted = ABX__GRANTED_READING;
+      trial->judgement->verdict.handling = ABX__INSPECT;
+    }
   } else {
     deny(trial, "ask", reason ? answer.reason : "the user denied it");
   }

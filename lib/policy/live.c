@@ -56,14 +56,25 @@ bool abx__policy_revoked(const abx__policy *policy, const abx__question *questio
          (resolved && abx__rules_forbid(&policy->rules, question, resolved, refusal));
 }
 
-int abx__rule_from_text(const char *text, bool allows, json_t **rule, abx__error *error) {
+/* Takes `value`. */
+static int read_rule(json_t *value, bool allows, json_t **rule, abx__error *error) {
   abx__layer layer = {.origin = allows ? "allow" : "deny"};
   abx__error why;
   abx__fail_memory(&why);
-  abx__item item = {&(abx__reading){&layer, NULL, &why}, NULL, abx__json_text(text)};
-  *rule = !item.value ? NULL : allows ? abx__read_allow(item) : abx__read_deny(item);
-  json_decref(item.value);
+  abx__item item = {&(abx__reading){&layer, NULL, &why}, NULL, value};
+  *rule = !value ? NULL : allows ? abx__read_allow(item) : abx__read_deny(item);
+  json_decref(value);
   return *rule ? 0 : abx__fail(error, why.code, "%s", why.text);
+}
+
+int abx__rule_from_text(const char *text, bool allows, json_t **rule, abx__error *error) {
+  return read_rule(abx__json_text(text), allows, rule, error);
+}
+
+int abx__read_only_rule(const char *text, json_t **rule, abx__error *error) {
+  json_t *value = json_pack("{so s[ss] si}", "1", abx__json_text(text), "methods", "GET", "HEAD",
+                            "max_upload", 0);
+  return read_rule(value, true, rule, error);
 }
 
 /* A deny rule that leaves nothing of what the new rule allows. */

@@ -25,7 +25,6 @@ typedef struct loader {
   json_t *guarded;  /* resolved folders */
   json_t *projects; /* likewise; no look-up uses them, even when they are not the workspace */
   bool guarding;    /* whether the layer being read comes after the embedder's last word on it */
-  bool for_setup;   /* it builds the policy that `setup` runs under */
   size_t profiles;
   abx__error *error;
 } loader;
@@ -266,14 +265,16 @@ static int apply_project_policy(loader *in, const char *folder) {
   return apply_once(in, layer, rc, NULL);
 }
 
-static int apply_saved_rules(loader *in, const char *folder) {
+static int apply_saved_rules(loader *in, const char *folder, bool of_setup) {
   json_t *saved;
   ABX__TRY(abx__saved_rules_load(in->folders, folder, &saved, in->error));
   abx__layer *layer = new_layer(abx__json_string(saved, "path"), NULL);
   if (layer) layer->saved = true;
-  json_object_del(saved, "path");
-  json_object_del(saved, "folder");
-  return apply_table(in, layer, saved);
+  const json_t *lists = of_setup ? json_object_get(saved, "setup") : saved;
+  json_t *table = json_pack("{sO*sO*}", "allow", json_object_get(lists, "allow"), "deny",
+                            json_object_get(lists, "deny"));
+  json_decref(saved);
+  return apply_table(in, layer, table);
 }
 
 /* Whether a layer so far says that the project is a stranger's. */
@@ -296,7 +297,7 @@ static int apply_project(loader *in, const json_t *entry) {
     ABX__TRY(apply_file(in, policy));
   else if (!abx__json_bool(entry, "no_project_policy") && !is_untrusted(in))
     ABX__TRY(apply_project_policy(in, folder));
-  return apply_saved_rules(in, folder);
+  return apply_saved_rules(in, folder, false);
 }
 
 static bool is_kind(const json_t *entry, const char *kind) {
@@ -385,13 +386,18 @@ static int apply_setup(loader *in, abx__layer *owner) {
   return (layer->table = json_copy(table)) ? 0 : abx__fail_memory(in->error);
 }
 
-static int apply_setups(loader *in) {
+static int apply_setups(loader *in, const json_t *entries) {
   const abx__list *layers = &in->policy->layers;
   size_t count = layers->count;
   for (abx__node *node = layers->first; node; node = node->next)
     ABX__OWNER(node, abx__layer, node)->lent = true;
   for (abx__node *node = layers->first; count--; node = node->next)
     ABX__TRY(apply_setup(in, ABX__OWNER(node, abx__layer, node)));
+  for (size_t i = 0; i < json_array_size(entries); i++) {
+    const json_t *entry = json_array_get(entries, i);
+    if (is_kind(entry, "project"))
+      ABX__TRY(apply_saved_rules(in, abx__json_string(entry, "folder"), true));
+  }
   for (abx__node *node = layers->first; node; node = node->next)
     abx__setup_narrow(ABX__OWNER(node, abx__layer, node));
   return 0;
@@ -441,7 +447,7 @@ static int read_layers(loader *in, const json_t *document, json_t *entries) {
     ABX__TRY(apply_entry(in, entry));
   }
   ABX__TRY(read_build_files(in, entries));
-  if (in->for_setup) ABX__TRY(apply_setups(in));
+  if (in->policy->is_setup) ABX__TRY(apply_setups(in, entries));
   for (abx__node *node = in->policy->layers.first; node; node = node->next)
     ABX__TRY(verify(in, ABX__OWNER(node, abx__layer, node)->file, in->guarded));
   return abx__policy_merge(in->policy, in->error);
@@ -456,13 +462,13 @@ static int load_phase(abx_ctx *ctx, abx__job *job, const json_t *document, bool 
     return ABX_ENOMEM;
   }
   policy->ctx = ctx;
+  policy->is_setup = for_setup;
   policy->sandbox = (abx__sandbox){.print = keep_print, .user = policy};
   policy->printed = json_array();
   policy->untrusted = preview ? json_object() : NULL;
   /* The readers leave "out of memory" in an error that they succeed with. */
   abx__error why;
-  loader in = {policy,       &ctx->folders,          job,          json_array(),
-               json_array(), .for_setup = for_setup, .error = &why};
+  loader in = {policy, &ctx->folders, job, json_array(), json_array(), .error = &why};
   json_t *entries = json_array();
   int rc = in.guarded && in.projects && entries ? read_layers(&in, document, entries)
                                                 : abx__fail_memory(&why);

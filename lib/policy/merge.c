@@ -73,6 +73,8 @@ static int merge_layer(abx__policy *policy, const abx__layer *layer) {
     else if (!sticks && !is(key, "use") && !is(key, "description"))
       ABX__TRY(merge(settings, key, value));
     if (is(key, "proxy")) policy->proxy = layer->proxy;
+    if (is(key, "default") && layer->built_in && is(json_string_value(value), "ask"))
+      policy->asks_for_downloads = true;
   }
   for (size_t i = 0; i < ABX__HOOK_COUNT; i++) {
     if (!layer->hooks[i] || policy->has_hook[i]) continue;

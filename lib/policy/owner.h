@@ -39,6 +39,8 @@ int abx__policy_read_body(abx__policy *policy, uint64_t id, abx__body_reader *re
 
 /* A rule's string form, checked as a layer's would be. Any thread. */
 int abx__rule_from_text(const char *text, bool allows, json_t **rule, abx__error *error);
+/* Likewise, an allow rule for only GET and HEAD, with no body. */
+int abx__read_only_rule(const char *text, json_t **rule, abx__error *error);
 /* Adds such a rule until the box stops, and tells the watchers. An allow rule withdraws a deny
  * rule of the same string form that was added this way or saved; it fails if it cannot work. */
 int abx__policy_add_rule(abx__policy *policy, bool allows, json_t *rule, abx__error *error);

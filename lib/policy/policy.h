@@ -19,6 +19,9 @@ typedef enum abx__hook {
 
 typedef enum abx__protocol { ABX__TCP, ABX__UDP, ABX__ICMP } abx__protocol;
 
+/* What a hook or an answer allowed of a connection that no rule allows. */
+typedef enum abx__grant { ABX__NOT_GRANTED, ABX__GRANTED, ABX__GRANTED_READING } abx__grant;
+
 /* All of it is borrowed until the judgement is done or cancelled. */
 typedef struct abx__question {
   abx__hook hook;
@@ -32,7 +35,7 @@ typedef struct abx__question {
   const char *type;       /* dns: "A", "AAAA", "TXT"... */
 
   /* Request and response. */
-  bool granted; /* the connection's verdict had `granted` set */
+  abx__grant granted; /* as in the connection's verdict */
   bool tls;
   const char *method;
   const char *path;      /* from abx__url_path_normalize(); export: relative to the workspace */
@@ -69,7 +72,7 @@ typedef struct abx__verdict {
 
   /* Connect. */
   abx__handling handling;
-  bool granted;        /* a hook or an answer allowed it: pass this on to each request */
+  abx__grant granted;  /* pass this on to each request */
   bool private_ok;     /* see abx__policy_check_address() */
   const char *to_host; /* dial this name or address (no brackets) instead, unchecked; or NULL */
   uint16_t to_port;

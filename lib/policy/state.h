@@ -19,8 +19,9 @@ struct abx__policy {
   const char *proxy;
   const abx__buf *dockerfile; /* a layer's source, or NULL */
   char hash[ABX__HASH_HEX_SIZE];
-  bool offline, asks_by_default, learns;
-  abx__policy *setup; /* the one that `setup` runs under, or NULL */
+  bool offline, asks_by_default, learns, is_setup;
+  bool asks_for_downloads; /* a built-in profile could not look up all of its hosts */
+  abx__policy *setup;      /* the one that `setup` runs under, or NULL */
   abx__rules rules;
   size_t live_rules;
   abx__list watchers;

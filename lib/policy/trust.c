@@ -258,6 +258,11 @@ int abx__trust_revoke(const abx__folders *state, const char *path, json_t **resu
   return *result ? 0 : abx__fail_memory(error);
 }
 
+static bool has_rule_lists(const json_t *record) {
+  return json_is_array(json_object_get(record, "allow")) &&
+         json_is_array(json_object_get(record, "deny"));
+}
+
 int abx__saved_rules_load(const abx__folders *state, const char *project, json_t **out,
                           abx__error *error) {
   char real[PATH_MAX], file[PATH_MAX];
@@ -267,10 +272,11 @@ int abx__saved_rules_load(const abx__folders *state, const char *project, json_t
   int rc = abx__json_load(file, RECORD_VERSION, &record, error);
   if (rc == ABX_ENOENT) record = json_pack("{s[]s[]}", "allow", "deny");
   if (rc < 0 && rc != ABX_ENOENT) return rc;
-  json_t *allow = json_object_get(record, "allow"), *deny = json_object_get(record, "deny");
-  *out = json_is_array(allow) && json_is_array(deny)
-             ? json_pack("{sososOsO}", "path", abx__json_text(file), "folder", abx__json_text(real),
-                         "allow", allow, "deny", deny)
+  json_t *setup = json_object_get(record, "setup");
+  *out = has_rule_lists(record) && (!setup || has_rule_lists(setup))
+             ? json_pack("{sososOsOsO*}", "path", abx__json_text(file), "folder",
+                         abx__json_text(real), "allow", json_object_get(record, "allow"), "deny",
+                         json_object_get(record, "deny"), "setup", setup)
              : NULL;
   json_decref(record);
   if (*out) return 0;
@@ -281,27 +287,41 @@ int abx__saved_rules_load(const abx__folders *state, const char *project, json_t
 static void drop_rule(json_t *list, const char *rule) {
   size_t len = strlen(rule);
   for (size_t i = json_array_size(list); i-- > 0;) {
-    const char *text = json_string_value(json_array_get(list, i));
+    const json_t *entry = json_array_get(list, i);
+    const char *text =
+        json_string_value(json_is_object(entry) ? json_object_get(entry, "1") : entry);
     if (text && strcspn(text, "=") == len && memcmp(text, rule, len) == 0)
       json_array_remove(list, i);
   }
 }
 
-static int save_rule(json_t *saved, bool allows, const json_t *rule, abx__error *error) {
+static json_t *saved_form(const json_t *rule) {
+  char *text = abx__rule_string(rule);
+  json_t *methods = json_object_get(rule, "methods");
+  json_t *entry = !methods ? json_string(text)
+                           : json_pack("{sssOsO*}", "1", text, "methods", methods, "max_upload",
+                                       json_object_get(rule, "max_upload"));
+  free(text);
+  return entry;
+}
+
+static int save_rule(json_t *saved, bool of_setup, bool allows, const json_t *rule,
+                     abx__error *error) {
   char file[PATH_MAX];
   ABX__TRY(abx__path(file, error, "%s", abx__json_string(saved, "path")));
   json_object_del(saved, "path");
-  drop_rule(json_object_get(saved, "allow"), abx__json_string(rule, "rule"));
-  drop_rule(json_object_get(saved, "deny"), abx__json_string(rule, "rule"));
-  char *text = abx__rule_string(rule);
+  if (of_setup)
+    json_object_update_missing_new(saved, json_pack("{s{s[]s[]}}", "setup", "allow", "deny"));
+  json_t *lists = of_setup ? json_object_get(saved, "setup") : saved;
+  drop_rule(json_object_get(lists, "allow"), abx__json_string(rule, "rule"));
+  drop_rule(json_object_get(lists, "deny"), abx__json_string(rule, "rule"));
   int rc =
-      json_array_append_new(json_object_get(saved, allows ? "allow" : "deny"), json_string(text));
-  free(text);
+      json_array_append_new(json_object_get(lists, allows ? "allow" : "deny"), saved_form(rule));
   return rc < 0 ? abx__fail_memory(error)
                 : abx__json_save(file, saved, RECORD_VERSION, true, error);
 }
 
-int abx__saved_rules_add(const abx__folders *state, const char *project, bool allows,
+int abx__saved_rules_add(const abx__folders *state, const char *project, bool of_setup, bool allows,
                          const json_t *rule, abx__error *error) {
   char lock_path[PATH_MAX];
   ABX__TRY(make_record_folder(state, "rules", error));
@@ -310,7 +330,7 @@ int abx__saved_rules_add(const abx__folders *state, const char *project, bool al
   if (lock < 0) return lock;
   json_t *saved = NULL;
   int rc = abx__saved_rules_load(state, project, &saved, error);
-  if (rc == 0) rc = save_rule(saved, allows, rule, error);
+  if (rc == 0) rc = save_rule(saved, of_setup, allows, rule, error);
   json_decref(saved);
   abx__close(&lock);
   return rc;

@@ -25,9 +25,11 @@ int abx__trust_compare(const abx__folders *state, const char *path, bool image, 
 int abx__trust_revoke(const abx__folders *state, const char *path, json_t **result,
                       abx__error *error);
 
-/* Gives {allow, deny}, lists of strings, and the `path` of the file that holds them. */
+/* Gives {allow, deny, setup?: {allow, deny}}, lists of rules as a policy has them, and the `path`
+ * of the file that holds them. */
 int abx__saved_rules_load(const abx__folders *state, const char *project, json_t **out,
                           abx__error *error);
-/* `rule` is like abx__rule_source()'s. It displaces saved rules of the same string form. */
-int abx__saved_rules_add(const abx__folders *state, const char *project, bool allows,
+/* `rule` is abx__rule_from_text()'s or abx__read_only_rule()'s. It displaces saved rules of the
+ * same string form. */
+int abx__saved_rules_add(const abx__folders *state, const char *project, bool of_setup, bool allows,
                          const json_t *rule, abx__error *error);

@@ -67,16 +67,19 @@ static bool is_named(const abx__header *field, const char *name) {
   return !*at && !*name;
 }
 
-/* Many servers let a header stand in for the method. An allow rule must list every method that
- * the request might be taken for, and a deny rule any. */
+/* Many servers let a header stand in for the method. */
+static bool overrides_method(const abx__header *field) {
+  return is_named(field, "x-http-method-override") || is_named(field, "x-http-method") ||
+         is_named(field, "x-method-override");
+}
+
+/* An allow rule must list every method that the request might be taken for, and a deny rule any. */
 static bool method_matches(const abx__rule *rule, const abx__question *question) {
   if (!rule->methods) return true;
   bool any = lists_method(rule, question->method), all = any;
   for (size_t i = 0; question->headers && i < question->headers->count; i++) {
     const abx__header *field = &question->headers->items[i];
-    if (!is_named(field, "x-http-method-override") && !is_named(field, "x-http-method") &&
-        !is_named(field, "x-method-override"))
-      continue;
+    if (!overrides_method(field)) continue;
     bool listed = lists_method(rule, field->value);
     any |= listed;
     all &= listed;
@@ -198,7 +201,19 @@ static void allow_connection(const inquiry *in, bool named, abx__verdict *out) {
       in->protocol == ABX__TCP && is_web_port(in->question->port) ? ABX__INSPECT : ABX__RAW;
 }
 
-/* Returns whether any rule is about this host and port. */
+static void allow_only_reading(const abx__question *question, abx__verdict *out) {
+  bool reads = !question->size && (abx__ascii_same(question->method, "GET") ||
+                                   abx__ascii_same(question->method, "HEAD"));
+  for (size_t i = 0; question->headers && i < question->headers->count; i++)
+    reads &= !overrides_method(&question->headers->items[i]);
+  out->max_upload = 0;
+  if (reads)
+    abx__verdict_allow(out, "connection");
+  else
+    abx__verdict_deny(out, "connection", "the answer allowed only GET and HEAD, with no body");
+}
+
+/* Returns whether a rule or a read-only answer is about this host and port. */
 static bool allow_request(inquiry *in, bool named, abx__verdict *out) {
   const abx__question *question = in->question;
   const abx__rule *best = NULL, *nearest = NULL;
@@ -217,6 +232,9 @@ static bool allow_request(inquiry *in, bool named, abx__verdict *out) {
   } else if (nearest) {
     abx__verdict_deny(out, "default", "no rule for %s allows %.32s %.160s", nearest->text,
                       question->method, question->path);
+  } else if (question->granted == ABX__GRANTED_READING) {
+    allow_only_reading(question, out);
+    return true;
   } else if (question->granted) {
     abx__verdict_allow(out, "connection");
   }
@@ -251,7 +269,7 @@ static abx__ruling weigh(inquiry *in, abx__verdict *out) {
   }
   if (out->allowed) return ABX__ALLOWED;
   if (!explained) deny_by_default(in, out);
-  return naming ? ABX__NOT_ALLOWED : ABX__UNKNOWN;
+  return naming || explained ? ABX__NOT_ALLOWED : ABX__UNKNOWN;
 }
 
 abx__ruling abx__rules_judge(const abx__rules *rules, const abx__question *question,

@@ -126,19 +126,71 @@ def test_a_key_does_not_answer_a_question_that_took_anothers_place(sandbox):
     """, "script.lua"))
 
 
-@pytest.mark.slow
-def test_a_profile_of_the_setup_can_ask(sandbox, internet):
-    sandbox.policy('return { default = "ask" }', "state/config/profiles/unsure.lua")
-    policy = sandbox.policy("""return {
-      setup = { use = { "unsure" }, run = { "wget -qO ~/got http://registry.test/" } } }""")
-    run = sandbox.spawn(AGENTBOX, "run", *SMALL, "--name", "new", "--policy", policy, "--", "sh",
-                        "-c", "cat ~/got; wget -qO- http://registry.test/", env=internet.env,
+def test_text_typed_into_watch_answers_nothing(box, internet):
+    client = fetch(box, "http://typed.test/")
+    with Terminal(box.sandbox, "watch", box.name) as screen:
+        screen.expect("Allow typed.test:80?")
+        time.sleep(SETTLE)
+        for keys in ("a d d Space a", "l s Space - l a", "o Enter", "b q", "Tab a b"):
+            screen.press(keys, "typed text answers nothing")
+            time.sleep(1.5)
+            screen.press("a", "typed text answers nothing")
+            screen.tmux("send-keys", "Up")
+            wait_until(lambda: "typed text" not in screen.screen())
+        assert [question["host"] for question in waiting(box)] == ["typed.test"]
+        screen.press("n", "denied typed.test:80 once")
+    assert client.communicate(timeout=120)[0] == "" and "typed.test" not in internet.hosts()
+
+
+READ_AND_WRITE = "wget -qO- {0}; wget -qO- --post-data x {0} || echo refused"
+
+
+def test_an_answer_for_a_package_manager_is_read_only(sandbox, internet):
+    box = sandbox.start("tools", *SMALL, "--use", "docker", env=internet.env)
+
+    def run(script):
+        return sandbox.spawn(AGENTBOX, "exec", box.name, "--", "sh", "-c", script, text=True,
+                             stdout=subprocess.PIPE)
+    with Terminal(sandbox, "watch", box.name) as screen:
+        for options, output in (("", "hello\n"), ("--post-data x", "")):
+            client = run(f"wget -qO- {options} http://brief.test:5000/")
+            screen.expect("1 question waiting")
+            answer(screen, "brief.test:5000", "o", "allowed brief.test:5000, read-only, once")
+            assert client.communicate(timeout=120)[0] == output
+            screen.expect("0 questions waiting")
+
+        client = run(READ_AND_WRITE.format("http://files.test:5000/"))
+        answer(screen, "files.test:5000", "a", "files.test:5000, read-only, for this project")
+        assert client.communicate(timeout=120)[0] == "hello\nrefused\n"
+
+        client = run(READ_AND_WRITE.format("http://wide.test/"))
+        answer(screen, "wide.test:80", "Tab", "Uploads too")
+        screen.press("b", "allowed wide.test for this box")
+        assert client.communicate(timeout=120)[0] == "hello\nhello\n"
+    sandbox("check", "http://files.test:5000/")
+    sandbox("check", "--method", "PUT", "http://files.test:5000/", status=1)
+
+
+def test_an_answer_during_setup_is_remembered_for_the_setup_alone(sandbox, internet):
+    policy = sandbox.policy(f"""return {{ setup = {{ use = {{ "docker" }}, run = {{
+      "({READ_AND_WRITE.format("http://registry.test/")}) >~/got" }} }} }}""")
+    command = ("run", *SMALL, "--policy", policy, "--name")
+    script = ("--", "sh", "-c", "cat ~/got; wget -qO- http://registry.test/")
+    run = sandbox.spawn(AGENTBOX, *command, "new", *script, env=internet.env,
                         stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     assert any("agentbox watch new" in line for line in run.stderr)
     with Terminal(sandbox, "watch", "new") as screen:
-        answer(screen, "registry.test:80", "a", "put it in setup.allow")
-        screen.press("o", "box new has stopped")
-    assert run.communicate(timeout=60)[0] == "hello\n" and run.returncode == 1
+        screen.expect("For the setup only. Read-only")
+        answer(screen, "registry.test:80", "a", "box new has stopped")
+    assert run.communicate(timeout=60)[0] == "hello\nrefused\n" and run.returncode == 1
+
+    later = sandbox(*command, "later", *script, env=internet.env, status=1)
+    assert later.stdout == "hello\nrefused\n" and "waiting" not in later.stderr
+    assert "add --save" in sandbox("deny", "--setup", "later", "registry.test", status=125).stderr
+    sandbox("deny", "--setup", "--save", "later", "registry.test")
+    account = sandbox.json("explain", "--policy", policy)
+    assert account["settings"]["deny"] == [] and account["setup"]["settings"]["deny"] == [
+        "registry.test"] and "registry.test" not in account["setup"]["settings"]["allow"]
 
 
 def test_watch_needs_a_terminal(box):

@@ -117,6 +117,30 @@ def test_a_stopped_box_takes_only_saved_rules(sandbox):
     sandbox("check", "--offline", "https://a.test/", status=1)
 
 
+def test_a_rule_is_saved_without_a_box(sandbox):
+    assert "agentbox allow --save a.test" in sandbox("allow", "a.test", status=125).stderr
+    assert "no box called b" in sandbox("allow", "--save", "b", "a.test", status=125).stderr
+    assert "future boxes" in sandbox("allow", "--save", "--read-only", "a.test").stderr
+    sandbox("check", "https://a.test/")
+    sandbox("check", "--method", "POST", "https://a.test/", status=1)
+    sandbox("check", "https://a.test/", cwd=sandbox.home / "..", status=1)
+    sandbox("allow", "--save", "a.test")
+    sandbox("check", "--method", "POST", "https://a.test/")
+    sandbox("allow", "--save", "--read-only", "a.test")
+    sandbox("check", "--method", "POST", "https://a.test/", status=1)
+    sandbox("deny", "--save", "a.test")
+    assert sandbox.json("explain")["settings"]["allow"] == []
+    refused = sandbox("allow", "--save", "--read-only", "tcp://a.test:22", status=125)
+    assert "are for HTTP rules" in refused.stderr
+
+
+def test_a_rule_is_saved_for_the_project_of_a_removed_box(sandbox):
+    sandbox("run", "--image", "busybox", "--", "true")
+    [removed] = sandbox.json("ls", "--removed")
+    sandbox("allow", "--save", removed["name"], "a.test", cwd=sandbox.home)
+    sandbox("check", "https://a.test/")
+
+
 @pytest.mark.parametrize("source, message", [
     ("return {\n  alow = {} }", 'policy.lua:2: alow: unknown key; did you mean "allow"?'),
     ("", "must return a table"),

@@ -208,6 +208,28 @@ static void the_embedder_reads_edits_and_responds(void **state) {
   close_bench(b);
 }
 
+static void a_read_only_answer_lets_only_reading_through(void **state) {
+  bench *b = open_bench(*state, "return { default = 'ask' }", NULL);
+  assert_false(put(b, ABX__ON_REQUEST, "a.test"));
+  assert_int_equal(decide(b, ABX_ALLOW, "{\"read_only\": true}"), ABX_EINVAL);
+  assert_false(allowed_in_the_end(b));
+  assert_false(put(b, ABX__ON_CONNECT, "a.test") || decide(b, ABX_ALLOW, "{\"read_only\": true}"));
+  assert_true(allowed_in_the_end(b));
+  abx__question *request = &b->judgement.question;
+  const abx__verdict *verdict = &b->judgement.verdict;
+  request->hook = ABX__ON_REQUEST;
+  request->granted = verdict->granted;
+  assert_true(abx__judge(b->policy, &b->judgement) && !verdict->allowed);
+  request->method = "GET";
+  assert_true(abx__judge(b->policy, &b->judgement) && verdict->allowed && !verdict->max_upload);
+  request->size = 1;
+  assert_true(abx__judge(b->policy, &b->judgement) && !verdict->allowed);
+  request->size = 0;
+  assert_int_equal(abx__headers_set(&b->headers, "X-Method-Override", "PUT"), 0);
+  assert_true(abx__judge(b->policy, &b->judgement) && !verdict->allowed);
+  close_bench(b);
+}
+
 static void the_user_is_asked_and_a_new_rule_answers(void **state) {
   bench *b = open_bench(*state, "return { default = 'ask' }", NULL);
   assert_false(put(b, ABX__ON_CONNECT, "a.test") || decide(b, ABX_ALLOW, "{}"));
@@ -280,6 +302,7 @@ int main(void) {
       env_test(the_embedder_answers_later_and_silence_denies),
       env_test(an_export_goes_on_without_the_embedder),
       env_test(the_embedder_reads_edits_and_responds),
+      env_test(a_read_only_answer_lets_only_reading_through),
       env_test(the_user_is_asked_and_a_new_rule_answers),
       env_test(rules_change_while_it_runs),
       env_test(printing_is_kept_and_capped),

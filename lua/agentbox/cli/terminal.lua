@@ -57,10 +57,14 @@ end
 ---Waits for a key in raw mode: a character, "enter", "space", "tab", "shift-tab", "escape",
 ---"backspace", "delete", "up", "down", "left", "right", "home", "end", "page-up", "page-down",
 ---"ctrl-c" and the like, or "unknown". Returns "resize" when the size changes, nil if input ends.
+---@param seconds? number  after which it returns "timeout"
 ---@return string?
-function terminal.key()
+function terminal.key(seconds)
   local rows, columns = terminal.size()
+  local waited = 0
   while typed == "" do
+    if seconds and waited >= seconds then return "timeout" end
+    waited = waited + RESIZE_CHECK
     local data = process.read(0, RESIZE_CHECK)
     if not data then return nil end
     typed = data

@@ -41,13 +41,14 @@ end
 
 ---A short rule that allows what a record or question is about.
 ---@param subject table
+---@param is_http? boolean  the connection is to be inspected, whatever its port
 ---@return string?
-function traffic.rule(subject)
+function traffic.rule(subject, is_http)
   local host, port, protocol = traffic.host(subject), subject.port, subject.protocol or "tcp"
   if not host then return nil end
   if protocol == "icmp" then return "icmp://" .. host end
   if not port or protocol == "tcp" and (port == 80 or port == 443) then return host end
-  if subject.kind == "request" then return ("%s:%d"):format(host, port) end
+  if is_http or subject.kind == "request" then return ("%s:%d"):format(host, port) end
   return ("%s://%s:%d"):format(protocol, host, port)
 end
 

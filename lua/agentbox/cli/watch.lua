@@ -11,6 +11,10 @@ local MAX_HOSTS, SETTLE_SECONDS, DETAIL_LINES = 2000, 0.7, 5
 local SMALLEST_ROWS, SMALLEST_COLUMNS = 12, 50
 local COLORS = { allow = "green", deny = "red" }
 local COLUMNS = " %7s %7s %9s %9s"
+local ACCESS = {
+  [true] = "Read-only: GET and HEAD. Tab allows uploads too.",
+  [false] = "Uploads too. Tab makes it read-only.",
+}
 local KEYS = {
   host = "b allow for this box  a always  d block for this box  v never  q quit",
   new_host = "o once  b this box  a always  n not now  d not in this box  v never  q quit",
@@ -22,6 +26,8 @@ local KEYS = {
 ---@field key string|integer  a host's rule, or a question's id
 ---@field rule? string  what "allow" and "deny" would be given
 ---@field question? table
+---@field setup? boolean  of a host: a rule for it now would be the set-up's
+---@field read_only? boolean  what allowing it would be; nil where there is no such choice
 ---@field [string] any
 
 ---@class cli.Watch
@@ -33,6 +39,8 @@ local KEYS = {
 ---@field package questions cli.WatchItem[]
 ---@field package settled_at number
 ---@field package chosen? boolean  whether the user moved the selection to where it is
+---@field package in_setup? boolean
+---@field package reads_first? boolean  a package manager's profile is what asks
 ---@field package overflowed? boolean
 local Watch = {}
 Watch.__index = Watch
@@ -46,6 +54,10 @@ end
 
 ---@param record table  of the audit log
 function Watch:add(record)
+  if record.kind == "box" and (record.event == "setup" or record.event == "setup_end") then
+    self.in_setup = record.event == "setup" or nil
+    for _, host in ipairs(self.hosts) do host.setup = self.in_setup end
+  end
   local rule = traffic.rule(record)
   if not rule or record.kind == "dns" and record.verdict ~= "deny" then return end
   local host = self.by_rule[rule] or self.by_rule["tcp://" .. rule]
@@ -54,6 +66,8 @@ function Watch:add(record)
     return
   elseif not host then
     host = { key = rule, rule = rule, allow = 0, deny = 0, connect = { 0, 0 }, request = { 0, 0 } }
+    host.setup = self.in_setup
+    if not rule:find("://") then host.read_only = self.reads_first == true end
     self.by_rule[rule], self.hosts[#self.hosts + 1] = host, host
   end
   if COLORS[record.verdict] then
@@ -84,12 +98,21 @@ end
 ---@return boolean news  whether there is a question where there was none
 function Watch:set_questions(waiting, now)
   local was_empty = not self.questions[1]
+  local known = {}
+  for _, item in ipairs(self.questions) do known[item.key] = item end
   self.questions = {}
   for i, question in ipairs(waiting) do
     -- No rule overrides a hook that asks.
     local by_default = question.kind == "connect" and question.default == "ask"
     local rule = by_default and traffic.rule(question) or nil
-    self.questions[i] = { key = question.id, question = question, rule = rule }
+    local item = known[question.id] or { key = question.id }
+    item.question, item.rule = question, rule
+    if not rule or question.protocol ~= "tcp" then
+      item.read_only = nil
+    elseif item.read_only == nil then
+      item.read_only = question.read_only == true
+    end
+    self.questions[i], self.reads_first = item, self.reads_first or question.read_only
   end
   local is_idle = self.selected and not self.selected.question and not self.chosen
   if not self:position() or is_idle and waiting[1] then
@@ -103,6 +126,12 @@ function Watch:move(lines)
   local items = self:items()
   self.selected = items[math.max(1, math.min(#items, (self:position() or 1) + lines))]
   self.chosen = true
+end
+
+---Turns the selected item's answer from read-only to any method, or back.
+function Watch:switch_access()
+  local item = self.selected
+  if item and item.read_only ~= nil then item.read_only = not item.read_only end
 end
 
 ---@param now number
@@ -152,6 +181,9 @@ function Watch:details(columns)
     local rest = words:sub((i - 1) * columns + 1)
     lines[i] = i < DETAIL_LINES and rest:sub(1, columns) or text.truncate(rest, columns)
   end
+  local is_setup = item and (item.question or item).setup
+  lines[DETAIL_LINES + 1] = text.truncate((is_setup and "For the setup only. " or "")
+    .. (item and ACCESS[item.read_only] or ""), columns)
   return lines
 end
 
@@ -163,7 +195,7 @@ function Watch:draw(rows, columns)
     return "\27[2J\27[HToo small; q quits"
   end
   columns = columns - 1
-  local items, position, height = self:items(), self:position(), rows - 4 - DETAIL_LINES
+  local items, position, height = self:items(), self:position(), rows - 5 - DETAIL_LINES
   local title = ("%s: %s%s, %s waiting"):format(self.name, self.overflowed and "over " or "",
     text.count(#self.hosts, "host"), text.count(#self.questions, "question"))
   local heading = COLUMNS:format("ALLOWED", "DENIED", "SENT", "RECEIVED")
@@ -180,7 +212,7 @@ function Watch:draw(rows, columns)
     columns - 1)
   lines[#lines + 1] = ui.paint("dim", "─") .. ui.paint("yellow", message)
     .. ui.paint("dim", ("─"):rep(columns - 1 - text.width(message)))
-  table.move(self:details(columns), 1, DETAIL_LINES, #lines + 1, lines)
+  table.move(self:details(columns), 1, DETAIL_LINES + 1, #lines + 1, lines)
   local item = self.selected
   local kind = "none"
   if item then kind = not item.question and "host" or item.rule and "new_host" or "hook" end

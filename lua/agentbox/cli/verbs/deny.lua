@@ -3,7 +3,7 @@ local rules = require "agentbox.cli.rules"
 ---@type cli.Verb
 return {
   summary = "cut a running box off from a host",
-  usage = "[--save] [NAME] RULE",
+  usage = "[OPTIONS] [NAME] RULE",
   description = "Open connections that the rule covers are closed.",
   options = rules.OPTIONS,
   max_arguments = 2,

@@ -8,12 +8,13 @@ local traffic = require "agentbox.cli.traffic"
 local ui = require "agentbox.cli.ui"
 local Watch = require "agentbox.cli.watch"
 
-local REFRESH_SECONDS = 0.2
+local REFRESH_SECONDS, ALONE_SECONDS = 0.2, 1
 local MOVES = {
   up = -1, k = -1, down = 1, j = 1, ["page-up"] = -10, ["page-down"] = 10, home = -1 << 20,
   ["end"] = 1 << 20,
 }
 local QUITS = { q = true, escape = true, ["ctrl-c"] = true }
+local TYPING = "typed text answers nothing; press an arrow key to go on"
 local ANSWERS = {
   o = { verdict = "allow" }, n = { verdict = "deny" },
   b = { verdict = "allow", lasts = true }, d = { verdict = "deny", lasts = true },
@@ -26,37 +27,64 @@ local ANSWERS = {
 ---@param choice {verdict: "allow"|"deny", lasts: boolean?, save: boolean?}
 ---@return string? message
 local function answer(box, item, choice)
+  local question = item.question
+  local read_only = choice.verdict == "allow" and item.read_only or nil
   local done = choice.verdict == "allow" and "allowed" or "denied"
-  if choice.lasts and box:call("inspect").state == "starting" then
-    return "during setup only o and n answer; to keep a host, put it in setup.allow"
-  elseif choice.lasts and item.rule then
+  local limit = read_only and ", read-only," or ""
+  if choice.lasts and item.rule then
+    local rule = read_only and question and traffic.rule(question, true) or item.rule
+    local setup = (question or item).setup
     -- The rule itself settles the questions that it answers.
-    box:call(choice.verdict, item.rule, { save = choice.save })
-    if item.question then box:decide(item.question.id, choice.verdict) end
-    return ("%s %s for this %s"):format(done, item.rule, choice.save and "project" or "box")
-  elseif not choice.lasts and item.question then
-    box:decide(item.question.id, choice.verdict)
-    return ("%s %s once"):format(done, traffic.subject(item.question))
+    box:call(choice.verdict, rule, { save = choice.save, read_only = read_only, setup = setup })
+    if question then box:decide(question.id, choice.verdict, { read_only = read_only }) end
+    return ("%s %s%s for this %s%s"):format(done, rule, limit, choice.save and "project" or "box",
+      setup and "'s setup" or "")
+  elseif not choice.lasts and question then
+    box:decide(question.id, choice.verdict, { read_only = read_only })
+    return ("%s %s%s once"):format(done, traffic.subject(question), limit)
   end
 end
 
 ---@param box agentbox.Handle
+---@param item cli.WatchItem
+---@param choice table
+---@return string? message
+local function try_answer(box, item, choice)
+  local ok, message = pcall(answer, box, item, choice)
+  if not ok and (not errors.is(message) or errors.is(message, "ECANCELED")) then
+    error(message, 0)
+  end
+  return message and tostring(message)
+end
+
+---Text that was meant for another window is full of answers' letters. So an answer counts only if
+---no key follows it, and after any stray key no letter does anything until an arrow is pressed.
+---@param box agentbox.Handle
 ---@param view cli.Watch
 ---@param draw fun()
 local function take_keys(box, view, draw)
-  for key in terminal.key do
-    if QUITS[key] then return end
-    view.message = nil
-    if MOVES[key] then
-      view:move(MOVES[key])
-    elseif ANSWERS[key] and view.selected and not view:is_settled(loop.now()) then
+  local is_typing, item, choice = false, nil, nil
+  while true do
+    local key = terminal.key(choice and ALONE_SECONDS)
+    local is_text = key and #key == 1 and (is_typing or choice)
+    if not key or QUITS[key] and not is_text then return end
+    local held = choice
+    choice, view.message = nil, nil
+    if key == "resize" then
+      choice, view.message = held, is_typing and TYPING or nil
+    elseif key == "timeout" or MOVES[key] and not is_text then
+      is_typing, view.message = false, held and item and try_answer(box, item, held)
+      if MOVES[key] then view:move(MOVES[key]) end
+    elseif is_typing or held or not (ANSWERS[key] or key == "tab") then
+      is_typing, view.message = true, TYPING
+    elseif view.selected and not view:is_settled(loop.now()) then
       view.message = "that had only just appeared; read it, and press again"
-    elseif ANSWERS[key] and view.selected then
-      local ok, message = pcall(answer, box, view.selected, ANSWERS[key])
-      if not ok and (not errors.is(message) or errors.is(message, "ECANCELED")) then
-        error(message, 0)
-      end
-      view.message = message and tostring(message)
+    elseif key == "tab" then
+      view:switch_access()
+    elseif view.selected then
+      item, choice = {}, ANSWERS[key]
+      for field, value in pairs(view.selected) do item[field] = value end -- as it was shown
+      view.message = (choice.verdict == "allow" and "allowing" or "denying") .. "; Space cancels"
     end
     draw()
   end
@@ -98,7 +126,10 @@ return {
   description = [[
 The arrow keys select a question or a host. Then o allows it once, b for this box and a always; n
 denies it once, d for this box and v always. A question that gets no answer in two minutes is
-denied.]],
+denied. Tab switches between read-only and uploads too.
+
+An answer counts after a second with no other key, so text that you type here by mistake allows
+nothing.]],
   options = { { name = options.JSON.name, help = "print the questions that wait, and exit" } },
   max_arguments = 1,
   examples = { "agentbox run --ask --name work", "agentbox watch work" },
