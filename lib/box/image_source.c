@@ -138,10 +138,31 @@ static int obtain(abx_box *box, abx__image_store *store, json_t **image, abx__er
   return abx__images_obtain(box->ctx, store, box->policy, name, false, image, error);
 }
 
-static const char *user_of(const abx_box *box) {
+/* Images that are made for devcontainers name their user in a label: an object, or a list of them
+ * of which the last counts. For the caller to release; NULL if there is none. */
+static json_t *labelled_user(const json_t *config) {
+  static const char *const keys[] = {"remoteUser", "containerUser"};
+  const char *label = abx__json_string(json_object_get(config, "Labels"), "devcontainer.metadata");
+  json_t *entries = label ? abx__json_parse(label, strlen(label), NULL) : NULL, *user = NULL;
+  if (json_is_object(entries)) entries = json_pack("[o]", entries);
+  for (size_t k = 0; k < ABX__COUNT(keys); k++)
+    for (size_t i = json_array_size(entries); !user && i-- > 0;) {
+      const char *name = abx__json_string(json_array_get(entries, i), keys[k]);
+      if (name && *name) user = abx__json_text(name);
+    }
+  json_decref(entries);
+  return user;
+}
+
+static int find_user(abx_box *box, abx__error *error) {
   const json_t *config = json_object_get(json_object_get(box->image->record, "config"), "config");
   const char *user = abx__json_string(box->settings, "user");
-  return user ? user : is_debian(box) ? "agent" : abx__json_string(config, "User");
+  json_t *labelled = json_object_get(box->settings, "devcontainer") ? labelled_user(config) : NULL;
+  if (!user) user = json_string_value(labelled);
+  if (!user) user = is_debian(box) ? "agent" : abx__json_string(config, "User");
+  int rc = abx__stored_user_find(box->image->disk, user, &box->image->user, error);
+  json_decref(labelled);
+  return rc;
 }
 
 static int open_stored(abx_box *box, abx__image_store *store, const json_t *pin,
@@ -153,7 +174,7 @@ static int open_stored(abx_box *box, abx__image_store *store, const json_t *pin,
               : obtain(box, store, &self->record, error));
   ABX__TRY(abx__images_disk(store, self->record, path, error));
   ABX__TRY(abx__image_disk_open(path, &self->disk, error));
-  ABX__TRY(abx__stored_user_find(self->disk, user_of(box), &self->user, error));
+  ABX__TRY(find_user(box, error));
   ABX__TRY(self->disk_index = abx__plan_disk(&box->plan, path, true, NULL, error));
   return save_pin(box, pin, error); /* while the store is open, so before any prune */
 }

@@ -2,6 +2,7 @@
  *
  * Each becomes a layer, so it needs trust, is hashed and counts as a risk as a policy file does.
  * They are read once: the bytes that were trusted are the bytes that are used. */
+#include <dirent.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -51,12 +52,38 @@ static int add_dockerfile(const reading *in, json_t *image) {
   return access(ignored, F_OK) == 0 ? add_file(in, ignored, &layer) : 0;
 }
 
+/* A project with several configurations keeps each in a folder of .devcontainer. */
+static int find_in_subfolder(const reading *in, char out[PATH_MAX]) {
+  char path[PATH_MAX];
+  size_t count = 0;
+  ABX__TRY(abx__path(path, in->error, "%s/.devcontainer", in->project));
+  DIR *folder = opendir(path);
+  if (!folder) return ABX_ENOENT;
+  for (const struct dirent *entry; (entry = readdir(folder));) {
+    if (entry->d_name[0] == '.' ||
+        abx__path(path, NULL, "%s/.devcontainer/%s/devcontainer.json", in->project, entry->d_name) <
+            0 ||
+        access(path, F_OK) != 0)
+      continue;
+    memcpy(out, path, strlen(path) + 1);
+    count++;
+  }
+  closedir(folder);
+  if (count < 2) return count ? 0 : ABX_ENOENT;
+  return abx__fail(in->error, ABX_EINVAL,
+                   "the project has %zu devcontainers; name one in the policy, as in image = { "
+                   "devcontainer = \"%s\" }",
+                   count, ABX__SHOWN(out + strlen(in->project) + 1));
+}
+
 static int find_devcontainer(const reading *in, char out[PATH_MAX]) {
   static const char *const places[] = {".devcontainer/devcontainer.json", ".devcontainer.json"};
   for (size_t i = 0; i < ABX__COUNT(places); i++) {
     ABX__TRY(abx__path(out, in->error, "%s/%s", in->project, places[i]));
     if (access(out, F_OK) == 0) return 0;
   }
+  int rc = find_in_subfolder(in, out);
+  if (rc != ABX_ENOENT) return rc;
   return abx__fail(in->error, ABX_ENOENT, "%s has neither %s nor %s", ABX__SHOWN(in->project),
                    places[0], places[1]);
 }

@@ -67,6 +67,16 @@ def test_a_build_step_runs_no_setup(project):
     assert project("run", "--", "cat", "/ran", timeout=120).stdout == "step\nsetup\n"
 
 
+def test_one_in_a_folder_is_found_and_its_image_names_the_user(sandbox):
+    label = json.dumps([{"remoteUser": "root"}, {"remoteUser": "1234"}, {"containerUser": "root"}])
+    config = {"Env": ["PATH=/bin"], "Labels": {"devcontainer.metadata": label}}
+    sandbox("import", oci.Layout(sandbox.root / "base", [oci.busybox_layer()], config).path)
+    trusted(sandbox, {".devcontainer/web/devcontainer.json": {"image": "base:v1"}})
+    assert sandbox("run", "--rm", "--devcontainer", "--", "id", "-u").stdout == "1234\n"
+    write(sandbox, {".devcontainer/api/devcontainer.json": {"image": "base:v1"}})
+    assert "has 2 devcontainers" in sandbox("run", "--devcontainer", status=125).stderr
+
+
 def test_a_failed_command_fails_the_start(project):
     trusted(project, {FILE: {"image": "base:v1", "postCreateCommand": "echo no luck; exit 3"}})
     failed = project("run", "--devcontainer", "--", "id", status=125)
