@@ -111,6 +111,28 @@ static json_t *search_path_of(const abx_box *box, const char *own) {
   return result;
 }
 
+/* These look in the home, which is another in the guest, unless a variable says where they are. */
+static int add_version_managers(const abx_box *box) {
+  static const struct {
+    const char *usual, *root, *version;
+  } managers[] = {{"/.nvm", "NVM_DIR"}, {"/.pyenv", "PYENV_ROOT", "PYENV_VERSION"}};
+  const json_t *tools = json_object_get(box->settings, "tools");
+  int failed = 0;
+  for (size_t i = 0; i < json_array_size(tools); i++) {
+    const char *tool = json_string_value(json_array_get(tools, i));
+    for (size_t j = 0; j < ABX__COUNT(managers); j++) {
+      const char *root = getenv(managers[j].root);
+      const char *version = managers[j].version ? getenv(managers[j].version) : NULL;
+      if (!root || !*root) root = abx__ends_with(tool, managers[j].usual) ? tool : NULL;
+      if (!root || !abx__path_within(root, tool)) continue;
+      failed |= json_object_set_new(box->plan.env, managers[j].root, abx__json_text(root));
+      if (version)
+        failed |= json_object_set_new(box->plan.env, managers[j].version, abx__json_text(version));
+    }
+  }
+  return failed;
+}
+
 static int add_image_variables(json_t *env, const json_t *list) {
   int failed = 0;
   for (size_t i = 0; i < json_array_size(list); i++) {
@@ -154,6 +176,7 @@ static int set_environment(abx_box *box, const json_t *config, const char *shell
   }
   failed |= add_image_variables(env, json_object_get(config, "Env"));
   failed |= json_object_set_new(env, "PATH", search_path_of(box, abx__json_string(env, "PATH")));
+  failed |= add_version_managers(box);
   failed |= add_devcontainer_variables(box);
   json_t *own = json_object_get(box->settings, "env");
   if (own) failed |= json_object_update(env, own);

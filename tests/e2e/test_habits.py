@@ -1,10 +1,11 @@
 """The recipes of docs/images.md for tools that are installed in the user's home."""
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from http_peers import need
-from sandbox import write_files
+from sandbox import SOURCE, write_files
 
 pytestmark = pytest.mark.slow
 
@@ -20,27 +21,53 @@ def run(sandbox, policy, script, **options):
                    "sh", "-c", script, **options).stdout
 
 
-def test_nvm_keeps_the_version_in_use(sandbox):
-    """The fixture has nvm's layout: npm is a link to a script that finds node on the PATH."""
-    versions = sandbox.home / ".nvm/versions/node"
+def real_tool(name):
+    folder = SOURCE / "build-tools" / name
+    if not folder.exists():
+        pytest.skip(f"{name} is not in build-tools; ./dev test --all copies yours, if you have it")
+    return folder
+
+
+def test_nvm_keeps_the_version_in_use_and_switches_in_the_box(sandbox):
+    """The host's node and npm stand as the versions that nvm would download."""
+    root = sandbox.home / ".nvm"
+    shutil.copytree(real_tool("nvm"), root)
     for version in ("v20.0.0", "v22.0.0"):
-        install(versions / version, {"bin/node": f'#!/bin/sh\necho {version} "${{1##*/}}"\n',
-                                     "lib/node_modules/npm/cli.js": "#!/usr/bin/env node\n"})
-        (versions / version / "bin/npm").symlink_to("../lib/node_modules/npm/cli.js")
-    env = {"PATH": f"{versions}/v22.0.0/bin:{sandbox.env['PATH']}"}
-    assert run(sandbox, 'return { tools = { "~/.nvm" } }', "npm", env=env) == "v22.0.0 npm\n"
+        folder = root / "versions/node" / version
+        shutil.copytree(Path(need("npm")).resolve().parents[1], folder / "lib/node_modules/npm",
+                        ignore_dangling_symlinks=True)
+        (folder / "bin").mkdir()
+        shutil.copy(need("node"), folder / "bin/node")
+        (folder / "bin/npm").symlink_to("../lib/node_modules/npm/bin/npm-cli.js")
+    path = sandbox.host("bash", "-c", ". ~/.nvm/nvm.sh && nvm use --silent 20 && echo $PATH").stdout
+    sandbox.write({".nvmrc": "22\n"})
+    script = """npm prefix -g && bash -c '. $NVM_DIR/nvm.sh --no-use && nvm use --silent &&
+                                          node -p process.execPath'"""
+    shown = run(sandbox, 'return { tools = { "~/.nvm" } }', script, env={"PATH": path.strip()})
+    assert shown == f"{root}/versions/node/v20.0.0\n{root}/versions/node/v22.0.0/bin/node\n"
 
 
-def test_pyenv_shims_follow_the_project(sandbox):
-    """As pyenv's own, the shim names its root by its absolute path."""
+def test_nvm_is_found_where_the_host_says(sandbox):
+    root = sandbox.home / ".config/nvm"
+    root.mkdir(parents=True)
+    env = {"NVM_DIR": str(root), "PYENV_ROOT": str(sandbox.home / ".pyenv"), "PYENV_VERSION": "3"}
+    assert run(sandbox, 'return { tools = { "~/.config/nvm" } }',
+               "echo $NVM_DIR $PYENV_ROOT $PYENV_VERSION", env=env) == f"{root}\n"
+
+
+def test_pyenv_follows_the_shell_and_then_the_project(sandbox):
+    """Virtualenvs of the host's Python stand as the versions that pyenv would compile."""
     root = sandbox.home / ".pyenv"
-    install(root, {
-        "shims/python": f'#!/bin/sh\nexec {root}/libexec/pyenv exec python "$@"\n',
-        "libexec/pyenv": f'#!/bin/sh\nexec {root}/versions/$(cat .python-version)/bin/$2\n',
-        "versions/3.12.1/bin/python": "#!/bin/sh\necho 3.12.1\n"})
-    sandbox.write({".python-version": "3.12.1\n"})
-    env = {"PATH": f"{root}/shims:{sandbox.env['PATH']}"}
-    assert run(sandbox, 'return { tools = { "~/.pyenv" } }', "python", env=env) == "3.12.1\n"
+    shutil.copytree(real_tool("pyenv"), root, symlinks=True)
+    for version in ("3.1.0", "3.2.0"):
+        sandbox.host(sys.executable, "-m", "venv", "--without-pip", root / "versions" / version)
+    env = {"PATH": f"{root}/shims:{root}/libexec:{sandbox.env['PATH']}", "PYENV_VERSION": "3.1.0"}
+    sandbox.host(root / "libexec/pyenv", "rehash", env=env)
+    sandbox.write({".python-version": "3.2.0\n"})
+    script = """python -c 'import sys; print(sys.prefix)' && unset PYENV_VERSION &&
+                python -c 'import sys; print(sys.prefix)' && pyenv versions --bare"""
+    shown = run(sandbox, 'return { tools = { "~/.pyenv" } }', script, env=env)
+    assert shown.split() == [f"{root}/versions/3.1.0", f"{root}/versions/3.2.0", "3.1.0", "3.2.0"]
 
 
 def test_a_virtualenv_brings_its_packages(sandbox):
