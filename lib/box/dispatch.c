@@ -53,6 +53,7 @@ void abx__box_serve_waiting(abx_box *box) {
 static void fail_as_stopped(abx_op *op) {
   const abx__life *life = op->box->life;
   const char *cause = abx__json_string(life->previous, "error");
+  if (!life->previous && life->failure.code) cause = life->failure.text; /* for want of memory */
   if (life->starts && cause)
     abx__op_fail(op, life->failure.code ? life->failure.code : ABX_EGUEST, "%s", cause);
   else

@@ -94,7 +94,7 @@ static int hold(request *r, const char *name, const abx__mount_stat *found,
                             .identity = found->identity,
                             .type = found->info.stx_mode & S_IFMT};
   const abx__mount_node *node = abx__mount_node_hold(&r->mount->nodes, &wanted, name);
-  if (!node) return -ENFILE;
+  if (!node) return errno == ENOMEM ? -ENOMEM : -ENFILE;
   *out = (struct fuse_entry_out){.nodeid = node->number,
                                  .generation = node->serial,
                                  .entry_valid = cache_seconds(r->mount),

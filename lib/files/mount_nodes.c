@@ -1,5 +1,6 @@
 #include "files/mount_nodes.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -66,6 +67,7 @@ static abx__mount_node *place(abx__mount_nodes *nodes, const abx__mount_node *wa
 
 static abx__mount_node *add(abx__mount_nodes *nodes, const abx__mount_node *wanted,
                             const char *name) {
+  errno = ENFILE; /* unless an allocation fails */
   if (nodes->capacity - nodes->free_count >= nodes->max) return NULL;
   if (nodes->free_count == 0 && !grow(nodes)) return NULL;
   abx__mount_node *node = place(nodes, wanted, name, nodes->free_numbers[nodes->free_count - 1]);

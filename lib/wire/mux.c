@@ -6,6 +6,7 @@
  * send was paid for by something that we sent. */
 #include "wire/mux.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "core/text.h"
@@ -304,6 +305,7 @@ static const char *check_header(const abx__mux *mux, header head) {
 static const char *on_frames(abx__mux *mux, abx__cur *input) {
   while (input->left >= HEADER_SIZE) {
     header head = read_header(input->at);
+    errno = 0; /* a listener also refuses a message when it lacks memory */
     const char *fault = check_header(mux, head);
     if (fault || input->left - HEADER_SIZE < head.len) return fault;
     abx__cur_take(input, HEADER_SIZE);
@@ -319,6 +321,7 @@ int abx__mux_feed(abx__mux *mux, const uint8_t *data, size_t len, abx__error *er
   if (buffered) abx__buf_add(partial, data, len);
   abx__cur input = buffered ? abx__cur_of(partial->data, partial->len) : abx__cur_of(data, len);
   const char *fault = partial->bad ? NULL : on_frames(mux, &input);
+  if (fault && errno == ENOMEM) return abx__fail_memory(error);
   if (fault) return abx__fail(error, ABX_EPROTO, "it sent %s", fault);
   if (buffered)
     abx__buf_consume(partial, partial->len - input.left);
