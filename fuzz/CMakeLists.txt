@@ -16,3 +16,8 @@ foreach(source ${fuzzers})
     set_tests_properties(corpus.${name} PROPERTIES LABELS corpus TIMEOUT 300)
   endif()
 endforeach()
+
+file(GLOB binding CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bindings/lua/*.c)
+list(FILTER binding EXCLUDE REGEX "/main[.]c$")
+target_sources(fuzz_cli PRIVATE ${binding})
+target_compile_definitions(fuzz_cli PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")

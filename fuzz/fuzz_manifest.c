@@ -1,5 +1,6 @@
 /* The readers of what a registry sends. A digest that one accepts is safe as a file name, sizes
- * stay within the caps, and the short form of a name means the same image as the name did. */
+ * stay within the caps, the short form of a name means the same image as the name did, and no
+ * value in a challenge passes for another parameter. */
 #include <stdlib.h>
 
 #include "image/manifest.h"
@@ -37,13 +38,29 @@ static void check_name(const char *text) {
     abort();
 }
 
+static void check_challenge(const char *text) {
+  char realm[16];
+  if (abx__challenge_parameter(text, "realm", realm, sizeof realm) && strlen(realm) >= strlen(text))
+    abort();
+  abx__buf challenge = {0};
+  abx__buf_text(&challenge, "Bearer scope=\"");
+  for (; *text; text++) {
+    if (*text == '"' || *text == '\\') abx__buf_u8(&challenge, '\\');
+    abx__buf_add(&challenge, text, 1);
+  }
+  abx__buf_text(&challenge, "\",realm=ours");
+  if (!abx__challenge_parameter((char *)challenge.data, "realm", realm, sizeof realm) ||
+      strcmp(realm, "ours") != 0)
+    abort();
+  abx__buf_free(&challenge);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
-  char *text = strndup((const char *)data, len), realm[16];
+  char *text = strndup((const char *)data, len);
   check_manifest(data, len);
   check_config(data, len);
   check_name(text);
-  if (abx__challenge_parameter(text, "realm", realm, sizeof realm) && strlen(realm) >= strlen(text))
-    abort();
+  check_challenge(text);
   free(text);
   return 0;
 }

@@ -1,13 +1,17 @@
 /* Input: what a guest sends, "@@", and what each server sends, in HTTP/1.1 or HTTP/2 without TLS.
- * The whole proxy runs on it. It must close once, give back its quotas and dials, and never
- * pass on a request for the path that is denied. */
+ * The whole proxy runs on it. It must close once, give back its quotas and dials, and send
+ * servers only well-formed requests: none for the path that is denied, and none with the secret. */
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "core/loop.h"
+#include "core/text.h"
 #include "http/conn.h"
+#include "http/h1.h"
 #include "support/proxy_rig.h"
+
+#define SECRET "the-secret-value"
 
 enum { MAX_BYTES = 32 << 10, MAX_DIALS = 8, TURNS = 12 };
 
@@ -68,21 +72,43 @@ static void set_up(void) {
   if (abx_ctx_new(NULL, NULL, &ctx) < 0 ||
       proxy_rig_open(&rig, ctx, policy, NULL, &(abx__error){0}) < 0)
     abort();
-  abx__secret_set_value(&rig.secrets->items[0], strdup("the-secret-value"));
+  abx__secret_set_value(&rig.secrets->items[0], strdup(SECRET));
+}
+
+static void check_requests(abx__buf *sent) {
+  abx__h1_parser parser = {0};
+  for (bool more = true; more;) {
+    abx__head head = {0};
+    abx__pipe body = {0};
+    int rc = abx__h1_read_head(&parser, ABX__H1_REQUEST, sent, &head);
+    if (rc == 1) {
+      if (strcmp(head.target, "/denied") == 0 || abx__starts_with(head.target, "/denied?")) abort();
+      abx__h1_expect_body(&parser, &head);
+      rc = abx__h1_read_body(&parser, sent, false, &body);
+    }
+    if (rc < 0) abort();
+    more = body.ended && !head.websocket;
+    abx__head_free(&head);
+    abx__pipe_free(&body);
+  }
 }
 
 static void check_attempt(const struct attempt *attempt) {
+  static char data[4 * MAX_BYTES];
   if (attempt->task.node.list) abort();
   if (attempt->server < 0) return;
-  char start[16] = "";
-  if (read(attempt->server, start, sizeof start - 1) > 0 && strstr(start, "GET /denied ") == start)
-    abort();
+  abx__buf sent = {0};
+  for (ssize_t len; (len = read(attempt->server, data, sizeof data)) > 0;)
+    abx__buf_add(&sent, data, (size_t)len);
+  if (sent.len && memmem(sent.data, sent.len, SECRET, strlen(SECRET))) abort();
+  if (sent.len && memcmp(sent.data, "PRI * ", ABX__MIN(sent.len, 6U)) != 0) check_requests(&sent);
+  abx__buf_free(&sent);
   close(attempt->server);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   static const abx__http_events events = {dial, cancel_dial, NULL, closed};
-  if (len == 0 || len > MAX_BYTES) return 0;
+  if (len == 0 || len > MAX_BYTES || memmem(data, len, SECRET, 4)) return 0;
   if (!rig.ctx) set_up();
   const uint8_t *mark = memmem(data, len, "@@", 2);
   memset(&run, 0, sizeof run);

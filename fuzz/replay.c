@@ -1,4 +1,4 @@
-/* Runs a fuzz target over each file of a folder, for builds without libFuzzer. */
+/* Runs a fuzz target over each file of some folders, for builds without libFuzzer. */
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,17 +28,28 @@ static int replay(const char *folder, const char *name) {
   return 0;
 }
 
-int main(int argc, char **argv) {
-  DIR *folder = argc == 2 ? opendir(argv[1]) : NULL;
+/* Gives the number of files, or -1. */
+static int replay_folder(const char *path) {
+  DIR *folder = opendir(path);
   if (!folder) {
-    fprintf(stderr, "usage: %s CORPUS_FOLDER\n", argv[0]);
-    return 2;
+    perror(path);
+    return -1;
   }
   int count = 0;
   for (struct dirent *entry; count >= 0 && (entry = readdir(folder));) {
-    if (entry->d_name[0] != '.') count = replay(argv[1], entry->d_name) < 0 ? -1 : count + 1;
+    if (entry->d_name[0] != '.') count = replay(path, entry->d_name) < 0 ? -1 : count + 1;
   }
   closedir(folder);
-  if (count == 0) fprintf(stderr, "the corpus is empty\n");
-  return count > 0 ? 0 : 1;
+  return count;
+}
+
+int main(int argc, char **argv) {
+  int total = 0;
+  for (int i = 1; i < argc; i++) {
+    int count = replay_folder(argv[i]);
+    if (count < 0) return 1;
+    total += count;
+  }
+  if (total == 0) fprintf(stderr, "there is no input; usage: %s CORPUS_FOLDER...\n", argv[0]);
+  return total > 0 ? 0 : 1;
 }
