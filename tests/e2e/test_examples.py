@@ -31,3 +31,11 @@ def test_race_exports_the_first_fix_that_passes_and_ends_the_others(sandbox):
     assert os.listdir(sandbox.project) == ["answer"]
     assert (sandbox.project / "answer").read_text() == "42\n"
     assert sandbox.json("ls") == []
+
+
+def test_rollback_takes_back_the_change_that_breaks_the_test(sandbox):
+    sandbox.write({"list": ""})
+    changes = "echo a >>list", "echo b >>list; touch /dev/shm/broken", "echo c >>list"
+    result = sandbox(SOURCE / "examples" / "rollback.lua", "test ! -e /dev/shm/broken", *changes)
+    assert result.stdout == "kept {}\ntook back {}\nkept {}\n".format(*changes)
+    assert (sandbox.project / "list").read_text() == "a\nc\n"
