@@ -13,6 +13,10 @@ enum { DEFAULT_CPUS = 2 };
 #define DEFAULT_MEMORY (UINT64_C(2) << 30)
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
+  if (!abx__has_seccomp())
+    return abx__fail(
+        error, ABX_ENOTSUP,
+        "this host has no seccomp filters, which every VMM needs; see `agentbox doctor`");
   if (abx__json_bool(box->options, "require_jail") && abx__landlock_version() == 0)
     return abx__fail(error, ABX_ENOTSUP,
                      "this host has no Landlock, so the VMM cannot be kept from your files; see "

@@ -72,6 +72,9 @@ static void check_vmm(report *to, abx__job *job, const char *cache) {
   else
     add(to, "kvm", "ok", NULL, "/dev/kvm is usable");
 
+  if (!abx__has_seccomp())
+    add(to, "seccomp", "error", "boot a kernel that has CONFIG_SECCOMP_FILTER",
+        "not available, so no VMM can be started");
   int landlock = abx__landlock_version();
   if (landlock > 0)
     add(to, "landlock", "ok", NULL, "version %d: the VMM can reach only its own files", landlock);

@@ -118,6 +118,10 @@ static int add_rules(scmp_filter_ctx filter, const abx__confinement *confinement
   return failed ? -1 : 0;
 }
 
+bool abx__has_seccomp(void) {
+  return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, NULL) < 0 && errno == EFAULT;
+}
+
 int abx__confinement_prepare(abx__confinement *confinement, abx__error *error) {
   enum { MAX_FILTER = BPF_MAXINSNS * sizeof(struct sock_filter) };
   confinement->ruleset = -1;

@@ -32,6 +32,8 @@ int abx__confinement_prepare(abx__confinement *confinement, abx__error *error);
 int abx__confinement_enter(void *confinement);
 void abx__confinement_release(abx__confinement *confinement);
 
+/* Whether this host has system-call filters. No VMM runs without them. */
+bool abx__has_seccomp(void);
 /* The version of Landlock that this host has, or 0. */
 int abx__landlock_version(void);
 /* confine_files.c. Sets `ruleset` and `largest_file`. */

@@ -1,7 +1,9 @@
 """What a VMM finds if a guest takes it over: a probe runs in its place."""
+import errno
 import json
 import os
 import socket
+import struct
 
 import pytest
 
@@ -53,6 +55,7 @@ for name, attempt in attempts.items():
         pass
 sys.exit("worked: " + " ".join(worked) + ".")
 """
+PRCTL, PR_SET_SECCOMP, LANDLOCK_CREATE_RULESET = 157, 22, 444
 BOX = ("--image", "busybox", "--no-workspace")
 
 
@@ -78,20 +81,33 @@ def test_a_vmm_reaches_no_file_socket_or_process(sandbox):
     assert "worked: software own_signal." in result.stderr
 
 
-def test_a_missing_layer_is_logged_and_can_be_an_error(sandbox):
-    """A filter of the test's own hides Landlock from agentbox."""
+def lacking(sandbox, call, first_argument, number, *args, **options):
+    """Runs agentbox under a filter of the test's own, which fails one system call with `number`."""
+    load, unless_equal, answer = 0x20, 0x15, 6
+    code = struct.pack("HBBI" * 6, load, 0, 0, 0, unless_equal, 0, 3, call,
+                       load, 0, 0, 16, unless_equal, 0, 1, first_argument,
+                       answer, 0, 0, 0x50000 | number, answer, 0, 0, 0x7fff0000)
     hide = ("import ctypes, os, struct, sys\n"
-            "code = ctypes.create_string_buffer(struct.pack('HBBI' * 4, 0x20, 0, 0, 0,"
-            " 0x15, 0, 1, 444, 6, 0, 0, 0x50026, 6, 0, 0, 0x7fff0000))\n"
+            f"code = ctypes.create_string_buffer({code!r})\n"
             "libc = ctypes.CDLL(None)\n"
             "assert libc.prctl(38, 1, 0, 0, 0) == 0\n"
-            "assert libc.prctl(22, 2, struct.pack('HP', 4, ctypes.addressof(code)), 0, 0) == 0\n"
-            "os.execv(os.environ['PROGRAM'], ['agentbox'] + sys.argv[1:])")
+            "assert libc.prctl(22, 2, struct.pack('HP', 6, ctypes.addressof(code)), 0, 0) == 0\n"
+            f"os.execv({AGENTBOX!r}, ['agentbox'] + sys.argv[1:])")
+    return sandbox.host("python3", "-c", hide, *args, **options)
 
+
+def test_a_kernel_without_seccomp_is_named_and_starts_nothing(sandbox):
+    def without_seccomp(*args, **options):
+        return lacking(sandbox, PRCTL, PR_SET_SECCOMP, errno.EINVAL, *args, **options)
+
+    assert "no seccomp filters" in without_seccomp("run", *BOX, "--", "true", status=125).stderr
+    assert "CONFIG_SECCOMP_FILTER" in without_seccomp("doctor", status=1).stdout
+
+
+def test_a_missing_layer_is_logged_and_can_be_an_error(sandbox):
     def without_landlock(*args, **options):
-        return sandbox.host("python3", "-c", hide, "run", *BOX, *args, "--", "true",
-                            env={"PROGRAM": AGENTBOX},
-                            **options)
+        return lacking(sandbox, LANDLOCK_CREATE_RULESET, 0, errno.ENOSYS,
+                       "run", *BOX, *args, "--", "true", **options)
 
     assert "Landlock" in without_landlock("--require-jail", status=125).stderr
     without_landlock("--audit", sandbox.root / "log")
