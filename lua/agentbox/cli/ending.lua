@@ -125,6 +125,8 @@ end
 function ending.finish(box, order, outcome, has_workspace)
   local report = { outcome = outcome, kept = box ~= nil, withheld = {}, problems = {} }
   local saved = true
+  -- The last round of sync runs as the box stops, and what it takes is no longer a change.
+  if box and order.options.sync then attempt(report, "stop the box", box.call, box, "stop") end
   if box and has_workspace and (order.patch or order.result) then
     saved = attempt(report, "save the changes", save_changes, box, order, report)
   elseif order.patch then
