@@ -6,8 +6,8 @@ from functools import partial
 from statistics import median
 
 from harness import chosen, in_turns, report, report_ratio, skip
-from http_peers import Authority, Proxy, is_listening, memory_kib, start_nginx
-from sandbox import BUILD, free_port, wait_until
+from http_peers import Authority, Proxy, memory_kib, start_nginx
+from sandbox import BUILD, free_port, is_listening, wait_until
 
 POLICY = """
 local count = 0

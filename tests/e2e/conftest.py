@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from http_peers import Authority, Origin
+from peers import Resolver
 from sandbox import VMM, Sandbox, WebServer
 
 
@@ -32,3 +34,26 @@ def web():
     server = WebServer()
     yield server
     server.close()
+
+
+@pytest.fixture
+def resolver():
+    with Resolver() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def authority(module_sandbox):
+    return Authority(module_sandbox)
+
+
+@pytest.fixture(scope="module")
+def shared_origin(module_sandbox, authority):
+    return Origin(module_sandbox, authority)
+
+
+@pytest.fixture
+def origin(shared_origin):
+    """The module's, with no request seen yet."""
+    shared_origin.seen()
+    return shared_origin

@@ -6,7 +6,8 @@ import threading
 from pathlib import Path
 
 import oci
-from http_peers import Authority, need
+from http_peers import Authority
+from sandbox import need
 
 BASE = "registry.site.test/base:v1"
 DOCKERFILE = f"FROM {BASE}\nRUN fetch files.site.test hello >/fetched\n"

@@ -2,7 +2,6 @@
 import http.client
 import json
 import os
-import shutil
 import socket
 import ssl
 import subprocess
@@ -10,23 +9,10 @@ import threading
 import urllib.request
 from pathlib import Path
 
-import pytest
 
-from sandbox import BUILD, TIMEOUT, free_port, wait_until
+from sandbox import BUILD, TIMEOUT, free_port, is_listening, need, wait_until
 
 HERE = Path(__file__).parent
-
-
-def need(program):
-    path = shutil.which(program)
-    if not path:
-        pytest.skip(f"{program} is not installed")
-    return path
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Authority:
@@ -69,6 +55,11 @@ class Origin:
     def seen(self):
         """The requests that have arrived since the last call."""
         return json.loads(self.get("/seen"))
+
+
+def pattern(size):
+    """What an Origin serves at /bytes?n=SIZE."""
+    return (b"0123456789abcdef" * (size // 16 + 1))[:size]
 
 
 class Scripted:

@@ -9,6 +9,8 @@ import threading
 import time
 from pathlib import Path
 
+import pytest
+
 BUILD = Path(os.environ["AGENTBOX_TEST_BUILD"])
 SOURCE = Path(__file__).resolve().parents[2]
 AGENTBOX = str(BUILD / "agentbox")
@@ -16,6 +18,7 @@ VMM = os.environ["AGENTBOX_VMM"]
 # Under tests/nested everything takes many times longer.
 PATIENCE = max(1, int(os.environ.get("AGENTBOX_HANG_TIMEOUT_MS", 0)) // 60000)
 TIMEOUT = 300 * PATIENCE
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 INHERITED = ("PATH", "LANG", "TMPDIR", "AGENTBOX_CACHE", "AGENTBOX_VMM", "AGENTBOX_ACCEL",
              "AGENTBOX_HANG_TIMEOUT_MS")
 
@@ -33,6 +36,30 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def need(program, *folders):
+    """Its path, in these folders or in PATH. The test is skipped without it."""
+    found = shutil.which(program, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    return found or pytest.skip(f"{program} is not installed")
+
+
+def written_parts(path):
+    """A sparse file without its holes."""
+    with open(path, "rb", buffering=0) as file:
+        end = 0
+        while True:
+            try:
+                start = file.seek(end, os.SEEK_DATA)
+            except OSError:
+                return
+            end = file.seek(start, os.SEEK_HOLE)
+            yield os.pread(file.fileno(), end - start, start)
 
 
 def is_alive(pid):
@@ -93,6 +120,15 @@ class Sandbox:
                                  **options)
         self.children.append(child)
         return child
+
+    def spawn_ready(self, *args):
+        """Starts agentbox, and waits for its command to print "ready"."""
+        child = self.spawn(AGENTBOX, *args, **PIPES)
+        assert child.stdout.readline() == b"ready\n"
+        return child
+
+    def names(self, *options):
+        return [entry["name"] for entry in self.json("ls", *options)]
 
     def write(self, files):
         write_files(self.project, files)

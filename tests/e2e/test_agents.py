@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from http_peers import need
 from profile_peers import TOOLS, Model, Registry, holders, npm_package
-from sandbox import AGENTBOX, wait_until, write_files
+from sandbox import AGENTBOX, need, wait_until, write_files
 
 pytestmark = pytest.mark.slow
 

@@ -3,8 +3,9 @@ import json
 import os
 import signal
 import subprocess
+import time
 
-from sandbox import AGENTBOX, Box, wait_until
+from sandbox import AGENTBOX, BUILD, Box, wait_until
 from terminal import Terminal
 
 SMALL = ("--image", "busybox", "--no-workspace")
@@ -102,3 +103,16 @@ def test_a_detached_command_takes_input_through_pipes_and_its_log_stays_text(san
 def test_a_wrong_key_is_refused_before_a_box_starts(sandbox):
     assert "ctrl-" in sandbox("run", "--detach-key", "q", status=125).stderr
     assert sandbox.json("ls") == []
+
+
+def test_an_attached_terminal_outlasts_an_idle_hour(sandbox):
+    skipped = sandbox.root / "skipped"
+    sandbox.env.update(LD_PRELOAD=str(BUILD / "tests/libskip_time.so"), SKIP_TIME=str(skipped))
+    sandbox.env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
+    box = sandbox.start("idle", *SMALL, "-t", "--", "sh", "-c", "echo ready; read a; echo got $a")
+    terminal = Terminal(sandbox, "attach", "idle")
+    terminal.expect(b"ready")
+    skipped.write_bytes(bytes(3600))
+    wait_until(lambda: int(box.exec("date", "+%s").stdout) > time.time() + 3000, what="a pulse")
+    terminal.type(b"this\r")
+    assert terminal.finish() == 0 and b"got this" in terminal.seen

@@ -10,8 +10,8 @@ import pytest
 import oci
 from dockerfiles import (BASE, BUNDLE, RECIPES, TREES, Image, Project, boxes_started,
                          build_with_buildah, import_base, write_context)
-from http_peers import Authority, Scripted, need, read_until
-from sandbox import AGENTBOX, write_files
+from http_peers import Authority, Scripted, read_until
+from sandbox import AGENTBOX, need, write_files
 
 FROM = f"FROM {BASE}\n"
 

@@ -10,8 +10,8 @@ import pytest
 
 from dockerfiles import (DOWNLOADS, FILES, TREES, Project, boxes_started, build_with_buildah,
                          import_base, write_context)
-from http_peers import Authority, is_listening, need
-from sandbox import free_port, wait_until, write_files
+from http_peers import Authority
+from sandbox import free_port, is_listening, need, wait_until, write_files
 
 SCRATCH = "FROM scratch\n"
 MODIFIED = "Sun, 09 Sep 2001 01:46:40 GMT"

@@ -1,5 +1,8 @@
 """Docker in a box. Under emulation each start is heavy, so one test covers much."""
 import json
+import os
+import shutil
+from pathlib import Path
 
 import pytest
 from dockerd import BASE, DOCKERFILE, PATIENCE, docker_box
@@ -68,3 +71,16 @@ def test_an_image_without_docker_is_named_and_a_stranger_gets_no_volume(sandbox,
     failed = sandbox("run", *flags, "--docker", "--image", "busybox", "--", "true", status=125)
     assert "the image has no dockerd" in failed.stderr
     assert [volume["name"] for volume in sandbox.json("volumes")] == volumes
+
+
+def test_all_that_a_kernel_lacks_is_named_before_a_vm_starts(sandbox):
+    def leave_out(folder, names):
+        return [name for name in names if name.partition(".")[0] in ("veth", "xt_nat")]
+
+    whole = Path(os.environ["AGENTBOX_CACHE"]) / "kernels/default"
+    kernel = sandbox.root / "cache/kernels/default"
+    shutil.copytree(whole, kernel, ignore=leave_out)
+    failed = sandbox("run", "--docker", "--no-workspace", "--", "true", status=125,
+                     env={"AGENTBOX_CACHE": str(sandbox.root / "cache")})
+    assert "Docker needs what this kernel lacks: veth, xt_nat;" in failed.stderr
+    assert not list(sandbox.root.glob("cache/templates/template-*"))

@@ -366,3 +366,21 @@ def test_sync_goes_both_ways_and_holds_back_what_needs_review(sandbox):
     sandbox("stop", "work")
     assert read(sandbox, "out") == "last\n"
     assert not {".envrc", "locked"} & {path.name for path in sandbox.project.iterdir()}
+
+
+def test_a_box_whose_last_edit_was_synced_is_not_kept(sandbox):
+    result = sandbox("run", "--image", "busybox", "--sync", "--", "sh", "-c", "echo last > out")
+    assert read(sandbox, "out") == "last\n"
+    assert "kept" not in result.stderr and sandbox.json("ls") == []
+
+
+def test_a_dirty_start_is_no_change_and_a_full_workspace_still_exports(sandbox):
+    sandbox.commit({"dirty": "committed\n"})
+    sandbox.write({"dirty": "mine\n", "untracked": "mine\n"})
+    box = sandbox.start("work", "--image", "busybox", "--disk", "32M")
+    box.sh("echo 1 > first")
+    assert [file["path"] for file in export(sandbox)["applied"]] == ["first"]
+    filled = box.sh("echo 2 > second; cat /dev/zero > large", user="root", status=1)
+    assert "No space left" in filled.stderr
+    assert [file["path"] for file in export(sandbox)["applied"]] == ["large", "second"]
+    assert [read(sandbox, name) for name in ("dirty", "second")] == ["mine\n", "2\n"]

@@ -224,6 +224,7 @@ def test_a_subfolder_gets_a_made_up_commit_and_its_commits_land_on_the_real_hist
     assert result.stdout.splitlines() == ["a", "f", "src", " M a", "1", "0"]
     assert "workspace.history = true" in result.stderr
     box = Box(sandbox, "part")
+    assert box.inspect()["state"] == "stopped" and "branch main" in removal(box)
     assert "2 commits" in export(box, "work")
     assert sandbox.git("log", "--format=%s", "work") == "Two\nOne\nAdd files\n"
     assert sandbox.git("diff", "--name-status", "--no-renames", "main", "work").split() == [

@@ -4,8 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from http_peers import need
-from sandbox import SOURCE, write_files
+from sandbox import SOURCE, need, write_files
 
 pytestmark = pytest.mark.slow
 

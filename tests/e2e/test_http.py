@@ -4,15 +4,14 @@ import hashlib
 import http.server
 import json
 import os
-import shutil
 import subprocess
 import threading
 from pathlib import Path
 
 import pytest
 
-from http_peers import Authority, Origin, Proxy, need, start_nginx
-from sandbox import AGENTBOX, SOURCE, free_port, wait_until
+from http_peers import Proxy, start_nginx
+from sandbox import AGENTBOX, SOURCE, free_port, need, wait_until
 
 TOKEN = "canary-git-token-5b1e9d"
 POLICY = """
@@ -86,16 +85,6 @@ class GitHandler(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def authority(module_sandbox):
-    return Authority(module_sandbox)
-
-
-@pytest.fixture(scope="module")
-def origin(module_sandbox, authority):
-    return Origin(module_sandbox, authority)
-
-
-@pytest.fixture(scope="module")
 def shared(module_sandbox):
     """A folder that nginx serves, and that the guest sees at /shared."""
     folder = module_sandbox.root / "shared"
@@ -113,13 +102,13 @@ def repositories(module_sandbox):
 
 
 @pytest.fixture(scope="module")
-def policy(module_sandbox, authority, origin, shared, repositories):
+def policy(module_sandbox, authority, shared_origin, shared, repositories):
     git = http.server.ThreadingHTTPServer(("127.0.0.1", 0), GitHandler)
     git.socket = authority.context().wrap_socket(git.socket, server_side=True)
     git.sandbox, git.folder = module_sandbox, repositories
     threading.Thread(target=git.serve_forever, daemon=True).start()
     nginx = start_nginx(module_sandbox, authority, shared)
-    return POLICY % dict(origin.to, root=authority.root, nginx1=nginx[0], nginx2=nginx[1],
+    return POLICY % dict(shared_origin.to, root=authority.root, nginx1=nginx[0], nginx2=nginx[1],
                          git=f"127.0.0.1:{git.server_address[1]}")
 
 
@@ -144,7 +133,7 @@ def test_clients_need_no_set_up(box, client):
 @pytest.mark.slow
 def test_go_needs_no_set_up(box, shared):
     (shared / "fetch.go").write_text(GO_CLIENT)
-    go = shutil.which("go", path=os.environ["PATH"] + ":/usr/local/go/bin") or need("go")
+    go = need("go", "/usr/local/go/bin")
     cache = Path(os.environ["AGENTBOX_CACHE"]) / "test-go"  # the standard library, compiled once
     box.sandbox.host(go, "build", "-o", "fetch", "fetch.go", cwd=shared,
                      env={"CGO_ENABLED": "0", "GOCACHE": str(cache)})
@@ -155,7 +144,17 @@ def test_go_needs_no_set_up(box, shared):
 def test_java_needs_no_set_up(box, shared):
     (shared / "Fetch.java").write_text(JAVA_CLIENT)
     box.sandbox.host(need("javac"), "Fetch.java", cwd=shared)
+    # A JDK from a tarball has a store of its own, where Debian's has a link to the system's.
+    own_store = Path(need("java")).resolve().parents[1] / "lib/security/cacerts"
+    box.exec("ln", "-sf", "/dev/null", own_store, user="root")
     assert box.exec("java", "-Xint", "-cp", "/shared", "Fetch", *URLS).stdout == PAGE * 3
+
+
+def test_git_needs_no_set_up(box, shared, repositories):
+    box.sandbox.git("clone", "-q", "--bare", repositories / "theirs.git", shared / "plain.git")
+    box.sandbox.git("update-server-info", cwd=shared / "plain.git")
+    for url in URLS:
+        assert "refs/heads/main" in box.exec("git", "ls-remote", url[:-4] + "plain.git").stdout
 
 
 def test_only_the_inspected_hosts_have_the_boxs_certificate_and_records(box):
@@ -191,8 +190,7 @@ def test_git_fetches_everywhere_and_pushes_where_it_may(box, repositories):
     assert TOKEN not in json.dumps(box.audit())
 
 
-def test_a_deny_cuts_a_running_stream(box, origin):
-    origin.seen()
+def test_a_deny_cuts_a_running_stream(box):
     stream = box.sandbox.spawn(AGENTBOX, "exec", box.name, "--", "curl", "-sN",
                                "https://api.site.test/events?gate=never", stdout=subprocess.PIPE)
     assert stream.stdout.readline() == b"data: first\n"
@@ -220,7 +218,7 @@ def test_a_root_in_der_or_beside_its_key_is_read_and_the_key_stays_out(sandbox, 
 
 def optional_client(program):
     """From PATH, or from a conda environment at build-tools/clients."""
-    return shutil.which(program, path=SOURCE / "build-tools/clients/bin") or need(program)
+    return need(program, SOURCE / "build-tools/clients/bin")
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ import base64
 import http.server
 import json
 import os
-import socket
 import subprocess
 import tarfile
 import threading
@@ -12,7 +11,7 @@ import pytest
 
 from oci import (INDEX, Disk, Layout, busybox_layer, entry, folder, hard_link, layer, stored_files,
                  symlink)
-from sandbox import AGENTBOX, free_port, wait_until, write_files
+from sandbox import AGENTBOX, free_port, is_listening, wait_until, write_files, written_parts
 
 
 def imported(sandbox, *layers):
@@ -32,18 +31,7 @@ def test_whiteouts_remove_only_what_is_below(sandbox):
     assert sorted(disk.tree()) == ["/both", "/kept", "/opaque", "/opaque/after", "/opaque/deep",
                                    "/opaque/deep/new"]
     assert disk.ask("cat /both") == "upper"
-    with open(disk.path, "rb") as raw:
-        at = 0
-        while (at := next_data(raw, at)) is not None:
-            assert b"lower-secret" not in os.pread(raw.fileno(), 1 << 20, at)
-            at += 1 << 20
-
-
-def next_data(file, at):
-    try:
-        return os.lseek(file.fileno(), at, os.SEEK_DATA)
-    except OSError:
-        return None
+    assert not any(b"lower-secret" in part for part in written_parts(disk.path))
 
 
 def test_hard_links_long_names_and_replacements(sandbox):
@@ -144,11 +132,6 @@ def test_prune_keeps_the_logs_of_boxes_that_exist(sandbox):
     sandbox("audit", "kept")
 
 
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 def log_in(sandbox, config):
     write_files(sandbox.home, {".docker/config.json": json.dumps(config)})
 
@@ -176,7 +159,7 @@ def test_pulling_from_a_real_registry(sandbox):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     sandbox.spawn("docker-registry", "serve", root / "registry.yml", **quiet)
     sandbox.spawn("squid", "-N", "-n", f"pull{proxy_port}", "-f", root / "squid.conf", **quiet)
-    wait_until(lambda: listens(port) and listens(proxy_port))
+    wait_until(lambda: is_listening(port) and is_listening(proxy_port))
 
     layout = Layout(root / "layout", [busybox_layer()])
     other = Layout(root / "other", [layer(entry("arm"))])

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from bindings import clone_checkout, without_checkout
+from manual import examples
 from sandbox import BUILD, SOURCE
 from scenario import host_environment
 
@@ -60,10 +61,6 @@ def assert_says_hello(sandbox, *argv, **options):
 
 def assert_it_runs_a_box(sandbox, poll_example):
     assert_says_hello(sandbox, poll_example, "tr", "A-Z", "a-z", input="HELLO\n")
-
-
-def first_program(page, language):
-    return re.search(f"```{language}\n(.*?)```", (SOURCE / "docs" / page).read_text(), re.S)[1]
 
 
 def libraries(sandbox, program, env=None):
@@ -189,7 +186,7 @@ def test_go_module_from_a_git_url(sandbox, env, repository, consumer):
         sandbox.git("config", "--global", "--add", f"url.file://{repository}.insteadOf", url)
     env.update(GOPRIVATE="git.test", GOFLAGS="-modcacherw", GOTOOLCHAIN="local")
     (consumer / "poll.c").unlink()
-    (consumer / "main.go").write_text(first_program("go.md", "go"))
+    (consumer / "main.go").write_text(examples("go.md", "go")[0])
     for words in (["mod", "init", "consumer"],
                   ["mod", "edit", "-replace", "agentbox=git.test/agentbox.git/bindings/go@main"],
                   ["mod", "tidy"], ["build"]):
@@ -209,7 +206,7 @@ def test_rust_crate(sandbox, env, repository, consumer, origin):
                      cwd=sandbox.project / "bindings/rust", env=env)
         sandbox.host("tar", "xf", f"package/agentbox-{VERSION}.crate", cwd=sandbox.root)
         dependency = f'path = "../agentbox-{VERSION}"'
-    (consumer / "main.rs").write_text(first_program("rust.md", "rust"))
+    (consumer / "main.rs").write_text(examples("rust.md", "rust")[0])
     (consumer / "Cargo.toml").write_text(f"""
         package = {{ name = "consumer", version = "1.0.0", edition = "2021" }}
         bin = [{{ name = "consumer", path = "main.rs" }}]
@@ -218,7 +215,7 @@ def test_rust_crate(sandbox, env, repository, consumer, origin):
     assert_says_hello(sandbox, consumer / "target/debug/consumer", env=env)
 
 
-def test_the_manual_s_first_program(sandbox, env):
+def test_the_manual_s_examples(sandbox, env)[0]:
     sandbox.host("sh", "-c", "cc -xc - $(pkg-config --cflags --libs agentbox)", env=env,
-                 input=first_program("embedding.md", "c"))
+                 input=examples("embedding.md", "c")[0])
     assert_says_hello(sandbox, "./a.out", env=env)

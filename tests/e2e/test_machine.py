@@ -77,11 +77,12 @@ def template_of(sandbox):
 
 
 def test_clones_have_their_own_randomness_and_the_time(sandbox):
-    script = "head -c 16 /dev/random | md5sum; cat /proc/sys/kernel/random/boot_id; date +%s"
+    script = ("dd if=/dev/random iflag=nonblock bs=16 count=1 of=/tmp/r && md5sum </tmp/r &&"
+              "cat /proc/sys/kernel/random/boot_id && date +%s")
     seen = []
     for _ in range(3):
         before = time.time()
-        *secrets, now = run(sandbox, script).stdout.splitlines()
+        *secrets, now = run(sandbox, script, "--image", "host").stdout.splitlines()
         assert before - 2 <= int(now) <= time.time() + 1
         seen += secrets
     assert len(set(seen)) == 6

@@ -3,9 +3,7 @@ import concurrent.futures
 import contextlib
 import getpass
 import hashlib
-import os
 import random
-import shutil
 import socket
 import struct
 import subprocess
@@ -14,24 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from http_peers import Authority, Origin
-from peers import Resolver, TcpServer, UdpServer, echo, says
-from sandbox import AGENTBOX, WebServer, free_port, wait_until
+from http_peers import Authority
+from peers import TcpServer, UdpServer, echo, says
+from sandbox import AGENTBOX, free_port, is_listening, need, wait_until
 
 BUSYBOX = ("--image", "busybox", "--no-workspace")
 PUBLIC, PRIVATE = "203.0.113.10", "10.99.0.10"
 isolated = pytest.mark.isolated
-
-
-def need(program, *folders):
-    found = shutil.which(program, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
-    return found or pytest.skip(f"{program} is not installed")
-
-
-def is_listening(port, host="127.0.0.1"):
-    with contextlib.suppress(OSError), socket.create_connection((host, port), 5):
-        return True
-    return False
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +30,6 @@ def box(module_sandbox):
 def tools(module_sandbox):
     """A box with the host's programs."""
     return module_sandbox.start("tools", "--no-workspace")
-
-
-@pytest.fixture
-def resolver():
-    with Resolver() as server:
-        yield server
 
 
 def allow(box, *rules):
@@ -93,6 +74,16 @@ def test_nothing_leaves_without_a_rule(box, resolver):
                 assert "NXDOMAIN" in answer.stdout
         assert server.count == 0
     assert resolver.asked == []
+
+
+@isolated
+def test_a_name_in_a_request_is_not_looked_up(box, resolver, web):
+    allow(box, f"front.test:80=127.0.0.1:{web.port}")
+    for head in ("GET / HTTP/1.1\r\nHost: secret.test", "CONNECT secret.test:443 HTTP/1.1\r\n"
+                 "Host: front.test", "GET http://secret.test/ HTTP/1.1\r\nHost: front.test"):
+        reply = box.exec("nc", "front.test", 80, input=f"{head}\r\nConnection: close\r\n\r\n")
+        assert reply.stdout.startswith("HTTP/1.1 403")
+    assert resolver.asked == [] and web.requests == []
 
 
 @isolated
@@ -358,74 +349,6 @@ def test_a_capture_opens_in_tshark(sandbox, web):
     for part in ("docs.test: type A, class IN, addr 198.18.1.1", "GET /page HTTP/1.1", "200 OK"):
         assert part in text
     assert "Status: Good" in text and "Status: Bad" not in text and "Malformed" not in text
-
-
-def start_squid(sandbox):
-    """Returns its port. It takes me:p@ss, and alone knows the names far.test and far.site.test."""
-    squid = need("squid")
-    helper = need("basic_ncsa_auth", "/usr/lib/squid")
-    port, folder = free_port(), sandbox.project
-    secret = sandbox.host("openssl", "passwd", "-apr1", "p@ss").stdout
-    hosts = f"{PUBLIC} far.test\n127.0.0.1 far.site.test\n"
-    sandbox.write({"users": f"me:{secret}", "hosts": hosts, "squid.conf": f"""
-        http_port 127.0.0.1:{port}
-        auth_param basic program {helper} {folder}/users
-        acl known proxy_auth REQUIRED
-        acl web port 80
-        http_access deny CONNECT web
-        http_access allow known
-        hosts_file {folder}/hosts
-        access_log stdio:{folder}/access.log
-        cache_log {folder}/cache.log
-        pid_filename none
-        pinger_enable off
-        cache_mem 0
-        visible_hostname parent.test
-        """})
-    sandbox.spawn(squid, "-N", "-f", folder / "squid.conf", stderr=subprocess.DEVNULL)
-    wait_until(lambda: is_listening(port), what="squid")
-    return port
-
-
-@isolated
-def test_tls_and_a_secret_go_through_the_parent(sandbox, resolver):
-    port, authority = start_squid(sandbox), Authority(sandbox)
-    origin = Origin(sandbox, authority)
-    host, key = f"far.site.test:{origin.ports['both']}", "canary-1f7a9c20d4b6"
-    out = sandbox("run", "--no-workspace", "--ca", authority.root, "--secret", f"KEY@{host}", "--",
-                  "sh", "-c", f'curl -sS -H "Authorization: Bearer $KEY" https://{host}/reflect',
-                  env={"HTTPS_PROXY": f"http://me:p%40ss@127.0.0.1:{port}", "KEY": key}).stdout
-    headers = origin.seen()[0]["headers"]
-    assert headers["authorization"] == f"Bearer {key}" and "proxy-authorization" not in headers
-    assert out == f"<Bearer {'*' * len(key)}>"
-    log = sandbox.project / "access.log"
-    wait_until(lambda: f"CONNECT {host} me" in log.read_text(), what="squid's log")
-    assert "far.site.test" not in resolver.asked
-
-
-@isolated
-def test_squid_as_the_parent(sandbox, resolver):
-    port = start_squid(sandbox)
-    resolver.records["near.test"] = [PUBLIC]
-    rules = ("--allow", "far.test", "--allow", "tcp://far.test:7006", "--allow",
-             "tcp://near.test:7006", "--")
-    url = f"http://me:p%40ss@127.0.0.1:{port}"
-    with TcpServer(says("banner\n"), (PUBLIC, 7006)), \
-            contextlib.closing(WebServer(address=(PUBLIC, 80))) as web:
-        script = "wget -qO- http://far.test/a; nc far.test 7006; nc near.test 7006; env"
-        result = sandbox("run", *BUSYBOX, *rules, "sh", "-c", script,
-                         env={"HTTPS_PROXY": url, "HTTP_PROXY": url, "NO_PROXY": "near.test"})
-        assert result.stdout.startswith("hello\nbanner\nbanner\n") and "p%40" not in result.stdout
-        assert "Proxy-Authorization" not in web.requests[0][2]
-
-        policy = sandbox.policy(f"return {{ proxy = 'http://me:wrong@127.0.0.1:{port}' }}")
-        result = sandbox("run", *BUSYBOX, "--policy", policy, *rules, "nc", "far.test", 7006,
-                         status=1)
-        assert "refused the user name or password" in result.stderr
-    log = sandbox.project / "access.log"
-    wait_until(lambda: "CONNECT far.test:7006 me" in log.read_text(), what="squid's log")
-    assert "GET http://far.test/a me" in log.read_text() and "near.test" not in log.read_text()
-    assert "far.test" not in resolver.asked
 
 
 @isolated

@@ -5,9 +5,8 @@ import shutil
 
 import pytest
 
-from http_peers import need
 from profile_peers import holders
-from sandbox import write_files
+from sandbox import need, write_files
 
 TOKEN = "made-up-token-91be44"
 ELF = b"\x7fELF"

@@ -5,16 +5,13 @@ import http.server
 import json
 import os
 import socket
-import ssl
-import struct
-import time
 from urllib.parse import quote
 
 import pytest
 
-from http_peers import (Authority, Origin, Proxy, Reply, Scripted, is_sanitized, memory_kib, need,
-                        open_websocket, read_all, read_message, read_until, send_frame, start_nginx)
-from sandbox import free_port, wait_until
+from http_peers import (Proxy, Reply, Scripted, is_sanitized, memory_kib, open_websocket, pattern,
+                        read_all, read_message, read_until, send_frame, start_nginx)
+from sandbox import need, wait_until
 
 POLICY = """
 return {
@@ -22,14 +19,9 @@ return {
   allow = {
     { "h1.site.test:443", to = "%(h1)s" }, { "h1.site.test:80", to = "%(plain)s" },
     { "h2.site.test:443", to = "%(h2)s" }, { "h2.site.test:80", to = "%(h2c)s" },
-    { "both.site.test:443", to = "%(both)s" }, { "tls13.site.test:443", to = "%(tls13)s" },
+    { "both.site.test:443", to = "%(both)s" },
     { "nginx1.site.test:443", to = "%(nginx1)s" }, { "nginx2.site.test:443", to = "%(nginx2)s" },
     { "script.site.test:80", to = "%(script)s" }, { "hook.site.test:443", to = "%(h1)s" },
-    { "down.site.test:443", to = "%(down)s" }, { "other.name.test:443", to = "%(h1)s" },
-    { "stranger.site.test:443", to = "%(stranger)s" },
-    { "203.0.113.7:443", to = "%(h1)s" }, { "203.0.113.8:443", to = "%(h1)s" },
-    { "pinned.site.test:443", to = "%(h1)s", inspect = false },
-    { "pinned.site.test:80", to = "%(plain)s", inspect = false },
     { "read.site.test:443", to = "%(h1)s", methods = { "GET" }, paths = { "/pub/**" } },
     { "small.site.test:443", to = "%(h1)s", max_upload = "64K" },
   },
@@ -51,27 +43,12 @@ return {
 }
 """
 ROUTES = [f"{name}.site.test:443" for name in
-          "h1 h2 both tls13 nginx1 nginx2 hook down stranger pinned read small".split()]
-ROUTES += [f"{name}.site.test:80" for name in "h1 h2 script pinned".split()]
-ROUTES += ["other.name.test:443", "203.0.113.7:443", "203.0.113.8:443"]
+          "h1 h2 both nginx1 nginx2 hook read small".split()]
+ROUTES += [f"{name}.site.test:80" for name in "h1 h2 script".split()]
 VERSIONS = pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+UPLOADS = {"length": "Expect:", "chunked": "Transfer-Encoding: chunked",
+           "gzip": "Content-Encoding: gzip", "continue": "Expect: 100-continue"}
 SERVERS = pytest.mark.parametrize("server", ["h1", "h2"])
-
-
-@pytest.fixture(scope="module")
-def authority(module_sandbox):
-    return Authority(module_sandbox)
-
-
-@pytest.fixture(scope="module")
-def shared_origin(module_sandbox, authority):
-    return Origin(module_sandbox, authority)
-
-
-@pytest.fixture
-def origin(shared_origin):
-    shared_origin.seen()
-    return shared_origin
 
 
 @pytest.fixture(scope="module")
@@ -83,10 +60,8 @@ def scripted():
 def policy(module_sandbox, authority, shared_origin, scripted):
     module_sandbox.write({"page": "from nginx\n"})
     nginx = start_nginx(module_sandbox, authority, module_sandbox.project)
-    stranger = Scripted(Authority(module_sandbox, "stranger").context())
-    stranger.answers(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
     return POLICY % dict(shared_origin.to, root=authority.root, nginx1=nginx[0], nginx2=nginx[1],
-                         script=scripted.to, stranger=stranger.to, down=f"127.0.0.1:{free_port()}")
+                         script=scripted.to)
 
 
 @pytest.fixture(scope="module")
@@ -94,10 +69,6 @@ def proxy(module_sandbox, policy):
     made = Proxy(module_sandbox, policy, ROUTES)
     yield made
     made.close()
-
-
-def pattern(size):
-    return (b"0123456789abcdef" * (size // 16 + 1))[:size]
 
 
 # ---- Versions and bodies ----
@@ -118,14 +89,12 @@ def test_each_version_reaches_each_version(proxy, origin, version, server):
 
 @VERSIONS
 @SERVERS
-@pytest.mark.parametrize("how", ["length", "chunked", "gzip", "continue"])
+@pytest.mark.parametrize("how", UPLOADS)
 def test_uploads_arrive_unchanged(proxy, origin, tmp_path, version, server, how):
     body = os.urandom(137_000 if how != "chunked" else 1_500_000)
     body = gzip.compress(body) if how == "gzip" else body
     (tmp_path / "body").write_bytes(body)
-    header = {"length": "Expect:", "chunked": "Transfer-Encoding: chunked",
-              "gzip": "Content-Encoding: gzip", "continue": "Expect: 100-continue"}[how]
-    result = proxy.curl(version, "-v", "--expect100-timeout", "200", "-H", header, "-T",
+    result = proxy.curl(version, "-v", "--expect100-timeout", "200", "-H", UPLOADS[how], "-T",
                         tmp_path / "body", f"https://{server}.site.test/up")
     assert json.loads(result.stdout)["sha256"] == hashlib.sha256(body).hexdigest()
     assert how != "continue" or f"< HTTP/{version[len('--http'):]} 100" in result.stderr
@@ -140,14 +109,19 @@ def test_downloads_arrive_unchanged(proxy, version, server, query):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version, server", [("--http1.1", "h2"), ("--http2", "h1")])
-def test_200_mb_are_read_slowly_in_flat_memory(module_sandbox, policy, tmp_path, version, server):
+@pytest.mark.parametrize("version, server, how", [
+    ("--http1.1", "h2", "continue"), ("--http2", "h1", "length"), ("--http1.1", "h1", "chunked"),
+    ("--http2", "h2", "gzip")])
+def test_200_mb_are_read_slowly_in_flat_memory(module_sandbox, policy, tmp_path, version, server,
+                                               how):
     fresh = Proxy(module_sandbox, policy, ROUTES)
     fresh.curl(f"https://{server}.site.test/")
     before = memory_kib(fresh.process.pid)
     body = os.urandom(1_000_000) * 200
+    body = gzip.compress(body, 0) if how == "gzip" else body
     (tmp_path / "body").write_bytes(body)
-    out = fresh.curl(version, "-T", tmp_path / "body", f"https://{server}.site.test/up?slowly")
+    out = fresh.curl(version, "-H", UPLOADS[how], "-T", tmp_path / "body",
+                     f"https://{server}.site.test/up?slowly")
     (tmp_path / "body").unlink()
     assert json.loads(out.stdout)["sha256"] == hashlib.sha256(body).hexdigest()
     assert is_sanitized() or memory_kib(fresh.process.pid) - before < 8192
@@ -307,8 +281,6 @@ def test_a_kept_connection_that_the_server_closes_is_tried_again(proxy, scripted
     assert requests == [b"GET ", b"POST"]
 
 
-# ---- Names and certificates ----
-
 def test_a_body_that_the_server_leaves_unread_is_no_second_request(proxy, scripted):
     class Handler(http.server.BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -329,151 +301,6 @@ def test_a_body_that_the_server_leaves_unread_is_no_second_request(proxy, script
               b"Connection: close\r\nContent-Length: %d\r\n\r\n%s" % (len(hidden), hidden))
     wait_until(lambda: ended)
     assert paths == ["/first"]
-
-
-def test_a_second_request_for_another_host_is_refused(proxy, origin):
-    client = proxy.client("h1.site.test")
-    for path, host, status in [("/", "H1.site.test.:443", 200), ("/", "h2.site.test", 403),
-                               ("/", "h1.site.test:8443", 403), ("/", "h1.site.test.evil", 403),
-                               ("https://h2.site.test/", "h1.site.test", 403)]:
-        client.request("GET", path, headers={"Host": host})
-        assert Reply(client.getresponse()).status == status
-    assert [seen["headers"]["host"] for seen in origin.seen()] == ["h1.site.test"]
-    out = proxy.curl("--http2", "-H", "Host: h2.site.test", "https://h1.site.test/").stdout
-    assert "is for h2.site.test, but its connection is to h1.site.test" in out
-
-
-@pytest.mark.parametrize("host, name", [("h1.site.test", "h2.site.test"),
-                                        ("pinned.site.test", "h2.site.test"),
-                                        ("pinned.site.test", None),
-                                        ("203.0.113.7", "h1.site.test")])
-def test_the_server_name_must_agree(proxy, host, name):
-    context = proxy.context()
-    context.check_hostname = False
-    with proxy.tcp(host) as peer, pytest.raises(ssl.SSLError, match="(?i)unrecognized.name"):
-        context.wrap_socket(peer, server_hostname=name)
-    proxy.logged("connect", reason=f"name is {name or 'missing'}, but the connection is to {host}")
-
-
-def test_pass_through_shows_the_servers_own_certificate(proxy, authority):
-    body = proxy.curl("--cacert", authority.root, "https://pinned.site.test/bytes?n=3000001",
-                      text=False).stdout
-    assert body == pattern(3000001)
-    proxy.curl("https://pinned.site.test/", status=60)
-    assert proxy.request("pinned.site.test", port=80).status == 200
-    other = {"Host": "h1.site.test"}
-    assert proxy.request("pinned.site.test", port=80, headers=other).status == 403
-
-
-@pytest.mark.parametrize("host, why", [
-    ("stranger.site.test", "not signed by a trusted root; name a private root with --ca"),
-    ("other.name.test", "is for another name"), ("203.0.113.8", "is for another name"),
-    ("down.site.test", "refused")])
-def test_an_upstream_that_fails_gives_a_readable_502(proxy, origin, host, why):
-    reply = proxy.request(host)
-    assert reply.status == 502 and why in reply.text and host in reply.text
-    assert origin.seen() == []
-    proxy.logged("request", status=502, verdict="allow", error=why)
-
-
-def test_an_expired_certificate_is_refused_and_the_hosts_roots_count(sandbox):
-    good, expired = Authority(sandbox, "good"), Authority(sandbox, "expired", days=0)
-    bundle = sandbox.root / "bundle.pem"
-    bundle.write_text(good.root.read_text() + expired.root.read_text())
-    servers = [Scripted(authority.context()) for authority in (good, expired)]
-    for server in servers:
-        server.answers(b"HTTP/1.1 204 OK\r\n\r\n")
-    fresh = Proxy(sandbox, 'return { allow = { { "a.site.test", to = "%s" }, '
-                  '{ "b.site.test", to = "%s" } } }' % (servers[0].to, servers[1].to),
-                  ["a.site.test:443", "b.site.test:443"], env={"SSL_CERT_FILE": str(bundle)})
-    assert fresh.request("a.site.test").status == 204
-    wait_until(lambda: time.time() > expired.certificate.stat().st_mtime + 2)
-    assert "has expired" in fresh.request("b.site.test").text
-    fresh.close()
-
-
-@pytest.mark.parametrize("newest", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
-def test_a_server_with_rsa_and_p_384_that_asks_for_a_client_certificate(sandbox, newest):
-    authority = Authority(sandbox, rsa=True)
-    context = authority.context()
-    context.maximum_version, context.verify_mode = newest, ssl.CERT_OPTIONAL
-    context.set_ecdh_curve("secp384r1")
-    server = Scripted(context)
-    server.answers(b"HTTP/1.1 204 OK\r\n\r\n")
-    fresh = Proxy(sandbox, 'return { ca = { "%s" }, allow = { { "a.site.test", to = "%s" } } }' %
-                  (authority.root, server.to), ["a.site.test:443"])
-    assert [fresh.request("a.site.test").text for _ in range(3)] == [""] * 3
-    fresh.close()
-
-
-def test_an_address_is_certified_and_verified(proxy):
-    assert proxy.request("203.0.113.7").status == 200
-
-
-def test_tls_1_3_is_used_where_the_library_has_it(proxy):
-    reply = proxy.request("tls13.site.test")
-    client = proxy.curl("--tlsv1.3", "https://h1.site.test/", status=None)
-    if proxy.tls13:
-        assert (reply.status, client.returncode) == (200, 0)
-    else:
-        assert reply.status == 502 and "inspect = false" in reply.text and client.returncode == 35
-        proxy.logged("connect", reason="insists on TLS 1.3")
-
-
-@pytest.mark.parametrize("newest", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
-def test_sessions_are_resumed_on_both_sides(proxy, origin, newest):
-    context, session = proxy.context(), None
-    context.maximum_version = newest
-    for _ in range(2):
-        with context.wrap_socket(proxy.tcp("h1.site.test"), server_hostname="h1.site.test",
-                                 session=session) as peer:
-            peer.sendall(b"GET / HTTP/1.0\r\n\r\n")
-            assert read_all(peer).startswith(b"HTTP/1.1 200")
-            session, resumed = peer.session, peer.session_reused
-    assert resumed and origin.seen()[1]["resumed"]
-
-
-@pytest.mark.parametrize("host", ["h1.site.test", "pinned.site.test"])
-@pytest.mark.parametrize("record_size", [16384, 100, 3])
-def test_a_large_hello_in_pieces(proxy, authority, host, record_size):
-    context = proxy.context()
-    context.load_verify_locations(authority.root)
-    context.set_alpn_protocols([f"filler-{i}" * 20 for i in range(12)] + ["http/1.1"])
-    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-    session = context.wrap_bio(incoming, outgoing, server_hostname=host)
-    with pytest.raises(ssl.SSLWantReadError):
-        session.do_handshake()
-    hello = outgoing.read()[5:]
-    assert len(hello) > 2048
-    pieces = [hello[at:at + record_size] for at in range(0, len(hello), record_size)]
-    wire = b"".join(b"\x16\x03\x01" + struct.pack(">H", len(piece)) + piece for piece in pieces)
-    with proxy.tcp(host) as peer:
-        for at in range(0, len(wire), 700):
-            peer.sendall(wire[at:at + 700])
-            time.sleep(0.005)
-        while not session.version():
-            assert incoming.write(peer.recv(65536))
-            try:
-                session.do_handshake()
-            except ssl.SSLWantReadError:
-                peer.sendall(outgoing.read())
-    assert session.selected_alpn_protocol() == "http/1.1"
-
-
-def test_openssl_strict_accepts_the_chain_even_with_a_late_clock(proxy, tmp_path):
-    with proxy.connect("h1.site.test") as peer:
-        (tmp_path / "leaf").write_text(ssl.DER_cert_to_PEM_cert(peer.getpeercert(True)))
-        leaf = peer.getpeercert()
-    for days in (0, 2):
-        proxy.sandbox.host("openssl", "verify", "-x509_strict", "-check_ss_sig", "-purpose",
-                           "sslserver", "-auth_level", "3", "-verify_hostname", "h1.site.test",
-                           "-attime", int(time.time()) - days * 86400, "-CAfile", proxy.ca,
-                           tmp_path / "leaf")
-    ca, seconds = proxy.context().get_ca_certs()[0], ssl.cert_time_to_seconds
-    assert seconds(ca["notBefore"]) <= seconds(leaf["notBefore"])
-    assert seconds(leaf["notAfter"]) <= seconds(ca["notAfter"])
-    for certificate in (tmp_path / "leaf", proxy.ca):  # a parameter that Chromium refuses
-        assert "NULL" not in proxy.sandbox.host("openssl", "asn1parse", "-in", certificate).stdout
 
 
 # ---- Rules and hooks ----

@@ -1,7 +1,6 @@
 """Secrets: first through the proxy alone, then from inside a box."""
 import base64
 import json
-import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +9,9 @@ from urllib.parse import quote
 
 import pytest
 
-from http_peers import (Authority, Origin, Proxy, Scripted, open_websocket, read_message,
+from http_peers import (Authority, Proxy, Scripted, open_websocket, read_message,
                         read_until, send_frame)
-from sandbox import wait_until
+from sandbox import wait_until, written_parts
 
 KEY = "sk-canary/4f9+c1d7e2b8a6=0935"
 OTHER = "other-canary-77aa10c3"
@@ -56,22 +55,6 @@ def spellings(value):
 
 def leaks(data, value=KEY):
     return any(text in data for text in spellings(value))
-
-
-@pytest.fixture(scope="module")
-def authority(module_sandbox):
-    return Authority(module_sandbox)
-
-
-@pytest.fixture(scope="module")
-def shared_origin(module_sandbox, authority):
-    return Origin(module_sandbox, authority)
-
-
-@pytest.fixture
-def origin(shared_origin):
-    shared_origin.seen()
-    return shared_origin
 
 
 @pytest.fixture(scope="module")
@@ -413,19 +396,6 @@ def test_the_value_is_nowhere_that_the_guest_or_a_bystander_can_look(sandbox, au
     contents = {path: b"".join(written_parts(path)) for path in stored}
     assert not [path for path, data in contents.items() if leaks(data)]
     assert any(echo.encode() in data for data in contents.values())  # so the disk was searched
-
-
-def written_parts(path):
-    """A sparse file without its holes."""
-    with open(path, "rb", buffering=0) as file:
-        end = 0
-        try:
-            while True:
-                start = file.seek(end, os.SEEK_DATA)
-                end = file.seek(start, os.SEEK_HOLE)
-                yield os.pread(file.fileno(), end - start, start)
-        except OSError:
-            return
 
 
 def test_the_ca_placeholders_and_cookies_outlast_a_restart(sandbox, authority, origin):

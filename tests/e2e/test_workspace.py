@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sandbox import AGENTBOX, Box, is_alive, wait_until, write_files
+from sandbox import AGENTBOX, Box, is_alive, wait_until, write_files, written_parts
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nCANARY\n-----END OPENSSH PRIVATE KEY-----\n"
 BUSYBOX = ("--image", "busybox")
@@ -22,19 +22,8 @@ def listing(sandbox, *options, **how):
 
 
 def state_holds(sandbox, text):
-    """Whether a box's disk has the text. Its holes are skipped."""
-    for disk in sandbox.state.glob("data/boxes/*/workspace/disk"):
-        with open(disk, "rb", buffering=0) as file:
-            at = 0
-            while True:
-                try:
-                    start = file.seek(at, os.SEEK_DATA)
-                except OSError:
-                    break
-                at = file.seek(start, os.SEEK_HOLE)
-                if text in os.pread(file.fileno(), at - start, start):
-                    return True
-    return False
+    return any(text in part for disk in sandbox.state.glob("data/boxes/*/workspace/disk")
+               for part in written_parts(disk))
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,17 @@
+"""The pages of the manual, and the examples in them."""
+import re
+
+from sandbox import SOURCE
+
+PAGES = [SOURCE / "README.md", SOURCE / "CONTRIBUTING.md", *sorted(SOURCE.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.S | re.M)
+
+
+def examples(page, *languages):
+    """`page` is a path, or a name in docs/."""
+    text = (SOURCE / "docs" / page).read_text()
+    return [code for language, code in BLOCK.findall(text) if language in languages]
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())

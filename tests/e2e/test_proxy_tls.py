@@ -1,0 +1,202 @@
+"""Names, certificates and handshakes, at the HTTP proxy with no guest."""
+import ssl
+import struct
+import time
+
+import pytest
+
+from http_peers import Authority, Proxy, Reply, Scripted, pattern, read_all
+from sandbox import free_port, wait_until
+
+POLICY = """
+return {
+  ca = { "%(root)s" },
+  allow = {
+    { "h1.site.test:443", to = "%(h1)s" }, { "h2.site.test:443", to = "%(h2)s" },
+    { "tls13.site.test:443", to = "%(tls13)s" }, { "stranger.site.test:443", to = "%(stranger)s" },
+    { "down.site.test:443", to = "%(down)s" }, { "other.name.test:443", to = "%(h1)s" },
+    { "203.0.113.7:443", to = "%(h1)s" }, { "203.0.113.8:443", to = "%(h1)s" },
+    { "pinned.site.test:443", to = "%(h1)s", inspect = false },
+    { "pinned.site.test:80", to = "%(plain)s", inspect = false },
+  },
+}
+"""
+ROUTES = [f"{name}.site.test:443" for name in "h1 tls13 down stranger pinned".split()]
+ROUTES += ["pinned.site.test:80", "other.name.test:443", "203.0.113.7:443", "203.0.113.8:443"]
+ALERT, HANDSHAKE = b"\x15", b"\x16"
+
+
+@pytest.fixture(scope="module")
+def proxy(module_sandbox, authority, shared_origin):
+    stranger = Scripted(Authority(module_sandbox, "stranger").context())
+    stranger.answers(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+    made = Proxy(module_sandbox, POLICY % dict(shared_origin.to, root=authority.root,
+                 stranger=stranger.to, down=f"127.0.0.1:{free_port()}"), ROUTES)
+    yield made
+    made.close()
+
+
+def test_a_second_request_for_another_host_is_refused(proxy, origin):
+    client = proxy.client("h1.site.test")
+    for path, host, status in [("/", "H1.site.test.:443", 200), ("/", "h2.site.test", 403),
+                               ("/", "h1.site.test:8443", 403), ("/", "h1.site.test.evil", 403),
+                               ("https://h2.site.test/", "h1.site.test", 403)]:
+        client.request("GET", path, headers={"Host": host})
+        assert Reply(client.getresponse()).status == status
+    assert [seen["headers"]["host"] for seen in origin.seen()] == ["h1.site.test"]
+    out = proxy.curl("--http2", "-H", "Host: h2.site.test", "https://h1.site.test/").stdout
+    assert "is for h2.site.test, but its connection is to h1.site.test" in out
+
+
+@pytest.mark.parametrize("host, name", [("h1.site.test", "h2.site.test"),
+                                        ("pinned.site.test", "h2.site.test"),
+                                        ("pinned.site.test", None),
+                                        ("203.0.113.7", "h1.site.test")])
+def test_the_server_name_must_agree(proxy, host, name):
+    context = proxy.context()
+    context.check_hostname = False
+    with proxy.tcp(host) as peer, pytest.raises(ssl.SSLError, match="(?i)unrecognized.name"):
+        context.wrap_socket(peer, server_hostname=name)
+    proxy.logged("connect", reason=f"name is {name or 'missing'}, but the connection is to {host}")
+
+
+def test_pass_through_shows_the_servers_own_certificate(proxy, authority):
+    body = proxy.curl("--cacert", authority.root, "https://pinned.site.test/bytes?n=3000001",
+                      text=False).stdout
+    assert body == pattern(3000001)
+    proxy.curl("https://pinned.site.test/", status=60)
+    assert proxy.request("pinned.site.test", port=80).status == 200
+    other = {"Host": "h1.site.test"}
+    assert proxy.request("pinned.site.test", port=80, headers=other).status == 403
+
+
+@pytest.mark.parametrize("host, why", [
+    ("stranger.site.test", "not signed by a trusted root; name a private root with --ca"),
+    ("other.name.test", "is for another name"), ("203.0.113.8", "is for another name"),
+    ("down.site.test", "refused")])
+def test_an_upstream_that_fails_gives_a_readable_502(proxy, origin, host, why):
+    reply = proxy.request(host)
+    assert reply.status == 502 and why in reply.text and host in reply.text
+    assert origin.seen() == []
+    proxy.logged("request", status=502, verdict="allow", error=why)
+
+
+def test_an_expired_certificate_is_refused_and_the_hosts_roots_count(sandbox):
+    good, expired = Authority(sandbox, "good"), Authority(sandbox, "expired", days=0)
+    bundle = sandbox.root / "bundle.pem"
+    bundle.write_text(good.root.read_text() + expired.root.read_text())
+    servers = [Scripted(authority.context()) for authority in (good, expired)]
+    for server in servers:
+        server.answers(b"HTTP/1.1 204 OK\r\n\r\n")
+    fresh = Proxy(sandbox, 'return { allow = { { "a.site.test", to = "%s" }, '
+                  '{ "b.site.test", to = "%s" } } }' % (servers[0].to, servers[1].to),
+                  ["a.site.test:443", "b.site.test:443"], env={"SSL_CERT_FILE": str(bundle)})
+    assert fresh.request("a.site.test").status == 204
+    wait_until(lambda: time.time() > expired.certificate.stat().st_mtime + 2)
+    assert "has expired" in fresh.request("b.site.test").text
+    fresh.close()
+
+
+@pytest.mark.parametrize("newest", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_server_with_rsa_and_p_384_that_asks_for_a_client_certificate(sandbox, newest):
+    authority = Authority(sandbox, rsa=True)
+    context = authority.context()
+    context.maximum_version, context.verify_mode = newest, ssl.CERT_OPTIONAL
+    context.set_ecdh_curve("secp384r1")
+    server = Scripted(context)
+    server.answers(b"HTTP/1.1 204 OK\r\n\r\n")
+    fresh = Proxy(sandbox, 'return { ca = { "%s" }, allow = { { "a.site.test", to = "%s" } } }' %
+                  (authority.root, server.to), ["a.site.test:443"])
+    assert [fresh.request("a.site.test").text for _ in range(3)] == [""] * 3
+    fresh.close()
+
+
+def test_an_address_is_certified_and_verified(proxy):
+    assert proxy.request("203.0.113.7").status == 200
+
+
+def test_tls_1_3_is_used_where_the_library_has_it(proxy):
+    reply = proxy.request("tls13.site.test")
+    client = proxy.curl("--tlsv1.3", "https://h1.site.test/", status=None)
+    if proxy.tls13:
+        assert (reply.status, client.returncode) == (200, 0)
+    else:
+        assert reply.status == 502 and "inspect = false" in reply.text and client.returncode == 35
+        proxy.logged("connect", reason="insists on TLS 1.3")
+
+
+@pytest.mark.parametrize("newest", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_sessions_are_resumed_on_both_sides(proxy, origin, newest):
+    context, session = proxy.context(), None
+    context.maximum_version = newest
+    for _ in range(2):
+        with context.wrap_socket(proxy.tcp("h1.site.test"), server_hostname="h1.site.test",
+                                 session=session) as peer:
+            peer.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            assert read_all(peer).startswith(b"HTTP/1.1 200")
+            session, resumed = peer.session, peer.session_reused
+    assert resumed and origin.seen()[1]["resumed"]
+
+
+def begin_with_a_large_hello(proxy, authority, host):
+    context = proxy.context()
+    context.load_verify_locations(authority.root)
+    context.set_alpn_protocols([f"filler-{i}" * 20 for i in range(12)] + ["http/1.1"])
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    session = context.wrap_bio(incoming, outgoing, server_hostname=host)
+    with pytest.raises(ssl.SSLWantReadError):
+        session.do_handshake()
+    return session, incoming, outgoing
+
+
+def send_in_pieces(peer, hello, record_size):
+    assert len(hello) > 2048
+    pieces = [hello[at:at + record_size] for at in range(0, len(hello), record_size)]
+    wire = b"".join(b"\x16\x03\x01" + struct.pack(">H", len(piece)) + piece for piece in pieces)
+    for at in range(0, len(wire), 700):
+        peer.sendall(wire[at:at + 700])
+        time.sleep(0.005)
+
+
+@pytest.mark.parametrize("host", ["h1.site.test", "pinned.site.test"])
+@pytest.mark.parametrize("record_size", [16384, 100, 3])
+def test_a_large_hello_in_pieces(proxy, authority, host, record_size):
+    session, incoming, outgoing = begin_with_a_large_hello(proxy, authority, host)
+    with proxy.tcp(host) as peer:
+        send_in_pieces(peer, outgoing.read()[5:], record_size)
+        while not session.version():
+            assert incoming.write(peer.recv(65536))
+            try:
+                session.do_handshake()
+            except ssl.SSLWantReadError:
+                peer.sendall(outgoing.read())
+    assert session.selected_alpn_protocol() == "http/1.1"
+
+
+@pytest.mark.parametrize("host", ["h1.site.test", "pinned.site.test"])
+def test_a_large_hello_with_its_name_last(proxy, authority, host):
+    """OpenSSL cannot finish a handshake whose hello was edited, so only the answer is read."""
+    for name, first_record in (host, HANDSHAKE), ("h2.site.test", ALERT):
+        hello = begin_with_a_large_hello(proxy, authority, name)[2].read()[5:]
+        extension = struct.pack(">HHHBH", 0, len(name) + 5, len(name) + 3, 0, len(name))
+        before, extension, after = hello.partition(extension + name.encode())
+        assert len(after) > 2000
+        with proxy.tcp(host) as peer:
+            send_in_pieces(peer, before + after + extension, 100)
+            assert peer.recv(1) == first_record
+
+
+def test_openssl_strict_accepts_the_chain_even_with_a_late_clock(proxy, tmp_path):
+    with proxy.connect("h1.site.test") as peer:
+        (tmp_path / "leaf").write_text(ssl.DER_cert_to_PEM_cert(peer.getpeercert(True)))
+        leaf = peer.getpeercert()
+    for days in (0, 2):
+        proxy.sandbox.host("openssl", "verify", "-x509_strict", "-check_ss_sig", "-purpose",
+                           "sslserver", "-auth_level", "3", "-verify_hostname", "h1.site.test",
+                           "-attime", int(time.time()) - days * 86400, "-CAfile", proxy.ca,
+                           tmp_path / "leaf")
+    ca, seconds = proxy.context().get_ca_certs()[0], ssl.cert_time_to_seconds
+    assert seconds(ca["notBefore"]) <= seconds(leaf["notBefore"])
+    assert seconds(leaf["notAfter"]) <= seconds(ca["notAfter"])
+    for certificate in (tmp_path / "leaf", proxy.ca):  # a parameter that Chromium refuses
+        assert "NULL" not in proxy.sandbox.host("openssl", "asn1parse", "-in", certificate).stdout
