@@ -98,7 +98,8 @@ static int from(abx__step *step) {
   ABX__TRY(abx__step_expand(step, abx__word_at(step->words, 0), &name));
   ABX__TRY(abx__step_flag(step, "platform", &platform));
   if (platform && *platform && strcmp(platform, PLATFORM) != 0 &&
-      strcmp(platform, "linux/x86_64") != 0 && strcmp(platform, "amd64") != 0)
+      !abx__starts_with(platform, PLATFORM "/v") && strcmp(platform, "linux/x86_64") != 0 &&
+      strcmp(platform, "amd64") != 0)
     return abx__fail(self->error, ABX_ENOTSUP, "only " PLATFORM " can be built, not %s",
                      ABX__SHOWN(platform));
   if (!*name)

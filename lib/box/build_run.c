@@ -46,6 +46,8 @@ static int read_option(abx__step *step, char *field, json_t *mount) {
                                          {"required"},
                                          {"rw"},
                                          {"ro"},
+                                         {"z"}, /* Podman's, for SELinux, which no guest has */
+                                         {"relabel"},
                                          {"src", "source"},
                                          {"dst", "target"},
                                          {"readonly", "ro"},

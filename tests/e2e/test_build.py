@@ -73,7 +73,8 @@ def test_windows_text_heredocs_and_targets(project):
     text = (f"\ufeff# escape=`\nfrom {BASE} as First\nenv A=c:\\dir `\n  # why\n\n  B=two\n"
             "copy --chmod=u+x <<ONE <<-'TWO' /notes/\n\"$A\" \\$B\nONE\n\t$A\n\tTWO\n"
             "healthcheck --interval=1m30s CMD true\nonbuild ENV CHILD=$B\n"
-            "FROM first AS second\nFROM missing.invalid/unused\n").replace("\n", "\r\n")
+            "FROM --platform=linux/amd64/v2 first AS second\n"
+            "FROM missing.invalid/unused\n").replace("\n", "\r\n")
     image = project.build(text, "--target", "second", "-t", "notes:1", "--build-arg", "TYPO=1")
     assert image.read("/notes/ONE") == '"c:\\dir" $B\n' and image.read("/notes/TWO") == "$A\n"
     assert image.tree("/notes")["/notes/ONE"][1] == 0o100744
@@ -202,7 +203,7 @@ def test_a_step_gets_placeholders_and_mounts_but_leaves_none_behind(project):
     project.write({"in/data": "bound\n"})
     image = project.build(FROM + f"""\
 RUN --mount=type=secret,id=npm-token --mount=type=secret,id=npm_token,env=ALIAS \\
-    --mount=type=cache,target=/var/cache/deep --mount=source=in,target=/in,rw \\
+    --mount=type=cache,target=/var/cache/deep --mount=source=in,target=/in,rw,Z \\
     --mount=type=tmpfs,target=/scratch --mount=from={BASE},source=/var/gone,target=/etc/one <<EOF
 #!/bin/sh -e
 test "$(cat /run/secrets/npm-token)" = "$NPM_TOKEN" -a "$ALIAS" = "$NPM_TOKEN"

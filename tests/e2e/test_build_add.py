@@ -2,6 +2,7 @@
 import hashlib
 import http.server
 import json
+import os
 import subprocess
 import threading
 from urllib.parse import unquote
@@ -168,6 +169,15 @@ def test_a_url_is_only_text_and_a_missing_file_fails(project, site):
     assert image.read("/été x.txt") == "summer\n" and site.requests[-1].endswith("?`id`;{a,b}")
     said = project.fail(SCRATCH + "ADD http://files.test/missing /", *site.flags)
     assert "Dockerfile:2: the download failed" in said and "404" in said
+
+
+@pytest.mark.slow
+def test_a_large_download_arrives_whole(project, site):
+    content = os.urandom(40 << 20)
+    write_files(site.repositories, {"large": content})
+    image = project.build(SCRATCH + f"ADD --checksum=sha256:{hashlib.sha256(content).hexdigest()} "
+                                    "http://files.test/plain/large /", *site.flags)
+    assert content in image.blobs[0].read_bytes()
 
 
 @pytest.mark.isolated
