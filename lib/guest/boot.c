@@ -15,10 +15,11 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "guest/launch.h"
 #include "wire/handshake.h"
 #include "wire/park.h"
 
-enum { NANOSECONDS = 1000000000 };
+enum { NANOSECONDS = 1000000000, REST_US = 20000, QUIET_RESTS = 4, MAX_RESTS = 100 };
 
 extern const guest_early *const __start_guest_earlys[] __attribute__((weak));
 extern const guest_early *const __stop_guest_earlys[] __attribute__((weak));
@@ -99,6 +100,18 @@ int guest_await_host(int channel, bool *same_host) {
   return await_greeting(channel, -1, same_host);
 }
 
+/* What is unfinished when the template is taken, every clone has to finish. */
+static void come_to_rest(void) {
+  int fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+  for (int rests = 0, quiet = 0; quiet < QUIET_RESTS && rests < MAX_RESTS; rests++) {
+    char load[64] = "";
+    usleep(REST_US);
+    bool only_we_run = pread(fd, load, sizeof load - 1, 0) <= 0 || strstr(load, " 1/");
+    quiet = only_we_run ? quiet + 1 : 0;
+  }
+  abx__close(&fd);
+}
+
 int guest_boot(void) {
   mount_kernel_files("devtmpfs", "/dev", 0);
   mount_kernel_files("proc", "/proc", MS_NODEV | MS_NOEXEC);
@@ -108,9 +121,12 @@ int guest_boot(void) {
   if (guest_uses_vsock()) guest_tap_start();
   for (const guest_early *const *step = __start_guest_earlys; step != __stop_guest_earlys; step++)
     (*step)->run();
-  if (guest_disks_have_layer()) guest_root_premount();
 
-  int rehearsal = guest_rehearsal_prepare();
+  bool has_root = guest_disks_have_layer();
+  if (has_root) guest_root_premount();
+  int rehearsal = guest_rehearsal_prepare(has_root);
+  if (has_root) guest_launch_spare();
   random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+  if (has_root) come_to_rest();
   return await_greeting(guest_channel_open(), rehearsal, &(bool){false});
 }

@@ -36,4 +36,4 @@ void guest_root_premount(void);
 int guest_fuse_premount(const char *folder);
 
 /* Returns a descriptor to close once the guest has been restored, or -1. */
-int guest_rehearsal_prepare(void);
+int guest_rehearsal_prepare(bool has_root);

@@ -24,26 +24,32 @@ static void join_group(const char *members) {
 }
 
 static int leave(int argc, char **argv) {
-  (void)argc, (void)argv;
+  (void)argv;
+  if (argc == 1) return 0;
   join_group(GROUPS "/cgroup.procs");
   return rmdir(OWN_GROUP) < 0;
 }
 
 GUEST_APPLET(rehearsal, .name = "rehearsal", .main = leave);
 
-static _Noreturn void rehearse(void) {
+static void rehearse_launch(void) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) == 0) dup2(ends[1], STDOUT_FILENO);
   fchmod(STDOUT_FILENO, 0666);
   setsid();
   syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
   if (mkdir(OWN_GROUP, 0755) == 0) join_group(OWN_GROUP "/cgroup.procs");
-  if (setgroups(0, NULL) == 0 && setgid(0) == 0 && setuid(0) == 0 && chdir("/") == 0)
-    execl("/init", "rehearsal", (char *)NULL);
-  _exit(leave(0, NULL));
 }
 
-int guest_rehearsal_prepare(void) {
+/* With a root, the first command has been launched already (guest/launch.c). */
+static _Noreturn void rehearse(bool has_root) {
+  if (!has_root) rehearse_launch();
+  if (setgroups(0, NULL) == 0 && setgid(0) == 0 && setuid(0) == 0 && chdir("/") == 0)
+    execl("/init", "rehearsal", has_root ? NULL : "launched", (char *)NULL);
+  _exit(leave(1 + !has_root, NULL));
+}
+
+int guest_rehearsal_prepare(bool has_root) {
   long cpus = sysconf(_SC_NPROCESSORS_ONLN);
   int cue[2];
   if (!getenv(ABX__BOOT_EMULATED) || cpus < 2 || pipe2(cue, O_CLOEXEC) < 0) return -1;
@@ -57,5 +63,5 @@ int guest_rehearsal_prepare(void) {
   CPU_SET((size_t)cpus - 1, &last);
   sched_setaffinity(0, sizeof last, &last);
   poll(&(struct pollfd){.fd = cue[0]}, 1, -1);
-  rehearse();
+  rehearse(has_root);
 }

@@ -8,14 +8,17 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "guest/root.h"
 #include "guest/startup.h"
 #include "wire/process.h"
 
 enum { FAILURE_FD = 3, CANNOT_SET_UP = 125, CANNOT_EXECUTE = 126, NOT_FOUND = 127 };
+enum { MAX_SPARE_REQUEST = 32 * 1024 }; /* an empty pipe takes it whole */
 
 static int write_group_file(unsigned group, const char *name, const char *text) {
   char path[96];
@@ -52,9 +55,7 @@ static _Noreturn void give_up(int status, const abx__error *error) {
   _exit(status);
 }
 
-static _Noreturn void run_command(abx__cur request, const guest_command *command,
-                                  const int ends[4]) {
-  abx__error error;
+static void settle_in(const guest_command *command, const int ends[4]) {
   join_group(command->group);
   setsid();
   /* The agent holds 0 to 3 itself, so no end is overwritten before its turn. */
@@ -62,7 +63,12 @@ static _Noreturn void run_command(abx__cur request, const guest_command *command
   dup3(ends[FAILURE_FD], FAILURE_FD, O_CLOEXEC);
   syscall(SYS_close_range, FAILURE_FD + 1, ~0U, 0);
   if (command->tty) ioctl(0, TIOCSCTTY, 0);
+  /* Programs reopen /dev/stdout, which takes the permission of the pipe or terminal. */
+  for (int fd = 0; fd < FAILURE_FD; fd++) fchmod(fd, 0666);
+}
 
+static _Noreturn void run_command(abx__cur request) {
+  abx__error error;
   const char *user = abx__cur_string(&request);
   const char *cwd = abx__cur_string(&request);
   char **argv = guest_read_strings(&request);
@@ -71,8 +77,6 @@ static _Noreturn void run_command(abx__cur request, const guest_command *command
     abx__fail(&error, ABX_EINVAL, "a malformed command");
     give_up(CANNOT_SET_UP, &error);
   }
-  /* Programs reopen /dev/stdout, which takes the permission of the pipe or terminal. */
-  for (int fd = 0; fd < FAILURE_FD; fd++) fchmod(fd, 0666);
   if (guest_become(user, &error) < 0) give_up(CANNOT_SET_UP, &error);
   if (chdir(cwd) < 0) {
     abx__fail_errno(&error, "cannot enter %s", cwd);
@@ -117,28 +121,88 @@ static int open_pipes(guest_command *command, int ends[4], bool has_input) {
   return open_pipe(&command->errors, &ends[2], false);
 }
 
-int guest_launch(abx__cur request, void (*exited)(void *user, int status), void *user,
-                 guest_command *out, abx__error *error) {
+/* As fork(). The child is in its own group and session, with its standard streams. */
+static pid_t fork_command(uint8_t flags, struct winsize size, guest_exit_handler exited, void *user,
+                          guest_command *out) {
   static unsigned last_group;
-  uint8_t flags = abx__cur_u8(&request);
-  struct winsize size = {0};
-  size.ws_row = abx__cur_u16(&request);
-  size.ws_col = abx__cur_u16(&request);
   *out = (guest_command){.group = ++last_group,
                          .input = -1,
                          .output = -1,
                          .errors = -1,
                          .failure = -1,
                          .tty = flags & ABX__EXEC_TTY};
-
   int ends[4] = {-1, -1, -1, -1};
   int rc =
       out->tty ? open_terminal(out, ends, size) : open_pipes(out, ends, flags & ABX__EXEC_STDIN);
   if (rc == 0) rc = open_pipe(&out->failure, &ends[FAILURE_FD], false);
   pid_t pid = rc < 0 ? -1 : guest_fork(exited, user);
-  if (pid == 0) run_command(request, out, ends);
-  for (size_t i = 0; i < ABX__COUNT(ends); i++) abx__close(&ends[i]);
-  if (pid < 0) return abx__fail_errno(error, "cannot start a process in the guest");
-  out->pid = pid;
-  return 0;
+  if (pid == 0) settle_in(out, ends);
+  for (size_t i = 0; pid != 0 && i < ABX__COUNT(ends); i++) abx__close(&ends[i]);
+  out->pid = pid < 0 ? 0 : pid;
+  return pid;
+}
+
+/* ---- A process that waits in the template to become the first command, which spares an emulator
+ * the kernel's code for fork, pipes and cgroups. Its standard input brings the request first. ----
+ */
+
+static struct {
+  guest_command command; /* its pid is 0 once it is taken or gone */
+  guest_exit_handler exited;
+  void *user;
+} spare;
+
+static void drop_spare(void) {
+  guest_command *command = &spare.command;
+  int *fds[] = {&command->input, &command->output, &command->errors, &command->failure};
+  for (size_t i = 0; command->pid && i < ABX__COUNT(fds); i++) abx__close(fds[i]);
+  command->pid = 0;
+}
+
+static void on_spare_exit(void *unused, int status) {
+  (void)unused;
+  drop_spare();
+  if (spare.exited)
+    spare.exited(spare.user, status);
+  else
+    guest_forget_tree(&spare.command);
+}
+
+void guest_launch_spare(void) {
+  static uint8_t request[MAX_SPARE_REQUEST];
+  uint32_t head[2]; /* flags, length */
+  if (fork_command(ABX__EXEC_STDIN, (struct winsize){0}, on_spare_exit, NULL, &spare.command))
+    return;
+  if (guest_root_enter(NULL) < 0 || abx__read_full(0, head, sizeof head) != sizeof head ||
+      head[1] > sizeof request || abx__read_full(0, request, head[1]) != head[1])
+    _exit(CANNOT_SET_UP);
+  if (!(head[0] & ABX__EXEC_STDIN)) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), 0);
+  run_command(abx__cur_of(request, head[1]));
+}
+
+static bool hand_to_spare(uint8_t flags, abx__cur request) {
+  uint32_t head[2] = {flags, (uint32_t)request.left};
+  struct iovec parts[] = {{head, sizeof head}, {(void *)request.at, request.left}};
+  return spare.command.pid && !(flags & ABX__EXEC_TTY) && request.left <= MAX_SPARE_REQUEST &&
+         writev(spare.command.input, parts, 2) == (ssize_t)(sizeof head + request.left);
+}
+
+int guest_launch(abx__cur request, guest_exit_handler exited, void *user, guest_command *out,
+                 abx__error *error) {
+  uint8_t flags = abx__cur_u8(&request);
+  struct winsize size = {0};
+  size.ws_row = abx__cur_u16(&request);
+  size.ws_col = abx__cur_u16(&request);
+  if (hand_to_spare(flags, request)) {
+    *out = spare.command;
+    if (!(flags & ABX__EXEC_STDIN)) abx__close(&out->input);
+    spare.command.pid = 0;
+    spare.exited = exited;
+    spare.user = user;
+    return 0;
+  }
+  drop_spare();
+  pid_t pid = fork_command(flags, size, exited, user, out);
+  if (pid == 0) run_command(request);
+  return pid < 0 ? abx__fail_errno(error, "cannot start a process in the guest") : 0;
 }

@@ -3,6 +3,8 @@
 
 #include "guest/guest.h"
 
+typedef void (*guest_exit_handler)(void *user, int status);
+
 typedef struct guest_command {
   pid_t pid;
   unsigned group;
@@ -12,8 +14,10 @@ typedef struct guest_command {
 } guest_command;
 
 /* `request` is that of the "exec" service. */
-int guest_launch(abx__cur request, void (*exited)(void *user, int status), void *user,
-                 guest_command *out, abx__error *error);
+int guest_launch(abx__cur request, guest_exit_handler exited, void *user, guest_command *out,
+                 abx__error *error);
 void guest_kill_tree(const guest_command *command);
 /* Once it has exited: what it left running stays. */
 void guest_forget_tree(const guest_command *command);
+/* For a template whose root is mounted: forks the process of the first command ahead of time. */
+void guest_launch_spare(void);

@@ -211,7 +211,7 @@ static int build_root(abx__cur steps, int fd, abx__error *error) {
   return steps.bad ? abx__fail(error, ABX_EPROTO, "the steps for the root are malformed") : 0;
 }
 
-static int enter_root(abx__error *error) {
+int guest_root_enter(abx__error *error) {
   if (chdir(GUEST_NEW_ROOT) == 0 && chroot(".") == 0) return 0;
   return abx__fail_errno(error, "cannot enter the guest's root");
 }
@@ -227,9 +227,9 @@ static void open_root(abx__stream *stream, abx__cur steps) {
   while (rc == 0 && !steps.bad && steps.left > 0 && waits_on_nothing(*steps.at))
     rc = take_step(&new_root, &steps, -1, &error);
   if (rc == 0 && !abx__cur_done(&steps))
-    guest_run_child(stream, steps, build_root, enter_root);
+    guest_run_child(stream, steps, build_root, guest_root_enter);
   else
-    abx__stream_close(stream, rc < 0 || enter_root(&error) < 0 ? &error : NULL);
+    abx__stream_close(stream, rc < 0 || guest_root_enter(&error) < 0 ? &error : NULL);
 }
 
 GUEST_SERVICE(root, .name = "root", .open = open_root);

@@ -19,6 +19,7 @@ typedef struct guest_root {
 /* Takes the step ABX__STEP_LAYERED_ROOT for the first disk and the image's folder, ahead of time.
  */
 int guest_root_mount_blank(abx__error *error);
+int guest_root_enter(abx__error *error);
 
 /* These take a path of the new root and make the folders above it. They follow the image's own
  * links, and move aside whatever else stands where a folder should. Failures are -1 with errno. */
