@@ -4,6 +4,7 @@
 
 #include "box/box.h"
 #include "box/machine_checks.h"
+#include "image/image.h"
 #include "image/kernel.h"
 #include "vm/accel.h"
 #include "vm/confine.h"
@@ -21,9 +22,15 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
     return abx__fail(error, ABX_ENOTSUP,
                      "this host has no Landlock, so the VMM cannot be kept from your files; see "
                      "`agentbox doctor`");
+  char busybox[PATH_MAX];
+  bool has_busybox =
+      !box->rescue &&
+      abx__image_built_in(abx__json_string(box->settings, "image")) == &abx__busybox_image &&
+      abx__busybox_find(busybox);
   abx__kernel kernel = {0};
-  int rc = abx__kernel_prepare(job, box->ctx->folders.cache,
-                               abx__json_string(box->options, "kernel"), &kernel, error);
+  int rc =
+      abx__kernel_prepare(job, box->ctx->folders.cache, abx__json_string(box->options, "kernel"),
+                          has_busybox ? busybox : NULL, &kernel, error);
   if (rc == 0) {
     abx__boot_files previous = box->plan.boot;
     box->plan.boot = kernel.boot;
@@ -93,8 +100,8 @@ static int fetch_kernel(abx_op *op, abx__job *job, json_t **result, abx__error *
   const char *cache = op->ctx->folders.cache;
   *result = json_null();
   abx__kvm_forget_failure(cache);
-  return abx__kernel_prepare(job, cache, abx__json_string(op->options, "kernel"), &tried->kernel,
-                             error);
+  return abx__kernel_prepare(job, cache, abx__json_string(op->options, "kernel"), NULL,
+                             &tried->kernel, error);
 }
 
 static void start_trial_vm(abx_op *op, json_t *result, const abx__error *error) {

@@ -124,11 +124,12 @@ static int mount_layers(guest_root *root, uint8_t disk, abx__error *error) {
                            "the box's system disk is damaged; its workspace can still be exported");
   make_room(disk);
   char options[PATH_MAX];
-  ABX__TRY(abx__path(options, error,
-                     "lowerdir=%s%s,upperdir=" LAYER_FOLDER "/" ABX__LAYER_UPPER
-                     ",workdir=" LAYER_FOLDER "/" ABX__LAYER_WORK
-                     ",redirect_dir=on,index=off,metacopy=off,xino=on",
-                     root->image, root->has_base ? ":" ABX__BASE_FOLDER : ""));
+  ABX__TRY(abx__path(
+      options, error,
+      "lowerdir=%s%s%s,upperdir=" LAYER_FOLDER "/" ABX__LAYER_UPPER ",workdir=" LAYER_FOLDER
+      "/" ABX__LAYER_WORK ",redirect_dir=on,index=off,metacopy=off,xino=on",
+      access("/" ABX__RESIDENT_FOLDER, F_OK) == 0 ? "/" ABX__RESIDENT_FOLDER ":" : "", root->image,
+      root->has_base ? ":" ABX__BASE_FOLDER : ""));
   if (root->has_base) root->image = ABX__BASE_FOLDER;
   if (mount("overlay", STAGE_FOLDER, "overlay", MS_NOATIME, options) != 0)
     return abx__fail_errno(error, "cannot mount the guest's root");

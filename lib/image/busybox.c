@@ -7,6 +7,7 @@
 #include "core/child.h"
 #include "core/fs.h"
 #include "image/image.h"
+#include "wire/root.h"
 
 enum { LIST_TIMEOUT_MS = 30 * 1000, MAX_LIST = 64 * 1024 };
 
@@ -25,7 +26,7 @@ static bool is_static_program(const char *path) {
   return is_static;
 }
 
-static bool find_busybox(char out[PATH_MAX]) {
+bool abx__busybox_find(char out[PATH_MAX]) {
   static const char *const names[] = {"busybox", "busybox.static", "busybox-static"};
   for (size_t i = 0; i < ABX__COUNT(names); i++)
     if (abx__find_program(names[i], out) && is_static_program(out)) return true;
@@ -48,7 +49,7 @@ static int link_commands(abx__graft_tree *tree, const char *program, abx__error 
 
 static int fill(abx__graft_tree *tree, abx__error *error) {
   char program[PATH_MAX];
-  bool found = find_busybox(program) && abx__graft_host(tree, "/usr/bin/busybox", program);
+  bool found = abx__busybox_find(program) && abx__graft_host(tree, ABX__BUSYBOX_FILE, program);
   if (tree->bad || (!found && errno == ENOMEM)) return abx__fail_memory(error);
   if (!found)
     return abx__fail(error, ABX_ENOENT,

@@ -2,6 +2,7 @@
  * there is nothing to download, unpack or cache, and the guest pays only for what it reads. */
 #pragma once
 
+#include "core/fs.h"
 #include "core/json.h"
 #include "files/mount_tree.h"
 
@@ -20,6 +21,8 @@ typedef struct abx__image {
 } abx__image;
 
 extern const abx__image abx__host_image, abx__busybox_image;
+
+bool abx__busybox_find(char out[PATH_MAX]);
 
 /* NULL if `name` is NULL or names no built-in image. */
 const abx__image *abx__image_built_in(const char *name);

@@ -8,6 +8,7 @@
 
 #include "image/modules.h"
 #include "wire/handshake.h"
+#include "wire/root.h"
 
 #define TRAILER "TRAILER!!!"
 
@@ -70,7 +71,14 @@ static int add_modules(archive *to, const char *tree, abx__error *error) {
   return rc;
 }
 
-int abx__initramfs_build(abx__cur agent, const char *module_tree, abx__buf *out,
+static void add_busybox(archive *to, abx__cur program) {
+  add_entry(to, ABX__RESIDENT_FOLDER, S_IFDIR | 0755, abx__cur_of(NULL, 0));
+  add_entry(to, ABX__RESIDENT_FOLDER "/usr", S_IFDIR | 0755, abx__cur_of(NULL, 0));
+  add_entry(to, ABX__RESIDENT_FOLDER "/usr/bin", S_IFDIR | 0755, abx__cur_of(NULL, 0));
+  add_entry(to, ABX__RESIDENT_FOLDER ABX__BUSYBOX_FILE, S_IFREG | 0755, program);
+}
+
+int abx__initramfs_build(abx__cur agent, abx__cur busybox, const char *module_tree, abx__buf *out,
                          abx__error *error) {
   static const char *const folders[] = {"dev", "proc", "sys", ABX__BOOT_MODULES};
   const abx__cur nothing = abx__cur_of(NULL, 0);
@@ -79,6 +87,7 @@ int abx__initramfs_build(abx__cur agent, const char *module_tree, abx__buf *out,
     add_entry(&to, folders[i], S_IFDIR | 0755, nothing);
   add_entry(&to, "dev/console", S_IFCHR | 0600, nothing);
   add_entry(&to, "init", S_IFREG | 0755, agent);
+  if (busybox.left) add_busybox(&to, busybox);
   ABX__TRY(add_modules(&to, module_tree, error));
   add_entry(&to, TRAILER, 0, nothing);
   return out->bad ? abx__fail_memory(error) : 0;

@@ -3,7 +3,9 @@
 
 #include "core/buf.h"
 
-/* Blocking. Appends the archive. ABX_ENOENT names a driver that the kernel lacks. */
-int abx__initramfs_build(abx__cur agent, const char *module_tree, abx__buf *out, abx__error *error);
+/* Blocking. Appends the archive. ABX_ENOENT names a driver that the kernel lacks. `busybox` may be
+ * empty. */
+int abx__initramfs_build(abx__cur agent, abx__cur busybox, const char *module_tree, abx__buf *out,
+                         abx__error *error);
 /* Whether the file at `path` ends as an archive does. */
 bool abx__initramfs_whole(const char *path);

@@ -25,7 +25,7 @@
 enum { FORMAT = 1, KEPT_KERNELS = 3, KEPT_INITRAMFS = 8 };
 
 typedef struct place {
-  const char *configured;
+  const char *configured, *busybox;
   char kernels[PATH_MAX], folder[PATH_MAX];
 } place;
 
@@ -94,8 +94,13 @@ static abx__cur agent(void) {
 /* Names the initramfs. The sum is taken at each start, and has only to tell our builds apart. */
 static int name_initramfs(const place *at, abx__kernel *kernel, abx__error *error) {
   abx__cur program = agent();
-  char sum[40];
-  snprintf(sum, sizeof sum, "%08lx%zx", crc32_z(0, program.at, program.left), program.left);
+  struct stat busybox;
+  char sum[96];
+  int len =
+      snprintf(sum, sizeof sum, "%08lx%zx", crc32_z(0, program.at, program.left), program.left);
+  if (at->busybox && stat(at->busybox, &busybox) == 0)
+    snprintf(sum + len, sizeof sum - (size_t)len, "-%jx-%jx", (uintmax_t)busybox.st_size,
+             (uintmax_t)busybox.st_mtim.tv_sec);
   char *identity = abx__format("%s %s", kernel->boot.identity, sum);
   free(kernel->boot.identity);
   kernel->boot.identity = identity;
@@ -195,8 +200,14 @@ static int make_kernel(abx__job *job, const place *at, abx__error *error) {
 }
 
 static int make_initramfs(const place *at, const abx__kernel *kernel, abx__error *error) {
-  abx__buf archive = {0};
-  int rc = abx__initramfs_build(agent(), kernel->modules, &archive, error);
+  abx__buf archive = {0}, busybox = {0};
+  if (at->busybox && abx__read_file(at->busybox, &busybox, error) < 0) {
+    abx__buf_free(&busybox);
+    return error->code;
+  }
+  int rc = abx__initramfs_build(agent(), abx__cur_of(busybox.data, busybox.len), kernel->modules,
+                                &archive, error);
+  abx__buf_free(&busybox);
   if (rc == 0) {
     abx__cache_trim(at->folder, INITRAMFS_PREFIX, KEPT_INITRAMFS - 1);
     rc = abx__write_file(kernel->boot.initramfs, archive.data, archive.len, true, error);
@@ -218,9 +229,9 @@ static int make_missing(abx__job *job, const place *at, abx__kernel *out, abx__e
   return rc == ABX_ENOENT && out->boot.initramfs ? make_initramfs(at, out, error) : rc;
 }
 
-int abx__kernel_prepare(abx__job *job, const char *cache, const char *configured, abx__kernel *out,
-                        abx__error *error) {
-  place at;
+int abx__kernel_prepare(abx__job *job, const char *cache, const char *configured,
+                        const char *busybox, abx__kernel *out, abx__error *error) {
+  place at = {.busybox = busybox};
   ABX__TRY(locate(cache, configured, &at, error));
   if (find_both(&at, out, error) == 0) {
     abx__cache_touch(at.folder);
@@ -235,7 +246,7 @@ int abx__kernel_prepare(abx__job *job, const char *cache, const char *configured
 
 int abx__kernel_peek(const char *cache, const char *configured, abx__kernel *out,
                      abx__error *error) {
-  place at;
+  place at = {0};
   ABX__TRY(locate(cache, configured, &at, error));
   return find_kernel(&at, out, error);
 }

@@ -23,7 +23,7 @@ enum {
   FORMAT = 2,
   FOOTER_SIZE = 8 + 5 * 4, /* magic, format, VMM's version, two lengths, a CRC of the last three */
   SEALED_TIME = 1000000000,
-  KEPT = 8,
+  KEPT = 12,
   PAGE = 4096,
   PAGES_AT_ONCE = 32,
 };

@@ -24,6 +24,11 @@ enum {
 #define ABX__IMAGE_FOLDER "/.image"
 #define ABX__BASE_FOLDER "/.base"
 
+/* The initramfs of a `busybox` box has the program in this folder too, which then lies above the
+ * image's. Its boxes share that copy through their template, and need not read it from the host. */
+#define ABX__RESIDENT_FOLDER ".resident"
+#define ABX__BUSYBOX_FILE "/usr/bin/busybox"
+
 /* The folders of the layer's disk. */
 #define ABX__LAYER_UPPER "upper"
 #define ABX__LAYER_WORK "work"

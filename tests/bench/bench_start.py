@@ -8,6 +8,7 @@ from pathlib import Path
 from harness import report, report_ratio, timed
 
 IDLE_SECONDS = 10
+ROUNDS = 9
 
 
 def bare_qemu(sandbox, accel):
@@ -27,7 +28,12 @@ def bare_qemu(sandbox, accel):
             "-append", f"{options} rdinit=/echo -- booted"]
 
     def boot():
-        assert "booted" in sandbox.host(*argv, timeout=60).stdout
+        """The seconds that it took. QEMU before 8.1 panics such a guest now and then."""
+        for _ in range(3):
+            started = time.perf_counter()
+            if "booted" in sandbox.host(*argv, timeout=60).stdout:
+                return time.perf_counter() - started
+        raise AssertionError("bare QEMU boots no guest")
 
     return boot
 
@@ -61,8 +67,15 @@ def measure_idle(sandbox):
 
 
 def main(sandbox):
-    cold = timed(bare_qemu(sandbox, measure_idle(sandbox)))
-    for image, target in ("busybox", 0.2), ("host", 0.4):
-        argv = "run", "--image", image, "--no-workspace", "--", "true"
-        report_ratio(f"warm start, {image}", timed(lambda: sandbox(*argv), runs=9),
-                     "bare QEMU's cold boot", cold, "s", at_most=target)
+    boot = bare_qemu(sandbox, measure_idle(sandbox))
+    targets = {"busybox": 0.15, "host": 0.4}
+    cold, warm = [], {image: [] for image in targets}
+    # In turns, so that a drift of the host's speed touches all alike.
+    for _ in range(ROUNDS):
+        cold.append(boot())
+        for image, samples in warm.items():
+            argv = "run", "--image", image, "--no-workspace", "--", "true"
+            samples += timed(lambda: sandbox(*argv), runs=2, warm_up=not samples)
+    for image, target in targets.items():
+        report_ratio(f"warm start, {image}", warm[image], "bare QEMU's cold boot", cold, "s",
+                     at_most=target)

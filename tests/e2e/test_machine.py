@@ -180,6 +180,15 @@ def test_each_new_box_has_a_blank_layer_of_its_own_which_it_keeps(sandbox):
     assert first.sh("cat ~/mark; grep -c 192.0.2.1 /etc/resolv.conf; true").stdout == "mine\n0\n"
 
 
+def test_a_first_command_is_like_any_other(sandbox):
+    """Under emulation its process comes from the template, unless its request is too long."""
+    script = "cat; readlink /proc/self/fd/0 | cut -c1-4; id -u; umask; ulimit -n; ls /proc/$$/fd"
+    for how in {}, {"input": "typed\n"}:
+        first = run(sandbox, script, **how).stdout
+        assert first.startswith(how.get("input", "")) and "\n1000\n" in first
+        assert run(sandbox, script + " #" * 20000, **how).stdout == first
+
+
 def cut_short(template):
     os.truncate(template, 1 << 20)
 

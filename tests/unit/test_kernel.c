@@ -31,7 +31,7 @@ static const char *folder_of(void **state) { return ((test_env *)*state)->folder
 static void assert_loads(const char *tree, const char *expected) {
   abx__buf cpio = {0}, names = {0};
   char previous[128] = "", start[SELFMAG];
-  assert_int_equal(abx__initramfs_build(TEXT("agent"), tree, &cpio, &error), 0);
+  assert_int_equal(abx__initramfs_build(TEXT("agent"), TEXT(""), tree, &cpio, &error), 0);
   struct archive *reader = archive_read_new();
   archive_read_support_format_cpio(reader);
   assert_int_equal(archive_read_open_memory(reader, cpio.data, cpio.len), ARCHIVE_OK);
@@ -55,7 +55,7 @@ static void assert_loads(const char *tree, const char *expected) {
 
 static void assert_build_fails(const char *tree, const char *why) {
   abx__buf cpio = {0};
-  assert_true(abx__initramfs_build(TEXT("agent"), tree, &cpio, &error) < 0);
+  assert_true(abx__initramfs_build(TEXT("agent"), TEXT(""), tree, &cpio, &error) < 0);
   assert_contains(error.text, why);
   abx__buf_free(&cpio);
 }
@@ -202,7 +202,7 @@ typedef struct preparing {
 static void *prepare(void *user) {
   preparing *task = user;
   abx__error ignored;
-  task->rc = abx__kernel_prepare(NULL, task->cache, task->image, &task->kernel, &ignored);
+  task->rc = abx__kernel_prepare(NULL, task->cache, task->image, NULL, &task->kernel, &ignored);
   return NULL;
 }
 
@@ -258,12 +258,12 @@ static void the_cache_mends_itself_and_follows_the_image(void **state) {
 static void a_wrong_kernel_is_named(void **state) {
   const char *root = folder_of(state), *cache = IN(root, "cache");
   abx__kernel kernel = {0};
-  assert_int_equal(abx__kernel_prepare(NULL, cache, IN(root, "absent"), &kernel, &error),
+  assert_int_equal(abx__kernel_prepare(NULL, cache, IN(root, "absent"), NULL, &kernel, &error),
                    ABX_EINVAL);
   assert_contains(error.text, "absent");
-  assert_int_equal(abx__kernel_prepare(NULL, cache, root, &kernel, &error), ABX_EINVAL);
+  assert_int_equal(abx__kernel_prepare(NULL, cache, root, NULL, &kernel, &error), ABX_EINVAL);
   fixture_file(root, "notes.txt", TEXT("hello"));
-  assert_true(abx__kernel_prepare(NULL, cache, IN(root, "notes.txt"), &kernel, &error) < 0);
+  assert_true(abx__kernel_prepare(NULL, cache, IN(root, "notes.txt"), NULL, &kernel, &error) < 0);
   assert_contains(error.text, "notes.txt: it is not an x86-64 Linux kernel");
   abx__kernel_free(&kernel);
 }

@@ -84,14 +84,15 @@ static void damage_to_a_template_is_noticed(void **state) {
 }
 
 static void the_least_used_templates_are_evicted(void **state) {
-  char paths[9][PATH_MAX];
-  for (uint32_t i = 0; i < 8; i++) {
+  enum { KEPT = 12 };
+  char paths[KEPT + 1][PATH_MAX];
+  for (uint32_t i = 0; i < KEPT; i++) {
     store(cache_of(state), i + 1, paths[i]);
     utimensat(AT_FDCWD, paths[i], (struct timespec[]){{.tv_sec = i}, {.tv_nsec = UTIME_OMIT}}, 0);
   }
   assert_true(is_sound(paths[0]));
-  store(cache_of(state), 9, paths[8]);
-  for (size_t i = 0; i < 9; i++) assert_int_equal(is_sound(paths[i]), i != 1);
+  store(cache_of(state), KEPT + 1, paths[KEPT]);
+  for (size_t i = 0; i <= KEPT; i++) assert_int_equal(is_sound(paths[i]), i != 1);
 }
 
 static void a_replaced_template_is_not_discarded(void **state) {
