@@ -215,7 +215,7 @@ def test_rust_crate(sandbox, env, repository, consumer, origin):
     assert_says_hello(sandbox, consumer / "target/debug/consumer", env=env)
 
 
-def test_the_manual_s_examples(sandbox, env)[0]:
+def test_the_manual_s_first_program(sandbox, env):
     sandbox.host("sh", "-c", "cc -xc - $(pkg-config --cflags --libs agentbox)", env=env,
                  input=examples("embedding.md", "c")[0])
     assert_says_hello(sandbox, "./a.out", env=env)
