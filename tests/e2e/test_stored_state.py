@@ -1,42 +1,86 @@
 """What each release stored still opens. stored_state.py makes the fixtures."""
+import time
+
 import pytest
 
-from sandbox import SOURCE
+from sandbox import SOURCE, Box
 from stored_state import PinnedSandbox
 
-FIXTURES = SOURCE / "tests" / "fixtures"
+FIXTURES = sorted((SOURCE / "tests" / "fixtures").glob("*.tar.zst"))
+pytestmark = pytest.mark.isolated
 
 
-@pytest.fixture
+@pytest.fixture(params=FIXTURES, ids=lambda path: path.name.removesuffix(".tar.zst"))
 def stored(request, tmp_path):
     sandbox = PinnedSandbox(tmp_path / "root")
-    sandbox.host("tar", "-xf", FIXTURES / f"{request.param}.tar.zst", "-C", "/srv")
+    sandbox.host("tar", "-xf", request.param, "-C", "/srv")
     yield sandbox
     sandbox.close()
 
 
-@pytest.mark.isolated
-@pytest.mark.parametrize("stored", ["0.1"], indirect=True)
-def test_everything_that_a_release_stored_opens(stored):
-    for host in "mine.test", "saved.test":
-        stored("check", f"https://{host}/")
-    stored("check", "https://other.test/", status=1)
+def test_trust_rules_profiles_and_logins(stored):
+    for host, status in ("mine", 0), ("a.saved", 0), ("not.saved", 1), ("other", 1):
+        stored("check", f"https://{host}.test/", status=status)
+    for path, status in ("page", 0), ("other", 1):
+        stored("check", "--policy", "/srv/home/learned.lua", f"http://seen.test/{path}",
+               status=status)
     assert [login["hosts"] for login in stored.json("login")] == [["api.test"]]
-    assert [volume["name"] for volume in stored.json("volumes")] == ["data"]
-    assert stored("run", "--rm", "--image", "tiny", "--", "/greeting", status=126).stdout == ""
 
-    assert [(box["name"], box["state"]) for box in stored.json("ls")] == [("kept", "stopped")]
+
+def test_a_stopped_box_with_its_logs_work_and_journal(stored):
+    assert {(box["name"], box["state"]) for box in stored.json("ls")} == {
+        ("kept", "stopped"), ("built", "stopped")}
     assert stored("logs", "kept").stdout == "printed\n"
     stored("wait", "kept", status=3)
     assert "exported" in stored("audit", "kept").stdout
+    assert "seen.test" in stored("learn", "kept").stdout
     assert "unexported" in stored("rm", "kept", status=125).stderr
+
+    stored("export", "kept", "--branch", "work")
+    assert stored.git("log", "--format=%s", "work") == "Work\nAdd files\n"
     stored("export", "kept", "--yes")
     assert (stored.project / "unexported").read_text() == "new\n"
-
-    stored("restore", "kept", "early")
-    script = 'test "$KEY" = "$(cat ~/placeholder)" && cat exported unexported /data/file'
-    assert stored("exec", "kept", "--", "sh", "-c", script).stdout == "new\nold\nvolume\n"
-    stored("stop", "kept")
     stored("undo")
     stored("undo")
     assert stored.git("status", "--short") == ""
+
+
+@pytest.mark.parametrize("tag, volume", [("stopped", "volume"), ("running", "early")])
+def test_snapshots_volumes_placeholders_and_names(stored, tag, volume):
+    assert {entry["name"] for entry in stored.json("volumes")} == {"data", "common"}
+    assert {entry["tag"]: entry["memory"] for entry in stored.json("snapshots", "kept")} == {
+        "running": True, "stopped": False}
+    stored("restore", "--force", "kept", tag)
+    said = Box(stored, "kept").sh("""test "$KEY" = "$(cat ~/placeholder)" &&
+        cat exported unexported /data/file /common/file && getent hosts 198.18.1.1""").stdout
+    assert said.split() == ["new", "old", volume, "early", "198.18.1.1", "seen.test"]
+
+
+def test_what_was_undone_is_not_synced(stored):
+    stored("run", "--name", "kept", "--sync", "--", "true")
+    assert (stored.project / "unexported").read_text() == "new\n"
+    assert not (stored.project / "undone").exists()
+
+
+def test_images_and_what_builds_cached(stored):
+    script = "cd /; /tools/busybox cat greeting copied created"
+    stored("start", "built")
+    assert Box(stored, "built").exec("/tools/busybox", "sh", "-c", script).stdout == (
+        "hello\ncopied\nonce\n")
+    assert "COPY copied / (cached)" in stored("build", "/srv/built").stderr
+    assert "remembered" in stored.run_with_a_cache_mount("cat /cache/file")
+
+
+def test_a_removed_box_its_sync_and_its_setup(stored):
+    # Both are kept for a week, so they are made young again.
+    [removed] = stored.state.glob("data/removed/*")
+    removed.rename(removed.with_name(f"{int(time.time()) + 3600}-{removed.name.split('-')[1]}"))
+    stored.host("cp", "-rT", "/srv/setups", stored.setups)
+
+    stored("recover", "synced")
+    assert Box(stored, "synced").sh("cat ~/note").stdout == "synced\n"
+    assert stored.json("undo", "-C", "/srv/synced")["sync"]
+    assert not (stored.root / "synced/file").exists()
+    again = stored("run", "--rm", "-C", "/srv/synced", "--policy", "/srv/home/setup.lua", "--",
+                   "sh", "-c", "cat ~/installed")
+    assert again.stdout == "installed\n" and "cached result" in again.stderr
