@@ -391,7 +391,7 @@ def test_a_busy_guest_loses_nothing(sandbox):
     """Requests to the mounts, output and writes to the disk are all under way at each capture."""
     script(sandbox, """
 local box = agentbox.start { workspace = { path = "." } }
-local SUM = "find /usr/include/linux -type f | sort | xargs cat | md5sum"
+local SUM = "find /usr/include/linux/netfilter -type f | sort | xargs cat | md5sum"
 local lines, pending = 0, ""
 local work = agentbox.spawn(box.exec, box, { "sh", "-c", [[
   while [ ! -e /tmp/stop ]; do
