@@ -22,7 +22,7 @@ return {
 }
 """
 ROUTE = "a.site.test:443"
-BULK, GIGABYTE = 10 ** 8, 10 ** 9
+BULK, GIGABYTE = 2 * 10 ** 8, 10 ** 9
 AES, AES_13 = "ECDHE-ECDSA-AES128-GCM-SHA256", "TLS_AES_128_GCM_SHA256"
 
 
