@@ -43,9 +43,15 @@ def _median(samples):
     return statistics.median(samples) if isinstance(samples, list) else samples
 
 
+def _number(value):
+    return f"{value:.0f}" if value >= 1000 else f"{value:.4g}"
+
+
 def _shown(samples, unit):
-    spread = f" ({min(samples):.4g}-{max(samples):.4g})" if isinstance(samples, list) else ""
-    return f"{_median(samples):.4g} {unit}{spread}"
+    text = f"{_number(_median(samples))} {unit}"
+    if isinstance(samples, list):
+        text += f" ({_number(min(samples))}-{_number(max(samples))})"
+    return text
 
 
 def _judge(name, text, value, at_most, at_least):
