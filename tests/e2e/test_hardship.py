@@ -41,7 +41,15 @@ def policy(sandbox, web):
 def test_a_starved_library_fails_cleanly(sandbox, policy, resource):
     shared_cache, sandbox.env["AGENTBOX_CACHE"] = sandbox.env["AGENTBOX_CACHE"], f"{sandbox.root}/c"
     sandbox.host("cp", "-a", shared_cache, sandbox.env["AGENTBOX_CACHE"])
+    sandbox("run", "--rm", "--image", "busybox", "--", "true")
+
+    def cached():
+        return {path: path.stat().st_ino for kind in ("templates/template-*", "kernels/*/*")
+                for path in (sandbox.root / "c").glob(kind)}
+
+    before = cached()
     assert sandbox.spawn(BUILD / "tests" / "starved", resource, policy, SCRIPT).wait(2300) == 0
+    assert cached().items() >= before.items()
 
 
 def test_a_guest_that_lies_floods_stalls_and_reorders_harms_only_its_own_box(sandbox, policy):

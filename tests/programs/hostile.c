@@ -174,7 +174,7 @@ int main(int argc, char **argv) {
     guest.relays = false;
     guest.armed = true;
     alarm(LIFE_SECONDS);
-    int failed = box_life(ctx, argv[1], argv[2]);
+    int failed = box_life(ctx, argv[1], argv[2], NULL);
     if (guest.relays) pthread_join(guest.thread, NULL);
     for (int before = echoes; echoes == before;) abx_ctx_run(ctx, -1);
     struct rusage usage;

@@ -3,10 +3,12 @@
  * Lives one box's life again and again, each time in a new process that is refused something.
  *
  * memory       Each allocation of the library and of jansson fails the first time that its call
- *              stack is seen. It ends with the life in which none was new.
- * descriptors  Each life may open one descriptor more than the last, until one has enough.
+ *              stack is seen, and the step that it spoilt is tried again. It ends with the life in
+ * which none was new. descriptors  Each life may open one descriptor more than the last, until one
+ * has enough.
  *
- * It prints a line for each life that crashed, hung or left something behind, and then a count. */
+ * It prints a line for each life that crashed, hung, left something behind or blamed something
+ * else, and then a count. */
 #include <errno.h>
 #include <execinfo.h>
 #include <jansson.h>
@@ -24,7 +26,8 @@
 #include "support/box_life.h"
 
 enum { SLOTS = 1 << 18, MAX_FRAMES = 24, OWN_FRAMES = 5, LIFE_SECONDS = 120, MAX_LIVES = 20000 };
-enum { LIVED = 0, FAILED_CLEANLY = 10, LEFT_DESCRIPTORS, LEFT_CHILDREN };
+enum { LIVED = 0, FAILED_CLEANLY = 10, LEFT_DESCRIPTORS, LEFT_CHILDREN, MISREPORTED };
+enum { RESCUE_EVERY = 100 };
 
 extern char __executable_start[], __etext[];
 
@@ -34,7 +37,10 @@ static struct {
   void *last[MAX_FRAMES];
 } * shared;
 
+static int life = 1;
+static bool misreported;
 static pid_t starving;
+static atomic_int refused_in_life;
 static _Thread_local bool parses_json;
 
 static bool is_own(const void *frame) {
@@ -56,6 +62,8 @@ static __attribute__((noinline)) bool refuse(void) {
     if (found == (hash | 1)) return false;
   }
   shared->refused++;
+  refused_in_life++;
+  alarm(LIFE_SECONDS);
   memcpy(shared->last, frames, sizeof frames);
   errno = ENOMEM;
   return true;
@@ -76,11 +84,35 @@ WRAP(int, vasprintf, -1, (char **out, const char *format, va_list args), out, fo
 /* jansson's parser aborts on some failures, so it fails as a whole instead. */
 __typeof__(json_loadb) __real_json_loadb;
 json_t *__wrap_json_loadb(const char *text, size_t len, size_t flags, json_error_t *error) {
-  if (refuse()) return __real_json_loadb("", 0, flags, error);
+  if (refuse()) {
+    json_decref(__real_json_loadb("", 0, flags, error)); /* fills `error` */
+    errno = ENOMEM;
+    return NULL;
+  }
   parses_json = true;
   json_t *value = __real_json_loadb(text, len, flags, error);
   parses_json = false;
   return value;
+}
+
+/* A step is repeated while it meets new allocations, so that one VM serves for many. */
+static int choose_step(int step, const char *failure) {
+  static int refused_before;
+  static bool has_failed;
+  bool was_refused = refused_in_life != refused_before;
+  refused_before = refused_in_life;
+  /* An export holds back what it could not check, and then leaves nothing to undo. */
+  has_failed |= failure && step == LIFE_UNDO && strstr(failure, "no export to undo");
+  if (failure && was_refused && !has_failed && !strcasestr(failure, "memory")) {
+    printf("a refused allocation was reported as: %s\n", failure);
+    misreported = true;
+  }
+  /* A command succeeds though its traffic has failed. */
+  if (was_refused && (failure || step == LIFE_EXEC)) return step;
+  has_failed |= failure != NULL;
+  /* The steps between would each time start a rescue VM, and soon meet nothing new. */
+  if (step == LIFE_READY && failure && life % RESCUE_EVERY != 0) return LIFE_STOP;
+  return step + 1;
 }
 
 static int live(char **argv, int spare_descriptors) {
@@ -97,17 +129,17 @@ static int live(char **argv, int spare_descriptors) {
     starving = getpid();
   bool failed = abx_ctx_new(NULL, NULL, &ctx) < 0;
   if (!failed) {
-    failed = box_life(ctx, argv[2], argv[3]) > 0;
+    failed = box_life(ctx, argv[2], argv[3], spare_descriptors ? NULL : choose_step) > 0;
     if (abx_ctx_free(ctx) < 0) abort();
   }
   starving = 0;
   setrlimit(RLIMIT_NOFILE, &usual);
   if (count_descriptors() != before) return LEFT_DESCRIPTORS;
   if (waitpid(-1, NULL, WNOHANG | __WALL) >= 0) return LEFT_CHILDREN;
-  return failed ? FAILED_CLEANLY : LIVED;
+  return misreported ? MISREPORTED : failed ? FAILED_CLEANLY : LIVED;
 }
 
-static void report(int life, int status) {
+static void report(int status) {
   printf("life %d ended with %s %d; last refused, for addr2line:", life,
          WIFEXITED(status) ? "status" : "signal",
          WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
@@ -124,7 +156,7 @@ int main(int argc, char **argv) {
   bool of_memory = strcmp(argv[1], "memory") == 0;
   backtrace(shared->last, 1); /* loads the unwinder */
   json_set_alloc_funcs(__wrap_malloc, free);
-  int faults = 0, life = 1;
+  int faults = 0;
   for (; life < MAX_LIVES; life++) {
     int status, refused = shared->refused;
     pid_t child = fork();
@@ -133,7 +165,7 @@ int main(int argc, char **argv) {
     int outcome = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
     bool had_enough = of_memory ? shared->refused == refused : outcome == LIVED;
     if (outcome != LIVED && (outcome != FAILED_CLEANLY || had_enough)) {
-      report(life, status);
+      report(status);
       faults++;
     }
     if (had_enough) break;
