@@ -9,6 +9,7 @@
 
 #include "core/text.h"
 #include "files/pack.h"
+#include "files/paths.h"
 #include "files/store.h"
 
 void abx__set_tables_free(abx__set_tables *tables) {
@@ -33,6 +34,19 @@ static bool is_id(const char *id) {
   return strlen(id) == ABX__SET_ID_SIZE - 1 && !id[strspn(id, "0123456789abcdef")];
 }
 
+/* What files/changeset.h promises of each change. */
+static bool are_sound(const abx__table *before, const abx__table *after) {
+  for (size_t i = 0; i < after->count; i++) {
+    const abx__entry *entry = &after->entries[i];
+    uint32_t old = before->entries[i].content.mode, new = entry->content.mode;
+    if (!abx__is_plain_path(entry->path) || abx__has_git_part(entry->path) ||
+        (i && strcmp(entry[-1].path, entry->path) >= 0) || old != abx__mode_of(old) ||
+        new != abx__mode_of(new))
+      return false;
+  }
+  return true;
+}
+
 static int read_tables(struct abx__set_storage *storage, const char *path, abx__error *error) {
   uint8_t ends[2][8] = {{0}};
   off_t size = lseek(storage->fd, 0, SEEK_END) - 8;
@@ -52,7 +66,8 @@ static int read_tables(struct abx__set_storage *storage, const char *path, abx__
   abx__error why = {0};
   tables->facts = abx__json_parse(cur.at, cur.left, &why);
   if (why.code == ABX_ENOMEM) return abx__fail_memory(error);
-  if (!tables->facts || tables->before.count != tables->after.count)
+  if (!tables->facts || tables->before.count != tables->after.count ||
+      !are_sound(&tables->before, &tables->after))
     return abx__fail(error, ABX_EPROTO, "%s is damaged", ABX__SHOWN(path));
   return 0;
 }

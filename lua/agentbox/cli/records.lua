@@ -7,6 +7,30 @@ local ui = require "agentbox.cli.ui"
 local records = {}
 
 local FOLLOW_INTERVAL = 0.2
+local TEXT_FIELDS = {
+  "kind", "time", "event", "verdict", "rule", "reason", "protocol", "host", "address", "method",
+  "path",
+}
+local COUNT_FIELDS = { "port", "status", "sent", "received" }
+
+---A field of the wrong type is left out, so that its readers need not check.
+---@param line string
+---@return table? record
+function records.parse(line)
+  local record = api.from_json(line)
+  if type(record) ~= "table" then return nil end
+  for _, key in ipairs(TEXT_FIELDS) do
+    if type(record[key]) ~= "string" then record[key] = nil end
+  end
+  for _, key in ipairs(COUNT_FIELDS) do
+    if math.type(record[key]) ~= "integer" then record[key] = nil end
+  end
+  if type(record.argv) ~= "table" then record.argv = nil end
+  for _, word in ipairs(record.argv or {}) do
+    if type(word) ~= "string" then record.argv = nil end
+  end
+  return record.kind and record
+end
 
 ---@param path string
 ---@return file*
@@ -26,8 +50,8 @@ function records.each(log)
         log:seek("cur", -#line)
         break
       end
-      local record = api.from_json(line)
-      if type(record) == "table" and record.kind then return record, line end
+      local record = records.parse(line)
+      if record then return record, line end
       ui.say("skipped a damaged record of the log")
     end
     return nil

@@ -75,7 +75,7 @@ end
 function text.parse_time(time)
   if type(time) == "number" then return math.floor(time) end
   local year, month, day, hour, minute, second =
-    tostring(time):match("^(%d+)%-(%d+)%-(%d+)T(%d+):(%d+):(%d+)")
+    tostring(time):match("^(%d%d%d%d)%-(%d%d)%-(%d%d)T(%d%d):(%d%d):(%d%d)")
   if not year then return nil end
   -- os.time() knows only local time. Years start in March here, which puts leap days last.
   local years, months = year - (month + 0 <= 2 and 1 or 0), (month + 9) % 12

@@ -1,5 +1,5 @@
 -- A box's traffic as its audit log tells it, for `watch` and `learn`.
-local api = require "agentbox.api"
+local records = require "agentbox.cli.records"
 local ui = require "agentbox.cli.ui"
 
 local traffic = {}
@@ -15,8 +15,8 @@ function traffic.read(log, take)
       log:seek("cur", -#line)
       return
     end
-    local record = api.from_json(line)
-    if type(record) == "table" then take(record) end
+    local record = records.parse(line)
+    if record then take(record) end
   end
 end
 

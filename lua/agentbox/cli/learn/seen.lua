@@ -31,6 +31,7 @@ local function use_of(record, host)
   local port = math.tointeger(record.port)
   if record.kind == "request" then
     local method, path = record.method, record.path
+    if not port then return nil end
     if type(method) ~= "string" or not method:find("^%u[%u-]*$") or #method > 24 then return nil end
     -- A path that is not UTF-8 is stored as a table.
     path = type(path) == "string" and path:match("^/[!-~\128-\255]*$") or "/..;"
