@@ -79,6 +79,15 @@ static json_t *time_now(void) {
   return json_sprintf("%s.%03dZ", text, (int)(now.tv_nsec / 1000000));
 }
 
+/* All of it or none, so that each line stays a record. */
+static void write_whole(int fd, const uint8_t *data, size_t len, bool *mid_line) {
+  ssize_t count = write(fd, data, len);
+  if (count == (ssize_t)len)
+    *mid_line = false;
+  else if (count > 0 && ftruncate(fd, lseek(fd, 0, SEEK_END) - count) < 0)
+    *mid_line = true;
+}
+
 /* A record that a full disk refuses shows as a gap in `seq`. */
 static void append(abx__audit *audit, const char *kind, json_t *fields) {
   json_t *record = json_pack("{sI so sO ss}", "seq", (json_int_t)++audit->seq, "time", time_now(),
@@ -92,7 +101,7 @@ static void append(abx__audit *audit, const char *kind, json_t *fields) {
   abx__buf_u8(line, '\n');
   if (!line->bad) {
     size_t skip = audit->mid_line ? 0 : 1;
-    audit->mid_line = abx__write_all(audit->fd, line->data + skip, line->len - skip) < 0;
+    write_whole(audit->fd, line->data + skip, line->len - skip, &audit->mid_line);
     if (audit->copy_fd >= 0) abx__write_all(audit->copy_fd, line->data + 1, line->len - 1);
     audit->written += line->len;
   }

@@ -202,6 +202,10 @@ static void disk_fills_at_each_step(void **state) {
   strike_each_step(state, DISK_FULL, false, false);
 }
 
+static void disk_fills_at_each_step_of_an_undo(void **state) {
+  strike_each_step(state, DISK_FULL, true, false);
+}
+
 /* The last step at which a killed export is still rolled back, so with the most to put right. */
 static int last_step_before_commit(void **state) {
   int low = 0;
@@ -256,9 +260,13 @@ static void user_saves_after_a_crash(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      memory_test(export_killed_at_each_step),   memory_test(export_killed_without_atomic_exchange),
-      memory_test(undo_killed_at_each_step),     memory_test(disk_fills_at_each_step),
-      memory_test(recovery_killed_at_each_step), memory_test(user_saves_at_each_step),
+      memory_test(export_killed_at_each_step),
+      memory_test(export_killed_without_atomic_exchange),
+      memory_test(undo_killed_at_each_step),
+      memory_test(disk_fills_at_each_step),
+      memory_test(disk_fills_at_each_step_of_an_undo),
+      memory_test(recovery_killed_at_each_step),
+      memory_test(user_saves_at_each_step),
       memory_test(user_saves_after_a_crash),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

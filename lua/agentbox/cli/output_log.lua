@@ -26,11 +26,21 @@ local Writer = {}
 Writer.__index = Writer
 
 function Writer:open()
-  self.file = io.open(self.newer, "ab")
-  if self.file and self.file:seek("end") == 0 then
-    self.file:write(api.to_json { kind = "format", version = VERSION }, "\n")
-    self.file:flush()
+  local file = io.open(self.newer, "a+b")
+  if not file then return end
+  self.file = file
+  if not file:seek("end", -1) then
+    self:add(api.to_json { kind = "format", version = VERSION })
+  elseif file:read(1) ~= "\n" and file:seek("end") then
+    self:add("") -- ends a torn line, which would take the next with it
   end
+end
+
+---@package
+---@param line string
+function Writer:add(line)
+  local file = self.file
+  if file and not (file:write(line, "\n") and file:flush()) then self:close() end
 end
 
 ---A full disk loses output, but does not end the command.
@@ -42,10 +52,8 @@ function Writer:write(kind, data)
     os.rename(self.newer, self.older)
   end
   if not self.file then self:open() end
-  if not self.file then return end
   local record = { kind = kind, time = os.date("!%Y-%m-%dT%H:%M:%SZ"), data = data }
-  self.file:write(api.to_json(record, true), "\n")
-  self.file:flush()
+  self:add(api.to_json(record, true))
 end
 
 ---@return table  for Operation:wait()

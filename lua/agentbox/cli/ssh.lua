@@ -100,12 +100,15 @@ local function replace(path, content)
   local folder, message = sys.mkdtemp(path .. ".")
   if not folder then ui.fail("cannot write beside %s: %s", path, message) end
   local draft = folder .. "/new"
-  local file = io.open(draft, "wb")
-  local done = file and file:write(content) and file:close()
-    and process.run { "chmod", "600", draft } == 0 and os.rename(draft, path)
+  local file, why = io.open(draft, "wb")
+  local done = file ---@type any
+  if file then done, why = file:write(content) end
+  if file and done then done, why = file:close() end
+  if done and process.run { "chmod", "600", draft } ~= 0 then done, why = false, "chmod failed" end
+  if done then done, why = os.rename(draft, path) end
   os.remove(draft)
   os.remove(folder --[[@as string]])
-  if not done then ui.fail("cannot write %s", path) end
+  if not done then ui.fail("cannot write %s: %s", path, why) end
 end
 
 ---An argument in ssh's configuration, which has no way to write some characters everywhere.

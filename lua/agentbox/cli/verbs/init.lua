@@ -55,6 +55,18 @@ local function policy_for(folder)
   return table.concat(lines, "\n")
 end
 
+---@param file file*
+---@param path string
+---@param lua string
+local function fill_and_trust(file, path, lua)
+  local ok, message = file:write(lua) ---@type any, string?
+  if ok then ok, message = file:close() end
+  if not ok then ui.fail("cannot write %s: %s", path, message) end
+  local written = api.call("trust", { path = path, dry_run = true })
+  if written.source ~= lua .. "\n" then ui.fail("%s changed as it was written", path) end
+  api.call("trust", { path = path, sha256 = written.sha256 })
+end
+
 ---@type cli.Verb
 return {
   summary = "write a small agentbox.lua from the project's files",
@@ -74,12 +86,12 @@ return {
       ui.fail("%s exists already; 'agentbox init --print' shows what would be written", path)
     end
     local file, message = io.open(path, "wb")
-    if not file or not file:write(lua) or not file:close() then
-      ui.fail("cannot write %s", message or path)
+    if not file then return ui.fail("cannot write %s", message) end
+    local ok, failure = pcall(fill_and_trust, file, path, lua)
+    if not ok then
+      os.remove(path) -- or it would stop the next try
+      error(failure, 0)
     end
-    local written = api.call("trust", { path = path, dry_run = true })
-    if written.source ~= lua .. "\n" then ui.fail("%s changed as it was written", path) end
-    api.call("trust", { path = path, sha256 = written.sha256 })
     ui.say("wrote and trusted %s; 'agentbox explain' lists what it grants", path)
   end,
 }
