@@ -111,6 +111,17 @@ def test_a_gateways_key_goes_only_to_the_gateway(user):
     assert "ANTHROPIC_BASE_URL must" in result.stderr
 
 
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_a_login_leaves_no_host_of_the_replaced_key_open_to_a_strangers_key(user, name):
+    """Only a host that some secret is bound to refuses other credentials."""
+    variable, api, path = AGENTS[name]
+    write_files(user.sandbox.state, {f"data/logins/{name}.json": '{"version": 1}'})
+    secrets = user.settings(f'"{name}"')["secrets"]
+    assert variable not in secrets and user.may(f'"{name}"', api + path, "POST")
+    bound = {host.removesuffix(":443") for secret in secrets.values() for host in secret["hosts"]}
+    assert api.split("/")[2] in bound
+
+
 @pytest.mark.parametrize("name", TOOLS)
 def test_with_no_tool_to_ask_a_profile_asks_the_user(user, name):
     settings = user.settings(f'"{name}"')
@@ -126,6 +137,7 @@ def test_with_no_tool_to_ask_a_profile_asks_the_user(user, name):
     (f'{{ "npm", registry = "https://me:{TOKEN}@mirror.test" }}', "no login in it"),
     ('{ "go", registry = 7 }', "registry must be"),
     ('{ "pip", hosts = "cdn.test" }', "hosts must be a list"),
+    ('{ "docker", token_hosts = { "a.test" } }', "token_hosts must be like"),
     ('{ "claude", install = "yes" }', "true or false"),
     ('{ "opencode", provider = "nobody" }', "one of anthropic"),
 ])
@@ -258,6 +270,37 @@ def test_docker_pulls_with_a_placeholder_and_cannot_push(user):
     assert config["auths"] == {"images.test": {"auth": f"${{{name}:basic:me}}"}}
     assert user.may('"docker"', "https://images.test/v2/a/manifests/1")
     assert not user.may('"docker"', "https://images.test/v2/a/blobs/uploads/", "POST")
+
+
+def test_docker_asks_its_helpers_for_names_and_leaves_passwords_until_they_are_needed(user):
+    user.borrow("sed", "grep", "cat")
+    user.program("bin/docker-credential-store", f"""#!/bin/sh
+        echo "$1" >>{user.home}/store-calls
+        echo '{{"https://index.hub.test/v1/": "ada", "identity.test": "<token>"}}'""")
+    user.program("bin/docker-credential-cloud", f"""#!/bin/sh
+        test "$1 $(cat)" = "get cloud.test" && echo '{{"Secret": "{TOKEN}", "Username": "bot"}}'""")
+    user.sandbox.write({"docker-credential-planted": f"#!/bin/sh\necho >{user.home}/ran\n"})
+    (user.sandbox.project / "docker-credential-planted").chmod(0o755)
+    user.env["PATH"] += f":{user.sandbox.project}"
+    servers = ["https://index.hub.test/v1/", "https://index.hub.test/v1/refresh-token",
+               "identity.test"]
+    write_files(user.home, {".docker/config.json": "\ufeff" + json.dumps({
+        "auths": dict.fromkeys(servers, {}), "credsStore": "store",
+        "credHelpers": {"cloud.test": "cloud", "none.test": "cloud", "other.test": "planted"}})})
+    use = '{ "docker", token_hosts = { ["cloud.test"] = "sso.test" } }'
+    settings = user.settings(use)
+    auths = json.loads(settings["files"]["~/.docker/config.json"])["auths"]
+    found = {}
+    for server, entry in auths.items():
+        name, _, login = entry["auth"][2:-1].split(":")
+        found[server] = login, settings["secrets"][name]["hosts"]
+    assert found == {"cloud.test": ("bot", ["cloud.test:443", "sso.test:443"]),
+                     servers[0]: ("ada", ["registry-1.hub.test:443", "auth.hub.test:443"])}
+    assert (user.home / "store-calls").read_text() == "list\n" and not (user.home / "ran").exists()
+    assert str(user.sandbox.project) not in json.dumps(settings["secrets"])
+    for url in ("registry-1.hub.test/v2/a", "auth.hub.test/token", "sso.test/jwt/auth"):
+        assert user.may(use, "https://" + url) and not user.may(use, "https://" + url, "POST")
+    assert not user.may(use, "https://sso.test/api/projects")
 
 
 def test_github_takes_ghs_token_only_for_a_named_repository(user):

@@ -50,17 +50,28 @@ local function fnv1a(text)
   return hash
 end
 
----Gives the text that stands for the token in a file, or nil: none is sent without TLS.
+---Gives the text that stands for the secret in a file, or nil: none is sent without TLS.
+---@param address profiles.Url
+---@param make fun(label: string): table  the secret, whose `hosts` default to the address
+---@return string?
+function Downloads:bind(address, make)
+  if address.scheme ~= "https" then return nil end
+  -- Layers merge secrets by name, so two addresses must never share one.
+  local label = ("your %s configuration, for %s"):format(self.tool, url.format(address))
+  local name = ("%s_TOKEN_%016X"):format(self.tool:upper(), fnv1a(label))
+  local secret = make(label)
+  secret.hosts = secret.hosts or { address.target }
+  self.policy.secrets[name] = secret
+  return "${" .. name .. "}"
+end
+
+---As bind(), for a token that has been read already.
 ---@param address profiles.Url
 ---@param token string?
 ---@return string?
 function Downloads:secret(address, token)
-  if not token or token == "" or address.scheme ~= "https" then return nil end
-  -- Layers merge secrets by name, so two addresses must never share one.
-  local label = ("your %s configuration, for %s"):format(self.tool, url.format(address))
-  local name = ("%s_TOKEN_%016X"):format(self.tool:upper(), fnv1a(label))
-  self.policy.secrets[name] = { hosts = { address.target }, from = host.keep(label, token) }
-  return "${" .. name .. "}"
+  if not token or token == "" then return nil end
+  return self:bind(address, function(label) return { from = host.keep(label, token) } end)
 end
 
 ---The user and password for the guest, from the address itself or else from a netrc file.
