@@ -17,7 +17,9 @@ pytestmark = pytest.mark.slow
 TOKEN = "made-up/token+7c20e1"
 IN_URL = "me:made-up%2Ftoken%2B7c20e1@"
 SITE = "https://mirror.test"
-FETCHED = [TOOLS / name for name in ("clients", "rust") if (TOOLS / name).exists()]
+# Gradle's own folder, without the Java that came with it.
+FETCHED = [folder.resolve() for name in ("clients", "rust", "gradle/share/gradle-*")
+           for folder in TOOLS.glob(name)]
 SEARCH_PATH = ":".join([os.environ["PATH"], "/usr/local/go/bin", *(f"{at}/bin" for at in FETCHED)])
 STORE_PATH = "0" * 32 + "-hello"
 
@@ -118,6 +120,12 @@ ONE_ROOT = "export SSL_CERT_DIR=/nonexistent " + " ".join(
         "SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
         "NIX_SSL_CERT_FILE"))
 APT = "apt-get -o Dir=$PWD -o Dir::Etc=/etc/apt -o Dir::Etc::SourceList=$PWD/list"
+GRADLE_BUILD = ('repositories { mavenCentral() }; configurations { wanted }; '
+                'dependencies { wanted "test:hello:1@pom" }; '
+                'println configurations.wanted.singleFile.text')
+# With these alike it starts no second Java, which under emulation would miss a fixed deadline.
+JAVA = "-Xms256m -Xmx512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+GRADLE = f"GRADLE_OPTS='{JAVA}' gradle --no-daemon '-Dorg.gradle.jvmargs={JAVA}'"
 CLIENTS = {
     "npm": "npm install --prefix . hello >&2; cat node_modules/hello/index.js",
     "pip3": "pip3 install --no-compile --target . hello >&2; cat hello.py",
@@ -130,6 +138,7 @@ CLIENTS = {
                                "<version>1</version></parent>")
            + "' >pom.xml; MAVEN_OPTS=-XX:TieredStopAtLevel=1 mvn -B validate >&2; "
              "ls ~/.m2/repository/test",
+    "gradle": f"echo '{GRADLE_BUILD}' >build.gradle; {GRADLE} -q help",
     "apt-get": "mkdir -p var/lib/apt/lists/partial var/cache/apt/archives/partial var/lib/dpkg; "
                f"touch var/lib/dpkg/status; echo 'deb [trusted=yes] {SITE}/apt ./' >list; "
                f"{APT} update >&2; {APT} download hello >&2; cat hello*.deb",
@@ -158,23 +167,3 @@ def test_nothing_can_be_published_and_no_token_is_stored(served):
     assert {method for method, *_ in registry.requests} <= {"GET", "HEAD"}
     box.sandbox("stop", box.name)
     assert not holders(box.sandbox.state, "7c20e1")
-
-
-def test_gradle_is_sent_to_mavens_mirror(sandbox):
-    """Gradle is too heavy for an emulated box, so it runs here with the file that a box gets."""
-    gradle = TOOLS / "gradle" / "bin" / "gradle"
-    if not gradle.exists():
-        pytest.skip("gradle is not in build-tools; ./dev test --all fetches it")
-    write_files(sandbox.home, {".m2/settings.xml": """<settings><mirrors><mirror><id>ours</id>
-        <url>https://me:made-up@mirror.test/maven</url><mirrorOf>*</mirrorOf></mirror></mirrors>
-        </settings>"""})
-    settings = sandbox.json("explain", "--use", "maven")["settings"]
-    script = settings["files"]["~/.gradle/init.d/agentbox.gradle"]
-    write_files(sandbox.home, {"init.d/a.gradle": script})
-    sandbox.write({"build.gradle": """repositories { mavenCentral() }
-        def first = repositories[0], login = first.credentials
-        println "$first.url $login.username $login.password" """})
-    result = sandbox.host(gradle, "--no-daemon", "--offline", "-g", sandbox.home, "-q", "projects",
-                          timeout=900)
-    name, = settings["secrets"]
-    assert f"https://mirror.test/maven me ${{{name}}}" in result.stdout
