@@ -103,4 +103,4 @@ def test_a_command_in_a_profiles_place_is_told_where_it_goes(sandbox):
 
 def test_a_rule_for_a_box_that_is_gone_is_told_where_it_goes(sandbox):
     refusal = sandbox("allow", "gone", "*.site.test", status=125).stderr
-    assert "agentbox run --allow '*.site.test'" in refusal
+    assert "agentbox allow --save '*.site.test'" in refusal
