@@ -2,6 +2,7 @@
  * workspace's store cannot change while the workspace is reserved. */
 #include <unistd.h>
 
+#include "box/export.h"
 #include "box/image.h"
 #include "box/life.h"
 #include "box/state.h"
@@ -26,7 +27,9 @@ static int copy_workspace(const abx_box *box, abx__error *error) {
 }
 
 static int copy_rest(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  (void)job, (void)result;
+  (void)result;
+  /* A copy cannot learn later of an export that has been undone. */
+  ABX__TRY(abx__export_catch_up(op->box, job, error));
   ABX__TRY(copy_part(op->box, ABX__LAYER_FILE, error));
   ABX__TRY(copy_part(op->box, ABX__STATE_RESUME, error));
   return copy_workspace(op->box, error);

@@ -342,6 +342,18 @@ def test_a_restore_takes_the_baseline_back_too(sandbox):
     assert [(sandbox.project / name).read_text() for name in "ab"] == ["2\n", "the user's\n"]
 
 
+def test_a_copy_offers_what_was_undone_before_it_was_made(sandbox):
+    box = sandbox.start("box", *BUSYBOX)
+    box.sh("echo 1 >a")
+    sandbox("export", "box", "--yes")
+    sandbox("undo")
+    sandbox("snapshot", "box")
+    sandbox("fork", "box", "copy")
+    assert changed(Box(sandbox, "copy")) == changed(box) == ["a"]
+    sandbox("restore", "--force", "box", "1")
+    assert changed(box) == ["a"]
+
+
 @pytest.mark.slow
 def test_volumes_become_copies_and_never_go_back(sandbox):
     script(sandbox, """
