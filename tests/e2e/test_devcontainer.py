@@ -92,6 +92,7 @@ def test_each_build_file_needs_trust(sandbox):
     assert "is not trusted yet" in sandbox(*check, status=125).stderr
     shown = sandbox("trust", FILE).stdout
     assert all(text in shown for text in ("port 3000", "# escape=`", "FROM base:v1", ".env"))
+    assert not re.search(r'(:  |\+ +\d+  $|"dockerfile":")', shown, re.M), shown
     settings = sandbox.json("explain", "--devcontainer")["settings"]
     assert settings["image"]["context"] == str(sandbox.project)
     assert settings["ports"] == [{"host_port": 3000, "port": 3000}]

@@ -1,6 +1,5 @@
 -- Sorts what a policy grants under three heads. An agent can be turned against its user when it has
 -- all three: private data, untrusted content to take orders from, and a way to send the data out.
-local api = require "agentbox.api"
 local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
 
@@ -35,7 +34,8 @@ local function is_built_in(grant) return grant.origin:find("^built%-in") ~= nil 
 ---@return string
 local function in_words(grant)
   local is_brief = grant.kind == "files" and is_built_in(grant)
-  return grant.kind .. " " .. (is_brief and ui.escape(grant.name) or grant.text)
+  local words = is_brief and ui.escape(grant.name) or grant.text
+  return grant.kind .. " " .. (words == "" and "none" or words)
 end
 
 ---How freely data can leave by an allow rule, in words and as a rank, and how to tighten it.
@@ -96,7 +96,7 @@ local function sort_network(grant, settings, denied, put)
     put("exits", "the hosts that you allow when asked, and lookups of any name", 0)
   elseif kind == "ports" then
     put("exits", ("port %d, to programs of this host"):format(value.port), 0)
-  else
+  elseif kind ~= "devcontainer" and kind ~= "image" or not grant.text:find("^%a+: $") then
     put("other", in_words(grant))
   end
 end
@@ -180,7 +180,7 @@ end
 ---@param settings table
 ---@return string
 local function machine(settings)
-  local image = type(settings.image) == "string" and settings.image or api.to_json(settings.image)
+  local image = type(settings.image) == "string" and settings.image or "the project's"
   return ("%s image, %s, %s of memory, %s of disk"):format(ui.escape(image),
     text.count(settings.cpus, "processor"), text.size(settings.memory), text.size(settings.disk))
 end

@@ -16,6 +16,8 @@ local function lines_of(source)
   -- Lua ends a line at a lone carriage return too.
   local ended = source:gsub("\r\n?", "\n"):gsub("[^\n]$", "%0\n")
   for line in ended:gmatch("(.-)\n") do lines[#lines + 1] = line end
+  -- The library ends each source with a line break of its own.
+  if lines[#lines] == "" then lines[#lines] = nil end
   return lines
 end
 
