@@ -31,7 +31,9 @@ static const char git_script[] = BEGIN
     "if git fetch -q --depth=1 origin \"${ref:=HEAD}\"; then\n"
     "  commit=$(git rev-parse 'FETCH_HEAD^{commit}')\n"
     "  tag=${ref#refs/tags/}\n"
-    "  if grep -qF \"\ttag '$tag' of \" .git/FETCH_HEAD; then git tag \"$tag\" FETCH_HEAD; fi\n"
+    "  if grep -qF \"\ttag '$tag' of \" .git/FETCH_HEAD; then\n"
+    "    git update-ref \"refs/tags/$tag\" FETCH_HEAD\n"
+    "  fi\n"
     "else\n"
     /* A server of plain files has no shallow fetch, and no server takes a short id. */
     "  echo 'trying with all of the history'\n"
