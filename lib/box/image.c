@@ -37,7 +37,7 @@ int abx__guest_path(char out[PATH_MAX], const char *path, const char *home, abx_
                    ABX__SHOWN(path));
 }
 
-static int make_layer(const char *path, uint64_t size, abx__error *error) {
+int abx__make_layer(const char *path, uint64_t size, abx__error *error) {
   abx__ext4_attributes folder = {.mode = 0755, .mtime.tv_sec = time(NULL)};
   folder.ctime = folder.mtime;
   abx__ext4 *disk = NULL;
@@ -53,7 +53,8 @@ static int add_layer(abx_box *box, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/" ABX__LAYER_FILE, box->folder));
   bool is_new = access(path, F_OK) != 0;
-  if (is_new) ABX__TRY(make_layer(path, (uint64_t)abx__json_int(box->settings, "disk", 0), error));
+  if (is_new)
+    ABX__TRY(abx__make_layer(path, (uint64_t)abx__json_int(box->settings, "disk", 0), error));
   int index = abx__plan_disk(&box->plan, path, false, NULL, error);
   /* A `setup` may yet put a cached layer in its place. */
   if (index == 0) box->plan.disks[0].blank = is_new && box->image->built_in && !box->setting_up;

@@ -31,3 +31,5 @@ int abx__box_layer_disk(const abx_box *box, abx__error *error);
 int abx__guest_path(char out[PATH_MAX], const char *path, const char *home, abx__error *error);
 
 #define ABX__LAYER_FILE "layer.img"
+/* Blocking. Makes an empty one. */
+int abx__make_layer(const char *path, uint64_t size, abx__error *error);

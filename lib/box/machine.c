@@ -1,8 +1,9 @@
 /* The kernel that a box boots, and the `doctor` method. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "box/box.h"
+#include "box/image.h"
 #include "box/machine_checks.h"
 #include "image/image.h"
 #include "image/kernel.h"
@@ -12,6 +13,7 @@
 /* The machine of a policy that names none. */
 enum { DEFAULT_CPUS = 2 };
 #define DEFAULT_MEMORY (UINT64_C(2) << 30)
+#define DEFAULT_DISK (UINT64_C(20) << 30)
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   if (!abx__has_seccomp())
@@ -44,6 +46,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
 
 typedef struct trial {
   abx__kernel kernel;
+  char layer[PATH_MAX]; /* so that its template is a new box's; empty if none could be made */
   abx__vm *vm;
   abx__error failure; /* its code is 0 if the VM came up */
 } trial;
@@ -58,6 +61,7 @@ static int run_checks(abx_op *op, abx__job *job, json_t **result, abx__error *er
 static void after_checks(abx_op *op, json_t *result, const abx__error *error) {
   trial *tried = op->state;
   if (tried) abx__kernel_free(&tried->kernel);
+  if (tried && *tried->layer) unlink(tried->layer);
   free(tried);
   if (error)
     abx__op_conclude(op, error);
@@ -95,13 +99,24 @@ static void on_trial_report(void *op, uint32_t kind, json_t *value) {
   if (!among_checks) abx__op_report(op, kind, 0, value);
 }
 
+static void make_trial_layer(const char *cache, char path[PATH_MAX]) {
+  abx__error ignored;
+  int fd = abx__path(path, NULL, "%s/trial-XXXXXX", cache) < 0 ? -1 : mkostemp(path, O_CLOEXEC);
+  bool made = fd >= 0 && abx__make_layer(path, DEFAULT_DISK, &ignored) == 0;
+  if (fd >= 0 && !made) unlink(path);
+  if (!made) *path = '\0';
+  abx__close(&fd);
+}
+
 static int fetch_kernel(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   trial *tried = op->state;
   const char *cache = op->ctx->folders.cache;
   *result = json_null();
   abx__kvm_forget_failure(cache);
-  return abx__kernel_prepare(job, cache, abx__json_string(op->options, "kernel"), NULL,
-                             &tried->kernel, error);
+  ABX__TRY(abx__kernel_prepare(job, cache, abx__json_string(op->options, "kernel"), NULL,
+                               &tried->kernel, error));
+  make_trial_layer(cache, tried->layer);
+  return 0;
 }
 
 static void start_trial_vm(abx_op *op, json_t *result, const abx__error *error) {
@@ -109,7 +124,11 @@ static void start_trial_vm(abx_op *op, json_t *result, const abx__error *error) 
   static const abx__op_handler handler = {.cancel = end_trial_vm};
   trial *tried = op->state;
   json_decref(result);
-  abx__vm_spec spec = {.boot = &tried->kernel.boot, .cpus = DEFAULT_CPUS, .memory = DEFAULT_MEMORY};
+  abx__vm_spec spec = {.boot = &tried->kernel.boot,
+                       .cpus = DEFAULT_CPUS,
+                       .memory = DEFAULT_MEMORY,
+                       .disks = &(abx__disk){tried->layer, .blank = true},
+                       .disk_count = *tried->layer != '\0'};
   if (error || op->cancelled)
     conclude_trial(op, error);
   else if (abx__vm_start(op->ctx, &spec, &events, op, &tried->vm, &tried->failure) < 0)

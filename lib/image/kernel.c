@@ -238,10 +238,13 @@ int abx__kernel_prepare(abx__job *job, const char *cache, const char *configured
     return 0;
   }
   int lock = abx__cache_lock(job, at.kernels, error);
-  if (lock < 0) return lock;
-  int rc = make_missing(job, &at, out, error);
-  close(lock);
-  return rc;
+  int rc = lock < 0 ? lock : make_missing(job, &at, out, error);
+  abx__close(&lock);
+  if (rc == 0 || !busybox || rc == ABX_ECANCELED || abx__is_shortage(rc)) return rc;
+  /* In a cache that cannot be written, the plain initramfs does as well. */
+  abx__error ignored;
+  at.busybox = NULL;
+  return find_both(&at, out, &ignored) == 0 ? 0 : rc;
 }
 
 int abx__kernel_peek(const char *cache, const char *configured, abx__kernel *out,

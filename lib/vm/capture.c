@@ -92,8 +92,8 @@ int abx__capture_open(abx__startup *startup, abx__error *error) {
   ABX__TRY(abx__startup_choose(startup, &choice, error));
   if (strcmp(template, template_name(startup, (char[NAME_MAX]){0})) != 0)
     return abx__fail(error, ABX_ENOTSUP,
-                     "its memory was saved under another VMM, accelerator, processor, kernel or "
-                     "version of agentbox");
+                     "its memory was saved under another VMM, accelerator, processor, kernel, "
+                     "busybox or version of agentbox");
   if (lseek(startup->captured.memory, 0, SEEK_END) != (off_t)machine->memory)
     return abx__fail(error, ABX_EPROTO, "its memory has been cut short");
   saved->live = true;

@@ -223,6 +223,19 @@ def test_a_cache_that_cannot_be_written_only_slows_the_start(sandbox):
     assert result.stdout == "fine\n" and "starts will be slow" in result.stderr
 
 
+@pytest.mark.slow
+def test_a_prepared_cache_has_the_first_template_and_serves_when_read_only(sandbox):
+    templates = use_own_cache(sandbox)
+    sandbox("doctor", "--prepare", status=None)
+    prepared = sorted(templates.parent.rglob("*"))
+    sandbox("run", "--no-workspace", "--", "true")
+    assert sorted(templates.parent.rglob("*")) == prepared
+    folders = templates, templates.parent / "kernels", templates.parent / "kernels/default"
+    for folder in folders:
+        folder.chmod(0o500)
+    assert run(sandbox, "echo fine").stdout == "fine\n"
+
+
 @pytest.mark.qemu
 def test_missing_qemu_names_the_package(sandbox):
     env = only_busybox_in_path(sandbox)
