@@ -176,9 +176,9 @@ int abx__vm_capture(abx__vm *vm, const abx__capture_spec *spec, abx__error *erro
   return (void)vm, (void)spec, abx__fail(error, ABX_ENOTSUP, "there is no VM");
 }
 
-int abx__kernel_prepare(abx__job *job, const char *cache, const char *configured, abx__kernel *out,
-                        abx__error *error) {
-  return (void)job, abx__kernel_peek(cache, configured, out, error);
+int abx__kernel_prepare(abx__job *job, const char *cache, const char *configured,
+                        const char *busybox, abx__kernel *out, abx__error *error) {
+  return (void)job, (void)busybox, abx__kernel_peek(cache, configured, out, error);
 }
 
 int abx__kernel_peek(const char *cache, const char *configured, abx__kernel *out,
