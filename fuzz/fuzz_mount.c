@@ -41,6 +41,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   }
   abx__cur raw = abx__cur_of(data, len);
   for (int used; (used = abx__mount_handle(mount, raw, &reply, NULL)) > 0; abx__buf_clear(&reply)) {
+    /* The header repeats a number that the guest chose. */
+    if (reply.len) abx__buf_consume(&reply, sizeof(struct fuse_out_header));
     check(&reply);
     abx__cur_take(&raw, (size_t)used);
   }

@@ -62,22 +62,24 @@ static bool pass(abx__cur head_text, const char *coding, abx__cur body, size_t p
 }
 
 /* Where a piece ends decides whether a secret's first bytes are masked too. */
-static void require_alike(const abx__buf *a, const abx__buf *b) {
-  require(a->len == b->len);
-  for (size_t i = 0; i < a->len; i++)
+static void require_alike(const abx__buf *a, const abx__buf *b, bool may_be_cut) {
+  require(a->len == b->len || may_be_cut);
+  for (size_t i = 0; i < ABX__MIN(a->len, b->len); i++)
     require(a->data[i] == b->data[i] || a->data[i] == '*' || b->data[i] == '*');
 }
 
 static void check_filter(abx__cur head, abx__cur body, size_t piece) {
   abx__buf whole = {0}, split = {0};
+  /* What is held back of a WebSocket frame that never ends is dropped. */
+  bool has_frames = memmem(head.at, head.left, " 101", 4);
   if (pass(head, NULL, body, SIZE_MAX, &whole) && pass(head, NULL, body, piece, &split))
-    require_alike(&whole, &split);
+    require_alike(&whole, &split, has_frames);
   abx__buf_clear(&whole);
   abx__buf_clear(&split);
   if (piece % 8 < 2 && pass(head, "identity", body, SIZE_MAX, &whole)) {
     abx__buf packed = fixture_pack(body, piece % 2 ? PACK_GZIP : PACK_ZSTD);
     require(pass(head, piece % 2 ? "gzip" : "zstd", view(&packed), piece, &split));
-    require_alike(&whole, &split);
+    require_alike(&whole, &split, has_frames);
     abx__buf_free(&packed);
   }
   abx__buf_free(&whole);

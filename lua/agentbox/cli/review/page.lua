@@ -95,6 +95,7 @@ function page.layout(file, patch, width)
       rows[#rows + 1] = { text = text.truncate(changes.show_line(line), width - MARK_WIDTH),
         style = "cyan", hunk = hunk, heading = true }
     elseif hunk then
+      if not STYLES[sign] then sign = " " end
       for i, piece in ipairs(split(changes.show_line(line:sub(2)), width - 1)) do
         rows[#rows + 1] = { text = (i == 1 and sign or "»") .. piece, style = STYLES[sign],
           hunk = hunk }
