@@ -269,7 +269,9 @@ static const char *on_close(abx__stream *stream, uint8_t kind, abx__cur body) {
   if (from_guest && error.code != ABX_ENOENT && error.code != ABX_EINVAL &&
       error.code != ABX_EEXIST && error.code != ABX_ELIMIT && error.code != ABX_ESYS)
     error.code = ABX_EGUEST;
-  if (from_guest)
+  if (from_guest && !body.left)
+    abx__fail(&error, error.code, "the guest failed, and gave no reason");
+  else if (from_guest)
     abx__escape_into(error.text, sizeof error.text, body.at, body.left);
   else
     memcpy(error.text, body.at, ABX__MIN(body.left, sizeof error.text - 1));
