@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -18,7 +19,8 @@
 
 static void reply(int device, const struct fuse_in_header *to, int error, void *body, size_t len) {
   struct fuse_out_header header = {(uint32_t)(sizeof header + len), -error, to->unique};
-  if (writev(device, (struct iovec[]){{&header, sizeof header}, {body, len}}, 2) < 0) _exit(1);
+  if (writev(device, (struct iovec[]){{&header, sizeof header}, {body, len}}, 2) < 0)
+    perror("agentbox: a mount's reply was refused");
 }
 
 static void answer(int device, const struct fuse_in_header *header, const struct fuse_init_in *in) {
