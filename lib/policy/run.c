@@ -172,6 +172,12 @@ static const char *hint_for(const abx__layer *layer, const char *message) {
   if (strstr(message, "near '<\\"))
     return "; is there a curly quote, a no-break space or another character that is not ASCII?";
   if (source[strspn(source, " \t\r\n")] == '{') return "; start the table with `return`";
+  if (abx__ends_with(message, "unexpected symbol")) return "; is there a NUL byte?";
+  if (strstr(message, "symbol near '['")) return "; a list goes in { }";
+  if (strstr(message, "near '//'") || strstr(message, "symbol near '#'"))
+    return "; a comment starts with --";
+  if (strstr(message, "'}' expected") && !strstr(message, "<eof>"))
+    return "; is a comma missing before it?";
   if (strstr(message, "global 'os'") || strstr(message, "global 'io'") ||
       strstr(message, "global 'require'") || strstr(message, "global 'load"))
     return "; a policy has no io, os, require or load";
