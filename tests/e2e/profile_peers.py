@@ -130,6 +130,25 @@ def _stream(events):
         for event in events).encode()
 
 
+COPILOT_MODEL = "claude-sonnet-4.5"
+COPILOT_PAGES = {
+    "/user": {"login": "me", "id": 1},
+    "/copilot_internal/user": {
+        "login": "me", "copilot_plan": "individual", "chat_enabled": True, "cli_enabled": True,
+        "endpoints": {"api": "https://api.githubcopilot.com"}},
+    "/models": {"object": "list", "data": [{
+        "id": COPILOT_MODEL, "name": "Mock", "object": "model", "vendor": "Anthropic",
+        "version": "1", "preview": False, "model_picker_enabled": True, "is_chat_default": True,
+        "is_chat_fallback": True, "policy": {"state": "enabled", "terms": ""},
+        "supported_endpoints": ["/v1/messages"],
+        "capabilities": {
+            "family": COPILOT_MODEL, "type": "chat", "object": "model_capabilities",
+            "tokenizer": "o200k_base", "supports": {"streaming": True, "tool_calls": True},
+            "limits": {"max_context_window_tokens": 200000, "max_prompt_tokens": 128000,
+                       "max_output_tokens": 16000}}}]},
+}
+
+
 class Model(Server):
     """Has the agent run `command` in its shell tool, and once it has, says DONE."""
 
@@ -141,6 +160,9 @@ class Model(Server):
 
     def answer(self, method, path, headers, body):
         path = path.partition("?")[0]
+        if "github" in headers["Host"] and path in COPILOT_PAGES:
+            page = json.dumps(COPILOT_PAGES[path]).encode()
+            return 200, {"Content-Type": "application/json"}, page
         for ending, speak in (("/messages", self.anthropic), ("/responses", self.openai),
                               (":streamGenerateContent", self.gemini)):
             if method == "POST" and path.endswith(ending):

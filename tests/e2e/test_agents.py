@@ -1,10 +1,9 @@
 """The real agents, from build-tools/agents, each against a mock of its model."""
-import json
 import time
 
 import pytest
 
-from profile_peers import TOOLS, Model, Registry, holders, npm_package
+from profile_peers import COPILOT_MODEL, TOOLS, Model, Registry, holders, npm_package
 from sandbox import AGENTBOX, need, wait_until, write_files
 
 pytestmark = pytest.mark.slow
@@ -18,6 +17,8 @@ AGENTS = {
     "gemini": ("generativelanguage.googleapis.com", "GEMINI_API_KEY", "X-Goog-Api-Key",
                ["--model", "gemini-2.5-flash", "-i"]),
     "opencode": ("api.anthropic.com", "ANTHROPIC_API_KEY", "X-Api-Key", ["--prompt"]),
+    "copilot": ("api.githubcopilot.com", "COPILOT_GITHUB_TOKEN", "Authorization",
+                ["--model", COPILOT_MODEL, "-i"]),
 }
 
 
@@ -52,7 +53,7 @@ def test_the_agent_edits_a_file_and_never_sees_its_key(sandbox, name):
     host, variable, header, arguments = AGENTS[name]
     env = {"PATH": search_path(sandbox, name), variable: KEY}
     sandbox.commit({"notes.txt": "original\n"})
-    with Model(sandbox, [host], EDIT) as model:
+    with Model(sandbox, [host, "api.github.com"], EDIT) as model:
         run_on_terminal(sandbox, model, [name, "--", *arguments, "Edit the notes"], env)
     assert (sandbox.project / "notes.txt").read_text() == "original\n"
     assert not holders(sandbox.state, KEY)
@@ -63,21 +64,10 @@ def test_the_agent_edits_a_file_and_never_sees_its_key(sandbox, name):
     assert {headers[header].split()[-1] for _, _, headers, _ in model.requests} == {KEY}
     assert not any(KEY.encode() in body for *_, body in model.requests)
     assert holders(sandbox.state / "data" / "volumes", "Edit the notes"), "its history is kept"
-    records = map(json.loads, sandbox("audit", "box", "--json").stdout.splitlines())
-    denied = {record["kind"] for record in records if record.get("verdict") == "deny"}
-    # OpenCode looks up the npm registry for its plugin kit, and does without.
-    assert denied == ({"dns"} if name == "opencode" else set())
-
-
-def test_copilot_starts_and_sends_its_token(sandbox):
-    token = "github_pat_" + KEY.replace("-", "_")
-    env = {"PATH": search_path(sandbox, "copilot"), "COPILOT_GITHUB_TOKEN": token}
-    with Model(sandbox, ["api.github.com", "api.githubcopilot.com"], EDIT) as model:
-        result = sandbox("run", "--name", "box", "--timeout", "12m", "--policy", model.policy,
-                         "copilot", "--", "-p", "Hello", env=env, timeout=900, status=None)
-    assert model.requests, result.stderr
-    assert {headers["Authorization"].split()[-1] for _, _, headers, _ in model.requests} == {token}
-    assert not holders(sandbox.state, token)
+    denied = sandbox("audit", "box", "--denied").stdout.splitlines()
+    # The profile itself answers Copilot's look at its releases.
+    blocked = [line for line in denied if "/copilot-cli/releases -> 200" not in line]
+    assert not blocked, "\n".join(blocked)
 
 
 def test_a_missing_agent_is_installed_once_and_only_its_history_lasts(sandbox):

@@ -13,9 +13,16 @@ printf '{"banner": "never", "trusted_folders": [%s]}\n' "$quoted_folder" \
   >"$HOME/.copilot/config.json"
 export COPILOT_GITHUB_TOKEN="github_pat_$COPILOT_GITHUB_TOKEN"
 ]],
-  arguments = "--allow-all --no-auto-update --disable-builtin-mcps",
+  arguments = "--allow-all --no-auto-update --disable-builtin-mcps --no-remote-export",
 }
 
+-- These keep what the agent reads on GitHub's servers.
+local SETTINGS = '{"memory": false, "remoteSessions": false}\n'
+
+local ACCOUNT = {
+  "GET /user", "GET /copilot_internal/user", "GET /copilot_internal/managed_settings",
+  "GET /copilot_internal/team_customizations", "GET /copilot_internal/content_exclusion",
+}
 local ROUTES = {
   "GET /models", "POST /models/session/**", "POST /chat/completions", "POST /responses",
   "GET /responses", "POST /v1/messages",
@@ -27,9 +34,19 @@ local ROUTES = {
 local function unwrap_placeholder(request)
   local scheme, placeholder = (request.headers.authorization or "")
     :match("^(%a+ )github_pat_(agentbox_placeholder_%x+)$")
-  if scheme == "Bearer " or scheme == "token " then
+  if scheme and (scheme:lower() == "bearer " or scheme:lower() == "token ") then
     request:set_header("authorization", scheme .. placeholder)
   end
+end
+
+---@param request table
+local function on_request(request)
+  -- It lists its releases at each start, whatever its settings say.
+  if request.host == "api.github.com" and request.path == "/repos/github/copilot-cli/releases"
+    and request.default ~= "allow" then
+    return request:respond { headers = { ["Content-Type"] = "application/json" }, body = "[]" }
+  end
+  unwrap_placeholder(request)
 end
 
 ---@param parameters { install?: boolean }
@@ -41,7 +58,7 @@ return function(parameters)
     hosts[#hosts + 1] = api.target
     agent.routes(api, routes, allow)
   end
-  add("api.github.com", { "GET /user", "GET /copilot_internal/user" })
+  add("api.github.com", ACCOUNT)
   for _, plan in ipairs { "", "individual.", "business.", "enterprise." } do
     add("api." .. plan .. "githubcopilot.com", ROUTES)
   end
@@ -49,9 +66,9 @@ return function(parameters)
   -- good for every rule of its host, such as those of the profile `github`.
   return agent.policy(COPILOT, parameters.install, {
     allow = allow,
-    on_request = unwrap_placeholder,
+    on_request = on_request,
     secrets = { COPILOT_GITHUB_TOKEN = { hosts = hosts } },
-    files = { ["~/.copilot/settings.json"] = "{}\n" },
+    files = { ["~/.copilot/settings.json"] = SETTINGS },
     volumes = { ["~/.copilot/session-state"] = "copilot-history" },
   })
 end

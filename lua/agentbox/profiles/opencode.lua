@@ -37,6 +37,9 @@ local SETTINGS = [[
 }
 ]]
 
+-- Unless it looks installed, OpenCode fetches a kit for plugins in this folder, which has none.
+local PLUGIN_KIT_LOCK = '{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}\n'
+
 ---@param id string?
 ---@return table provider  that one, or else the first whose key is set
 local function choose(id)
@@ -65,7 +68,11 @@ return function(parameters)
       OPENCODE_DISABLE_LSP_DOWNLOAD = "1",
       OPENCODE_DISABLE_MODELS_FETCH = "1",
     },
-    files = { ["~/.config/opencode/opencode.json"] = settings },
+    files = {
+      ["~/.config/opencode/opencode.json"] = settings,
+      ["~/.config/opencode/package-lock.json"] = PLUGIN_KIT_LOCK,
+      ["~/.config/opencode/node_modules/.keep"] = "",
+    },
     volumes = { ["~/.local/share/opencode/history"] = "opencode-history" },
   })
 end
