@@ -8,9 +8,8 @@ import pytest
 
 import oci
 from dockerd import PATIENCE
-from http_peers import is_listening, need
 from profile_peers import Server, holders
-from sandbox import SOURCE, free_port, wait_until, write_files
+from sandbox import SOURCE, free_port, is_listening, need, wait_until, write_files
 from test_profile_clients import ONE_ROOT
 
 pytestmark = pytest.mark.slow
