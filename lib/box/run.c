@@ -120,6 +120,7 @@ static void boot(abx_box *box) {
       .memory = (uint64_t)abx__json_int(box->settings, "memory", INT64_C(1) << 30),
       .disks = box->plan.disks,
       .disk_count = box->plan.disk_count,
+      .writes_little = box->rescue,
       .captured = box->resume && box->resume->captured.memory >= 0 ? &box->resume->captured : NULL,
   };
   box->life->phase = ABX__PHASE_BOOTING;

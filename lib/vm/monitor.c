@@ -106,7 +106,8 @@ abx__monitor *abx__monitor_new(abx_ctx *ctx, const abx__startup *startup, abx__v
     return NULL;
   }
   if (!monitor->backend->says_disk_full)
-    abx__room_open(&monitor->room, startup->disks, startup->launch.disk_count);
+    abx__room_open(&monitor->room, startup->disks, startup->launch.disk_count,
+                   startup->writes_little);
   look_soon(monitor);
   return monitor;
 }

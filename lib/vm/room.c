@@ -6,11 +6,12 @@
 #include <unistd.h>
 
 /* Kept for what a guest writes between two looks; of a small file system, only a share. */
-enum { RESERVE = 64 << 20, RESERVE_PARTS = 4 };
+enum { RESERVE = 64 << 20, LITTLE_RESERVE = 1 << 20, RESERVE_PARTS = 4 };
 
-void abx__room_open(abx__room *room, const abx__disk *disks, size_t count) {
+void abx__room_open(abx__room *room, const abx__disk *disks, size_t count, bool writes_little) {
   dev_t devices[ABX__MAX_DISKS];
   room->count = 0;
+  room->reserve = writes_little ? LITTLE_RESERVE : RESERVE;
   for (size_t i = 0; i < count; i++) {
     struct stat status;
     if (disks[i].read_only || stat(disks[i].path, &status) < 0) continue;
@@ -23,10 +24,10 @@ void abx__room_open(abx__room *room, const abx__disk *disks, size_t count) {
   }
 }
 
-static uint64_t left_on(int file) {
+static uint64_t left_on(int file, uint64_t most_reserve) {
   struct statvfs space;
   if (fstatvfs(file, &space) < 0 || space.f_blocks == 0) return UINT64_MAX; /* it does not say */
-  uint64_t reserve = ABX__MIN(space.f_blocks * space.f_frsize / RESERVE_PARTS, (uint64_t)RESERVE);
+  uint64_t reserve = ABX__MIN(space.f_blocks * space.f_frsize / RESERVE_PARTS, most_reserve);
   uint64_t available = space.f_bavail * space.f_frsize;
   return available > reserve ? available - reserve : 0;
 }
@@ -34,7 +35,7 @@ static uint64_t left_on(int file) {
 uint64_t abx__room_left(const abx__room *room) {
   uint64_t least = UINT64_MAX;
   for (size_t i = 0; i < room->count; i++) {
-    uint64_t left = left_on(room->files[i]);
+    uint64_t left = left_on(room->files[i], room->reserve);
     if (left < least) least = left;
   }
   return least;

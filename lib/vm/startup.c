@@ -47,6 +47,7 @@ int abx__startup_init(abx__startup *startup, const char *cache, const abx__vm_sp
                       abx__error *error) {
   *startup = (abx__startup){
       .cache = cache,
+      .writes_little = spec->writes_little,
       .machine = {.cpus = spec->cpus, .memory = spec->memory / MEBIBYTE * MEBIBYTE},
       .launch = {.machine = &startup->machine, .kernel = -1, .initramfs = -1, .no_disk = -1},
       .template = {.memory = -1, .saved.devices.max = MAX_DEVICE_STATE},

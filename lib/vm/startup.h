@@ -11,6 +11,7 @@ typedef struct abx__startup {
   abx__choice choice;
   abx__boot_files boot;
   abx__disk disks[ABX__MAX_DISKS];
+  bool writes_little;
   abx__captured captured; /* its `memory` is -1 if there is none, or it has been given up */
 
   /* What the steps have found. */

@@ -38,6 +38,7 @@ typedef struct abx__vm_spec {
   uint64_t memory;
   const abx__disk *disks;
   size_t disk_count;
+  bool writes_little; /* so it may run on a host's disk that is nearly full */
   /* The guest to go on from, with `disks` as it left them; or NULL. If it does not fit this
    * machine, or does not wake, a notice says so and a new guest starts. */
   const abx__captured *captured;

@@ -285,15 +285,33 @@ def test_killing_the_owner_leaves_no_vmm(sandbox):
     box.sh("true")
 
 
-def test_a_full_host_disk_pauses_the_box_and_loses_nothing(sandbox):
+def with_small_disk(sandbox, filler, *command):
+    """The command line that runs `command` with agentbox's state on 64 MiB, `filler` of it used."""
     namespace = ["unshare", "--user", "--map-current-user", "--keep-caps", "--mount"]
     if sandbox.host(*namespace, "true", status=None).returncode != 0:
         pytest.skip("this kernel allows no user namespaces")
     sandbox.state.mkdir(exist_ok=True)
-    fill = 'mount -t tmpfs -o size=64m small "$0" && fallocate -l 40M "$0/filler" && exec "$@"'
+    fill = f'mount -t tmpfs -o size=64m none "$0" && fallocate -l {filler} "$0/filler" && exec "$@"'
+    return *namespace, "sh", "-c", fill, sandbox.state, *command
+
+
+@pytest.mark.slow
+def test_a_crashed_box_exports_on_a_host_disk_that_is_nearly_full(sandbox):
+    script = """set -e
+        crash='echo kept >work.txt; sync; echo c >/proc/sysrq-trigger'
+        "$0" run -d --name box --image busybox
+        "$0" exec --user root box -- sh -c "$crash" || "$0" wait box || true
+        free=$(df -k --output=avail "$AGENTBOX_HOME" | tail -1)
+        fallocate -l $((free - 6144))K "$AGENTBOX_HOME/more"
+        "$0" export box --yes"""
+    sandbox.host(*with_small_disk(sandbox, "1M", "sh", "-c", script, AGENTBOX))
+    assert (sandbox.project / "work.txt").read_text() == "kept\n"
+
+
+def test_a_full_host_disk_pauses_the_box_and_loses_nothing(sandbox):
     script = "cd; yes | head -c 28m > big && sync big && dd if=big iflag=direct bs=1M | md5sum"
-    child = sandbox.spawn(*namespace, "sh", "-c", fill, sandbox.state, AGENTBOX, "run", *BARE, "--",
-                          "sh", "-c", script, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    command = with_small_disk(sandbox, "40M", AGENTBOX, "run", *BARE, "--", "sh", "-c", script)
+    child = sandbox.spawn(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     assert any(b"the host's disk is full" in line for line in child.stderr)
     os.unlink(f"/proc/{child.pid}/root{sandbox.state}/filler")
     output, _ = child.communicate(timeout=TIMEOUT)
