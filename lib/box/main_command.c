@@ -62,6 +62,7 @@ static void cancel_viewer(abx_op *op) {
     abx_op_pause(self->command, false);
     return;
   }
+  if (op->input.len) abx_op_write(self->command, op->input.data, op->input.len); /* typed before */
   abx__op_fail(drop_viewer(&leaving->node), ABX_ECANCELED, "detached from the command");
   pace(self);
 }

@@ -29,6 +29,7 @@ static void send_input(abx_op *op) {
   if (!self->accepted || abx__stream_congested(self->stream)) return;
   if (op->input.len) abx__stream_send(self->stream, ABX__PIPE_DATA, op->input.data, op->input.len);
   abx__op_consume(op, op->input.len);
+  if (op->cancelled) return;
   if (op->input_ended && !self->sent_end) abx__stream_send(self->stream, ABX__PIPE_END, NULL, 0);
   self->sent_end = op->input_ended;
 }
@@ -41,8 +42,12 @@ static void send_control(abx_op *op, json_t *message) {
   abx__buf_free(&text);
 }
 
+/* Earlier input goes first, since a command that is only being left must still get it. */
 static void send_cancel(abx_op *op) {
-  abx__stream_send_urgent(((call *)op->state)->stream, ABX__CONTROL_CANCEL, NULL, 0);
+  call *self = op->state;
+  if (!self->accepted) return;
+  send_input(op);
+  abx__stream_send_urgent(self->stream, ABX__CONTROL_CANCEL, NULL, 0);
 }
 
 static void resume_output(abx_op *op) { abx__stream_pause(((call *)op->state)->stream, false); }
@@ -52,7 +57,7 @@ static bool on_call_message(void *user, uint8_t kind, abx__cur body) {
   call *self = op->state;
   if (kind == ABX__CONTROL_ACCEPTED) {
     self->accepted = true;
-    send_input(op);
+    (op->cancelled ? send_cancel : send_input)(op);
   } else if (kind == ABX__CONTROL_STDOUT || kind == ABX__CONTROL_STDERR) {
     abx__op_output(op, kind == ABX__CONTROL_STDOUT ? ABX_EVENT_STDOUT : ABX_EVENT_STDERR, body.at,
                    body.left);

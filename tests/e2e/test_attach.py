@@ -73,11 +73,11 @@ def test_a_run_is_left_and_redrawn_on_a_terminal_of_another_size(sandbox):
     replay = second.seen
     assert b"\x1b[?1049h\x1b[?2004h" in replay and b"\x1b[1mdrawn" in replay
     assert b"\x1b[6n" not in replay and b"11;?" not in replay and len(replay) < 270_000
-    second.type(b"\x1b[113;5u")
+    second.type(b"between\n\x1b[113;5u")
     assert second.finish() == 0
 
     hung_up = Terminal(sandbox, "attach", "work")
-    hung_up.expect(b"drawn")
+    hung_up.expect(b"got between")
     hung_up.child.send_signal(signal.SIGHUP)
     assert hung_up.finish() == 129
 
