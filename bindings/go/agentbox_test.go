@@ -103,6 +103,8 @@ func TestCommands(t *testing.T) {
 		fails(t, errorOf(box.Run(nil, "true")), agentbox.ErrInvalid, "context")
 		fails(t, errorOf(box.Exec(ctx, agentbox.Command{Timeout: -1})), agentbox.ErrInvalid, "negative")
 		fails(t, errorOf(box.Publish(ctx, agentbox.Port{Guest: 1 << 20})), agentbox.ErrInvalid, "")
+		fails(t, box.AllowWith(ctx, "a.test", agentbox.AllowOptions{Setup: true, ReadOnly: true}), agentbox.ErrBusy, "set up")
+		fails(t, box.DenyWith(ctx, "a.test", agentbox.DenyOptions{Setup: true}), agentbox.ErrBusy, "set up")
 		equal(t, strings.Contains(box.SetSecret(ctx, "KEY", "hunter2\x00").Error(), "hunter2"), false)
 		equal(t, must(box.Run(ctx, "absent")).Ended, "not_started")
 	})

@@ -45,15 +45,38 @@ func (box *Box) Unpublish(ctx context.Context, port Port) error {
 
 // Allow adds a rule, such as "example.com" or "api.test:443=127.0.0.1:8443", to the running box.
 func (box *Box) Allow(ctx context.Context, rule string) error {
-	return errorOf(box.begin(ctx, rule, nil, func(a arguments) C.int32_t {
-		return C.abx_box_allow(a.box, a.text, nil, a.out)
+	return box.AllowWith(ctx, rule, AllowOptions{})
+}
+
+// AllowOptions are those of AllowWith.
+type AllowOptions struct {
+	Save     bool `json:"save"`      // keep it for the project
+	Setup    bool `json:"setup"`     // it is for the set-up, and not for the box itself
+	ReadOnly bool `json:"read_only"` // only GET and HEAD, with no body
+}
+
+// AllowWith is Allow with options.
+func (box *Box) AllowWith(ctx context.Context, rule string, options AllowOptions) error {
+	return errorOf(box.begin(ctx, rule, options, func(a arguments) C.int32_t {
+		return C.abx_box_allow(a.box, a.text, a.options, a.out)
 	}))
 }
 
 // Deny adds a rule to the running box, and closes the open connections that it covers.
 func (box *Box) Deny(ctx context.Context, rule string) error {
-	return errorOf(box.begin(ctx, rule, nil, func(a arguments) C.int32_t {
-		return C.abx_box_deny(a.box, a.text, nil, a.out)
+	return box.DenyWith(ctx, rule, DenyOptions{})
+}
+
+// DenyOptions are those of DenyWith.
+type DenyOptions struct {
+	Save  bool `json:"save"`  // keep it for the project
+	Setup bool `json:"setup"` // it is for the set-up, and not for the box itself
+}
+
+// DenyWith is Deny with options.
+func (box *Box) DenyWith(ctx context.Context, rule string, options DenyOptions) error {
+	return errorOf(box.begin(ctx, rule, options, func(a arguments) C.int32_t {
+		return C.abx_box_deny(a.box, a.text, a.options, a.out)
 	}))
 }
 

@@ -288,9 +288,13 @@ export interface Box extends AsyncDisposable {
   export(options?: ExportOptions): Promise<Exported>;
   /** Sends the user's edits into the box. */
   refresh(options?: Abortable): Promise<{ sent: Table[]; conflicts: Table[] }>;
-  allow(rule: string, options?: { save?: boolean }): Promise<void>;
+  /**
+   * `save` keeps it for the project, `setup` makes it the set-up's rule, and `readOnly` allows only
+   * GET and HEAD, with no body.
+   */
+  allow(rule: string, options?: { save?: boolean; setup?: boolean; readOnly?: boolean }): Promise<void>;
   /** Also closes the open connections that the rule covers. */
-  deny(rule: string, options?: { save?: boolean }): Promise<void>;
+  deny(rule: string, options?: { save?: boolean; setup?: boolean }): Promise<void>;
   ports(): Promise<Port[]>;
   /** Makes a guest's port reachable on the host's loopback, and gives the host's port. */
   publish(port: number, hostPort?: number): Promise<number>;

@@ -161,14 +161,14 @@ function Box:refresh()
 end
 
 ---@param rule string  such as "example.com" or "api.test:443=127.0.0.1:8443"
----@param options? {save?: boolean, read_only?: boolean}
+---@param options? {save?: boolean, setup?: boolean, read_only?: boolean}
 function Box:allow(rule, options)
   handle_of(self):call("allow", rule, options)
 end
 
 ---Also closes the open connections that the rule covers.
 ---@param rule string
----@param options? {save?: boolean}
+---@param options? {save?: boolean, setup?: boolean}
 function Box:deny(rule, options)
   handle_of(self):call("deny", rule, options)
 end

@@ -30,8 +30,9 @@
 ---A caught signal ends the process after all, unless this is called again within `seconds` of it.
 ---@field patience fun(seconds: integer)
 ---With `channel`, the child gets a session of its own, and only that descriptor, as number 3.
----@field take_spare_owner fun(): integer?, integer?
 ---@field spawn fun(program: string, argv: string[], channel?: integer): integer?, string?
+---The pid and channel of the owner that was started ahead of need, if any. Only once.
+---@field take_spare_owner fun(): integer?, integer?
 ---@field pidfd fun(pid: integer): integer?, string?
 ---@field reap fun(pid: integer): integer?, string?  the status as a shell gives it
 ---@field [string] integer  POLLIN, POLLOUT, EINTR, EAGAIN, EPIPE, and signals such as SIGINT

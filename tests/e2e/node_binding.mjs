@@ -67,6 +67,7 @@ test("wrong arguments are named", async () => {
   await assert.rejects(box.exec("true", { signal: 9 }), /AbortSignal/);
   await assert.rejects(box.write("a.txt", 3), /content/);
   await assert.rejects(box.publish(70000), { code: "EINVAL" });
+  await assert.rejects(box.allow("a.test", { setup: true, readOnly: true }), { code: "EBUSY" });
   assert.equal((await box.exec(["missing"])).ended, "not_started");
 });
 

@@ -111,6 +111,10 @@ def test_wrong_arguments_are_named(box):
         box.exec("true", cdw="/")
     with fails("EINVAL"):
         box.publish(70000)
+    with fails("EBUSY", "not being set up"):
+        box.allow("a.test", setup=True, read_only=True)
+    with fails("EBUSY", "not being set up"):
+        box.deny("a.test", setup=True)
     assert box.exec(["missing"]).ended == "not_started"
     assert box.read("a.txt") == b"one\n"
 

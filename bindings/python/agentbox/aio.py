@@ -306,12 +306,17 @@ class Box:
         """Sends the user's edits into the box. Gives `sent` and `conflicts`."""
         return dict(await self._handle.begin("refresh", None).run())
 
-    async def allow(self, rule: str, *, save: bool = False) -> None:
-        await self._handle.begin("allow", native.c_string(rule, "rule"), {"save": save}).run()
+    async def allow(self, rule: str, *, save: bool = False, setup: bool = False,
+                    read_only: bool = False) -> None:
+        """`save` keeps it for the project, `setup` makes it the set-up's rule, and `read_only`
+        allows only GET and HEAD, with no body."""
+        options = {"save": save, "setup": setup, "read_only": read_only}
+        await self._handle.begin("allow", native.c_string(rule, "rule"), options).run()
 
-    async def deny(self, rule: str, *, save: bool = False) -> None:
+    async def deny(self, rule: str, *, save: bool = False, setup: bool = False) -> None:
         """Also closes the open connections that the rule covers."""
-        await self._handle.begin("deny", native.c_string(rule, "rule"), {"save": save}).run()
+        options = {"save": save, "setup": setup}
+        await self._handle.begin("deny", native.c_string(rule, "rule"), options).run()
 
     async def _ports(self, **change: str) -> list[Port]:
         return [Port.of(each) for each in await self._handle.begin("ports", change).run()]

@@ -38,7 +38,7 @@ pub use config::{Config, Event, EventKind};
 pub use error::{Error, ErrorKind, Result};
 pub use files::FileOptions;
 pub use hooks::{Hook, Question, Verdict};
-pub use network::Port;
+pub use network::{AllowOptions, DenyOptions, Port};
 pub use sandbox::{Home, Info, Sandbox};
 pub use snapshots::Snapshot;
 pub use value::Value;

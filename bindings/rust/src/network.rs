@@ -8,6 +8,26 @@ pub struct Port {
     pub guest: u16,
 }
 
+/// For [`Sandbox::allow_with`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AllowOptions {
+    /// Keeps it for the project.
+    pub save: bool,
+    /// It is for the set-up, and not for the sandbox itself.
+    pub setup: bool,
+    /// Only GET and HEAD, with no body.
+    pub read_only: bool,
+}
+
+/// For [`Sandbox::deny_with`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DenyOptions {
+    /// Keeps it for the project.
+    pub save: bool,
+    /// It is for the set-up, and not for the sandbox itself.
+    pub setup: bool,
+}
+
 impl Sandbox {
     fn change_ports<const N: usize>(&self, options: [(&str, Value); N]) -> Result<Vec<Port>> {
         let list = self.handle.begin_with(sys::abx_box_ports, options)?.result()?;
@@ -33,12 +53,26 @@ impl Sandbox {
 
     /// Adds a rule, such as "example.com" or "api.test:443=127.0.0.1:8443", while it runs.
     pub fn allow(&self, rule: &str) -> Result<()> {
-        self.handle.begin_on(sys::abx_box_allow, rule.as_bytes(), [])?.result().map(drop)
+        self.allow_with(rule, &AllowOptions::default())
+    }
+
+    pub fn allow_with(&self, rule: &str, options: &AllowOptions) -> Result<()> {
+        let options = [
+            ("save", options.save.into()),
+            ("setup", options.setup.into()),
+            ("read_only", options.read_only.into()),
+        ];
+        self.handle.begin_on(sys::abx_box_allow, rule.as_bytes(), options)?.result().map(drop)
     }
 
     /// Adds a rule while it runs, and closes the open connections that the rule covers.
     pub fn deny(&self, rule: &str) -> Result<()> {
-        self.handle.begin_on(sys::abx_box_deny, rule.as_bytes(), [])?.result().map(drop)
+        self.deny_with(rule, &DenyOptions::default())
+    }
+
+    pub fn deny_with(&self, rule: &str, options: &DenyOptions) -> Result<()> {
+        let options = [("save", options.save.into()), ("setup", options.setup.into())];
+        self.handle.begin_on(sys::abx_box_deny, rule.as_bytes(), options)?.result().map(drop)
     }
 
     /// Gives a secret of the policy a new value.

@@ -105,6 +105,10 @@ fn commands_stream_and_end() -> Result<()> {
     let port = sandbox.publish(Port { host: 0, guest: 80 })?;
     assert_eq!(sandbox.ports()?, [port]);
     sandbox.unpublish(port)?;
+    let for_setup = AllowOptions { setup: true, read_only: true, ..Default::default() };
+    fails(sandbox.allow_with("a.test", &for_setup), ErrorKind::Busy, "set up");
+    let for_setup = DenyOptions { setup: true, ..Default::default() };
+    fails(sandbox.deny_with("a.test", &for_setup), ErrorKind::Busy, "set up");
     assert_eq!(sandbox.ports()?, []);
 
     // A child may outlive its sandbox's handle.
