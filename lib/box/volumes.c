@@ -27,7 +27,7 @@ typedef struct abx__volumes_part {
 
 typedef struct volume {
   const char *name;
-  char image[PATH_MAX], lock[PATH_MAX];
+  char image[PATH_MAX], lock[PATH_MAX], user[PATH_MAX];
 } volume;
 
 static int check_name(const char *name, abx__error *error) {
@@ -51,6 +51,7 @@ static int locate(volume *out, const char *scope, const char *name, abx__error *
   out->name = name;
   ABX__TRY(check_name(name, error));
   ABX__TRY(abx__path(out->image, error, "%s/%s.img", scope, name));
+  ABX__TRY(abx__path(out->user, error, "%s/%s.user", scope, name));
   return abx__path(out->lock, error, "%s/%s.lock", scope, name);
 }
 
@@ -72,6 +73,27 @@ static int open_scope(const char *scope, const char *project, abx__error *error)
 static int format(const abx_box *box, const char *path, abx__error *error) {
   return abx__ext4_format(path, (uint64_t)abx__json_int(box->settings, "disk", 0), box->plan.uid,
                           box->plan.gid, 0755, error);
+}
+
+/* The host never reads a disk that a guest has had, so NAME.user has the uid of its last writer.
+ * Docker's daemon is root, whoever the box's user is. */
+static void notice_other_user(const abx_box *box, abx__job *job, const volume *found,
+                              const char *at, bool writes) {
+  json_t *record = NULL;
+  abx__error ignored;
+  abx__json_load(found->user, FORMAT_VERSION, &record, &ignored);
+  int64_t last = abx__json_int(record, "uid", -1), uid = box->plan.uid;
+  json_decref(record);
+  if (last == uid || strcmp(at, ABX__DOCKER_DATA) == 0) return;
+  if (last >= 0 && uid != 0 && access(found->image, F_OK) == 0)
+    abx__job_notice(job, "volume",
+                    "volume %s has files of uid %lld, and this box runs as uid %lld. If %s denies "
+                    "access, chown it under `agentbox exec --user root`, or start afresh with "
+                    "`agentbox volumes --remove %s`",
+                    found->name, (long long)last, (long long)uid, ABX__SHOWN(at), found->name);
+  record = writes ? json_pack("{sI}", "uid", (json_int_t)uid) : NULL;
+  if (record) abx__json_save(found->user, record, FORMAT_VERSION, false, &ignored);
+  json_decref(record);
 }
 
 static bool unchanged(const char *path, const struct stat *before) {
@@ -129,6 +151,7 @@ static int add_copy(abx_box *box, abx__job *job, const volume *original, const c
   int copied = copy_while_quiet(job, original->image, path, error);
   if (copied < 0) return copied;
   if (!copied) ABX__TRY(format(box, path, error));
+  if (copied) notice_other_user(box, job, original, at, false);
   abx__job_notice(job, "volume", "volume %s is %s; this box gets %s, discarded when it stops",
                   original->name, box->fork ? "its source's" : "in use",
                   copied ? "a copy" : "an empty one");
@@ -158,6 +181,7 @@ static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t 
   if (lock == ABX_EBUSY) return add_copy(box, job, &found, at, error);
   if (lock < 0) return lock;
   box->volumes->locks[box->volumes->lock_count++] = lock;
+  notice_other_user(box, job, &found, at, true);
   if (access(found.image, F_OK) != 0) ABX__TRY(format(box, found.image, error));
   return abx__plan_disk(&box->plan, found.image, false, at, error);
 }
@@ -280,6 +304,7 @@ static int remove_volume(const abx_ctx *ctx, const char *project, const char *na
       return abx__fail(error, ABX_EBUSY, "volume %s is in use; stop its box first", name);
     if (lock < 0) return lock;
     int rc = unlink(found.image) == 0 ? 0 : abx__fail_errno(error, "cannot remove volume %s", name);
+    if (rc == 0) unlink(found.user);
     close(lock);
     return rc;
   }

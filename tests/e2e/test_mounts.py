@@ -129,6 +129,13 @@ def test_volumes_outlive_boxes_and_belong_to_a_project(sandbox):
     assert listed == {("own", str(sandbox.project)), ("own", str(other)), ("common", None)}
 
 
+def test_a_volume_of_another_user_is_explained(sandbox):
+    run = ("run", "--image", "busybox", "--no-workspace", "--policy", sandbox.policy(VOLUMES))
+    assert "has files of" not in sandbox(*run, "--user", "1000", "--", "true").stderr
+    said = sandbox(*run, "--user", "1001", "--", "touch", "/common/a", status=1).stderr
+    assert "volume common has files of uid 1000, and this box runs as uid 1001" in said
+
+
 def test_a_volume_has_one_writer(sandbox):
     policy = sandbox.policy(VOLUMES)
     writer = sandbox.start("writer", "--policy", policy)
