@@ -10,6 +10,7 @@
 #include "http/login.h"
 #include "http/secrets.h"
 #include "policy/headers.h"
+#include "policy/lookup.h"
 
 enum { COMMAND_TIMEOUT_MS = 120 * 1000 }; /* long enough to type a passphrase */
 
@@ -49,8 +50,28 @@ static int read_file(const char *name, const char *path, abx__buf *out, abx__err
   return abx__fail(error, rc, "the secret %s has no value: %s", ABX__SHOWN(name), error->text);
 }
 
-static int run_command(abx__job *job, const char *name, const json_t *from, abx__buf *out,
+/* The user never wrote this command, so like a look-up it takes nothing from the project. */
+static int run_apart(abx__job *job, const abx__secrets *secrets, const char **argv,
+                     abx__child_spec spec, abx__buf *out, abx__error *error) {
+  abx__lookup lookup = {.folders = &secrets->ctx->folders, .guarded = secrets->projects};
+  char program[PATH_MAX];
+  const char *name = argv[0];
+  if (!abx__lookup_program(&lookup, name, program))
+    return abx__fail(error, ABX_ENOENT, "%s is missing, or is in the project", ABX__SHOWN(name));
+  abx__buf search_path = {0};
+  spec.env = abx__lookup_environment(&lookup, false, &search_path);
+  argv[0] = program;
+  int rc = spec.env ? abx__child_run(job, &spec, COMMAND_TIMEOUT_MS, out, error)
+                    : abx__fail_memory(error);
+  argv[0] = name;
+  free((void *)spec.env);
+  abx__buf_free(&search_path);
+  return rc;
+}
+
+static int run_command(abx__job *job, const abx__secret *secret, const json_t *from, abx__buf *out,
                        abx__error *error) {
+  const char *name = secret->name;
   const json_t *words = json_object_get(from, "command");
   if (!json_array_size(words))
     return abx__fail(error, ABX_EPOLICY, "the secret %s has no source here", ABX__SHOWN(name));
@@ -62,7 +83,9 @@ static int run_command(abx__job *job, const char *name, const json_t *from, abx_
                           .env = abx__environment(),
                           .cwd = abx__json_string(from, "cwd"),
                           .same_session = true};
-  int rc = abx__child_run(job, &spec, COMMAND_TIMEOUT_MS, out, error);
+  int rc = abx__json_bool(from, "built_in")
+               ? run_apart(job, secret->owner, argv, spec, out, error)
+               : abx__child_run(job, &spec, COMMAND_TIMEOUT_MS, out, error);
   if (rc == ABX_ESYS) /* that message quotes stderr, where a script may have traced the value */
     abx__fail(error, rc, "the secret %s has no value: its command, %s, failed; run it to see why",
               ABX__SHOWN(name), ABX__SHOWN(argv[0]));
@@ -89,16 +112,16 @@ static int take_member(const char *name, const char *member, const abx__buf *tex
   return rc;
 }
 
-int abx__secret_read(abx__job *job, const char *name, const json_t *settings, char **out,
-                     abx__error *error) {
-  const json_t *from = json_object_get(settings, "from");
+int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__error *error) {
+  const char *name = secret->name;
+  const json_t *settings = secret->settings, *from = json_object_get(settings, "from");
   const char *variable = abx__json_string(from, "env"), *path = abx__json_string(from, "file");
   abx__buf text = {.max = 4 * (size_t)ABX__MAX_SECRET_SIZE};
   const json_t *login = json_object_get(settings, "login");
   int rc = login      ? abx__login_access_token(job, login, &text, error)
            : variable ? read_variable(name, variable, &text, error)
            : path     ? read_file(name, path, &text, error)
-                      : run_command(job, name, from, &text, error);
+                      : run_command(job, secret, from, &text, error);
   const char *member = abx__json_string(from, "json");
   if (rc == 0)
     rc = member ? take_member(name, member, &text, out, error)

@@ -12,7 +12,7 @@
 /* Letters, digits and _ only, so that it survives a URL, a shell and any configuration file. */
 #define PLACEHOLDER_PREFIX "agentbox_placeholder_"
 
-enum { RANDOM_BYTES = 16, RETRY_MS = 1000 };
+enum { RANDOM_BYTES = 16, RETRY_MS = 1000, MAX_RETRY_MS = 5 * 60 * 1000 };
 
 typedef struct refresh {
   abx__secret *secret;
@@ -84,6 +84,7 @@ void abx__secret_set_value(abx__secret *secret, char *value) {
   int64_t ttl = abx__json_int(secret->settings, "ttl", 0);
   secret->due = ttl > 0 && has_source(secret) ? now_ms() + (uint64_t)ttl : UINT64_MAX;
   secret->failed = secret->left_out = false;
+  secret->retry_ms = 0;
   secret->overtaken = secret->job != NULL;
 }
 
@@ -96,7 +97,7 @@ int abx__secrets_load(abx__secrets *secrets, abx__job *job, abx__error *error) {
       secret->due = 0;
     if (secret->value || !has_source(secret) || secret->due == 0) continue;
     char *value = NULL;
-    int rc = abx__secret_read(job, secret->name, secret->settings, &value, error);
+    int rc = abx__secret_read(job, secret, &value, error);
     if (rc == 0)
       abx__secret_set_value(secret, value);
     else if ((rc == ABX_ENOENT || rc == ABX_ESYS) && abx__json_bool(secret->settings, "optional"))
@@ -127,13 +128,17 @@ abx__secret_set abx__secrets_bound_to(const abx__secrets *secrets, const char *h
 
 static int refresh_work(abx__job *job, void *user, abx__error *error) {
   refresh *state = user;
-  return abx__secret_read(job, state->secret->name, state->secret->settings, &state->value, error);
+  return abx__secret_read(job, state->secret, &state->value, error);
 }
 
-/* Requests fail for a moment, so that a guest cannot have a failing command run without pause. */
+/* Requests fail for a while, so that a guest cannot have a failing source read without pause. A
+ * command may prompt the user, so its pause grows. */
 static void note_failure(abx__secret *secret) {
   secret->failed = true;
-  secret->due = now_ms() + RETRY_MS;
+  bool grows =
+      secret->retry_ms && json_object_get(json_object_get(secret->settings, "from"), "command");
+  secret->retry_ms = grows ? ABX__MIN(2 * secret->retry_ms, (uint64_t)MAX_RETRY_MS) : RETRY_MS;
+  secret->due = now_ms() + secret->retry_ms;
 }
 
 static void refresh_done(void *user, const abx__error *error) {
@@ -254,6 +259,7 @@ void abx__secrets_free(abx__secrets *secrets) {
     abx__wipe_text(secrets->items[i].previous);
   }
   abx__buf_free(&secrets->issued);
+  json_decref(secrets->projects);
   json_decref(secrets->settings);
   free(secrets);
 }

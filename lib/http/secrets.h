@@ -19,14 +19,16 @@ typedef struct abx__secret {
   json_t *settings;
   struct abx__secrets *owner;
   abx__job *job;
-  uint64_t due; /* when the source is next read, in ms since boot */
+  uint64_t due;      /* when the source is next read, in ms since boot */
+  uint64_t retry_ms; /* the pause after the last failure, or 0 */
   bool failed, overtaken;
 } abx__secret;
 
 typedef struct abx__secrets {
   abx__secret items[ABX__MAX_SECRETS];
   size_t count;
-  abx__buf issued; /* see credentials.h */
+  abx__buf issued;  /* see credentials.h */
+  json_t *projects; /* owned; the folders that a built-in profile's command is kept from */
 
   /* From the loop, when a source has been read again. `error` is NULL, or holds no value. */
   void (*refreshed)(void *user, const abx__error *error);
@@ -44,8 +46,7 @@ bool abx__placeholder_valid(const char *text);
 int abx__secret_clean(const char *name, const char *text, size_t len, char **out,
                       abx__error *error);
 /* Blocking. Reads one secret's source. */
-int abx__secret_read(abx__job *job, const char *name, const json_t *settings, char **out,
-                     abx__error *error);
+int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__error *error);
 
 /* `settings` is the policy's map of secrets, and `placeholders` has one for each. No values yet. */
 int abx__secrets_new(abx_ctx *ctx, json_t *settings, const json_t *placeholders, abx__secrets **out,

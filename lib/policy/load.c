@@ -474,7 +474,7 @@ static int load_phase(abx_ctx *ctx, abx__job *job, const json_t *document, bool 
                                                 : abx__fail_memory(&why);
   json_decref(entries);
   json_decref(in.guarded);
-  json_decref(in.projects);
+  policy->projects = in.projects;
   if (rc < 0) {
     abx__policy_free(policy);
     abx__fail(error, rc, "%s", why.text);
@@ -536,10 +536,15 @@ void abx__policy_free(abx__policy *policy) {
   json_decref(policy->untrusted);
   json_decref(policy->printed);
   json_decref(policy->found);
+  json_decref(policy->projects);
   free(policy);
 }
 
 json_t *abx__policy_settings(const abx__policy *policy) { return policy->settings; }
+const json_t *abx__policy_projects(const abx__policy *policy) { return policy->projects; }
+bool abx__policy_asks_for_downloads(const abx__policy *policy) {
+  return policy->asks_for_downloads;
+}
 const char *abx__policy_hash(const abx__policy *policy) { return policy->hash; }
 const char *abx__policy_proxy(const abx__policy *policy) { return policy->proxy; }
 

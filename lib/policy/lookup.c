@@ -91,19 +91,22 @@ static void add_search_path(const abx__lookup *lookup, abx__buf *out) {
   abx__buf_u8(out, 0);
 }
 
-/* For free(). It borrows its strings. */
-static const char **environment(const abx__lookup *lookup, const char *search_path) {
+const char **abx__lookup_environment(const abx__lookup *lookup, bool plain_locale,
+                                     abx__buf *search_path) {
   size_t count = 0, kept = 0;
+  add_search_path(lookup, search_path);
+  if (search_path->bad) return NULL;
   const char *const *variables = abx__environment();
   while (variables[count]) count++;
   const char **list = calloc(count + 3, sizeof *list);
   if (!list) return NULL;
-  list[kept++] = search_path;
-  list[kept++] = "LC_ALL=C";
+  list[kept++] = (char *)search_path->data;
+  if (plain_locale) list[kept++] = "LC_ALL=C";
   for (size_t i = 0; i < count; i++) {
     const char *value = strchr(variables[i], '=');
     if (value && !abx__starts_with(variables[i], "PATH=") &&
-        !abx__starts_with(variables[i], "LC_ALL=") && !is_hidden(lookup, value + 1))
+        !(plain_locale && abx__starts_with(variables[i], "LC_ALL=")) &&
+        !is_hidden(lookup, value + 1))
       list[kept++] = variables[i];
   }
   return list;
@@ -194,8 +197,7 @@ bool abx__lookup_output(const abx__lookup *lookup, const char **argv, const char
   const char *name = argv[0];
   if (!name || !abx__lookup_program(lookup, name, program)) return false;
   abx__buf search_path = {0};
-  add_search_path(lookup, &search_path);
-  const char **env = search_path.bad ? NULL : environment(lookup, (char *)search_path.data);
+  const char **env = abx__lookup_environment(lookup, true, &search_path);
   argv[0] = program;
   bool ok = env && run(lookup, &(abx__child_spec){argv, env, "/"}, inputs, out);
   argv[0] = name;

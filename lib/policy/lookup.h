@@ -22,13 +22,17 @@ typedef struct abx__lookup {
  * `*lookup` is set, so a hook cannot call them from the loop. */
 void abx__lookup_open(lua_State *L, abx__lookup *const *lookup);
 
-/* For lookup_lua.c. */
+/* For lookup_lua.c, and for the commands of built-in profiles' secrets. */
 
 /* False if `path` is relative or missing, or if it or what it leads to is in the workspace. */
 bool abx__lookup_resolve(const abx__lookup *lookup, const char *path, char real[PATH_MAX]);
 const char *abx__lookup_variable(const abx__lookup *lookup, const char *name);
 /* Searches PATH. `out` has its links unresolved, since a program may go by its name. */
 bool abx__lookup_program(const abx__lookup *lookup, const char *name, char out[PATH_MAX]);
+/* The process's variables, less those that name a project. The list is for free(), and borrows its
+ * strings from them and from `search_path`, which starts empty. NULL when out of memory. */
+const char **abx__lookup_environment(const abx__lookup *lookup, bool plain_locale,
+                                     abx__buf *search_path);
 /* Appends what a command prints when run in "/"; false if it fails. `inputs` ends with NULL and
  * has what the answer depends on: paths, and prefixes of variables' names. */
 bool abx__lookup_output(const abx__lookup *lookup, const char **argv, const char *const *inputs,

@@ -61,6 +61,12 @@ static int host_program(lua_State *L) {
   return 1;
 }
 
+static int host_command(lua_State *L) {
+  char path[PATH_MAX];
+  lua_pushstring(L, abx__lookup_program(lookup_of(L), luaL_checkstring(L, 1), path) ? path : NULL);
+  return 1;
+}
+
 static int host_read(lua_State *L) {
   char real[PATH_MAX];
   struct stat status;
@@ -156,15 +162,11 @@ static int require_module(lua_State *L) {
 
 void abx__lookup_open(lua_State *L, abx__lookup *const *lookup) {
   static const luaL_Reg functions[] = {
-      {"env", host_env},
-      {"resolve", host_resolve},
-      {"program", host_program},
-      {"read", host_read},
-      {"list", host_list},
-      {"output", host_output},
-      {"decode_json", host_decode_json},
-      {"keep", host_keep},
-      {0},
+      {"env", host_env},         {"resolve", host_resolve},
+      {"program", host_program}, {"command", host_command},
+      {"read", host_read},       {"list", host_list},
+      {"output", host_output},   {"decode_json", host_decode_json},
+      {"keep", host_keep},       {0},
   };
   lua_pushvalue(L, -1);
   lua_newtable(L);

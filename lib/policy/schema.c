@@ -227,14 +227,16 @@ static json_t *read_secret_source(abx__item item) {
   /* Someone may have put the value itself here, so a string is not quoted back. */
   json_t *from = json_is_string(item.value) ? json_object() : abx__read_record(item, fields);
   if (!from) return NULL;
-  const char *base = item.reading->layer->base;
+  bool built_in = item.reading->layer->built_in;
+  const char *base = built_in ? NULL : item.reading->layer->base;
   bool has_json = json_object_get(from, "json");
   if (json_object_size(from) - has_json != 1 || json_is_false(json_object_get(from, "api")))
     abx__item_refuse(item, "must be a table with one of env, file, command and api = true");
   else if (has_json && (json_object_get(from, "api") || json_object_get(from, "found")))
     abx__item_refuse(item, "json goes with env, file or command");
   else if (!json_object_get(from, "command") ||
-           json_object_set_new(from, "cwd", abx__json_text(base ? base : "/")) == 0)
+           (json_object_set_new(from, "cwd", abx__json_text(base ? base : "/")) == 0 &&
+            (!built_in || json_object_set_new(from, "built_in", json_true()) == 0)))
     return from;
   json_decref(from);
   return NULL;

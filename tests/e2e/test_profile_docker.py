@@ -71,9 +71,12 @@ def configure(sandbox):
         ".docker/config.json": json.dumps({
             "auths": {COMPANY: {"auth": encoded(PASSWORD)}, server: {}}, "credsStore": "test"}),
         f".docker/certs.d/{COMPANY}/ca.crt": (sandbox.root / "upstream-root.pem").read_text(),
-        "bin/docker-credential-test":
-            f"#!/bin/sh\ntest \"$1 $(cat)\" = 'get {server}' && cat <<'END'\n{login}\nEND\n"})
-    (sandbox.home / "bin/docker-credential-test").chmod(0o755)
+        "bin/multi-call":
+            f"#!/bin/sh\ntest \"${{0##*/}} $1 $(cat)$HELPERS_PLUGINS\" = "
+            f"'docker-credential-test get {server}' && cat <<'END'\n{login}\nEND\n"})
+    (sandbox.home / "bin/multi-call").chmod(0o755)
+    (sandbox.home / "bin/docker-credential-test").symlink_to("multi-call")
+    sandbox.env["HELPERS_PLUGINS"] = f"{sandbox.project}/plugins"
     sandbox.env["PATH"] += f":{sandbox.home}/bin"
 
 
@@ -97,15 +100,17 @@ def test_docker_pulls_with_logins_that_it_never_sees_and_cannot_push(sandbox):
         box = sandbox.start("docker", "--policy", policy, timeout=PATIENCE)
         pull(box, f"{COMPANY}/team/app:1")
         pull(box, "ada/private:1")
-        for name in f"{COMPANY}/team/leak:1", "ada/leak:1":
+        for name, refusal in ((f"{COMPANY}/team/leak:1", r"no rule for \S+ allows (POST|PUT) /v2/"),
+                              ("ada/leak:1", "a token may only pull")):
             pushed = box.sh(f"docker tag ada/private:1 {name} && docker push {name}", status=1,
                             timeout=PATIENCE)
-            assert re.search(r"403.*no rule for \S+ allows (POST|PUT) /v2/\w+/leak/", pushed.stderr)
+            assert re.search("403.*" + refusal, pushed.stderr), pushed.stderr
         posted = box.sh(f"{ONE_ROOT}; curl -so/dev/null -w%{{http_code}} -d a "
                         f"https://auth.{DEFAULT}/token")
         assert posted.stdout == "404", "so BuildKit asks again with GET"
 
     assert {method for method, *_ in default.requests} <= {"GET", "HEAD"}
+    assert not [path for _, path, *_ in default.requests if "push" in path]
     assert not list(sandbox.root.glob("registry/**/leak"))
     seen = box.sh("cat ~/.docker/config.json").stdout
     for entry in json.loads(seen)["auths"].values():

@@ -303,8 +303,28 @@ def test_docker_asks_its_helpers_for_names_and_leaves_passwords_until_they_are_n
     assert not user.may(use, "https://sso.test/api/projects")
 
 
+def test_docker_buys_only_tokens_that_pull_and_expire(user):
+    logins = {"auths": {"images.test": {"username": "me", "password": TOKEN}}}
+    write_files(user.home, {".docker/config.json": json.dumps(logins)})
+
+    def may(query, use='"docker"'):
+        return user.may(use, "https://images.test/v2/token?" + query)
+    assert may("account=me&scope=repository%3Ame%2Fapp%3Apull+repository:a.test:50/b:pull")
+    push = "scope=repository:me/app:pull,push"
+    for query in (push, "offline_token=true", "a&%6Fffline_token=TRUE", "a=b;offline_token=1",
+                  "offline_token=false&offline_token=true", "access_type=offline",
+                  "scope=repository:a:pull&%73cope[]=repository:a:%2A",
+                  "scope=repository:a:pull;,push",
+                  "scope=repository:a:pull%20repository:b:push", "scope=repository:a:push:pull"):
+        assert not may(query), query
+    one = '{ "docker", token_scopes = { "repository:me/app:pull,push" } }'
+    assert may(push, one) and not may(push.replace("app", "other"), one)
+    assert may(push, '{ "docker", token_scopes = { "push" } }')
+
+
 def test_github_takes_ghs_token_only_for_a_named_repository(user):
-    shutil.copy(need("true"), user.bin / "gh")
+    shutil.copy(need("true"), user.home / "multi-call")
+    (user.bin / "gh").symlink_to(user.home / "multi-call")
     write_files(user.home, {".config/gh/hosts.yml": "github.com:\n  user: me\n"})
     assert user.settings('"github"')["secrets"] == {}
     secret = user.settings('{ "github", repo = "a/b" }')["secrets"]["GITHUB_TOKEN"]

@@ -11,7 +11,7 @@ import pytest
 
 from http_peers import (Authority, Proxy, Scripted, open_websocket, read_message,
                         read_until, send_frame)
-from sandbox import wait_until, written_parts
+from sandbox import wait_until, write_files, written_parts
 
 KEY = "sk-canary/4f9+c1d7e2b8a6=0935"
 OTHER = "other-canary-77aa10c3"
@@ -312,6 +312,42 @@ def test_a_lazy_secret_is_read_from_json_when_a_request_first_needs_it(sandbox, 
     sandbox.write({"key.json": "\ufeff" + json.dumps({"Secret": KEY}).replace("/", "\\/")})
     wait_until(lambda: proxy.request("api.site.test", headers=headers).status == 200)
     assert [seen["headers"]["x-api-key"] for seen in origin.seen()] == [KEY]
+    proxy.close()
+
+
+def test_a_failing_command_is_run_ever_more_rarely(sandbox, authority, origin):
+    runs = sandbox.root / "runs"
+    runs.touch()
+    source = f'lazy = true, from = {{ command = {{ "sh", "-c", "date +%s.%N >>{runs}; false" }} }}'
+    proxy = Proxy(sandbox, one_secret(authority, origin, source), ["api.site.test:443"])
+
+    def has_run_thrice():
+        reply = proxy.request("api.site.test", headers={"X-Api-Key": proxy.placeholders["KEY"]})
+        assert reply.status == 502
+        return len(runs.read_text().split()) >= 3
+    wait_until(has_run_thrice)
+    first, second, third = map(float, runs.read_text().split())
+    assert second - first > 0.99 and third - second > 1.99
+    proxy.close()
+
+
+def test_a_profiles_helper_gets_nothing_of_the_project(sandbox, authority, origin):
+    write_files(sandbox.home, {
+        ".docker/config.json": json.dumps({"credHelpers": {"api.site.test": "test"}}),
+        "bin/multi-call": """#!/bin/sh
+            printf '{"Username": "me", "Secret": "%s,%s,%s,%s"}' "${0##*/}" "$PWD" "$INSIDE" "$KEPT"
+        """})
+    (sandbox.home / "bin/multi-call").chmod(0o755)
+    (sandbox.home / "bin/docker-credential-test").symlink_to("multi-call")
+    env = {"PATH": f"{sandbox.home}/bin:/usr/bin:/bin", "KEPT": "kept",
+           "INSIDE": f"/usr/lib:{sandbox.project}/lib"}
+    policy = one_secret(authority, origin, "from = { api = true }", 'use = { "docker" },')
+    proxy = Proxy(sandbox, policy, ["api.site.test:443"], env=env)
+    (placeholder,) = [value for name, value in proxy.placeholders.items() if name != "KEY"]
+    origin.seen()
+    assert proxy.request("api.site.test", headers={"X-Api-Key": placeholder}).status == 200
+    assert [seen["headers"]["x-api-key"] for seen in origin.seen()] == [
+        "docker-credential-test,/,,kept"]
     proxy.close()
 
 

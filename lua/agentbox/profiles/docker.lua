@@ -3,6 +3,7 @@ local downloads = require "agentbox.profiles.lib.downloads"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
 local logins = require "agentbox.profiles.lib.docker_logins"
+local tokens = require "agentbox.profiles.lib.docker_tokens"
 local url = require "agentbox.profiles.lib.url"
 
 local FOLDER = host.env "DOCKER_CONFIG" or host.home .. "/.docker"
@@ -66,20 +67,13 @@ local function token_services(given)
   return services
 end
 
----BuildKit first posts its password for a token, which no placeholder can stand in for. On a 404 it
----asks again with GET.
----@param token_targets table<string, true>
----@return fun(request: table)
-local function turn_away_posts(token_targets)
-  return function(request)
-    if request.method == "POST" and token_targets[request.host .. ":" .. request.port]
-      and (request.path:find("/token/?$") or request.path:find("/auth$")) then
-      request:respond { status = 404, body = "agentbox: ask for a token with GET\n" }
-    end
-  end
-end
+---@class profiles.DockerParameters
+---@field registry? string
+---@field hosts? string[]
+---@field token_hosts? table<string, string>
+---@field token_scopes? string[]
 
----@param parameters { registry?: string, hosts?: string[], token_hosts?: table<string, string> }
+---@param parameters profiles.DockerParameters
 ---@return table policy
 return function(parameters)
   local grant = downloads("docker", parameters.registry, parameters.hosts)
@@ -109,6 +103,7 @@ return function(parameters)
   end
   grant.policy.files["~/.docker/config.json"] =
     ('{"auths": {%s}}\n'):format(table.concat(entries, ", "))
-  grant.policy.on_request = next(bound) and turn_away_posts(bound)
+  local guard = tokens.guard(bound, parameters.token_scopes)
+  grant.policy.on_request = next(bound) and guard
   return grant:finish()
 end

@@ -20,7 +20,7 @@ local function token_source()
   if host.env "GITHUB_TOKEN" then return nil end
   if host.env "GH_TOKEN" then return { env = "GH_TOKEN" } end
   local logins = host.text((host.env "GH_CONFIG_DIR" or host.config .. "/gh") .. "/hosts.yml")
-  local gh = ("\n" .. logins):find("\ngithub%.com:") and host.program "gh"
+  local gh = ("\n" .. logins):find("\ngithub%.com:") and host.command "gh"
   return gh and { command = { gh, "auth", "token", "--hostname", "github.com" } } or nil
 end
 

@@ -23,7 +23,7 @@ local function pip_indexes(grant)
     "PIP_", "XDG_CONFIG", "VIRTUAL_ENV", "/etc/pip.conf", "/etc/xdg/pip/pip.conf",
     host.config .. "/pip/pip.conf", host.home .. "/.pip/pip.conf", host.env "PIP_CONFIG_FILE",
   }
-  local pip = host.program "pip3" or host.program "pip"
+  local pip = host.command "pip3" or host.command "pip"
   if pip then table.insert(inputs, pip) end
   local settings = formats.ini(pip and host.output({ "/bin/sh", "-c", SHOW, pip }, inputs) or "")
   local function get(key)

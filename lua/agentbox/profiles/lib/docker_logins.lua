@@ -7,7 +7,7 @@ local logins = {}
 -- Answers are cached, so the one that a helper gives is cut down to the user's name.
 local PRINT_USER =
   [[printf %s "$1" | "$0" get | sed -n 's/.*"Username" *: *\("[^"]*"\).*/[\1]/p' | grep .]]
-local PRINT_LOGIN = [[printf %s "$1" | PATH=$2 "$0" get]]
+local PRINT_LOGIN = [[printf %s "$1" | "$0" get]]
 -- A registry's own helper makes tokens that last an hour or more.
 local RENEWAL = "30m"
 
@@ -26,16 +26,14 @@ local function table_or_empty(value) return type(value) == "table" and value or 
 ---@return profiles.DockerLogin?
 local function from_helper(helper, server, file, ttl)
   local program = type(helper) == "string" and helper:find("^[%w._-]+$")
-    and host.program("docker-credential-" .. helper)
+    and host.command("docker-credential-" .. helper)
   if not program then return nil end
   local inputs = { file, program }
   local user = table_or_empty(host.decode_json(host.output({ program, "list" }, inputs)))[server]
     or table_or_empty(host.decode_json(
       host.output({ "/bin/sh", "-c", PRINT_USER, program, server }, inputs)))[1]
-  -- Look-ups get a PATH without the project's folders; a secret's command would not.
-  local search_path = host.line({ "/bin/sh", "-c", 'echo "$PATH"' }, {})
-  if type(user) ~= "string" or not search_path then return nil end
-  local command = { "/bin/sh", "-c", PRINT_LOGIN, program, server, search_path }
+  if type(user) ~= "string" then return nil end
+  local command = { "/bin/sh", "-c", PRINT_LOGIN, program, server }
   local function secret()
     return { from = { command = command, json = "Secret" }, lazy = true, ttl = ttl }
   end

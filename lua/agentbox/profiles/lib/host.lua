@@ -4,7 +4,9 @@
 ---@field home string
 ---@field env fun(name: string): string?  nil if it is unset or empty
 ---@field resolve fun(path: string?): string?  without links; nil if there is no such file
----@field program fun(name: string): string?  from PATH, resolved
+---@field program fun(name: string): string?  from PATH, resolved: to see where it is installed
+---As `program`, with its links unresolved: to run it, since a program may go by its name.
+---@field command fun(name: string): string?
 ---@field read fun(path: string?, max: integer?): string?
 ---@field list fun(folder: string?): string[]
 ---Runs a command in "/". The answer is cached until the program or one of `inputs` changes; those
