@@ -340,7 +340,8 @@ ABX_API int32_t abx_box_question_body(abx_box *box, uint64_t question, uint64_t 
 
 /* `rule` is in string form, with "=ADDRESS:PORT" for `to`. Denying closes open connections.
  * Options: save (remember it for the project); setup (it is for the set-up's policy, not the box's
- * own); for allowing, read_only (only GET and HEAD, with no body). */
+ * own); for allowing, read_only (only GET and HEAD, with no body; the result then has `wider_rule`
+ * if another rule still allows more). */
 ABX_API int32_t abx_box_allow(abx_box *box, const char *rule, const abx_value *options,
                               abx_op **out);
 ABX_API int32_t abx_box_deny(abx_box *box, const char *rule, const abx_value *options,

@@ -240,9 +240,11 @@ static int open_audit(abx_box *box, abx__error *error) {
   ABX__TRY(abx__audit_open(path, abx__json_string(box->options, "audit"), box->name, observe_audit,
                            box, &box->audit, error));
   if (box->life->starts)
-    abx__audit_write(box->audit, "box",
-                     json_pack("{ss si ss ss}", "event", "start", "version", AUDIT_VERSION,
-                               "policy", abx__policy_hash(box->policy), "id", box->id));
+    abx__audit_write(
+        box->audit, "box",
+        json_pack("{ss si ss ss so*}", "event", "start", "version", AUDIT_VERSION, "policy",
+                  abx__policy_hash(box->policy), "id", box->id, "asks_read_only",
+                  abx__policy_asks_for_downloads(box->policy) ? json_true() : NULL));
   return 0;
 }
 

@@ -30,6 +30,8 @@ static json_t *describe(const abx_op *op, const json_t *rule, bool saved) {
   free(text);
   if (is_for_setup(op)) json_object_set_new(result, "setup", json_true());
   if (json_object_get(rule, "methods")) json_object_set_new(result, "read_only", json_true());
+  json_t *wider = json_object_get(op->options, "wider_rule");
+  if (wider) json_object_set(result, "wider_rule", wider);
   return result;
 }
 
@@ -80,6 +82,11 @@ static int apply(abx_op *op, json_t *rule, abx__error *error) {
   if (!is_live(op)) return 0;
   ABX__TRY(abx__policy_add_rule(box->policy, allows(op), rule, error));
   if (!is_for_setup(op)) abx__fork_note_rule(box, allows(op), rule);
+  const char *wider = json_object_get(rule, "methods")
+                          ? abx__policy_wider_rule(box->policy, abx__json_string(rule, "rule"))
+                          : NULL;
+  if (wider && json_object_set_new(op->options, "wider_rule", json_string(wider)) < 0)
+    return abx__fail_memory(error);
   return json_object_set_new(op->options, "applied", json_true()) < 0 ? abx__fail_memory(error) : 0;
 }
 

@@ -263,7 +263,10 @@ static void run_next(abx_box *box, int64_t status) {
               ABX__SHOWN(failed), (int)status);
     abx__box_step_done(box, &error);
   } else if (command) {
-    if (!part->next++) abx__audit_write(box->audit, "box", json_pack("{ss}", "event", "setup"));
+    if (!part->next++)
+      abx__audit_write(box->audit, "box",
+                       json_pack("{ss so*}", "event", "setup", "asks_read_only",
+                                 abx__policy_asks_for_downloads(box->policy) ? json_true() : NULL));
     abx__box_notice(box, "setup", "setup: %s", ABX__SHOWN(command));
     run_script(box, command, NULL, run_next);
   } else {

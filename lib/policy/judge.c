@@ -185,6 +185,15 @@ static bool can_be_read_only(const abx__trial *trial) {
          question->protocol == ABX__TCP;
 }
 
+/* A hook's question still waits after a lasting read-only answer has added its rule. */
+static bool is_read_only_by_rule(const abx__trial *trial) {
+  const abx__question *question = &trial->judgement->question;
+  return trial->by_rules == ABX_ALLOW && question->hook == ABX__ON_CONNECT &&
+         question->protocol == ABX__TCP && trial->judgement->verdict.handling == ABX__INSPECT &&
+         !trial->judgement->verdict.granted &&
+         !abx__rules_writing(&trial->policy->rules, question, question->port);
+}
+
 static json_t *question_for_user(const abx__trial *trial) {
   json_t *value = abx__question_value(trial, "ask");
   if (trial->policy->is_setup) json_object_set_new(value, "setup", json_true());
@@ -398,7 +407,8 @@ static int settle(abx__trial *trial, uint32_t verdict, const json_t *options, ab
   int rc = verdict > ABX_PASS ? abx__fail(&why, ABX_EINVAL, "%u is not a verdict", verdict)
                               : abx__question_edit(trial->judgement, options, &why);
   bool read_only = verdict == ABX_ALLOW && abx__json_bool(options, "read_only");
-  if (read_only && (trial->state != ABX__TRIAL_ASKING || !can_be_read_only(trial)))
+  if (read_only && (trial->state != ABX__TRIAL_ASKING ||
+                    !(can_be_read_only(trial) || is_read_only_by_rule(trial))))
     rc = abx__fail(&why, ABX_EINVAL,
                    "read_only is for an ask about a TCP connection to a host that no rule names");
   if (rc < 0) {

@@ -77,14 +77,18 @@ int abx__read_only_rule(const char *text, json_t **rule, abx__error *error) {
   return read_rule(value, true, rule, error);
 }
 
-/* A deny rule that leaves nothing of what the new rule allows. */
-static const abx__rule *overruling(const abx__policy *policy, const abx__target *target,
-                                   const char *text) {
-  char name[ABX__HOST_SIZE + 1] = "*";
+/* NULL for a network. As a name, a wildcard matches just the wildcards that cover it. */
+static const char *name_of(const abx__target *target, char out[ABX__HOST_SIZE + 1]) {
+  *out = '*';
+  memcpy(out + (target->kind != ABX__HOST_NAME), target->name, strlen(target->name) + 1);
+  return target->kind == ABX__HOST_NETWORK ? NULL : out;
+}
+
+const abx__rule *abx__rules_overruling(const abx__rules *rules, const abx__target *target,
+                                       const char *text) {
+  char name[ABX__HOST_SIZE + 1];
   abx__candidates found;
-  memcpy(name + (target->kind != ABX__HOST_NAME), target->name, strlen(target->name) + 1);
-  abx__rules_find(&policy->rules, target->kind == ABX__HOST_NETWORK ? NULL : name, &target->network,
-                  &found);
+  abx__rules_find(rules, name_of(target, name), &target->network, &found);
   bool is_one_host = target->kind != ABX__HOST_NETWORK || target->bits == 128;
   for (size_t i = 0; i < found.count; i++) {
     for (const abx__rule *rule = found.hosts[i]; rule; rule = rule->older) {
@@ -101,7 +105,7 @@ static int clear_the_way(abx__policy *policy, const char *text, abx__error *erro
   ABX__TRY(abx__target_parse(text, &target, error));
   if (policy->offline)
     return abx__fail(error, ABX_EPOLICY, "the box is offline, whatever is allowed");
-  const abx__rule *denial = overruling(policy, &target, text);
+  const abx__rule *denial = abx__rules_overruling(&policy->rules, &target, text);
   if (denial)
     return abx__fail(error, ABX_EPOLICY, "the deny rule %s would still win; %s", denial->text,
                      denial->removable ? "allow exactly that to take it back"
@@ -120,6 +124,29 @@ bool abx__policy_loaded_denial(const abx__policy *policy, const char *text) {
   return false;
 }
 
+/* They are narrowed and not withdrawn, so that a `to` among them still holds. */
+static void narrow_older_rules(const abx__rule *newest) {
+  for (abx__rule *rule = newest->older; rule; rule = rule->older) {
+    if (rule->kind != ABX__RULE_ALLOW || !rule->removable || strcmp(rule->text, newest->text) != 0)
+      continue;
+    rule->methods = newest->methods;
+    rule->max_upload = newest->max_upload;
+  }
+}
+
+const char *abx__policy_wider_rule(const abx__policy *policy, const char *text) {
+  abx__target target;
+  char name[ABX__HOST_SIZE + 1];
+  if (abx__target_parse(text, &target, &(abx__error){0}) < 0) return NULL;
+  abx__question connect = {ABX__ON_CONNECT, name_of(&target, name), .address = target.network,
+                           .port = target.first_port ? target.first_port : 443};
+  const abx__rule *rule =
+      abx__rules_writing(&policy->rules, &connect, target.first_port ? target.last_port : 443);
+  connect.port = 80;
+  if (!rule && !target.first_port) rule = abx__rules_writing(&policy->rules, &connect, 80);
+  return rule ? rule->text : NULL;
+}
+
 int abx__policy_add_rule(abx__policy *policy, bool allows, json_t *source, abx__error *error) {
   if (policy->live_rules == MAX_LIVE_RULES)
     return abx__fail(error, ABX_ELIMIT, "at most %d rules can be added while a box runs",
@@ -129,6 +156,7 @@ int abx__policy_add_rule(abx__policy *policy, bool allows, json_t *source, abx__
   ABX__TRY(abx__rules_add(&policy->rules, allows ? ABX__RULE_ALLOW : ABX__RULE_DENY, source, &rule,
                           error));
   rule->live = rule->removable = true;
+  if (allows && rule->methods) narrow_older_rules(rule);
   policy->live_rules++;
   abx__trials_review(policy);
   /* A watcher may remove any watcher, so each is put back before it is called. */

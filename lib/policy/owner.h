@@ -42,8 +42,11 @@ int abx__rule_from_text(const char *text, bool allows, json_t **rule, abx__error
 /* Likewise, an allow rule for only GET and HEAD, with no body. */
 int abx__read_only_rule(const char *text, json_t **rule, abx__error *error);
 /* Adds such a rule until the box stops, and tells the watchers. An allow rule withdraws a deny
- * rule of the same string form that was added this way or saved; it fails if it cannot work. */
+ * rule of the same string form that was added this way or saved; it fails if it cannot work.
+ * A read-only one narrows such allow rules. */
 int abx__policy_add_rule(abx__policy *policy, bool allows, json_t *rule, abx__error *error);
+/* A rule that allows more than GET and HEAD where the rule `text` applies, or NULL. */
+const char *abx__policy_wider_rule(const abx__policy *policy, const char *text);
 /* Whether a layer or a saved rule denies exactly `text`. */
 bool abx__policy_loaded_denial(const abx__policy *policy, const char *text);
 

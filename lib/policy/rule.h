@@ -57,7 +57,7 @@ typedef struct abx__rule {
   bool live;               /* added while the box runs */
   bool removable;          /* by a later `allow`: it is live or saved */
   bool withdrawn;
-  const char *text, *to_host; /* these and the lists belong to `source` */
+  const char *text, *to_host; /* these and the lists belong to some rule's `source` */
   json_t *methods, *paths;    /* NULL: any */
   uint64_t max_upload;
   json_t *source;

@@ -10,7 +10,8 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "policy/layer.h"
-#include "policy/rule.h"
+#include "policy/owner.h"
+#include "policy/verdict.h"
 
 #define POLICY_TRUST "trust"
 #define IMAGE_TRUST "trust/images"
@@ -305,6 +306,29 @@ static json_t *saved_form(const json_t *rule) {
   return entry;
 }
 
+/* Fails if one of the saved `denials` leaves nothing of the allow rule `text`. */
+static int check_not_denied(const json_t *denials, bool of_setup, const char *text,
+                            abx__error *error) {
+  abx__target target;
+  abx__rules rules = {0};
+  int rc = abx__target_parse(text, &target, error);
+  for (size_t i = 0; rc == 0 && i < json_array_size(denials); i++) {
+    const char *entry = json_string_value(json_array_get(denials, i));
+    json_t *source = NULL;
+    if (!entry || abx__rule_from_text(entry, false, &source, &(abx__error){0}) < 0) continue;
+    rc = abx__rules_add(&rules, ABX__RULE_DENY, source, NULL, error);
+    json_decref(source);
+  }
+  const abx__rule *denial = rc == 0 ? abx__rules_overruling(&rules, &target, text) : NULL;
+  if (denial)
+    rc = abx__fail(error, ABX_EPOLICY,
+                   "the saved deny rule %s would still win; allow exactly that, with --save and "
+                   "%s --setup, to take it back",
+                   denial->text, of_setup ? "with" : "without");
+  abx__rules_free(&rules);
+  return rc;
+}
+
 static int save_rule(json_t *saved, bool of_setup, bool allows, const json_t *rule,
                      abx__error *error) {
   char file[PATH_MAX];
@@ -313,8 +337,13 @@ static int save_rule(json_t *saved, bool of_setup, bool allows, const json_t *ru
   if (of_setup)
     json_object_update_missing_new(saved, json_pack("{s{s[]s[]}}", "setup", "allow", "deny"));
   json_t *lists = of_setup ? json_object_get(saved, "setup") : saved;
-  drop_rule(json_object_get(lists, "allow"), abx__json_string(rule, "rule"));
-  drop_rule(json_object_get(lists, "deny"), abx__json_string(rule, "rule"));
+  const char *text = abx__json_string(rule, "rule");
+  drop_rule(json_object_get(lists, "allow"), text);
+  drop_rule(json_object_get(lists, "deny"), text);
+  /* The box's own deny rules hold in its set-up too. */
+  if (allows) ABX__TRY(check_not_denied(json_object_get(saved, "deny"), false, text, error));
+  if (allows && of_setup)
+    ABX__TRY(check_not_denied(json_object_get(lists, "deny"), true, text, error));
   int rc =
       json_array_append_new(json_object_get(lists, allows ? "allow" : "deny"), saved_form(rule));
   return rc < 0 ? abx__fail_memory(error)

@@ -241,6 +241,31 @@ static bool allow_request(inquiry *in, bool named, abx__verdict *out) {
   return nearest != NULL;
 }
 
+static bool only_reads(const abx__rule *rule) {
+  for (size_t i = 0; i < json_array_size(rule->methods); i++) {
+    const char *method = json_string_value(json_array_get(rule->methods, i));
+    if (!abx__ascii_same(method, "GET") && !abx__ascii_same(method, "HEAD")) return false;
+  }
+  return rule->methods != NULL;
+}
+
+const abx__rule *abx__rules_writing(const abx__rules *rules, const abx__question *connect,
+                                    uint16_t last_port) {
+  inquiry in;
+  begin(&in, rules, connect, NULL);
+  bool named = named_by_a_layer(&in);
+  EACH_RULE(rule, &in.candidates) {
+    if (!counts(rule, named) || only_reads(rule)) continue;
+    /* The lowest port that both have is the first of one of them, or a web port. */
+    const uint16_t ports[] = {connect->port, rule->first_port, 80, 443};
+    for (size_t i = 0; i < ABX__COUNT(ports); i++)
+      if (ports[i] >= connect->port && ports[i] <= last_port &&
+          abx__rule_covers(rule, ABX__TCP, ports[i]))
+        return rule;
+  }
+  return NULL;
+}
+
 static void deny_by_default(const inquiry *in, abx__verdict *out) {
   static const char *const schemes[] = {[ABX__TCP] = "", "udp://", "icmp://"};
   const abx__question *question = in->question;

@@ -22,3 +22,9 @@ bool abx__rules_forbid(const abx__rules *rules, const abx__question *question,
 void abx__verdict_allow(abx__verdict *verdict, const char *rule);
 void abx__verdict_deny(abx__verdict *verdict, const char *rule, const char *format, ...)
     ABX__PRINTF(3, 4);
+/* A rule that allows more than GET and HEAD on a port from the connection's to `last_port`. */
+const abx__rule *abx__rules_writing(const abx__rules *rules, const abx__question *connect,
+                                    uint16_t last_port);
+/* A deny rule that leaves nothing of the allow rule `text`, and that it would not take back. */
+const abx__rule *abx__rules_overruling(const abx__rules *rules, const abx__target *target,
+                                       const char *text);

@@ -126,6 +126,31 @@ def test_a_key_does_not_answer_a_question_that_took_anothers_place(sandbox):
     """, "script.lua"))
 
 
+def test_a_listed_host_starts_as_read_only_if_a_package_manager_asks(sandbox):
+    sandbox(sandbox.policy("""
+      local view = require("agentbox.cli.watch").new("box")
+      view:add { kind = "box", event = "start", asks_read_only = true }
+      for _, protocol in ipairs { "tcp", "udp" } do
+        view:add { kind = "connect", protocol = protocol, host = "a.test", port = 5000 }
+      end
+      local tcp, udp = table.unpack(view:items())
+      assert(tcp.read_only and tcp.http_rule == "a.test:5000" and udp.read_only == nil)
+      view:add { kind = "box", event = "start" }
+      assert(tcp.read_only == false and tcp.rule == "tcp://a.test:5000")
+      view:add { kind = "box", event = "setup", asks_read_only = true }
+      assert(tcp.read_only)
+    """, "script.lua"))
+
+
+def test_a_rule_is_not_saved_beneath_a_saved_denial(sandbox):
+    sandbox("deny", "--save", "a.test")
+    for words in ("--setup", "a.test"), ("a.test:8080",):
+        refused = sandbox("allow", "--save", *words, status=125)
+        assert "the saved deny rule a.test would still win" in refused.stderr
+    sandbox("allow", "--save", "a.test")
+    sandbox("allow", "--save", "--setup", "a.test")
+
+
 def test_text_typed_into_watch_answers_nothing(box, internet):
     client = fetch(box, "http://typed.test/")
     with Terminal(box.sandbox, "watch", box.name) as screen:
@@ -147,6 +172,7 @@ READ_AND_WRITE = "wget -qO- {0}; wget -qO- --post-data x {0} || echo refused"
 
 def test_an_answer_for_a_package_manager_is_read_only(sandbox, internet):
     box = sandbox.start("tools", *SMALL, "--use", "docker", env=internet.env)
+    assert '"asks_read_only":true' in sandbox("audit", "--json", box.name).stdout.replace(" ", "")
 
     def run(script):
         return sandbox.spawn(AGENTBOX, "exec", box.name, "--", "sh", "-c", script, text=True,
@@ -167,6 +193,10 @@ def test_an_answer_for_a_package_manager_is_read_only(sandbox, internet):
         answer(screen, "wide.test:80", "Tab", "Uploads too")
         screen.press("b", "allowed wide.test for this box")
         assert client.communicate(timeout=120)[0] == "hello\nhello\n"
+    assert "still" not in sandbox("allow", "--read-only", box.name, "wide.test").stderr
+    assert box.sh(READ_AND_WRITE.format("http://wide.test/")).stdout == "hello\nrefused\n"
+    sandbox("allow", box.name, "*.test")
+    assert "*.test still allows" in sandbox("allow", "--read-only", box.name, "wide.test").stderr
     sandbox("check", "http://files.test:5000/")
     sandbox("check", "--method", "PUT", "http://files.test:5000/", status=1)
 

@@ -230,6 +230,44 @@ static void a_read_only_answer_lets_only_reading_through(void **state) {
   close_bench(b);
 }
 
+static void add_read_only_rule(bench *b, const char *text) {
+  json_t *rule;
+  assert_int_equal(abx__read_only_rule(text, &rule, NULL), 0);
+  assert_int_equal(abx__policy_add_rule(b->policy, true, rule, NULL), 0);
+  json_decref(rule);
+}
+
+static void a_hooks_question_takes_a_read_only_answer_after_its_rule(void **state) {
+  bench *b = open_bench(
+      *state, "return { default = 'ask', on_connect = function() return 'ask' end }", NULL);
+  assert_false(put(b, ABX__ON_CONNECT, "a.test"));
+  add_read_only_rule(b, "a.test");
+  assert_int_equal(decide(b, ABX_ALLOW, "{\"read_only\": true}"), 0);
+  assert_true(allowed_in_the_end(b));
+  assert_true(put(b, ABX__ON_REQUEST, "a.test") && !b->judgement.verdict.allowed);
+  assert_false(put(b, ABX__ON_CONNECT, "b.test") || add_rule(b, true, "b.test"));
+  assert_int_equal(decide(b, ABX_ALLOW, "{\"read_only\": true}"), ABX_EINVAL);
+  assert_false(allowed_in_the_end(b));
+  close_bench(b);
+}
+
+static void a_read_only_rule_narrows_an_added_one_and_names_any_other(void **state) {
+  bench *b = open_bench(*state, "return { allow = { '*.wide.test', 'tcp://raw.test:81' } }", NULL);
+  assert_int_equal(add_rule(b, true, "a.test=127.0.0.1:1"), 0);
+  test_policy_expect(b->policy, "POST a.test", "allow");
+  add_read_only_rule(b, "a.test");
+  test_policy_expect(b->policy, "POST a.test", "deny");
+  test_policy_expect(b->policy, "a.test", "~127.0.0.1:1");
+  assert_null(abx__policy_wider_rule(b->policy, "a.test"));
+  assert_int_equal(add_rule(b, true, "a.test"), 0);
+  test_policy_expect(b->policy, "POST a.test", "allow");
+  add_read_only_rule(b, "b.wide.test");
+  assert_string_equal(abx__policy_wider_rule(b->policy, "b.wide.test"), "*.wide.test");
+  assert_string_equal(abx__policy_wider_rule(b->policy, "raw.test:70-90"), "tcp://raw.test:81");
+  assert_null(abx__policy_wider_rule(b->policy, "raw.test"));
+  close_bench(b);
+}
+
 static void the_user_is_asked_and_a_new_rule_answers(void **state) {
   bench *b = open_bench(*state, "return { default = 'ask' }", NULL);
   assert_false(put(b, ABX__ON_CONNECT, "a.test") || decide(b, ABX_ALLOW, "{}"));
@@ -303,6 +341,8 @@ int main(void) {
       env_test(an_export_goes_on_without_the_embedder),
       env_test(the_embedder_reads_edits_and_responds),
       env_test(a_read_only_answer_lets_only_reading_through),
+      env_test(a_hooks_question_takes_a_read_only_answer_after_its_rule),
+      env_test(a_read_only_rule_narrows_an_added_one_and_names_any_other),
       env_test(the_user_is_asked_and_a_new_rule_answers),
       env_test(rules_change_while_it_runs),
       env_test(printing_is_kept_and_capped),

@@ -65,6 +65,7 @@ function rules.change(action, args)
   ui.say("%s %s%s for %s%s", action == "allow" and "allowed" or "denied", result.rule,
     result.read_only and ", read-only," or "", result.setup and "the setup of " or "",
     table.concat(places, " and "))
+  if result.wider_rule then ui.say("the rule %s still allows uploads there", result.wider_rule) end
 end
 
 return rules

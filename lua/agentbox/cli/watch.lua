@@ -25,6 +25,8 @@ local KEYS = {
 ---@class cli.WatchItem
 ---@field key string|integer  a host's rule, or a question's id
 ---@field rule? string  what "allow" and "deny" would be given
+---@field http_rule? string  likewise, when it is read-only
+---@field switched? boolean  the user has chosen `read_only`
 ---@field question? table
 ---@field setup? boolean  of a host: a rule for it now would be the set-up's
 ---@field read_only? boolean  what allowing it would be; nil where there is no such choice
@@ -52,8 +54,20 @@ function Watch.new(name)
     Watch)
 end
 
+---@package
+---@param reads_first boolean
+function Watch:set_reads_first(reads_first)
+  self.reads_first = reads_first
+  for _, host in ipairs(self.hosts) do
+    if host.http_rule and not host.switched then host.read_only = reads_first end
+  end
+end
+
 ---@param record table  of the audit log
 function Watch:add(record)
+  if record.kind == "box" and (record.event == "start" or record.asks_read_only) then
+    self:set_reads_first(record.asks_read_only == true)
+  end
   if record.kind == "box" and (record.event == "setup" or record.event == "setup_end") then
     self.in_setup = record.event == "setup" or nil
     for _, host in ipairs(self.hosts) do host.setup = self.in_setup end
@@ -67,7 +81,9 @@ function Watch:add(record)
   elseif not host then
     host = { key = rule, rule = rule, allow = 0, deny = 0, connect = { 0, 0 }, request = { 0, 0 } }
     host.setup = self.in_setup
-    if not rule:find("://") then host.read_only = self.reads_first == true end
+    if (record.protocol or "tcp") == "tcp" then
+      host.http_rule, host.read_only = traffic.rule(record, true), self.reads_first == true
+    end
     self.by_rule[rule], self.hosts[#self.hosts + 1] = host, host
   end
   if COLORS[record.verdict] then
@@ -106,13 +122,14 @@ function Watch:set_questions(waiting, now)
     local by_default = question.kind == "connect" and question.default == "ask"
     local rule = by_default and traffic.rule(question) or nil
     local item = known[question.id] or { key = question.id }
-    item.question, item.rule = question, rule
+    item.question, item.rule, item.http_rule = question, rule, rule and traffic.rule(question, true)
     if not rule or question.protocol ~= "tcp" then
       item.read_only = nil
     elseif item.read_only == nil then
       item.read_only = question.read_only == true
     end
-    self.questions[i], self.reads_first = item, self.reads_first or question.read_only
+    self.questions[i] = item
+    if question.read_only and not self.reads_first then self:set_reads_first(true) end
   end
   local is_idle = self.selected and not self.selected.question and not self.chosen
   if not self:position() or is_idle and waiting[1] then
@@ -131,7 +148,9 @@ end
 ---Turns the selected item's answer from read-only to any method, or back.
 function Watch:switch_access()
   local item = self.selected
-  if item and item.read_only ~= nil then item.read_only = not item.read_only end
+  if item and item.read_only ~= nil then
+    item.read_only, item.switched = not item.read_only, true
+  end
 end
 
 ---@param now number

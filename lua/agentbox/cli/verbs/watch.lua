@@ -32,11 +32,15 @@ local function answer(box, item, choice)
   local done = choice.verdict == "allow" and "allowed" or "denied"
   local limit = read_only and ", read-only," or ""
   if choice.lasts and item.rule then
-    local rule = read_only and question and traffic.rule(question, true) or item.rule
+    local rule = read_only and item.http_rule or item.rule
     local setup = (question or item).setup
     -- The rule itself settles the questions that it answers.
-    box:call(choice.verdict, rule, { save = choice.save, read_only = read_only, setup = setup })
+    local added =
+      box:call(choice.verdict, rule, { save = choice.save, read_only = read_only, setup = setup })
     if question then box:decide(question.id, choice.verdict, { read_only = read_only }) end
+    if added.wider_rule then
+      return ("%s still allows uploads; added %s, read-only"):format(added.wider_rule, rule)
+    end
     return ("%s %s%s for this %s%s"):format(done, rule, limit, choice.save and "project" or "box",
       setup and "'s setup" or "")
   elseif not choice.lasts and question then
