@@ -9,6 +9,7 @@
 #include "box/control.h"
 #include "box/life.h"
 #include "box/record.h"
+#include "core/shortage.h"
 #include "core/text.h"
 #include "policy/load.h"
 
@@ -93,6 +94,15 @@ static int check_resume(const abx_box *box, const json_t *record, abx__error *er
   return 0;
 }
 
+/* Under its lock. With no record it is no box, but it would keep its name from an unnamed one. */
+static void remove_if_unrecorded(const char *folder) {
+  char path[PATH_MAX];
+  if (abx__path(path, NULL, "%s/box.json", folder) < 0 || access(path, F_OK) == 0 ||
+      errno != ENOENT)
+    return;
+  if (abx__path(path, NULL, "%s/lock", folder) == 0 && unlink(path) == 0) rmdir(folder);
+}
+
 static int claim_folder(abx_box *box, const char *folder, abx__error *error) {
   int lock = abx__record_lock(folder, error);
   if (lock < 0) return lock;
@@ -107,6 +117,7 @@ static int claim_folder(abx_box *box, const char *folder, abx__error *error) {
   box->life->fresh = !record;
   if (rc == 0 && !record) rc = new_record(box, folder, &record, error);
   if (rc == 0) return adopt(box, folder, lock, record, error);
+  if (box->life->fresh) remove_if_unrecorded(folder);
   json_decref(record);
   close(lock);
   return rc;
@@ -161,7 +172,8 @@ int abx__claim_to_open(abx_box *box, abx__error *error) {
   }
   json_t *record = NULL, *info = NULL;
   int rc = lock < 0 ? lock : abx__record_load(folder, &record, error);
-  if (lock >= 0 && rc < 0 && rc != ABX_ENOENT) return adopt_damaged(box, folder, lock, error);
+  if (lock >= 0 && rc < 0 && rc != ABX_ENOENT && !abx__is_shortage(rc))
+    return adopt_damaged(box, folder, lock, error);
   if (rc == 0) rc = abx__record_describe(box->ctx, folder, true, &info, error);
   if (rc < 0) {
     json_decref(record);

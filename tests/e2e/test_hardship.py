@@ -50,6 +50,8 @@ def test_a_starved_library_fails_cleanly(sandbox, policy, resource):
     before = cached()
     assert sandbox.spawn(BUILD / "tests" / "starved", resource, policy, SCRIPT).wait(2300) == 0
     assert cached().items() >= before.items()
+    if resource == "memory":
+        assert all((folder / "box.json").exists() for folder in sandbox.state.glob("data/boxes/*"))
 
 
 def test_a_guest_that_lies_floods_stalls_and_reorders_harms_only_its_own_box(sandbox, policy):
