@@ -129,6 +129,11 @@ def test_prune_keeps_the_logs_of_boxes_that_exist(sandbox):
     sandbox("audit", "gone")
     assert sandbox.json("prune")["logs"] == 1
     sandbox("audit", "gone", status=125)
+    record = sandbox.state / "data/boxes/kept/box.json"
+    sound = record.read_text()
+    record.write_text(sound[:-9])
+    assert "nothing was pruned" in sandbox("prune", status=125).stderr
+    record.write_text(sound)
     sandbox("audit", "kept")
 
 
