@@ -73,12 +73,12 @@ static int run_command(abx__job *job, const abx__secret *secret, const json_t *f
                        abx__error *error) {
   const char *name = secret->name;
   const json_t *words = json_object_get(from, "command");
-  if (!json_array_size(words))
+  size_t count = json_array_size(words);
+  if (!count)
     return abx__fail(error, ABX_EPOLICY, "the secret %s has no source here", ABX__SHOWN(name));
-  const char **argv = calloc(json_array_size(words) + 1, sizeof *argv);
+  const char **argv = calloc(count + 1, sizeof *argv);
   if (!argv) return abx__fail_memory(error);
-  for (size_t i = 0; i < json_array_size(words); i++)
-    argv[i] = json_string_value(json_array_get(words, i));
+  for (size_t i = 0; i < count; i++) argv[i] = json_string_value(json_array_get(words, i));
   abx__child_spec spec = {.argv = argv,
                           .env = abx__environment(),
                           .cwd = abx__json_string(from, "cwd"),
