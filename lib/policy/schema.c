@@ -9,7 +9,7 @@
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
-enum { MAX_CPUS = 255, MIN_MEMORY = 64 << 20, MIN_DISK = 16 << 20, MAX_NAME = 64 };
+enum { MAX_CPUS = 255, MIN_MEMORY = 128 << 20, MIN_DISK = 16 << 20, MAX_NAME = 64 };
 
 /* Safe as a file's name. */
 static json_t *read_name(abx__item item) {

@@ -73,7 +73,7 @@ static void mistakes_name_the_file_the_line_and_the_fix(void **state) {
       {"return { allow = { function() end } }", "not a function"},
       {"return { deny = { 'a.test', nil, 'b.test' } }", "deny[2]: is nil"},
       {"return { 'a.test' }", "[1]: this item needs a key"},
-      {"return { memory = 2048 }", "must be at least 64"},
+      {"return { memory = 2048 }", "must be at least 128"},
       {"return { timeout = '2 weeks' }", "must be a duration"},
       {"return { default = 'allow' }", "for every host, allow \"*\""},
       {"return {\n default = deny }", "1.lua:2: deny is not a variable"},

@@ -12,6 +12,7 @@ local NOT_FOR_STEPS = {
   env = "use --build-arg",
   user = "use USER in the Dockerfile",
   image = "use FROM in the Dockerfile",
+  entrypoint = "use ENTRYPOINT in the Dockerfile",
   devcontainer = "`agentbox run --devcontainer` builds its image",
   docker = "a step has no Docker daemon",
 }
