@@ -58,6 +58,7 @@ def test_like_questions_are_merged_and_wait_for_a_later_watch(box, internet):
         assert out == "hello\n" * 3
         assert err.count("waiting: once.test:80") == 1 and "agentbox watch asking" in err
 
+        screen.expect("0 questions waiting")  # or the last one would pass for the next
         client = fetch(box, "http://once.test/")
         answer(screen, "once.test:80", "n", "denied once.test:80 once")
         assert client.communicate(timeout=120)[0] == ""

@@ -31,7 +31,8 @@ def test_tasks_spread_over_nodes_and_a_lost_one_is_retried(sandbox, web):
         result = sandbox.host(sys.executable, SOURCE / "tests/e2e/ray_driver.py", notes,
                               env={**env, "RAY_TMPDIR": short}, timeout=4 * TIMEOUT)
     assert web.requests == []
-    outcomes = json.loads(result.stdout.splitlines()[-1])
+    # Ray's own reports of lost workers may come before or after.
+    [outcomes] = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
     machines = {note.name: note.read_text().split() for note in notes.iterdir()}
 
     for item in ("a", "lost", "b", "first", "second"):
