@@ -7,12 +7,16 @@ from bench_start import private_megabytes
 from harness import report, report_ratio
 from sandbox import AGENTBOX
 
-# Each box is timed until its first command has ended. The two kinds take turns.
+# Each box is timed until its first command has ended. The kinds and the sizes take turns.
 TIMING = """
 local agentbox = require "agentbox"
-local policy = { memory = "1G", disk = arg[1], workspace = { path = "." } }
-local source <close> = agentbox.start(policy)
-source:exec { "true" }
+local sizes = {}
+for i, disk in ipairs(arg) do
+  local policy = { memory = "1G", disk = disk, workspace = { path = "." } }
+  sizes[i] = { policy = policy, source = agentbox.start(policy), times = { start = {}, fork = {} } }
+  sizes[i].source:exec { "true" }
+end
+local source, times = sizes[1].source, sizes[1].times
 local function timed(make, ...)
   local started = agentbox.now()
   local box <close> = make(...)
@@ -21,10 +25,13 @@ local function timed(make, ...)
   assert(box:inspect().resumed == (make == source.fork))
   return seconds
 end
-local times = { start = {}, fork = {}, snapshot = {}, restore = {} }
-for i = 1, 7 do
-  times.start[i], times.fork[i] = timed(agentbox.start, policy), timed(source.fork, source)
+for i = 1, 9 do
+  for _, size in ipairs(sizes) do
+    size.times.start[i] = timed(agentbox.start, size.policy)
+    size.times.fork[i] = timed(source.fork, size.source)
+  end
 end
+times.snapshot, times.restore = {}, {}
 for i = 1, 3 do
   local started = agentbox.now()
   times.size = source:snapshot("s", { replace = true }).size
@@ -32,7 +39,10 @@ for i = 1, 3 do
   assert(source:restore("s").resumed)
   times.restore[i] = agentbox.now() - started - times.snapshot[i]
 end
-print(agentbox.to_json(times))
+for _, size in ipairs(sizes) do
+  print(agentbox.to_json(size.times))
+  size.source:close()
+end
 """
 
 # After each line of input it has that many boxes, asks them all at once, and prints their VMMs.
@@ -59,7 +69,7 @@ end
 def measure_forks(sandbox):
     sandbox.write({"README": "hello\n"})
     script = sandbox.policy(TIMING, "timing.lua")
-    small, large = (json.loads(sandbox(script, disk).stdout) for disk in ("4G", "256G"))
+    small, large = map(json.loads, sandbox(script, "4G", "256G").stdout.splitlines())
     for name, times in ("4G", small), ("256G", large):
         report_ratio(f"fork of an idle 1 GiB box, disks of {name}", times["fork"], "a warm start",
                      times["start"], "s", at_most=3)
