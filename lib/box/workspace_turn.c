@@ -26,9 +26,18 @@ static void start_first(void *user);
 
 static void wake(abx_box *box) { abx__defer(box->ctx, &box->workspace->next, start_first, box); }
 
+/* After the last freeze the host may have their answers, and the guest is about to go. */
+static void let_host_try_again(const abx_box *box) {
+  for (abx__node *node = box->workspace->turns.first; node; node = node->next) {
+    turn *queued = ABX__OWNER(node, turn, node);
+    queued->needs_guest &= queued->awaited_guest;
+  }
+}
+
 static void finish(turn *self, const abx__error *error) {
   abx_box *box = self->box;
   abx__list_remove(&self->node);
+  if (self->spec.in_step) let_host_try_again(box);
   abx__timer_free(self->cancel_poll);
   wake(box);
   if (self->spec.done) self->spec.done(self->spec.user, error);

@@ -178,6 +178,21 @@ def test_commands_that_race_on_one_box_all_get_an_answer(sandbox):
     assert_work_survives(sandbox, "raced")
 
 
+def test_diffs_that_wait_when_a_stop_comes_get_its_last_changes(sandbox):
+    box = sandbox.start("stopping", *BUSYBOX)
+    box.sh("echo kept > work.txt")
+    script = sandbox.policy("""
+        local agentbox = require "agentbox"
+        local box = agentbox.open "stopping"
+        local calls = {}
+        for i = 1, 24 do calls[i] = function() assert(#box:changes() == 1) end end
+        local first = calls[1]
+        calls[1] = function() first(); box:stop() end
+        agentbox.all(calls)
+        print("done")""", "race.lua")
+    assert sandbox(script).stdout == "done\n"
+
+
 def test_state_may_live_in_a_deep_folder(sandbox):
     sandbox.state = sandbox.root / ("deep," * 40) / "state"
     sandbox.env["AGENTBOX_HOME"] = str(sandbox.state)
