@@ -64,9 +64,11 @@ class Service(http.server.ThreadingHTTPServer):
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def send(self, status, value):
+        body = json.dumps(value).encode()
         self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(json.dumps(value).encode())
+        self.wfile.write(body)
 
     def do_GET(self):
         given = self.headers.get("Authorization")
