@@ -114,12 +114,17 @@ int abx__export_rewind(abx_box *box, const abx__journal *journal, abx__error *er
                                   error);
 }
 
-int abx__export_catch_up(abx_box *box, abx__job *job, abx__error *error) {
+int abx__export_hold(abx_box *box, abx__job *job, abx__journal *journal, abx__error *error) {
   const char *root = abx__workspace_root(box), *data = box->ctx->folders.data;
+  *journal = (abx__journal){.root = -1, .lock = -1};
   if (!root || !abx__journal_exists(data, root)) return 0;
+  ABX__TRY(abx__journal_open(journal, job, data, root, error));
+  return abx__export_rewind(box, journal, error);
+}
+
+int abx__export_catch_up(abx_box *box, abx__job *job, abx__error *error) {
   abx__journal journal;
-  int rc = abx__journal_open(&journal, job, data, root, error);
-  if (rc == 0) rc = abx__export_rewind(box, &journal, error);
+  int rc = abx__export_hold(box, job, &journal, error);
   abx__journal_close(&journal);
   return rc;
 }

@@ -3,11 +3,14 @@
 
 #include "box/box.h"
 #include "files/changeset.h"
+#include "files/journal.h"
 
 /* Blocking; call it before the workspace is read or the baseline is used, and never with the
  * baseline open. It finishes or rolls back an export that was cut short, and moves the baseline
  * back for each export of this box that has been undone. */
 int abx__export_catch_up(abx_box *box, abx__job *job, abx__error *error);
+/* The same, but an undo then waits until `journal` is closed. Close it even after a failure. */
+int abx__export_hold(abx_box *box, abx__job *job, abx__journal *journal, abx__error *error);
 
 /* Puts files through the risk checks and on_export. `changes` may be in any order and may name a
  * path more than once; it is borrowed until `done`, as is `accepted`, which is NULL or a list of

@@ -15,12 +15,14 @@ static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *
         error, ABX_ENOTSUP,
         "the workspace of '%s' is read-only; stop and start the box to get a fresh copy",
         box->name);
-  ABX__TRY(abx__export_catch_up(box, job, error));
+  abx__journal journal;
   abx__scan scan = {job, &box->ctx->folders, part->root, settings, .root_fd = -1};
   abx__freeze_spec spec = {job, part->store, guest, NULL, abx__workspace_limits(box)};
   json_t *result = NULL;
-  int rc = abx__scan_run(&scan, error);
-  if (rc == 0) rc = abx__refresh(&spec, &scan, &result, error);
+  int rc = abx__export_hold(box, job, &journal, error);
+  if (rc == 0) rc = abx__scan_run(&scan, error);
+  if (rc == 0) rc = abx__refresh(&spec, &scan, &journal, &result, error);
+  abx__journal_close(&journal);
   if (rc == 0) abx__scan_report(&scan, part->told);
   op->state = result;
   abx__scan_free(&scan);

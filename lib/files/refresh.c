@@ -204,10 +204,11 @@ static int record(refreshing *self, json_t *result) {
   return rc;
 }
 
-static int run(refreshing *self, json_t *result) {
+static int run(refreshing *self, abx__journal *journal, json_t *result) {
   const char *store = self->spec->store;
   ABX__TRY(abx__store_open(&self->store, store, self->error));
   ABX__TRY(find_edits(self));
+  abx__journal_close(journal);
   const abx__buf *old = &self->store.rules.encoded, *now = &self->scan->rules.encoded;
   if (old->len != now->len || (old->len && memcmp(old->data, now->data, old->len) != 0)) {
     /* The latest set went by the old rules, and may lack what the new ones let through. */
@@ -218,11 +219,11 @@ static int run(refreshing *self, json_t *result) {
   return self->edits.len || self->touched.count ? record(self, result) : 0;
 }
 
-int abx__refresh(const abx__freeze_spec *spec, abx__scan *scan, json_t **result,
-                 abx__error *error) {
+int abx__refresh(const abx__freeze_spec *spec, abx__scan *scan, abx__journal *journal,
+                 json_t **result, abx__error *error) {
   refreshing self = {.spec = spec, .scan = scan, .store.pack = -1, .scratch = -1, .error = error};
   json_t *lists = json_pack("{s[] s[]}", "sent", "conflicts");
-  int rc = lists ? run(&self, lists) : abx__fail_memory(error);
+  int rc = lists ? run(&self, journal, lists) : abx__fail_memory(error);
   abx__changeset_free(self.set);
   abx__pack_free(&self.pack);
   abx__close(&self.scratch);

@@ -2,8 +2,11 @@
 #pragma once
 
 #include "files/freeze.h"
+#include "files/journal.h"
 #include "files/scan.h"
 
-/* `scan` has been run. Without a guest it gives ABX_EAGAIN if there is anything to send.
- * Result: sent ([{path, change, merged}]) and conflicts ([{path, reason}]). */
-int abx__refresh(const abx__freeze_spec *spec, abx__scan *scan, json_t **result, abx__error *error);
+/* `scan` has been run with `journal` open, so that no undo passes for the user's own edits. That is
+ * closed before the guest can keep us waiting. Without a guest it gives ABX_EAGAIN if there is
+ * anything to send. Result: sent ([{path, change, merged}]) and conflicts ([{path, reason}]). */
+int abx__refresh(const abx__freeze_spec *spec, abx__scan *scan, abx__journal *journal,
+                 json_t **result, abx__error *error);

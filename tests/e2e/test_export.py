@@ -1,6 +1,9 @@
 """diff, export, undo, cp and --sync, with real boxes."""
+import ctypes
 import json
+import os
 import shutil
+import struct
 from pathlib import Path
 
 import pytest
@@ -213,6 +216,28 @@ def test_undone_changes_are_offered_again(agentbox, box):
     assert changes(agentbox, "undo").keys() == {"undo/a", "undo/new-2", "undo/new-3"}
     export(agentbox, "undo")
     assert read(agentbox, "undo/a") == "3\n"
+
+
+def events_during(action, watched):
+    """`watched` maps a file to a mask for inotify. Returns the files of the events, in order."""
+    libc = ctypes.CDLL(None)
+    with os.fdopen(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as queue:
+        files = {libc.inotify_add_watch(queue.fileno(), bytes(path), mask): path
+                 for path, mask in watched.items()}
+        action()
+        return [files[event[0]] for event in struct.iter_unpack("iIII", queue.read(65536))]
+
+
+def test_no_undo_can_come_while_a_refresh_reads_the_users_files(agentbox, box):
+    box.sh("echo new > held")
+    export(agentbox, "--latest", "held")
+    agentbox.write({"held": "mine\n"})
+    held, (lock,) = agentbox.project / "held", agentbox.state.glob("data/journals/*/lock")
+    opened, closed = 0x20, 0x08
+    events = events_during(lambda: agentbox("refresh", "work", status=None),
+                           {held: opened, lock: closed})
+    assert (events[0], events[-1]) == (held, lock)
+    assert box.sh("cat held").stdout == "mine\n"
 
 
 def test_the_next_command_rolls_back_an_export_that_was_cut_short(agentbox, box):
