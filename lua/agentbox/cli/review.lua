@@ -66,8 +66,9 @@ local function interact(view)
   sys.discard_input(0)
   ui.write(ENTER)
   while true do
-    ui.write(view:draw(terminal.size()))
-    local key = terminal.key()
+    local rows, columns = terminal.size()
+    ui.write(view:draw(rows, columns))
+    local key = terminal.key(nil, rows, columns)
     if not key then return "quit" end
     local action = not view.help and ACTIONS[SAME_AS[key] or key]
     if key ~= "resize" then view.message, view.help = nil, nil end

@@ -58,9 +58,11 @@ end
 ---"backspace", "delete", "up", "down", "left", "right", "home", "end", "page-up", "page-down",
 ---"ctrl-c" and the like, or "unknown". Returns "resize" when the size changes, nil if input ends.
 ---@param seconds? number  after which it returns "timeout"
+---@param rows? integer  with `columns`, the size that the screen was drawn for
+---@param columns? integer
 ---@return string?
-function terminal.key(seconds)
-  local rows, columns = terminal.size()
+function terminal.key(seconds, rows, columns)
+  if not rows then rows, columns = terminal.size() end
   local waited = 0
   while typed == "" do
     if seconds and waited >= seconds then return "timeout" end
