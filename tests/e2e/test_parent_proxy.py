@@ -64,7 +64,9 @@ def test_squid_as_the_parent(sandbox, resolver):
     url = f"http://me:p%40ss@127.0.0.1:{port}"
     with TcpServer(says("banner\n"), (PUBLIC, 7006)), \
             contextlib.closing(WebServer(address=(PUBLIC, 80))) as web:
-        script = "wget -qO- http://far.test/a; nc far.test 7006; nc near.test 7006; env"
+        # At the end of its input nc would half-close, and squid then drops the tunnel.
+        script = ("wget -qO- http://far.test/a; mkfifo endless; nc far.test 7006 <>endless; "
+                  "nc near.test 7006; env")
         result = sandbox("run", *BUSYBOX, *rules, "sh", "-c", script,
                          env={"HTTPS_PROXY": url, "HTTP_PROXY": url, "NO_PROXY": "near.test"})
         assert result.stdout.startswith("hello\nbanner\nbanner\n") and "p%40" not in result.stdout
