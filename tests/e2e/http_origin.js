@@ -64,9 +64,9 @@ const endpoints = {
     gate(query.get("gate")).open();
     response.end();
   },
-  async cut(request, response) {
+  async cut(request, response, query) {
     response.write("the first half");
-    await pause(100);
+    await gate(query.get("gate")).opened;
     if (request.stream) request.stream.destroy(new Error("cut"));
     else request.socket.destroy();
   },

@@ -68,8 +68,14 @@ def test_a_run_is_left_and_redrawn_on_a_terminal_of_another_size(sandbox):
     assert b"agentbox attach work" in first.seen and b"\x1b[?1049l" in first.seen
 
     second = Terminal(sandbox, "attach", "--detach-key", "ctrl-q", size=(20, 70))
-    second.expect(b"20 70")
     second.expect(b"got before")
+
+    def is_resized():
+        second.type(b"\n")  # the shell may leave a signal that comes just before `read` until then
+        second.read_until(lambda ended: True)
+        return b"20 70" in second.seen
+
+    wait_until(is_resized, what="the new size")
     replay = second.seen
     assert b"\x1b[?1049h\x1b[?2004h" in replay and b"\x1b[1mdrawn" in replay
     assert b"\x1b[6n" not in replay and b"11;?" not in replay and len(replay) < 270_000

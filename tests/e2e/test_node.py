@@ -51,7 +51,7 @@ LEAVER = """
     """import { Worker, isMainThread, parentPort } from "node:worker_threads";
     if (isMainThread) {
       const worker = new Worker(new URL(import.meta.url));
-      worker.on("message", () => worker.terminate());
+      worker.once("message", () => worker.terminate());
     } else {""" + LEAVER + """
       box.spawn("yes").stdout.on("data", () => parentPort.postMessage("busy"));
     }""",

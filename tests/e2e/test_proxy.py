@@ -5,6 +5,7 @@ import http.server
 import json
 import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
@@ -161,9 +162,14 @@ def test_events_are_not_held_back(proxy, origin, server):
 
 @VERSIONS
 @SERVERS
-def test_a_body_that_is_cut_short_does_not_look_whole(proxy, version, server):
-    assert proxy.curl(version, f"https://{server}.site.test/cut", status=None).returncode in (
-        18, 56, 92)
+def test_a_body_that_is_cut_short_does_not_look_whole(proxy, origin, tmp_path, version, server):
+    gate, body = f"gate=cut{version}{server}", tmp_path / "body"
+    with ThreadPoolExecutor() as pool:
+        curl = pool.submit(proxy.curl, version, "-N", "-o", body,
+                           f"https://{server}.site.test/cut?{gate}", status=None)
+        wait_until(lambda: body.exists() and body.read_text() == "the first half")
+        origin.get(f"/open?{gate}")
+    assert curl.result().returncode in (18, 56, 92)
 
 
 @VERSIONS

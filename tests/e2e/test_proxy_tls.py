@@ -6,7 +6,7 @@ import time
 import pytest
 
 from http_peers import Authority, Proxy, Reply, Scripted, pattern, read_all
-from sandbox import free_port, wait_until
+from sandbox import wait_until
 
 POLICY = """
 return {
@@ -31,7 +31,7 @@ def proxy(module_sandbox, authority, shared_origin):
     stranger = Scripted(Authority(module_sandbox, "stranger").context())
     stranger.answers(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
     made = Proxy(module_sandbox, POLICY % dict(shared_origin.to, root=authority.root,
-                 stranger=stranger.to, down=f"127.0.0.1:{free_port()}"), ROUTES)
+                 stranger=stranger.to, down="127.0.0.1:1"), ROUTES)
     yield made
     made.close()
 

@@ -1,5 +1,6 @@
 """Secrets: first through the proxy alone, then from inside a box."""
 import base64
+import errno
 import json
 import re
 import time
@@ -401,7 +402,10 @@ def memory_of(pid):
             if line.split()[1].startswith("rw"):
                 for at in range(start, end, 64 << 20):
                     memory.seek(at)
-                    yield memory.read(min(end - at, (64 << 20) + 256))
+                    try:
+                        yield memory.read(min(end - at, (64 << 20) + 256))
+                    except OSError as error:  # unmapped since, as an ended thread's stack is
+                        assert error.errno == errno.EIO
 
 
 def test_the_value_is_nowhere_that_the_guest_or_a_bystander_can_look(sandbox, authority, origin):

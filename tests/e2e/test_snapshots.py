@@ -102,8 +102,10 @@ def test_a_damaged_snapshot_is_refused_and_the_box_left_as_it_was(saved):
     sandbox, good = saved.sandbox, (saved.folder / "snapshots/one").read_bytes()
     machine, count = saved.inspect()["machine"], ask(saved)
     late = len(good) - 1000
+    flipped = bytes(byte ^ 255 for byte in good[late:late + 16])  # one bit may unpack the same
     for content, message in [
-        (good[:late] + bytes([good[late] ^ 1]) + good[late + 1:], "is damaged"),
+        (good[:late] + flipped + good[late + 16:], "is damaged"),
+        (good[:-1] + bytes([good[-1] ^ 1]), "is damaged"),
         (good[:100000], "cut short"),
         (b"", "not a snapshot's"),
     ]:
