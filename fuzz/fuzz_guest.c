@@ -299,7 +299,8 @@ static char *describe_untouchable(const host_tree *tree, const host_tree *outsid
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
-  static int descriptors;
+  static bool warmed_up; /* libuv keeps a pipe from its first loop on */
+  int descriptors = count_descriptors();
   for (size_t i = 0; i < SUBJECTS; i++) unread[i] = abx__cur_of(data, len);
   void *state;
   require(host_memory_setup(&state) == 0);
@@ -312,7 +313,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   require(strcmp(before, after) == 0);
   free(before);
   free(after);
-  if (!descriptors) descriptors = count_descriptors();
-  require(count_descriptors() <= descriptors);
+  require(!warmed_up || count_descriptors() <= descriptors);
+  warmed_up = true;
   return host_memory_teardown(&state);
 }
