@@ -81,8 +81,9 @@ static bool on_guest_message(void *user, uint8_t kind, abx__cur body) {
   return false;
 }
 
+/* The start does not wait for this: the guest answers it before any later request. */
 static void on_guest_configured(void *user, const abx__error *error) {
-  abx__box_step_done(user, error);
+  if (error) abx__box_fail(user, error);
 }
 
 static int start(abx_box *box, abx__error *error) {
@@ -109,10 +110,7 @@ static int start(abx_box *box, abx__error *error) {
 
 static void attach(abx_box *box) {
   abx__error error;
-  if (box->rescue)
-    abx__box_step_done(box, NULL);
-  else if (start(box, &error) < 0)
-    abx__box_step_done(box, &error);
+  abx__box_step_done(box, box->rescue || start(box, &error) >= 0 ? NULL : &error);
 }
 
 void abx__box_reconnect_network(abx_box *box, int frames) {

@@ -13,6 +13,7 @@
 #include "core/fs.h"
 #include "guest/boot.h"
 #include "wire/handshake.h"
+#include "wire/root.h"
 
 #define GROUPS "/sys/fs/cgroup"
 #define OWN_GROUP GROUPS "/rehearsal"
@@ -44,8 +45,11 @@ static void rehearse_launch(void) {
 /* With a root, the first command has been launched already (guest/launch.c). */
 static _Noreturn void rehearse(bool has_root) {
   if (!has_root) rehearse_launch();
-  if (setgroups(0, NULL) == 0 && setgid(0) == 0 && setuid(0) == 0 && chdir("/") == 0)
+  if (setgroups(0, NULL) == 0 && setgid(0) == 0 && setuid(0) == 0 && chdir("/") == 0) {
+    /* The first command will share this one's C library, as it does not the agent's. */
+    if (has_root) execl("/" ABX__RESIDENT_FOLDER ABX__BUSYBOX_FILE, "true", (char *)NULL);
     execl("/init", "rehearsal", has_root ? NULL : "launched", (char *)NULL);
+  }
   _exit(leave(1 + !has_root, NULL));
 }
 

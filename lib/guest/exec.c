@@ -174,6 +174,7 @@ static void on_process_exit(void *user, int status) {
     report_exit(self, status);
     abx__stream_close(self->stream, NULL);
     self->stream = NULL;
+    guest_send_now(); /* the host need not wait for the cgroup's removal */
   }
   update(self);
 }

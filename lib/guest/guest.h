@@ -54,6 +54,9 @@ typedef struct guest_watch {
   uint32_t events;
 } guest_watch;
 void guest_watch_set(guest_watch *watch, uint32_t events);
+/* Sends what the streams have queued, as the loop does before it waits. Not from a stream's event.
+ */
+void guest_send_now(void);
 
 /* As fork(), with default signals in the child. `exited` gets the wait status. */
 pid_t guest_fork(void (*exited)(void *user, int status), void *user);

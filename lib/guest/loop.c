@@ -129,7 +129,7 @@ static void read_channel(void *user, uint32_t events) {
   if (abx__mux_feed(mux, chunk, (size_t)count, &error) < 0) guest_die("the host: %s", error.text);
 }
 
-static void write_channel(void) {
+void guest_send_now(void) {
   const abx__buf *output = abx__mux_output(mux);
   while (output->len && !output->bad) {
     ssize_t count = write(channel_watch.fd, output->data, output->len);
@@ -154,10 +154,10 @@ void guest_park(abx__stream *stream) { parking = stream; }
 static void park(void) {
   bool same_host;
   fcntl(channel_watch.fd, F_SETFL, 0);
-  write_channel();
+  guest_send_now();
   abx__stream_close(parking, NULL);
   parking = NULL;
-  write_channel();
+  guest_send_now();
   guest_watch_set(&channel_watch, 0);
   channel_watch.fd = guest_await_host(channel_watch.fd, &same_host);
   fcntl(channel_watch.fd, F_SETFL, O_NONBLOCK);
@@ -186,7 +186,7 @@ void guest_serve(int channel) {
   channel_watch = (guest_watch){.fd = channel, .ready = read_channel};
   for (;;) {
     if (parking) park();
-    write_channel();
+    guest_send_now();
     batch_count = epoll_wait(epoll_fd, batch, ABX__COUNT(batch), -1);
     for (int i = 0; i < batch_count; i++) {
       guest_watch *watch = batch[i].data.ptr;
