@@ -33,20 +33,19 @@ bool abx__busybox_find(char out[PATH_MAX]) {
   return abx__path(out, NULL, "/bin/busybox") == 0 && is_static_program(out);
 }
 
-static int link_commands(abx__graft_tree *tree, const char *program, abx__error *error) {
-  abx__buf list = {.max = MAX_LIST};
-  abx__child_spec spec = {.argv = (const char *const[]){program, "--list", NULL}};
-  int rc = abx__child_run(NULL, &spec, LIST_TIMEOUT_MS, &list, error);
-  char path[PATH_MAX], *rest = (char *)list.data;
-  for (const char *name; rc == 0 && (name = strsep(&rest, "\n"));) {
-    if (!*name || strchr(name, '/') || strcmp(name, "busybox") == 0) continue;
-    rc = abx__path(path, error, "/usr/bin/%s", name);
-    if (rc == 0) abx__graft_link(tree, path, "busybox");
-  }
-  abx__buf_free(&list);
-  return rc;
+int abx__busybox_load(const char *path, abx__busybox *out, abx__error *error) {
+  abx__child_spec spec = {.argv = (const char *const[]){path, "--list", NULL}};
+  *out = (abx__busybox){.commands.max = MAX_LIST};
+  ABX__TRY(abx__read_file(path, &out->program, error));
+  return abx__child_run(NULL, &spec, LIST_TIMEOUT_MS, &out->commands, error);
 }
 
+void abx__busybox_free(abx__busybox *busybox) {
+  abx__buf_free(&busybox->program);
+  abx__buf_free(&busybox->commands);
+}
+
+/* The commands' links are in the initramfs (wire/root.h). */
 static int fill(abx__graft_tree *tree, abx__error *error) {
   char program[PATH_MAX];
   bool found = abx__busybox_find(program) && abx__graft_host(tree, ABX__BUSYBOX_FILE, program);
@@ -59,7 +58,7 @@ static int fill(abx__graft_tree *tree, abx__error *error) {
   abx__graft_link(tree, "/sbin", "usr/bin");
   abx__graft_link(tree, "/usr/sbin", "bin");
   abx__graft_folder(tree, "/usr/local/bin", 0755);
-  return link_commands(tree, program, error);
+  return 0;
 }
 
 static const char *shell(void) { return "/bin/sh"; }

@@ -22,7 +22,14 @@ typedef struct abx__image {
 
 extern const abx__image abx__host_image, abx__busybox_image;
 
+typedef struct abx__busybox {
+  abx__buf program, commands; /* a name on each line */
+} abx__busybox;
+
 bool abx__busybox_find(char out[PATH_MAX]);
+/* Blocking. Free it even after a failure. */
+int abx__busybox_load(const char *path, abx__busybox *out, abx__error *error);
+void abx__busybox_free(abx__busybox *busybox);
 
 /* NULL if `name` is NULL or names no built-in image. */
 const abx__image *abx__image_built_in(const char *name);

@@ -71,15 +71,33 @@ static int add_modules(archive *to, const char *tree, abx__error *error) {
   return rc;
 }
 
-static void add_busybox(archive *to, abx__cur program) {
+static void add_link(archive *to, const char *name, const char *target) {
+  add_entry(to, name, S_IFLNK | 0777, abx__cur_of(target, strlen(target)));
+}
+
+static void link_commands(archive *to, const char *list) {
+  char path[PATH_MAX];
+  for (size_t len; list && *list; list += len + (list[len] != '\0')) {
+    len = strcspn(list, "\n");
+    snprintf(path, sizeof path, ABX__RESIDENT_FOLDER "/usr/bin/%.*s", (int)len, list);
+    if (len && !memchr(list, '/', len) && strcmp(path, ABX__RESIDENT_FOLDER ABX__BUSYBOX_FILE) != 0)
+      add_link(to, path, "busybox");
+  }
+}
+
+static void add_busybox(archive *to, const abx__busybox *busybox) {
+  abx__cur program = abx__cur_of(busybox->program.data, busybox->program.len);
   add_entry(to, ABX__RESIDENT_FOLDER, S_IFDIR | 0755, abx__cur_of(NULL, 0));
   add_entry(to, ABX__RESIDENT_FOLDER "/usr", S_IFDIR | 0755, abx__cur_of(NULL, 0));
   add_entry(to, ABX__RESIDENT_FOLDER "/usr/bin", S_IFDIR | 0755, abx__cur_of(NULL, 0));
   add_entry(to, ABX__RESIDENT_FOLDER ABX__BUSYBOX_FILE, S_IFREG | 0755, program);
+  add_link(to, ABX__RESIDENT_FOLDER "/bin", "usr/bin");
+  add_link(to, ABX__RESIDENT_FOLDER "/usr/sbin", "bin");
+  link_commands(to, (const char *)busybox->commands.data);
 }
 
-int abx__initramfs_build(abx__cur agent, abx__cur busybox, const char *module_tree, abx__buf *out,
-                         abx__error *error) {
+int abx__initramfs_build(abx__cur agent, const abx__busybox *busybox, const char *module_tree,
+                         abx__buf *out, abx__error *error) {
   static const char *const folders[] = {"dev", "proc", "sys", ABX__BOOT_MODULES};
   const abx__cur nothing = abx__cur_of(NULL, 0);
   archive to = {.out = out};
@@ -87,7 +105,7 @@ int abx__initramfs_build(abx__cur agent, abx__cur busybox, const char *module_tr
     add_entry(&to, folders[i], S_IFDIR | 0755, nothing);
   add_entry(&to, "dev/console", S_IFCHR | 0600, nothing);
   add_entry(&to, "init", S_IFREG | 0755, agent);
-  if (busybox.left) add_busybox(&to, busybox);
+  if (busybox) add_busybox(&to, busybox);
   ABX__TRY(add_modules(&to, module_tree, error));
   add_entry(&to, TRAILER, 0, nothing);
   return out->bad ? abx__fail_memory(error) : 0;

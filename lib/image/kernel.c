@@ -96,8 +96,8 @@ static int name_initramfs(const place *at, abx__kernel *kernel, abx__error *erro
   abx__cur program = agent();
   struct stat busybox;
   char sum[96];
-  int len =
-      snprintf(sum, sizeof sum, "%08lx%zx", crc32_z(0, program.at, program.left), program.left);
+  int len = snprintf(sum, sizeof sum, "%08lx%zx",
+                     crc32_z(ABX__INITRAMFS_REVISION, program.at, program.left), program.left);
   if (at->busybox && stat(at->busybox, &busybox) == 0)
     snprintf(sum + len, sizeof sum - (size_t)len, "-%jx-%jx", (uintmax_t)busybox.st_size,
              (uintmax_t)busybox.st_mtim.tv_sec);
@@ -200,14 +200,15 @@ static int make_kernel(abx__job *job, const place *at, abx__error *error) {
 }
 
 static int make_initramfs(const place *at, const abx__kernel *kernel, abx__error *error) {
-  abx__buf archive = {0}, busybox = {0};
-  if (at->busybox && abx__read_file(at->busybox, &busybox, error) < 0) {
-    abx__buf_free(&busybox);
+  abx__buf archive = {0};
+  abx__busybox busybox = {0};
+  if (at->busybox && abx__busybox_load(at->busybox, &busybox, error) < 0) {
+    abx__busybox_free(&busybox);
     return error->code;
   }
-  int rc = abx__initramfs_build(agent(), abx__cur_of(busybox.data, busybox.len), kernel->modules,
-                                &archive, error);
-  abx__buf_free(&busybox);
+  int rc = abx__initramfs_build(agent(), at->busybox ? &busybox : NULL, kernel->modules, &archive,
+                                error);
+  abx__busybox_free(&busybox);
   if (rc == 0) {
     abx__cache_trim(at->folder, INITRAMFS_PREFIX, KEPT_INITRAMFS - 1);
     rc = abx__write_file(kernel->boot.initramfs, archive.data, archive.len, true, error);

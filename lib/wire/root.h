@@ -24,8 +24,9 @@ enum {
 #define ABX__IMAGE_FOLDER "/.image"
 #define ABX__BASE_FOLDER "/.base"
 
-/* The initramfs of a `busybox` box has the program in this folder too, which then lies above the
- * image's. Its boxes share that copy through their template, and need not read it from the host. */
+/* The initramfs of a `busybox` box has the program and its commands' links in this folder, which
+ * then lies above the image's. Its boxes share them through their template, and need not ask the
+ * host for them. */
 #define ABX__RESIDENT_FOLDER ".resident"
 #define ABX__BUSYBOX_FILE "/usr/bin/busybox"
 

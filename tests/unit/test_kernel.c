@@ -31,7 +31,7 @@ static const char *folder_of(void **state) { return ((test_env *)*state)->folder
 static void assert_loads(const char *tree, const char *expected) {
   abx__buf cpio = {0}, names = {0};
   char previous[128] = "", start[SELFMAG];
-  assert_int_equal(abx__initramfs_build(TEXT("agent"), TEXT(""), tree, &cpio, &error), 0);
+  assert_int_equal(abx__initramfs_build(TEXT("agent"), NULL, tree, &cpio, &error), 0);
   struct archive *reader = archive_read_new();
   archive_read_support_format_cpio(reader);
   assert_int_equal(archive_read_open_memory(reader, cpio.data, cpio.len), ARCHIVE_OK);
@@ -55,7 +55,7 @@ static void assert_loads(const char *tree, const char *expected) {
 
 static void assert_build_fails(const char *tree, const char *why) {
   abx__buf cpio = {0};
-  assert_true(abx__initramfs_build(TEXT("agent"), TEXT(""), tree, &cpio, &error) < 0);
+  assert_true(abx__initramfs_build(TEXT("agent"), NULL, tree, &cpio, &error) < 0);
   assert_contains(error.text, why);
   abx__buf_free(&cpio);
 }
