@@ -18,6 +18,6 @@ foreach(source ${fuzzers})
 endforeach()
 
 file(GLOB binding CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bindings/lua/*.c)
-list(FILTER binding EXCLUDE REGEX "/main[.]c$")
+list(FILTER binding EXCLUDE REGEX "/(main|precompile)[.]c$")
 target_sources(fuzz_cli PRIVATE ${binding})
 target_compile_definitions(fuzz_cli PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")

@@ -26,7 +26,7 @@ static int search_embedded(lua_State *L) {
     if (strcmp(module->name, file) != 0 && strcmp(module->name, folder) != 0) continue;
     const char *chunk = lua_pushfstring(L, "@%s", module->name);
     size_t size = (size_t)(module->end - module->start);
-    if (luaL_loadbufferx(L, (const char *)module->start, size, chunk, "t") != LUA_OK)
+    if (luaL_loadbufferx(L, (const char *)module->start, size, chunk, "bt") != LUA_OK)
       return lua_error(L);
     return 1;
   }
