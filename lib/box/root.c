@@ -238,7 +238,7 @@ static int lay_out_built_in(abx_box *box, abx__graft_tree *tree, const char *hos
                             abx__error *error) {
   const abx__image *image = box->image->built_in;
   const abx__account *account = &box->image->account;
-  ABX__TRY(image->fill(tree, error));
+  ABX__TRY(image->fill(tree, box->plan.boot.has_busybox, error));
   const char *search_path = abx__json_string(box->plan.env, "PATH");
   abx__image_add_system(tree, account, image->shell(), hostname, search_path ? search_path : "");
   if (resolver_of(box)) abx__graft_text(tree, RESOLVER, resolver_of(box));

@@ -81,7 +81,7 @@ static int take_lock(abx__journal *journal, abx__error *error) {
     if (lock != ABX_EBUSY) return lock < 0 ? lock : 0;
     if (abx__job_cancelled(journal->job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
     if (waits == 50)
-      abx__job_notice(journal->job, "export", "waiting for another export to %s",
+      abx__job_notice(journal->job, "export", "waiting for another export or refresh in %s",
                       ABX__SHOWN(journal->workspace));
     nanosleep(&(struct timespec){.tv_nsec = 20 * 1000 * 1000}, NULL);
   }

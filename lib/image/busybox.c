@@ -33,11 +33,25 @@ bool abx__busybox_find(char out[PATH_MAX]) {
   return abx__path(out, NULL, "/bin/busybox") == 0 && is_static_program(out);
 }
 
+static int list_commands(const char *program, abx__buf *out, abx__error *error) {
+  abx__buf list = {.max = MAX_LIST};
+  abx__child_spec spec = {.argv = (const char *const[]){program, "--list", NULL}};
+  int rc = abx__child_run(NULL, &spec, LIST_TIMEOUT_MS, &list, error);
+  char *rest = (char *)list.data;
+  for (const char *name; rc == 0 && (name = strsep(&rest, "\n"));) {
+    if (!*name || strchr(name, '/') || strcmp(name, "busybox") == 0) continue;
+    abx__buf_printf(out, "/usr/bin/%s", name);
+    abx__buf_u8(out, 0);
+  }
+  abx__buf_free(&list);
+  abx__buf_u8(out, 0);
+  return rc == 0 && out->bad ? abx__fail_memory(error) : rc;
+}
+
 int abx__busybox_load(const char *path, abx__busybox *out, abx__error *error) {
-  abx__child_spec spec = {.argv = (const char *const[]){path, "--list", NULL}};
-  *out = (abx__busybox){.commands.max = MAX_LIST};
+  *out = (abx__busybox){0};
   ABX__TRY(abx__read_file(path, &out->program, error));
-  return abx__child_run(NULL, &spec, LIST_TIMEOUT_MS, &out->commands, error);
+  return list_commands(path, &out->commands, error);
 }
 
 void abx__busybox_free(abx__busybox *busybox) {
@@ -45,8 +59,16 @@ void abx__busybox_free(abx__busybox *busybox) {
   abx__buf_free(&busybox->commands);
 }
 
-/* The commands' links are in the initramfs (wire/root.h). */
-static int fill(abx__graft_tree *tree, abx__error *error) {
+static int link_commands(abx__graft_tree *tree, const char *program, abx__error *error) {
+  abx__buf commands = {0};
+  int rc = list_commands(program, &commands, error);
+  for (const char *path = (char *)commands.data; rc == 0 && *path; path += strlen(path) + 1)
+    abx__graft_link(tree, path, "busybox");
+  abx__buf_free(&commands);
+  return rc;
+}
+
+static int fill(abx__graft_tree *tree, bool is_resident, abx__error *error) {
   char program[PATH_MAX];
   bool found = abx__busybox_find(program) && abx__graft_host(tree, ABX__BUSYBOX_FILE, program);
   if (tree->bad || (!found && errno == ENOMEM)) return abx__fail_memory(error);
@@ -58,7 +80,7 @@ static int fill(abx__graft_tree *tree, abx__error *error) {
   abx__graft_link(tree, "/sbin", "usr/bin");
   abx__graft_link(tree, "/usr/sbin", "bin");
   abx__graft_folder(tree, "/usr/local/bin", 0755);
-  return 0;
+  return is_resident ? 0 : link_commands(tree, program, error);
 }
 
 static const char *shell(void) { return "/bin/sh"; }

@@ -53,7 +53,8 @@ static abx__graft *show(abx__graft_tree *tree, const char *path) {
   return abx__graft_link(tree, path, text);
 }
 
-static int fill(abx__graft_tree *tree, abx__error *error) {
+static int fill(abx__graft_tree *tree, bool is_resident, abx__error *error) {
+  (void)is_resident;
   if (!abx__graft_host(tree, "/usr", "/usr") || access("/bin/sh", X_OK) != 0)
     return abx__fail(error, ABX_ENOTSUP, "this host has no /usr with a shell; use --image busybox");
   for (size_t i = 0; i < ABX__COUNT(hidden); i++) abx__graft_hide(tree, hidden[i]);

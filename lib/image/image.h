@@ -14,8 +14,9 @@ typedef struct abx__account {
 
 typedef struct abx__image {
   const char *name;
-  /* Adds the image's own files, which must include /bin/sh. */
-  int (*fill)(abx__graft_tree *tree, abx__error *error);
+  /* Adds the image's own files, which must include /bin/sh unless it `is_resident` (wire/root.h).
+   */
+  int (*fill)(abx__graft_tree *tree, bool is_resident, abx__error *error);
   const char *(*shell)(void);
   bool has_host_tools; /* so the host's PATH entries under /usr apply */
 } abx__image;
@@ -23,7 +24,7 @@ typedef struct abx__image {
 extern const abx__image abx__host_image, abx__busybox_image;
 
 typedef struct abx__busybox {
-  abx__buf program, commands; /* a name on each line */
+  abx__buf program, commands; /* paths, each with its NUL, and an empty one */
 } abx__busybox;
 
 bool abx__busybox_find(char out[PATH_MAX]);

@@ -71,18 +71,10 @@ static int add_modules(archive *to, const char *tree, abx__error *error) {
   return rc;
 }
 
-static void add_link(archive *to, const char *name, const char *target) {
+static void add_resident_link(archive *to, const char *path, const char *target) {
+  char name[PATH_MAX];
+  snprintf(name, sizeof name, ABX__RESIDENT_FOLDER "%s", path);
   add_entry(to, name, S_IFLNK | 0777, abx__cur_of(target, strlen(target)));
-}
-
-static void link_commands(archive *to, const char *list) {
-  char path[PATH_MAX];
-  for (size_t len; list && *list; list += len + (list[len] != '\0')) {
-    len = strcspn(list, "\n");
-    snprintf(path, sizeof path, ABX__RESIDENT_FOLDER "/usr/bin/%.*s", (int)len, list);
-    if (len && !memchr(list, '/', len) && strcmp(path, ABX__RESIDENT_FOLDER ABX__BUSYBOX_FILE) != 0)
-      add_link(to, path, "busybox");
-  }
 }
 
 static void add_busybox(archive *to, const abx__busybox *busybox) {
@@ -91,9 +83,10 @@ static void add_busybox(archive *to, const abx__busybox *busybox) {
   add_entry(to, ABX__RESIDENT_FOLDER "/usr", S_IFDIR | 0755, abx__cur_of(NULL, 0));
   add_entry(to, ABX__RESIDENT_FOLDER "/usr/bin", S_IFDIR | 0755, abx__cur_of(NULL, 0));
   add_entry(to, ABX__RESIDENT_FOLDER ABX__BUSYBOX_FILE, S_IFREG | 0755, program);
-  add_link(to, ABX__RESIDENT_FOLDER "/bin", "usr/bin");
-  add_link(to, ABX__RESIDENT_FOLDER "/usr/sbin", "bin");
-  link_commands(to, (const char *)busybox->commands.data);
+  add_resident_link(to, "/bin", "usr/bin");
+  add_resident_link(to, "/usr/sbin", "bin");
+  for (const char *path = (char *)busybox->commands.data; *path; path += strlen(path) + 1)
+    add_resident_link(to, path, "busybox");
 }
 
 int abx__initramfs_build(abx__cur agent, const abx__busybox *busybox, const char *module_tree,

@@ -104,6 +104,7 @@ static int name_initramfs(const place *at, abx__kernel *kernel, abx__error *erro
   char *identity = abx__format("%s %s", kernel->boot.identity, sum);
   free(kernel->boot.identity);
   kernel->boot.identity = identity;
+  kernel->boot.has_busybox = at->busybox != NULL;
   kernel->boot.initramfs = abx__format("%s/" INITRAMFS_PREFIX "%s", at->folder, sum);
   return identity && kernel->boot.initramfs ? 0 : abx__fail_memory(error);
 }
@@ -242,7 +243,7 @@ int abx__kernel_prepare(abx__job *job, const char *cache, const char *configured
   int rc = lock < 0 ? lock : make_missing(job, &at, out, error);
   abx__close(&lock);
   if (rc == 0 || !busybox || rc == ABX_ECANCELED || abx__is_shortage(rc)) return rc;
-  /* In a cache that cannot be written, the plain initramfs does as well. */
+  /* In a cache that cannot be written, the plain initramfs does, and the host serves busybox. */
   abx__error ignored;
   at.busybox = NULL;
   return find_both(&at, out, &ignored) == 0 ? 0 : rc;

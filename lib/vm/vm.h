@@ -7,7 +7,8 @@
 /* What image/kernel.h finds and assembles. */
 typedef struct abx__boot_files {
   char *vmlinux, *initramfs;
-  char *identity; /* changes whenever either does */
+  char *identity;   /* changes whenever either does */
+  bool has_busybox; /* in the initramfs: wire/root.h */
 } abx__boot_files;
 
 /* Disk i is /dev/vd('a' + i) in the guest. */

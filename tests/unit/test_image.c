@@ -82,7 +82,7 @@ static void the_host_image_has_none_of_the_hosts_settings(void **state) {
       "/etc/npmrc",  "/etc/pip.conf",   "/etc/apt",        "/etc/maven/settings.xml",
       "/home",       "/etc/machine-id", "/etc/ssl/private"};
   abx__graft_tree tree = {0};
-  assert_int_equal(abx__host_image.fill(&tree, NULL), 0);
+  assert_int_equal(abx__host_image.fill(&tree, false, NULL), 0);
   assert_false(tree.bad);
   assert_null(at(&tree, "/etc")->host);
   for (size_t i = 0; i < ABX__COUNT(absent); i++) assert_null(at(&tree, absent[i]));
