@@ -1,7 +1,9 @@
 /* Input: what a guest sends, "@@", and what each server sends, in HTTP/1.1 or HTTP/2 without TLS.
- * The whole proxy runs on it. It must close once, give back its quotas and dials, and send
- * servers only well-formed requests: none for the path that is denied, and none with the secret. */
-#include <stdlib.h>
+ * What follows "##" in the guest's part comes once the server has been asked. The whole proxy runs
+ * on it. It must close once, give back its quotas and dials, and send servers only well-formed
+ * requests: none for the path that is denied, with a body past the cap, or with the secret. */
+#include "fuzz.h"
+
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,13 +15,13 @@
 
 #define SECRET "the-secret-value"
 
-enum { MAX_BYTES = 32 << 10, MAX_DIALS = 8, TURNS = 12 };
+enum { MAX_BYTES = 32 << 10, MAX_DIALS = 8, TURNS = 12, MAX_UPLOAD = 20 };
 
 static const char policy[] =
-    "return { allow = { { 'a.test', max_upload = 2000 } },"
+    "return { allow = { { 'a.test', max_upload = 20 } },"
     "  secrets = { KEY = { hosts = { 'a.test' }, from = { api = true } } },"
     "  on_request = function(r)"
-    "    if r.path == '/body' then r:body(100) end"
+    "    if r.path == '/body' then r:body(10) end"
     "    if r.path == '/denied' then return 'deny' end end }";
 
 static proxy_rig rig;
@@ -86,10 +88,24 @@ static void check_requests(abx__buf *sent) {
       abx__h1_expect_body(&parser, &head);
       rc = abx__h1_read_body(&parser, sent, false, &body);
     }
-    if (rc < 0) abort();
+    if (rc < 0 || body.data.len > MAX_UPLOAD) abort();
     more = body.ended && !head.websocket;
     abx__head_free(&head);
     abx__pipe_free(&body);
+  }
+}
+
+static void check_frames(abx__cur frames) {
+  enum { PREFACE = 24, DATA = 0, STREAMS = 64 };
+  size_t uploaded[STREAMS] = {0};
+  abx__cur_take(&frames, PREFACE);
+  while (!frames.bad) {
+    uint32_t size_and_type = abx__cur_u32(&frames);
+    abx__cur_u8(&frames);
+    uint32_t stream = abx__cur_u32(&frames);
+    if (abx__cur_take(&frames, size_and_type >> 8) && (uint8_t)size_and_type == DATA &&
+        stream < STREAMS && (uploaded[stream] += size_and_type >> 8) > MAX_UPLOAD)
+      abort();
   }
 }
 
@@ -101,7 +117,10 @@ static void check_attempt(const struct attempt *attempt) {
   for (ssize_t len; (len = read(attempt->server, data, sizeof data)) > 0;)
     abx__buf_add(&sent, data, (size_t)len);
   if (sent.len && memmem(sent.data, sent.len, SECRET, strlen(SECRET))) abort();
-  if (sent.len && memcmp(sent.data, "PRI * ", ABX__MIN(sent.len, 6U)) != 0) check_requests(&sent);
+  if (sent.len && memcmp(sent.data, "PRI * ", ABX__MIN(sent.len, 6U)) != 0)
+    check_requests(&sent);
+  else
+    check_frames(abx__cur_of(sent.data, sent.len));
   abx__buf_free(&sent);
   close(attempt->server);
 }
@@ -110,11 +129,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   static const abx__http_events events = {dial, cancel_dial, NULL, closed};
   if (len == 0 || len > MAX_BYTES || memmem(data, len, SECRET, 4)) return 0;
   if (!rig.ctx) set_up();
-  const uint8_t *mark = memmem(data, len, "@@", 2);
   memset(&run, 0, sizeof run);
   run.script = abx__cur_of(data, len);
-  abx__cur asked = abx__cur_sub(&run.script, mark ? (size_t)(mark - data) : len);
-  abx__cur_take(&run.script, mark ? 2 : 0);
+  abx__cur later = take_until(&run.script, "@@"), asked = take_until(&later, "##");
 
   int guest;
   abx__http_target target = {.host = "a.test", .port = 80, .inspect = true};
@@ -123,6 +140,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   for (int turn = 0; turn < 2 * TURNS && !run.closes; turn++) {
     for (size_t i = 0; i < run.dials && turn == TURNS; i++)
       shutdown(run.attempts[i].server, SHUT_WR);
+    if (turn == TURNS / 2) send(guest, later.at, later.left, MSG_NOSIGNAL);
     abx_ctx_run(rig.ctx, 0);
   }
   if (!run.closes) abx__http_close(conn, "it is over");

@@ -333,7 +333,10 @@ static void drop_late_credentials(abx__exchange *exchange) {
 }
 
 void abx__exchange_advance(abx__exchange *exchange) {
-  if (exchange->guest_done && !exchange->delivered) return;
+  if (exchange->guest_done && !exchange->delivered) {
+    abx__upstream_abandon(exchange); /* what came with a reset has not been checked */
+    return;
+  }
   if (exchange->stage == ABX__ASKED) judge_request(exchange);
   if (exchange->stage == ABX__JUDGING) show_body(exchange);
   if (exchange->stage == ABX__JUDGED) check_credentials(exchange);

@@ -31,11 +31,18 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 }
 
 /* HTTP/2 may split cookies over many fields, which HTTP/1.1 may not. */
-static bool add_cookie(abx__headers *fields, const char *earlier, const char *value) {
-  char *joined = abx__format("%s; %s", earlier, value);
-  bool added = joined && abx__headers_set(fields, "cookie", joined) == 0;
-  free(joined);
-  return added;
+static bool join_cookies(abx__headers *fields) {
+  if (abx__headers_count(fields, "cookie") < 2) return true;
+  abx__buf joined = {0};
+  const char *separator = "";
+  for (size_t i = 0; i < fields->count; i++) {
+    if (strcmp(fields->items[i].name, "cookie") != 0) continue;
+    abx__buf_printf(&joined, "%s%s", separator, fields->items[i].value);
+    separator = "; ";
+  }
+  bool good = !joined.bad && abx__headers_set(fields, "cookie", (char *)joined.data) == 0;
+  abx__buf_free(&joined);
+  return good;
 }
 
 static bool add_field(abx__head *request, const char *name, const char *value, size_t value_len) {
@@ -52,9 +59,7 @@ static bool add_field(abx__head *request, const char *name, const char *value, s
   }
   if (strcmp(name, ":authority") == 0) name = "host";
   if (name[0] == ':') return true;
-  bool is_host = strcmp(name, "host") == 0, is_cookie = strcmp(name, "cookie") == 0;
-  const char *earlier = is_host || is_cookie ? abx__headers_get(fields, name) : NULL;
-  if (earlier && is_cookie) return add_cookie(fields, earlier, value);
+  const char *earlier = strcmp(name, "host") == 0 ? abx__headers_get(fields, name) : NULL;
   if (earlier && strcmp(earlier, value) == 0) return true;
   return abx__headers_add(fields, name, strlen(name), value, value_len) == 0;
 }
@@ -87,8 +92,10 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
   if (!exchange) return 0;
   if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) exchange->upload.ended = true;
   if (exchange->stage != ABX__READING) return 0;
-  const char *why =
-      exchange->request.method ? abx__head_digest(&exchange->request) : "it has no method";
+  const char *why = !exchange->request.method ? "it has no method"
+                    : !join_cookies(&exchange->request.fields)
+                        ? "its cookies cannot be joined"
+                        : abx__head_digest(&exchange->request);
   if (why)
     abx__exchange_refuse(exchange, 400, "http", "the request is malformed: %s", why);
   else

@@ -84,7 +84,8 @@ static int set_up(void **state) {
   *state = s;
   s->server = -1;
   assert_int_equal(proxy_rig_open(&s->rig, s->env->ctx,
-                                  "return { allow = { { 'a.test', paths = { '/pub/**' } } } }",
+                                  "return { allow = { { 'a.test', paths = { '/pub/**' } },"
+                                  "  { 'a.test', paths = { '/ro' }, max_upload = 0 } } }",
                                   NULL, &(abx__error){0}),
                    0);
   abx__http_target target = {.host = "a.test", .port = 80, .inspect = true};
@@ -211,6 +212,72 @@ static void what_follows_a_response_answers_no_later_request(void **state) {
   close(first);
 }
 
+enum { H2_DATA, H2_HEADERS, H2_RESET = 3, H2_SETTINGS, END_STREAM = 1, END_HEADERS = 4 };
+/* GET http://a.test/ro, in HPACK. */
+#define H2_REQUEST "\x82\x86\x04\x03/ro\x01\x06\x61.test"
+#define H2_FRAME(out, type, flags, text) add_frame(out, type, flags, text, sizeof(text) - 1)
+
+static void add_frame(abx__buf *out, uint8_t type, uint8_t flags, const void *body, size_t len) {
+  abx__buf_u32(out, (uint32_t)len << 8 | type);
+  abx__buf_u8(out, flags);
+  abx__buf_u32(out, type != H2_SETTINGS);
+  abx__buf_add(out, body, len);
+}
+
+static void say_frames(scene *s, int fd, abx__buf *frames) {
+  assert_int_equal(write(fd, frames->data, frames->len), frames->len);
+  abx__buf_free(frames);
+  settle(s);
+}
+
+static void ask_in_h2(scene *s, const abx__buf *fields) {
+  abx__buf out = {0};
+  abx__buf_text(&out, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
+  H2_FRAME(&out, H2_SETTINGS, 0, "");
+  add_frame(&out, H2_HEADERS, END_HEADERS, fields->data, fields->len);
+  say_frames(s, s->guest, &out);
+}
+
+static void a_body_that_comes_with_a_reset_goes_nowhere(void **state) {
+  scene *s = *state;
+  abx__buf out = {0};
+  char sent[2048];
+  abx__buf_text(&out, H2_REQUEST);
+  ask_in_h2(s, &out);
+  abx__buf_free(&out);
+  H2_FRAME(&out, H2_SETTINGS, 0, "");
+  say_frames(s, s->server, &out);
+  H2_FRAME(&out, H2_DATA, END_STREAM, "smuggled");
+  H2_FRAME(&out, H2_RESET, 0, "\0\0\0\x08");
+  say_frames(s, s->guest, &out);
+  ssize_t len = read(s->server, sent, sizeof sent);
+  assert_true(len > 0 && memmem(sent, (size_t)len, "/ro", 3));
+  assert_null(memmem(sent, (size_t)len, "smuggled", 8));
+}
+
+static void ask_with_cookies(scene *s, size_t count) {
+  abx__buf fields = {0};
+  s->never_connects = true;
+  abx__buf_text(&fields, H2_REQUEST);
+  while (count--) abx__buf_text(&fields, "\x0f\x11\x01x");
+  ask_in_h2(s, &fields);
+  abx__buf_free(&fields);
+}
+
+static void split_cookies_are_joined(void **state) {
+  scene *s = *state;
+  ask_with_cookies(s, 3);
+  const abx__exchange *exchange = ABX__OWNER(s->conn->exchanges.first, abx__exchange, node);
+  const abx__headers *fields = &exchange->request.fields;
+  assert_int_equal(abx__headers_count(fields, "cookie"), 1);
+  assert_string_equal(abx__headers_get(fields, "cookie"), "x; x; x");
+}
+
+static void split_cookies_count_as_fields(void **state) {
+  ask_with_cookies(*state, ABX__MAX_HEADERS);
+  assert_int_equal(((scene *)*state)->dials, 0);
+}
+
 /* How many bytes the socket takes before the proxy stops reading it. */
 static size_t flood(scene *s, int fd, const void *data, size_t len) {
   size_t total = 0;
@@ -320,6 +387,9 @@ int main(void) {
       scene_test(a_guarded_address_gives_a_403),
       scene_test(closing_cancels_a_dial),
       scene_test(what_follows_a_response_answers_no_later_request),
+      scene_test(a_body_that_comes_with_a_reset_goes_nowhere),
+      scene_test(split_cookies_are_joined),
+      scene_test(split_cookies_count_as_fields),
       scene_test(a_server_that_does_not_read_holds_the_guest_back),
       scene_test(a_guest_that_does_not_read_its_refusals_is_held_back),
       scene_test(the_boxs_caps_fail_one_request),
