@@ -10,11 +10,10 @@
 #include "core/text.h"
 #include "image/layer_tree.h"
 
-#define WHITEOUT ".wh."
 #define OPAQUE ".wh..wh..opq"
 #define LATEST_TIME INT64_C(15000000000) /* that ext4 can hold */
 
-enum { CHUNK = 256 * 1024, MAX_LINK_CHAIN = 8 };
+enum { CHUNK = 256 * 1024, MAX_LINK_CHAIN = 8, MAX_HELD = 256 << 20 };
 
 typedef struct flattening {
   abx__job *job;
@@ -22,7 +21,7 @@ typedef struct flattening {
   abx__tree tree;
   abx__tar tar;
   abx__buf early_links; /* path and target of hard links whose target may still come */
-  uint64_t size;
+  uint64_t size, held;
   uint8_t chunk[CHUNK];
 } flattening;
 
@@ -134,7 +133,7 @@ static int add_hard_link(flattening *self, const char *path, const char *target,
   }
   abx__tree_file *file = node->file;
   ABX__TRY(abx__tree_parent(&self->tree, path, true, &parent, name, error));
-  return abx__tree_put(&self->tree, parent, name, file, &node, error);
+  return parent ? abx__tree_put(&self->tree, parent, name, file, &node, error) : 0;
 }
 
 static int add_early_links(flattening *self, abx__error *error) {
@@ -156,7 +155,7 @@ static int add_early_links(flattening *self, abx__error *error) {
 
 static int white_out(flattening *self, abx__tree_node *parent, const char *marker,
                      abx__error *error) {
-  const char *name = marker + strlen(WHITEOUT);
+  const char *name = marker + strlen(ABX__WHITEOUT);
   if (!name[0] || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
     return abx__fail(error, ABX_EPROTO, "the whiteout '%s' names no file", marker);
   bool opaque = strcmp(marker, OPAQUE) == 0;
@@ -165,22 +164,31 @@ static int white_out(flattening *self, abx__tree_node *parent, const char *marke
   return 0;
 }
 
+/* Links and attributes wait in memory for the end, and a layer packs any amount into little. */
+static int charge_entry(flattening *self, abx__error *error) {
+  struct archive_entry *entry = self->tar.entry;
+  const char *soft = archive_entry_symlink(entry), *hard = archive_entry_hardlink(entry), *key;
+  const void *value;
+  if (soft) self->held += strlen(soft);
+  if (hard) self->held += strlen(hard) + strlen(archive_entry_pathname(entry));
+  archive_entry_xattr_reset(entry);
+  for (size_t len; next_xattr(entry, &key, &value, &len);) self->held += strlen(key) + len;
+  if (abx__job_cancelled(self->job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
+  if (self->held <= MAX_HELD) return 0;
+  return abx__fail(error, ABX_ELIMIT, "the image's links and attributes take more than %s",
+                   ABX__SIZE_TEXT(MAX_HELD));
+}
+
 static int add_entry(flattening *self, abx__error *error) {
   struct archive_entry *entry = self->tar.entry;
   const char *path = archive_entry_pathname(entry), *link = archive_entry_hardlink(entry);
   mode_t type = archive_entry_filetype(entry);
   abx__tree_node *parent;
   char name[256];
+  ABX__TRY(charge_entry(self, error));
   ABX__TRY(abx__tree_parent(&self->tree, path, true, &parent, name, error));
-  /* What lies beneath a marker, such as aufs's own folders, goes with it. */
-  for (abx__tree_node *above = parent; above != &self->tree.root; above = above->parent) {
-    if (!abx__starts_with(above->name, WHITEOUT)) continue;
-    while (abx__starts_with(above->parent->name, WHITEOUT)) above = above->parent;
-    above->layer = 0;
-    abx__tree_white_out(&self->tree, above, false);
-    return 0;
-  }
-  if (abx__starts_with(name, WHITEOUT)) return white_out(self, parent, name, error);
+  if (!parent) return 0;
+  if (abx__starts_with(name, ABX__WHITEOUT)) return white_out(self, parent, name, error);
   if (type == AE_IFDIR && !link) return add_folder(self, parent, name, error);
   if (!name[0]) return abx__fail(error, ABX_EPROTO, "its root is not a folder");
   if (link) return add_hard_link(self, path, link, false, &self->early_links, error);

@@ -124,7 +124,7 @@ static int enter(walk *self, const char *name, abx__error *error) {
   }
   if (next && !next->file)
     self->at = next;
-  else if (!self->create)
+  else if (!self->create || abx__starts_with(name, ABX__WHITEOUT))
     self->at = NULL;
   else
     return abx__tree_put(self->tree, self->at, name, NULL, &self->at, error);

@@ -31,13 +31,16 @@ typedef struct abx__tree {
   size_t layer, node_count;
 } abx__tree;
 
+#define ABX__WHITEOUT ".wh."
+
 enum { ABX__TREE_MAX_NODES = 4000000 };
 
 void abx__tree_init(abx__tree *tree);
 void abx__tree_free(abx__tree *tree);
 /* Finds the folder that holds `path`, as a process in the image would, and puts the last component
- * in `name`, which is empty for the root. With `create`, missing folders are made; else the result
- * may be NULL. */
+ * in `name`, which is empty for the root. With `create`, missing folders are made. The result is
+ * NULL if one is missing, or if the path leads through a whiteout, as those of aufs's own folders
+ * do. */
 int abx__tree_parent(abx__tree *tree, const char *path, bool create, abx__tree_node **out,
                      char name[256], abx__error *error);
 abx__tree_node *abx__tree_child(const abx__tree_node *folder, const char *name);

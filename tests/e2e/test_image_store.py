@@ -27,7 +27,8 @@ def test_whiteouts_remove_only_what_is_below(sandbox):
         layer(entry(".wh.gone"), hard_link(".wh.linked", ".wh.gone"), entry(".wh.tree"),
               entry("both", b"upper"), entry(".wh.both"), entry(".wh.never-there"),
               entry("opaque/deep/new"), entry("opaque/.wh..wh..opq"), entry("opaque/after"),
-              entry(".wh..wh.plnk/1"), entry("kept", b"replaced")))
+              entry(".wh..wh.plnk/1"), entry(".wh.a/b/.wh.c/d"), entry(".wh.e/../f"),
+              entry("kept", b"replaced")))
     assert sorted(disk.tree()) == ["/both", "/kept", "/opaque", "/opaque/after", "/opaque/deep",
                                    "/opaque/deep/new"]
     assert disk.ask("cat /both") == "upper"
@@ -87,6 +88,12 @@ def test_a_bad_layer_leaves_the_store_as_it_was(sandbox, data, message):
     layout = Layout(sandbox.root / "layout", [layer(entry("fine")), data])
     assert message in sandbox("import", layout.path, status=125).stderr
     assert stored_files(sandbox) == []
+
+
+def test_a_small_layer_cannot_fill_the_memory(sandbox):
+    header = folder("a", pax_headers={"SCHILY.xattr.user.a": "a" * 500_000})[0]
+    layout = Layout(sandbox.root / "layout", [header.tobuf(tarfile.PAX_FORMAT) * 540])
+    assert "attributes take more than 256 MiB" in sandbox("import", layout.path, status=125).stderr
 
 
 def test_a_wrong_digest_leaves_the_store_as_it_was(sandbox):
