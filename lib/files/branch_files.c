@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "core/text.h"
@@ -122,6 +123,16 @@ static bool host_will_have(const abx__branch *branch, const char *path, const gi
   return has;
 }
 
+/* The checks see the file in its pointer's place. But where no filter runs the pointer itself is
+ * what lands, and git never filters its own files. */
+static bool is_plain_pointer(const char *path, const char *pointer, uint64_t size) {
+  int len = 0;
+  sscanf(pointer,
+         "version https://git-lfs.github.com/spec/v1 oid sha256:%*64[0-9a-f] size %*[0-9] %n",
+         &len);
+  return (uint64_t)len == size && strncasecmp(abx__last_name(path), ".git", 4) != 0;
+}
+
 /* Replaces a Git LFS pointer with the file that it stands for, if the guest sent that. */
 static int follow_pointer(lister *self, const char *path, const char *pointer, abx__content *out) {
   abx__branch *branch = self->branch;
@@ -129,6 +140,8 @@ static int follow_pointer(lister *self, const char *path, const char *pointer, a
   const char *sum = strstr(pointer, "\noid sha256:");
   if (!sum || strspn(sum += strlen("\noid sha256:"), "0123456789abcdef") != sizeof hex - 1)
     return 0;
+  if (!is_plain_pointer(path, pointer, out->size))
+    ABX__TRY(hold(branch, path, "its Git LFS pointer may hide what the file does"));
   ABX__TRY(abx__path(file, branch->error, "%s/lfs/%.64s", self->from->folder, sum));
   int fd = open(file, O_RDONLY | O_CLOEXEC);
   if (fd < 0) {
@@ -205,19 +218,30 @@ static int list_file(void *user, const char *name, const git_tree_entry *before,
   return 0;
 }
 
+/* Each parent of a merge counts: the branch of any of them can be fast-forwarded to it. */
+static int list_commit(lister *self, const git_commit *commit) {
+  int rc = 0;
+  unsigned parents = git_commit_parentcount(commit);
+  for (unsigned i = 0; rc == 0 && (i == 0 || i < parents); i++) {
+    git_commit *parent = NULL;
+    if (parents) rc = fail_git(self->branch, git_commit_parent(&parent, commit, i));
+    if (rc == 0)
+      rc = abx__branch_diff(self->branch, self->from->view,
+                            parent ? git_commit_tree_id(parent) : NULL, git_commit_tree_id(commit),
+                            list_file, self);
+    git_commit_free(parent);
+  }
+  return rc;
+}
+
 int abx__branch_list_files(abx__branch *branch, abx__incoming *from) {
   const git_oid *ids = (void *)from->commits.data;
   int rc = 0;
   for (size_t i = 0; rc == 0 && i < from->commits.len / sizeof *ids; i++) {
-    git_commit *commit = NULL, *parent = NULL;
+    git_commit *commit = NULL;
     rc = fail_git(branch, git_commit_lookup(&commit, from->view, &ids[i]));
-    if (rc == 0 && git_commit_parentcount(commit))
-      rc = fail_git(branch, git_commit_parent(&parent, commit, 0));
-    if (rc == 0)
-      rc = abx__branch_diff(branch, from->view, parent ? git_commit_tree_id(parent) : NULL,
-                            git_commit_tree_id(commit), list_file, &(lister){branch, from});
+    if (rc == 0) rc = list_commit(&(lister){branch, from}, commit);
     git_commit_free(commit);
-    git_commit_free(parent);
   }
   return rc;
 }

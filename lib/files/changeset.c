@@ -88,7 +88,6 @@ static int fill(abx__changeset *set, const char *store, const char *id, abx__err
 
   const abx__set_tables *tables = &storage->tables;
   snprintf(set->id, sizeof set->id, "%s", id);
-  set->baseline_files = (size_t)abx__json_int(tables->facts, "baseline_files", 0);
   set->new_repositories = json_object_get(tables->facts, "new_repositories");
   set->refs = json_object_get(tables->facts, "refs");
   set->count = tables->after.count;

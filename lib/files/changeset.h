@@ -22,7 +22,6 @@ typedef struct abx__changeset {
   char id[ABX__SET_ID_SIZE];
   abx__change *changes; /* sorted by strcmp() */
   size_t count;
-  size_t baseline_files;
   /* Folders that the guest made into repositories ("" is the top), as a list of strings. */
   json_t *new_repositories;
   /* The guest's refs, as [{repository, ref, id}]. Only the guest vouches for them. */

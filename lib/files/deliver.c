@@ -36,8 +36,7 @@ static int take_verdicts(abx__transfer *guest, abx__delivery *deliveries, abx__c
   }
 }
 
-int abx__deliver(abx__transfer *guest, const abx__store *store, abx__delivery *deliveries,
-                 size_t count, abx__error *error) {
+int abx__deliver(abx__transfer *guest, abx__delivery *deliveries, size_t count, abx__error *error) {
   abx__buf sent = {0};
   int rc = 0;
   for (size_t step = 0; rc == 0 && step < 2 * count; step++) {
@@ -45,7 +44,6 @@ int abx__deliver(abx__transfer *guest, const abx__store *store, abx__delivery *d
     abx__delivery *delivery = &deliveries[index];
     if ((step < count) != (delivery->content.mode == ABX__MODE_ABSENT)) continue;
     delivery->delivered = false;
-    if (store && !abx__store_may_send(store, delivery->path, &delivery->content)) continue;
     abx__buf_u64(&sent, index);
     rc = sent.bad ? abx__fail_memory(error) : send_one(guest, delivery, error);
   }

@@ -8,11 +8,9 @@
 typedef struct abx__delivery {
   const char *path;
   abx__content expected, content;
-  /* Set by the send. It stays false if the guest's file was not `expected`, or if the path is one
-   * that is kept from the box (excluded, or a credential file). */
+  /* Set by the send. It stays false if the guest's file was not `expected`. */
   bool delivered;
 } abx__delivery;
 
-/* With a `store`, it first asks abx__store_may_send(). Deletions go first, to make room. */
-int abx__deliver(abx__transfer *guest, const abx__store *store, abx__delivery *deliveries,
-                 size_t count, abx__error *error);
+/* Deletions go first, to make room. */
+int abx__deliver(abx__transfer *guest, abx__delivery *deliveries, size_t count, abx__error *error);

@@ -133,15 +133,6 @@ static int check_tree(const freezing *self, const char *path) {
                    ABX__SHOWN(path));
 }
 
-static size_t count_baseline(const abx__store *store) {
-  size_t count = store->origin.count;
-  for (size_t i = 0; i < store->moved.count; i++) {
-    count += store->moved.entries[i].content.mode != 0;
-    count -= abx__table_find(&store->origin, store->moved.entries[i].path) != NULL;
-  }
-  return count;
-}
-
 static int compose(freezing *self) {
   const abx__freezer *freezer = &self->freezer;
   abx__join join = {.tables = {&freezer->store.moved, &freezer->known, &freezer->fresh}};
@@ -165,10 +156,10 @@ static int compose(freezing *self) {
       ABX__TRY(check_tree(self, freezer->fresh.entries[i].path));
 
   bool inherits = !freezer->spec->guest && self->latest;
-  self->next.facts = json_pack(
-      "{sIsOsO}", "baseline_files", (json_int_t)count_baseline(&freezer->store), "new_repositories",
-      inherits ? self->latest->new_repositories : freezer->new_repositories, "refs",
-      inherits ? self->latest->refs : freezer->refs);
+  self->next.facts =
+      json_pack("{sOsO}", "new_repositories",
+                inherits ? self->latest->new_repositories : freezer->new_repositories, "refs",
+                inherits ? self->latest->refs : freezer->refs);
   return self->next.facts ? 0 : abx__fail_memory(self->error);
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "files/git_copy.h"
+#include "files/git_setting.h"
 
 static const char *const always[] = {"user.name",        "user.email",    "core.autocrlf",
                                      "core.eol",         "core.filemode", "pull.rebase",
@@ -58,27 +59,9 @@ void abx__git_strip_credentials(const char *value, abx__buf *out) {
   abx__buf_add(out, host, strcspn(host, "?#"));
 }
 
-static void add_quoted(abx__buf *out, const char *text, size_t len) {
-  abx__buf_text(out, "\"");
-  for (size_t i = 0; i < len; i++) {
-    if (text[i] == '"' || text[i] == '\\' || text[i] == '\n') abx__buf_text(out, "\\");
-    abx__buf_u8(out, (uint8_t)(text[i] == '\n' ? 'n' : text[i]));
-  }
-  abx__buf_text(out, "\"");
-}
-
 static void add_setting(abx__buf *out, const char *key, const char *value) {
-  const char *first = strchr(key, '.'), *last = strrchr(key, '.');
   /* A remote may be named by its URL, credentials and all. */
-  if (!first || strstr(key, "://")) return;
-  abx__buf_printf(out, "[%.*s", (int)(first - key), key);
-  if (last != first) {
-    abx__buf_text(out, " ");
-    add_quoted(out, first + 1, (size_t)(last - first - 1));
-  }
-  abx__buf_printf(out, "]\n\t%s = ", last + 1);
-  add_quoted(out, value, strlen(value));
-  abx__buf_text(out, "\n");
+  if (strchr(key, '.') && !strstr(key, "://")) abx__git_add_setting(out, key, value);
 }
 
 static int add_entry(const git_config_entry *entry, void *user) {

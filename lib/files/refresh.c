@@ -157,7 +157,7 @@ static int send_edits(refreshing *self) {
   for (size_t i = 0; i < self->edits.len / sizeof *edits; i++) ABX__TRY(plan(self, &edits[i]));
   ABX__TRY(abx__pack_flush(&self->pack, self->error));
   ABX__TRY(abx__store_set_current(self->spec->store, false, self->error));
-  return abx__deliver(self->spec->guest, NULL, (void *)self->deliveries.data,
+  return abx__deliver(self->spec->guest, (void *)self->deliveries.data,
                       self->deliveries.len / sizeof(abx__delivery), self->error);
 }
 

@@ -1,6 +1,6 @@
 /* The user's git repositories, opened for reading. libgit2 runs no hook, filter program or other
- * configured command, so a repository of another owner is as safe to read as any folder. None of
- * libgit2's process-wide options is changed. Blocking. */
+ * configured command, so one of another owner may be read; it can still lead to other repositories,
+ * as it does for git. None of libgit2's process-wide options is changed. Blocking. */
 #pragma once
 
 #include <git2.h>

@@ -8,7 +8,12 @@
 #include "files/merge.h"
 #include "files/risks.h"
 
-enum { MAX_PLACEHOLDER = 512, MAX_SCRIPTS = 64, MAX_ATTRIBUTES_SIZE = 256 << 10 };
+enum {
+  MAX_PLACEHOLDER = 512,
+  MAX_SCRIPTS = 64,
+  MAX_SCRIPTS_SIZE = 64 << 10,
+  MAX_ATTRIBUTES_SIZE = 256 << 10
+};
 
 static bool is_named(const char *path, const char *name) {
   return !strcasecmp(abx__last_name(path), name);
@@ -85,7 +90,9 @@ static bool is_new_value(const json_t *old, const json_t *new, const char *key) 
 static int compare_packages(abx__file *file, json_t *old, json_t *new, abx__error *error) {
   json_t *scripts = json_object_get(new, "scripts");
   const char *names[MAX_SCRIPTS];
-  size_t count = reachable_scripts(scripts, names);
+  /* The search takes time in the square of their size. */
+  bool too_large = json_dumpb(scripts, NULL, 0, JSON_COMPACT) > MAX_SCRIPTS_SIZE;
+  size_t count = too_large ? MAX_SCRIPTS : reachable_scripts(scripts, names);
   if (!new || count == MAX_SCRIPTS)
     return abx__file_add_risk(file, "its install scripts cannot be checked", error);
 

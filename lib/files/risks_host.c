@@ -238,7 +238,7 @@ static void survey_package(survey *state, const char *folder) {
   abx__buf_free(&commands);
 }
 
-/* Each folder above a changed file may be a repository or a package of its own. */
+/* Each folder above a changed file may hold links, or be a repository or a package of its own. */
 static void survey_folders(survey *state, const abx__listing *listing) {
   const char *previous = "";
   for (size_t i = 0; i < listing->count; i++) {
@@ -247,10 +247,11 @@ static void survey_folders(survey *state, const abx__listing *listing) {
       size_t len = (size_t)(slash - path);
       if (!strncmp(previous, path, len + 1)) continue;
       char folder[PATH_MAX];
+      if (abx__path(folder, NULL, "%s/%.*s", state->rules->workspace, (int)len, path) < 0) break;
       int fd = abx__open_folder(state->root, path, len);
       if (fd < 0) break;
+      abx__each_name(fd, survey_entry, &(visited_folder){state, folder, 0});
       close(fd);
-      if (abx__path(folder, NULL, "%s/%.*s", state->rules->workspace, (int)len, path) < 0) break;
       survey_repository(state, folder);
       survey_package(state, folder);
     }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "files/beneath.h"
 #include "files/content.h"
 #include "files/paths.h"
 #include "files/scan.h"
@@ -41,6 +42,28 @@ int abx__scan_ignore_file(abx__scan *scan, int folder_fd, const char *folder, ab
   return add_file(scan, folder_fd, ".gitignore", O_NOFOLLOW, folder, "", error);
 }
 
+/* The rules go to the guest, and a .git that came in an archive could name any file for them. */
+static int check_named_by_repository(const char *path, abx__error *error) {
+  char real[PATH_MAX];
+  struct stat status;
+  if (!realpath(path, real) || stat(real, &status) != 0 || !S_ISREG(status.st_mode)) return 0;
+  const char *name = abx__last_name(real);
+  if (strcasestr(name, "ignore") || strcasestr(name, "exclude")) return 0;
+  return abx__fail(
+      error, ABX_EPOLICY,
+      "the repository takes ignore rules from %s, which the box would see; if they are "
+      "yours, put \"ignore\" in the file's name",
+      ABX__SHOWN(real));
+}
+
+static bool names_own_file(const abx__repository *repository) {
+  git_config_entry *entry;
+  if (git_config_get_entry(&entry, repository->config, "core.excludesfile") != 0) return false;
+  bool is_own = entry->level >= GIT_CONFIG_LEVEL_LOCAL;
+  git_config_entry_free(entry);
+  return is_own;
+}
+
 static int find_users_file(const abx__scan *scan, const abx__repository *repository,
                            char path[PATH_MAX], abx__error *error) {
   const char *home = scan->folders->user_home ? scan->folders->user_home : "", *named;
@@ -58,8 +81,10 @@ int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repositor
   const char *folder = repository->path, *prefix = repository->prefix;
   ABX__TRY(abx__ignores_add(&scan->rules, ABX__RULES_REPOSITORY, folder, "", "", 0, error));
   ABX__TRY(find_users_file(scan, repository, path, error));
+  if (names_own_file(repository)) ABX__TRY(check_named_by_repository(path, error));
   ABX__TRY(add_file(scan, AT_FDCWD, path, 0, folder, prefix, error));
   ABX__TRY(abx__path(path, error, "%sinfo/exclude", git_repository_commondir(repository->git)));
+  ABX__TRY(check_named_by_repository(path, error));
   ABX__TRY(add_file(scan, AT_FDCWD, path, 0, folder, prefix, error));
   for (const char *rest = prefix; *rest; rest = strchr(rest, '/') + 1) {
     ABX__TRY(

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "core/text.h"
-#include "files/credentials.h"
 #include "files/pack.h"
 #include "files/paths.h"
 
@@ -100,25 +99,6 @@ const abx__entry *abx__store_find(const abx__store *store, const abx__table *ove
   const abx__entry *entry = abx__table_find(over, path);
   if (!entry) entry = abx__table_find(&store->origin, path);
   return entry ? entry : &absent;
-}
-
-static bool is_credential(const char *path, const abx__content *content) {
-  abx__credential verdict = abx__credential_by_name(path);
-  if (verdict != ABX__CREDENTIAL_IF_KEY) return verdict == ABX__CREDENTIAL_YES;
-  uint8_t start[ABX__CREDENTIAL_SNIFF_SIZE];
-  abx__reader *reader;
-  if (abx__reader_open(content, &reader, NULL) < 0) return true;
-  ssize_t len = abx__reader_read(reader, start, sizeof start, NULL);
-  abx__reader_close(reader);
-  return len < 0 || abx__holds_private_key(start, (size_t)len);
-}
-
-bool abx__store_may_send(const abx__store *store, const char *path, const abx__content *content) {
-  if (!abx__is_plain_path(path) || abx__has_git_part(path)) return false;
-  abx__standing standing = abx__ignores_judge(&store->rules, path, false);
-  if (standing == ABX__EXCLUDED) return false;
-  return standing == ABX__INCLUDED || abx__table_find(&store->origin, path) ||
-         !is_credential(path, content);
 }
 
 bool abx__store_is_current(const char *folder) {

@@ -27,8 +27,6 @@ void abx__store_close(abx__store *store);
 /* The entry in `over`, else the origin's, else an absent one. */
 const abx__entry *abx__store_find(const abx__store *store, const abx__table *over,
                                   const char *path);
-/* Whether the host's version of `path` may be sent to the guest. */
-bool abx__store_may_send(const abx__store *store, const char *path, const abx__content *content);
 
 int abx__store_save_table(const char *folder, const char *name, const abx__table *table,
                           int pack_fd, bool durable, abx__error *error);
@@ -52,7 +50,7 @@ int abx__baseline_set_stamped(abx__baseline *baseline, const char *path,
 typedef struct abx__set_tables {
   abx__table seen;          /* the guest's files, where they are not the origin's */
   abx__table before, after; /* of each change */
-  json_t *facts;            /* baseline_files, new_repositories, refs */
+  json_t *facts;            /* new_repositories, refs */
 } abx__set_tables;
 void abx__set_tables_free(abx__set_tables *tables);
 

@@ -88,7 +88,7 @@ static void inherit_attributes(const place *at, int fd) {
   struct stat status;
   if (fstat(old, &status) == 0 && fchown(fd, status.st_uid, status.st_gid) < 0)
     (void)!fchown(fd, (uid_t)-1, status.st_gid);
-  char names[4096], value[4096];
+  char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
   ssize_t len = flistxattr(old, names, sizeof names);
   for (const char *name = names; len > 0 && name < names + len; name += strlen(name) + 1) {
     if (!strcmp(name, "security.capability")) continue;

@@ -28,12 +28,12 @@ void abx__table_free(abx__table *table);
 size_t abx__table_seek(const abx__table *table, const char *path);
 const abx__entry *abx__table_find(const abx__table *table, const char *path);
 
-/* Goes through up to four tables together. Each step gives the next path that any of them has, and
+/* Goes through up to three tables together. Each step gives the next path that any of them has, and
  * sets found[i] to table i's entry for it, or NULL. It gives NULL at the end. */
 typedef struct abx__join {
-  const abx__table *tables[4];
-  const abx__entry *found[4];
-  size_t next[4];
+  const abx__table *tables[3];
+  const abx__entry *found[3];
+  size_t next[3];
 } abx__join;
 const char *abx__join_step(abx__join *join);
 

@@ -2,10 +2,11 @@
  * socket, each a u32 length, a u8 kind and its fields. Shared with the guest agent.
  *
  * The host sends DISK and then any number of requests:
- *   RULES... KNOWN... SCAN   answered by SUMMARY, FILE or GONE in path order, REPOSITORY and REF,
- * END PUT...  END              answered by VERDICTS, END OBJECTS                  answered by
- * FILE..., END OWNER                    answered by END A file's bytes follow its record as
- * DATA..., END. */
+ *   RULES... KNOWN... SCAN  answered by SUMMARY, FILE or GONE in path order, REPOSITORY, REF, END
+ *   PUT... END              answered by VERDICTS, END
+ *   OBJECTS                 answered by FILE..., END
+ *   OWNER                   answered by END
+ * A file's bytes follow its record as DATA..., END. */
 #pragma once
 
 #include <sys/stat.h>

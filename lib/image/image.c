@@ -6,6 +6,7 @@
 
 #include "core/embedded.h"
 #include "core/text.h"
+#include "files/git_setting.h"
 
 enum { AGENT_ID = 1000, MAX_ID = 60000 };
 
@@ -113,15 +114,6 @@ void abx__image_add_system(abx__graft_tree *tree, const abx__account *account, c
                       04755);
 }
 
-static void add_quoted(abx__buf *out, const char *text, size_t len) {
-  abx__buf_u8(out, '"');
-  for (size_t i = 0; i < len; i++) {
-    if (text[i] == '"' || text[i] == '\\' || text[i] == '\n') abx__buf_u8(out, '\\');
-    abx__buf_u8(out, text[i] == '\n' ? 'n' : (uint8_t)text[i]);
-  }
-  abx__buf_u8(out, '"');
-}
-
 static bool is_git_word(const char *text, size_t len) {
   for (size_t i = 0; i < len; i++)
     if (!isalnum((unsigned char)text[i]) && text[i] != '-') return false;
@@ -134,14 +126,7 @@ static bool add_git_setting(abx__buf *out, const char *key, const char *value) {
   if (!first || !value || strchr(key, '\n') || !is_git_word(key, (size_t)(first - key)) ||
       !is_git_word(last + 1, strlen(last + 1)))
     return false;
-  abx__buf_printf(out, "[%.*s", (int)(first - key), key);
-  if (last > first) {
-    abx__buf_u8(out, ' ');
-    add_quoted(out, first + 1, (size_t)(last - first - 1));
-  }
-  abx__buf_printf(out, "]\n\t%s = ", last + 1);
-  add_quoted(out, value, strlen(value));
-  abx__buf_u8(out, '\n');
+  abx__git_add_setting(out, key, value);
   return true;
 }
 

@@ -218,6 +218,15 @@ def test_undone_changes_are_offered_again(agentbox, box):
     assert read(agentbox, "undo/a") == "3\n"
 
 
+def test_a_credential_file_from_the_box_is_not_sent_back_once_it_is_filled_in(agentbox, box):
+    box.sh("mkdir keys; echo 'put it here' > keys/deploy.pem")
+    export(agentbox, "--latest", "keys")
+    agentbox.write({"keys/deploy.pem": "-----BEGIN PRIVATE KEY-----\n"})
+    agentbox("refresh", "work", status=None)
+    assert box.sh("cd keys; mv deploy.pem notes; cat notes").stdout == "put it here\n"
+    assert export(agentbox, "--latest", "keys", status=1)["applied"] == []
+
+
 def events_during(action, watched):
     """`watched` maps a file to a mask for inotify. Returns the files of the events, in order."""
     libc = ctypes.CDLL(None)

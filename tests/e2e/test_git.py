@@ -18,6 +18,7 @@ git clone -q --depth 1 "file://$PWD/../library" shallow
 git clone -q --shared ../library borrowing
 (new split; echo 1 > a; save one; git update-index --split-index
  git config core.repositoryFormatVersion 1; git config extensions.worktreeConfig true)
+(new guarded; echo 1 > a; save one; echo x > .envrc; save two)
 (new unborn; echo 1 > a; git add a)
 (new super; git submodule -q add "$PWD/../../library" module; save one)
 (new merging; echo 1 > a; save one; git checkout -qb other; echo 2 > a; save two
@@ -180,6 +181,31 @@ def test_lfs_files_come_back_with_their_commits(shared):
     export(shared, "more")
     assert "git-lfs" in git(shared.sandbox, "lfs", "show", "more:data.bin")
     assert git(shared.sandbox, "lfs", "cat-file", "--filters", "more:data.bin").endswith("\n5000\n")
+
+
+@pytest.mark.parametrize("name, extra", [("script", "echo hidden"), (".gitignore", "")])
+def test_an_lfs_pointer_hides_nothing_from_the_checks(shared, name, extra):
+    shared.sh(f"cd lfs; {{ git show HEAD:data.bin; printf '{extra}'; }} > {name}; git add {name};"
+              "git commit -qm Hide")
+    said = export(shared, "hidden", status=1)
+    shared.sh("git -C lfs reset -q --hard HEAD~")
+    assert "may hide what the file does" in said
+
+
+def test_a_merge_hides_no_deletion_from_the_checks(shared):
+    shared.sh("cd guarded; git checkout -qb back HEAD~; git merge -q -s ours --no-ff -m Back main")
+    said = export(shared, "back", status=1)
+    shared.sh("cd guarded; git checkout -q main; git branch -qD back")
+    assert "guarded/.envrc" in said
+
+
+@pytest.mark.parametrize("how", ["git config core.excludesFile '~/token'",
+                                 "ln -sf ~/token .git/info/exclude"])
+def test_a_repository_cannot_name_any_file_as_its_ignore_rules(sandbox, how):
+    sandbox.commit({"a": "1\n"})
+    sandbox.host("sh", "-ec", f"echo CANARY > ~/token; {how}")
+    said = sandbox("run", "--image", "busybox", "--", "cat", ".git/info/exclude", status=125)
+    assert "takes ignore rules from" in said.stderr
 
 
 COMMIT = "git reset -q --soft $(git commit-tree -p HEAD -m Bad $t)"

@@ -1,6 +1,7 @@
 /* What is flagged, with the built-in profile, and what must not be. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "files/risks.h"
 #include "policy/load.h"
@@ -260,6 +261,38 @@ static void ignore_files_that_uncover_the_users_files(void **state) {
   expect_edit(".gitignore", "*.db\n", "*.db\ndist/\n", NULL);
 }
 
+static void renames_that_carry_what_the_box_has_not_seen(void **state) {
+  (void)state;
+  const abx__content seen = text_content("put it here\n");
+  const abx__change key[] = {{"a/deploy.pem", seen}, {"a/notes", {0}, seen}};
+  const abx__change other[] = {{"a/ignored", seen}, {"a/notes", {0}, seen}};
+  host_write(&tree, "a/deploy.pem", "-----BEGIN PRIVATE KEY-----\n");
+  host_write(&tree, "a/ignored", "private\n");
+  expect(key, 2, "has not seen");
+  expect(other, 2, NULL);
+  rules.unreviewed = true;
+  expect(other, 2, "has not seen");
+  host_write(&tree, "a/ignored", "put it here\n");
+  expect(other, 2, NULL);
+}
+
+static void what_is_deep_long_or_large(void **state) {
+  (void)state;
+  static char text[70000];
+  host_write(&tree, "app/env.sh", "x");
+  snprintf(text, sizeof text, "%s/app/.envrc", tree.root);
+  assert_int_equal(symlink("env.sh", text), 0);
+  expect_edit("app/env.sh", "x", "y", "links to it");
+
+  const size_t folders = PATH_MAX - sizeof "/.envrc";
+  for (size_t i = 0; i < folders; i++) text[i] = i % 200 == 199 ? '/' : 'a';
+  snprintf(text + folders, sizeof text - folders, "/.envrc");
+  expect_new(text, "shell");
+
+  snprintf(text, sizeof text, "{\"scripts\": {\"a\": \"%66000s\"}}", "");
+  expect_edit("package.json", "{}", text, "cannot be checked");
+}
+
 int main(void) {
 #define risk_test(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
   const struct CMUnitTest tests[] = {
@@ -269,6 +302,8 @@ int main(void) {
       risk_test(links),
       risk_test(repositories_credentials_and_placeholders),
       risk_test(mass_deletion),
+      risk_test(renames_that_carry_what_the_box_has_not_seen),
+      risk_test(what_is_deep_long_or_large),
       risk_test(what_gets_a_secret),
       risk_test(ignore_files_that_uncover_the_users_files),
   };

@@ -100,7 +100,6 @@ static void the_host_drops_what_the_guest_should_not_have_sent(void **state) {
   store_rig_file(&rig, "suid", S_IFREG | 06777, "x");
   abx__changeset *set = freeze();
   assert_int_equal(abx__changeset_find(set, "suid")->after.mode, ABX__MODE_EXECUTABLE);
-  assert_int_equal(set->baseline_files, 3);
   assert_changes(set, "suid ->x;");
 }
 
@@ -187,21 +186,6 @@ static void a_damaged_set_is_an_error_and_the_guest_is_asked_again(void **state)
   assert_int_equal(rig.error.code, ABX_EAGAIN);
 }
 
-static void a_credential_file_is_never_sent_later(void **state) {
-  (void)state;
-  static const char key[] = "-----BEGIN PRIVATE KEY-----\n";
-  abx__store store;
-  abx__content plain = abx__content_of_bytes(ABX__MODE_FILE, "x", 1);
-  abx__content secret = abx__content_of_bytes(ABX__MODE_FILE, key, strlen(key));
-  move_baseline(".env", "made by the guest, and exported", true);
-  assert_int_equal(abx__store_open(&store, rig.store, NULL), 0);
-  assert_false(abx__store_may_send(&store, ".env", &plain));
-  assert_false(abx__store_may_send(&store, "tls.pem", &secret));
-  assert_false(abx__store_may_send(&store, ".git/config", &plain));
-  assert_true(abx__store_may_send(&store, "tls.pem", &plain));
-  abx__store_close(&store);
-}
-
 #define rig_test(function) cmocka_unit_test_setup_teardown(function, set_up, test_env_teardown)
 
 int main(void) {
@@ -213,7 +197,6 @@ int main(void) {
       rig_test(the_baseline_moves_both_ways_without_a_guest),
       rig_test(old_sets_are_pruned_but_not_the_pinned_or_an_open_one),
       rig_test(a_damaged_set_is_an_error_and_the_guest_is_asked_again),
-      rig_test(a_credential_file_is_never_sent_later),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
