@@ -35,7 +35,7 @@
 ---@field take_spare_owner fun(): integer?, integer?
 ---@field pidfd fun(pid: integer): integer?, string?
 ---@field reap fun(pid: integer): integer?, string?  the status as a shell gives it
----@field [string] integer  POLLIN, POLLOUT, EINTR, EAGAIN, EPIPE, and signals such as SIGINT
+---@field [string] integer  EINTR, EAGAIN, EPIPE, and signals such as SIGINT
 local sys = {}
 
 return sys

@@ -120,7 +120,8 @@ def test_the_diff_tool_gets_both_versions(box):
         terminal.expect("q quit")
         terminal.press("d", then="No diff tool")
         box.sandbox.git("config", "diff.tool", "own")
-        box.sandbox.git("config", "difftool.own.cmd", f'cat "$LOCAL" "$REMOTE" > {seen}')
+        box.sandbox.git("config", "difftool.own.cmd",
+                        f'ls -d agentbox-* > {seen}; cat "$LOCAL" "$REMOTE" >> {seen}')
         terminal.press("d", then="q quit")
         wait_until(lambda: seen.exists() and seen.read_text() == "mine\nbox\n")
 

@@ -87,6 +87,14 @@ def test_a_failed_setup_fails_the_start_also_for_a_script(sandbox):
     assert sandbox.json("ls") == []
 
 
+def test_wait_does_not_give_an_earlier_runs_status_for_a_failed_start(sandbox):
+    run = "run", "--name", "job", "--image", "busybox", "--no-workspace"
+    sandbox(*run, "--", "true")
+    assert sandbox.json("wait", "job")["status"] == 0
+    sandbox(*run, "--mount", f"{sandbox.project}:/proc/x", "--", "true", status=125)
+    assert sandbox.json("wait", "job", status=125)["ended"] == "failed"
+
+
 @pytest.mark.parametrize("setup, message", [
     ("{}", "setup needs commands"),
     ('{ run = { "x" }, volumes = {} }', "volumes"),

@@ -65,6 +65,15 @@ def test_the_clipboard_is_never_read_and_written_only_by_leave(box, options, exp
     assert terminal.seen.replace(b"\x1b[0m", b"") == expected
 
 
+@pytest.mark.parametrize("stream", ["/dev/stderr", "/dev/fd/1"])
+def test_a_patch_on_the_terminal_cannot_reach_the_clipboard(sandbox, stream):
+    sandbox.write({"a": ""})
+    terminal = Terminal(sandbox, "run", *SMALL, "--rm", "--patch", stream, "--", "sh", "-c",
+                        r"printf 'x\033]52;c;?\007y\n' > a")
+    assert terminal.finish() == 0
+    assert b"+xy" in terminal.seen and b"]52" not in terminal.seen
+
+
 def filtered(sandbox, cases):
     """What the filter passes of each (output, size of the pieces that it comes in)."""
     sandbox.write({"filter.lua": """

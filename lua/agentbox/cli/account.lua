@@ -53,7 +53,8 @@ local function exit_of(rule)
   elseif rule.rule:find("://") or rule.inspect == false then
     return "anything, unseen", 3, "remove it, or let it be inspected and give it methods"
   elseif not writes then
-    return "only in URLs and headers", 0
+    return rule.max_upload == 0 and "only in URLs and headers"
+      or "in URLs, headers, bodies and WebSockets; max_upload = 0 stops the last two", 0
   elseif rule.paths then
     return "uploads to " .. ui.escape(table.concat(rule.paths, ", ")), 1,
       "drop the methods that write, or set max_upload"

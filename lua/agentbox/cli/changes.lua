@@ -165,7 +165,6 @@ end
 ---Reports the result of the call "export".
 ---@param name string  the box's
 ---@param result table
----@return boolean complete  nothing was held back, and the box has nothing newer
 function changes.report(name, result)
   local merged = 0
   for _, file in ipairs(result.applied) do merged = merged + (file.merged and 1 or 0) end
@@ -183,6 +182,12 @@ function changes.report(name, result)
   elseif result.newer_error then
     ui.say("cannot tell whether the box has newer changes: %s", result.newer_error)
   end
+end
+
+---Whether an export held nothing back, and the box has nothing newer.
+---@param result table
+---@return boolean
+function changes.is_complete(result)
   return not result.held[1] and result.newer == 0 and not result.newer_error
 end
 

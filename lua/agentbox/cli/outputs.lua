@@ -7,6 +7,7 @@ local ui = require "agentbox.cli.ui"
 local outputs = {}
 
 local OPTIONS = { "audit", "pcap", "patch", "result" }
+local STANDARD = { ["/dev/stdin"] = 0, ["/dev/stdout"] = 1, ["/dev/stderr"] = 2 }
 local BLOCK_SIZE = 64 * 1024
 
 ---@class cli.Outputs
@@ -56,8 +57,9 @@ local function pass_on(from, to)
   local source <close> = io.open(from, "rb")
   if not source then return end
   os.remove(from)
+  local fd = STANDARD[to] or tonumber(to:match("/fd/(%d+)$") or "", 10)
+  local printable = fd and sys.isatty(fd) and require("agentbox.cli.screen").new()
   if to == "/dev/stdout" then
-    local printable = sys.isatty(1) and require("agentbox.cli.screen").new()
     for block in source:lines(BLOCK_SIZE) do
       ui.write(printable and printable:filter(block) or block)
     end
@@ -66,7 +68,8 @@ local function pass_on(from, to)
   local stream <close>, message = io.open(to, "ab")
   if not stream then return ui.fail("cannot write %s", message) end
   for block in source:lines(BLOCK_SIZE) do
-    if not (stream:write(block) and stream:flush()) then ui.fail("cannot write to %s", to) end
+    local text = printable and printable:filter(block) or block
+    if not (stream:write(text) and stream:flush()) then ui.fail("cannot write to %s", to) end
   end
 end
 

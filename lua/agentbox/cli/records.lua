@@ -42,8 +42,9 @@ end
 
 ---Iterates over the whole lines from where `log` stands.
 ---@param log file*
+---@param quiet? boolean  about damaged records
 ---@return fun(): table?, string?  each record, and its line
-function records.each(log)
+function records.each(log, quiet)
   return function()
     for line in log:lines("L") do
       if line:sub(-1) ~= "\n" then
@@ -52,7 +53,7 @@ function records.each(log)
       end
       local record = records.parse(line)
       if record then return record, line end
-      ui.say("skipped a damaged record of the log")
+      if not quiet then ui.say("skipped a damaged record of the log") end
     end
     return nil
   end

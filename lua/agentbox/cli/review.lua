@@ -116,7 +116,7 @@ function review.offer(box, frozen)
   if not ui.confirm(changes.summary(frozen) .. ". Review now?", true) then return false end
   local result = review.run(box,
     (box:call("changes", { set = frozen.set, shown = true, check = true })))
-  return result ~= nil and not result.held[1] and result.left == 0 and result.newer == 0
+  return result ~= nil and result.left == 0 and changes.is_complete(result)
 end
 
 return review

@@ -1,32 +1,8 @@
 -- A box's traffic as its audit log tells it, for `watch` and `learn`.
-local records = require "agentbox.cli.records"
-local ui = require "agentbox.cli.ui"
 
 local traffic = {}
 
 local KINDS = { dns = true, connect = true, request = true }
-
----Calls `take` with each whole record from where `log` stands.
----@param log file*
----@param take fun(record: table)
-function traffic.read(log, take)
-  for line in log:lines("L") do
-    if line:sub(-1) ~= "\n" then
-      log:seek("cur", -#line)
-      return
-    end
-    local record = records.parse(line)
-    if record then take(record) end
-  end
-end
-
----@param path string
----@return file*
-function traffic.open(path)
-  local log, message = io.open(path, "rb")
-  if not log then ui.fail("cannot read the audit log: %s", message) end
-  return log --[[@as file*]]
-end
 
 ---The host of a record or question, as a rule spells it. The guest chose it, so anything that a
 ---rule or a command would read as more than one host gives nil.

@@ -9,10 +9,7 @@ local text = require "agentbox.cli.text"
 
 local ui = { escape = api.escape }
 
-local STYLES = {
-  bold = 1, dim = 2, reverse = 7, red = 31, green = 32, yellow = 33, blue = 34, magenta = 35,
-  cyan = 36,
-}
+local STYLES = { bold = 1, dim = 2, red = 31, green = 32, yellow = 33, magenta = 35, cyan = 36 }
 -- Seconds before progress appears on a terminal, between its updates, and between lines in a log.
 local PROGRESS_DELAY, PROGRESS_INTERVAL, PROGRESS_LOG_INTERVAL = 0.5, 0.1, 5
 
@@ -23,7 +20,7 @@ function ui.colored(fd)
   return sys.isatty(fd or 1) and (os.getenv("NO_COLOR") or "") == "" and os.getenv("TERM") ~= "dumb"
 end
 
----@param style "bold"|"dim"|"reverse"|"red"|"green"|"yellow"|"blue"|"magenta"|"cyan"
+---@param style "bold"|"dim"|"red"|"green"|"yellow"|"magenta"|"cyan"
 ---@param words string
 ---@param fd? integer  where it will go (default: stdout)
 ---@return string

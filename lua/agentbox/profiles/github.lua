@@ -38,13 +38,16 @@ return function(parameters)
     return { root .. path, root .. ".git" .. path }
   end
   local allow = {
-    { "github.com:443", methods = READ, paths = beneath("/**") },
+    { "github.com:443", methods = READ, max_upload = 0, paths = beneath("/**") },
     { "github.com:443", methods = { "POST" }, paths = beneath("/git-upload-pack") },
-    { "api.github.com:443", methods = READ, paths = { "/repos" .. root .. "/**" } },
-    { "codeload.github.com:443", methods = READ, paths = { root .. "/**" } },
-    { "raw.githubusercontent.com:443", methods = READ, paths = { root .. "/**" } },
-    { "objects.githubusercontent.com:443", methods = READ },
-    { "release-assets.githubusercontent.com:443", methods = READ },
+    { "api.github.com:443", methods = READ, max_upload = 0,
+      paths = { "/repos" .. root .. "/**" } },
+    { "codeload.github.com:443", methods = READ, max_upload = 0,
+      paths = { root .. "/**" } },
+    { "raw.githubusercontent.com:443", methods = READ, max_upload = 0,
+      paths = { root .. "/**" } },
+    { "objects.githubusercontent.com:443", methods = READ, max_upload = 0 },
+    { "release-assets.githubusercontent.com:443", methods = READ, max_upload = 0 },
   }
   if write then
     local push = beneath("/git-receive-pack")

@@ -80,7 +80,7 @@ end
 ---@return string
 local function gradle_script(address, of, user, password)
   local login = user and ("      repository.credentials { username = '%s'; password = '%s' }\n")
-    :format(user:gsub("['\\]", "\\%0"), password)
+    :format(user:gsub("['\\]", "\\%0"), password or "")
   local plain = address.scheme == "http" and "      repository.allowInsecureProtocol = true\n"
   return GRADLE:format(of == "*" or of == "external:*", url.format(address), login or plain or "")
 end

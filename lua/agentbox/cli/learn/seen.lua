@@ -1,4 +1,5 @@
 -- The distinct things that a box did or tried, from its log.
+local records = require "agentbox.cli.records"
 local traffic = require "agentbox.cli.traffic"
 
 local seen = {}
@@ -33,8 +34,8 @@ local function use_of(record, host)
     local method, path = record.method, record.path
     if not port then return nil end
     if type(method) ~= "string" or not method:find("^%u[%u-]*$") or #method > 24 then return nil end
-    -- A path that is not UTF-8 is stored as a table.
-    path = type(path) == "string" and path:match("^/[!-~\128-\255]*$") or "/..;"
+    -- A missing or odd path counts as one that climbs, so its rule gets no paths.
+    path = path and path:match("^/[!-~\128-\255]*$") or "/..;"
     use.place, use.method, use.path = ("%s:%d"):format(host, port), method, path
     use.url = (port == 80 and "http://" or "https://") .. use.place .. path
     use.has_secret = record.secrets ~= nil
@@ -96,16 +97,16 @@ end
 ---@param last_start? boolean  only since the box last started
 ---@return cli.Seen
 function seen.read(path, last_start)
-  local log <close> = traffic.open(path)
+  local log <close> = records.open(path)
   local state, setting_up = new_state(), false
-  traffic.read(log, function(record)
+  for record in records.each(log, true) do
     local event = record.kind == "box" and record.event
     if event == "start" and last_start then state = new_state() end
     if event == "start" or event == "setup" or event == "setup_end" then
       setting_up = event == "setup"
     end
     if not setting_up then take(state, record) end
-  end)
+  end
   local lookups = {}
   for _, use in ipairs(state.resolved) do
     if not state.reached[use.host] then lookups[#lookups + 1] = use.host end

@@ -29,7 +29,7 @@ end
 ---@param file cli.File
 ---@return string? problem
 local function show(box, set, file)
-  local folder, message = sys.mkdtemp("agentbox-review-")
+  local folder, message = sys.mkdtemp((os.getenv("TMPDIR") or "/tmp") .. "/agentbox-review-")
   if not folder then return "Cannot make a temporary folder: " .. message end
   -- The prefix keeps an editor from taking the guest's file for its own settings.
   local name = file.path:match("[^/]*$"):gsub("[^%w._-]", "_"):sub(-100)

@@ -110,6 +110,6 @@ It exits with 1 if anything was held back or the box has newer changes.]],
     else
       changes.report(box.name, result)
     end
-    return (result.held[1] or result.newer > 0 or result.newer_error) and 1 or 0
+    return changes.is_complete(result) and 0 or 1
   end,
 }

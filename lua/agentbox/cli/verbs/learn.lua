@@ -1,6 +1,5 @@
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
-local errors = require "agentbox.errors"
 local process = require "agentbox.cli.process"
 local profile = require "agentbox.cli.learn.profile"
 local seen = require "agentbox.cli.learn.seen"
@@ -60,14 +59,6 @@ local function go_through(blocked, lesson)
   end
 end
 
----The folder's box, or the one that it had last.
----@return string
-local function default_name()
-  local ok, name = pcall(boxes.name)
-  if ok then return name end
-  return errors.is(name, "ENOENT") and boxes.last_removed() or error(name, 0)
-end
-
 ---The box's folder, or the current one if only its log is left.
 ---@param name string
 ---@return string
@@ -94,7 +85,7 @@ in 'agentbox run --help'.]],
   max_arguments = 1,
   examples = { "agentbox learn my-project > build.lua", "agentbox learn -o agentbox.lua" },
   run = function(args)
-    local name = args[1] or default_name()
+    local name = args[1] or boxes.current_or_last()
     local folder = project_of(name)
     if args.output then profile.check_destination(args.output, folder) end
     local traffic = seen.read(api.call("audit_log", name).path)

@@ -27,6 +27,6 @@ The diff tool is $AGENTBOX_DIFFTOOL, or else the one that git is configured with
       return ui.print("No changes.")
     end
     local result = review.run(box, set)
-    return result and (result.held[1] or result.newer > 0) and 1 or 0
+    return result and not changes.is_complete(result) and 1 or 0
   end,
 }

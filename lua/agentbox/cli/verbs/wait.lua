@@ -14,7 +14,9 @@ local function last_outcome(name, path)
   local log <close> = records.open(path)
   local command, stop
   for record in records.each(log) do
-    if record.kind == "box" and record.event == "ready" then command, stop = nil, nil end
+    if record.kind == "box" and (record.event == "start" or record.event == "ready") then
+      command, stop = nil, nil
+    end
     if record.kind == "box" and record.event == "stop" then stop = record end
     if record.kind == "exec" and record.main then command = record end
   end

@@ -3,6 +3,7 @@ local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
 local options = require "agentbox.cli.options"
 local process = require "agentbox.cli.process"
+local records = require "agentbox.cli.records"
 local terminal = require "agentbox.cli.terminal"
 local traffic = require "agentbox.cli.traffic"
 local ui = require "agentbox.cli.ui"
@@ -112,7 +113,7 @@ local function show(box, log)
   local _ <close> = process.defer(function() io.stdout:write("\27[?25h\27[?1049l"):flush() end)
   local keys <close> = loop.background(take_keys, box, view, draw)
   while not keys.done and not stopped do
-    traffic.read(log, function(record) view:add(record) end)
+    for record in records.each(log, true) do view:add(record) end
     local ok, waiting = pcall(box.call, box, "questions")
     if not ok and not errors.is(waiting, "ESTALE") and not stopped then error(waiting, 0) end
     if not ok then return true end
@@ -146,7 +147,7 @@ nothing.]],
     elseif not terminal.interactive() then
       ui.fail("watch needs a terminal; without one, use 'watch --json', 'audit -f' and 'allow'")
     end
-    local log <close> = traffic.open(info.log)
+    local log <close> = records.open(info.log)
     if show(box, log) then ui.say("box %s has stopped", box.name) end
   end,
 }
