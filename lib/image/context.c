@@ -92,6 +92,7 @@ typedef struct globbing {
   const char *folder, *name, *rest; /* of the pattern; `name` has the wildcards */
   json_t *paths;
   bool deep;
+  int depth;
 } globbing;
 
 static int glob_beneath(globbing self, abx__error *error);
@@ -117,6 +118,9 @@ static int glob_deeper(void *user, const char *path, const abx__context_file *fi
 static int glob_beneath(globbing self, abx__error *error) {
   char real[PATH_MAX], name[NAME_MAX + 1];
   abx__context_file file;
+  if (self.depth++ > MAX_DEPTH)
+    return abx__fail(error, ABX_ELIMIT, "%s is over %d folders deep", ABX__SHOWN(self.folder),
+                     MAX_DEPTH);
   ABX__TRY(abx__context_resolve(self.context, self.folder, real, &file, error));
   if (!file.mode || (*self.rest && !S_ISDIR(file.mode))) return 0;
   if (!*self.rest)

@@ -99,6 +99,13 @@ def test_nothing_outside_the_context_is_read(project):
     assert not any(b"canary" in blob.read_bytes() for blob in image.blobs)
 
 
+def test_a_wildcard_that_goes_round_a_link_ends(project):
+    folder = project.folder / ("a/" * 19)
+    folder.mkdir(parents=True)
+    (folder / "a").symlink_to("/")
+    assert "folders deep" in project.fail(FROM + "COPY *" + "/a" * 700 + " /x")
+
+
 def test_state_is_no_part_of_a_context(sandbox):
     write_files(sandbox.root, {"Dockerfile": "FROM scratch\nCOPY . /", "state/config/key": "k"})
     tree = Image(sandbox, sandbox.json("build", sandbox.root)["id"]).tree()
