@@ -23,6 +23,7 @@
 #include "http/login.h"
 #include "image/store.h"
 #include "net/names.h"
+#include "policy/saved_rules.h"
 #include "policy/trust.h"
 #include "support/host_tree.h"
 #include "support/store_rig.h"

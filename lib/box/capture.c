@@ -133,13 +133,8 @@ static void on_patience_over(void *user) {
   abx__box_fail(((capturing *)user)->op->box, &error);
 }
 
-static bool refuse_message(void *user, uint8_t kind, abx__cur body) {
-  (void)user, (void)kind, (void)body;
-  return false;
-}
-
 static int park(capturing *self, abx__error *error) {
-  static const abx__stream_events events = {.message = refuse_message, .closed = on_parked};
+  static const abx__stream_events events = {.message = abx__stream_refuse, .closed = on_parked};
   abx_box *box = self->op->box;
   char path[PATH_MAX];
   abx__stream *stream;

@@ -156,18 +156,14 @@ static void start_call(client *from, abx__stream *stream, const char *method, ab
 
 /* ---- Clients ---- */
 
-static bool refuse_message(void *user, uint8_t kind, abx__cur body) {
-  (void)user, (void)kind, (void)body;
-  return false;
-}
-
 static void on_events_closed(void *user, const abx__error *error) {
   (void)error;
   ((client *)user)->events = NULL;
 }
 
 static void on_stream(void *user, abx__stream *stream, const char *service, abx__cur request) {
-  static const abx__stream_events events = {.message = refuse_message, .closed = on_events_closed};
+  static const abx__stream_events events = {.message = abx__stream_refuse,
+                                            .closed = on_events_closed};
   client *self = user;
   if (!self->control->box) {
     abx__stream_close(stream, NULL); /* not accepted, so the client looks for the box again */

@@ -1,6 +1,7 @@
 /* From a method's name to the part that carries it out, once the box is in a state to. */
 #include "box/control.h"
 #include "box/life.h"
+#include "box/state.h"
 
 static const abx__method *find_method(const char *name) {
   for (const abx__part *const *part = abx__parts; *part; part++) {
@@ -152,6 +153,8 @@ static void run_when_guest_is_up(abx_op *op) {
   if (life->phase == ABX__PHASE_UP && !life->wants_stop && !life->failure.code) {
     abx__box_proceed(op);
     op->then(op);
+  } else if (at_rest && box->snapshots && box->snapshots->has_workspace_turn) {
+    op->asked_for_rescue = false; /* its disks are being copied; the release wakes us */
   } else if (blocks_step || (at_rest && (life->removed || op->asked_for_rescue))) {
     fail_waiting(op, life->failure.code ? &life->failure : &gone);
   } else if (at_rest) {

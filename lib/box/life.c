@@ -95,8 +95,14 @@ void abx__life_stop(abx_box *box, const char *why) {
 }
 
 void abx__life_abandon(abx_box *box) {
-  box->life->hasty = box->rescue || !json_object_size(json_object_get(box->settings, "volumes"));
+  bool has_volumes = json_object_size(json_object_get(box->settings, "volumes")) ||
+                     abx__json_bool(box->settings, "docker");
+  box->life->hasty = box->rescue || !has_volumes;
   abx__life_stop(box, "stopped");
+}
+
+bool abx__life_was_used(const abx_box *box) {
+  return box->life->fresh ? box->life->has_run : abx__json_bool(box->life->record, "used");
 }
 
 bool abx__life_is_up(const abx_box *box) {
@@ -215,7 +221,7 @@ static void stop_if_closing(abx_box *box) {
       box->state == ABX__BOX_STOPPED || life->stops_for_close)
     return;
   box->life->stops_for_close = true;
-  if (life->fresh && !life->keep) abx__life_abandon(box);
+  if (life->fresh && !life->keep && !abx__json_bool(box->options, "sync")) abx__life_abandon(box);
   abx__life_stop(box, "stopped");
 }
 

@@ -66,6 +66,8 @@ void abx__life_stop(abx_box *box, const char *why);
 void abx__life_abandon(abx_box *box);
 /* Whether it runs and is not about to stop. */
 bool abx__life_is_up(const abx_box *box);
+/* Whether it has ever been ready, and so may hold work. */
+bool abx__life_was_used(const abx_box *box);
 /* Kills the VM, if there is one, and then calls `between`. A box that was up starts again. */
 void abx__life_replace_vm(abx_box *box, void (*between)(abx_box *box));
 void abx__life_set_state(abx_box *box, abx__box_state state);

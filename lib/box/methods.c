@@ -84,8 +84,8 @@ static void check_next_part(abx_op *op, const abx__error *error) {
 
 static void run_remove(abx_op *op) {
   const abx__life *life = op->box->life;
-  bool used = life->fresh ? life->has_run : abx__json_bool(life->record, "used");
-  bool holds_work = used && !life->removed && json_object_get(op->box->settings, "workspace");
+  bool holds_work = abx__life_was_used(op->box) && !life->removed &&
+                    json_object_get(op->box->settings, "workspace");
   if (!holds_work || abx__json_bool(op->options, "force"))
     retire(op);
   else if (life->broken.code)

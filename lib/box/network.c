@@ -76,18 +76,13 @@ static int publish_settings(abx_box *box, abx__error *error) {
   return 0;
 }
 
-static bool on_guest_message(void *user, uint8_t kind, abx__cur body) {
-  (void)user, (void)kind, (void)body;
-  return false;
-}
-
 /* The start does not wait for this: the guest answers it before any later request. */
 static void on_guest_configured(void *user, const abx__error *error) {
   if (error) abx__box_fail(user, error);
 }
 
 static int start(abx_box *box, abx__error *error) {
-  static const abx__stream_events events = {on_guest_message, NULL, on_guest_configured};
+  static const abx__stream_events events = {abx__stream_refuse, NULL, on_guest_configured};
   struct abx__network_part *part = box->network;
   part->report = abx__report_new(box->ctx, box->audit, box->name, on_notice, box);
   part->ports = abx__ports_new(box->link, part->report);

@@ -29,6 +29,7 @@ static const abx__error not_in_snapshot = {
 static void free_transfer(transfer *self) {
   abx__list_remove(&self->away);
   abx__timer_free(self->timer);
+  json_decref(self->argv);
   json_decref(self->result);
   free(self);
 }
@@ -104,6 +105,10 @@ static void on_command_timer(void *user) {
                                      "the guest did not end a command, so the box was ended"};
   abx_op *op = user;
   transfer *self = op->state;
+  if (self->killed && op->box->life->parked) { /* the guest cannot hear of it yet */
+    abx__timer_start(self->timer, abx__life_hang_timeout(op->box));
+    return;
+  }
   if (self->killed && self->stream) abx__box_fail(op->box, &defiant);
   self->timed_out |= !self->killed;
   kill_command(op);
@@ -223,7 +228,7 @@ void abx__process_adopt(abx_op *op, uint64_t token) {
   }
   self->op = op;
   self->token = token;
-  self->argv = json_object_get(op->options, "argv");
+  self->argv = json_incref(json_object_get(op->options, "argv"));
   self->takes_input = abx__json_bool(op->options, "tty") || abx__json_bool(op->options, "stdin");
   abx__op_handle(op, &command_handler, self);
   rejoin(self);
@@ -258,7 +263,7 @@ static int add_environment(abx__buf *request, const abx_op *op, abx__error *erro
   return rc;
 }
 
-/* Borrowed from the operation's options, where a command with an entry point is put. */
+/* Borrowed from the options, the settings or the plan; a restore frees the last. */
 static json_t *choose_command(const abx_op *op) {
   const abx__plan *plan = &op->box->plan;
   json_t *argv = json_object_get(op->options, "argv");
@@ -304,7 +309,7 @@ void abx__process_exec(abx_op *op) {
     abx__timer_free(timer);
     return;
   }
-  self->argv = argv;
+  self->argv = json_incref(argv);
   self->token = token;
   self->timer = timer;
   self->takes_input = tty || input;

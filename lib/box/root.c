@@ -37,7 +37,7 @@ typedef struct server {
   abx__graft_tree tree;
   abx__mount_options options;
   abx__mount_keeper keeper;
-  abx__exchange *exchange;
+  abx__talk *talk;
 } server;
 
 /* From `prepare` until the VM and all servers have ended. */
@@ -357,7 +357,7 @@ static void on_served(void *user, const abx__error *error) {
   server *self = user;
   root_part *root = self->root;
   abx_box *box = root->box;
-  self->exchange = NULL;
+  self->talk = NULL;
   bool vm_is_gone = box->root != root || (error && error->code == ABX_ESTALE);
   if (error && !vm_is_gone) abx__box_fail(box, error);
   release(root);
@@ -368,9 +368,9 @@ static int start_server(server *self, const char *folder, abx__error *error) {
   if (!(self->options.root = self->tree.root)) return 0;
   abx__buf request = {0};
   abx__buf_string(&request, folder);
-  abx__exchange_spec spec = {
+  abx__talk_spec spec = {
       .service = "fuse", .request = &request, .work = serve, .done = on_served, .user = self};
-  int rc = abx__exchange_start(self->root->box->link, &spec, &self->exchange, error);
+  int rc = abx__talk_start(self->root->box->link, &spec, &self->talk, error);
   abx__buf_free(&request);
   if (rc < 0) return rc;
   self->root->users++;
@@ -416,7 +416,7 @@ static void detach(abx_box *box) {
   root_part *root = box->root;
   box->root = NULL;
   for (size_t i = 0; root && i < SERVERS; i++)
-    if (root->servers[i].exchange) abx__exchange_cancel(root->servers[i].exchange);
+    if (root->servers[i].talk) abx__talk_cancel(root->servers[i].talk);
   release(root);
 }
 

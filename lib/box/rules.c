@@ -6,6 +6,7 @@
 #include "box/life.h"
 #include "policy/owner.h"
 #include "policy/rule.h"
+#include "policy/saved_rules.h"
 #include "policy/trust.h"
 
 static bool allows(const abx_op *op) {

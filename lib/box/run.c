@@ -158,9 +158,9 @@ static void on_service_done(void *box, const abx__error *error) { abx__box_step_
 
 static void ask_guest(abx_box *box, const char *service) {
   abx__error error;
-  abx__exchange_spec spec = {.service = service, .done = on_service_done, .user = box};
+  abx__talk_spec spec = {.service = service, .done = on_service_done, .user = box};
   begin_step(box, FLUSH_LIMIT_IN_HANGS);
-  if (abx__exchange_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
+  if (abx__talk_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
 }
 
 static void begin_stop(abx_box *box) {

@@ -69,7 +69,7 @@ static int open_part(abx_box *box, abx__error *error) {
   char layer[PATH_MAX];
   if (!part) return abx__fail_memory(error);
   ABX__TRY(abx__path(part->marker, error, "%s/setting-up", box->folder));
-  ABX__TRY(abx__path(layer, error, "%s/layer.img", box->folder));
+  ABX__TRY(abx__path(layer, error, "%s/" ABX__LAYER_FILE, box->folder));
   if (access(part->marker, F_OK) == 0)
     return abx__fail(error, ABX_EBUSY,
                      "the setup of the box '%s' was cut short; remove it with 'agentbox rm --force "
@@ -193,9 +193,9 @@ static void run_script(abx_box *box, const char *script, const char *user,
 static void ask_guest(abx_box *box, const char *service,
                       void (*done)(void *box, const abx__error *error)) {
   abx__error error;
-  abx__exchange_spec spec = {.service = service, .done = done, .user = box};
+  abx__talk_spec spec = {.service = service, .done = done, .user = box};
   abx__timer_start(box->life->step_limit, 3 * abx__life_hang_timeout(box));
-  if (abx__exchange_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
+  if (abx__talk_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
 }
 
 static void show_tail(abx_box *box) {

@@ -253,10 +253,10 @@ static void on_disconnected(void *box, const abx__error *error) {
 
 static void attach(abx_box *box) {
   abx__error error;
-  abx__exchange_spec spec = {.service = "disconnect", .done = on_disconnected, .user = box};
+  abx__talk_spec spec = {.service = "disconnect", .done = on_disconnected, .user = box};
   if (!box->resumed)
     abx__box_step_done(box, NULL);
-  else if (abx__exchange_start(box->link, &spec, NULL, &error) < 0)
+  else if (abx__talk_start(box->link, &spec, NULL, &error) < 0)
     abx__box_step_done(box, &error);
 }
 

@@ -7,16 +7,12 @@
 #include "box/workspace.h"
 #include "core/text.h"
 
-static bool refuse_message(void *user, uint8_t kind, abx__cur body) {
-  (void)user, (void)kind, (void)body;
-  return false;
-}
-
 static void ignore_outcome(void *user, const abx__error *error) { (void)user, (void)error; }
 
 /* The guest does it before anything that is asked later, so nobody needs to wait. */
 void abx__transit_freeze(abx_box *box, bool frozen) {
-  static const abx__stream_events events = {.message = refuse_message, .closed = ignore_outcome};
+  static const abx__stream_events events = {.message = abx__stream_refuse,
+                                            .closed = ignore_outcome};
   abx__stream *stream;
   abx__error error;
   box->snapshots->frozen = frozen && box->link;
@@ -85,7 +81,7 @@ static int open_state(abx_op *op, abx__error *error) {
   char staging[PATH_MAX];
   if (box->life->removed)
     return abx__fail(error, ABX_ENOENT, "the box '%s' has been removed", box->name);
-  if (!(box->life->fresh ? box->life->has_run : abx__json_bool(box->life->record, "used")))
+  if (!abx__life_was_used(box))
     return abx__fail(error, ABX_ESTALE, "the box '%s' has never run", box->name);
   ABX__TRY(id ? abx__staging_find(box->ctx, id, staging, error)
               : abx__staging_open(box->ctx, &part->staging, error));
@@ -133,12 +129,12 @@ void abx__transit_ask(abx_op *op, const char *service, abx__transit_step next) {
   enum { PATIENCE_IN_HANGS = 3 };
   abx_box *box = op->box;
   abx__error error;
-  abx__exchange_spec spec = {.service = service,
-                             .idle_timeout_ms = PATIENCE_IN_HANGS * abx__life_hang_timeout(box),
-                             .done = take_next_step,
-                             .user = op};
+  abx__talk_spec spec = {.service = service,
+                         .idle_timeout_ms = PATIENCE_IN_HANGS * abx__life_hang_timeout(box),
+                         .done = take_next_step,
+                         .user = op};
   box->snapshots->next = next;
-  int rc = box->link ? abx__exchange_start(box->link, &spec, NULL, &error)
+  int rc = box->link ? abx__talk_start(box->link, &spec, NULL, &error)
                      : abx__fail(&error, ABX_ESTALE, "the box '%s' has stopped", box->name);
   if (rc < 0) next(op, &error);
 }

@@ -178,6 +178,10 @@ static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t 
 
   if (box->fork) return add_copy(box, job, &found, at, error);
   int lock = abx__lock(found.lock, false, error);
+  if (lock == ABX_EBUSY) { /* a listing holds it for a moment */
+    usleep(QUIET_MS * 1000);
+    lock = abx__lock(found.lock, false, error);
+  }
   if (lock == ABX_EBUSY) return add_copy(box, job, &found, at, error);
   if (lock < 0) return lock;
   box->volumes->locks[box->volumes->lock_count++] = lock;

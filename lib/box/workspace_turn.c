@@ -15,7 +15,7 @@ typedef struct turn {
   bool started, awaited_guest, needs_guest;
   int disk;
   abx__job *job;
-  abx__exchange *exchange;
+  abx__talk *talk;
   abx_op *wait;
   abx__timer *cancel_poll; /* the operation's handler is not ours to set */
 } turn;
@@ -79,7 +79,7 @@ static void on_done(void *user, const abx__error *error) {
   turn *self = user;
   bool wants_guest = error && error->code == ABX_EAGAIN && self->job;
   self->job = NULL;
-  self->exchange = NULL;
+  self->talk = NULL;
   if (!wants_guest) {
     finish(self, error);
     return;
@@ -148,10 +148,10 @@ static void start_first(void *user) {
       self->spec.host_first || (box->state == ABX__BOX_STOPPING && !self->spec.in_step);
   if (has_guest(self) && (self->needs_guest || !host_first)) {
     uint64_t hang = abx__life_hang_timeout(box);
-    abx__exchange_spec spec = {
-        "workspace", NULL, PATIENCE_IN_HANGS * hang, work_with_guest, on_done, on_report, self};
+    abx__talk_spec spec = {"workspace", NULL, PATIENCE_IN_HANGS * hang, work_with_guest, on_done,
+                           on_report,   self};
     self->disk = box->workspace->disk;
-    rc = abx__exchange_start(box->link, &spec, &self->exchange, &error);
+    rc = abx__talk_start(box->link, &spec, &self->talk, &error);
   } else {
     abx__job_spec spec = {work_alone, on_done, on_report, self};
     rc = abx__job_start(box->ctx, &spec, &self->job, &error);
@@ -163,8 +163,8 @@ static void poll_for_cancel(void *user) {
   turn *self = user;
   abx__timer_start(self->cancel_poll, CANCEL_POLL_MS);
   if (!self->op->cancelled) return;
-  if (self->exchange)
-    abx__exchange_cancel(self->exchange);
+  if (self->talk)
+    abx__talk_cancel(self->talk);
   else if (self->job)
     abx__job_cancel(self->job);
   else

@@ -209,6 +209,20 @@ int abx__remove_tree(const char *path, abx__error *error) {
   return abx__fail_errno(error, "cannot remove %s", ABX__SHOWN(path));
 }
 
+static bool is_zero(const uint8_t *data, size_t len) {
+  return !data[0] && !memcmp(data, data + 1, len - 1);
+}
+
+int abx__write_sparse(int fd, const uint8_t *data, size_t len, off_t offset, size_t block) {
+  for (size_t start = 0, end = 0; start < len; start = end += block) {
+    while (end < len && !is_zero(data + end, ABX__MIN(len - end, block))) end += block;
+    if (end > start && (lseek(fd, offset + (off_t)start, SEEK_SET) < 0 ||
+                        abx__write_all(fd, data + start, ABX__MIN(end, len) - start) < 0))
+      return -1;
+  }
+  return 0;
+}
+
 int abx__lock(const char *path, bool wait, abx__error *error) {
   int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   if (fd < 0) return abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path));

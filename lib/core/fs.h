@@ -15,6 +15,8 @@ bool abx__find_program(const char *name, char out[PATH_MAX]);
 
 /* These retry short transfers and set errno. Writing to a closed socket raises no SIGPIPE. */
 int abx__write_all(int fd, const void *data, size_t len);
+/* The same at `offset`, but passes over each block that is all zeros. */
+int abx__write_sparse(int fd, const uint8_t *data, size_t len, off_t offset, size_t block);
 /* Less than `len` only at the end of the input. */
 ssize_t abx__read_full(int fd, void *data, size_t len);
 /* Closes `*fd` unless it is -1, and sets it to -1. Keeps errno. */

@@ -58,6 +58,9 @@ void guest_watch_set(guest_watch *watch, uint32_t events);
  */
 void guest_send_now(void);
 
+/* Mounts /dev/vd('a' + disk), as mount() does. */
+int guest_mount_disk(uint8_t disk, const char *folder, bool read_only);
+
 /* As fork(), with default signals in the child. `exited` gets the wait status. */
 pid_t guest_fork(void (*exited)(void *user, int status), void *user);
 /* Joins a byte pipe to the socket `fd`, which it takes, until both directions have ended. */

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "wire/trust.h"
 
 #define NEW_ROOT "/.step"
 #define NOTES ABX__LAYER_OWN "/undo"
@@ -27,14 +28,9 @@ static void note(uint8_t kind, const char *path) {
   abx__buf_string(&notes, path);
 }
 
-static int mount_disk(uint8_t disk, const char *folder, unsigned long flags) {
-  char device[] = "/dev/vda";
-  device[sizeof device - 2] = (char)('a' + disk);
+static int mount_disk(uint8_t disk, const char *folder, bool read_only) {
   mkdir(folder, 0755);
-  flags |= MS_NOATIME;
-  if (mount(device, folder, "ext4", flags, "noinit_itable,no_prefetch_block_bitmaps") == 0)
-    return 0;
-  return mount(device, folder, "ext4", flags, "noinit_itable");
+  return guest_mount_disk(disk, folder, read_only);
 }
 
 static int mount_overlay(const char *lower, const char *name, const char *folder) {
@@ -51,8 +47,8 @@ static int mount_overlay(const char *lower, const char *name, const char *folder
 int guest_layer_open(abx__cur *request, const char **roots, abx__error *error) {
   uint8_t image = abx__cur_u8(request), scratch = abx__cur_u8(request);
   *roots = abx__cur_string(request);
-  if (mount_disk(image, GUEST_LAYER_IMAGE, MS_RDONLY) == 0 &&
-      mount_disk(scratch, GUEST_LAYER_SCRATCH, 0) == 0)
+  if (mount_disk(image, GUEST_LAYER_IMAGE, true) == 0 &&
+      mount_disk(scratch, GUEST_LAYER_SCRATCH, false) == 0)
     return 0;
   return abx__fail_errno(error, "cannot mount the step's disks");
 }
@@ -104,7 +100,7 @@ static int mount_from_disk(uint8_t kind, abx__cur *request, const char *own, con
   char source[PATH_MAX];
   uint8_t disk = abx__cur_u8(request);
   bool writable = abx__cur_u8(request), is_cache = kind == ABX__LAYER_CACHE;
-  if (mount_disk(disk, own, is_cache ? 0 : MS_RDONLY) < 0 ||
+  if (mount_disk(disk, own, !is_cache) < 0 ||
       abx__path(source, NULL, "%s/%s", own, is_cache ? "cache" : abx__cur_string(request)) < 0)
     return -1;
   if (is_cache) mkdir(source, 0755);
@@ -135,9 +131,7 @@ static int add_mount(abx__cur *request, size_t number, abx__error *error) {
 
 /* For tools that read only the system's bundle. Packing takes the roots out again. */
 static void extend_bundles(const char *roots) {
-  static const char *const bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
-                                        "/etc/pki/tls/certs/ca-bundle.crt",
-                                        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+  static const char *const bundles[] = {ABX__TRUST_BUNDLES};
   abx__buf text = {0};
   for (size_t i = 0; *roots && i < ABX__COUNT(bundles); i++) {
     struct stat found;

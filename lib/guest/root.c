@@ -56,7 +56,7 @@ static void mount_common(void) {
 GUEST_EARLY(root, .run = mount_common);
 
 /* The options keep ext4 from reading and zeroing a whole sparse disk in the background. */
-static int mount_disk(uint8_t disk, const char *folder, bool read_only) {
+int guest_mount_disk(uint8_t disk, const char *folder, bool read_only) {
   char device[] = "/dev/vda";
   device[sizeof device - 2] = (char)('a' + disk);
   unsigned long flags = MS_NOATIME | (read_only ? MS_RDONLY : 0);
@@ -114,12 +114,12 @@ static int empty_root(guest_root *root, abx__error *error) {
 static int base_step(guest_root *root, abx__cur *steps, abx__error *error) {
   root->has_base = true;
   mkdir(ABX__BASE_FOLDER, 0755);
-  if (mount_disk(abx__cur_u8(steps), ABX__BASE_FOLDER, true) == 0) return 0;
+  if (guest_mount_disk(abx__cur_u8(steps), ABX__BASE_FOLDER, true) == 0) return 0;
   return abx__fail_errno(error, "cannot mount the image in the guest");
 }
 
 static int mount_layers(guest_root *root, uint8_t disk, abx__error *error) {
-  if (mount_disk(disk, LAYER_FOLDER, false) != 0)
+  if (guest_mount_disk(disk, LAYER_FOLDER, false) != 0)
     return abx__fail_errno(error,
                            "the box's system disk is damaged; its workspace can still be exported");
   make_room(disk);
@@ -154,7 +154,7 @@ static int disk_step(const guest_root *root, abx__cur *steps, abx__error *error)
   const char *path = abx__cur_string(steps);
   uint8_t disk = abx__cur_u8(steps);
   bool read_only = abx__cur_u8(steps);
-  if (enter_folder(root, path) == 0 && mount_disk(disk, ".", read_only) == 0) return 0;
+  if (enter_folder(root, path) == 0 && guest_mount_disk(disk, ".", read_only) == 0) return 0;
   return abx__fail_errno(error, "cannot mount a disk at %s in the guest", path);
 }
 

@@ -78,8 +78,7 @@ bool abx__exchange_examine(abx__exchange *exchange) {
   const abx__http_conn *conn = exchange->conn;
   abx__head *request = &exchange->request;
   /* Some servers take "post" for POST, and a hook would not. */
-  for (char *c = request->method; *c; c++)
-    if (*c >= 'a' && *c <= 'z') *c = (char)(*c - 'a' + 'A');
+  for (char *c = request->method; *c; c++) *c = abx__ascii_upper(*c);
   if (strcmp(request->method, "CONNECT") == 0 || !request->target) {
     abx__exchange_refuse(exchange, 403, "http",
                          "CONNECT would open a tunnel that no rule judges; connect directly");

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "http/encode.h"
 #include "http/login.h"
+#include "wire/trust.h"
 
 enum { TIMEOUT_SECONDS = 30, MAX_ROOTS = 16 << 20 };
 
@@ -20,9 +21,7 @@ static size_t on_body(char *data, size_t size, size_t count, void *user) {
 
 /* The roots that the proxy trusts. libcurl takes either its own or ours; empty means its own. */
 static void gather_roots(const json_t *login, abx__buf *roots) {
-  static const char *const bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
-                                        "/etc/pki/tls/certs/ca-bundle.crt",
-                                        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+  static const char *const bundles[] = {ABX__TRUST_BUNDLES};
   const char *extra = abx__json_string(login, "roots"), *named = getenv("SSL_CERT_FILE");
   if (extra) abx__buf_text(roots, extra);
   if (named && *named) {

@@ -52,11 +52,7 @@ int abx__login_load(const char *path, const char *name, json_t **record, abx__er
 
 static bool is_subset(const json_t *some, const json_t *all) {
   for (size_t i = 0; i < json_array_size(some); i++) {
-    size_t at = 0;
-    while (at < json_array_size(all) &&
-           !json_equal(json_array_get(some, i), json_array_get(all, at)))
-      at++;
-    if (at == json_array_size(all)) return false;
+    if (!abx__json_contains(all, json_array_get(some, i))) return false;
   }
   return true;
 }

@@ -5,6 +5,7 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "http/cert.h"
+#include "wire/trust.h"
 
 enum { MAX_BUNDLE = 16 << 20 };
 
@@ -48,9 +49,7 @@ int abx__roots_read_file(const char *path, abx__buf *pem, abx__error *error) {
 }
 
 static int load(abx__job *job, void *user, abx__error *error) {
-  static const char *const bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
-                                        "/etc/pki/tls/certs/ca-bundle.crt",
-                                        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+  static const char *const bundles[] = {ABX__TRUST_BUNDLES};
   (void)job, (void)error;
   abx__roots *roots = user;
   if (roots->extra_pem)

@@ -6,9 +6,9 @@
 
 #include "core/child.h"
 #include "core/text.h"
+#include "image/apt.h"
 
 #define PACKAGES "--include=ca-certificates curl git less netbase openssh-client procps"
-#define SEARCH_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 enum { MAX_MIRRORS = 8, QUERY_TIMEOUT_MS = 60 * 1000, BOOTSTRAP_TIMEOUT_MS = 60 * 60 * 1000 };
 
@@ -16,19 +16,6 @@ typedef struct mirrors {
   const char *suite, *lines[MAX_MIRRORS];
   size_t count;
 } mirrors;
-
-static int run(abx__job *job, const char *const *argv, uint64_t timeout_ms, abx__buf *out,
-               abx__error *error) {
-  static const char *const passed[] = {
-      "http_proxy=", "https_proxy=", "no_proxy=", "APT_CONFIG=", "TMPDIR="};
-  const char *env[ABX__COUNT(passed) + 3] = {"LC_ALL=C", SEARCH_PATH};
-  size_t count = 2;
-  for (const char *const *entry = abx__environment(); *entry; entry++)
-    for (size_t i = 0; i < ABX__COUNT(passed); i++)
-      if (count + 1 < ABX__COUNT(env) && abx__starts_with(*entry, passed[i])) env[count++] = *entry;
-  abx__child_spec spec = {.argv = argv, .env = env, .cwd = "/"};
-  return abx__child_run(job, &spec, timeout_ms, out, error);
-}
 
 /* Lines are "SUITE deb URL SUITE main". The image's sources.list gets them, so one with a password
  * is left out. */
@@ -51,7 +38,7 @@ static int find_mirrors(abx__job *job, abx__buf *answer, mirrors *out, abx__erro
                                       "Component: main",
                                       "Architecture: amd64",
                                       NULL};
-  ABX__TRY(run(job, query, QUERY_TIMEOUT_MS, answer, error));
+  ABX__TRY(abx__apt_run(job, query, "/", QUERY_TIMEOUT_MS, answer, error));
   pick_mirrors((char *)answer->data, out);
   if (out->suite) return 0;
   abx__fail(error, ABX_ENOTSUP, "apt knows no public Debian mirror");
@@ -76,7 +63,7 @@ static int bootstrap(abx__job *job, bool with_docker, const char *tar, abx__erro
     abx__job_notice(job, "image",
                     "making Debian %s with mmdebstrap; this takes a few minutes, once",
                     ABX__SHOWN(found.suite));
-    rc = run(job, argv, BOOTSTRAP_TIMEOUT_MS, NULL, error);
+    rc = abx__apt_run(job, argv, "/", BOOTSTRAP_TIMEOUT_MS, NULL, error);
   }
   abx__buf_free(&answer);
   return rc;
@@ -95,7 +82,7 @@ static int copy_to_blob(const char *tar, abx__blob_writer *writer, abx__error *e
 static int put_image(abx__image_store *store, const char *digest, json_t **image,
                      abx__error *error) {
   json_t *config = json_pack("{ss ss s{s[ss] s[s]}}", "architecture", "amd64", "os", "linux",
-                             "config", "Env", SEARCH_PATH, "LANG=C.UTF-8", "Cmd", "bash");
+                             "config", "Env", ABX__SYSTEM_PATH, "LANG=C.UTF-8", "Cmd", "bash");
   json_t *layers = json_pack("[s]", digest);
   int rc = config && layers ? abx__images_put(store, config, layers, true, image, error)
                             : abx__fail_memory(error);

@@ -9,6 +9,7 @@
 
 #include "core/child.h"
 #include "core/text.h"
+#include "image/apt.h"
 #include "image/kernel_source.h"
 
 enum {
@@ -26,18 +27,6 @@ typedef struct package_command {
   size_t count;
 } package_command;
 
-static int run_apt(abx__job *job, const char *const *argv, const char *folder, uint64_t timeout_ms,
-                   abx__buf *out, abx__error *error) {
-  static const char *const passed[] = {"http_proxy=", "https_proxy=", "no_proxy=", "APT_CONFIG="};
-  const char *env[ABX__COUNT(passed) + 3] = {"LC_ALL=C", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"};
-  size_t count = 2;
-  for (const char *const *entry = abx__environment(); *entry; entry++)
-    for (size_t i = 0; i < ABX__COUNT(passed); i++)
-      if (count + 1 < ABX__COUNT(env) && abx__starts_with(*entry, passed[i])) env[count++] = *entry;
-  abx__child_spec spec = {.argv = argv, .env = env, .cwd = folder};
-  return abx__child_run(job, &spec, timeout_ms, out, error);
-}
-
 /* The parts of one release, as against firmware, extra modules and tools. */
 static bool is_kernel_package(const char *name) {
   static const char *const kinds[] = {"linux-image-", "linux-binary-", "linux-modules-"};
@@ -50,7 +39,7 @@ static bool is_kernel_package(const char *name) {
 /* Adds the kernel packages that `query` names as dependencies. They point into `answer`. */
 static int add_dependencies(abx__job *job, const char *const *query, abx__buf *answer,
                             package_command *to, abx__error *error) {
-  ABX__TRY(run_apt(job, query, NULL, QUERY_TIMEOUT_MS, answer, error));
+  ABX__TRY(abx__apt_run(job, query, NULL, QUERY_TIMEOUT_MS, answer, error));
   char *rest = NULL, *line = answer->len ? strtok_r((char *)answer->data, "\n", &rest) : NULL;
   for (; line && to->count + 1 < ABX__COUNT(to->argv); line = strtok_r(NULL, "\n", &rest)) {
     const char *name = strstr(line, "Depends: ");
@@ -77,7 +66,7 @@ static int download(abx__job *job, const char *folder, char package[PATH_MAX], a
   }
   if (rc == 0) {
     abx__job_notice(job, "kernel", "downloading the kernel %s, once", ABX__SHOWN(package));
-    rc = run_apt(job, get.argv, folder, DOWNLOAD_TIMEOUT_MS, NULL, error);
+    rc = abx__apt_run(job, get.argv, folder, DOWNLOAD_TIMEOUT_MS, NULL, error);
   }
   abx__buf_free(&images);
   abx__buf_free(&parts);

@@ -9,6 +9,7 @@
 #include "core/shortage.h"
 #include "core/text.h"
 #include "image/docker_config.h"
+#include "wire/trust.h"
 
 enum { ATTEMPTS = 4, FIRST_PAUSE_MS = 250, STALL_SECONDS = 60, MAX_COMPLAINT = 4096 };
 
@@ -317,8 +318,7 @@ int abx__registry_get(abx__registry *self, const char *kind, const char *name, a
 
 /* libcurl takes either its default roots or ours, so ours have to include them. */
 static int gather_roots(abx__registry *self, abx__error *error) {
-  static const char *const bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
-                                        "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"};
+  static const char *const bundles[] = {ABX__TRUST_BUNDLES};
   const char *chosen = getenv("SSL_CERT_FILE");
   for (size_t i = 0; i < json_array_size(self->options.ca); i++) {
     ABX__TRY(abx__read_file(json_string_value(json_array_get(self->options.ca, i)), &self->roots,

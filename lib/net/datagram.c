@@ -189,7 +189,7 @@ static exchange *find(abx__net *net, const abx__packet *packet) {
 }
 
 static void start(abx__net *net, const abx__packet *packet, const abx__question *question) {
-  if (net->exchanges.count >= ABX__MAX_EXCHANGES)
+  if (net->exchanges.count >= ABX__MAX_DATAGRAM_EXCHANGES)
     finish(ABX__OWNER(net->exchanges.first, exchange, node), "too many exchanges");
   exchange *self = malloc(sizeof *self);
   if (!self) return;

@@ -53,7 +53,7 @@ struct abx__tcp {
   abx__list ending, owing, leading;
   abx__task task, acks;
   abx__timer *ack_timer;
-  size_t count, next_number, leads;
+  size_t count, next_number;
   bool paused;
   abx__flow *by_number[ABX__MAX_FLOWS];
   abx__list buckets[ABX__FLOW_BUCKETS];

@@ -5,7 +5,7 @@
 #include "net/net.h"
 #include "net/tcp.h"
 
-enum { ABX__MAX_WAITING_LOOKUPS = 256, ABX__MAX_EXCHANGES = 512 };
+enum { ABX__MAX_WAITING_LOOKUPS = 256, ABX__MAX_DATAGRAM_EXCHANGES = 512 };
 
 struct abx__net {
   abx_ctx *ctx;

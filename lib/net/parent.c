@@ -1,11 +1,11 @@
 #include "net/parent.h"
 
-#include <mbedtls/base64.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "core/text.h"
+#include "http/encode.h"
 #include "policy/address.h"
 
 /* A whole decimal number of at most `max`, or -1. */
@@ -33,22 +33,11 @@ static char *split_port(char *text, long *port) {
 
 static char *basic_authorization(const char *user_info, size_t len) {
   abx__buf plain = {0}, value = {0};
-  for (size_t i = 0; i < len; i++) {
-    uint8_t byte = (uint8_t)user_info[i], decoded;
-    if (byte == '%' && i + 2 < len && abx__unhex(&decoded, user_info + i + 1, 1)) {
-      byte = decoded;
-      i += 2;
-    }
-    abx__buf_u8(&plain, byte);
-  }
+  abx__percent_decode(&plain, user_info, len);
   if (!memchr(user_info, ':', len)) abx__buf_u8(&plain, ':');
   abx__buf_text(&value, "Basic ");
-  size_t room = plain.len * 2 + 8, written = 0;
-  uint8_t *at = abx__buf_reserve(&value, room);
-  if (at && !plain.bad && mbedtls_base64_encode(at, room, &written, plain.data, plain.len) == 0)
-    abx__buf_commit(&value, written);
-  else
-    value.bad = true;
+  abx__base64_encode(&value, plain.data, plain.len);
+  value.bad |= plain.bad;
   abx__buf_free(&plain);
   return abx__buf_detach(&value);
 }

@@ -29,13 +29,10 @@ static void send_to_guest(abx__tcp *tcp, abx__packet packet) {
 
 void abx__flow_file_lead(abx__flow *flow) {
   abx__tcp *tcp = flow->tcp;
-  if (flow->lead.bytes.len && !flow->leading_node.list) {
+  if (flow->lead.bytes.len && !flow->leading_node.list)
     abx__list_append(&tcp->leading, &flow->leading_node);
-    tcp->leads++;
-  } else if (!flow->lead.bytes.len && flow->leading_node.list) {
+  else if (!flow->lead.bytes.len)
     abx__list_remove(&flow->leading_node);
-    tcp->leads--;
-  }
 }
 
 static bool closed_in_order(const abx__flow *flow) {

@@ -13,6 +13,7 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "policy/lookup.h"
+#include "policy/saved_rules.h"
 #include "policy/state.h"
 #include "policy/trust.h"
 

@@ -100,8 +100,8 @@ struct abx__judgement {
 
 enum { ABX__MAX_HOOK_BODY = 16 << 20 }; /* the most that `need_body` asks for */
 
-/* True: the verdict is in, and `done` will not be called. That is always so, with no allocation,
- * when there is no hook and nobody to ask. It cannot fail: whatever goes wrong denies.
+/* True: the verdict is in, and `done` will not be called. That is always so when there is no hook
+ * and nobody to ask. It cannot fail: whatever goes wrong denies.
  *
  * A name resolves if a rule, an on_connect hook or default = "ask" could allow a connection to it.
  * An address or CIDR rule never allows a name: finding out would send the name to a resolver. */
@@ -160,14 +160,13 @@ bool abx__policy_revoked(const abx__policy *policy, const abx__question *questio
  *   proxy?      "http://[USER:PASSWORD@]HOST[:PORT]" with the password hidden (dial with
  *               abx__policy_proxy()), or false: none, whatever the environment says
  *   secrets     {NAME: {hosts: [pattern for abx__host_matches()], header?, query?, ttl?: ms,
- *                       optional: bool (a missing value leaves the secret out, with no error),
- *                       from: {env: NAME} or {file: HOST_PATH} or {command: [string], cwd: PATH}
- *                             or {api: true} (only abx_box_set_secret() gives it a value)}}
- *               Empty under no_secrets.
- *   logins?     {NAME: its description}: see logins.h. Absent under no_secrets.
- *   secret_files?     [HOST_PATH]: what secrets are read from, dropped ones too; links resolved
- *   dropped_secrets   [NAME]: those that no_secrets took away; ${NAME} in `files` is then empty
- *   risks       {GLOB: reason, or false to clear one}, the `risks` profile first
+ *                       lazy?: bool, optional: bool (a missing value leaves the secret out, with no
+ * error), from: {env: NAME} or {file: HOST_PATH} or {command: [string], cwd: PATH} or {api: true}
+ * (only abx_box_set_secret() gives it a value) or {found: LABEL} or {login: NAME}; the first three
+ * may have json?}} Empty under no_secrets. logins?     {NAME: its description}: see logins.h.
+ * Absent under no_secrets. secret_files?     [HOST_PATH]: what secrets are read from, dropped ones
+ * too; links resolved dropped_secrets   [NAME]: those that no_secrets took away; ${NAME} in `files`
+ * is then empty risks       {GLOB: reason, or false to clear one}, the `risks` profile first
  *   policy_files      [HOST_PATH]: each file that a layer came from, with links resolved
  *   hooks       [name]: those that some layer has
  */

@@ -87,7 +87,6 @@ int abx__rules_add(abx__rules *rules, abx__rule_kind kind, json_t *source, abx__
       .older = abx__rules_of(rules, &target),
       .kind = kind,
       .scheme = target.scheme,
-      .host_kind = target.kind,
       .first_port = target.first_port,
       .last_port = target.last_port,
       .to_port = target.to_port,

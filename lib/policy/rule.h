@@ -50,7 +50,6 @@ typedef struct abx__rule {
   struct abx__rule *older; /* of the same host */
   abx__rule_kind kind;
   abx__scheme scheme;
-  abx__host_kind host_kind;
   uint16_t first_port, last_port, to_port;
   abx__choice inspect, private_ok;
   bool private_by_default; /* an exact name, or a network that is itself private */

@@ -1,5 +1,4 @@
-/* What the user has decided, kept in the configuration folder: trusted policies and saved rules.
- * Blocking. */
+/* The policies that the user has trusted. Blocking. */
 #pragma once
 
 #include "core/ctx.h"
@@ -24,12 +23,3 @@ int abx__trust_compare(const abx__folders *state, const char *path, bool image, 
                        abx__error *error);
 int abx__trust_revoke(const abx__folders *state, const char *path, json_t **result,
                       abx__error *error);
-
-/* Gives {allow, deny, setup?: {allow, deny}}, lists of rules as a policy has them, and the `path`
- * of the file that holds them. */
-int abx__saved_rules_load(const abx__folders *state, const char *project, json_t **out,
-                          abx__error *error);
-/* `rule` is abx__rule_from_text()'s or abx__read_only_rule()'s. It displaces saved rules of the
- * same string form. */
-int abx__saved_rules_add(const abx__folders *state, const char *project, bool of_setup, bool allows,
-                         const json_t *rule, abx__error *error);

@@ -10,7 +10,7 @@
 typedef struct abx__backend abx__backend;
 
 #define ABX__VMM_VERSION(major, minor) ((uint32_t)(major) << 8 | (uint32_t)(minor))
-enum { ABX__VERSION_SIZE = 128 };
+enum { ABX__VERSION_SIZE = 128, ABX__MAX_DEVICE_STATE = 64 << 20 };
 
 /* All that a template depends on. */
 typedef struct abx__machine {

@@ -11,7 +11,7 @@
 #include "wire/handshake.h"
 #include "wire/park.h"
 
-enum { FORMAT = 1, STEP_MS = 60 * 1000, CAPTURE_MS = 600 * 1000, MAX_DEVICE_STATE = 64 << 20 };
+enum { FORMAT = 1, STEP_MS = 60 * 1000, CAPTURE_MS = 600 * 1000 };
 
 /* It stands for all that a saved guest depends on. */
 static const char *template_name(const abx__startup *startup, char out[NAME_MAX]) {
@@ -23,7 +23,7 @@ static const char *template_name(const abx__startup *startup, char out[NAME_MAX]
 static int save_memory(abx__capturing *self, abx__job *job, abx__error *error) {
   const abx__machine *machine = self->capture.machine;
   abx__buf *state = &self->spec.captured->state;
-  abx__saved saved = {.devices.max = MAX_DEVICE_STATE,
+  abx__saved saved = {.devices.max = ABX__MAX_DEVICE_STATE,
                       .vmm_version = self->startup->template.saved.vmm_version};
   abx__dialog dialog = abx__dialog_begin(CAPTURE_MS);
   int rc = machine->backend->capture

@@ -29,27 +29,11 @@ static bool is_changed(uint64_t entry) {
   return (entry & (PRESENT | OF_FILE)) == PRESENT || entry & SWAPPED;
 }
 
-static bool is_zero(const uint8_t *data, size_t len) {
-  return !data[0] && !memcmp(data, data + 1, len - 1);
-}
-
 /* These set errno. */
 
 static bool read_at(int fd, void *data, size_t len, uint64_t offset) {
   errno = EIO;
   return pread(fd, data, len, (off_t)offset) == (ssize_t)len;
-}
-
-static bool write_used(const reader *self, size_t len, uint64_t offset) {
-  int fd = self->capture->memory;
-  for (size_t start = 0, end = 0; start < len; start = end += BLOCK) {
-    while (end < len && !is_zero(self->chunk + end, ABX__MIN(len - end, (size_t)BLOCK)))
-      end += BLOCK;
-    if (end > start && (lseek(fd, (off_t)(offset + start), SEEK_SET) < 0 ||
-                        abx__write_all(fd, self->chunk + start, ABX__MIN(end, len) - start) < 0))
-      return false;
-  }
-  return true;
 }
 
 static bool base_has_data(reader *self, size_t len, uint64_t offset) {
@@ -76,7 +60,7 @@ static bool copy_chunk(reader *self, uint64_t address, size_t len, uint64_t offs
                                 address + start * PAGE))
       return false;
   }
-  return write_used(self, len, offset);
+  return abx__write_sparse(self->capture->memory, self->chunk, len, (off_t)offset, BLOCK) == 0;
 }
 
 /* A line of /proc/PID/maps: START-END ACCESS OFFSET DEVICE INODE PATH. Stacked file systems show

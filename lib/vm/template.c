@@ -116,22 +116,11 @@ static bool write_at(int fd, const void *data, size_t len, off_t offset) {
   return lseek(fd, offset, SEEK_SET) >= 0 && abx__write_all(fd, data, len) >= 0;
 }
 
-static bool is_zero(const uint8_t *page) { return !page[0] && !memcmp(page, page + 1, PAGE - 1); }
-
-static bool write_used_pages(int fd, const uint8_t *pages, size_t len, off_t offset) {
-  for (size_t start = 0, end = 0; start < len; start = end += PAGE) {
-    while (end < len && !is_zero(pages + end)) end += PAGE;
-    if (end > start && !write_at(fd, pages + start, end - start, offset + (off_t)start))
-      return false;
-  }
-  return true;
-}
-
 static bool write_memory(int fd, int memory) {
   uint8_t pages[PAGES_AT_ONCE * PAGE];
   for (off_t at = 0; (at = lseek(memory, at, SEEK_DATA)) >= 0;) {
     ssize_t got = pread(memory, pages, sizeof pages, at);
-    if (got <= 0 || !write_used_pages(fd, pages, (size_t)got, at)) return false;
+    if (got <= 0 || abx__write_sparse(fd, pages, (size_t)got, at, PAGE) < 0) return false;
     at += got;
   }
   return errno == ENXIO;

@@ -115,8 +115,8 @@ int abx__bridge_open(abx__link *link, const char *service, const abx__buf *reque
   return rc;
 }
 
-struct abx__exchange {
-  abx__exchange_spec spec;
+struct abx__talk {
+  abx__talk_spec spec;
   int fd;              /* the job's end */
   abx__bridge *bridge; /* each NULL once it has ended */
   abx__job *job;
@@ -124,56 +124,56 @@ struct abx__exchange {
   abx__error error;
 };
 
-static void conclude(abx__exchange *exchange) {
-  if (exchange->bridge || exchange->job) return;
-  abx__timer_free(exchange->patience);
-  exchange->spec.done(exchange->spec.user, exchange->error.code ? &exchange->error : NULL);
-  free(exchange);
+static void conclude(abx__talk *talk) {
+  if (talk->bridge || talk->job) return;
+  abx__timer_free(talk->patience);
+  talk->spec.done(talk->spec.user, talk->error.code ? &talk->error : NULL);
+  free(talk);
 }
 
 static void on_bridge_ended(void *user, const abx__error *error) {
-  abx__exchange *exchange = user;
-  exchange->bridge = NULL;
-  if (error) exchange->error = *error;
-  conclude(exchange);
+  abx__talk *talk = user;
+  talk->bridge = NULL;
+  if (error) talk->error = *error;
+  conclude(talk);
 }
 
-static void drop_bridge(abx__exchange *exchange) {
-  if (exchange->bridge) abx__bridge_cancel(exchange->bridge);
-  exchange->bridge = NULL;
+static void drop_bridge(abx__talk *talk) {
+  if (talk->bridge) abx__bridge_cancel(talk->bridge);
+  talk->bridge = NULL;
 }
 
 static void on_patience_over(void *user) {
-  abx__exchange *exchange = user;
-  if (!exchange->error.code)
-    abx__fail(&exchange->error, ABX_EGUEST, "the guest did not finish '%s' in time",
-              exchange->spec.service);
-  drop_bridge(exchange);
-  conclude(exchange);
+  abx__talk *talk = user;
+  if (!talk->error.code)
+    abx__fail(&talk->error, ABX_EGUEST, "the guest did not finish '%s' in time",
+              talk->spec.service);
+  drop_bridge(talk);
+  conclude(talk);
 }
 
 static int work(abx__job *job, void *user, abx__error *error) {
-  abx__exchange *exchange = user;
-  const abx__exchange_spec *spec = &exchange->spec;
-  int rc = spec->work ? spec->work(job, exchange->fd, spec->user, error) : 0;
-  abx__close(&exchange->fd);
+  abx__talk *talk = user;
+  const abx__talk_spec *spec = &talk->spec;
+  int rc = spec->work ? spec->work(job, talk->fd, spec->user, error) : 0;
+  abx__close(&talk->fd);
   return rc;
 }
 
 static void report(void *user, uint32_t kind, json_t *value) {
-  abx__exchange *exchange = user;
-  if (exchange->spec.report) exchange->spec.report(exchange->spec.user, kind, value);
+  abx__talk *talk = user;
+  if (talk->spec.report) talk->spec.report(talk->spec.user, kind, value);
 }
 
 static void on_job_done(void *user, const abx__error *error) {
-  abx__exchange *exchange = user;
-  exchange->job = NULL;
-  if (error && !exchange->error.code) exchange->error = *error;
+  abx__talk *talk = user;
+  talk->job = NULL;
+  if (error && !talk->error.code) talk->error = *error;
   if (error)
-    drop_bridge(exchange);
-  else if (exchange->spec.idle_timeout_ms)
-    abx__timer_start(exchange->patience, exchange->spec.idle_timeout_ms);
-  conclude(exchange);
+    drop_bridge(talk);
+  else if (talk->spec.idle_timeout_ms)
+    abx__timer_start(talk->patience, talk->spec.idle_timeout_ms);
+  conclude(talk);
 }
 
 static int make_sockets(int ends[2], uint64_t timeout_ms, abx__error *error) {
@@ -185,38 +185,37 @@ static int make_sockets(int ends[2], uint64_t timeout_ms, abx__error *error) {
   return 0;
 }
 
-int abx__exchange_start(abx__link *link, const abx__exchange_spec *spec, abx__exchange **out,
-                        abx__error *error) {
+int abx__talk_start(abx__link *link, const abx__talk_spec *spec, abx__talk **out,
+                    abx__error *error) {
   abx_ctx *ctx = abx__link_ctx(link);
-  abx__exchange *exchange = calloc(1, sizeof *exchange);
-  if (!exchange) return abx__fail_memory(error);
+  abx__talk *talk = calloc(1, sizeof *talk);
+  if (!talk) return abx__fail_memory(error);
   int ends[2] = {-1, -1};
-  exchange->spec = *spec;
-  exchange->patience = abx__timer_new(ctx, on_patience_over, exchange);
-  int rc = exchange->patience ? make_sockets(ends, spec->idle_timeout_ms, error)
-                              : abx__fail_memory(error);
-  exchange->fd = ends[1];
+  talk->spec = *spec;
+  talk->patience = abx__timer_new(ctx, on_patience_over, talk);
+  int rc =
+      talk->patience ? make_sockets(ends, spec->idle_timeout_ms, error) : abx__fail_memory(error);
+  talk->fd = ends[1];
   if (rc == 0)
-    rc = abx__bridge_open(link, spec->service, spec->request, ends[0], on_bridge_ended, exchange,
-                          &exchange->bridge, error);
+    rc = abx__bridge_open(link, spec->service, spec->request, ends[0], on_bridge_ended, talk,
+                          &talk->bridge, error);
   if (rc == 0)
-    rc = abx__job_start(ctx, &(abx__job_spec){work, on_job_done, report, exchange}, &exchange->job,
-                        error);
+    rc = abx__job_start(ctx, &(abx__job_spec){work, on_job_done, report, talk}, &talk->job, error);
   if (rc < 0) {
-    drop_bridge(exchange);
-    abx__close(&exchange->fd);
-    abx__timer_free(exchange->patience);
-    free(exchange);
+    drop_bridge(talk);
+    abx__close(&talk->fd);
+    abx__timer_free(talk->patience);
+    free(talk);
     return rc;
   }
-  exchange->bridge->awaits_verdict = true;
-  if (out) *out = exchange;
+  talk->bridge->awaits_verdict = true;
+  if (out) *out = talk;
   return 0;
 }
 
-void abx__exchange_cancel(abx__exchange *exchange) {
-  if (!exchange->error.code) abx__fail(&exchange->error, ABX_ECANCELED, "cancelled");
-  abx__job_cancel(exchange->job);
-  drop_bridge(exchange);
-  if (!exchange->job) abx__timer_start(exchange->patience, 0);
+void abx__talk_cancel(abx__talk *talk) {
+  if (!talk->error.code) abx__fail(&talk->error, ABX_ECANCELED, "cancelled");
+  abx__job_cancel(talk->job);
+  drop_bridge(talk);
+  if (!talk->job) abx__timer_start(talk->patience, 0);
 }

@@ -40,7 +40,7 @@ void abx__bridge_cancel(abx__bridge *bridge);
 
 /* A job that talks to a guest service through a blocking socket, which is closed when `work`
  * returns. `done` comes once both have ended; the guest's error, if any, explains the job's. */
-typedef struct abx__exchange_spec {
+typedef struct abx__talk_spec {
   const char *service;
   const abx__buf *request;
   uint64_t idle_timeout_ms; /* a read or write that waits this long fails with EAGAIN; 0: never */
@@ -48,11 +48,11 @@ typedef struct abx__exchange_spec {
   void (*done)(void *user, const abx__error *error);
   void (*report)(void *user, uint32_t kind, json_t *value);
   void *user;
-} abx__exchange_spec;
+} abx__talk_spec;
 
 /* `out` may be NULL. On failure nothing is called. */
-typedef struct abx__exchange abx__exchange;
-int abx__exchange_start(abx__link *link, const abx__exchange_spec *spec, abx__exchange **out,
-                        abx__error *error);
+typedef struct abx__talk abx__talk;
+int abx__talk_start(abx__link *link, const abx__talk_spec *spec, abx__talk **out,
+                    abx__error *error);
 /* Breaks the socket and cancels the job. `done` still follows. */
-void abx__exchange_cancel(abx__exchange *exchange);
+void abx__talk_cancel(abx__talk *talk);

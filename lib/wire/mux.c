@@ -225,6 +225,11 @@ int abx__stream_open(abx__mux *mux, const char *service, const abx__buf *request
 
 const abx__buf *abx__mux_output(const abx__mux *mux) { return &mux->output; }
 
+bool abx__stream_refuse(void *user, uint8_t kind, abx__cur body) {
+  (void)user, (void)kind, (void)body;
+  return false;
+}
+
 void abx__mux_sent(abx__mux *mux, size_t len) {
   abx__buf_consume(&mux->output, len);
   while (mux->waiting.first && mux->output.len < OUTPUT_HIGH_WATER && !mux->output.bad)

@@ -31,6 +31,9 @@ typedef struct abx__stream_events {
   void (*closed)(void *user, const abx__error *error);
 } abx__stream_events;
 
+/* The `message` of a stream that should carry none. */
+bool abx__stream_refuse(void *user, uint8_t kind, abx__cur body);
+
 typedef struct abx__mux_events {
   /* There is output, or a failure, to collect. Do that later, not from here. */
   void (*wake)(void *user);

@@ -234,3 +234,13 @@ def test_the_module_loads_into_a_stock_interpreter(sandbox):
     env = {"LUA_PATH": f"{SOURCE}/lua/?.lua;{SOURCE}/lua/?/init.lua",
            "LUA_CPATH": f"{BUILD}/lua/?.so"}
     assert sandbox.host("lua5.4", path, env=env).stdout == "hello\n"
+
+
+def test_closing_a_box_that_syncs_brings_out_its_last_edits(sandbox):
+    sandbox.commit({"a": "1\n"})
+    run(sandbox, r"""
+        local box <close> = agentbox.start { image = "busybox", workspace = { path = "." },
+                                             sync = true }
+        box:write("last", "edit")
+    """)
+    assert (sandbox.project / "last").read_text() == "edit"

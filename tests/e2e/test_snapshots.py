@@ -535,3 +535,16 @@ def test_a_main_command_that_a_restore_brings_back_is_followed(sandbox):
     box.exec("touch", "/tmp/go", status=None)
     sandbox("wait", "w", status=4)
     assert sandbox("logs", "w").stdout == "end\n"
+
+
+def test_a_default_shell_outlasts_a_restore(sandbox):
+    box = sandbox.start("shell", "--image", "busybox", "--no-workspace")
+    shell = sandbox.spawn(AGENTBOX, "exec", "shell", stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          bufsize=0)
+    shell.stdin.write(b"echo up\n")
+    assert shell.stdout.readline() == b"up\n"
+    sandbox("snapshot", "shell", "one")
+    sandbox("restore", "--force", "shell", "one")
+    shell.communicate(b"exit 7\n")
+    assert shell.returncode == 7
+    assert box.audit("exec")[-1]["argv"][0] == "/bin/sh"

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "policy/saved_rules.h"
 #include "policy/trust.h"
 #include "support/policy_fixture.h"
 
