@@ -142,7 +142,8 @@ struct abx__exchange {
   abx__headers guest_fields, secret_fields;
   abx__buf path;
   abx__filter filter;
-  size_t charged, heads_charged;
+  size_t charged, heads_charged, trailers_checked;
+  uint64_t changes_masked;
   unsigned tries;
   bool expects_continue, hook_waits;
   char *error;

@@ -135,21 +135,28 @@ static void check_credentials(abx__exchange *exchange) {
   move_to(exchange, ABX__NEEDS_SECRETS);
 }
 
-/* A host may echo a secret that an earlier request brought it, so all of its own are masked. */
-static int put_in_secrets(abx__exchange *exchange, const char *query) {
+/* A host may echo a secret that an earlier or a later request brings it, so all of its own are
+ * masked, and so is each new value for as long as the response lasts. */
+static void mask_secrets(abx__exchange *exchange) {
   const abx__credentials *credentials = &exchange->credentials;
   abx__masker *masker = &exchange->filter.masker;
+  if (exchange->changes_masked == credentials->secrets->changes) return;
+  exchange->changes_masked = credentials->secrets->changes;
   for (size_t i = 0; i < credentials->secrets->count; i++) {
     const abx__secret *secret = &credentials->secrets->items[i];
     if (!(credentials->bound >> i & 1)) continue;
     if (secret->value) abx__masker_add_secret(masker, secret->value);
     if (secret->previous) abx__masker_add_secret(masker, secret->previous);
   }
+}
+
+static int put_in_secrets(abx__exchange *exchange, const char *query) {
+  mask_secrets(exchange);
   exchange->fields = &exchange->secret_fields;
   ABX__TRY(abx__headers_copy(&exchange->secret_fields, &exchange->request.fields));
   ABX__TRY(abx__filter_request(&exchange->secret_fields));
-  return abx__credentials_inject(credentials, &exchange->secret_fields, query, &exchange->target,
-                                 masker);
+  return abx__credentials_inject(&exchange->credentials, &exchange->secret_fields, query,
+                                 &exchange->target, &exchange->filter.masker);
 }
 
 static void make_outgoing(abx__exchange *exchange) {
@@ -322,14 +329,17 @@ static void enforce_caps(abx__exchange *exchange) {
 }
 
 /* They come after the check, and some servers read them as headers. */
-static void drop_late_credentials(abx__exchange *exchange) {
+static void drop_late_fields(abx__exchange *exchange) {
   const abx__credentials *credentials = &exchange->credentials;
   abx__headers *trailers = &exchange->upload.trailers;
-  for (size_t i = credentials->bound ? trailers->count : 0; i-- > 0;) {
+  for (size_t i = trailers->count; i-- > exchange->trailers_checked;) {
     const char *name = trailers->items[i].name;
-    if (abx__is_credential_field(name) || abx__secrets_going_in(credentials->secrets, name))
+    bool is_credential = credentials->bound && (abx__is_credential_field(name) ||
+                                                abx__secrets_going_in(credentials->secrets, name));
+    if (is_credential || abx__header_overrides_method(name) || abx__header_overrides_path(name))
       abx__headers_remove_at(trailers, i);
   }
+  exchange->trailers_checked = trailers->count;
 }
 
 void abx__exchange_advance(abx__exchange *exchange) {
@@ -340,13 +350,15 @@ void abx__exchange_advance(abx__exchange *exchange) {
   if (exchange->stage == ABX__ASKED) judge_request(exchange);
   if (exchange->stage == ABX__JUDGING) show_body(exchange);
   if (exchange->stage == ABX__JUDGED) check_credentials(exchange);
+  if (exchange->stage == ABX__FOR_LOGIN) enforce_caps(exchange); /* a sign-in leaves at once */
   if (exchange->stage == ABX__FOR_LOGIN) abx__logins_serve(exchange);
   if (exchange->stage == ABX__NEEDS_SECRETS) make_outgoing(exchange);
+  if (exchange->fields == &exchange->secret_fields) mask_secrets(exchange);
   if (exchange->stage == ABX__RESPONDED) judge_response(exchange);
   if (exchange->stage == ABX__RESPONSE_JUDGED) begin_answer(exchange);
   if (exchange->stage == ABX__ANSWERED) run_filter(exchange);
   enforce_caps(exchange);
-  drop_late_credentials(exchange);
+  drop_late_fields(exchange);
   if (exchange->stage == ABX__ANSWERED && !exchange->upstream && exchange->upload.data.len > 0) {
     abx__buf_free(&exchange->upload.data); /* nobody is left to read it */
     abx__conn_again(exchange->conn);

@@ -34,12 +34,7 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 static bool join_cookies(abx__headers *fields) {
   if (abx__headers_count(fields, "cookie") < 2) return true;
   abx__buf joined = {0};
-  const char *separator = "";
-  for (size_t i = 0; i < fields->count; i++) {
-    if (strcmp(fields->items[i].name, "cookie") != 0) continue;
-    abx__buf_printf(&joined, "%s%s", separator, fields->items[i].value);
-    separator = "; ";
-  }
+  abx__headers_join(fields, "cookie", &joined);
   bool good = !joined.bad && abx__headers_set(fields, "cookie", (char *)joined.data) == 0;
   abx__buf_free(&joined);
   return good;

@@ -18,7 +18,7 @@ typedef struct abx__masker {
   size_t held;         /* how much of that has not been given out */
 } abx__masker;
 
-/* Before any input. A pattern has no newline; one under ABX__MIN_MASKED bytes is ignored. */
+/* A pattern has no newline; one under ABX__MIN_MASKED bytes is ignored. */
 void abx__masker_add(abx__masker *masker, const void *pattern, size_t len);
 /* Adds each spelling of a secret: as it is, in a URL, in JSON, and at any place inside base64. */
 void abx__masker_add_secret(abx__masker *masker, const char *value);

@@ -81,6 +81,7 @@ void abx__secret_set_value(abx__secret *secret, char *value) {
     abx__wipe_text(secret->value);
   }
   secret->value = value;
+  secret->owner->changes++;
   int64_t ttl = abx__json_int(secret->settings, "ttl", 0);
   secret->due = ttl > 0 && has_source(secret) ? now_ms() + (uint64_t)ttl : UINT64_MAX;
   secret->failed = secret->left_out = false;

@@ -27,6 +27,7 @@ typedef struct abx__secret {
 typedef struct abx__secrets {
   abx__secret items[ABX__MAX_SECRETS];
   size_t count;
+  uint64_t changes; /* how often a value has been set */
   abx__buf issued;  /* see credentials.h */
   json_t *projects; /* owned; the folders that a built-in profile's command is kept from */
 

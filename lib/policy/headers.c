@@ -75,32 +75,32 @@ void abx__headers_remove_at(abx__headers *headers, size_t index) {
   memmove(field, field + 1, (--headers->count - index) * sizeof *field);
 }
 
-static size_t find(const abx__headers *headers, const char *name, size_t from) {
+size_t abx__headers_find(const abx__headers *headers, const char *name, size_t from) {
   while (from < headers->count && !abx__ascii_same(headers->items[from].name, name)) from++;
   return from;
 }
 
 int abx__headers_set(abx__headers *headers, const char *name, const char *value) {
-  size_t first = find(headers, name, 0);
+  size_t first = abx__headers_find(headers, name, 0);
   if (first == headers->count)
     return value ? abx__headers_add(headers, name, strlen(name), value, strlen(value)) : 0;
   if (value) ABX__TRY(abx__headers_replace_at(headers, first, value, strlen(value)));
   /* `name` may have been the replaced field's own. */
   name = headers->items[first].name;
-  for (size_t i = first + 1; (i = find(headers, name, i)) < headers->count;)
+  for (size_t i = first + 1; (i = abx__headers_find(headers, name, i)) < headers->count;)
     abx__headers_remove_at(headers, i);
   if (!value) abx__headers_remove_at(headers, first);
   return 0;
 }
 
 const char *abx__headers_get(const abx__headers *headers, const char *name) {
-  size_t index = find(headers, name, 0);
+  size_t index = abx__headers_find(headers, name, 0);
   return index < headers->count ? headers->items[index].value : NULL;
 }
 
 size_t abx__headers_count(const abx__headers *headers, const char *name) {
   size_t count = 0;
-  for (size_t i = 0; (i = find(headers, name, i)) < headers->count; i++) count++;
+  for (size_t i = 0; (i = abx__headers_find(headers, name, i)) < headers->count; i++) count++;
   return count;
 }
 
@@ -108,4 +108,32 @@ void abx__headers_free(abx__headers *headers) {
   for (size_t i = 0; i < headers->count; i++) free(headers->items[i].name);
   free(headers->items);
   *headers = (abx__headers){0};
+}
+
+/* Servers that turn fields into variables, as CGI does, read "_" as "-". */
+static bool is_named(const char *at, const char *name) {
+  while (*name && (*at == '_' ? '-' : abx__ascii_lower(*at)) == *name) at++, name++;
+  return !*at && !*name;
+}
+
+bool abx__header_overrides_method(const char *name) {
+  return is_named(name, "x-http-method-override") || is_named(name, "x-http-method") ||
+         is_named(name, "x-method-override");
+}
+
+bool abx__header_overrides_path(const char *name) {
+  return is_named(name, "x-original-url") || is_named(name, "x-rewrite-url");
+}
+
+const char *abx__header_separator(const char *name) {
+  return abx__ascii_same(name, "cookie") ? "; " : ", ";
+}
+
+void abx__headers_join(const abx__headers *headers, const char *name, abx__buf *out) {
+  const char *separator = "";
+  for (size_t i = 0; (i = abx__headers_find(headers, name, i)) < headers->count; i++) {
+    abx__buf_text(out, separator);
+    abx__buf_text(out, headers->items[i].value);
+    separator = abx__header_separator(name);
+  }
 }

@@ -24,6 +24,11 @@ bool abx__header_name_valid(const char *name, size_t len);
 bool abx__header_value_valid(const char *value, size_t len);
 /* Host, and the fields that frame a message or belong to one hop: no hook may set these. */
 bool abx__header_is_reserved(const char *name);
+/* Many servers let these stand in for a request's method or path. */
+bool abx__header_overrides_method(const char *name);
+bool abx__header_overrides_path(const char *name);
+/* What stands between the values of a repeated field. */
+const char *abx__header_separator(const char *name);
 
 /* These copy, and give ABX_EINVAL for an invalid field, ABX_ELIMIT or ABX_ENOMEM. */
 int abx__headers_add(abx__headers *headers, const char *name, size_t name_len, const char *value,
@@ -33,6 +38,10 @@ int abx__headers_set(abx__headers *headers, const char *name, const char *value)
 int abx__headers_replace_at(abx__headers *headers, size_t index, const char *value, size_t len);
 void abx__headers_remove_at(abx__headers *headers, size_t index);
 
+/* The next field of that name, starting at `from`; or `count`. */
+size_t abx__headers_find(const abx__headers *headers, const char *name, size_t from);
+/* Appends all the values of that name. */
+void abx__headers_join(const abx__headers *headers, const char *name, abx__buf *out);
 /* The first value, or NULL. */
 const char *abx__headers_get(const abx__headers *headers, const char *name);
 size_t abx__headers_count(const abx__headers *headers, const char *name);

@@ -178,15 +178,29 @@ static void set_kind(lua_State *L, const luaL_Reg *methods) {
   lua_setmetatable(L, -2);
 }
 
+/* As abx__headers_join(), in memory that Lua frees if it raises an error. */
+static void push_joined(lua_State *L, const abx__headers *headers, const char *name) {
+  luaL_Buffer joined;
+  luaL_buffinit(L, &joined);
+  const char *separator = "";
+  for (size_t i = 0; (i = abx__headers_find(headers, name, i)) < headers->count; i++) {
+    luaL_addstring(&joined, separator);
+    luaL_addstring(&joined, headers->items[i].value);
+    separator = abx__header_separator(name);
+  }
+  luaL_pushresult(&joined);
+}
+
 static void push_headers(lua_State *L, const abx__headers *headers) {
   lua_createtable(L, 0, (int)headers->count);
   for (size_t i = 0; i < headers->count; i++) {
     const abx__header *field = &headers->items[i];
     push_lower_case(L, field->name, field->name_len);
     lua_pushvalue(L, -1);
-    if (lua_rawget(L, -3) == LUA_TSTRING)
-      lua_pushfstring(L, "%s%s%s", lua_tostring(L, -1),
-                      abx__ascii_same(field->name, "cookie") ? "; " : ", ", field->value);
+    /* A repeated one is joined once, at its last field. */
+    if (lua_rawget(L, -3) == LUA_TSTRING &&
+        abx__headers_find(headers, field->name, i + 1) == headers->count)
+      push_joined(L, headers, field->name);
     else
       lua_pushlstring(L, field->value, field->value_len);
     lua_remove(L, -2);

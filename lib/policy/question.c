@@ -71,10 +71,13 @@ static json_t *headers_value(const abx__headers *headers) {
     abx__buf_clear(&name);
     abx__buf_clear(&value);
     for (const char *c = field->name; *c; c++) abx__buf_u8(&name, (uint8_t)abx__ascii_lower(*c));
-    const char *key = name.bad ? NULL : (char *)name.data,
-               *earlier = key ? abx__json_string(map, key) : NULL;
-    if (earlier) abx__buf_printf(&value, "%s%s", earlier, strcmp(key, "cookie") == 0 ? "; " : ", ");
-    abx__buf_text(&value, field->value);
+    const char *key = name.bad ? NULL : (char *)name.data;
+    if (!json_object_get(map, key))
+      abx__buf_text(&value, field->value);
+    else if (abx__headers_find(headers, field->name, i + 1) < headers->count)
+      continue; /* they are joined once, at the last */
+    else
+      abx__headers_join(headers, field->name, &value);
     if (!value.bad &&
         json_object_set_new(map, key, abx__json_text(value.len ? (char *)value.data : "")) == 0)
       continue;

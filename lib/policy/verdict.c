@@ -60,26 +60,13 @@ static bool lists_method(const abx__rule *rule, const char *method) {
   return false;
 }
 
-/* Servers that turn fields into variables, as CGI does, read "_" as "-". */
-static bool is_named(const abx__header *field, const char *name) {
-  const char *at = field->name;
-  while (*name && (*at == '_' ? '-' : abx__ascii_lower(*at)) == *name) at++, name++;
-  return !*at && !*name;
-}
-
-/* Many servers let a header stand in for the method. */
-static bool overrides_method(const abx__header *field) {
-  return is_named(field, "x-http-method-override") || is_named(field, "x-http-method") ||
-         is_named(field, "x-method-override");
-}
-
 /* An allow rule must list every method that the request might be taken for, and a deny rule any. */
 static bool method_matches(const abx__rule *rule, const abx__question *question) {
   if (!rule->methods) return true;
   bool any = lists_method(rule, question->method), all = any;
   for (size_t i = 0; question->headers && i < question->headers->count; i++) {
     const abx__header *field = &question->headers->items[i];
-    if (!overrides_method(field)) continue;
+    if (!abx__header_overrides_method(field->name)) continue;
     bool listed = lists_method(rule, field->value);
     any |= listed;
     all &= listed;
@@ -94,12 +81,9 @@ static bool lists_path(const abx__rule *rule, const char *path, size_t len, bool
   return false;
 }
 
-/* Some servers let a header stand in for the path, too. */
 static bool overrides_path(const abx__headers *headers) {
   for (size_t i = 0; headers && i < headers->count; i++)
-    if (is_named(&headers->items[i], "x-original-url") ||
-        is_named(&headers->items[i], "x-rewrite-url"))
-      return true;
+    if (abx__header_overrides_path(headers->items[i].name)) return true;
   return false;
 }
 
@@ -205,7 +189,7 @@ static void allow_only_reading(const abx__question *question, abx__verdict *out)
   bool reads = !question->size && (abx__ascii_same(question->method, "GET") ||
                                    abx__ascii_same(question->method, "HEAD"));
   for (size_t i = 0; question->headers && i < question->headers->count; i++)
-    reads &= !overrides_method(&question->headers->items[i]);
+    reads &= !abx__header_overrides_method(question->headers->items[i].name);
   out->max_upload = 0;
   if (reads)
     abx__verdict_allow(out, "connection");

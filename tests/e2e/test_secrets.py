@@ -2,8 +2,10 @@
 import base64
 import errno
 import json
+import queue
 import re
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
@@ -183,9 +185,10 @@ def test_someone_elses_credential_is_refused_on_a_bound_host(proxy, origin, key,
         assert send("free.site.test").startswith(b"HTTP/1.1 200")
 
 
-def test_a_credential_in_a_trailer_does_not_pass(proxy, origin):
+def test_a_credential_or_an_override_in_a_trailer_does_not_pass(proxy, origin):
     proxy.raw("api.site.test", b"POST / HTTP/1.1\r\nHost: api.site.test\r\nConnection: close\r\n"
-              b"Transfer-Encoding: chunked\r\n\r\n0\r\nX-Api-Key: theirs\r\nA: b\r\n\r\n", 443)
+              b"Transfer-Encoding: chunked\r\n\r\n0\r\nX-Api-Key: theirs\r\nA: b\r\n"
+              b"X_HTTP_Method: DELETE\r\nX-Original-URL: /admin\r\n\r\n", 443)
     assert origin.seen()[0]["trailers"] == {"a": "b"}
 
 
@@ -314,6 +317,37 @@ def test_a_lazy_secret_is_read_from_json_when_a_request_first_needs_it(sandbox, 
     wait_until(lambda: proxy.request("api.site.test", headers=headers).status == 200)
     assert [seen["headers"]["x-api-key"] for seen in origin.seen()] == [KEY]
     proxy.close()
+
+
+def test_a_value_that_comes_later_is_masked_in_an_open_response(sandbox, authority):
+    server, keys = Scripted(authority.context()), queue.Queue()
+
+    def serve(peer):
+        head = read_until(peer, b"\r\n\r\n")
+        peer.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nlog: \n")
+        if b"/log" in head:
+            peer.sendall(keys.get(timeout=120) + b"end\n")
+        else:
+            keys.put(head)
+
+    server.script = serve
+    sandbox.write({"key": KEY})
+    source = f'lazy = true, from = {{ file = "{sandbox.project}/key" }}'
+    origin = types.SimpleNamespace(to={"h1": server.to})
+    proxy = Proxy(sandbox, one_secret(authority, origin, source), ["api.site.test:443"])
+    with proxy.connect("api.site.test") as peer:
+        peer.sendall(b"GET /log HTTP/1.1\r\nHost: api.site.test\r\n\r\n")
+        read_until(peer, b"log: ")
+        proxy.request("api.site.test", headers={"X-Api-Key": proxy.placeholders["KEY"]})
+        log = read_until(peer, b"end\n")
+    assert b"*" * len(KEY) in log and not leaks(log)
+    proxy.close()
+
+
+def test_a_hook_sees_a_repeated_field_whole(proxy):
+    fields = "".join(f"{name}: {value}\r\n" for value in "123" for name in ("Authorization", "A"))
+    assert proxy.raw("free.site.test", ("GET /hook/sees HTTP/1.1\r\nHost: free.site.test\r\n"
+                     f"Connection: close\r\n{fields}\r\n").encode(), 443).endswith(b"\r\n1, 2, 3")
 
 
 def test_a_failing_command_is_run_ever_more_rarely(sandbox, authority, origin):
