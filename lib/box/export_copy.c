@@ -42,6 +42,25 @@ static const char *beneath_root(const copying *copy) {
   return rest + (*rest == '/');
 }
 
+/* Copying a file onto its own original is an export in effect: once both sides are found equal, the
+ * baseline moves. So the record names the box and the baseline, for an undo to move it back. */
+static int apply_as_export(abx_box *box, abx__landing *landing, abx__error *error) {
+  abx__file *file = landing->listing->files;
+  abx__state *base = &landing->edits.items->base;
+  abx__baseline *baseline;
+  ABX__TRY(abx__export_rewind(box, landing->journal, error));
+  ABX__TRY(abx__baseline_open(abx__workspace_store(box), &baseline, error));
+  file->before = abx__baseline_get(baseline, file->path);
+  *base = abx__state_of(&file->before);
+  int rc = file->before.mode ? abx__pour(&file->before, -1, base, error) : 0;
+  if (rc == 0)
+    rc = abx__landing_apply(landing, &(abx__record_info){.box = box->name, .box_id = box->id},
+                            error);
+  file->before = (abx__content){0};
+  abx__baseline_close(baseline);
+  return rc;
+}
+
 static int put_in_place(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   copying *copy = op->state;
   abx__file *file = copy->listing.files;
@@ -55,7 +74,9 @@ static int put_in_place(abx_op *op, abx__job *job, json_t **result, abx__error *
     rc = abx__fail(error, ABX_EEXIST, "cannot copy to %s: %s%s", ABX__SHOWN(copy->to), file->reason,
                    file->overwrite ? "" : "; --force replaces a file");
   if (rc == 0 && abx__landing_changes_host(&landing))
-    rc = abx__landing_apply(&landing, &(abx__record_info){.box = op->box->name}, error);
+    rc = copy->in_workspace && strcmp(copy->guest_path, file->path) == 0
+             ? apply_as_export(op->box, &landing, error)
+             : abx__landing_apply(&landing, &(abx__record_info){.box = op->box->name}, error);
   abx__landing_free(&landing);
   abx__journal_close(&journal);
   *result = json_pack("{so sI}", "to", abx__json_text(copy->to), "size", (json_int_t)copy->size);

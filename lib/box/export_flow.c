@@ -4,6 +4,7 @@
 
 #include "box/workspace.h"
 #include "core/text.h"
+#include "files/store.h"
 
 static void drop_set(abx__flow *flow) {
   abx__landing_free(&flow->landing);
@@ -139,7 +140,12 @@ static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error)
                            .repositories = flow->set->new_repositories,
                            .deleted_before = (size_t)abx__json_int(op->options, "deleted", 0),
                            .unreviewed = kind->syncs};
-  return abx__export_find_risks(flow->box, rules, listing, job, error);
+  abx__store store;
+  int rc = abx__store_open(&store, abx__workspace_store(flow->box), error);
+  rules.ignores = &store.rules;
+  if (rc == 0) rc = abx__export_find_risks(flow->box, rules, listing, job, error);
+  abx__store_close(&store);
+  return rc;
 }
 
 static void frozen(void *user, abx__changeset *set, const abx__error *error) {

@@ -1,5 +1,6 @@
 /* The method `restore`. The box is not touched until the whole snapshot has been unpacked and
  * found sound. Its commands are then frozen, so that no work can appear after the check for it. */
+#include "box/export.h"
 #include "box/life.h"
 #include "box/state.h"
 #include "box/workspace.h"
@@ -110,6 +111,8 @@ static void load_set(abx__snapshot_part *part) {
 static int unpack(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   (void)result;
   ABX__TRY(abx__snapshot_open(op->box, job, abx__json_string(op->options, "tag"), error));
+  /* An undo so far belongs to the baseline that is being replaced, even if that is damaged. */
+  abx__export_catch_up(op->box, job, &(abx__error){0});
   load_set(op->box->snapshots);
   return abx__tree_sync(op->box->snapshots->state, error);
 }

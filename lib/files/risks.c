@@ -8,7 +8,6 @@
 
 #include "core/text.h"
 #include "files/beneath.h"
-#include "files/credentials.h"
 #include "policy/match.h"
 
 /* Deleting this many files is a mass deletion, and so is deleting a few that are over half. */
@@ -178,26 +177,10 @@ static int mass_deletion(const search *state, abx__error *error) {
   return 0;
 }
 
-/* A rename takes the host's edits along. Under the new name, the next refresh would send the box
- * what was kept from it under the old. */
-static int rename_risks(const search *state, abx__file *file, abx__error *error) {
-  if (!state->rules->unreviewed &&
-      !abx__is_credential_file(state->root, file->old_path, file->old_path))
-    return 0;
-  abx__opened host = {0};
-  int rc = abx__open_content(state->root, file->old_path, &host, NULL) < 0 || !host.content.mode
-               ? 1
-               : abx__content_equal(&host.content, &file->before, error);
-  abx__opened_close(&host);
-  if (rc != 0) return ABX__MIN(rc, 0);
-  return abx__file_add_risk(file, "renames a file with edits of yours that the box has not seen",
-                            error);
-}
-
 static int file_risks(const search *state, abx__file *file, abx__error *error) {
   ABX__TRY(path_risks(state, file, file->path, error));
   if (file->old_path) ABX__TRY(path_risks(state, file, file->old_path, error));
-  if (file->old_path) ABX__TRY(rename_risks(state, file, error));
+  ABX__TRY(abx__merge_risks(state->rules, state->root, file, error));
   if (file->after.mode == ABX__MODE_LINK) {
     const char *reason = NULL;
     ABX__TRY(abx__link_risk(state->root, state->links, state->link_count, file, &reason, error));

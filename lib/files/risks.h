@@ -1,17 +1,19 @@
 /* Changes that could harm the host or its CI, or leak something, once they are there. Blocking. */
 #pragma once
 
+#include "files/ignore.h"
 #include "files/listing.h"
 
 /* All borrowed, and only read. */
 typedef struct abx__risk_rules {
-  const char *workspace;      /* with links resolved */
-  const json_t *settings;     /* the policy's: risks, policy_files, image, ca, secrets */
-  const json_t *placeholders; /* {secret's name: placeholder}; may be NULL */
-  const json_t *repositories; /* new ones, as folders; may be NULL */
-  const char *const *own;     /* agentbox's own folders, ending with NULL; may be NULL */
-  size_t deleted_before;      /* deletions that count towards a mass deletion besides these */
-  bool unreviewed;            /* nobody will look: add build files that an IDE runs on sight */
+  const char *workspace;       /* with links resolved */
+  const json_t *settings;      /* the policy's: risks, policy_files, image, ca, secrets */
+  const json_t *placeholders;  /* {secret's name: placeholder}; may be NULL */
+  const json_t *repositories;  /* new ones, as folders; may be NULL */
+  const char *const *own;      /* agentbox's own folders, ending with NULL; may be NULL */
+  const abx__ignores *ignores; /* what is kept from the box; may be NULL */
+  size_t deleted_before;       /* deletions that count towards a mass deletion besides these */
+  bool unreviewed;             /* nobody will look: add build files that an IDE runs on sight */
 } abx__risk_rules;
 
 /* Adds the reasons to each file. */
@@ -24,6 +26,8 @@ int abx__find_risks(const abx__risk_rules *rules, abx__listing *listing, abx__jo
 int abx__content_risks(const abx__risk_rules *rules, abx__file *file, abx__error *error);
 /* Flags an ignore file whose change may uncover files on the host. */
 int abx__ignore_risks(const abx__risk_rules *rules, int root, abx__file *file, abx__error *error);
+/* Risks of a change to a file that the user has edited too. */
+int abx__merge_risks(const abx__risk_rules *rules, int root, abx__file *file, abx__error *error);
 /* Whether the file would make its folder a bare repository. */
 int abx__is_git_head(const abx__file *file, abx__error *error);
 /* Appends the commands that installing runs, from the text of a package.json, one to a line. */

@@ -13,7 +13,7 @@
 #include "files/merge.h"
 #include "files/risks.h"
 
-enum { MAX_SCRIPT_SIZE = 64 << 10 };
+enum { MAX_SCRIPT_SIZE = 64 << 10, MAX_LINKS = 40 };
 
 typedef struct survey {
   const abx__risk_rules *rules;
@@ -55,10 +55,28 @@ static void add(survey *state, const char *path, const char *reason) {
   state->failed |= json_array_append_new(state->found, place) < 0;
 }
 
+/* Whoever can point a link on the way elsewhere decides what is found at its end. */
+static void mark_links(survey *state, const char *from, const char *path, const char *reason,
+                       int *links_left) {
+  char head[PATH_MAX], folder[PATH_MAX], link[PATH_MAX], target[PATH_MAX];
+  for (size_t at = 0, len; path[at]; at += len + (path[at + len] == '/')) {
+    len = strcspn(path + at, "/");
+    if (abx__path(head, NULL, "%.*s", (int)at, path) < 0 || !resolve(from, head, folder) ||
+        abx__path(link, NULL, "%s/%.*s", folder, (int)len, path + at) < 0)
+      return;
+    ssize_t size = len ? readlink(link, target, sizeof target - 1) : -1;
+    if (size < 0 || --*links_left < 0) continue;
+    target[size] = 0;
+    if (inside(state, link)) add(state, inside(state, link), reason);
+    mark_links(state, folder, target, reason, links_left);
+  }
+}
+
 static void mark(survey *state, const char *from, const char *path, const char *reason) {
   char real[PATH_MAX];
   const char *relative = path && resolve(from, path, real) ? inside(state, real) : NULL;
   if (relative) add(state, relative, reason);
+  if (path) mark_links(state, from, path, reason, &(int){MAX_LINKS});
 }
 
 /* Marks each file that a shell command names. A folder does not count: `prettier src` reads it. */
@@ -75,11 +93,13 @@ static void mark_words(survey *state, const char *from, const char *command, con
                        : *word == '/' && access(word, F_OK) < 0 ? word + 1
                                                                 : word;
     if (resolve(from, path, real) && stat(real, &status) == 0 && S_ISREG(status.st_mode))
-      mark(state, from, real, reason);
+      mark(state, from, path, reason);
   }
 }
 
 /* ---- Git ------------------------------------------------------------------------------------- */
+
+static const char keeps_files_out[] = "it says which of your files stay out of a box";
 
 typedef struct hook_folder {
   survey *state;
@@ -113,7 +133,7 @@ static int survey_hook(void *user, int folder, const char *name) {
 static void survey_hooks(survey *state, const char *from, const char *path) {
   char real[PATH_MAX];
   if (!resolve(from, path, real)) return;
-  mark(state, from, real, "git runs the hooks in this folder");
+  mark(state, from, path, "git runs the hooks in this folder");
   int folder = open(real, O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (folder >= 0) abx__each_name(folder, survey_hook, &(hook_folder){state, real});
   abx__close(&folder);
@@ -126,8 +146,14 @@ static int survey_setting(const git_config_entry *entry, void *user) {
       "alias.",         "credential.",     "gpg.",        "pager.",     "hook."};
   survey *state = user;
   if (!entry->value) return 0;
-  if (abx__starts_with(entry->name, "include") && abx__ends_with(entry->name, ".path"))
-    mark(state, state->gitdir, entry->value, "git reads it as configuration");
+  git_buf path = {0};
+  if (git_config_parse_path(&path, entry->value) == 0) {
+    if (abx__starts_with(entry->name, "include") && abx__ends_with(entry->name, ".path"))
+      mark(state, state->gitdir, path.ptr, "git reads it as configuration");
+    if (strcmp(entry->name, "core.excludesfile") == 0 && path.size)
+      mark(state, state->top, path.ptr, keeps_files_out);
+  }
+  git_buf_dispose(&path);
   for (size_t i = 0; i < ABX__COUNT(command_keys); i++)
     if (abx__starts_with(entry->name, command_keys[i]))
       mark_words(state, state->top, entry->value, "git is configured to run it");
@@ -176,6 +202,7 @@ static bool survey_repository(survey *state, const char *top) {
   state->gitdir = common;
 
   mark(state, top, gitdir, "it is in a repository's git folder");
+  mark(state, common, "info/exclude", keeps_files_out);
   survey_hooks(state, common, "hooks");
   survey_config_file(state, common, "config");
   survey_config_file(state, gitdir, "config.worktree");
@@ -241,8 +268,10 @@ static void survey_package(survey *state, const char *folder) {
 /* Each folder above a changed file may hold links, or be a repository or a package of its own. */
 static void survey_folders(survey *state, const abx__listing *listing) {
   const char *previous = "";
-  for (size_t i = 0; i < listing->count; i++) {
-    const char *path = listing->files[i].path;
+  for (size_t i = 0; i < 2 * listing->count; i++) {
+    const abx__file *file = &listing->files[i % listing->count];
+    const char *path = i < listing->count ? file->path : file->old_path;
+    if (!path) continue;
     for (const char *slash = path; (slash = strchr(slash, '/')); slash++) {
       size_t len = (size_t)(slash - path);
       if (!strncmp(previous, path, len + 1)) continue;
@@ -278,7 +307,7 @@ static void survey_secrets(survey *state) {
       struct stat status;
       if (resolve(folder, word, real) &&
           (stat(real, &status) == 0 ? S_ISREG(status.st_mode) : i == 0 && strchr(word, '/')))
-        mark(state, folder, real, reason);
+        mark(state, folder, word, reason);
       mark_words(state, folder, word, reason);
     }
   }

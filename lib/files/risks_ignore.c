@@ -117,8 +117,21 @@ static int compare(const abx__risk_rules *rules, int root, const char *path,
   return rc;
 }
 
+/* The host's file may have patterns that the box never saw. */
+static int compare_host(const abx__risk_rules *rules, int root, const char *path,
+                        const abx__content *after, abx__file *file, abx__error *error) {
+  abx__opened host = {0};
+  int rc = abx__open_content(root, path, &host, NULL) < 0
+               ? 0
+               : compare(rules, root, path, &host.content, after, file, error);
+  abx__opened_close(&host);
+  return rc;
+}
+
 int abx__ignore_risks(const abx__risk_rules *rules, int root, abx__file *file, abx__error *error) {
   static const abx__content absent = {0};
+  if (file->overwrite) ABX__TRY(compare_host(rules, root, file->path, &file->after, file, error));
+  if (file->old_path) ABX__TRY(compare_host(rules, root, file->old_path, &absent, file, error));
   if (!file->old_path)
     return compare(rules, root, file->path, &file->before, &file->after, file, error);
   ABX__TRY(compare(rules, root, file->old_path, &file->before, &absent, file, error));

@@ -19,7 +19,7 @@ FILES = {
     "frozen/a": "0\n", "parts/a": "a\n", "parts/b": "b\n", "stale/a": LINES,
     "both/merged": LINES, "both/clash": LINES, "both/deleted": "d\n", "both/old": LINES.title(),
     "risks/package.json": '{"scripts": {}}\n', "hook/locked-old": "kept\n", "undo/a": "1\n",
-    "ignored/keep": "", "closed/sub/a": "a\n", "closed/unreadable": "u\n",
+    "copied/a": "old\n", "ignored/keep": "", "closed/sub/a": "a\n", "closed/unreadable": "u\n",
 }
 
 
@@ -277,6 +277,23 @@ def test_what_the_user_has_closed_is_named_and_kept(agentbox, box):
     assert "read-only" in reasons["closed/sub/a"]
     assert "Permission denied" in reasons["closed/unreadable"]
     assert (read(agentbox, "closed/unreadable"), read(agentbox, "closed/fine")) == ("u\n", "new\n")
+
+
+def test_undoing_a_cp_leaves_the_box_its_work(agentbox, box):
+    box.sh("echo box > copied/a")
+    agentbox("cp", "--force", "work:copied/a", "copied/a")
+    agentbox("refresh", "work", status=None)
+    agentbox("undo")
+    agentbox("refresh", "work", status=None)
+    assert (read(agentbox, "copied/a"), box.sh("cat copied/a").stdout) == ("old\n", "box\n")
+    assert changes(agentbox, "copied").keys() == {"copied/a"}
+
+
+def test_cp_cannot_uncover_what_the_user_ignores(agentbox, box):
+    agentbox.write({"copied/.gitignore": "private\n", "copied/private": ""})
+    box.sh("echo other > /tmp/rules")
+    said = agentbox("cp", "--force", "work:/tmp/rules", "copied/.gitignore", status=1).stderr
+    assert "stop ignoring" in said
 
 
 def test_cp_goes_through_the_same_checks(agentbox, box):

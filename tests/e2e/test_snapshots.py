@@ -344,6 +344,19 @@ def test_a_restore_takes_the_baseline_back_too(sandbox):
     assert [(sandbox.project / name).read_text() for name in "ab"] == ["2\n", "the user's\n"]
 
 
+def test_an_undo_does_not_outlive_a_forced_restore(sandbox):
+    sandbox.write({"a": "old\n"})
+    box = sandbox.start("box", *BUSYBOX)
+    sandbox("snapshot", "box")
+    sandbox.write({"a": "the user's\n"})
+    sandbox("refresh", "box")
+    box.sh("echo box >a")
+    sandbox("export", "box", "--yes")
+    sandbox("undo")
+    sandbox("restore", "--force", "box", "1")
+    assert changed(box) == []
+
+
 def test_a_copy_offers_what_was_undone_before_it_was_made(sandbox):
     box = sandbox.start("box", *BUSYBOX)
     box.sh("echo 1 >a")

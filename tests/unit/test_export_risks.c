@@ -270,10 +270,50 @@ static void renames_that_carry_what_the_box_has_not_seen(void **state) {
   host_write(&tree, "a/ignored", "private\n");
   expect(key, 2, "has not seen");
   expect(other, 2, NULL);
+  expect_edit("a/deploy.pem", "put it here\n", "# padding\nput it here\n", "has not seen");
+  abx__ignores ignores = {0};
+  assert_int_equal(abx__ignores_add(&ignores, ABX__RULES_IGNORE, "", "", "ignored", 7, NULL), 0);
+  rules.ignores = &ignores;
+  expect(other, 2, "has not seen");
+  rules.ignores = NULL;
+  abx__ignores_free(&ignores);
   rules.unreviewed = true;
   expect(other, 2, "has not seen");
   host_write(&tree, "a/ignored", "put it here\n");
   expect(other, 2, NULL);
+}
+
+static void what_only_the_hosts_version_shows(void **state) {
+  (void)state;
+#define PACKAGE(first, build) \
+  "{\"scripts\": {\n" first "\"a\": \"\",\n\"b\": \"\",\n\"build\": \"" build "\"\n}}\n"
+  host_write(&tree, "package.json", PACKAGE("\"postinstall\": \"npm run build\",\n", "x"));
+  expect_edit("package.json", PACKAGE("", "x"), PACKAGE("", "y"), "runs on install");
+
+  host_write(&tree, ".gitignore", "*.o\nsecrets.yml\n");
+  host_write(&tree, "secrets.yml", "");
+  const abx__change moved[] = {{".gitignore", text_content("*.o\n")},
+                               {"b", {0}, text_content("*.o\n")}};
+  expect(moved, 2, "secrets.yml");
+}
+
+static void the_ways_to_what_this_host_runs(void **state) {
+  (void)state;
+  host_write(&tree, ".git/config", "[core]\nhooksPath = hooks\nexcludesFile = .localignore\n");
+  host_write(&tree, "tools/hooks/README", "");
+  host_put(tree.root, "hooks", ABX__MODE_LINK, "tools/hooks", 0);
+  host_put(tree.root, ".git/hooks/pre-commit", ABX__MODE_LINK, "../../first", 0);
+  host_put(tree.root, "first", ABX__MODE_LINK, "second", 0);
+  host_write(&tree, "second", "");
+  expect_link("hooks", "elsewhere", "hooks in this folder");
+  expect_link("first", "third", "as a hook");
+  expect_new(".localignore", "stay out of a box");
+
+  host_write(&tree, "pkg/package.json", "{\"scripts\": {\"postinstall\": \"node setup.js\"}}");
+  host_write(&tree, "pkg/setup.js", "x");
+  const abx__change away[] = {{"junk.js", {0}, text_content("x")},
+                              {"pkg/setup.js", text_content("x")}};
+  expect(away, 2, "install script");
 }
 
 static void what_is_deep_long_or_large(void **state) {
@@ -303,6 +343,8 @@ int main(void) {
       risk_test(repositories_credentials_and_placeholders),
       risk_test(mass_deletion),
       risk_test(renames_that_carry_what_the_box_has_not_seen),
+      risk_test(what_only_the_hosts_version_shows),
+      risk_test(the_ways_to_what_this_host_runs),
       risk_test(what_is_deep_long_or_large),
       risk_test(what_gets_a_secret),
       risk_test(ignore_files_that_uncover_the_users_files),
