@@ -114,8 +114,10 @@ static int add_heredoc(abx__step *step, copy_step *copy, const json_t *heredoc) 
     ABX__TRY(abx__dockerfile_expand(&how, json_string_value(content), &content, step->error));
   else
     json_incref(content);
+  size_t len = json_string_length(content);
   json_t *text = json_pack("{sO so}", "name", json_object_get(heredoc, "name"), "content", content);
-  return json_array_append_new(copy->texts, text) < 0 ? abx__fail_memory(step->error) : 0;
+  return json_array_append_new(copy->texts, text) < 0 ? abx__fail_memory(step->error)
+                                                      : abx__step_charge(step, len);
 }
 
 static int read_sources(abx__step *step, copy_step *copy) {

@@ -24,7 +24,7 @@ typedef struct abx__builder {
   json_t *steps;
   char escape;
   abx__stage *stages;
-  size_t stage_count, depth;
+  size_t stage_count, depth, expanded;
   json_t *global_args, *used_args;
   abx__context *context; /* opened when it is first needed */
   char work[PATH_MAX];   /* a folder for disks, made likewise */
@@ -44,6 +44,8 @@ typedef struct abx__step {
 
 /* Takes `value` and gives it back, borrowed; NULL stays NULL. */
 json_t *abx__step_keep(abx__step *step, json_t *value);
+/* Counts the result of an expansion towards the Dockerfile's limit. */
+int abx__step_charge(abx__step *step, size_t len);
 int abx__step_expand(abx__step *step, const char *word, const char **out);
 /* Expanded; NULL if it is not given. */
 int abx__step_flag(abx__step *step, const char *name, const char **out);

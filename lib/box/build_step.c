@@ -7,10 +7,16 @@
 #include "box/build_state.h"
 #include "core/text.h"
 
-enum { CACHE_VERSION = 1 };
+enum { CACHE_VERSION = 1, MAX_EXPANDED = 64 << 20 };
 
 json_t *abx__step_keep(abx__step *step, json_t *value) {
   return json_array_append_new(step->kept, value) < 0 ? NULL : value;
+}
+
+int abx__step_charge(abx__step *step, size_t len) {
+  if ((step->builder->expanded += len) <= MAX_EXPANDED) return 0;
+  return abx__fail(step->error, ABX_ELIMIT, "the Dockerfile expands to more than %s",
+                   ABX__SIZE_TEXT(MAX_EXPANDED));
 }
 
 int abx__step_expand(abx__step *step, const char *word, const char **out) {
@@ -18,7 +24,7 @@ int abx__step_expand(abx__step *step, const char *word, const char **out) {
   json_t *value;
   ABX__TRY(abx__dockerfile_expand(&how, word, &value, step->error));
   *out = json_string_value(abx__step_keep(step, value));
-  return *out ? 0 : abx__fail_memory(step->error);
+  return *out ? abx__step_charge(step, strlen(*out)) : abx__fail_memory(step->error);
 }
 
 int abx__step_flag(abx__step *step, const char *name, const char **out) {

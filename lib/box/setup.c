@@ -111,6 +111,9 @@ void abx__setup_end(abx_box *box) {
 
 static int find_entry(const abx_box *box, const abx__policy *policy, char out[PATH_MAX],
                       abx__error *error) {
+  /* A stranger's code must neither read what other boxes left, nor leave them anything. */
+  *out = '\0';
+  if (abx__json_bool(abx__policy_settings(box->setup->own_policy), "untrusted")) return 0;
   return abx__setup_cache_find(box, box->setup->spec, abx__policy_settings(policy), out, error);
 }
 

@@ -8,6 +8,8 @@
 #include "core/text.h"
 
 enum { MAX_LINKS = 40, MAX_DEPTH = 256, MAX_ACCOUNTS_FILE = 4 << 20 };
+/* Links can make the paths that a wildcard visits grow without end. Each costs its length too. */
+enum { VISIT_COST = 64, MAX_GLOB_COST = 64 << 20 };
 
 int abx__context_join(char out[PATH_MAX], const char *base, const char *path, abx__error *error) {
   char whole[PATH_MAX], *rest = whole;
@@ -92,6 +94,7 @@ typedef struct globbing {
   const char *folder, *name, *rest; /* of the pattern; `name` has the wildcards */
   json_t *paths;
   bool deep;
+  size_t *cost;
   int depth;
 } globbing;
 
@@ -118,6 +121,9 @@ static int glob_deeper(void *user, const char *path, const abx__context_file *fi
 static int glob_beneath(globbing self, abx__error *error) {
   char real[PATH_MAX], name[NAME_MAX + 1];
   abx__context_file file;
+  if ((*self.cost += VISIT_COST + strlen(self.folder)) > MAX_GLOB_COST)
+    return abx__fail(error, ABX_ELIMIT,
+                     "a wildcard leads to too many paths; name a folder instead");
   if (self.depth++ > MAX_DEPTH)
     return abx__fail(error, ABX_ELIMIT, "%s is over %d folders deep", ABX__SHOWN(self.folder),
                      MAX_DEPTH);
@@ -145,7 +151,7 @@ int abx__context_glob(abx__context *self, const char *pattern, bool deep, json_t
   abx__context_file file;
   ABX__TRY(abx__context_join(clean, "/", pattern, error));
   if (strpbrk(clean, "*?["))
-    return glob_beneath((globbing){self, "/", NULL, clean, paths, deep}, error);
+    return glob_beneath((globbing){self, "/", NULL, clean, paths, deep, &(size_t){0}}, error);
   ABX__TRY(abx__context_resolve(self, clean, real, &file, error));
   if (!file.mode)
     return abx__fail(error, ABX_ENOENT, "'%s' is not in %s", ABX__SHOWN(pattern), self->what);

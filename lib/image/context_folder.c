@@ -49,8 +49,11 @@ static bool is_withheld(const folder_context *self, int parent, const char *name
   for (size_t i = 0; i < json_array_size(self->secret_files); i++)
     if (strcmp(full, json_string_value(json_array_get(self->secret_files, i))) == 0) return true;
   if (!self->is_for_box) return false;
-  if (strcasestr(path, "/.git/") || strcasecmp(name, ".git") == 0) return true;
   const char *inside = *self->workspace ? abx__path_beneath(full + 1, self->workspace + 1) : NULL;
+  /* The context itself may be a link to .git. */
+  if (strcasestr(inside && *inside ? inside - 1 : full, "/.git/") || strcasestr(path, "/.git/") ||
+      strcasecmp(name, ".git") == 0)
+    return true;
   abx__standing standing =
       inside && *inside ? abx__ignores_judge(&self->lists, inside, is_folder) : ABX__PLAIN;
   if (standing != ABX__PLAIN) return abx__is_left_out(standing);

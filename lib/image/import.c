@@ -88,6 +88,8 @@ static int read_members(importing *self, abx__error *error) {
              ? 0
              : abx__fail(error, ABX_ELIMIT, "it has over %d members, so it is no image",
                          MAX_MEMBERS);
+    if (strlen(archive_entry_pathname(entry)) >= PATH_MAX || (link && strlen(link) >= PATH_MAX))
+      rc = abx__fail(error, ABX_ELIMIT, "a member's name is too long, so it is no image");
     if (rc < 0 || (!link && archive_entry_filetype(entry) != AE_IFREG)) continue;
     if (!link) rc = stage(self, NULL, digest, error);
     if (rc == 0 &&

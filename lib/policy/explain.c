@@ -18,7 +18,7 @@ static void describe(abx__buf *out, json_t *value, const char *separator) {
   json_t *member;
   size_t i;
   if (json_is_string(value)) {
-    abx__escape(out, json_string_value(value), ABX__MIN(json_string_length(value), 1024));
+    abx__escape(out, json_string_value(value), json_string_length(value));
   } else if (json_is_array(value)) {
     json_array_foreach(value, i, member) {
       abx__buf_text(out, i ? separator : "");

@@ -106,6 +106,12 @@ def test_a_wildcard_that_goes_round_a_link_ends(project):
     assert "folders deep" in project.fail(FROM + "COPY *" + "/a" * 700 + " /x")
 
 
+def test_a_wildcard_that_links_multiply_ends(project):
+    for letter in "abcdefghij":
+        (project.folder / (letter * 250)).symlink_to(".")
+    assert "too many paths" in project.fail(FROM + "COPY " + "*/" * 11 + "* /x/")
+
+
 def test_state_is_no_part_of_a_context(sandbox):
     write_files(sandbox.root, {"Dockerfile": "FROM scratch\nCOPY . /", "state/config/key": "k"})
     tree = Image(sandbox, sandbox.json("build", sandbox.root)["id"]).tree()
@@ -177,6 +183,7 @@ def test_what_is_excluded_is_neither_copied_nor_a_reason_to_copy_again(project):
     ("COPY --parents=maybe a /", "must be true or false"),
     ("ENV A=${B:?missing}", "Dockerfile:2: B: missing"),
     ("ENV A=x\n" + "ENV A=$A$A\n" * 30, "expands to more than"),
+    ("ENV A=x\n" + "ENV A=$A$A\n" * 19 + "COPY " + "$A " * 200 + "/", "more than 64 MiB"),
     ("EXPOSE http", "is not PORT"),
     ("RUN --mount=type=ssh,required true", "no ssh agent"),
     ("RUN --mount=type=nfs true", "not 'nfs'"),

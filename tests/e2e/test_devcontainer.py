@@ -144,6 +144,15 @@ def test_an_image_is_built_from_a_dockerfile(project, files, flags):
     assert project("run", *flags, "--", "cat", "/note").stdout == "copied\nme\n"
 
 
+def test_a_context_that_is_a_link_to_git_gives_nothing(project):
+    project.commit({"a": ""})
+    (project.project / "ctx").symlink_to(".git")
+    trusted(project, {"agentbox.lua": "return { image = { dockerfile = 'Dockerfile', "
+                                      "context = 'ctx' } }",
+                      "Dockerfile": "FROM base:v1\nCOPY config /\nENTRYPOINT []\n"})
+    assert "'config'" in project("run", "--", "cat", "/config", status=125).stderr
+
+
 def test_an_image_withholds_what_a_workspace_does(project):
     policy = """return {
       image = { dockerfile = "Dockerfile" }, entrypoint = {},

@@ -62,6 +62,15 @@ def test_trust_shows_the_grants_and_the_changes_before_it_asks(sandbox):
         sandbox("check", "https://b.test/", status=125 if status else 0)
 
 
+def test_trust_hides_no_long_command_link_or_code(sandbox):
+    (sandbox.project / "docs").symlink_to(sandbox.root)
+    sandbox.write({"agentbox.lua": """if math.random(1 << 60) == 1 then error "seldom" end
+        return { mounts = { ["/docs"] = "docs" }, secrets = { KEY = { hosts = { "a.test" },
+          from = { command = { "sh", "-c", (" "):rep(2000) .. ("tail"):upper() } } } } }"""})
+    shown = sandbox("trust").stdout
+    assert "TAIL" in shown and f"docs leads to {sandbox.root}" in shown and "seldom" in shown
+
+
 def test_init_writes_a_trusted_policy_and_replaces_nothing(sandbox):
     sandbox("init")
     sandbox("check", "https://a.test/", status=1)

@@ -96,6 +96,11 @@ def test_a_small_layer_cannot_fill_the_memory(sandbox):
     assert "attributes take more than 256 MiB" in sandbox("import", layout.path, status=125).stderr
 
 
+def test_an_archive_cannot_fill_the_memory_with_names(sandbox):
+    (sandbox.root / "names.tar").write_bytes(layer(symlink("a", "b" * 5000)))
+    assert "too long" in sandbox("import", sandbox.root / "names.tar", status=125).stderr
+
+
 def test_a_wrong_digest_leaves_the_store_as_it_was(sandbox):
     layout = Layout(sandbox.root / "layout", [layer(entry("a", b"1234"))], None, bytes, "")
     blob = layout.blob(layout.layers[0])

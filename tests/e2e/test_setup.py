@@ -51,6 +51,15 @@ def test_setup_has_its_own_network_and_secrets_and_is_cached(sandbox, web):
     assert second.stdout == "hello\n" and "cached result" in second.stderr and downloads(web) == 1
 
 
+def test_an_untrusted_box_leaves_nothing_in_the_cache(sandbox):
+    sandbox.write({"go.sum": "one"})
+    policy = sandbox.policy('return { setup = { run = { "cp who ~" } } }')
+    sandbox.write({"who": "stranger"})
+    assert run(sandbox, policy, "cat ~/who", "--use", "untrusted").stdout == "stranger"
+    sandbox.write({"who": "me"})
+    assert run(sandbox, policy, "cat ~/who", "--rm").stdout == "me"
+
+
 @pytest.mark.slow
 def test_what_runs_setup_again_and_what_never_does(sandbox, web):
     sandbox.write({"go.sum": "one"})

@@ -1,5 +1,6 @@
 -- Sorts what a policy grants under three heads. An agent can be turned against its user when it has
 -- all three: private data, untrusted content to take orders from, and a way to send the data out.
+local sys = require "agentbox.sys"
 local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
 
@@ -131,6 +132,19 @@ local function is_wider(entry, widest)
     or entry.width == widest.width and widest.advice == NEEDED and entry.advice ~= NEEDED
 end
 
+local NAME_PATHS = { mounts = true, tools = true, image = true, workspace = true }
+
+---A project can make a harmless name a link to any of the user's files.
+---@param grant table
+---@return string?
+local function detour_of(grant)
+  local path = NAME_PATHS[grant.kind] and grant.name ~= "at" and grant.value
+    or grant.kind == "secrets" and grant.value.from and grant.value.from.file
+  local real = type(path) == "string" and path:find("^/") and sys.realpath(path)
+  if not real or real == path then return nil end
+  return ("%s leads to %s"):format(ui.path(path), ui.path(real))
+end
+
 ---@param result table  of abx_explain()
 ---@return table<string, cli.Entry[]> heads
 ---@return cli.Entry? widest  the exit to tighten, if all three are open
@@ -150,6 +164,8 @@ function account.sort(result)
       listed[key] = true
       if is_wider(entry, widest) then widest = entry end
     end
+    local detour = detour_of(grant)
+    if detour then put("private", detour) end
     if kind == "workspace" and grant.name == "path" then
       if settings.workspace and settings.workspace.path == grant.value then
         put("private", "a copy of " .. ui.path(grant.value))
@@ -205,6 +221,8 @@ function account.print(result)
     ui.print(ui.paint("bold", "During setup only, in place of the network and secrets above"))
     for _, grant in ipairs(result.setup.grants) do
       ui.print(describe { text = in_words(grant), origin = grant.origin })
+      local detour = detour_of(grant)
+      if detour then ui.print(describe { text = detour, origin = grant.origin }) end
     end
     ui.print(result.setup.grants[1] and "" or "  none\n")
   end

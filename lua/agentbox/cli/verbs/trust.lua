@@ -105,19 +105,21 @@ local function print_account(file, folder)
   return files
 end
 
----An image's file grants nothing that could be listed, so a new one is shown whole.
+---A new file is shown whole. An image's grants nothing that could be listed, and a policy is a
+---program, which may grant more the next time that it runs.
 ---@param file table  from read_again()
 local function print_text(file)
   local name = ui.path(file.path)
+  local title = (file.image and "The image is made from " or "The policy is ") .. name
   if file.trusted then
     return
   elseif file.source and file.previous then
     print_changes("Changed since you trusted it" .. (file.image and ": " .. name or ""),
       file.previous, file.source)
-  elseif file.image and file.source then
-    print_changes("The image is made from " .. name, "", file.source)
-  elseif file.image then
-    ui.print("\nThe image is made from %s, which cannot be shown here", name)
+  elseif file.source then
+    print_changes(title, "", file.source)
+  else
+    ui.print("\n%s, which cannot be shown here; read it first", title)
   end
 end
 
