@@ -21,11 +21,13 @@ local function has_only(keys, object)
 end
 
 return function(p)
+  local host = assert(p.host:lower():match("^([%w_*.-]*[%w_]):?%d*$"),
+    'host must be like "mcp.example.com" or "mcp.example.com:8443"')
   local tools = {}
   for _, name in ipairs(p.tools) do tools[name] = true end
 
   local function on_request(r)
-    if not match.host(p.host, r.host) then return end
+    if not match.host(host, r.host) then return end
     local body, whole = r:body(1 << 20)
     if r.headers.upgrade or r.query ~= "" then return "deny", "no upgrade and no query" end
     if r.method ~= "POST" and whole and body == "" then return end

@@ -117,6 +117,13 @@ static int sys_mkdtemp(lua_State *L) {
   return 1;
 }
 
+static int sys_chmod(lua_State *L) {
+  if (chmod(abx__lua_check_text(L, 1), (mode_t)luaL_checkinteger(L, 2)) < 0)
+    return abx__lua_errno(L);
+  lua_pushboolean(L, true);
+  return 1;
+}
+
 int luaopen_agentbox_sys(lua_State *L) {
   static const luaL_Reg functions[] = {{"poll", sys_poll},
                                        {"read", sys_read},
@@ -126,6 +133,7 @@ int luaopen_agentbox_sys(lua_State *L) {
                                        {"stat", sys_stat},
                                        {"realpath", sys_realpath},
                                        {"mkdtemp", sys_mkdtemp},
+                                       {"chmod", sys_chmod},
                                        {NULL, NULL}};
   static const struct {
     const char *name;

@@ -221,9 +221,9 @@ static int find_risks(abx__job *job, void *user, abx__error *error) {
   checking *state = user;
   ABX__TRY(abx__listing_make(state->changes, state->count, &state->listing, error));
   ABX__TRY(abx__export_accept(&state->listing, state->accepted, error));
-  return abx__export_find_risks(state->op->box,
-                                (abx__risk_rules){.placeholders = state->placeholders},
-                                &state->listing, job, error);
+  return abx__export_find_risks(
+      state->op->box, (abx__risk_rules){.placeholders = state->placeholders, .only_history = true},
+      &state->listing, job, error);
 }
 
 static void pass_report(void *user, uint32_t kind, json_t *value) {

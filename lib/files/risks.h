@@ -14,6 +14,7 @@ typedef struct abx__risk_rules {
   const abx__ignores *ignores; /* what is kept from the box; may be NULL */
   size_t deleted_before;       /* deletions that count towards a mass deletion besides these */
   bool unreviewed;             /* nobody will look: add build files that an IDE runs on sight */
+  bool only_history;           /* the changes are commits, and meet no edit of the user's */
 } abx__risk_rules;
 
 /* Adds the reasons to each file. */

@@ -22,10 +22,10 @@ static int package_risks(const abx__risk_rules *rules, const abx__content *host,
                          abx__error *error) {
   abx__buf text = {0};
   int rc = abx__merge(&file->before, host, &file->after, &text, error);
-  if (rc == 1) {
+  if (rc == 1 || (rc == 0 && file->overwrite)) {
     abx__file merged = *file;
     merged.before = *host;
-    merged.after = abx__content_of_bytes(ABX__MODE_FILE, text.data, text.len);
+    if (rc == 1) merged.after = abx__content_of_bytes(ABX__MODE_FILE, text.data, text.len);
     rc = abx__content_risks(rules, &merged, error);
     file->risks = merged.risks;
   }
@@ -34,13 +34,14 @@ static int package_risks(const abx__risk_rules *rules, const abx__content *host,
 }
 
 int abx__merge_risks(const abx__risk_rules *rules, int root, abx__file *file, abx__error *error) {
-  if (!file->before.mode || !file->after.mode) return 0;
+  if (rules->only_history || !file->before.mode || !file->after.mode) return 0;
   bool uncovers = may_uncover(rules, root, file);
   bool is_package = strcasecmp(abx__last_name(file->path), "package.json") == 0;
   if (!uncovers && !is_package) return 0;
   abx__opened host = {0};
   int rc = abx__open_content(root, file->old_path ? file->old_path : file->path, &host, NULL);
   rc = rc < 0 || !host.content.mode ? 1 : abx__content_equal(&host.content, &file->before, error);
+  if (rc == 0) rc = abx__content_equal(&host.content, &file->after, error);
   if (rc == 0 && uncovers)
     rc = abx__file_add_risk(file, "may show the box edits of yours that it has not seen", error);
   if (rc == 0 && is_package) rc = package_risks(rules, &host.content, file, error);

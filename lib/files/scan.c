@@ -85,7 +85,8 @@ static int use_repository(walker *self, place *here, const char *top, const char
     char note[sizeof self->path + sizeof cause.text + 4];
     snprintf(note, sizeof note, "%s (%s)", *self->path ? self->path : ".", cause.text);
     abx__mention(&self->scan->mentions[ABX__WITHOUT_GIT], note);
-    return 0;
+    return *prefix ? 0
+                   : abx__scan_unread_repository_rules(self->scan, top, self->path, self->error);
   }
   if (*prefix && disowns_workspace(repository)) {
     abx__repository_free(repository);

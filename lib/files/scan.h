@@ -62,4 +62,6 @@ int abx__scan_add_lists(abx__ignores *rules, const json_t *workspace, abx__error
 int abx__scan_policy_rules(abx__scan *scan, abx__error *error);
 int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repository,
                                abx__error *error);
+int abx__scan_unread_repository_rules(abx__scan *scan, const char *top, const char *folder,
+                                      abx__error *error);
 int abx__scan_ignore_file(abx__scan *scan, int folder_fd, const char *folder, abx__error *error);

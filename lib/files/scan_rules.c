@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "files/beneath.h"
 #include "files/content.h"
+#include "files/libgit.h"
 #include "files/paths.h"
 #include "files/scan.h"
 
@@ -92,6 +93,26 @@ int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repositor
     ABX__TRY(add_file(scan, AT_FDCWD, path, O_NOFOLLOW, folder, rest, error));
   }
   return 0;
+}
+
+/* Where libgit2 cannot read the repository, what the user ignores must still stay out. */
+int abx__scan_unread_repository_rules(abx__scan *scan, const char *top, const char *folder,
+                                      abx__error *error) {
+  char path[PATH_MAX];
+  git_config *users = NULL;
+  abx__repository stand_in = {.top = (char *)top};
+  ABX__TRY(abx__git_start(error));
+  int rc = git_config_open_default(&users);
+  if (rc == 0) rc = git_config_snapshot(&stand_in.config, users);
+  rc = abx__git_check(rc, "cannot read your git configuration", error);
+  if (rc == 0) rc = find_users_file(scan, &stand_in, path, error);
+  git_config_free(stand_in.config);
+  git_config_free(users);
+  ABX__TRY(rc);
+  ABX__TRY(add_file(scan, AT_FDCWD, path, 0, folder, "", error));
+  ABX__TRY(abx__path(path, error, "%s/.git/info/exclude", top));
+  ABX__TRY(check_named_by_repository(path, error));
+  return add_file(scan, AT_FDCWD, path, 0, folder, "", error);
 }
 
 /* Frees `text`. */

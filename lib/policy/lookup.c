@@ -41,10 +41,18 @@ bool abx__lookup_resolve(const abx__lookup *lookup, const char *path, char real[
          !names_project(lookup, real);
 }
 
+/* A value may be a path, a list of them, or words with one among them. */
 static bool is_hidden(const abx__lookup *lookup, const char *value) {
-  char real[PATH_MAX];
-  return names_project(lookup, value) ||
-         (*value == '/' && realpath(value, real) && names_project(lookup, real));
+  static const char *const ends[] = {"", ":", ": \"'"};
+  char path[PATH_MAX], real[PATH_MAX];
+  for (const char *at = value; (at = strchr(at, '/')); at++) {
+    if (at > value && !strchr(":= \"'", at[-1])) continue;
+    for (size_t i = 0; i < ABX__COUNT(ends); i++)
+      if (abx__path(path, NULL, "%.*s", (int)strcspn(at, ends[i]), at) == 0 &&
+          realpath(path, real) && names_project(lookup, real))
+        return true;
+  }
+  return names_project(lookup, value);
 }
 
 const char *abx__lookup_variable(const abx__lookup *lookup, const char *name) {

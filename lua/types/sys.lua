@@ -17,6 +17,7 @@
 ---@field socketpair fun(): integer?, any
 ---@field stat fun(path: string): agentbox.sys.Status?, string?
 ---@field realpath fun(path: string): string?, string?
+---@field chmod fun(path: string, mode: integer): true?, string?
 ---@field mkdtemp fun(prefix: string): string?, string?
 ---@field isatty fun(fd: integer): boolean
 ---@field foreground fun(fd: integer): boolean  false if reading `fd` would suspend the process

@@ -19,6 +19,7 @@ FILES = {
     "frozen/a": "0\n", "parts/a": "a\n", "parts/b": "b\n", "stale/a": LINES,
     "both/merged": LINES, "both/clash": LINES, "both/deleted": "d\n", "both/old": LINES.title(),
     "risks/package.json": '{"scripts": {}}\n', "hook/locked-old": "kept\n", "undo/a": "1\n",
+    "back/package.json": '{"scripts": {"postinstall": "x"}}\n',
     "copied/a": "old\n", "ignored/keep": "", "closed/sub/a": "a\n", "closed/unreadable": "u\n",
 }
 
@@ -294,6 +295,13 @@ def test_cp_cannot_uncover_what_the_user_ignores(agentbox, box):
     box.sh("echo other > /tmp/rules")
     said = agentbox("cp", "--force", "work:/tmp/rules", "copied/.gitignore", status=1).stderr
     assert "stop ignoring" in said
+
+
+def test_theirs_does_not_bring_back_an_install_script_unflagged(agentbox, box):
+    agentbox.write({"back/package.json": '{"scripts": {}}\n'})
+    box.sh("sed -i 's/}}/}, \"private\": true}/' back/package.json")
+    held, = export(agentbox, "--latest", "--theirs", "back", "back", status=1)["held"]
+    assert "postinstall" in held["reason"]
 
 
 def test_cp_goes_through_the_same_checks(agentbox, box):

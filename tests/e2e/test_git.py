@@ -284,6 +284,14 @@ def test_an_unreadable_repository_is_named_and_its_files_still_go_in(sandbox):
     assert result.stdout == "a\n" and "without its git repository" in result.stderr
 
 
+def test_an_unreadable_repository_keeps_its_ignored_files_out(sandbox):
+    sandbox.git("init", "-q", "--object-format=sha256")
+    sandbox.write({".git/info/exclude": "private\n", "private": "", "global": "", "a": ""})
+    write_files(sandbox.home, {".config/git/ignore": "global\n"})
+    result = sandbox("run", "--image", "busybox", "--", "ls", "-A")
+    assert result.stdout == "a\n" and "without its git repository" in result.stderr
+
+
 def test_an_untracked_subfolder_follows_the_rules_above_unless_they_cover_all_of_it(sandbox):
     sandbox.commit({".gitignore": "*.private\nscratch/\n"})
     sandbox.write({"new/a": "", "new/b.private": "", "scratch/deep/c": ""})

@@ -83,7 +83,9 @@ def test_merging_keeps_the_users_edits(learned, before):
     replace_log(sandbox, request("new.test", "/a"), request("no.test", "/"))
     path = sandbox.root / "mine.lua"
     path.write_bytes(before.encode())
+    path.chmod(0o600)
     sandbox("learn", "pupil", "-o", path)
+    assert path.stat().st_mode & 0o777 == 0o600
     after = path.read_bytes()
     remaining = iter(after)
     assert all(byte in remaining for byte in before.encode())

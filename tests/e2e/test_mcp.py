@@ -212,7 +212,7 @@ def filtering(sandbox, port):
     profile = (SOURCE / "examples/mcp-filter.lua").read_text()
     write_files(sandbox.state, {"config/profiles/mcp-filter.lua": profile})
     return sandbox.policy("""return {
-      use = { { "mcp-filter", host = "mcp.test", tools = { "read" } } },
+      use = { { "mcp-filter", host = "MCP.test:80", tools = { "read" } } },
       allow = { { "mcp.test:80", to = "127.0.0.1:%d", paths = { "/mcp" } } },
     }""" % port)
 

@@ -93,6 +93,17 @@ def test_only_the_agents_program_is_mounted(user):
         assert user.settings(use)["tools"] == []
 
 
+def test_no_folder_with_the_users_own_scripts_is_mounted(user):
+    user.program("own/codex", ELF, link="codex")
+    assert user.settings('"codex"')["tools"] == [str(user.home / "own")]
+    user.program("own/codex-work", f"#!/bin/sh\nKEY={TOKEN} exec codex\n")
+    assert user.settings('"codex"')["tools"] == []
+    user.program("bin/npm", "#!/bin/sh\necho https://own.test/\n")
+    user.program("bin/node", f"#!/bin/sh\necho {user.sandbox.root}/home2/bin/node\n")
+    (user.sandbox.root / "home2").symlink_to(user.home)
+    assert user.settings('"npm"')["tools"] == []
+
+
 def test_an_agent_that_is_missing_may_fetch_only_itself(user):
     write_files(user.home, {".npmrc": "registry=https://mirror.test/npm/\n"})
     for path in ("@anthropic-ai%2fclaude-code", "@anthropic-ai/claude-code-linux-x64/-/a.tgz"):
@@ -178,13 +189,14 @@ def test_two_registries_never_share_a_secret(user):
 
 def test_nothing_in_the_project_is_run_or_read(user):
     project = user.sandbox.project
-    script = '#!/bin/sh\necho "https://%s.test/$PWD$FROM_PROJECT"\n'
+    script = '#!/bin/sh\necho "https://%s.test/$PWD$FROM_PROJECT$IN_A_LIST"\n'
     user.sandbox.write({"bin/npm": script % "project", "rc": "@a:registry=https://project.test/\n"})
     (project / "bin/npm").chmod(0o755)
     (user.home / "linked").symlink_to(project / "bin")
     user.program("bin/npm", script % "own")
     user.env.update(PATH=f"{project}/bin:bin:{user.home}/linked:{user.bin}",
-                    NPM_CONFIG_USERCONFIG=f"{project}/rc", FROM_PROJECT=f"{project}/x")
+                    NPM_CONFIG_USERCONFIG=f"{project}/rc", FROM_PROJECT=f"{project}/x",
+                    IN_A_LIST=f"/usr:{user.home}/linked:/usr")
     settings = user.settings('"npm"')
     assert "project" not in json.dumps(settings["allow"])
     assert "registry=https://own.test/\n" in settings["files"]["~/.npmrc"]
@@ -263,7 +275,8 @@ def test_cargo_learns_from_its_cache_and_leaves_the_publishing_token(user):
 
 def test_docker_pulls_with_a_placeholder_and_cannot_push(user):
     auth = base64.b64encode(f"me:{TOKEN}".encode()).decode()
-    logins = {"auths": {"images.test": {"auth": auth}}}
+    as_user = {"username": TOKEN, "password": "x-oauth-basic"}
+    logins = {"auths": {"images.test": {"auth": auth}, "odd.test": as_user}}
     write_files(user.home, {".docker/config.json": json.dumps(logins)})
     settings = user.settings('"docker"')
     config, (name,) = json.loads(settings["files"]["~/.docker/config.json"]), settings["secrets"]

@@ -87,6 +87,15 @@ def test_risks_come_first_and_need_their_own_key(box):
         ".a-plain", ".envrc", "clash"]
 
 
+def test_replacing_a_conflict_accepts_no_risk_that_was_not_shown(box):
+    box.sh("mkdir unseen; echo theirs > unseen/.gitignore")
+    box.sandbox.write({"unseen/.gitignore": "private\n", "unseen/private": ""})
+    with Terminal(box.sandbox, "review", "work", "unseen", columns=160) as terminal:
+        terminal.expect("q quit")
+        assert "stop ignoring" in terminal.press("! e", then="icanon")
+    assert read(box, "unseen/.gitignore") == "private\n"
+
+
 def test_names_and_content_cannot_act_on_the_terminal(box):
     box.sh(r"""mkdir odd; printf '\033[2J\033]0;title\007hidden\rshown \342\200\256\377\n' \
         > "odd/$(printf 'a\033[5m\nb')" """)

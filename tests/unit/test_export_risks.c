@@ -271,6 +271,7 @@ static void renames_that_carry_what_the_box_has_not_seen(void **state) {
   expect(key, 2, "has not seen");
   expect(other, 2, NULL);
   expect_edit("a/deploy.pem", "put it here\n", "# padding\nput it here\n", "has not seen");
+  expect_edit("a/deploy.pem", "put it here\n", "-----BEGIN PRIVATE KEY-----\n", NULL);
   abx__ignores ignores = {0};
   assert_int_equal(abx__ignores_add(&ignores, ABX__RULES_IGNORE, "", "", "ignored", 7, NULL), 0);
   rules.ignores = &ignores;

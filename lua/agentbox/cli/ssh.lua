@@ -104,7 +104,7 @@ local function replace(path, content)
   local done = file ---@type any
   if file then done, why = file:write(content) end
   if file and done then done, why = file:close() end
-  if done and process.run { "chmod", "600", draft } ~= 0 then done, why = false, "chmod failed" end
+  if done then done, why = sys.chmod(draft, tonumber("600", 8)) end
   if done then done, why = os.rename(draft, path) end
   os.remove(draft)
   os.remove(folder --[[@as string]])

@@ -205,7 +205,9 @@ local function replace_file(path, content)
   local draft = ("%s.%08x.tmp"):format(real, math.random(0, 0xffffffff))
   local file, message = io.open(draft, "wb")
   local ok = file ~= nil ---@type any
-  if file then ok, message = file:write(content) end
+  local old = file and sys.stat(real)
+  if old then ok, message = sys.chmod(draft, old.mode) end
+  if file and ok then ok, message = file:write(content) end
   if file and ok then ok, message = file:close() end
   if ok then ok, message = os.rename(draft, real) end
   if ok then return end

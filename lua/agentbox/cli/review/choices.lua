@@ -51,7 +51,8 @@ function Entry:choose(hunk, take, insist)
   elseif take and not insist and file.risks[1] and not self.accepted then
     return "This file is risky. Read it, then press ! to take it anyway."
   end
-  self.accepted = self.accepted or insist
+  -- An overwrite can bring risks that were not shown, and those are not accepted.
+  self.accepted = self.accepted or insist and file.risks[1] ~= nil
   if hunk then
     self.hunks[hunk] = take
   else

@@ -48,6 +48,7 @@ end
 local function is_dedicated(spec, folder)
   local entries = host.list(folder)
   for _, entry in ipairs(entries) do
+    if host.read(folder .. "/" .. entry, 2) == "#!" then return false end -- it may hold a key
     if not (entry:find("^" .. spec.name .. "[%w-]*$") or entry:find("^%d+%.%d+%.%d")) then
       return false
     end

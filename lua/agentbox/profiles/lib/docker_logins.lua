@@ -48,6 +48,7 @@ local function from_entry(entry)
   if type(user) ~= "string" or type(password) ~= "string" or not password:find("^%C+$") then
     return nil
   end
+  if password == "x-oauth-basic" then return nil end -- the token is the user, whom the box sees
   return { user = user, secret = function(label) return { from = host.keep(label, password) } end }
 end
 

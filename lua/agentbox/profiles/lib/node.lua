@@ -13,6 +13,7 @@ function node.tools()
   program = host.line({ "node", "-p", "process.execPath" }, { "NODE", "VOLTA", "ASDF", "MISE" })
   local prefix = (program or ""):match("^(.*%d[^/]*)/bin/node$")
     or (program or ""):match("^(.*%d/installation)/bin/node$")
+  if prefix and host.resolve(prefix) == host.resolve(host.home) then return {} end
   return prefix and host.outside_usr(prefix .. "/bin", prefix .. "/lib/node_modules/npm") or {}
 end
 
