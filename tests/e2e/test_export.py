@@ -246,7 +246,7 @@ def test_no_undo_can_come_while_a_refresh_reads_the_users_files(agentbox, box):
     opened, closed = 0x20, 0x08
     events = events_during(lambda: agentbox("refresh", "work", status=None),
                            {held: opened, lock: closed})
-    assert (events[0], events[-1]) == (held, lock)
+    assert events[-2:] == [held, lock]
     assert box.sh("cat held").stdout == "mine\n"
 
 

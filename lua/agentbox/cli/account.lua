@@ -140,7 +140,8 @@ local NAME_PATHS = { mounts = true, tools = true, image = true, workspace = true
 local function detour_of(grant)
   local path = NAME_PATHS[grant.kind] and grant.name ~= "at" and grant.value
     or grant.kind == "secrets" and grant.value.from and grant.value.from.file
-  local real = type(path) == "string" and path:find("^/") and sys.realpath(path)
+  if type(path) ~= "string" or not path:find("^/") then return nil end
+  local real = sys.realpath(path)
   if not real or real == path then return nil end
   return ("%s leads to %s"):format(ui.path(path), ui.path(real))
 end
