@@ -1,8 +1,8 @@
 -- A box's traffic as its audit log tells it, for `watch` and `learn`.
-
 local traffic = {}
 
 local KINDS = { dns = true, connect = true, request = true }
+local PROTOCOLS = { tcp = true, udp = true, icmp = true }
 
 ---The host of a record or question, as a rule spells it. The guest chose it, so anything that a
 ---rule or a command would read as more than one host gives nil.
@@ -21,7 +21,7 @@ end
 ---@return string?
 function traffic.rule(subject, is_http)
   local host, port, protocol = traffic.host(subject), subject.port, subject.protocol or "tcp"
-  if not host then return nil end
+  if not host or not PROTOCOLS[protocol] then return nil end
   if protocol == "icmp" then return "icmp://" .. host end
   if not port or protocol == "tcp" and (port == 80 or port == 443) then return host end
   if is_http or subject.kind == "request" then return ("%s:%d"):format(host, port) end

@@ -43,6 +43,7 @@ local function use_of(record, host)
   end
   local is_raw = tostring(record.rule):find("^tcp://") and port
   use.place = is_raw and ("tcp://%s:%d"):format(host, port) or traffic.rule(record)
+  if not use.place then return nil end
   if use.place == host and port then use.place = ("%s:%d"):format(host, port) end
   use.url = use.place
   return use
