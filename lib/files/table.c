@@ -76,20 +76,20 @@ const abx__entry *abx__table_find(const abx__table *table, const char *path) {
 }
 
 const char *abx__join_step(abx__join *join) {
-  const char *least = NULL;
+  const abx__entry *least = NULL;
   for (size_t i = 0; i < ABX__COUNT(join->tables); i++) {
     const abx__table *table = join->tables[i];
     join->found[i] = table && join->next[i] < table->count ? &table->entries[join->next[i]] : NULL;
-    if (join->found[i] && (!least || strcmp(join->found[i]->path, least) < 0))
-      least = join->found[i]->path;
+    if (join->found[i] && (!least || strcmp(join->found[i]->path, least->path) < 0))
+      least = join->found[i];
   }
   for (size_t i = 0; least && i < ABX__COUNT(join->tables); i++) {
-    if (join->found[i] && (join->found[i]->path == least || !strcmp(join->found[i]->path, least)))
+    if (join->found[i] && (join->found[i] == least || !strcmp(join->found[i]->path, least->path)))
       join->next[i]++;
     else
       join->found[i] = NULL;
   }
-  return least;
+  return least ? least->path : NULL;
 }
 
 void abx__table_encode(const abx__table *table, int pack_fd, abx__buf *out) {
