@@ -114,7 +114,7 @@ static void what_this_host_is_set_up_to_run(void **state) {
   (void)state;
   host_write(&tree, ".git/config",
              "[core]\nrepositoryformatversion = 1\nhooksPath = tools/h\n[extensions]\nnew = 1\n"
-             "[include]\npath = ../shared.cfg\n[filter \"x\"]\nclean = sh scripts/clean.sh %f\n");
+             "[include]\npath = ../common.cfg\n[filter \"x\"]\nclean = sh scripts/clean.sh %f\n");
   host_write(&tree, "scripts/clean.sh", "");
   host_write(&tree, "scripts/lint.sh", "");
   host_write(&tree, "scripts/setup.js", "");
@@ -130,7 +130,7 @@ static void what_this_host_is_set_up_to_run(void **state) {
   expect_new("Tools/H/post-checkout", "hooks in this folder");
   expect_link("tools", "docs", "hooks in this folder");
   expect_new("sub/own/pre-commit", "hooks in this folder");
-  expect_new("shared.cfg", "configuration");
+  expect_new("common.cfg", "configuration");
   expect_new("scripts/clean.sh", "configured to run");
   expect_new("scripts/check", "as a hook");
   expect_new("scripts/lint.sh", "hook names it");
