@@ -29,7 +29,7 @@
 
 /* Of this header. abx_version() gives that of the library that is loaded. */
 #define ABX_VERSION_MAJOR 0
-#define ABX_VERSION_MINOR 1
+#define ABX_VERSION_MINOR 2
 #define ABX_VERSION_PATCH 0
 
 #ifndef ABX_API
