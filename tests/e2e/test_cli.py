@@ -123,7 +123,7 @@ def test_a_project_policy_waits_for_trust(sandbox):
     refusal = sandbox("run", *command, status=125).stderr
     assert "trust" in refusal and "--no-project-policy" in refusal
     assert sandbox("run", "--no-project-policy", *command).stdout == "\n"
-    sandbox("trust")
+    sandbox("trust", "--yes")
     assert sandbox("run", *command).stdout == "policy\n"
     sandbox("trust", "--revoke")
     sandbox("run", *command, status=125)

@@ -34,7 +34,7 @@ def write(sandbox, files):
 def trusted(sandbox, files):
     """The first file names the others."""
     write(sandbox, files)
-    sandbox("trust", next(iter(files)))
+    sandbox("trust", "--yes", next(iter(files)))
 
 
 def test_a_devcontainer_is_obeyed_or_named(project):
@@ -90,7 +90,7 @@ def test_each_build_file_needs_trust(sandbox):
     check = ("check", "--devcontainer", "--allow", "example.test", "https://example.test/")
     write(sandbox, files)
     assert "is not trusted yet" in sandbox(*check, status=125).stderr
-    shown = sandbox("trust", FILE).stdout
+    shown = sandbox("trust", "--yes", FILE).stdout
     assert all(text in shown for text in ("port 3000", "# escape=`", "FROM base:v1", ".env"))
     assert not re.search(r'(:  |\+ +\d+  $|"dockerfile":")', shown, re.M), shown
     settings = sandbox.json("explain", "--devcontainer")["settings"]
@@ -102,7 +102,7 @@ def test_each_build_file_needs_trust(sandbox):
         path.write_text(path.read_text() + "\n// new\n")
         for flags in ((), ("--no-workspace",)):
             assert f"trust {path}`" in sandbox(*check, *flags, status=125).stderr
-        assert re.search(r"\+ +\d+  // new", sandbox("trust", name).stdout)
+        assert re.search(r"\+ +\d+  // new", sandbox("trust", "--yes", name).stdout)
     sandbox(*check)
     sandbox("trust", "--revoke", ".dockerignore")
     sandbox(*check, status=125)

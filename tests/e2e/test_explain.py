@@ -47,7 +47,7 @@ def test_no_warning_while_one_is_closed(sandbox, policy, flags):
 
 def test_trust_shows_the_grants_and_the_changes_before_it_asks(sandbox):
     sandbox.write({"agentbox.lua": 'return {\n  cpus = 1,\n  allow = { "a.test" },\n}\n'})
-    assert "a.test" in sandbox("trust").stdout
+    assert "a.test" in sandbox("trust", "--yes").stdout
     edited = 'return {\n  cpus = 1,\n  allow = { "b.test" }, -- \x1b[2K\n}\n'
     sandbox.write({"agentbox.lua": edited})
     attempts = [("Enter", "", 1), ("y Enter", "-- later", 125), ("y Enter", "", 0)]
@@ -62,12 +62,19 @@ def test_trust_shows_the_grants_and_the_changes_before_it_asks(sandbox):
         sandbox("check", "https://b.test/", status=125 if status else 0)
 
 
+def test_trust_records_nothing_when_nobody_can_be_asked(sandbox):
+    sandbox.write({"agentbox.lua": 'return { allow = { "a.test" } }'})
+    result = sandbox("trust", input="y\n", status=125)
+    assert "a.test" in result.stdout and "--yes" in result.stderr
+    assert "agentbox trust" in sandbox("check", "https://a.test/", status=125).stderr
+
+
 def test_trust_hides_no_long_command_link_or_code(sandbox):
     (sandbox.project / "docs").symlink_to(sandbox.root)
     sandbox.write({"agentbox.lua": """if math.random(1 << 60) == 1 then error "seldom" end
         return { mounts = { ["/docs"] = "docs" }, secrets = { KEY = { hosts = { "a.test" },
           from = { command = { "sh", "-c", (" "):rep(2000) .. ("tail"):upper() } } } } }"""})
-    shown = sandbox("trust").stdout
+    shown = sandbox("trust", "--yes").stdout
     assert "TAIL" in shown and f"docs leads to {sandbox.root}" in shown and "seldom" in shown
 
 

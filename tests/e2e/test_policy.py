@@ -159,7 +159,7 @@ def test_a_project_policy_is_used_only_as_it_was_trusted(sandbox):
     refusal = sandbox(*run, status=125).stderr
     assert "agentbox trust" in refusal and "--no-project-policy" in refusal
     assert sandbox(run[0], "--no-project-policy", *run[1:]).stdout == "\n"
-    sandbox("trust")
+    sandbox("trust", "--yes")
     assert sandbox(run[0], "--name", "kept", *run[1:]).stdout == "one\n"
     sandbox.write({"agentbox.lua": 'return { env = { WORD = "two" } }', "other.lua": "return {}"})
     assert "has changed" in sandbox(*run, status=125).stderr
@@ -167,7 +167,7 @@ def test_a_project_policy_is_used_only_as_it_was_trusted(sandbox):
     assert "agentbox trust" in refusal and "--no-project-policy" not in refusal
     refusal = sandbox(run[0], "--policy", "other.lua", *run[1:], status=125).stderr
     assert "other.lua" in refusal and "--no-project-policy" not in refusal
-    sandbox("trust")
+    sandbox("trust", "--yes")
     sandbox("trust", "--revoke")
     sandbox(*run, status=125)
 

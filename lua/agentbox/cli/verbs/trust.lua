@@ -129,7 +129,7 @@ return {
   usage = "[--yes] [--revoke] [FILE]",
   description = [[
 A policy can mount your folders and read your secrets, and an agent can propose edits to it. So this
-shows what it grants and what has changed, and on a terminal asks before it trusts it. Each later
+shows what it grants and what has changed, and asks. Without a terminal it needs --yes. Each later
 change needs trusting again. FILE is agentbox.lua by default, and may be a devcontainer.json or a
 Dockerfile. The files that its image is made from are shown and trusted with it.]],
   options = {
@@ -157,7 +157,10 @@ Dockerfile. The files that its image is made from are shown and trusted with it.
       print_text(each)
       names[i] = ui.path(each.path)
     end
-    if not args.yes and terminal.interactive()
+    if not args.yes and not terminal.interactive() then
+      ui.fail("nothing was trusted: there is no terminal to ask on; add --yes to trust %s",
+        table.concat(names, ", "))
+    elseif not args.yes
       and not ui.confirm(("\nTrust %s?"):format(table.concat(names, ", ")), false) then
       ui.say("nothing was changed")
       return 1
