@@ -240,6 +240,7 @@ ABX_API int32_t abx_config_add_hook(abx_config *config, const char *hook);
  *   keep          whether closing keeps the box (default: whether it has a name)
  *   folder        the project that it belongs to (default: its workspace)
  *   allow_broad_workspace   accept / or the home folder as the workspace
+ *   await_approval          a question of abx_approvals() holds the start until it is answered
  *   audit, pcap   files that get a copy of the audit log, and the guest's frames
  *   sync          exchange edits with the workspace continuously
  *   learn         for this start, allow the public hosts that no rule or secret names
@@ -410,6 +411,12 @@ ABX_API int32_t abx_logins(abx_ctx *ctx, const abx_value *options, abx_op **out)
  * is trusted, and the `previous` source that was), image (trust it only as a devcontainer.json,
  * Dockerfile or .dockerignore; abx_explain() marks those with `image` in `untrusted`). */
 ABX_API int32_t abx_trust(abx_ctx *ctx, const abx_value *options, abx_op **out);
+/* Some things go into a project's boxes only if the user says so, such as a token that git tracks.
+ * An open question counts as a no, and arrives as a notice with the topic "approval" and a map
+ * `approval`: id, folder, question, waits (see await_approval). This lists them, or answers one.
+ * Options: folder (the workspace; required); id and approved. Result: a list of {id, question,
+ * approved (once it is answered)}. */
+ABX_API int32_t abx_approvals(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Remembers a rule for a project, as `save` does for a box's. Running boxes do not get it.
  * Options: folder and rule, both required; deny; setup; read_only. */
 ABX_API int32_t abx_save_rule(abx_ctx *ctx, const abx_value *options, abx_op **out);

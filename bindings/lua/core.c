@@ -141,15 +141,25 @@ typedef struct call {
 } call;
 
 static const call context_calls[] = {
-    {"list", .ctx_options = abx_list},         {"doctor", .ctx_options = abx_doctor},
-    {"volumes", .ctx_options = abx_volumes},   {"logins", .ctx_options = abx_logins},
-    {"trust", .ctx_options = abx_trust},       {"save_rule", .ctx_options = abx_save_rule},
-    {"profiles", .ctx_options = abx_profiles}, {"undo", .ctx_options = abx_undo},
-    {"recover", .ctx_text = abx_recover},      {"audit_log", .ctx_text = abx_audit_log},
-    {"check", .ctx_config = abx_check},        {"explain", .ctx_config = abx_explain},
-    {"build", .ctx_config = abx_build},        {"pull", .ctx_config = abx_pull},
-    {"import", .ctx_options = abx_import},     {"images", .ctx_options = abx_images},
-    {"prune", .ctx_options = abx_prune},       {NULL},
+    {"list", .ctx_options = abx_list},
+    {"doctor", .ctx_options = abx_doctor},
+    {"volumes", .ctx_options = abx_volumes},
+    {"logins", .ctx_options = abx_logins},
+    {"trust", .ctx_options = abx_trust},
+    {"save_rule", .ctx_options = abx_save_rule},
+    {"approvals", .ctx_options = abx_approvals},
+    {"profiles", .ctx_options = abx_profiles},
+    {"undo", .ctx_options = abx_undo},
+    {"recover", .ctx_text = abx_recover},
+    {"audit_log", .ctx_text = abx_audit_log},
+    {"check", .ctx_config = abx_check},
+    {"explain", .ctx_config = abx_explain},
+    {"build", .ctx_config = abx_build},
+    {"pull", .ctx_config = abx_pull},
+    {"import", .ctx_options = abx_import},
+    {"images", .ctx_options = abx_images},
+    {"prune", .ctx_options = abx_prune},
+    {NULL},
 };
 
 static const call box_calls[] = {

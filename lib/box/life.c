@@ -18,7 +18,7 @@ enum { DEFAULT_HANG_TIMEOUT_MS = 60000 };
 #define COMMON_SHAPE                                                                          \
   "name:string new:bool name_hint:string keep:bool folder:string allow_broad_workspace:bool " \
   "learn:bool audit:string pcap:string sync:bool vmm:string accel:string kernel:string "      \
-  "hang_timeout_ms:int require_jail:bool "
+  "hang_timeout_ms:int require_jail:bool await_approval:bool "
 static const char start_shape[] = COMMON_SHAPE "login:string";
 static const char fork_shape[] = COMMON_SHAPE "snapshot:string inherit:bool";
 

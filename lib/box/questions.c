@@ -6,6 +6,7 @@
 #include "box/box.h"
 #include "box/rules.h"
 #include "core/fs.h"
+#include "policy/approvals.h"
 #include "policy/layer.h"
 #include "policy/owner.h"
 #include "policy/trust.h"
@@ -171,6 +172,13 @@ static void check(abx_op *op) { abx__op_run_job(op, check_work, NULL); }
 static void explain(abx_op *op) { abx__op_run_job(op, explain_work, NULL); }
 static void profiles(abx_op *op) { abx__op_run_job(op, profiles_work, NULL); }
 
+static int run_approvals(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  (void)job;
+  return abx__approvals_run(&op->ctx->folders, op->options, result, error);
+}
+
+static void approvals(abx_op *op) { abx__op_run_job(op, run_approvals, NULL); }
+
 static const abx__method methods[] = {
     {"decide", "question:int! verdict:int! reason:bytes set_headers:map respond:map read_only:bool",
      ABX__NEEDS_NOTHING, decide},
@@ -183,6 +191,7 @@ static const abx__method methods[] = {
      ABX__NEEDS_NO_BOX, abx__method_save_rule},
     {"trust", "path:string revoke:bool sha256:string dry_run:bool image:bool", ABX__NEEDS_NO_BOX,
      trust},
+    {"approvals", "folder:string! id:string approved:bool", ABX__NEEDS_NO_BOX, approvals},
     {"check", "config:map! url:string method:string requests:array", ABX__NEEDS_NO_BOX, check},
     {"explain", "config:map! untrusted:bool", ABX__NEEDS_NO_BOX, explain},
     {"profiles", "", ABX__NEEDS_NO_BOX, profiles},

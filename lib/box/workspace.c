@@ -50,6 +50,9 @@ static int open_part(abx_box *box, abx__error *error) {
   }
   struct abx__workspace_part *part = root ? box->workspace = calloc(1, sizeof *part) : NULL;
   if (part) *part = (struct abx__workspace_part){strdup(root), strdup(store), .disk = -1};
+  if (part)
+    part->asker = (abx__asker){&box->ctx->folders, part->root,
+                               .waits = abx__json_bool(box->options, "await_approval")};
   if (part && facts) adopt(part, facts);
   bool whole = !root || (part && part->root && part->store);
   json_decref(facts);
@@ -92,6 +95,7 @@ static int copy_in(abx_box *box, abx__job *job, abx__error *error) {
                          .disk_size = (uint64_t)abx__json_int(box->settings, "disk", 0),
                          .uid = box->plan.uid,
                          .gid = box->plan.gid,
+                         .asker = &part->asker,
                          .told = part->told};
   ABX__TRY(abx__remove_tree(part->store, error));
   ABX__TRY(abx__copy_in(&spec, error));
@@ -158,6 +162,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
     bool stays = box->resume && part->read_only && abx__json_bool(settings_of(box), "read_only");
     if (!stays)
       ABX__TRY((part->copied && !part->read_only ? check_resumed : copy_in)(box, job, error));
+    part->asker.waits = false; /* whoever started the box stops listening once it runs */
     ABX__TRY(add_identity(&box->plan, error));
   }
   if (!at) at = "/workspace";
@@ -238,6 +243,7 @@ static void close_part(abx_box *box) {
   struct abx__workspace_part *part = box->workspace;
   if (!part) return;
   abx__task_cancel(&part->next);
+  abx__asker_free(&part->asker);
   free(part->root);
   free(part->store);
   free(part);

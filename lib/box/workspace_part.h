@@ -18,6 +18,7 @@ struct abx__workspace_part {
   abx__list turns; /* the first one runs */
   abx__task next;
   bool exporting_branch;
+  abx__asker asker;
   size_t told[ABX__MENTION_KINDS]; /* see abx__scan_report() */
 };
 

@@ -16,7 +16,7 @@ static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *
         "the workspace of '%s' is read-only; stop and start the box to get a fresh copy",
         box->name);
   abx__journal journal;
-  abx__scan scan = {job, &box->ctx->folders, part->root, settings, .root_fd = -1};
+  abx__scan scan = {job, &box->ctx->folders, part->root, settings, &part->asker, .root_fd = -1};
   abx__freeze_spec spec = {job, part->store, guest, NULL, abx__workspace_limits(box)};
   json_t *result = NULL;
   int rc = abx__export_hold(box, job, &journal, error);

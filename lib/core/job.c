@@ -100,6 +100,13 @@ void abx__job_notice(abx__job *job, const char *topic, const char *format, ...) 
   post(job, ABX_EVENT_NOTICE, json_pack("{ss so}", "topic", topic, "text", abx__json_text(text)));
 }
 
+void abx__job_post_notice(abx__job *job, json_t *notice) {
+  if (job)
+    post(job, ABX_EVENT_NOTICE, notice);
+  else
+    json_decref(notice);
+}
+
 static void deliver_reports(abx__job *job) {
   pthread_mutex_lock(&job->lock);
   json_t *reports = job->reports;

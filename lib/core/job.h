@@ -28,6 +28,8 @@ bool abx__job_cancelled(const abx__job *job);
 void abx__job_progress(abx__job *job, const char *what, uint64_t done, uint64_t total,
                        const char *unit);
 void abx__job_notice(abx__job *job, const char *topic, const char *format, ...) ABX__PRINTF(3, 4);
+/* For one that has more than a topic and a text. Takes `notice`. */
+void abx__job_post_notice(abx__job *job, json_t *notice);
 
 /* For the context: delivers what jobs have reported. */
 void abx__jobs_poll(abx_ctx *ctx);

@@ -222,12 +222,12 @@ static int run(copying *self, json_t *repositories) {
 
 int abx__copy_in(const abx__copy_spec *spec, abx__error *error) {
   struct timespec stamp = {.tv_sec = time(NULL) - CTIME_AGE};
-  copying self = {
-      .copier = {.spec = spec,
-                 .scan = {spec->job, spec->folders, spec->root, spec->settings, .root_fd = -1},
-                 .attributes = {0644, spec->uid, spec->gid, stamp, stamp},
-                 .error = error},
-      .pack_fd = -1};
+  copying self = {.copier = {.spec = spec,
+                             .scan = {spec->job, spec->folders, spec->root, spec->settings,
+                                      spec->asker, .root_fd = -1},
+                             .attributes = {0644, spec->uid, spec->gid, stamp, stamp},
+                             .error = error},
+                  .pack_fd = -1};
   ABX__TRY(abx__path(self.copier.draft, error, "%s.new", spec->store));
   json_t *repositories = json_array();
   int rc = repositories ? run(&self, repositories) : abx__fail_memory(error);

@@ -13,7 +13,8 @@ typedef struct abx__copy_spec {
   const json_t *settings; /* settings.workspace */
   uint64_t disk_size;
   uint32_t uid, gid;
-  size_t *told; /* see abx__scan_report() */
+  abx__asker *asker; /* or NULL */
+  size_t *told;      /* see abx__scan_report() */
 } abx__copy_spec;
 
 int abx__copy_in(const abx__copy_spec *spec, abx__error *error);

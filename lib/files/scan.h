@@ -6,6 +6,7 @@
 #include "core/job.h"
 #include "files/ignore.h"
 #include "files/repository.h"
+#include "policy/approvals.h"
 
 /* A file, a link or a folder. */
 typedef struct abx__scanned {
@@ -39,6 +40,7 @@ typedef struct abx__scan {
   const abx__folders *folders; /* agentbox's own, which never go in */
   const char *root;            /* without links */
   const json_t *settings;      /* settings.workspace */
+  abx__asker *asker;           /* or NULL */
 
   int root_fd;
   abx__scanned *items; /* the top first, and each folder before what is in it */

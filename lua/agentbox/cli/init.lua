@@ -19,7 +19,7 @@ local GROUPS = {
   { title = "Snapshots", "snapshot", "snapshots", "restore", "fork" },
   { title = "Changes", "diff", "review", "export", "undo", "refresh", "cp" },
   { title = "Network", "allow", "deny", "port", "watch", "audit", "learn" },
-  { title = "Policy", "init", "check", "explain", "trust", "profiles" },
+  { title = "Policy", "init", "check", "explain", "trust", "approve", "profiles" },
   { title = "Images", "build", "pull", "import", "images" },
   { title = "This host", "login", "ssh-config", "mcp", "completion", "doctor", "volumes", "prune" },
 }

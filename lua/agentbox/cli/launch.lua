@@ -5,6 +5,7 @@ local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
 local process = require "agentbox.cli.process"
 local sys = require "agentbox.sys"
+local terminal = require "agentbox.cli.terminal"
 local ui = require "agentbox.cli.ui"
 
 local launch = {}
@@ -17,6 +18,7 @@ local OWNER_EXIT_SECONDS = 30
 ---@field name string
 ---@field command string[]  what the order comes to
 ---@field handed_over? boolean  the owner has taken the command over
+---@field package approval? cli.Approval  that the start waits for
 ---@field package pid integer
 ---@field package owner cli.Channel
 ---@field package follower agentbox.Task
@@ -28,7 +30,12 @@ Launch.__index = Launch
 ---@param self cli.Launch
 local function follow(self)
   for message in self.owner.receive, self.owner do
-    if message.kind == "report" then ui.report(message.topic, message.value) end
+    local approval = message.topic == "notice" and message.value.approval
+    if approval and approval.waits then
+      self.approval = approval
+    elseif message.kind == "report" then
+      ui.report(message.topic, message.value)
+    end
     self.last[message.kind] = message
     self.changed:notify()
   end
@@ -95,9 +102,14 @@ end
 ---@param order cli.Order
 ---@return cli.Launch
 function launch.start(order)
+  order.options.await_approval = terminal.interactive()
   local self = spawn(order)
   local ok, err = pcall(function()
-    while not self.last.ready and not self.last.gone do self.changed:wait() end
+    while not self.last.ready and not self.last.gone do
+      local approval = self.approval
+      self.approval = nil
+      if approval then require("agentbox.cli.approvals").ask(approval) else self.changed:wait() end
+    end
   end)
   ui.clear_progress()
   if ok and self.last.ready then

@@ -1,8 +1,26 @@
+local api = require "agentbox.api"
+local approvals = require "agentbox.cli.approvals"
 local boxes = require "agentbox.cli.boxes"
 local changes = require "agentbox.cli.changes"
 local options = require "agentbox.cli.options"
+local terminal = require "agentbox.cli.terminal"
 local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
+
+---On a terminal it puts the questions that came up, and then sends what the answers let in.
+---@param box agentbox.Handle
+---@return table result
+local function refresh(box)
+  if not terminal.interactive() then return (box:call("refresh")) end
+  api.report_to(function(kind, value)
+    if not (value and value.approval) then ui.report(kind, value) end
+  end)
+  local result = box:call("refresh")
+  if not approvals.ask_open(box:call("inspect").settings.workspace.path) then return result end
+  local second = box:call("refresh")
+  second.sent = table.move(second.sent, 1, #second.sent, #result.sent + 1, result.sent)
+  return second
+end
 
 ---@type cli.Verb
 return {
@@ -16,7 +34,7 @@ with 1.]],
   examples = { "git pull && agentbox refresh web" },
   run = function(args)
     local box <close> = boxes.open(args[1])
-    local result = box:call("refresh")
+    local result = refresh(box)
     if args.json then
       ui.json(result)
     else
