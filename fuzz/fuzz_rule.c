@@ -64,11 +64,16 @@ static void check_path(const char *path, size_t len) {
 }
 
 static void check_glob(const char *glob, const char *text, size_t len) {
-  if (abx__glob_match(glob, text, len, false)) require(abx__glob_match(glob, text, len, true));
+  if (abx__glob_match(glob, text, len, ABX__GLOB_POLICY))
+    require(abx__glob_match(glob, text, len, ABX__GLOB_POLICY | ABX__GLOB_ANY_CASE));
+  /* Two stars mean at least as much in a policy as they do to git. */
+  if (abx__glob_match(glob, text, len, 0))
+    require(abx__glob_match(glob, text, len, ABX__GLOB_POLICY | ABX__GLOB_BENEATH));
+  abx__glob_match(glob, text, len, ABX__GLOB_DOCKER | ABX__GLOB_ANY_CASE);
   abx__buf quoted = {0};
   for (size_t i = 0; text[i] && i < ABX__MAX_GLOB / 2; i++)
     abx__buf_printf(&quoted, "\\%c", text[i]);
-  if (quoted.len) require(abx__glob_match((char *)quoted.data, text, quoted.len / 2, false));
+  if (quoted.len) require(abx__glob_match((char *)quoted.data, text, quoted.len / 2, ABX__GLOB_POLICY));
   abx__buf_free(&quoted);
 }
 

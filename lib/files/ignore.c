@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "core/glob.h"
 #include "files/paths.h"
-#include "files/wildcard.h"
 
 typedef struct pattern {
   const char *text;
@@ -19,6 +19,10 @@ typedef struct abx__rule_layer {
   pattern *patterns;
   char text[];
 } layer;
+
+static bool matches(const char *glob, const char *path) {
+  return abx__glob_match(glob, path, strlen(path), 0);
+}
 
 static size_t bucket_of(const char *folder, size_t len) {
   uint32_t hash = 0;
@@ -129,7 +133,7 @@ static const pattern *last_match(const layer *from, const char *path, bool is_fo
   for (size_t i = from->count; i--;) {
     const pattern *each = &from->patterns[i];
     if ((is_folder || !each->folders_only) &&
-        abx__wildcard_match(each->text, each->anchored ? relative : name))
+        matches(each->text, each->anchored ? relative : name))
       return each;
   }
   return NULL;
@@ -193,7 +197,7 @@ static bool pattern_reaches(const pattern *include, const char *folder) {
     if (!*end) return false;
   }
   *(char *)mempcpy(head, include->text, (size_t)(end - include->text)) = '\0';
-  return abx__wildcard_match(head, folder);
+  return matches(head, folder);
 }
 
 bool abx__ignores_reach_into(const abx__ignores *rules, abx__standing standing,
@@ -214,7 +218,7 @@ static const char *past_prefix(const char *text, const char *prefix) {
     size_t part_len = strcspn(text, "/"), name_len = strcspn(prefix, "/");
     if (!text[part_len] || part_len > NAME_MAX || name_len > NAME_MAX) return NULL;
     *(char *)mempcpy(part, text, part_len) = *(char *)mempcpy(name, prefix, name_len) = '\0';
-    if (!abx__wildcard_match(part, name)) return NULL;
+    if (!matches(part, name)) return NULL;
     text += part_len + 1;
     prefix += name_len + 1;
   }

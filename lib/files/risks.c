@@ -12,6 +12,7 @@
 
 /* Deleting this many files is a mass deletion, and so is deleting a few that are over half. */
 enum { MANY_DELETIONS = 25, FEW_DELETIONS = 5 };
+enum { RISK_GLOB = ABX__GLOB_POLICY | ABX__GLOB_ANY_CASE };
 
 static const char *const build_files[] = {
     "**/*.gradle",        "**/*.gradle.kts",       "**/gradle.properties", "**/gradlew",
@@ -61,13 +62,21 @@ static bool leads_to(const char *glob, const char *path) {
     if (len == 0 || len > ABX__MAX_GLOB || slash[-1] == '*') continue;
     memcpy(prefix, glob, len);
     prefix[len] = 0;
-    if (abx__glob_match(prefix, path, strlen(path), true)) return true;
+    if (abx__glob_match(prefix, path, strlen(path), RISK_GLOB)) return true;
   }
   return false;
 }
 
+/* As in an ignore file, a glob with no slash names a file or a folder at any depth. */
 static bool covers(const char *glob, const char *path, bool above) {
-  return abx__glob_match(glob, path, strlen(path), true) || (above && leads_to(glob, path));
+  char anywhere[sizeof "**/" + ABX__MAX_GLOB];
+  if (!strchr(glob, '/')) {
+    snprintf(anywhere, sizeof anywhere, "**/%s", glob);
+    glob = anywhere;
+  }
+  glob += *glob == '/';
+  return abx__glob_match(glob, path, strlen(path), RISK_GLOB | ABX__GLOB_BENEATH) ||
+         (above && leads_to(glob, path));
 }
 
 const char *abx__risk_of_path(const json_t *risks, const char *path, bool above) {

@@ -1,10 +1,10 @@
 /* What is the same for every kind of context: paths, links, wildcards and digests. */
 #include "image/context.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/glob.h"
 #include "core/text.h"
 
 enum { MAX_LINKS = 40, MAX_DEPTH = 256, MAX_ACCOUNTS_FILE = 4 << 20 };
@@ -106,7 +106,7 @@ static int glob_child(void *user, const char *path, const abx__context_file *fil
   globbing next = *(globbing *)user;
   char folder[PATH_MAX];
   const char *name = strrchr(path, '/') + 1;
-  if (fnmatch(next.name, name, 0) != 0 && strcmp(next.name, name) != 0) return 0;
+  if (!abx__glob_match(next.name, name, strlen(name), ABX__GLOB_DOCKER) && strcmp(next.name, name) != 0) return 0;
   ABX__TRY(abx__context_join(folder, next.folder, name, error));
   next.folder = folder;
   return glob_beneath(next, error);

@@ -2,8 +2,8 @@
  * a folder that is left out. */
 #include <stdlib.h>
 
+#include "core/glob.h"
 #include "core/text.h"
-#include "files/wildcard.h"
 #include "image/context.h"
 
 #define BLANKS " \t\r\v\f"
@@ -37,21 +37,10 @@ json_t *abx__dockerignore_read(const char *text) {
   return patterns;
 }
 
-static bool matches_it_or_above(const char *pattern, const char *path) {
-  char part[PATH_MAX];
-  if (abx__path(part, NULL, "%s", path) < 0) return false;
-  while (!abx__wildcard_match(pattern, part)) {
-    char *slash = strrchr(part, '/');
-    if (!slash) return false;
-    *slash = 0;
-  }
-  return true;
-}
-
 bool abx__dockerignore_hides(const json_t *patterns, const char *path) {
   for (size_t i = json_array_size(patterns); i-- > 0;) {
     const char *pattern = json_string_value(json_array_get(patterns, i));
-    if (matches_it_or_above(pattern + 1, path)) return pattern[0] != '!';
+    if (abx__glob_match(pattern + 1, path, strlen(path), ABX__GLOB_DOCKER | ABX__GLOB_BENEATH)) return pattern[0] != '!';
   }
   return false;
 }

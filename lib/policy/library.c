@@ -176,7 +176,7 @@ static int match_path(lua_State *L) {
              *text = luaL_checklstring(L, 2, &len);
   luaL_argcheck(L, pattern_len <= ABX__MAX_GLOB, 1, "the glob is too long");
   luaL_argcheck(L, len <= MAX_MATCHED_TEXT, 2, "the path is too long");
-  lua_pushboolean(L, abx__glob_match(pattern, text, len, false));
+  lua_pushboolean(L, abx__glob_match(pattern, text, len, ABX__GLOB_POLICY));
   return 1;
 }
 

@@ -1,7 +1,8 @@
-/* Host names, URL paths and globs. No I/O; any thread. Time is linear in the text. */
+/* Host names and URL paths. No I/O; any thread. Time is linear in the text. */
 #pragma once
 
 #include "core/buf.h"
+#include "core/glob.h"
 
 enum { ABX__HOST_SIZE = 254, ABX__MAX_GLOB = 1024 };
 
@@ -20,8 +21,3 @@ bool abx__url_path_normalize(const char *path, size_t len, abx__buf *out);
 /* Appends the loosest reading that a server might give a path: escapes decoded twice, backslashes
  * as slashes, ";parameters" and empty segments dropped, dots resolved. True if it met "..". */
 bool abx__url_path_loosen(const char *path, abx__buf *out);
-
-/* Matches all of `text`. `*` is any bytes but "/", `?` one of them, and `**` any bytes. As a whole
- * segment `**` may also be no segment, so "a/ ** /b" (without spaces) matches "a/b", and "a/ **"
- * matches "a". A backslash quotes. A pattern over ABX__MAX_GLOB bytes matches nothing. */
-bool abx__glob_match(const char *pattern, const char *text, size_t len, bool ignore_case);

@@ -75,8 +75,9 @@ static bool method_matches(const abx__rule *rule, const abx__question *question)
 }
 
 static bool lists_path(const abx__rule *rule, const char *path, size_t len, bool ignore_case) {
+  unsigned flags = ABX__GLOB_POLICY | (ignore_case ? ABX__GLOB_ANY_CASE : 0);
   for (size_t i = 0; i < json_array_size(rule->paths); i++)
-    if (abx__glob_match(json_string_value(json_array_get(rule->paths, i)), path, len, ignore_case))
+    if (abx__glob_match(json_string_value(json_array_get(rule->paths, i)), path, len, flags))
       return true;
   return false;
 }

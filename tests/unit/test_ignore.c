@@ -7,7 +7,7 @@
 #include "files/credentials.h"
 #include "files/git_copy.h"
 #include "files/paths.h"
-#include "files/wildcard.h"
+#include "core/glob.h"
 #include "support/unit.h"
 
 static const char *pick(unsigned *seed, const char *const *words, size_t count) {
@@ -87,7 +87,7 @@ static void a_hostile_path_cannot_stall_a_pattern(void **state) {
   (void)state;
   char path[PATH_MAX] = {0};
   for (size_t i = 0; i < sizeof path - 1; i++) path[i] = i % 40 == 39 ? '/' : 'a';
-  assert_false(abx__wildcard_match("**/*a*a*a*a*/**/*a*a*a*/**/*a*a*a*/**/*a*a*b", path));
+  assert_false(abx__glob_match("**/*a*a*a*a*/**/*a*a*a*/**/*a*a*a*/**/*a*a*b", path, strlen(path), 0));
 }
 
 static void an_include_opens_only_the_folders_that_it_names(void **state) {

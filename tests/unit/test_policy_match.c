@@ -112,26 +112,50 @@ static void random_text(char *out, size_t most, const char *alphabet, unsigned *
 
 static void globs_agree_with_their_definition(void **state) {
   (void)state;
-  assert_true(abx__glob_match("a/**/b", "a/b", 3, false));
-  assert_false(abx__glob_match("**/b", "ab", 2, false));
-  assert_false(abx__glob_match("/a/**", "/ab", 3, false));
-  assert_true(abx__glob_match("\\*.MD", "*.md", 4, true));
-  assert_false(abx__glob_match("\\*", "a", 1, false));
+  assert_true(abx__glob_match("a/**/b", "a/b", 3, ABX__GLOB_POLICY));
+  assert_false(abx__glob_match("**/b", "ab", 2, ABX__GLOB_POLICY));
+  assert_false(abx__glob_match("/a/**", "/ab", 3, ABX__GLOB_POLICY));
+  assert_true(abx__glob_match("\\*.MD", "*.md", 4, ABX__GLOB_POLICY | ABX__GLOB_ANY_CASE));
+  assert_false(abx__glob_match("\\*", "a", 1, ABX__GLOB_POLICY));
   unsigned seed = 1;
   for (int i = 0; i < 200000; i++) {
     char pattern[10], text[10];
     random_text(pattern, sizeof pattern, "ab/**?", &seed);
     random_text(text, sizeof text, "ab/", &seed);
-    if (abx__glob_match(pattern, text, strlen(text), false) != slow_glob(pattern, pattern, text))
+    if (abx__glob_match(pattern, text, strlen(text), ABX__GLOB_POLICY) != slow_glob(pattern, pattern, text))
       fail_msg("\"%s\" against \"%s\"", pattern, text);
   }
+}
+
+static void classes_and_letter_case_follow_the_dialect(void **state) {
+  (void)state;
+  enum { FOLD = ABX__GLOB_ANY_CASE, POLICY = ABX__GLOB_POLICY };
+  static const struct {
+    const char *pattern, *text;
+    unsigned flags;
+    bool matches;
+  } cases[] = {
+      {"/v[12]/**", "/v2", POLICY, true}, {"/v[12]/**", "/v3", POLICY, false},
+      {"a[!x]b", "a/b", POLICY, false}, {"[A]", "a", POLICY | FOLD, true},
+      {"[!a]", "A", POLICY | FOLD, true}, {"[!a]", "a", POLICY | FOLD, false},
+      {"*.O", "a.o", FOLD, true}, {"*.O", "a.o", 0, false},
+      {"[A-C]", "b", FOLD, true}, {"[A]", "A", FOLD, false},
+      {"[[:upper:]]", "a", FOLD, true}, {"[![:none:]]", "a", 0, false},
+      {"[]]", "]", 0, true}, {"[\\]", "]", 0, false},
+      {"[!a]", "b", 0, true}, {"[!a]", "b", ABX__GLOB_DOCKER, false},
+      {"a*", "ab/c", ABX__GLOB_BENEATH, true}, {"a", "ab/c", ABX__GLOB_BENEATH, false},
+  };
+  for (size_t i = 0; i < ABX__COUNT(cases); i++)
+    if (abx__glob_match(cases[i].pattern, cases[i].text, strlen(cases[i].text), cases[i].flags) !=
+        cases[i].matches)
+      fail_msg("\"%s\" against \"%s\"", cases[i].pattern, cases[i].text);
 }
 
 static void a_glob_does_not_backtrack(void **state) {
   (void)state;
   static char text[1 << 16];
   memset(text, 'a', sizeof text);
-  assert_false(abx__glob_match("**a**a**a**a*a*a*a*a*a*a*b", text, sizeof text, false));
+  assert_false(abx__glob_match("**a**a**a**a*a*a*a*a*a*a*b", text, sizeof text, ABX__GLOB_POLICY));
 }
 
 static void headers_stay_valid_and_bounded(void **state) {
@@ -204,6 +228,7 @@ int main(void) {
       cmocka_unit_test(addresses_are_classified),
       cmocka_unit_test(paths_are_normalised),
       cmocka_unit_test(globs_agree_with_their_definition),
+      cmocka_unit_test(classes_and_letter_case_follow_the_dialect),
       cmocka_unit_test(a_glob_does_not_backtrack),
       cmocka_unit_test(headers_stay_valid_and_bounded),
       cmocka_unit_test(rules_have_one_spelling),
