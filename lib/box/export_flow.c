@@ -151,6 +151,7 @@ static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error)
 static void frozen(void *user, abx__changeset *set, const abx__error *error) {
   abx__flow *flow = user;
   flow->set = set;
+  if (set && !flow->kind->syncs) abx__changeset_announce(abx__workspace_store(flow->box), set->id);
   const char *unless = abx__json_string(flow->op->options, "unless");
   if (error) {
     abx__flow_end(flow, error);

@@ -1,14 +1,13 @@
-/* Stored sets: loading, pinning and pruning. freeze.c writes them. */
-#include <dirent.h>
+/* Stored sets: loading, marking and publishing. freeze.c writes them. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/text.h"
 #include "files/pack.h"
+#include "files/pack_space.h"
 #include "files/paths.h"
 #include "files/store.h"
 
@@ -30,7 +29,7 @@ void abx__changeset_free(abx__changeset *set) {
   free(set);
 }
 
-static bool is_id(const char *id) {
+bool abx__is_set_id(const char *id) {
   return strlen(id) == ABX__SET_ID_SIZE - 1 && !id[strspn(id, "0123456789abcdef")];
 }
 
@@ -78,7 +77,8 @@ static int fill(abx__changeset *set, const char *store, const char *id, abx__err
   ABX__TRY(abx__path(path, error, "%s/pack", store));
   if (storage->owns_pack && (storage->pack = open(path, O_RDONLY | O_CLOEXEC)) < 0)
     return abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path));
-  ABX__TRY(abx__path(path, error, "%s/sets/%s", store, is_id(id) ? id : "none"));
+  if (storage->owns_pack) ABX__TRY(abx__pack_hold(storage->pack, error));
+  ABX__TRY(abx__path(path, error, "%s/sets/%s", store, abx__is_set_id(id) ? id : "none"));
   if ((storage->fd = open(path, O_RDONLY | O_CLOEXEC)) < 0)
     return errno == ENOENT
                ? abx__fail(error, ABX_ENOENT,
@@ -87,6 +87,8 @@ static int fill(abx__changeset *set, const char *store, const char *id, abx__err
   ABX__TRY(read_tables(storage, path, error));
 
   const abx__set_tables *tables = &storage->tables;
+  if (storage->owns_pack)
+    abx__pack_hold_only(storage->pack, (const abx__table *[]){&tables->seen, &tables->before}, 2);
   snprintf(set->id, sizeof set->id, "%s", id);
   set->new_repositories = json_object_get(tables->facts, "new_repositories");
   set->refs = json_object_get(tables->facts, "refs");
@@ -124,14 +126,17 @@ int abx__changeset_load(const char *store, const char *id, abx__changeset **out,
   return load(store, -1, id, out, error);
 }
 
+int abx__changeset_load_in(const abx__store *store, const char *id, abx__changeset **out) {
+  return load(store->folder, store->pack, id, out, NULL);
+}
+
 const abx__change *abx__changeset_find(const abx__changeset *set, const char *path) {
   const abx__table *after = &set->storage->tables.after;
   const abx__entry *entry = abx__table_find(after, path);
   return entry ? &set->changes[entry - after->entries] : NULL;
 }
 
-/* "latest" and "pinned" each hold an id. */
-static void read_mark(const char *store, const char *name, char id[ABX__SET_ID_SIZE]) {
+void abx__changeset_read_mark(const char *store, const char *name, char id[ABX__SET_ID_SIZE]) {
   char path[PATH_MAX];
   abx__buf text = {.max = ABX__SET_ID_SIZE - 1};
   bool found = abx__path(path, NULL, "%s/%s", store, name) == 0 &&
@@ -153,56 +158,24 @@ int abx__changeset_pin(const char *store, const char *id, abx__error *error) {
 abx__changeset *abx__changeset_latest(const abx__store *store) {
   char id[ABX__SET_ID_SIZE];
   abx__changeset *set;
-  read_mark(store->folder, "latest", id);
-  load(store->folder, store->pack, id, &set, NULL);
+  abx__changeset_read_mark(store->folder, "latest", id);
+  abx__changeset_load_in(store, id, &set);
   return set;
 }
 
-typedef struct stored_set {
-  char id[ABX__SET_ID_SIZE];
-  struct timespec time;
-  uint64_t size;
-} stored_set;
-
-static int newest_first(const void *a, const void *b) {
-  struct timespec left = ((const stored_set *)a)->time, right = ((const stored_set *)b)->time;
-  if (left.tv_sec != right.tv_sec) return left.tv_sec < right.tv_sec ? 1 : -1;
-  return (left.tv_nsec < right.tv_nsec) - (left.tv_nsec > right.tv_nsec);
-}
-
-static void prune(const char *store, const char *folder_path, const char *latest, uint64_t room) {
-  char pinned[ABX__SET_ID_SIZE];
-  read_mark(store, "pinned", pinned);
-  DIR *folder = opendir(folder_path);
-  if (!folder) return;
-  abx__buf list = {0};
-  for (struct dirent *entry; (entry = readdir(folder));) {
-    struct stat status;
-    if (!is_id(entry->d_name) || strcmp(entry->d_name, pinned) == 0 ||
-        strcmp(entry->d_name, latest) == 0 || fstatat(dirfd(folder), entry->d_name, &status, 0))
-      continue;
-    stored_set set = {.time = status.st_mtim, .size = (uint64_t)status.st_size};
-    memcpy(set.id, entry->d_name, sizeof set.id);
-    abx__buf_add(&list, &set, sizeof set);
-  }
-  stored_set *sets = (void *)list.data;
-  size_t count = list.len / sizeof *sets;
-  if (count) qsort(sets, count, sizeof *sets, newest_first);
-  uint64_t used = 0;
-  for (size_t i = 0; i < count; i++)
-    if ((used += sets[i].size) > room || i + 1 >= ABX__KEPT_SETS)
-      unlinkat(dirfd(folder), sets[i].id, 0);
-  abx__buf_free(&list);
-  closedir(folder);
+void abx__changeset_announce(const char *store, const char *id) {
+  char path[PATH_MAX];
+  if (abx__path(path, NULL, "%s/sets/%s" ABX__SET_ANNOUNCED, store, id) < 0) return;
+  int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+  abx__close(&fd);
 }
 
 int abx__changeset_publish(const abx__store *store, const char *draft, const char *id,
                            uint64_t room, abx__error *error) {
-  char folder[PATH_MAX], path[PATH_MAX];
-  ABX__TRY(abx__path(folder, error, "%s/sets", store->folder));
-  ABX__TRY(abx__path(path, error, "%s/%s", folder, id));
+  char path[PATH_MAX];
+  ABX__TRY(abx__path(path, error, "%s/sets/%s", store->folder, id));
   if (rename(draft, path) != 0) return abx__fail_errno(error, "cannot make %s", ABX__SHOWN(path));
   ABX__TRY(write_mark(store->folder, "latest", id, error));
-  prune(store->folder, folder, id, room);
+  abx__store_trim(store, id, room);
   return 0;
 }

@@ -34,6 +34,9 @@ int abx__changeset_load(const char *store, const char *id, abx__changeset **out,
 /* Accepts NULL. */
 void abx__changeset_free(abx__changeset *set);
 const abx__change *abx__changeset_find(const abx__changeset *set, const char *path);
+/* Notes that a caller has been given this id, so that its set outlasts those that sync freezes. It
+ * does not block for long. */
+void abx__changeset_announce(const char *store, const char *id);
 /* Only the newest few sets are kept, and the one that was pinned last. */
 int abx__changeset_pin(const char *store, const char *id, abx__error *error);
 

@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "files/pack.h"
+#include "files/pack_space.h"
 #include "files/paths.h"
 
 int abx__store_check_magic(abx__cur *bytes, const char *path, abx__error *error) {
@@ -32,6 +33,13 @@ static int save(const char *folder, const char *name, abx__buf *bytes, bool dura
   if (rc == 0) rc = abx__write_file(path, bytes->data, bytes->len, durable, error);
   abx__buf_free(bytes);
   return rc;
+}
+
+int abx__store_load_table(const abx__store *store, const char *name, abx__buf *bytes,
+                          abx__table *out, abx__error *error) {
+  abx__cur cur;
+  ABX__TRY(load(store->folder, name, bytes, &cur, error));
+  return abx__table_decode(out, &cur, store->pack, -1, error);
 }
 
 int abx__store_save_table(const char *folder, const char *name, const abx__table *table,
@@ -71,10 +79,10 @@ int abx__store_open(abx__store *store, const char *folder, abx__error *error) {
   ABX__TRY(abx__path(path, error, "%s/pack", folder));
   if ((store->pack = open(path, O_RDWR | O_CLOEXEC)) < 0)
     return abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path));
-  ABX__TRY(load(folder, "origin", &store->origin_bytes, &bytes, error));
-  ABX__TRY(abx__table_decode(&store->origin, &bytes, store->pack, -1, error));
-  ABX__TRY(load(folder, "moved", &store->moved_bytes, &bytes, error));
-  ABX__TRY(abx__table_decode(&store->moved, &bytes, store->pack, -1, error));
+  ABX__TRY(abx__pack_hold(store->pack, error));
+  ABX__TRY(abx__store_load_table(store, "origin", &store->origin_bytes, &store->origin, error));
+  ABX__TRY(abx__store_load_table(store, "moved", &store->moved_bytes, &store->moved, error));
+  abx__pack_hold_only(store->pack, (const abx__table *[]){&store->moved}, 1);
   abx__buf rules = {0};
   int rc = load(folder, "rules", &rules, &bytes, error);
   if (rc == 0) rc = abx__ignores_decode(&store->rules, bytes, error);
@@ -166,12 +174,24 @@ int abx__baseline_set(abx__baseline *baseline, const char *path, const abx__cont
   return abx__baseline_set_stamped(baseline, path, content, 0, error);
 }
 
+/* A file that has come and gone needs no entry. */
+static void drop_passing_files(abx__baseline *baseline) {
+  abx__table *moved = &baseline->moved;
+  size_t kept = 0;
+  for (size_t i = 0; i < moved->count; i++)
+    if (moved->entries[i].content.mode ||
+        abx__table_find(&baseline->store.origin, moved->entries[i].path))
+      moved->entries[kept++] = moved->entries[i];
+  moved->count = kept;
+}
+
 int abx__baseline_commit(abx__baseline *baseline, abx__error *error) {
   abx__store *store = &baseline->store;
   if (baseline->moved.count == store->moved.count) return 0;
   ABX__TRY(abx__pack_flush(&baseline->pack, error));
   if (fdatasync(store->pack) != 0) return abx__fail_errno(error, "cannot save the box's baseline");
   abx__table_sort(&baseline->moved);
+  drop_passing_files(baseline);
   return abx__store_save_table(store->folder, "moved", &baseline->moved, store->pack, true, error);
 }
 

@@ -21,13 +21,17 @@ typedef struct abx__store {
   abx__buf origin_bytes, moved_bytes;
 } abx__store;
 
-/* Reads it as it is now, and takes no lock. Close it even after a failure. */
+/* Reads it as it is now, and waits for nobody. Its contents stay readable until it is closed, even
+ * if the baseline moves on. Close it even after a failure. */
 int abx__store_open(abx__store *store, const char *folder, abx__error *error);
 void abx__store_close(abx__store *store);
 /* The entry in `over`, else the origin's, else an absent one. */
 const abx__entry *abx__store_find(const abx__store *store, const abx__table *over,
                                   const char *path);
 
+/* The table borrows from `bytes`. */
+int abx__store_load_table(const abx__store *store, const char *name, abx__buf *bytes,
+                          abx__table *out, abx__error *error);
 int abx__store_save_table(const char *folder, const char *name, const abx__table *table,
                           int pack_fd, bool durable, abx__error *error);
 int abx__store_save_rules(const char *folder, const abx__ignores *rules, abx__error *error);
@@ -61,8 +65,20 @@ struct abx__set_storage {
   bool owns_pack;
 };
 
+/* The ending of an empty file beside a set; see abx__changeset_announce(). */
+#define ABX__SET_ANNOUNCED ".announced"
+
+bool abx__is_set_id(const char *id);
+/* "latest" and "pinned" each hold an id. It is "" if there is none. */
+void abx__changeset_read_mark(const char *store, const char *name, char id[ABX__SET_ID_SIZE]);
+/* With its contents in the open store's pack, where they last only until the next freeze. */
+int abx__changeset_load_in(const abx__store *store, const char *id, abx__changeset **out);
 /* The set that was frozen last, with its contents in the open store's pack; or NULL. */
 abx__changeset *abx__changeset_latest(const abx__store *store);
-/* Makes the file `draft`, which is complete, the latest set, and prunes old ones. */
+/* Makes the file `draft`, which is complete, the latest set, and trims the store. */
 int abx__changeset_publish(const abx__store *store, const char *draft, const char *id,
                            uint64_t room, abx__error *error);
+/* Only for the end of a freeze: no other set may be in the making, and afterwards no content may be
+ * read through `store` unless the latest set refers to it. Older sets keep at most `limit` bytes.
+ */
+void abx__store_trim(const abx__store *store, const char *latest, uint64_t limit);

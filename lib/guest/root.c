@@ -55,14 +55,16 @@ static void mount_common(void) {
 
 GUEST_EARLY(root, .run = mount_common);
 
-/* The options keep ext4 from reading and zeroing a whole sparse disk in the background. */
+/* The options keep ext4 from reading and zeroing a whole sparse disk in the background. With
+ * `discard` the host gets back the space of what is deleted or replaced. */
 int guest_mount_disk(uint8_t disk, const char *folder, bool read_only) {
   char device[] = "/dev/vda";
   device[sizeof device - 2] = (char)('a' + disk);
   unsigned long flags = MS_NOATIME | (read_only ? MS_RDONLY : 0);
-  if (mount(device, folder, "ext4", flags, "noinit_itable,no_prefetch_block_bitmaps") == 0)
+  static const char options[] = "discard,noinit_itable,no_prefetch_block_bitmaps";
+  if (mount(device, folder, "ext4", flags, options) == 0) return 0;
+  if (errno == EINVAL && mount(device, folder, "ext4", flags, "discard,noinit_itable") == 0)
     return 0;
-  if (errno == EINVAL && mount(device, folder, "ext4", flags, "noinit_itable") == 0) return 0;
   /* A read-only disk cannot replay the journal of an earlier, writable run. */
   return read_only ? mount(device, folder, "ext4", flags, "noload") : -1;
 }
