@@ -5,12 +5,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "core/glob.h"
 #include "core/text.h"
 #include "files/beneath.h"
 #include "files/content.h"
 #include "files/libgit.h"
 #include "files/paths.h"
 #include "files/scan.h"
+#include "policy/ascii.h"
 
 enum { MAX_IGNORE_FILE = 16 << 20 };
 
@@ -124,6 +126,18 @@ static int add_text(abx__ignores *rules, abx__rule_kind kind, abx__buf *text, ab
   return rc;
 }
 
+/* Each letter becomes a class, so the pattern says this by itself wherever it is stored or sent. */
+static void add_in_any_case(abx__buf *text, const char *pattern) {
+  for (const char *end; *pattern; pattern = end) {
+    end = *pattern == '[' ? abx__glob_class_end(pattern) : NULL;
+    if (!end) end = pattern + (pattern[0] == '\\' && pattern[1] ? 2 : 1);
+    if (abx__ascii_letter(*pattern))
+      abx__buf_printf(text, "[%c%c]", abx__ascii_lower(*pattern), abx__ascii_upper(*pattern));
+    else
+      abx__buf_add(text, pattern, (size_t)(end - pattern));
+  }
+}
+
 static int add_list(abx__ignores *rules, abx__rule_kind kind, const json_t *list,
                     abx__error *error) {
   abx__buf text = {0};
@@ -133,7 +147,12 @@ static int add_list(abx__ignores *rules, abx__rule_kind kind, const json_t *list
     const char *pattern = json_string_value(item);
     if (!pattern) continue;
     if (pattern[0] == '#') abx__buf_text(&text, "\\");
-    abx__buf_printf(&text, "%s\n", pattern + abx__starts_with(pattern, "./"));
+    pattern += abx__starts_with(pattern, "./");
+    if (kind == ABX__RULES_EXCLUDE && *pattern != '!')
+      add_in_any_case(&text, pattern);
+    else
+      abx__buf_text(&text, pattern);
+    abx__buf_text(&text, "\n");
   }
   return add_text(rules, kind, &text, error);
 }

@@ -2,6 +2,7 @@
 #include <lualib.h>
 
 #include "policy/ascii.h"
+#include "policy/globs.h"
 #include "policy/match.h"
 #include "policy/sandbox.h"
 
@@ -176,6 +177,8 @@ static int match_path(lua_State *L) {
              *text = luaL_checklstring(L, 2, &len);
   luaL_argcheck(L, pattern_len <= ABX__MAX_GLOB, 1, "the glob is too long");
   luaL_argcheck(L, len <= MAX_MATCHED_TEXT, 2, "the path is too long");
+  const char *problem = abx__granting_glob_problem(pattern);
+  luaL_argcheck(L, !problem, 1, problem);
   lua_pushboolean(L, abx__glob_match(pattern, text, len, ABX__GLOB_POLICY));
   return 1;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/text.h"
+#include "policy/globs.h"
 #include "policy/logins.h"
 #include "policy/secret_files.h"
 #include "policy/state.h"
@@ -212,7 +213,10 @@ static int merge_layers(abx__policy *policy) {
   /* A stranger's code must neither read what other boxes left, nor leave them anything. */
   if (abx__json_bool(policy->settings, "untrusted"))
     json_object_clear(json_object_get(policy->settings, "volumes"));
-  ABX__TRY(finish_workspace(policy->settings));
+  return finish_workspace(policy->settings);
+}
+
+static int finish_settings(abx__policy *policy) {
   ABX__TRY(abx__withhold_secret_files(policy->settings));
   if (abx__json_bool(policy->settings, "no_secrets")) ABX__TRY(drop_secrets(policy->settings));
   return hash_layers(policy);
@@ -220,6 +224,8 @@ static int merge_layers(abx__policy *policy) {
 
 int abx__policy_merge(abx__policy *policy, abx__error *error) {
   if (merge_layers(policy) < 0) return abx__fail_memory(error);
+  ABX__TRY(abx__anchor_globs(policy->settings, policy->ctx->folders.user_home, error));
+  if (finish_settings(policy) < 0) return abx__fail_memory(error);
   ABX__TRY(abx__policy_settle_logins(policy, error));
   return finish_secrets(policy, error);
 }

@@ -3,6 +3,7 @@
 
 #include "core/text.h"
 #include "policy/ascii.h"
+#include "policy/globs.h"
 #include "policy/rule.h"
 #include "policy/values.h"
 
@@ -16,6 +17,63 @@ static json_t *read_method(abx__item item) {
   return json_string(upper);
 }
 
+/* A misspelt method would deny nothing. These are the registered ones, and a few in common use. */
+static json_t *read_denied_method(abx__item item) {
+  static const char *const known[] = {"GET",
+                                      "HEAD",
+                                      "POST",
+                                      "PUT",
+                                      "DELETE",
+                                      "CONNECT",
+                                      "OPTIONS",
+                                      "TRACE",
+                                      "PATCH",
+                                      "QUERY",
+                                      "ACL",
+                                      "BASELINE-CONTROL",
+                                      "BIND",
+                                      "CHECKIN",
+                                      "CHECKOUT",
+                                      "COPY",
+                                      "LABEL",
+                                      "LINK",
+                                      "LOCK",
+                                      "MERGE",
+                                      "MKACTIVITY",
+                                      "MKCALENDAR",
+                                      "MKCOL",
+                                      "MKREDIRECTREF",
+                                      "MKWORKSPACE",
+                                      "MOVE",
+                                      "ORDERPATCH",
+                                      "PROPFIND",
+                                      "PROPPATCH",
+                                      "REBIND",
+                                      "REPORT",
+                                      "SEARCH",
+                                      "UNBIND",
+                                      "UNCHECKOUT",
+                                      "UNLINK",
+                                      "UNLOCK",
+                                      "UPDATE",
+                                      "UPDATEREDIRECTREF",
+                                      "VERSION-CONTROL",
+                                      "BAN",
+                                      "LIST",
+                                      "PURGE",
+                                      "TRACK"};
+  json_t *method = read_method(item);
+  if (!method) return NULL;
+  for (size_t i = 0; i < ABX__COUNT(known); i++)
+    if (strcmp(known[i], json_string_value(method)) == 0) return method;
+  const char *nearest = abx__nearest(json_string_value(method), known, ABX__COUNT(known));
+  json_decref(method);
+  if (nearest) return abx__item_refuse(item, "unknown method; did you mean \"%s\"?", nearest);
+  return abx__item_refuse(item,
+                          "unknown method; leave methods out to deny all, or test r.method in "
+                          "on_request");
+}
+
 static json_t *read_path(abx__item item) {
   const char *text = abx__item_text(item);
   if (!text || (*text != '/' && !abx__starts_with(text, "**")) || strlen(text) > ABX__MAX_GLOB)
@@ -23,6 +81,8 @@ static json_t *read_path(abx__item item) {
   const char *question_mark = strchr(text, '?');
   if (question_mark && strchr(question_mark, '='))
     return abx__item_refuse(item, "paths are matched without the query; use r.query in on_request");
+  const char *problem = abx__granting_glob_problem(text);
+  if (problem) return abx__item_refuse(item, "\"%s\": %s", ABX__SHOWN(text), problem);
   return json_incref(item.value);
 }
 
@@ -33,8 +93,10 @@ static const abx__field allow_fields[] = {
     {"to", abx__read_string},    {0},
 };
 
-static const abx__field deny_fields[] = {
-    {"1", abx__read_string}, {"methods", read_method, true}, {"paths", read_path, true}, {0}};
+static const abx__field deny_fields[] = {{"1", abx__read_string},
+                                         {"methods", read_denied_method, true},
+                                         {"paths", abx__read_denied_paths},
+                                         {0}};
 
 static const char *contradiction(const abx__target *target, const json_t *rule, bool denies) {
   json_t *methods = json_object_get(rule, "methods"), *paths = json_object_get(rule, "paths");

@@ -3,6 +3,7 @@
 
 #include "core/text.h"
 #include "policy/ascii.h"
+#include "policy/globs.h"
 #include "policy/logins.h"
 #include "policy/rule.h"
 #include "policy/values.h"
@@ -133,10 +134,10 @@ static json_t *read_workspace_at(abx__item item) {
 
 static json_t *read_workspace(abx__item item) {
   static const abx__field fields[] = {
-      {"path", abx__read_host_path},     {"at", read_workspace_at},
-      {"exclude", abx__read_word, true}, {"include", abx__read_word, true},
-      {"read_only", abx__read_bool},     {"history", abx__read_bool},
-      {"limits", read_limits},           {0},
+      {"path", abx__read_host_path},   {"at", read_workspace_at},
+      {"exclude", abx__read_excluded}, {"include", abx__read_word, true},
+      {"read_only", abx__read_bool},   {"history", abx__read_bool},
+      {"limits", read_limits},         {0},
   };
   const char *text = abx__item_text(item);
   if (json_is_false(item.value) ||
@@ -304,11 +305,6 @@ static json_t *read_logins(abx__item item) {
   return abx__read_map(item, read_login_name, read_login);
 }
 
-static json_t *read_glob(abx__item item) {
-  if (json_string_length(item.value) > ABX__MAX_GLOB) return abx__item_refuse(item, "is too long");
-  return abx__read_word(item);
-}
-
 static json_t *read_risk(abx__item item) {
   const char *text = abx__item_text(item);
   if (json_is_false(item.value) ||
@@ -317,7 +313,7 @@ static json_t *read_risk(abx__item item) {
   return text && *text ? json_incref(item.value) : abx__item_expect(item, "a reason, or false");
 }
 
-static json_t *read_risks(abx__item item) { return abx__read_map(item, read_glob, read_risk); }
+static json_t *read_risks(abx__item item) { return abx__read_glob_map(item, read_risk); }
 
 static json_t *read_lockfile(abx__item item) {
   const char *text = abx__item_text(item);

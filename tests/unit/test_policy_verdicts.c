@@ -219,11 +219,101 @@ static void layers_cannot_change_what_another_sees(void **state) {
          {"bad.test", "deny on_connect: seen"});
 }
 
+static void a_deny_rule_matches_as_its_writer_meant(void **state) {
+  static const char *const cases[][3] = {
+      /* a glob, a path that it denies, and one that it leaves */
+      {"/v[12]/admin/**", "/v1/admin/x", "/v3/admin/x"},
+      {"/a[0]", "/a%5B0%5D", "/a1"},
+      {"/{one,t{wo,hree}}/x", "/three/x", "/t/x"},
+      {"/admin/", "/admin/x", "/administer"},
+      {"//a//./b", "/a/b", "/a"},
+      {"/%61dmin", "/admin", "/dmin"},
+      {"/a%2Fb", "/a/b", "/ab"},
+      {"/a%3Bb", "/a%3bb", "/ab"},
+      {"/a%2A", "/a*", "/ab"},
+      {"/Admin", "/aDMIN", "/x"},
+      {"/", "/", "/x"},
+      {"/v?/x", "/v1/x", "/v/x"},
+      {"/\\:id", "/:id", "/1"},
+      {"**.git", "/a/b.git", "/a/b"},
+  };
+  for (size_t i = 0; i < ABX__COUNT(cases); i++) {
+    char source[200], url[100];
+    snprintf(source, sizeof source,
+             "return { allow = { 'a.test' }, deny = { { 'a.test', methods = { 'get' }, paths = { "
+             "[=[%s]=] } } } }",
+             cases[i][0]);
+    abx__policy *policy = TEST_POLICY(*state, source);
+    for (size_t j = 1; j < 3; j++) {
+      snprintf(url, sizeof url, "https://a.test%s", cases[i][j]);
+      test_policy_expect(policy, url, j == 1 ? "deny" : "allow");
+    }
+    abx__policy_free(policy);
+  }
+}
+
+static void a_restriction_that_cannot_match_is_refused(void **state) {
+  static const char
+      path[] = "return { deny = { { 'a.test', paths = { [=[%s]=] } } } }",
+      method[] = "return { deny = { { 'a.test', methods = { '%s' } } } }",
+      allow[] = "return { allow = { { 'a.test', paths = { [=[%s]=] } } } }",
+      exclude[] = "return { workspace = { path = '/srv/a/p', exclude = { [=[%s]=] } } }",
+      risk[] = "return { workspace = { path = '/srv/a/p' }, risks = { [ [=[%s]=] ] = 'x' } }";
+  static const char *const cases[][3] = {
+      {path, "/v[12", "a class is like"},
+      {path, "/[z-a]", "lower end"},
+      {path, "/[[:nope:]]", "a class is like"},
+      {path, "/{a,b", "not closed"},
+      {path, "/{a, b}", "blanks"},
+      {path, "/v{1..3}", "no range"},
+      {path, "/u/{id}", "write *"},
+      {path, "/u/:id", "write *"},
+      {path, "/(a|b)", "in braces"},
+      {path, "/a?debug", "query"},
+      {path, "/a?x=1", "query"},
+      {path, "/a#b", "fragment"},
+      {path, "/a/../b", "where it leads"},
+      {path, "/a/%2e%2e/b", "where it leads"},
+      {path, "/a ", "blank"},
+      {path, "/a\\b", "backslash"},
+      {path, "!/a", "no exceptions"},
+      {path, "https://a.test/a", "no host"},
+      {path, "", "empty"},
+      {path, "/{a,b}{a,b}{a,b}{a,b}{a,b}{a,b}{a,b}{a,b}{a,b}", "over 256"},
+      {method, "delte", "\"DELETE\""},
+      {method, "EVERYTHING", "leave methods out"},
+      {allow, "/v[12]", "list each path"},
+      {allow, "/{a,b}", "list each path"},
+      {exclude, "../x", "where it leads"},
+      {exclude, "/srv/a/other/x", "nothing within"},
+      {exclude, "/srv/a/p/", "nothing within"},
+      {exclude, "~/x", "nothing within"},
+      {exclude, "$HOME/x", "not expanded"},
+      {exclude, "./", "names no file"},
+      {exclude, " a", "blank"},
+      {exclude, "a\nb", "control"},
+      {exclude, "a\\b", "backslash"},
+      {exclude, "!src", "exception to nothing"},
+      {exclude, "*.pem, *.key", "several"},
+      {exclude, "[\xc3\xa9]", "ASCII"},
+      {risk, "!a", "no exceptions"},
+      {risk, "~/x", "nothing within"},
+      {risk, "a/../b", "where it leads"},
+  };
+  for (size_t i = 0; i < ABX__COUNT(cases); i++) {
+    char source[200];
+    snprintf(source, sizeof source, cases[i][0], cases[i][1]);
+    test_policy_refused(*state, TEST_CONFIG(source), ABX_EPOLICY, cases[i][2]);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       env_test(rules_match_hosts_ports_and_protocols),
       env_test(the_most_specific_host_gives_the_attributes),
       env_test(requests_are_matched_after_normalising),
+      env_test(a_deny_rule_matches_as_its_writer_meant),
+      env_test(a_restriction_that_cannot_match_is_refused),
       env_test(uploads_are_capped_and_methods_cannot_be_disguised),
       env_test(resolved_addresses_are_checked),
       env_test(secrets_imply_a_rule_only_for_unnamed_hosts),
