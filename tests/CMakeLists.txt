@@ -36,8 +36,10 @@ foreach(name malloc calloc realloc reallocarray strdup strndup vasprintf json_lo
 endforeach()
 target_link_options(hostile PRIVATE LINKER:--wrap=abx__vm_start)
 
-add_library(skip_time MODULE preload/skip_time.c)
-set_target_properties(skip_time PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+foreach(name kill_at_rename skip_time)
+  add_library(${name} MODULE preload/${name}.c)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endforeach()
 
 include(e2e/tests.cmake)
 include(e2e/fixtures.cmake)

@@ -42,7 +42,8 @@ int abx__shown_save(const abx_box *box, const char *id, bool tried, abx__error *
   return save_stored(box, "shown.json", json_pack("{ss sb}", "set", id, "tried", tried), error);
 }
 
-/* ---- Undone exports. undone.json has the hash of each path as a key. ------------------------- */
+/* ---- undone.json has a hash of each path: true if its export was undone, else a risk. ---------
+ */
 
 static const char *key_of(const char *path, char out[ABX__HASH_HEX_SIZE]) {
   abx__hash_hex(path, strlen(path), out);
@@ -50,14 +51,30 @@ static const char *key_of(const char *path, char out[ABX__HASH_HEX_SIZE]) {
 }
 #define KEY_OF(path) key_of((path), (char[ABX__HASH_HEX_SIZE]){0})
 
-int abx__undone_flag(const abx_box *box, abx__listing *listing, abx__error *error) {
+int abx__undone_flag(const abx_box *box, abx__listing *listing, bool syncs, abx__error *error) {
   json_t *undone = load_stored(box, "undone.json");
   int rc = 0;
-  for (size_t i = 0; undone && rc == 0 && i < listing->count; i++)
-    if (json_object_get(undone, KEY_OF(listing->files[i].path)))
-      rc = abx__file_add_risk(&listing->files[i], "its last export was undone", error);
+  for (size_t i = 0; undone && rc == 0 && i < listing->count; i++) {
+    abx__file *file = &listing->files[i];
+    const json_t *mark = json_object_get(undone, KEY_OF(file->path));
+    if (json_is_string(mark))
+      rc = abx__file_add_risk(file, json_string_value(mark), error);
+    else if (mark && syncs)
+      rc = abx__file_add_risk(file, "its last export was undone", error);
+  }
   json_decref(undone);
   return rc;
+}
+
+int abx__export_mark_damaged(const abx_box *box, const json_t *paths, abx__error *error) {
+  json_t *undone = load_stored(box, "undone.json");
+  if (!undone) undone = json_object();
+  int failed = 0;
+  for (size_t i = 0; i < json_array_size(paths); i++)
+    failed |= json_object_set_new(undone, KEY_OF(json_string_value(json_array_get(paths, i))),
+                                  json_string("a crash may have left an older version in the box"));
+  if (failed) json_decref(undone);
+  return save_stored(box, "undone.json", failed ? NULL : undone, error);
 }
 
 void abx__undone_forget(const abx_box *box, const abx__listing *listing) {
@@ -110,6 +127,7 @@ static int rewind_record(void *user, const abx__record *record, abx__error *erro
 }
 
 int abx__export_rewind(abx_box *box, const abx__journal *journal, abx__error *error) {
+  ABX__TRY(abx__export_pending_settle(box, journal, error));
   return abx__journal_take_undone(journal, box->id, rewind_record, &(rewinding){box, journal},
                                   error);
 }

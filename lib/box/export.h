@@ -12,6 +12,9 @@ int abx__export_catch_up(abx_box *box, abx__job *job, abx__error *error);
 /* The same, but an undo then waits until `journal` is closed. Close it even after a failure. */
 int abx__export_hold(abx_box *box, abx__job *job, abx__journal *journal, abx__error *error);
 
+/* Blocking. Makes each of the list `paths` a risk until it is next exported. */
+int abx__export_mark_damaged(const abx_box *box, const json_t *paths, abx__error *error);
+
 /* Puts files through the risk checks and on_export. `changes` may be in any order and may name a
  * path more than once; it is borrowed until `done`, as is `accepted`, which is NULL or a list of
  * the files and folders whose risks the user accepts. `done` is called once, later, and borrows

@@ -1,7 +1,7 @@
 /* The method `export`, and its use by sync.
  *
- * The host changes first and the baseline after it. If the process dies between the two, the same
- * changes are offered again, are found to be there already, and only the baseline moves. */
+ * The host changes first and the baseline after it. If the process dies between the two, the next
+ * command moves the baseline (export_pending.c). */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -64,7 +64,12 @@ static int save_patch(const abx__flow *flow, abx__job *job, saved_patch *patch, 
 
 static int change_host(abx__flow *flow, abx__job *job, abx__error *error) {
   saved_patch patch = {.fd = -1};
-  abx__record_info info = {.box = flow->box->name,
+  char token[ABX__TOKEN_SIZE];
+  ABX__TRY(abx__journal_make_token(token, error));
+  ABX__TRY(abx__export_pending_save(flow->box, token, flow->set->id, &flow->listing,
+                                    json_object_get(flow->op->options, "hunks"), error));
+  abx__record_info info = {.token = token,
+                           .box = flow->box->name,
                            .box_id = flow->box->id,
                            .patch = patch.path,
                            .sync = flow->kind->syncs};
@@ -77,17 +82,6 @@ static int change_host(abx__flow *flow, abx__job *job, abx__error *error) {
   return rc;
 }
 
-static int move_baseline(const abx__listing *listing, abx__baseline *baseline, abx__error *error) {
-  for (size_t i = 0; i < listing->count; i++) {
-    const abx__file *file = &listing->files[i];
-    if (!file->taken) continue;
-    if (file->old_path)
-      ABX__TRY(abx__baseline_set(baseline, file->old_path, &(abx__content){0}, error));
-    ABX__TRY(abx__baseline_set(baseline, file->path, &file->after, error));
-  }
-  return 0;
-}
-
 /* With the journal and the baseline open. */
 static int land(abx__flow *flow, abx__baseline *baseline, abx__job *job, abx__error *error) {
   ABX__TRY(abx__export_mark_known(&flow->listing, baseline, error));
@@ -98,11 +92,14 @@ static int land(abx__flow *flow, abx__baseline *baseline, abx__job *job, abx__er
   ABX__TRY(abx__report_export(flow->set, &flow->listing, &flow->result, error));
   if (!takes || abx__json_bool(flow->op->options, "dry_run")) return 0;
 
-  ABX__TRY(move_baseline(&flow->listing, baseline, error));
+  ABX__TRY(abx__export_move_baseline(&flow->listing, baseline, error));
   if (abx__landing_changes_host(&flow->landing)) ABX__TRY(change_host(flow, job, error));
   abx__error late;
-  if (abx__baseline_commit(baseline, &late) < 0)
-    abx__job_notice(job, "export", "the changes are on the host, but will be listed again: %s",
+  if (abx__baseline_commit(baseline, &late) == 0)
+    abx__export_pending_clear(flow->box);
+  else
+    abx__job_notice(job, "export",
+                    "%s; the changes are on the host, and the next command will tidy up",
                     late.text);
   abx__undone_forget(flow->box, &flow->listing);
   return 0;

@@ -135,7 +135,7 @@ static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error)
   if (!flow->again) ABX__TRY(choose_files(flow, error));
   if (flow->again || (!kind->needs_risks && !flow->judges)) return 0;
 
-  if (kind->syncs) ABX__TRY(abx__undone_flag(flow->box, listing, error));
+  ABX__TRY(abx__undone_flag(flow->box, listing, kind->syncs, error));
   abx__risk_rules rules = {.placeholders = flow->placeholders,
                            .repositories = flow->set->new_repositories,
                            .deleted_before = (size_t)abx__json_int(op->options, "deleted", 0),

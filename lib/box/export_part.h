@@ -22,10 +22,23 @@ int abx__shown_save(const abx_box *box, const char *id, bool tried, abx__error *
 
 /* abx__export_catch_up() for a journal that is open. */
 int abx__export_rewind(abx_box *box, const abx__journal *journal, abx__error *error);
-/* Flags the files whose export was undone, which `sync` must not send straight back. */
-int abx__undone_flag(const abx_box *box, abx__listing *listing, abx__error *error);
+/* Flags the files that a crash may have damaged, and with `syncs` those whose export was undone,
+ * which must not go straight back. */
+int abx__undone_flag(const abx_box *box, abx__listing *listing, bool syncs, abx__error *error);
 /* Forgets that of the files that have been taken. */
 void abx__undone_forget(const abx_box *box, const abx__listing *listing);
+
+/* ---- The baseline after an export (export_pending.c). Blocking. ------------------------------ */
+
+/* Sets it for each file that is taken. */
+int abx__export_move_baseline(const abx__listing *listing, abx__baseline *baseline,
+                              abx__error *error);
+/* Notes an export before the host changes. `hunks` is that option, or NULL. */
+int abx__export_pending_save(const abx_box *box, const char *token, const char *set,
+                             const abx__listing *listing, json_t *hunks, abx__error *error);
+void abx__export_pending_clear(const abx_box *box);
+/* Moves the baseline for an export that was noted and has happened, and drops the note. */
+int abx__export_pending_settle(const abx_box *box, const abx__journal *journal, abx__error *error);
 
 /* ---- Checks (export_check.c) ----------------------------------------------------------------- */
 

@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "box/export.h"
 #include "box/workspace_part.h"
 #include "core/text.h"
+#include "files/checkpoint.h"
 #include "files/copy_in.h"
 #include "files/journal.h"
 #include "files/libgit.h"
@@ -208,23 +210,64 @@ static bool may_change(const abx_box *box) {
   return box->workspace && box->workspace->disk >= 0 && !box->workspace->read_only && !box->rescue;
 }
 
-static void attach(abx_box *box) {
+static void open_for_commands(abx_box *box) {
+  const char *store = box->workspace->store;
   abx__error error;
-  if (may_change(box) && abx__store_set_current(box->workspace->store, false, &error) < 0)
+  if (abx__checkpoint_set_in_use(store, !box->rescue, &error) < 0 ||
+      (!box->rescue && abx__store_set_current(store, false, &error) < 0))
     abx__box_step_done(box, &error);
-  else if (may_change(box) && box->workspace->owner != box->plan.uid)
+  else if (!box->rescue && box->workspace->owner != box->plan.uid)
     take_step(box, hand_over);
   else
     abx__box_step_done(box, NULL);
+}
+
+/* A full disk must not keep the user from the box, so what cannot be repaired becomes a risk. */
+static int check_disk(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
+  abx_box *box = user;
+  if (!guest) return abx__fail(error, ABX_EGUEST, "the guest has gone");
+  abx__export_catch_up(box, job, &(abx__error){0});
+  json_t *damaged = json_array();
+  int rc = damaged ? abx__checkpoint_check(job, box->workspace->store, guest, damaged, error)
+                   : abx__fail_memory(error);
+  box->workspace->has_damage =
+      json_array_size(damaged) && abx__export_mark_damaged(box, damaged, NULL) == 0;
+  json_decref(damaged);
+  return rc;
+}
+
+static void disk_checked(void *user, const abx__error *error) {
+  abx_box *box = user;
+  if (error && box->workspace->has_damage)
+    abx__box_notice(box, "workspace",
+                    "files that a crash damaged cannot be put back, so export holds them: %s",
+                    error->text);
+  if (error && !box->workspace->has_damage)
+    abx__box_step_done(box, error);
+  else
+    open_for_commands(box);
+}
+
+static void attach(abx_box *box) {
+  struct abx__workspace_part *part = box->workspace;
+  abx__error error;
+  abx__turn_spec check = {check_disk, disk_checked, box, .in_step = true};
+  if (!part || part->disk < 0 || part->read_only)
+    abx__box_step_done(box, NULL);
+  else if (box->resumed || !abx__checkpoint_needs_check(part->store))
+    open_for_commands(box);
+  else if (abx__workspace_turn(box, NULL, &check, &error) < 0)
+    abx__box_step_done(box, &error);
 }
 
 static int freeze_last(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
   abx_box *box = user;
   abx__changeset *set;
   if (!guest) return abx__fail(error, ABX_EGUEST, "the guest has gone");
-  ABX__TRY(abx__workspace_freeze_now(box, job, guest, NULL, &set, error));
-  abx__changeset_free(set);
-  return 0;
+  int rc = abx__workspace_freeze_now(box, job, guest, NULL, &set, error);
+  if (rc == 0) abx__changeset_free(set);
+  if (rc == 0 || rc == ABX_ELIMIT) abx__checkpoint_set_in_use(box->workspace->store, false, NULL);
+  return rc;
 }
 
 static void stopping(abx_box *box) {

@@ -17,6 +17,7 @@ struct abx__workspace_part {
   uint32_t owner;  /* of its files */
   abx__list turns; /* the first one runs */
   abx__task next;
+  bool has_damage; /* this boot could not repair the disk, and has marked the files */
   bool exporting_branch;
   abx__asker asker;
   size_t told[ABX__MENTION_KINDS]; /* see abx__scan_report() */

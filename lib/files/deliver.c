@@ -17,6 +17,7 @@ static int send_one(abx__transfer *guest, const abx__delivery *delivery, abx__er
   abx__buf_string(record, delivery->path);
   abx__buf_u32(record, delivery->expected.mode);
   abx__buf_u32(record, delivery->content.mode);
+  abx__buf_u8(record, delivery->if_different);
   abx__transfer_end(guest);
   ABX__TRY(send_content(guest, &delivery->expected, error));
   return send_content(guest, &delivery->content, error);

@@ -8,7 +8,8 @@
 typedef struct abx__delivery {
   const char *path;
   abx__content expected, content;
-  /* Set by the send. It stays false if the guest's file was not `expected`. */
+  bool if_different; /* it replaces anything but `expected`, rather than only that */
+  /* Set by the send. It stays false if the guest's file was left as it is. */
   bool delivered;
 } abx__delivery;
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "files/checkpoint.h"
 #include "files/pack.h"
 #include "files/paths.h"
 
@@ -202,7 +203,7 @@ static int write_set(freezing *self) {
   abx__buf_u64(&self->pack.pending, tail);
   ABX__TRY(abx__pack_flush(&self->pack, self->error));
   if (ftruncate(self->fd, (off_t)self->pack.written) != 0 ||
-      (next->after.count && fdatasync(self->fd) != 0))
+      (next->seen.count && fdatasync(self->fd) != 0))
     return abx__fail_errno(self->error, "cannot save the change set");
   return 0;
 }
@@ -243,6 +244,8 @@ static int run(freezing *self, char id[ABX__SET_ID_SIZE]) {
   ABX__TRY(abx__pack_open(&self->pack, self->fd, self->error));
   if (spec->guest) ABX__TRY(abx__freezer_receive(freezer));
   ABX__TRY(compose(self));
+  if (freezer->fresh.count)
+    ABX__TRY(abx__checkpoint_after_scan(spec->store, spec->guest, self->error));
   return keep(self, id);
 }
 

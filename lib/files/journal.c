@@ -20,7 +20,7 @@
 #include "files/swap.h"
 
 /* Up to this many files are flushed one by one; more, with their whole file system. */
-enum { FEW_FILES = 200, TOKEN_BYTES = 6 };
+enum { FEW_FILES = 200 };
 
 static abx__swap swap_of(const abx__journal *journal, const abx__record *record) {
   return (abx__swap){.job = journal->job,
@@ -119,6 +119,26 @@ int abx__journal_settle(abx__job *job, const char *data, const char *workspace, 
   return rc;
 }
 
+int abx__journal_make_token(char out[ABX__TOKEN_SIZE], abx__error *error) {
+  uint8_t random[ABX__TOKEN_SIZE / 2];
+  ABX__TRY(abx__random(random, sizeof random, error));
+  abx__hex(out, random, sizeof random);
+  return 0;
+}
+
+int abx__journal_has_token(const abx__journal *journal, const char *token, abx__error *error) {
+  json_t *names = abx__journal_names(journal, error);
+  int rc = names ? 0 : error->code;
+  for (size_t i = json_array_size(names); rc == 0 && i-- > 0;) {
+    abx__record record;
+    rc = abx__journal_load(journal, json_string_value(json_array_get(names, i)), &record, error);
+    if (rc == 0) rc = strcmp(abx__json_string_or_empty(record.facts, "token"), token) == 0;
+    abx__record_free(&record);
+  }
+  json_decref(names);
+  return rc;
+}
+
 /* ---- Applying -------------------------------------------------------------------------------- */
 
 typedef struct transaction {
@@ -207,10 +227,10 @@ static int run(transaction *work, abx__error *error) {
 }
 
 static json_t *facts_of(const abx__journal *journal, const abx__record_info *info) {
-  uint8_t random[TOKEN_BYTES];
-  char token[2 * TOKEN_BYTES + 1];
-  if (abx__random(random, sizeof random, NULL) < 0) return NULL;
-  abx__hex(token, random, sizeof random);
+  const char *token = info->token;
+  char fresh[ABX__TOKEN_SIZE];
+  if (!token && abx__journal_make_token(fresh, NULL) < 0) return NULL;
+  if (!token) token = fresh;
   return json_pack("{ss sI so so so so sb ss*}", "token", token, "time", (json_int_t)time(NULL),
                    "workspace", abx__json_text(journal->workspace), "box",
                    abx__json_text(info->box), "box_id", abx__json_text(info->box_id), "patch",

@@ -24,8 +24,15 @@ bool abx__journal_exists(const char *data, const char *workspace);
 /* Opens and closes it, if there is one: call it before reading a workspace. */
 int abx__journal_settle(abx__job *job, const char *data, const char *workspace, abx__error *error);
 
+enum { ABX__TOKEN_SIZE = 13 };
+/* A record's token is random. A record that is joined to an earlier one gives that its token. */
+int abx__journal_make_token(char out[ABX__TOKEN_SIZE], abx__error *error);
+/* 1 if a finished record has it, 0 if not, or an error. */
+int abx__journal_has_token(const abx__journal *journal, const char *token, abx__error *error);
+
 /* What a record says besides its edits. Any of the strings may be NULL. */
 typedef struct abx__record_info {
+  const char *token; /* by default a new one */
   const char *box, *box_id, *patch;
   bool sync;          /* it may be joined to the box's last record */
   const char *undoes; /* the record that it takes back */

@@ -10,6 +10,7 @@
 
 #include "core/text.h"
 #include "files/beneath.h"
+#include "files/checkpoint.h"
 #include "files/deliver.h"
 #include "files/merge.h"
 #include "files/pack.h"
@@ -151,14 +152,29 @@ static int plan(refreshing *self, edit *item) {
   return self->deliveries.bad ? abx__fail_memory(self->error) : 0;
 }
 
+static int checkpoint(refreshing *self, const abx__delivery *deliveries, size_t count) {
+  json_t *paths = json_array();
+  int rc = paths ? 0 : abx__fail_memory(self->error);
+  for (size_t i = 0; rc == 0 && i < count; i++)
+    if (deliveries[i].delivered && json_array_append_new(paths, abx__json_text(deliveries[i].path)))
+      rc = abx__fail_memory(self->error);
+  if (rc == 0 && json_array_size(paths))
+    rc = abx__checkpoint_after_delivery(self->spec->store, self->spec->guest, self->set->id, paths,
+                                        self->error);
+  json_decref(paths);
+  return rc;
+}
+
 static int send_edits(refreshing *self) {
   edit *edits = (void *)self->edits.data;
   ABX__TRY(abx__freeze(self->spec, &self->set, self->error));
   for (size_t i = 0; i < self->edits.len / sizeof *edits; i++) ABX__TRY(plan(self, &edits[i]));
   ABX__TRY(abx__pack_flush(&self->pack, self->error));
   ABX__TRY(abx__store_set_current(self->spec->store, false, self->error));
-  return abx__deliver(self->spec->guest, (void *)self->deliveries.data,
-                      self->deliveries.len / sizeof(abx__delivery), self->error);
+  abx__delivery *deliveries = (void *)self->deliveries.data;
+  size_t count = self->deliveries.len / sizeof *deliveries;
+  ABX__TRY(abx__deliver(self->spec->guest, deliveries, count, self->error));
+  return checkpoint(self, deliveries, count);
 }
 
 /* An export may have moved the baseline meanwhile, and that is the newer knowledge. */

@@ -6,6 +6,8 @@
  *   PUT... END              answered by VERDICTS, END
  *   OBJECTS                 answered by FILE..., END
  *   OWNER                   answered by END
+ *   CHECKPOINT              answered by CHECKPOINT, END
+ *   KNOWN... PROBE          answered by VERDICTS, END
  * A file's bytes follow its record as DATA..., END. */
 #pragma once
 
@@ -25,11 +27,18 @@ enum {
   ABX__FILES_GONE,       /* string path */
   ABX__FILES_REPOSITORY, /* string folder */
   ABX__FILES_REF,        /* string name, string id; of the last REPOSITORY */
-  ABX__FILES_PUT,        /* string path, u32 expected mode, u32 new mode; both files' bytes */
-  ABX__FILES_VERDICTS,   /* a u8 for each PUT: whether it was done */
+  ABX__FILES_PUT,        /* string path, u32 expected mode, u32 new mode, u8 if_different; the
+                            bytes of both files */
+  ABX__FILES_VERDICTS,   /* a u8 for each PUT, whether it was done; or an ABX__PROBE_* for each
+                            known file */
   ABX__FILES_OBJECTS,    /* string folder of a repository */
   ABX__FILES_OWNER,      /* u32 old uid, u32 uid, u32 gid */
+  ABX__FILES_CHECKPOINT, /* u32 the number to write, or 0; in the answer, the one on the disk */
+  ABX__FILES_PROBE,      /* nothing */
 };
+
+/* A blank file has another stamp, and is empty or all zeros. */
+enum { ABX__PROBE_OTHER, ABX__PROBE_SAME_STAMP, ABX__PROBE_BLANK };
 
 enum { ABX__FILES_PIECE = 128 * 1024, ABX__FILES_MAX = 2 * ABX__FILES_PIECE };
 

@@ -124,6 +124,11 @@ static int handle(guest_workspace *workspace, int kind, abx__cur body, abx__erro
       return guest_workspace_objects(workspace, abx__cur_string(&body), error);
     case ABX__FILES_OWNER:
       return change_owner(workspace, body);
+    case ABX__FILES_CHECKPOINT:
+      guest_workspace_checkpoint(workspace, abx__cur_u32(&body));
+      return 0;
+    case ABX__FILES_PROBE:
+      return guest_workspace_probe(workspace, error);
     default:
       return abx__fail(error, ABX_EPROTO, "the guest does not know the file request %d", kind);
   }

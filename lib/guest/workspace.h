@@ -13,6 +13,8 @@ typedef struct guest_workspace {
 int guest_workspace_scan(guest_workspace *workspace, abx__error *error);
 /* `first` is the body of the first PUT. */
 int guest_workspace_put(guest_workspace *workspace, abx__cur first, abx__error *error);
+void guest_workspace_checkpoint(guest_workspace *workspace, uint32_t wanted);
+int guest_workspace_probe(guest_workspace *workspace, abx__error *error);
 /* Sends REPOSITORY and its REF records. */
 void guest_workspace_refs(guest_workspace *workspace, const char *folder);
 int guest_workspace_objects(guest_workspace *workspace, const char *folder, abx__error *error);

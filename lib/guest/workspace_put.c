@@ -18,7 +18,7 @@ typedef struct put {
   mode_t expected_mode, mode; /* git's; 0 for none */
   int parent, old_fd, new_fd;
   struct stat old;
-  bool exists, matches;
+  bool if_different, exists, matches;
   abx__buf old_target, new_target;
   uint64_t compared;
   abx__error *error;
@@ -150,6 +150,7 @@ static int put_one(put *self) {
   look_at_old(self);
   ABX__TRY(each_piece(self, compare_piece));
   if (self->exists && self->compared != (uint64_t)self->old.st_size) self->matches = false;
+  if (self->if_different) self->matches = !self->matches;
   if (self->matches && S_ISREG(self->mode)) ABX__TRY(start_new_file(self));
   ABX__TRY(each_piece(self, store_piece));
   if (!self->matches) return false;
@@ -174,6 +175,7 @@ int guest_workspace_put(guest_workspace *workspace, abx__cur first, abx__error *
     self.name = strrchr(self.path, '/') ? strrchr(self.path, '/') + 1 : self.path;
     self.expected_mode = abx__cur_u32(&body);
     self.mode = abx__cur_u32(&body);
+    self.if_different = abx__cur_u8(&body);
     int done = put_one(&self);
     abx__close(&self.parent);
     abx__close(&self.old_fd);
@@ -184,8 +186,6 @@ int guest_workspace_put(guest_workspace *workspace, abx__cur first, abx__error *
     abx__buf_u8(&verdicts, (uint8_t)done);
     if ((kind = abx__transfer_receive(&workspace->channel, &body, error)) < 0) return kind;
   }
-  /* The host is about to move its baseline, so a crash must not take these back. */
-  if (syncfs(workspace->root) != 0) return abx__fail_errno(error, "cannot flush the guest's disk");
   abx__transfer_send(&workspace->channel, ABX__FILES_VERDICTS, verdicts.data, verdicts.len);
   abx__buf_free(&verdicts);
   return 0;

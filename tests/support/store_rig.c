@@ -64,7 +64,13 @@ void store_rig_gone(store_rig *rig, const char *path) {
 
 int store_rig_freeze_bytes(store_rig *rig, const void *data, size_t len, abx__changeset **out) {
   abx__transfer guest = {.fd = open("/dev/null", O_RDWR | O_CLOEXEC)};
+  abx__transfer flushed = {.fd = -1};
+  abx__buf_u32(abx__transfer_begin(&flushed, ABX__FILES_CHECKPOINT), 1);
+  abx__transfer_end(&flushed);
+  abx__transfer_send(&flushed, ABX__FILES_END, NULL, 0);
   abx__buf_add(&guest.in, data, len);
+  abx__buf_add(&guest.in, flushed.out.data, flushed.out.len);
+  abx__transfer_free(&flushed);
   abx__freeze_spec spec = {.store = rig->store, .guest = &guest, .limits = rig->limits};
   *out = NULL;
   int rc = abx__freeze(&spec, out, &rig->error);
