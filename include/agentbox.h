@@ -144,6 +144,12 @@ ABX_API int32_t abx_ctx_fd(abx_ctx *ctx);
 ABX_API int64_t abx_ctx_timeout(abx_ctx *ctx);
 ABX_API void abx_ctx_wake(abx_ctx *ctx); /* ends a wait; must not race abx_ctx_free() */
 
+/* Finds a program for you to run on the host, as the library does: in PATH, passing over whatever
+ * comes from a project. That is the current folder of any context, the workspace of any policy that
+ * this process has loaded, and the repositories that they lie in. Gives a map of `path` and `env`,
+ * a list of NAME=VALUE that leads to no project. ABX_ENOENT if there is no such program. */
+ABX_API int32_t abx_host_program(const char *name, abx_value **out);
+
 /* ---- Events ---------------------------------------------------------------------------------- */
 
 /* Ignore kinds that you do not know. */

@@ -57,7 +57,8 @@ static int plan_detached(posix_spawn_file_actions_t *actions, int channel) {
   return rc ? rc : posix_spawn_file_actions_addclosefrom_np(actions, ABX__LUA_CHANNEL_FD + 1);
 }
 
-static int spawn(pid_t *pid, const char *program, const char **argv, int channel) {
+static int spawn(pid_t *pid, const char *program, const char **argv, const char **env,
+                 int channel) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
   int rc = posix_spawn_file_actions_init(&actions);
@@ -66,7 +67,9 @@ static int spawn(pid_t *pid, const char *program, const char **argv, int channel
   if (!rc) {
     if (channel >= 0) rc = plan_detached(&actions, channel);
     if (!rc && channel >= 0) rc = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-    if (!rc) rc = posix_spawnp(pid, program, &actions, &attributes, (char *const *)argv, environ);
+    if (!rc)
+      rc = posix_spawn(pid, program, &actions, &attributes, (char *const *)argv,
+                       env ? (char *const *)env : environ);
     posix_spawnattr_destroy(&attributes);
   }
   posix_spawn_file_actions_destroy(&actions);
@@ -76,12 +79,22 @@ static int spawn(pid_t *pid, const char *program, const char **argv, int channel
 static int sys_spawn(lua_State *L) {
   const char *program = abx__lua_check_text(L, 1);
   int channel = lua_isnoneornil(L, 3) ? -1 : abx__lua_check_int(L, 3);
+  int has_env = !lua_isnoneornil(L, 4);
   size_t count;
   const char **argv = abx__lua_check_words(L, 2, &count);
+  const char **env = has_env ? abx__lua_check_words(L, 4, &count) : NULL;
   pid_t pid = 0;
-  errno = spawn(&pid, program, argv, channel);
+  errno = spawn(&pid, program, argv, env, channel);
   if (errno) return abx__lua_errno(L);
   lua_pushinteger(L, pid);
+  return 1;
+}
+
+static int sys_host_program(lua_State *L) {
+  abx_value *found;
+  if (abx_host_program(abx__lua_check_text(L, 1), &found) < 0) return 0;
+  abx__lua_push_value(L, found);
+  abx_value_free(found);
   return 1;
 }
 
@@ -107,6 +120,7 @@ static int sys_close_on_exec(lua_State *L) {
 const luaL_Reg abx__lua_process_functions[] = {{"catch", sys_catch},
                                                {"patience", sys_patience},
                                                {"spawn", sys_spawn},
+                                               {"host_program", sys_host_program},
                                                {"pidfd", sys_pidfd},
                                                {"reap", sys_reap},
                                                {"close_on_exec", sys_close_on_exec},

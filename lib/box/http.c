@@ -101,8 +101,6 @@ static int prepare_secrets(abx_box *box, abx__job *job, bool *changed, abx__erro
   ABX__TRY(make_placeholders(part, wanted, changed, error));
   ABX__TRY(abx__secrets_new(box->ctx, wanted, json_object_get(part->stored, "placeholders"),
                             &part->secrets, error));
-  if (!(part->secrets->projects = json_deep_copy(abx__policy_projects(box->policy))))
-    return abx__fail_memory(error);
   ABX__TRY(take_found_secrets(box, part->secrets, error));
   /* Offline no value could go anywhere, so none is fetched. */
   if (!abx__json_bool(box->settings, "offline") && abx__secrets_load(part->secrets, job, error) < 0)

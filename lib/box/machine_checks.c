@@ -8,6 +8,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "core/environment.h"
 #include "core/text.h"
 #include "http/tls.h"
 #include "image/kernel.h"

@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "core/environment.h"
 #include "core/fs.h"
 #include "core/shortage.h"
 #include "core/text.h"
@@ -60,7 +61,7 @@ static void become_child(const abx__child_spec *spec, const char *program, pid_t
   sigemptyset(&none);
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent) return;
   if (!spec->same_session && setsid() < 0) return;
-  if (arrange_descriptors(spec) < 0 || (spec->cwd && chdir(spec->cwd) < 0)) return;
+  if (arrange_descriptors(spec) < 0 || chdir(spec->cwd ? spec->cwd : "/") < 0) return;
   sigprocmask(SIG_SETMASK, &none, NULL);
   if (spec->confine && spec->confine(spec->confine_user) < 0) return;
   execve(program, (char *const *)spec->argv, (char *const *)(spec->env ? spec->env : no_env));
@@ -88,7 +89,8 @@ static int spawn(const abx__child_spec *spec, process *out, abx__error *error) {
   if (spec->fd_count > MAX_FDS) return abx__fail(error, ABX_ELIMIT, "too many descriptors");
   if (!strchr(program, '/')) {
     if (!abx__find_program(program, found))
-      return abx__fail(error, ABX_ENOENT, "%s is not installed", ABX__SHOWN(program));
+      return abx__fail(error, ABX_ENOENT, "%s is not installed outside the project",
+                       ABX__SHOWN(program));
     program = found;
   }
   sigset_t all, before;
@@ -258,7 +260,13 @@ int abx__child_run(abx__job *job, const abx__child_spec *spec, uint64_t timeout_
   abx__child_spec captured = *spec;
   captured.fds = fds;
   captured.fd_count = spec->fd_count > 3 ? spec->fd_count : 3;
+  abx__variables variables = {0};
+  if (rc == 0 && spec->host_variables) {
+    rc = abx__host_variables(&variables, false, error);
+    captured.env = variables.list;
+  }
   if (rc == 0) rc = run_captured(job, &captured, timeout_ms, pipes, error);
+  abx__variables_free(&variables);
   for (int i = 0; i < 4; i++) abx__close(&pipes[i / 2].ends[i % 2]);
   abx__buf_free(&last_words);
   return rc;

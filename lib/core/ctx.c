@@ -6,6 +6,7 @@
 
 #include "core/fs.h"
 #include "core/job.h"
+#include "core/projects.h"
 #include "core/text.h"
 
 const char *abx_version(void) { return ABX_VERSION; }
@@ -21,7 +22,7 @@ static char *absolute(const char *path, const char *suffix) {
   return getcwd(cwd, sizeof cwd) ? abx__format("%s/%s%s", cwd, path, suffix) : NULL;
 }
 
-static char *find_user_home(void) {
+char *abx__user_home(void) {
   struct passwd entry, *found = NULL;
   char strings[4096];
   const char *home = variable("HOME");
@@ -31,25 +32,61 @@ static char *find_user_home(void) {
 }
 
 /* The XDG specification has a relative path ignored. */
-static char *xdg_folder(const char *name, const char *user_home, const char *otherwise) {
+static char *xdg_folder(const char *name, const char *user_home, const char *otherwise,
+                        const char **from) {
   const char *base = variable(name);
-  if (base && base[0] == '/') return abx__format("%s/agentbox", base);
-  return abx__format("%s/%s/agentbox", user_home, otherwise);
+  char *usual = abx__format("%s/%s/agentbox", user_home, otherwise);
+  if (!usual || !base || base[0] != '/') return usual;
+  char *chosen = abx__format("%s/agentbox", base);
+  if (chosen && strcmp(chosen, usual) != 0) *from = name;
+  free(usual);
+  return chosen;
 }
 
 static int find_folders(abx__folders *folders, const char *home) {
   const char *cache = variable("AGENTBOX_CACHE");
-  if (!home) home = variable("AGENTBOX_HOME");
-  const char *user_home = folders->user_home = find_user_home();
+  if (!home && (home = variable("AGENTBOX_HOME")))
+    folders->config_from = folders->data_from = folders->cache_from = "AGENTBOX_HOME";
+  if (cache) folders->cache_from = "AGENTBOX_CACHE";
+  const char *user_home = folders->user_home = abx__user_home();
   if (!user_home) return ABX_ENOMEM;
   folders->config =
-      home ? absolute(home, "/config") : xdg_folder("XDG_CONFIG_HOME", user_home, ".config");
-  folders->data =
-      home ? absolute(home, "/data") : xdg_folder("XDG_DATA_HOME", user_home, ".local/share");
+      home ? absolute(home, "/config")
+           : xdg_folder("XDG_CONFIG_HOME", user_home, ".config", &folders->config_from);
+  folders->data = home
+                      ? absolute(home, "/data")
+                      : xdg_folder("XDG_DATA_HOME", user_home, ".local/share", &folders->data_from);
   folders->cache = cache  ? absolute(cache, "")
                    : home ? absolute(home, "/cache")
-                          : xdg_folder("XDG_CACHE_HOME", user_home, ".cache");
+                          : xdg_folder("XDG_CACHE_HOME", user_home, ".cache", &folders->cache_from);
   return folders->config && folders->data && folders->cache ? 0 : ABX_ENOMEM;
+}
+
+/* Any of the folders on the way may be a link into the project, and the last ones may not exist. */
+static bool leads_into(const char *folder, const char *project) {
+  char head[PATH_MAX], real[PATH_MAX];
+  for (const char *end = folder; *end;) {
+    end += 1 + strcspn(end + 1, "/");
+    if (abx__path(head, NULL, "%.*s", (int)(end - folder), folder) < 0 || !realpath(head, real))
+      break;
+    if (abx__path_within(real, project) && !strstr(end, "/../")) return true;
+  }
+  return false;
+}
+
+int abx__folders_check_outside(const abx__folders *folders, const char *project,
+                               abx__error *error) {
+  const char *const chosen[][2] = {{folders->config, folders->config_from},
+                                   {folders->data, folders->data_from},
+                                   {folders->cache, folders->cache_from}};
+  for (size_t i = 0; i < ABX__COUNT(chosen); i++)
+    if (chosen[i][1] && leads_into(chosen[i][0], project) &&
+        abx__can_be_project(project, folders->user_home))
+      return abx__fail(error, ABX_EPOLICY,
+                       "$%s puts agentbox's own files (%s) in the project, which could then supply "
+                       "them; move that folder out of the project, or unset the variable",
+                       chosen[i][1], ABX__SHOWN(chosen[i][0]));
+  return 0;
 }
 
 static void destroy(abx_ctx *ctx) {
@@ -91,6 +128,7 @@ int32_t abx_ctx_new(void *uv_loop, const abx_value *options, abx_ctx **out) {
   abx_ctx *ctx = calloc(1, sizeof *ctx);
   if (!ctx) return ABX_ENOMEM;
   int rc = find_folders(&ctx->folders, abx__json_string(abx__json_of(options), "home"));
+  if (rc == 0) rc = abx__projects_add(".", ctx->folders.user_home, NULL);
   if (rc == 0) rc = start_loop(ctx, uv_loop);
   if (rc < 0) {
     destroy(ctx);

@@ -11,7 +11,15 @@ typedef struct abx__folders {
   char *data;      /* boxes/, logs/, journals, volumes */
   char *cache;     /* kernels and templates; $AGENTBOX_CACHE overrides it */
   char *user_home; /* what ~ means on the host */
+  const char *config_from, *data_from, *cache_from; /* the variable that chose each, or NULL */
 } abx__folders;
+
+/* For free(); NULL when out of memory. */
+char *abx__user_home(void);
+
+/* Trust records, profiles and kernels must not be a project's, and a variable is easily pointed at
+ * one, as by direnv. `project` has its links resolved. */
+int abx__folders_check_outside(const abx__folders *folders, const char *project, abx__error *error);
 
 struct abx_ctx {
   uv_loop_t *loop;

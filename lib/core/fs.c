@@ -29,22 +29,24 @@ bool abx__path_within(const char *path, const char *folder) {
   return strncmp(path, folder, len) == 0 && (path[len] == '/' || path[len] == 0);
 }
 
-static bool find_in(const char *folders, const char *name, char out[PATH_MAX]) {
+static bool find_in(const char *folders, const char *name, bool (*may_use)(const char *),
+                    char out[PATH_MAX]) {
   while (folders && *folders) {
     size_t len = strcspn(folders, ":");
     struct stat status;
     if (folders[0] == '/' && abx__path(out, NULL, "%.*s/%s", (int)len, folders, name) == 0 &&
-        stat(out, &status) == 0 && S_ISREG(status.st_mode) && access(out, X_OK) == 0)
+        stat(out, &status) == 0 && S_ISREG(status.st_mode) && access(out, X_OK) == 0 &&
+        (!may_use || may_use(out)))
       return true;
     folders += len + (folders[len] == ':');
   }
   return false;
 }
 
-bool abx__find_program(const char *name, char out[PATH_MAX]) {
+bool abx__search_path(const char *name, bool (*may_use)(const char *path), char out[PATH_MAX]) {
   const char *folders = getenv("PATH");
-  return find_in(folders ? folders : "/usr/local/bin:/usr/bin:/bin", name, out) ||
-         find_in("/usr/local/sbin:/usr/sbin:/sbin", name, out);
+  return find_in(folders ? folders : "/usr/local/bin:/usr/bin:/bin", name, may_use, out) ||
+         find_in("/usr/local/sbin:/usr/sbin:/sbin", name, may_use, out);
 }
 
 int abx__write_all(int fd, const void *data, size_t len) {

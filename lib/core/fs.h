@@ -10,8 +10,9 @@
 int abx__path(char out[PATH_MAX], abx__error *error, const char *format, ...) ABX__PRINTF(3, 4);
 /* Whether `path` is `folder` or lies beneath it, by text alone. */
 bool abx__path_within(const char *path, const char *folder);
-/* Looks a program up in PATH, without relative entries, then in the sbin folders. */
-bool abx__find_program(const char *name, char out[PATH_MAX]);
+/* Looks a program up in PATH, without relative entries, then in the sbin folders. `may_use` may be
+ * NULL. The host calls abx__find_program() instead. */
+bool abx__search_path(const char *name, bool (*may_use)(const char *path), char out[PATH_MAX]);
 
 /* These retry short transfers and set errno. Writing to a closed socket raises no SIGPIPE. */
 int abx__write_all(int fd, const void *data, size_t len);

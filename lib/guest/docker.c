@@ -45,7 +45,7 @@ static int load_modules(int fd, abx__error *error) {
 static int find_programs(char runc[PATH_MAX], abx__error *error) {
   static const char *const needed[] = {"dockerd", "containerd", "iptables", "runc"};
   for (size_t i = 0; i < ABX__COUNT(needed); i++) {
-    if (abx__find_program(needed[i], runc)) continue;
+    if (abx__search_path(needed[i], NULL, runc)) continue;
     return abx__fail(error, ABX_ENOENT,
                      "the image has no %s; use --image debian, or install Docker in the image "
                      "(for `host`, on this host)",

@@ -4,13 +4,13 @@
 
 #include "core/child.h"
 #include "core/fs.h"
+#include "core/projects.h"
 #include "core/shortage.h"
 #include "core/text.h"
 #include "http/encode.h"
 #include "http/login.h"
 #include "http/secrets.h"
 #include "policy/headers.h"
-#include "policy/lookup.h"
 
 enum { COMMAND_TIMEOUT_MS = 120 * 1000 }; /* long enough to type a passphrase */
 
@@ -50,25 +50,6 @@ static int read_file(const char *name, const char *path, abx__buf *out, abx__err
   return abx__fail(error, rc, "the secret %s has no value: %s", ABX__SHOWN(name), error->text);
 }
 
-/* The user never wrote this command, so like a look-up it takes nothing from the project. */
-static int run_apart(abx__job *job, const abx__secrets *secrets, const char **argv,
-                     abx__child_spec spec, abx__buf *out, abx__error *error) {
-  abx__lookup lookup = {.folders = &secrets->ctx->folders, .guarded = secrets->projects};
-  char program[PATH_MAX];
-  const char *name = argv[0];
-  if (!abx__lookup_program(&lookup, name, program))
-    return abx__fail(error, ABX_ENOENT, "%s is missing, or is in the project", ABX__SHOWN(name));
-  abx__buf search_path = {0};
-  spec.env = abx__lookup_environment(&lookup, false, &search_path);
-  argv[0] = program;
-  int rc = spec.env ? abx__child_run(job, &spec, COMMAND_TIMEOUT_MS, out, error)
-                    : abx__fail_memory(error);
-  argv[0] = name;
-  free((void *)spec.env);
-  abx__buf_free(&search_path);
-  return rc;
-}
-
 static int run_command(abx__job *job, const abx__secret *secret, const json_t *from, abx__buf *out,
                        abx__error *error) {
   const char *name = secret->name;
@@ -80,11 +61,12 @@ static int run_command(abx__job *job, const abx__secret *secret, const json_t *f
   if (!argv) return abx__fail_memory(error);
   for (size_t i = 0; i < count; i++) argv[i] = json_string_value(json_array_get(words, i));
   abx__child_spec spec = {.argv = argv,
-                          .env = abx__environment(),
+                          .host_variables = true,
                           .cwd = abx__json_string(from, "cwd"),
                           .same_session = true};
-  int rc = abx__json_bool(from, "built_in")
-               ? run_apart(job, secret->owner, argv, spec, out, error)
+  /* Only a path that a policy spells out can be the project's; the user wrote no built-in one. */
+  int rc = abx__json_bool(from, "built_in") && strchr(argv[0], '/') && abx__from_project(argv[0])
+               ? abx__fail(error, ABX_ENOENT, "%s is in the project", ABX__SHOWN(argv[0]))
                : abx__child_run(job, &spec, COMMAND_TIMEOUT_MS, out, error);
   if (rc == ABX_ESYS) /* that message quotes stderr, where a script may have traced the value */
     abx__fail(error, rc, "the secret %s has no value: its command, %s, failed; run it to see why",

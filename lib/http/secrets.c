@@ -260,7 +260,6 @@ void abx__secrets_free(abx__secrets *secrets) {
     abx__wipe_text(secrets->items[i].previous);
   }
   abx__buf_free(&secrets->issued);
-  json_decref(secrets->projects);
   json_decref(secrets->settings);
   free(secrets);
 }

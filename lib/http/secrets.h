@@ -29,7 +29,6 @@ typedef struct abx__secrets {
   size_t count;
   uint64_t changes; /* how often a value has been set */
   abx__buf issued;  /* see credentials.h */
-  json_t *projects; /* owned; the folders that a built-in profile's command is kept from */
 
   /* From the loop, when a source has been read again. `error` is NULL, or holds no value. */
   void (*refreshed)(void *user, const abx__error *error);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/child.h"
+#include "core/environment.h"
 #include "core/fs.h"
 #include "image/image.h"
 #include "wire/root.h"

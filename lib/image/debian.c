@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/child.h"
+#include "core/environment.h"
 #include "core/text.h"
 #include "image/apt.h"
 

@@ -33,10 +33,14 @@ static int ask_helper(abx__job *job, const char *helper, const char *server, abx
                       abx__error *error) {
   char program[PATH_MAX];
   abx__buf answer = {.max = 1 << 20};
+  if (strchr(helper, '/'))
+    return abx__fail(error, ABX_EINVAL,
+                     "Docker's configuration has a path, %s, as a credential helper's name",
+                     ABX__SHOWN(helper));
   ABX__TRY(abx__path(program, error, "docker-credential-%s", helper));
   int input = memfd_create("server", MFD_CLOEXEC);
   abx__child_spec spec = {.argv = (const char *[]){program, "get", NULL},
-                          .env = abx__environment(),
+                          .host_variables = true,
                           .fds = &input,
                           .fd_count = 1,
                           .same_session = true};

@@ -11,7 +11,9 @@
 
 #include "core/cache.h"
 #include "core/embedded.h"
+#include "core/environment.h"
 #include "core/hash.h"
+#include "core/projects.h"
 #include "core/shortage.h"
 #include "core/text.h"
 #include "image/initramfs.h"
@@ -30,7 +32,13 @@ typedef struct place {
 } place;
 
 static int locate(const char *cache, const char *configured, place *at, abx__error *error) {
-  if (!configured) configured = getenv("AGENTBOX_KERNEL");
+  const char *variable = getenv("AGENTBOX_KERNEL");
+  if (!configured && variable && *variable && abx__from_project(variable))
+    return abx__fail(error, ABX_EINVAL,
+                     "$AGENTBOX_KERNEL must be an absolute path outside the project; to boot %s "
+                     "all the same, give it as --kernel",
+                     ABX__SHOWN(variable));
+  if (!configured) configured = variable;
   at->configured = configured && *configured ? configured : NULL;
   ABX__TRY(abx__path(at->kernels, error, "%s/kernels", cache));
   if (!at->configured) return abx__path(at->folder, error, "%s/default", at->kernels);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "core/projects.h"
 #include "core/text.h"
 #include "policy/lookup.h"
 #include "policy/saved_rules.h"
@@ -23,9 +24,8 @@ typedef struct loader {
   abx__policy *policy;
   const abx__folders *folders;
   abx__job *job;
-  json_t *guarded;  /* resolved folders */
-  json_t *projects; /* likewise; no look-up uses them, even when they are not the workspace */
-  bool guarding;    /* whether the layer being read comes after the embedder's last word on it */
+  json_t *guarded; /* resolved folders */
+  bool guarding;   /* whether the layer being read comes after the embedder's last word on it */
   size_t profiles;
   abx__error *error;
 } loader;
@@ -77,16 +77,19 @@ static abx__layer *new_layer(const char *origin, const char *base) {
   return NULL;
 }
 
-static int add_folder(loader *in, json_t *list, const char *folder) {
-  char real[PATH_MAX];
-  if (!folder) return 0;
-  json_t *resolved = abx__json_text(realpath(folder, real) ? real : folder);
-  return json_array_append_new(list, resolved) < 0 ? abx__fail_memory(in->error) : 0;
+static int add_project(loader *in, const char *folder) {
+  return abx__projects_add(folder, in->folders->user_home, in->error);
 }
 
 static int guard(loader *in, const char *folder) {
-  ABX__TRY(add_folder(in, in->projects, folder));
-  return add_folder(in, in->guarded, folder);
+  char real[PATH_MAX];
+  if (!folder) return 0;
+  if (realpath(folder, real)) folder = real;
+  ABX__TRY(add_project(in, folder));
+  ABX__TRY(abx__folders_check_outside(in->folders, folder, in->error));
+  return json_array_append_new(in->guarded, abx__json_text(folder)) < 0
+             ? abx__fail_memory(in->error)
+             : 0;
 }
 
 static int verify(loader *in, const json_t *file, const json_t *folders) {
@@ -120,7 +123,7 @@ static int check_parameters(loader *in, abx__layer *profile, abx__layer *user,
 static int run_layer(loader *in, abx__layer *layer, json_t **out) {
   abx__policy *policy = in->policy;
   if (!policy->found && !(policy->found = json_object())) return abx__fail_memory(in->error);
-  abx__lookup lookup = {in->folders, in->job, in->projects, policy->found};
+  abx__lookup lookup = {in->folders, in->job, policy->found};
   layer->lookup = layer->built_in ? &lookup : NULL;
   int rc = abx__layer_run(layer, &policy->sandbox, layer->parameters, out, in->error);
   layer->lookup = NULL;
@@ -290,7 +293,7 @@ static int apply_project(loader *in, const json_t *entry) {
              *policy = abx__json_string(entry, "policy");
   if (!folder || (!policy && json_object_get(entry, "policy")))
     return abx__fail(in->error, ABX_ENOENT, "the current folder no longer exists");
-  ABX__TRY(in->guarding ? guard(in, folder) : add_folder(in, in->projects, folder));
+  ABX__TRY(in->guarding ? guard(in, folder) : add_project(in, folder));
   ABX__TRY(use_if_present(in, "default", false));
   ABX__TRY(apply_table(in, new_layer("--use", folder),
                        json_pack("{sO*}", "use", json_object_get(entry, "use"))));
@@ -438,7 +441,7 @@ static int read_layers(loader *in, const json_t *document, json_t *entries) {
     return abx__fail(in->error, ABX_EPROTO, "the configuration is damaged: it lists no layers");
   ABX__TRY(gather_settings(json_object_get(document, "layers"), entries, in->error));
   ABX__TRY(guard_embedders_workspace(in, entries, &guarded_from));
-  ABX__TRY(add_folder(in, in->projects, "."));
+  ABX__TRY(add_project(in, "."));
   ABX__TRY(abx__sandbox_open(&in->policy->sandbox, in->error));
   in->guarding = guarded_from == 0;
   ABX__TRY(use_if_present(in, "risks", true));
@@ -469,13 +472,11 @@ static int load_phase(abx_ctx *ctx, abx__job *job, const json_t *document, bool 
   policy->untrusted = preview ? json_object() : NULL;
   /* The readers leave "out of memory" in an error that they succeed with. */
   abx__error why;
-  loader in = {policy, &ctx->folders, job, json_array(), json_array(), .error = &why};
+  loader in = {policy, &ctx->folders, job, json_array(), .error = &why};
   json_t *entries = json_array();
-  int rc = in.guarded && in.projects && entries ? read_layers(&in, document, entries)
-                                                : abx__fail_memory(&why);
+  int rc = in.guarded && entries ? read_layers(&in, document, entries) : abx__fail_memory(&why);
   json_decref(entries);
   json_decref(in.guarded);
-  policy->projects = in.projects;
   if (rc < 0) {
     abx__policy_free(policy);
     abx__fail(error, rc, "%s", why.text);
@@ -537,12 +538,10 @@ void abx__policy_free(abx__policy *policy) {
   json_decref(policy->untrusted);
   json_decref(policy->printed);
   json_decref(policy->found);
-  json_decref(policy->projects);
   free(policy);
 }
 
 json_t *abx__policy_settings(const abx__policy *policy) { return policy->settings; }
-const json_t *abx__policy_projects(const abx__policy *policy) { return policy->projects; }
 bool abx__policy_asks_for_downloads(const abx__policy *policy) {
   return policy->asks_for_downloads;
 }

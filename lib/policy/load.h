@@ -23,8 +23,6 @@ abx__policy *abx__policy_of_setup(const abx__policy *policy);
 const abx__buf *abx__policy_dockerfile(const abx__policy *policy);
 /* Of every layer's content, in hex. */
 const char *abx__policy_hash(const abx__policy *policy);
-/* The resolved folders that nothing a built-in profile runs may see. */
-const json_t *abx__policy_projects(const abx__policy *policy);
 /* Whether a package manager's profile makes the box ask, so that answers start as read-only. */
 bool abx__policy_asks_for_downloads(const abx__policy *policy);
 /* The token that a built-in profile found for a secret with from = { found = label }, or NULL. */

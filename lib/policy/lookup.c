@@ -10,114 +10,23 @@
 #include <unistd.h>
 
 #include "core/child.h"
+#include "core/environment.h"
 #include "core/fs.h"
 #include "core/hash.h"
+#include "core/projects.h"
 #include "core/text.h"
 
 enum { CACHE_VERSION = 1, CACHE_SECONDS = 24 * 60 * 60, TIMEOUT_MS = 60 * 1000 };
 
-/* A folder that holds the home is not a project: the user's own configuration is in it. */
-static const char *project(const abx__lookup *lookup, size_t index) {
-  const char *folder = json_string_value(json_array_get(lookup->guarded, index));
-  char home[PATH_MAX];
-  if (!folder || *folder != '/' || strcmp(folder, "/") == 0) return NULL;
-  return realpath(lookup->folders->user_home, home) && abx__path_within(home, folder) ? NULL
-                                                                                      : folder;
+bool abx__lookup_resolve(const char *path, char real[PATH_MAX]) {
+  return !abx__from_project(path) && realpath(path, real);
 }
 
-static bool names_project(const abx__lookup *lookup, const char *text) {
-  for (size_t i = 0; i < json_array_size(lookup->guarded); i++) {
-    const char *folder = project(lookup, i);
-    for (const char *at = text; folder && (at = strstr(at, folder)); at++) {
-      bool starts = at == text || strchr(":= \"'", at[-1]) || (at - text > 1 && at[-1] == '/');
-      if (starts && strchr("/: \"'", at[strlen(folder)])) return true;
-    }
-  }
-  return false;
-}
-
-bool abx__lookup_resolve(const abx__lookup *lookup, const char *path, char real[PATH_MAX]) {
-  return *path == '/' && realpath(path, real) && !names_project(lookup, path) &&
-         !names_project(lookup, real);
-}
-
-/* A value may be a path, a list of them, or words with one among them. */
-static bool is_hidden(const abx__lookup *lookup, const char *value) {
-  static const char *const ends[] = {"", ":", ": \"'"};
-  char path[PATH_MAX], real[PATH_MAX];
-  for (const char *at = value; (at = strchr(at, '/')); at++) {
-    if (at > value && !strchr(":= \"'", at[-1])) continue;
-    for (size_t i = 0; i < ABX__COUNT(ends); i++)
-      if (abx__path(path, NULL, "%.*s", (int)strcspn(at, ends[i]), at) == 0 &&
-          realpath(path, real) && names_project(lookup, real))
-        return true;
-  }
-  return names_project(lookup, value);
-}
-
-const char *abx__lookup_variable(const abx__lookup *lookup, const char *name) {
-  const char *value = getenv(name);
-  return value && *value && !is_hidden(lookup, value) ? value : NULL;
-}
-
-static bool next_path_entry(const abx__lookup *lookup, const char **rest, char out[PATH_MAX]) {
-  char real[PATH_MAX];
-  while (*rest && **rest) {
-    const char *entry = *rest;
-    size_t len = strcspn(entry, ":");
-    *rest += len + (entry[len] == ':');
-    if (abx__path(out, NULL, "%.*s", (int)len, entry) == 0 &&
-        abx__lookup_resolve(lookup, out, real))
-      return true;
-  }
-  return false;
-}
-
-static bool is_program(const abx__lookup *lookup, const char *path) {
-  char real[PATH_MAX];
+bool abx__lookup_program(const char *name, char out[PATH_MAX]) {
   struct stat status;
-  return abx__lookup_resolve(lookup, path, real) && stat(real, &status) == 0 &&
-         S_ISREG(status.st_mode) && access(real, X_OK) == 0;
-}
-
-bool abx__lookup_program(const abx__lookup *lookup, const char *name, char out[PATH_MAX]) {
-  char folder[PATH_MAX];
-  if (strchr(name, '/')) return abx__path(out, NULL, "%s", name) == 0 && is_program(lookup, out);
-  for (const char *rest = getenv("PATH"); next_path_entry(lookup, &rest, folder);)
-    if (abx__path(out, NULL, "%s/%s", folder, name) == 0 && is_program(lookup, out)) return true;
-  return false;
-}
-
-static void add_search_path(const abx__lookup *lookup, abx__buf *out) {
-  char folder[PATH_MAX];
-  const char *separator = "PATH=";
-  for (const char *rest = getenv("PATH"); next_path_entry(lookup, &rest, folder); separator = ":") {
-    abx__buf_text(out, separator);
-    abx__buf_text(out, folder);
-  }
-  if (!out->len) abx__buf_text(out, "PATH=/usr/bin:/bin");
-  abx__buf_u8(out, 0);
-}
-
-const char **abx__lookup_environment(const abx__lookup *lookup, bool plain_locale,
-                                     abx__buf *search_path) {
-  size_t count = 0, kept = 0;
-  add_search_path(lookup, search_path);
-  if (search_path->bad) return NULL;
-  const char *const *variables = abx__environment();
-  while (variables[count]) count++;
-  const char **list = calloc(count + 3, sizeof *list);
-  if (!list) return NULL;
-  list[kept++] = (char *)search_path->data;
-  if (plain_locale) list[kept++] = "LC_ALL=C";
-  for (size_t i = 0; i < count; i++) {
-    const char *value = strchr(variables[i], '=');
-    if (value && !abx__starts_with(variables[i], "PATH=") &&
-        !(plain_locale && abx__starts_with(variables[i], "LC_ALL=")) &&
-        !is_hidden(lookup, value + 1))
-      list[kept++] = variables[i];
-  }
-  return list;
+  if (!strchr(name, '/')) return abx__find_program(name, out);
+  return abx__path(out, NULL, "%s", name) == 0 && !abx__from_project(out) &&
+         stat(out, &status) == 0 && S_ISREG(status.st_mode) && access(out, X_OK) == 0;
 }
 
 static void hash_text(abx__hash *hash, const char *text) {
@@ -203,13 +112,12 @@ bool abx__lookup_output(const abx__lookup *lookup, const char **argv, const char
                         abx__buf *out) {
   char program[PATH_MAX];
   const char *name = argv[0];
-  if (!name || !abx__lookup_program(lookup, name, program)) return false;
-  abx__buf search_path = {0};
-  const char **env = abx__lookup_environment(lookup, true, &search_path);
+  if (!name || !abx__lookup_program(name, program)) return false;
+  abx__variables variables;
   argv[0] = program;
-  bool ok = env && run(lookup, &(abx__child_spec){argv, env, "/"}, inputs, out);
+  bool ok = abx__host_variables(&variables, true, NULL) == 0 &&
+            run(lookup, &(abx__child_spec){argv, variables.list}, inputs, out);
   argv[0] = name;
-  free((void *)env);
-  abx__buf_free(&search_path);
+  abx__variables_free(&variables);
   return ok;
 }

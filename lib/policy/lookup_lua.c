@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/embedded.h"
+#include "core/environment.h"
 #include "core/fs.h"
 #include "policy/lookup.h"
 #include "policy/sandbox.h"
@@ -20,7 +21,8 @@ static const abx__lookup *lookup_of(lua_State *L) {
 
 static bool resolve_argument(lua_State *L, char real[PATH_MAX]) {
   const char *path = luaL_optstring(L, 1, "");
-  return abx__lookup_resolve(lookup_of(L), path, real);
+  lookup_of(L);
+  return abx__lookup_resolve(path, real);
 }
 
 static int push_borrowed(lua_State *L) {
@@ -44,7 +46,8 @@ static int push_text(lua_State *L, abx__buf *text, bool ok) {
 }
 
 static int host_env(lua_State *L) {
-  lua_pushstring(L, abx__lookup_variable(lookup_of(L), luaL_checkstring(L, 1)));
+  lookup_of(L);
+  lua_pushstring(L, abx__host_variable(luaL_checkstring(L, 1)));
   return 1;
 }
 
@@ -56,14 +59,16 @@ static int host_resolve(lua_State *L) {
 
 static int host_program(lua_State *L) {
   char path[PATH_MAX], real[PATH_MAX];
-  bool found = abx__lookup_program(lookup_of(L), luaL_checkstring(L, 1), path);
+  lookup_of(L);
+  bool found = abx__lookup_program(luaL_checkstring(L, 1), path);
   lua_pushstring(L, found ? realpath(path, real) : NULL);
   return 1;
 }
 
 static int host_command(lua_State *L) {
   char path[PATH_MAX];
-  lua_pushstring(L, abx__lookup_program(lookup_of(L), luaL_checkstring(L, 1), path) ? path : NULL);
+  lookup_of(L);
+  lua_pushstring(L, abx__lookup_program(luaL_checkstring(L, 1), path) ? path : NULL);
   return 1;
 }
 

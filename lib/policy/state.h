@@ -16,7 +16,6 @@ struct abx__policy {
   json_t *settings;
   json_t *untrusted; /* files that were let through for abx__policy_preview() */
   json_t *found;     /* see abx__lookup */
-  json_t *projects;  /* likewise, its `guarded` */
   const char *proxy;
   const abx__buf *dockerfile; /* a layer's source, or NULL */
   char hash[ABX__HASH_HEX_SIZE];

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 
 #include "core/child.h"
+#include "core/environment.h"
+#include "core/fs.h"
 #include "core/text.h"
 #include "vm/host.h"
 
@@ -15,6 +17,9 @@ const abx__backend *const abx__backends[ABX__BACKENDS] = {
 int abx__backend_find(const abx__backend *backend, abx__machine *machine, abx__error *error) {
   machine->backend = backend;
   if (abx__find_program(backend->program, machine->program)) return 0;
+  if (abx__search_path(backend->program, NULL, machine->program))
+    return abx__fail(error, ABX_ENOENT, "%s is not used, since it comes from the project; %s",
+                     ABX__SHOWN(machine->program), backend->install);
   return abx__fail(error, ABX_ENOENT, "%s is not in PATH; %s", backend->program, backend->install);
 }
 

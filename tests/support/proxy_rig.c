@@ -118,7 +118,6 @@ static int load_secrets(proxy_rig *rig, abx__error *error) {
   ABX__TRY(abx__secrets_new(rig->ctx, wanted, rig->placeholders, &rig->secrets, error));
   rig->secrets->refreshed = on_refreshed;
   rig->secrets->user = rig;
-  rig->secrets->projects = json_deep_copy(abx__policy_projects(rig->policy));
   return abx__secrets_load(rig->secrets, NULL, error);
 }
 

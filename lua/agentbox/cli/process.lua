@@ -94,11 +94,13 @@ function process.wait_for_exit(pid, seconds)
 end
 
 ---Runs a program of the host on our terminal, such as an editor. Ctrl-C is left to it.
+---Neither it nor its variables come from the project.
 ---@param argv string[]
 ---@return integer status
 function process.run(argv)
   local _ <close> = process.on_signals({ sys.SIGINT, sys.SIGQUIT }, function() end)
-  local pid, message = sys.spawn(argv[1], argv)
+  local program = sys.host_program(argv[1]) or errors.raise("ENOENT", "%s is not in PATH", argv[1])
+  local pid, message = sys.spawn(program.path, argv, nil, program.env)
   if not pid then errors.raise("ESYS", "cannot run %s: %s", argv[1], message) end
   ---@cast pid integer
   process.wait_for_exit(pid)

@@ -7,8 +7,8 @@ local difftool = {}
 
 local NO_TOOL = 127
 local WITH_GIT = [[
-git config diff.tool >/dev/null || git config merge.tool >/dev/null || exit 127
-git difftool --no-prompt --no-index -- "$@"]]
+"$0" config diff.tool >/dev/null || "$0" config merge.tool >/dev/null || exit 127
+"$0" difftool --no-prompt --no-index -- "$@"]]
 
 ---@param box agentbox.Handle
 ---@param request table  for the call "content"
@@ -22,6 +22,17 @@ local function save(box, request, path)
   end
   box:begin("content", request):wait { stdout = function(data) check(file:write(data)) end }
   check(file:flush())
+end
+
+---A shell script and its $0. The shell would follow a link on PATH into the project, so a program
+---that goes by its name is looked up here.
+---@param tool string
+---@return string?, string?
+local function command_of(tool)
+  local name, rest = (tool .. " "):match("^%s*([%w._+-]*)(%s.*)")
+  if not name or name == "" and tool:find("%S") then return tool .. ' "$@"', "difftool" end
+  local program = sys.host_program(name == "" and "git" or name)
+  if program then return name == "" and WITH_GIT or '"$0"' .. rest .. '"$@"', program.path end
 end
 
 ---@param box agentbox.Handle
@@ -41,8 +52,8 @@ local function show(box, set, file)
   save(box, { set = set.set, path = file.path, side = "new" }, guest)
 
   local tool = os.getenv("AGENTBOX_DIFFTOOL") or ""
-  local script = tool ~= "" and tool .. ' "$@"' or WITH_GIT
-  if process.run { "/bin/sh", "-c", script, "difftool", host, guest } ~= NO_TOOL then return nil end
+  local script, word = command_of(tool)
+  if script and process.run { "sh", "-c", script, word, host, guest } ~= NO_TOOL then return nil end
   return tool ~= "" and "Cannot run $AGENTBOX_DIFFTOOL: " .. tool
     or "No diff tool: set $AGENTBOX_DIFFTOOL, or git's diff.tool."
 end
