@@ -228,8 +228,11 @@ static int check_disk(abx__job *job, abx__transfer *guest, void *user, abx__erro
   if (!guest) return abx__fail(error, ABX_EGUEST, "the guest has gone");
   abx__export_catch_up(box, job, &(abx__error){0});
   json_t *damaged = json_array();
-  int rc = damaged ? abx__checkpoint_check(job, box->workspace->store, guest, damaged, error)
-                   : abx__fail_memory(error);
+  abx__freeze_spec spec = {.job = job,
+                           .store = box->workspace->store,
+                           .guest = guest,
+                           .limits = abx__workspace_limits(box)};
+  int rc = damaged ? abx__checkpoint_check(&spec, damaged, error) : abx__fail_memory(error);
   box->workspace->has_damage =
       json_array_size(damaged) && abx__export_mark_damaged(box, damaged, NULL) == 0;
   json_decref(damaged);

@@ -190,7 +190,21 @@ static int put_back(repair *self, abx__job *job, json_t *damaged) {
   return rc;
 }
 
-static int check(repair *self, abx__job *job, const char *store, json_t *damaged) {
+/* On a disk that is behind, a file that the last scan did not find was deleted before that scan. */
+static int find_strays(repair *self, const abx__freeze_spec *spec, json_t *damaged) {
+  abx__changeset *set;
+  int rc = abx__freeze(spec, &set, self->error);
+  if (rc < 0) return rc == ABX_ELIMIT ? 0 : rc;
+  for (size_t i = 0; rc == 0 && i < set->count; i++)
+    if (!abx__table_find(&self->changed, set->changes[i].path) &&
+        json_array_append_new(damaged, abx__json_text(set->changes[i].path)) < 0)
+      rc = abx__fail_memory(self->error);
+  abx__changeset_free(set);
+  return rc;
+}
+
+static int check(repair *self, const abx__freeze_spec *spec, json_t *damaged) {
+  const char *store = spec->store;
   uint32_t on_disk;
   ABX__TRY(load(store, &self->checkpoint, self->error));
   ABX__TRY(exchange_numbers(self->guest, 0, &on_disk, self->error));
@@ -203,14 +217,14 @@ static int check(repair *self, abx__job *job, const char *store, json_t *damaged
   for (size_t i = 0; self->behind && i < self->changed.count; i++)
     plan(self, &self->changed.entries[i]);
   ABX__TRY(probe(self));
-  ABX__TRY(put_back(self, job, damaged));
+  ABX__TRY(put_back(self, spec->job, damaged));
+  if (self->behind) ABX__TRY(find_strays(self, spec, damaged));
   return advance(store, self->guest, NULL, self->error);
 }
 
-int abx__checkpoint_check(abx__job *job, const char *store, abx__transfer *guest, json_t *damaged,
-                          abx__error *error) {
-  repair self = {.guest = guest, .store.pack = -1, .error = error};
-  int rc = check(&self, job, store, damaged);
+int abx__checkpoint_check(const abx__freeze_spec *spec, json_t *damaged, abx__error *error) {
+  repair self = {.guest = spec->guest, .store.pack = -1, .error = error};
+  int rc = check(&self, spec, damaged);
   abx__buf_free(&self.deliveries);
   abx__table_free(&self.probed);
   abx__table_free(&self.changed);

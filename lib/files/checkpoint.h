@@ -5,9 +5,7 @@
  * whatever the guest said, and the host puts back the files that it knows. */
 #pragma once
 
-#include "core/job.h"
-#include "core/json.h"
-#include "files/transfer.h"
+#include "files/freeze.h"
 
 /* Call it after a scan that found anything, before its set is published. */
 int abx__checkpoint_after_scan(const char *store, abx__transfer *guest, abx__error *error);
@@ -20,7 +18,6 @@ int abx__checkpoint_set_in_use(const char *store, bool in_use, abx__error *error
 /* False if nothing has happened that the disk could have lost. */
 bool abx__checkpoint_needs_check(const char *store);
 /* For a guest that has just booted and runs no command yet. Replaces each file that is older than
- * the host's last sight of it, or that a crash left blank. If they cannot be written, it fails and
- * appends their paths to `damaged`. */
-int abx__checkpoint_check(abx__job *job, const char *store, abx__transfer *guest, json_t *damaged,
-                          abx__error *error);
+ * the host's last sight of it, or that a crash left blank. Appends to `damaged` the paths that
+ * may still be out of date: those that it failed to write, and those that it has never seen. */
+int abx__checkpoint_check(const abx__freeze_spec *spec, json_t *damaged, abx__error *error);

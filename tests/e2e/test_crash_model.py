@@ -50,6 +50,9 @@ class Model:
         self.reached = {name: 0 for names in self.files.values() for name in names}
         sandbox.write(dict.fromkeys(self.reached, "0\n"))
 
+    def call(self, *words, **options):
+        print(*words, self.sandbox(*words, **options).stderr)
+
     def pick(self, side):
         """A file and its next number, which is None to delete it."""
         self.clock += 1
@@ -63,8 +66,9 @@ class Model:
 
     def write_in_guest(self, box):
         name, number = self.pick("guest")
-        ways = [f"echo {number} >>{name}", f"echo {number} >/workspace/.git/new; mv .git/new {name}"]
-        box.sh(self.random.choice(ways) if number else f"rm -f {name}")
+        ways = [f"echo {number} >>{name}", f"echo {number} >.git/new; mv .git/new {name}"]
+        self.call("exec", box.name, "--", "sh", "-c",
+                  self.random.choice(ways) if number else f"rm -f {name}")
 
     def write_on_host(self):
         name, number = self.pick("host")
@@ -86,8 +90,7 @@ class Model:
 
     def work(self, box):
         for _ in range(self.random.randint(3, 7)):
-            step = self.random.choice(["guest", "guest", "guest", "host", "export", "refresh", "diff",
-                                       "wait"])
+            step = self.random.choice([*["guest"] * 3, "host", "export", "refresh", "diff", "wait"])
             if step == "guest":
                 self.write_in_guest(box)
             elif step == "host":
@@ -95,7 +98,7 @@ class Model:
             elif step == "wait":
                 time.sleep(0.4)
             else:
-                self.sandbox(step, box.name, *["--yes"] * (step == "export"), status=None)
+                self.call(step, box.name, *["--yes"] * (step == "export"), status=None)
             self.check()
 
     def crash(self, box, victim):
@@ -104,23 +107,27 @@ class Model:
         command = self.sandbox.spawn(AGENTBOX, *words, box.name, **QUIET)
         time.sleep(self.random.random() * 0.05)
         end_box(box, victim)
+        print("killed the", victim, "during", *words)
         command.wait()
 
     def run(self, rounds):
         self.sandbox.git("init", "-q")
+        box = Box(self.sandbox, "box")
         for number in range(rounds):
-            box = self.sandbox.start("box", *BUSYBOX, *["--sync"] * (number % 2))
+            self.call("run", "-d", "--name", "box", *BUSYBOX, *["--sync"] * (number % 2))
             with writes_are_lost(box) if number % 4 >= 2 else contextlib.nullcontext():
                 self.work(box)
                 self.crash(box, ("owner", "vmm", "kernel")[number % 3])
-            self.sandbox("export", "box", "--yes", status=None)
+            self.call("export", "box", "--yes", status=None)
             self.check()
         self.sandbox("run", "--name", "box", *BUSYBOX, "--sync", "--", "true")
         self.check()
         self.sandbox("refresh", "box")
-        assert changes(box) == {}
-        listing = "grep -r . --exclude-dir=.git | sort"
-        assert box.sh("grep . [gh]* | sort").stdout == self.sandbox.host("sh", "-c", listing).stdout
+        for file in self.sandbox.json("diff", "box"):
+            assert file["change"] == "added" and "a crash" in file["risks"][0]
+            box.sh(f"rm {file['path']}")
+        listing = "grep . [gh]* | LC_ALL=C sort"
+        assert box.sh(listing).stdout == self.sandbox.host("sh", "-c", listing).stdout
 
 
 def test_nothing_that_reached_the_host_goes_back(sandbox):
@@ -155,6 +162,18 @@ def test_a_disk_that_went_back_after_a_clean_stop_is_repaired(sandbox):
     assert result.stdout.split() == ["two"] * 3 + ["edited", "mine", "new", "unexported"]
     assert "lost recent writes" in result.stderr
     assert changes(box) == {"unexported": "added"}
+
+
+def test_a_deleted_file_that_the_disk_brings_back_is_held(sandbox):
+    box = sandbox.start("box", *BUSYBOX)
+    box.sh("echo one >passing")
+    sandbox("export", "box", "--yes")
+    with writes_are_lost(box):
+        box.sh("rm passing")
+        sandbox("export", "box", "--yes")
+        end_box(box)
+    assert "a crash may have left" in sandbox("export", "box", "--yes", status=1).stderr
+    assert not (sandbox.project / "passing").exists()
 
 
 def test_a_refresh_that_the_disk_lost_is_not_taken_for_an_edit(sandbox):
