@@ -19,7 +19,8 @@ static void require(bool truth) {
 static int add_to_digest(const char *path, const struct stat *status, int type, struct FTW *walk) {
   (void)type, (void)walk;
   const char *inside = abx__path_beneath(path, rig.store);
-  bool may_change = inside ? abx__starts_with(inside, "sets") || strcmp(inside, "latest") == 0
+  bool may_change = inside ? abx__starts_with(inside, "sets") || strcmp(inside, "latest") == 0 ||
+                                 strcmp(inside, "checkpoint.json") == 0
                            : strcmp(path, rig.store) == 0;
   if (!may_change) digest += abx__stamp_of(status);
   return 0;
@@ -41,7 +42,9 @@ static void check(const abx__changeset *set) {
     abx__buf content = {0};
     require(i == 0 || strcmp(change[-1].path, change->path) < 0);
     require(abx__is_plain_path(change->path) && !abx__has_git_part(change->path));
-    require(!abx__ends_with(change->path, ".log"));
+    require(!abx__ends_with(change->path, ".private"));
+    require(!abx__ends_with(change->path, ".log") ||
+            abx__sorted_list_has(set->tracked, change->path));
     require(change->after.mode == abx__mode_of(change->after.mode));
     require(abx__content_same(&change->before, &change->after, NULL) == 0);
     require(abx__content_load(&change->after, &content, NULL) == 0);

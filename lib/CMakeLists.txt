@@ -33,7 +33,7 @@ target_link_libraries(agentbox_dependencies INTERFACE
 file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.c)
 add_executable(agentbox-guest ${guest_sources}
   core/buf.c core/error.c core/fs.c core/glob.c core/text.c wire/mux.c
-  files/ignore.c files/paths.c files/transfer.c)
+  files/ignore.c files/index_paths.c files/paths.c files/transfer.c)
 target_include_directories(agentbox-guest PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(agentbox-guest PRIVATE -O2 -ffunction-sections)
 target_link_options(agentbox-guest PRIVATE -static -s -Wl,--gc-sections)

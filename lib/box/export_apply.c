@@ -166,9 +166,10 @@ static void after_export(abx__flow *flow) {
   bool dry_run = abx__json_bool(flow->op->options, "dry_run");
   if (!dry_run) abx__report_audit(flow->box, flow->result);
   abx__error error;
+  json_t *named = flow->set->by_name ? flow->named : NULL;
   if (dry_run || flow->fresh)
     abx__flow_end(flow, NULL);
-  else if (abx__workspace_freeze(flow->box, flow->op, NULL, frozen_again, flow, &error) < 0)
+  else if (abx__workspace_freeze(flow->box, flow->op, named, frozen_again, flow, &error) < 0)
     newer_counted(flow->op, NULL, &error);
 }
 

@@ -8,6 +8,7 @@
 #include "box/workspace.h"
 #include "core/fs.h"
 #include "core/text.h"
+#include "files/risks_ignored.h"
 #include "policy/policy.h"
 
 enum { FILES_PER_TURN = 256, CANCEL_POLL_MS = 200 };
@@ -221,6 +222,11 @@ static int find_risks(abx__job *job, void *user, abx__error *error) {
   checking *state = user;
   ABX__TRY(abx__listing_make(state->changes, state->count, &state->listing, error));
   ABX__TRY(abx__export_accept(&state->listing, state->accepted, error));
+  abx__store store;
+  int rc = abx__store_open(&store, abx__workspace_store(state->op->box), error);
+  if (rc == 0) rc = abx__flag_ignored(&store, NULL, NULL, &state->listing, error);
+  abx__store_close(&store);
+  ABX__TRY(rc);
   return abx__export_find_risks(
       state->op->box, (abx__risk_rules){.placeholders = state->placeholders, .only_history = true},
       &state->listing, job, error);

@@ -4,6 +4,8 @@
 
 #include "box/workspace.h"
 #include "core/text.h"
+#include "files/leftovers.h"
+#include "files/risks_ignored.h"
 #include "files/store.h"
 
 static void drop_set(abx__flow *flow) {
@@ -27,6 +29,7 @@ void abx__flow_end(abx__flow *flow, const abx__error *error) {
   drop_set(flow);
   abx__changeset_free(flow->later_set);
   json_decref(flow->placeholders);
+  json_decref(flow->named);
   free(flow);
 }
 
@@ -112,10 +115,22 @@ static bool all_exported(const abx__listing *listing) {
   return true;
 }
 
+/* No set has such paths unless they are named, so the one that `diff` showed has no say in them. */
+static bool names_only_leftovers(const abx__flow *flow) {
+  const json_t *named = flow->named;
+  for (size_t i = 0; i < json_array_size(named); i++) {
+    const char *path = json_string_value(json_array_get(named, i));
+    if (!abx__leftovers_cover(flow->set->hidden, path) &&
+        !abx__leftovers_cover(flow->set->ignored, path))
+      return false;
+  }
+  return json_array_size(named) > 0;
+}
+
 static int choose_files(abx__flow *flow, abx__error *error) {
   int rc = abx__export_select(&flow->landing, flow->op->options, flow->kind->exports, error);
   if (rc != ABX_ENOENT || !*flow->shown.id) return rc;
-  flow->again = flow->shown.tried;
+  flow->again = flow->shown.tried || names_only_leftovers(flow);
   if (flow->again) return 0;
   return abx__fail(error, rc, "%s in the set that diff showed; run diff again, or add --latest",
                    error->text);
@@ -143,6 +158,9 @@ static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error)
   abx__store store;
   int rc = abx__store_open(&store, abx__workspace_store(flow->box), error);
   rules.ignores = &store.rules;
+  if (rc == 0 && flow->set->tracked)
+    rc = abx__flag_ignored(&store, flow->set->tracked, kind->exports ? flow->named : NULL, listing,
+                           error);
   if (rc == 0) rc = abx__export_find_risks(flow->box, rules, listing, job, error);
   abx__store_close(&store);
   return rc;
@@ -169,11 +187,8 @@ static void freeze(abx__flow *flow) {
   flow->again = false;
   flow->shown = (abx__shown){0};
   abx__error error;
-  json_t *asked_for = NULL;
-  int rc = abx__export_asked_for(flow->op->options, &asked_for, &error);
-  if (rc == 0) rc = abx__workspace_freeze(flow->box, flow->op, asked_for, frozen, flow, &error);
-  json_decref(asked_for);
-  if (rc < 0) abx__flow_end(flow, &error);
+  if (abx__workspace_freeze(flow->box, flow->op, flow->named, frozen, flow, &error) < 0)
+    abx__flow_end(flow, &error);
 }
 
 /* Loads and assesses the set that is meant, or leaves none so that one is frozen. */
@@ -228,5 +243,8 @@ void abx__flow_start(abx_op *op, const abx__flow_kind *kind, bool judges) {
                       .placeholders = placeholders,
                       .output = -1};
   abx__op_handle(op, &no_handler, flow);
-  abx__op_run_job(op, choose_set, assessed);
+  if (abx__export_asked_for(op->options, &flow->named, &error) < 0)
+    abx__flow_end(flow, &error);
+  else
+    abx__op_run_job(op, choose_set, assessed);
 }

@@ -25,6 +25,7 @@ struct abx__flow {
   abx_box *box;
   bool judges; /* whether on_export runs */
   json_t *placeholders;
+  json_t *named; /* the option `paths`, as a set spells them */
 
   abx__changeset *set, *later_set;
   bool fresh;       /* the set was frozen for this flow */

@@ -4,11 +4,14 @@
 #include <unistd.h>
 
 #include "box/export.h"
+#include "box/image.h"
+#include "box/life.h"
 #include "box/workspace_part.h"
 #include "core/text.h"
 #include "files/checkpoint.h"
 #include "files/copy_in.h"
 #include "files/journal.h"
+#include "files/leftovers.h"
 #include "files/libgit.h"
 
 const char *abx__workspace_root(const abx_box *box) {
@@ -153,6 +156,21 @@ static int add_identity(abx__plan *plan, abx__error *error) {
   return rc;
 }
 
+/* A rescue VM mounts the layer only to look for leftovers, and does without if it is damaged. */
+static int find_layer(abx_box *box) {
+  char path[PATH_MAX];
+  if (!box->rescue) return abx__box_layer_disk(box, NULL);
+  bool wanted = !abx__store_is_current(box->workspace->store) &&
+                abx__path(path, NULL, "%s/" ABX__LAYER_FILE, box->folder) == 0 &&
+                access(path, R_OK | W_OK) == 0;
+  return wanted ? abx__plan_disk(&box->plan, path, false, NULL, NULL) : -1;
+}
+
+static bool follows_setup(const abx_box *box) {
+  return json_object_get(box->settings, "setup") && !box->setting_up && box->life->fresh &&
+         !box->life->has_run && !box->fork;
+}
+
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   struct abx__workspace_part *part = box->workspace;
   const char *at = abx__json_string(settings_of(box), "at");
@@ -166,6 +184,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
       ABX__TRY((part->copied && !part->read_only ? check_resumed : copy_in)(box, job, error));
     part->asker.waits = false; /* whoever started the box stops listening once it runs */
     ABX__TRY(add_identity(&box->plan, error));
+    if (follows_setup(box)) ABX__TRY(abx__leftovers_start_now(part->store, error));
   }
   if (!at) at = "/workspace";
   free(box->plan.cwd);
@@ -174,7 +193,9 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   int index = abx__plan_disk(&box->plan, disk, part->read_only, at, error);
   if (index >= 0) part->disk = index;
   part->quiet = box->rescue;
-  return index < 0 ? index : 0;
+  part->layer = find_layer(box);
+  part->looked_outside = false;
+  return index < 0 ? index : abx__path(part->at, error, "%s", at);
 }
 
 static void step_done(void *box, const abx__error *error) { abx__box_step_done(box, error); }
@@ -273,10 +294,17 @@ static int freeze_last(abx__job *job, abx__transfer *guest, void *user, abx__err
   return rc;
 }
 
+static int look_outside(abx__job *job, abx__transfer *guest, void *box, abx__error *error) {
+  (void)job;
+  return abx__workspace_look_outside(box, guest, error);
+}
+
 static void stopping(abx_box *box) {
   if (box->workspace) box->workspace->quiet = true;
   if (may_change(box))
     take_step(box, freeze_last);
+  else if (box->workspace && box->workspace->disk >= 0 && !box->rescue)
+    take_step(box, look_outside);
   else
     abx__box_step_done(box, NULL);
 }

@@ -15,12 +15,12 @@
 const char *abx__workspace_root(const abx_box *box);
 const char *abx__workspace_store(const abx_box *box);
 
-/* Freezes what differs now. `ignored` is NULL or a borrowed list of relative paths, of files or
- * folders, that count although ignore rules cover them. `done` owns `set`. A box without a
- * workspace gives ABX_ENOENT. */
+/* Freezes what differs now. `named` is NULL or a borrowed list of relative paths, of files or
+ * folders, that count even if ignore rules cover them. If all changes are over a limit, the set has
+ * only those. `done` owns `set`. A box without a workspace gives ABX_ENOENT. */
 typedef void (*abx__frozen_cb)(void *user, abx__changeset *set, const abx__error *error);
-int abx__workspace_freeze(abx_box *box, abx_op *op, json_t *ignored, abx__frozen_cb done,
-                          void *user, abx__error *error);
+int abx__workspace_freeze(abx_box *box, abx_op *op, json_t *named, abx__frozen_cb done, void *user,
+                          abx__error *error);
 
 /* Takes a turn that lasts from `granted`, unless that has an error, until the release. */
 int abx__workspace_reserve(abx_box *box, abx_op *op,

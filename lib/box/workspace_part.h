@@ -9,10 +9,13 @@
 
 struct abx__workspace_part {
   char *root, *store;
-  bool copied;       /* the store exists */
-  bool read_only;    /* so the disk never changes */
-  atomic_bool quiet; /* no command runs in this VM any more */
-  int disk;          /* its index in this VM, or -1 */
+  bool copied;         /* the store exists */
+  bool read_only;      /* so the disk never changes */
+  atomic_bool quiet;   /* no command runs in this VM any more */
+  int disk;            /* its index in this VM, or -1 */
+  int layer;           /* the same, of the layer */
+  bool looked_outside; /* in this VM; for turns only */
+  char at[PATH_MAX];   /* where commands see it */
   int64_t copied_at;
   uint32_t owner;  /* of its files */
   abx__list turns; /* the first one runs */
@@ -39,8 +42,10 @@ int abx__workspace_turn(abx_box *box, abx_op *op, const abx__turn_spec *spec, ab
 void abx__workspace_await_guest(abx_op *op);
 
 /* In a turn. */
-int abx__workspace_freeze_now(abx_box *box, abx__job *job, abx__transfer *guest, json_t *ignored,
+int abx__workspace_freeze_now(abx_box *box, abx__job *job, abx__transfer *guest, json_t *named,
                               abx__changeset **out, abx__error *error);
+/* Once no command runs any more, notes what they made outside the workspace. */
+int abx__workspace_look_outside(abx_box *box, abx__transfer *guest, abx__error *error);
 abx__limits abx__workspace_limits(const abx_box *box);
 
 void abx__workspace_check_saved(abx_op *op, void (*answer)(abx_op *op, const abx__error *error));

@@ -4,6 +4,7 @@
 
 #include "box/life.h"
 #include "box/workspace_part.h"
+#include "files/leftovers.h"
 
 enum { CANCEL_POLL_MS = 100, PATIENCE_IN_HANGS = 5 };
 
@@ -119,6 +120,8 @@ static int work_with_guest(abx__job *job, int fd, void *user, abx__error *error)
   abx__buf *record = abx__transfer_begin(&guest, ABX__FILES_DISK);
   abx__buf_u8(record, (uint8_t)self->disk);
   abx__buf_u64(record, (uint64_t)self->box->workspace->copied_at);
+  abx__buf_u64(record, abx__leftovers_since(self->box->workspace->store));
+  abx__buf_string(record, self->box->workspace->at);
   abx__transfer_end(&guest);
   int rc = self->spec.work(job, &guest, self->spec.user, error);
   abx__transfer_free(&guest);

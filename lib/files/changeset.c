@@ -92,6 +92,10 @@ static int fill(abx__changeset *set, const char *store, const char *id, abx__err
   snprintf(set->id, sizeof set->id, "%s", id);
   set->new_repositories = json_object_get(tables->facts, "new_repositories");
   set->refs = json_object_get(tables->facts, "refs");
+  set->tracked = json_object_get(tables->facts, "tracked");
+  set->ignored = json_object_get(tables->facts, "ignored");
+  set->hidden = json_object_get(tables->facts, "hidden");
+  set->by_name = abx__json_bool(tables->facts, "by_name");
   set->count = tables->after.count;
   if (!(set->changes = calloc(set->count + 1, sizeof *set->changes)))
     return abx__fail_memory(error);
@@ -134,6 +138,20 @@ const abx__change *abx__changeset_find(const abx__changeset *set, const char *pa
   const abx__table *after = &set->storage->tables.after;
   const abx__entry *entry = abx__table_find(after, path);
   return entry ? &set->changes[entry - after->entries] : NULL;
+}
+
+bool abx__sorted_list_has(const json_t *list, const char *path) {
+  for (size_t low = 0, high = json_array_size(list); low < high;) {
+    size_t middle = low + (high - low) / 2;
+    const char *item = json_string_value(json_array_get(list, middle));
+    int order = strcmp(item ? item : "", path);
+    if (order == 0) return true;
+    if (order < 0)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return false;
 }
 
 void abx__changeset_read_mark(const char *store, const char *name, char id[ABX__SET_ID_SIZE]) {

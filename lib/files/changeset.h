@@ -26,6 +26,12 @@ typedef struct abx__changeset {
   json_t *new_repositories;
   /* The guest's refs, as [{repository, ref, id}]. Only the guest vouches for them. */
   json_t *refs;
+  /* New files that git tracks in the box although the user's rules ignore them, sorted. */
+  json_t *tracked;
+  json_t *ignored, *hidden; /* see files/leftovers.h */
+  /* It depends on the paths that were named: it has files that are otherwise left out, or has
+   * only those paths. */
+  bool by_name;
   struct abx__set_storage *storage; /* private */
 } abx__changeset;
 
@@ -34,6 +40,8 @@ int abx__changeset_load(const char *store, const char *id, abx__changeset **out,
 /* Accepts NULL. */
 void abx__changeset_free(abx__changeset *set);
 const abx__change *abx__changeset_find(const abx__changeset *set, const char *path);
+/* For a list such as `tracked`. */
+bool abx__sorted_list_has(const json_t *list, const char *path);
 /* Notes that a caller has been given this id, so that its set outlasts those that sync freezes. It
  * does not block for long. */
 void abx__changeset_announce(const char *store, const char *id);

@@ -9,6 +9,7 @@
 
 #include "core/text.h"
 #include "files/checkpoint.h"
+#include "files/leftovers.h"
 #include "files/pack.h"
 #include "files/paths.h"
 
@@ -49,22 +50,17 @@ static bool has_sets(const char *store) {
   return abx__path(path, NULL, "%s/latest", store) < 0 || access(path, F_OK) == 0;
 }
 
-static bool is_left_out(const abx__store *store, const char *path) {
-  return abx__is_left_out(abx__ignores_judge(&store->rules, path, false));
+static bool names_hidden(const json_t *named, const json_t *hidden) {
+  for (size_t i = 0; i < json_array_size(named); i++)
+    if (abx__leftovers_cover(hidden, json_string_value(json_array_get(named, i)))) return true;
+  return false;
 }
 
-/* Forgets files that were once asked for, or that newer rules cover. */
 static int recall(freezing *self) {
-  const abx__store *store = &self->freezer.store;
-  if (!(self->latest = abx__changeset_latest(store))) return 0;
+  if (!(self->latest = abx__changeset_latest(&self->freezer.store))) return 0;
   const abx__table *seen = &self->latest->storage->tables.seen;
-  for (size_t i = 0; i < seen->count; i++) {
-    const abx__entry *entry = &seen->entries[i];
-    if (abx__table_find(&store->origin, entry->path) ||
-        abx__store_find(store, &store->moved, entry->path)->content.mode ||
-        (entry->content.mode && !is_left_out(store, entry->path)))
-      abx__table_add(&self->freezer.known, entry, false);
-  }
+  for (size_t i = 0; i < seen->count; i++)
+    abx__table_add(&self->freezer.known, &seen->entries[i], false);
   return abx__table_check(&self->freezer.known, self->error);
 }
 
@@ -80,9 +76,16 @@ static int compare(freezing *self, const char *path, const abx__entry *seen) {
   abx__entry before = *abx__store_find(store, &store->moved, path);
   abx__entry after = seen ? *seen : original ? *original : (abx__entry){0};
   before.path = after.path = path;
-  if (!seen && !original && before.content.mode && !self->freezer.spec->guest &&
-      is_left_out(store, path))
+  if (!abx__freezer_covers(&self->freezer, path)) {
+    abx__table_add(&self->next.seen, seen ? seen : &(abx__entry){path, before.content}, false);
+    return 0;
+  }
+  if (!seen && !original && before.content.mode && !self->freezer.spec->guest)
     return need_guest(self->error);
+  /* It was once asked for or tracked, or newer rules cover it. */
+  if (self->freezer.spec->guest && !before.content.mode && after.content.mode &&
+      !abx__freezer_allows(&self->freezer, path))
+    after.content = (abx__content){0};
 
   int equal = before.content.mode && after.content.mode
                   ? abx__content_equal(&before.content, &after.content, self->error)
@@ -155,13 +158,7 @@ static int compose(freezing *self) {
   for (size_t i = 0; i < freezer->fresh.count; i++)
     if (freezer->fresh.entries[i].content.mode)
       ABX__TRY(check_tree(self, freezer->fresh.entries[i].path));
-
-  bool inherits = !freezer->spec->guest && self->latest;
-  self->next.facts =
-      json_pack("{sOsO}", "new_repositories",
-                inherits ? self->latest->new_repositories : freezer->new_repositories, "refs",
-                inherits ? self->latest->refs : freezer->refs);
-  return self->next.facts ? 0 : abx__fail_memory(self->error);
+  return 0;
 }
 
 /* By their bytes: an id must never come to mean other changes than those that were reviewed. */
@@ -226,17 +223,36 @@ static int keep(freezing *self, char id[ABX__SET_ID_SIZE]) {
                                 self->freezer.spec->limits.size, self->error);
 }
 
+static int settle_facts(freezing *self, bool asked) {
+  const abx__freeze_spec *spec = self->freezer.spec;
+  bool inherits = !spec->guest && self->latest;
+  json_t *facts = self->next.facts =
+      json_copy(inherits ? self->latest->storage->tables.facts : self->freezer.facts);
+  bool by_name =
+      asked || spec->only_named || names_hidden(spec->named, json_object_get(facts, "hidden"));
+  return json_object_set_new(facts, "by_name", json_boolean(by_name))
+             ? abx__fail_memory(self->error)
+             : 0;
+}
+
+/* A set from before `tracked` was recorded may lack work. */
+static bool latest_tells(const freezing *self) {
+  const abx__changeset *latest = self->latest;
+  return latest && latest->tracked && !latest->by_name && !self->freezer.spec->only_named &&
+         !names_hidden(self->freezer.spec->named, latest->hidden);
+}
+
 static int run(freezing *self, char id[ABX__SET_ID_SIZE]) {
   abx__freezer *freezer = &self->freezer;
   const abx__freeze_spec *spec = freezer->spec;
-  if (!freezer->refs || !freezer->new_repositories) return abx__fail_memory(self->error);
+  if (!freezer->facts) return abx__fail_memory(self->error);
   if (!spec->guest && !abx__store_is_current(spec->store)) return need_guest(self->error);
   ABX__TRY(abx__store_open(&freezer->store, spec->store, self->error));
-  int asked = add_asked(&freezer->store, spec->ignored, self->error);
+  int asked = add_asked(&freezer->store, spec->named, self->error);
   if (asked < 0) return asked;
   ABX__TRY(recall(self));
   bool untouched = abx__json_bool(freezer->store.facts, "read_only") || !has_sets(spec->store);
-  if (!spec->guest && !untouched && (asked || !self->latest)) return need_guest(self->error);
+  if (!spec->guest && !untouched && (asked || !latest_tells(self))) return need_guest(self->error);
 
   ABX__TRY(abx__path(self->draft, self->error, "%s/sets/draft", spec->store));
   if ((self->fd = open(self->draft, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)) < 0)
@@ -244,6 +260,7 @@ static int run(freezing *self, char id[ABX__SET_ID_SIZE]) {
   ABX__TRY(abx__pack_open(&self->pack, self->fd, self->error));
   if (spec->guest) ABX__TRY(abx__freezer_receive(freezer));
   ABX__TRY(compose(self));
+  ABX__TRY(settle_facts(self, asked));
   if (freezer->fresh.count)
     ABX__TRY(abx__checkpoint_after_scan(spec->store, spec->guest, self->error));
   return keep(self, id);
@@ -253,8 +270,8 @@ int abx__freeze(const abx__freeze_spec *spec, abx__changeset **out, abx__error *
   freezing self = {.freezer = {.spec = spec,
                                .store.pack = -1,
                                .pack = &self.pack,
-                               .new_repositories = json_array(),
-                               .refs = json_array(),
+                               .facts = json_pack("{s[] s[] s[] s[] s[]}", "new_repositories",
+                                                  "refs", "tracked", "ignored", "hidden"),
                                .error = error},
                    .fd = -1,
                    .error = error};
@@ -267,8 +284,7 @@ int abx__freeze(const abx__freeze_spec *spec, abx__changeset **out, abx__error *
   abx__changeset_free(self.latest);
   abx__table_free(&self.freezer.known);
   abx__table_free(&self.freezer.fresh);
-  json_decref(self.freezer.new_repositories);
-  json_decref(self.freezer.refs);
+  json_decref(self.freezer.facts);
   abx__store_close(&self.freezer.store);
   return rc < 0 ? rc : abx__changeset_load(spec->store, id, out, error);
 }

@@ -2,10 +2,11 @@
  * count is checked here, and its bytes go nowhere but to the end of one file in the store. */
 #include "core/text.h"
 #include "files/freeze.h"
+#include "files/leftovers.h"
 #include "files/pack.h"
 #include "files/paths.h"
 
-enum { MAX_REFS = 200000, MAX_REF_BYTES = 32 << 20 };
+enum { MAX_REFS = 200000, MAX_REF_BYTES = 32 << 20, MAX_TRACKED_BYTES = 64 << 20 };
 
 typedef struct receiver {
   abx__freezer *freezer;
@@ -15,7 +16,7 @@ typedef struct receiver {
   char path[PATH_MAX]; /* of the last record */
   uint64_t files, bytes, expected_bytes;
   json_t *repository; /* that the next refs belong to */
-  size_t refs, ref_bytes;
+  size_t refs, ref_bytes, tracked_bytes;
 } receiver;
 
 abx__limits abx__limits_of(const json_t *workspace) {
@@ -29,16 +30,18 @@ abx__limits abx__limits_of(const json_t *workspace) {
 int abx__check_totals(const abx__limits *limits, uint64_t files, uint64_t bytes,
                       const char *largest, abx__error *error) {
   if (files > limits->files)
-    return abx__fail(error, ABX_ELIMIT,
-                     "%llu files have changed, and the limit is %llu. The box keeps the work: "
-                     "delete some there, or raise workspace.limits.files",
-                     (unsigned long long)files, (unsigned long long)limits->files);
+    return abx__fail(
+        error, ABX_ELIMIT,
+        "%llu files have changed, and the limit is %llu. The box keeps the work: "
+        "name the paths that you want, delete some there, or raise workspace.limits.files",
+        (unsigned long long)files, (unsigned long long)limits->files);
   if (bytes > limits->size)
-    return abx__fail(error, ABX_ELIMIT,
-                     "the changed files hold %s, and the limit is %s%s%s. The box keeps the work: "
-                     "delete some there, or raise workspace.limits.size",
-                     ABX__SIZE_TEXT(bytes), ABX__SIZE_TEXT(limits->size),
-                     *largest ? "; one of them is " : "", ABX__SHOWN(largest));
+    return abx__fail(
+        error, ABX_ELIMIT,
+        "the changed files hold %s, and the limit is %s%s%s. The box keeps the work: "
+        "name the paths that you want, delete some there, or raise workspace.limits.size",
+        ABX__SIZE_TEXT(bytes), ABX__SIZE_TEXT(limits->size), *largest ? "; one of them is " : "",
+        ABX__SHOWN(largest));
   return 0;
 }
 
@@ -55,7 +58,19 @@ int abx__receive_bytes(abx__job *job, abx__transfer *guest, uint64_t size, abx__
   }
 }
 
-static void ask(const abx__freezer *freezer, abx__transfer *guest) {
+bool abx__freezer_covers(const abx__freezer *freezer, const char *path) {
+  const json_t *named = freezer->spec->named;
+  for (size_t i = 0; freezer->spec->only_named && i < json_array_size(named); i++)
+    if (abx__path_within(path, json_string_value(json_array_get(named, i)))) return true;
+  return !freezer->spec->only_named;
+}
+
+static json_t *list_of(const receiver *self, const char *key) {
+  return json_object_get(self->freezer->facts, key);
+}
+
+static int ask(const abx__freezer *freezer, abx__transfer *guest) {
+  abx__buf in_baseline = {0};
   const abx__store *store = &freezer->store;
   abx__transfer_send(guest, ABX__FILES_RULES, store->rules.encoded.data, store->rules.encoded.len);
   abx__join join = {.tables = {&store->origin, &store->moved, &freezer->known}};
@@ -64,7 +79,9 @@ static void ask(const abx__freezer *freezer, abx__transfer *guest) {
     const abx__entry *base = join.found[1] ? join.found[1] : join.found[0];
     const abx__entry *seen = join.found[2] ? join.found[2] : join.found[0];
     bool present = seen && seen->content.mode;
-    if (!present && !(base && base->content.mode)) continue;
+    bool has_base = base && base->content.mode;
+    if ((!present && !has_base) || !abx__freezer_covers(freezer, path)) continue;
+    abx__buf_u8(&in_baseline, has_base);
     abx__buf_string(record, path);
     abx__buf_u64(record, present ? seen->guest_stamp : ABX__STAMP_ABSENT);
     abx__buf_u64(record, present ? seen->content.size : base->content.size);
@@ -73,7 +90,16 @@ static void ask(const abx__freezer *freezer, abx__transfer *guest) {
     record = abx__transfer_begin(guest, ABX__FILES_KNOWN);
   }
   abx__transfer_end(guest);
-  abx__transfer_send(guest, ABX__FILES_SCAN, NULL, 0);
+  abx__transfer_send(guest, ABX__FILES_IN_BASELINE, in_baseline.data, in_baseline.len);
+  for (size_t i = 0; i < json_array_size(freezer->spec->named); i++) {
+    abx__buf_string(abx__transfer_begin(guest, ABX__FILES_NAMED),
+                    json_string_value(json_array_get(freezer->spec->named, i)));
+    abx__transfer_end(guest);
+  }
+  abx__transfer_send(guest, ABX__FILES_SCAN, &(uint8_t){freezer->spec->only_named}, 1);
+  int rc = in_baseline.bad ? abx__fail_memory(freezer->error) : 0;
+  abx__buf_free(&in_baseline);
+  return rc;
 }
 
 static int take_summary(receiver *self, abx__cur body) {
@@ -86,10 +112,40 @@ static int take_summary(receiver *self, abx__cur body) {
 
 /* Strict order rules out a path being named twice. */
 static int take_path(receiver *self, const char *path, const abx__cur *body) {
-  if (!abx__cur_done(body) || !abx__is_plain_path(path) || strcmp(self->path, path) >= 0)
+  if (!abx__cur_done(body) || !abx__is_plain_path(path) || strcmp(self->path, path) >= 0 ||
+      !abx__freezer_covers(self->freezer, path))
     return abx__transfer_nonsense(self->error);
   memcpy(self->path, path, strlen(path) + 1);
   return 0;
+}
+
+/* Each is a new file, so the cap on files applies. */
+static int take_tracked(receiver *self, abx__cur body) {
+  json_t *tracked = list_of(self, "tracked");
+  size_t count = json_array_size(tracked);
+  const char *last = count ? json_string_value(json_array_get(tracked, count - 1)) : "";
+  const char *path = abx__cur_string(&body);
+  if (!abx__cur_done(&body) || !abx__is_plain_path(path) || strcmp(last, path) >= 0)
+    return abx__transfer_nonsense(self->error);
+  ABX__TRY(abx__check_totals(self->limits, count + 1, 0, "", self->error));
+  if ((self->tracked_bytes += strlen(path)) > MAX_TRACKED_BYTES)
+    return abx__fail(self->error, ABX_ELIMIT,
+                     "the names of the ignored files that git tracks in the box take more than %s",
+                     ABX__SIZE_TEXT(MAX_TRACKED_BYTES));
+  return json_array_append_new(tracked, abx__json_text(path)) ? abx__fail_memory(self->error) : 0;
+}
+
+static int take_leftover(receiver *self, abx__cur body) {
+  json_t *const lists[ABX__LEFTOVER_KINDS] = {[ABX__LEFTOVER_IGNORED] = list_of(self, "ignored"),
+                                              [ABX__LEFTOVER_HIDDEN] = list_of(self, "hidden")};
+  return abx__leftovers_take(lists, body, self->error);
+}
+
+bool abx__freezer_allows(const abx__freezer *freezer, const char *path) {
+  abx__standing standing = abx__ignores_judge(&freezer->store.rules, path, false);
+  return standing == ABX__IGNORED
+             ? abx__sorted_list_has(json_object_get(freezer->facts, "tracked"), path)
+             : standing != ABX__EXCLUDED;
 }
 
 static int charge(receiver *self, uint64_t size) {
@@ -154,8 +210,7 @@ static int take_file(receiver *self, abx__cur body) {
   path = self->path;
 
   const abx__content *base = &abx__store_find(store, &store->moved, path)->content;
-  bool counts = base->mode || abx__store_find(store, &self->freezer->known, path)->content.mode ||
-                !abx__is_left_out(abx__ignores_judge(&store->rules, path, false));
+  bool counts = base->mode || abx__freezer_allows(self->freezer, path);
   if (!counts || !entry.content.mode || abx__has_git_part(path)) {
     ABX__TRY(charge(self, size));
     ABX__TRY(
@@ -193,7 +248,7 @@ static int take_repository(receiver *self, abx__cur body) {
   json_array_foreach(json_object_get(self->freezer->store.facts, "repositories"), i, copied) {
     if (json_equal(json_object_get(copied, "path"), self->repository)) return 0;
   }
-  return json_array_append(self->freezer->new_repositories, self->repository)
+  return json_array_append(list_of(self, "new_repositories"), self->repository)
              ? abx__fail_memory(self->error)
              : 0;
 }
@@ -204,7 +259,7 @@ static int take_ref(receiver *self, abx__cur body) {
   if (!abx__cur_done(&body) || !self->repository) return abx__transfer_nonsense(self->error);
   json_t *ref = json_pack("{sOsoso}", "repository", self->repository, "ref", abx__json_text(name),
                           "id", abx__json_text(id));
-  return json_array_append_new(self->freezer->refs, ref) ? abx__fail_memory(self->error) : 0;
+  return json_array_append_new(list_of(self, "refs"), ref) ? abx__fail_memory(self->error) : 0;
 }
 
 static int take_all(receiver *self) {
@@ -219,6 +274,10 @@ static int take_all(receiver *self) {
       const char *path = abx__cur_string(&body);
       ABX__TRY(take_path(self, path, &body));
       ABX__TRY(note_gone(self));
+    } else if (kind == ABX__FILES_TRACKED) {
+      ABX__TRY(take_tracked(self, body));
+    } else if (kind == ABX__FILES_LEFTOVER) {
+      ABX__TRY(take_leftover(self, body));
     } else if (kind == ABX__FILES_REPOSITORY) {
       ABX__TRY(take_repository(self, body));
     } else {
@@ -233,7 +292,7 @@ int abx__freezer_receive(abx__freezer *freezer) {
                    .guest = freezer->spec->guest,
                    .limits = &freezer->spec->limits,
                    .error = freezer->error};
-  ask(freezer, self.guest);
+  ABX__TRY(ask(freezer, self.guest));
   int rc = take_all(&self);
   json_decref(self.repository);
   if (rc == 0) rc = abx__pack_flush(freezer->pack, self.error);

@@ -54,7 +54,7 @@ int abx__baseline_set_stamped(abx__baseline *baseline, const char *path,
 typedef struct abx__set_tables {
   abx__table seen;          /* the guest's files, where they are not the origin's */
   abx__table before, after; /* of each change */
-  json_t *facts;            /* new_repositories, refs */
+  json_t *facts;            /* new_repositories, refs, tracked, ignored, hidden, by_name */
 } abx__set_tables;
 void abx__set_tables_free(abx__set_tables *tables);
 

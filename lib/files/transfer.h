@@ -2,7 +2,10 @@
  * socket, each a u32 length, a u8 kind and its fields. Shared with the guest agent.
  *
  * The host sends DISK and then any number of requests:
- *   RULES... KNOWN... SCAN  answered by SUMMARY, FILE or GONE in path order, REPOSITORY, REF, END
+ *   RULES... KNOWN... IN_BASELINE... NAMED... SCAN
+ *                           answered by SUMMARY, TRACKED in path order, FILE or GONE in path order,
+ *                           REPOSITORY, REF, LEFTOVER, END
+ *   OUTSIDE                 answered by LEFTOVER..., END
  *   PUT... END              answered by VERDICTS, END
  *   OBJECTS                 answered by FILE..., END
  *   OWNER                   answered by END
@@ -17,28 +20,38 @@
 
 enum {
   ABX__FILES_END,
-  ABX__FILES_DATA,       /* bytes */
-  ABX__FILES_DISK,       /* u8 index, u64 the ctime of what was copied in */
-  ABX__FILES_RULES,      /* part of abx__ignores.encoded */
-  ABX__FILES_KNOWN,      /* (string path, u64 stamp, u64 size)..., in path order */
-  ABX__FILES_SCAN,       /* nothing */
-  ABX__FILES_SUMMARY,    /* u64 new or resized files, u64 their bytes, string the largest */
-  ABX__FILES_FILE,       /* string path, u32 st_mode, u64 size at most, u64 stamp; bytes */
-  ABX__FILES_GONE,       /* string path */
-  ABX__FILES_REPOSITORY, /* string folder */
-  ABX__FILES_REF,        /* string name, string id; of the last REPOSITORY */
-  ABX__FILES_PUT,        /* string path, u32 expected mode, u32 new mode, u8 if_different; the
-                            bytes of both files */
-  ABX__FILES_VERDICTS,   /* a u8 for each PUT, whether it was done; or an ABX__PROBE_* for each
-                            known file */
-  ABX__FILES_OBJECTS,    /* string folder of a repository */
-  ABX__FILES_OWNER,      /* u32 old uid, u32 uid, u32 gid */
-  ABX__FILES_CHECKPOINT, /* u32 the number to write, or 0; in the answer, the one on the disk */
-  ABX__FILES_PROBE,      /* nothing */
+  ABX__FILES_DATA,        /* bytes */
+  ABX__FILES_DISK,        /* u8 index, u64 the ctime of what was copied in, u64 the nanosecond when
+                             `setup` had ended or 0, string where commands see it */
+  ABX__FILES_RULES,       /* part of abx__ignores.encoded */
+  ABX__FILES_KNOWN,       /* (string path, u64 stamp, u64 size)..., in path order */
+  ABX__FILES_SCAN,        /* u8 whether to look only at the named paths */
+  ABX__FILES_SUMMARY,     /* u64 new or resized files, u64 their bytes, string the largest */
+  ABX__FILES_FILE,        /* string path, u32 st_mode, u64 size at most, u64 stamp; bytes */
+  ABX__FILES_GONE,        /* string path */
+  ABX__FILES_REPOSITORY,  /* string folder */
+  ABX__FILES_REF,         /* string name, string id; of the last REPOSITORY */
+  ABX__FILES_PUT,         /* string path, u32 expected mode, u32 new mode, u8 if_different; the
+                             bytes of both files */
+  ABX__FILES_VERDICTS,    /* a u8 for each PUT, whether it was done; or an ABX__PROBE_* for each
+                             known file */
+  ABX__FILES_OBJECTS,     /* string folder of a repository */
+  ABX__FILES_OWNER,       /* u32 old uid, u32 uid, u32 gid */
+  ABX__FILES_CHECKPOINT,  /* u32 the number to write, or 0; in the answer, the one on the disk */
+  ABX__FILES_PROBE,       /* nothing */
+  ABX__FILES_IN_BASELINE, /* a u8 for each known file */
+  ABX__FILES_NAMED,       /* string path, which counts although the guest's rules hide it */
+  ABX__FILES_TRACKED,     /* string path of a new file that git tracks and the rules may ignore */
+  ABX__FILES_LEFTOVER,    /* u8 an ABX__LEFTOVER_*, string path */
+  ABX__FILES_OUTSIDE,     /* u8 the layer's disk or 255, (string a file that the host wrote)... */
 };
 
 /* A blank file has another stamp, and is empty or all zeros. */
 enum { ABX__PROBE_OTHER, ABX__PROBE_SAME_STAMP, ABX__PROBE_BLANK };
+
+/* See files/leftovers.h. The cap is for each kind. */
+enum { ABX__LEFTOVER_IGNORED, ABX__LEFTOVER_HIDDEN, ABX__LEFTOVER_OUTSIDE, ABX__LEFTOVER_KINDS };
+enum { ABX__MAX_LEFTOVERS = 1000 };
 
 enum { ABX__FILES_PIECE = 128 * 1024, ABX__FILES_MAX = 2 * ABX__FILES_PIECE };
 

@@ -25,14 +25,56 @@ static int mount_disk(const char *device, bool read_only) {
   return mount;
 }
 
-static int open_disk(guest_workspace *workspace, abx__cur request, abx__error *error) {
+static int mount_numbered(uint8_t disk) {
   char device[] = "/dev/vda";
-  device[7] = (char)('a' + abx__cur_u8(&request));
-  workspace->copied_at = (int64_t)abx__cur_u64(&request);
+  if (disk > 'z' - 'a') return -1;
+  device[7] = (char)('a' + disk);
   int mount = mount_disk(device, false);
-  if (mount < 0) mount = mount_disk(device, true); /* it may have been remounted so */
+  return mount < 0 ? mount_disk(device, true) : mount; /* it may have been remounted so */
+}
+
+static int open_disk(guest_workspace *workspace, abx__cur request, abx__error *error) {
+  uint8_t disk = abx__cur_u8(&request);
+  workspace->copied_at = (int64_t)abx__cur_u64(&request);
+  workspace->set_up_at = abx__cur_u64(&request);
+  ABX__TRY(abx__path(workspace->at, error, "%s", abx__cur_string(&request)));
+  int mount = mount_numbered(disk);
   if (mount >= 0) workspace->root = openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   return workspace->root < 0 ? abx__fail_errno(error, "cannot open the workspace's disk") : 0;
+}
+
+bool guest_workspace_is_copy(const guest_workspace *workspace, const struct stat *status) {
+  return status->st_ctim.tv_sec == workspace->copied_at && status->st_ctim.tv_nsec == 0;
+}
+
+bool guest_workspace_is_new(const guest_workspace *workspace, const struct stat *status) {
+  return (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec >=
+         workspace->set_up_at;
+}
+
+bool guest_workspace_read(int folder, const char *path, abx__buf *out) {
+  struct stat status;
+  int fd = openat(folder, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  bool is_file = fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+  uint8_t *room = is_file ? abx__buf_reserve(out, (size_t)status.st_size) : NULL;
+  ssize_t got = room ? abx__read_full(fd, room, (size_t)status.st_size) : -1;
+  if (got >= 0) abx__buf_commit(out, (size_t)got);
+  abx__close(&fd);
+  return got >= 0;
+}
+
+void guest_workspace_leftover(guest_workspace *workspace, int kind, const char *path) {
+  abx__buf *record = abx__transfer_begin(&workspace->channel, ABX__FILES_LEFTOVER);
+  abx__buf_u8(record, (uint8_t)kind);
+  abx__buf_string(record, path);
+  abx__transfer_end(&workspace->channel);
+}
+
+static int look_outside(guest_workspace *workspace, abx__cur request) {
+  int layer = mount_numbered(abx__cur_u8(&request));
+  guest_workspace_outside(workspace, layer, request);
+  abx__close(&layer);
+  return 0;
 }
 
 static int send_bytes(guest_workspace *workspace, int fd, uint64_t left, const char *path,
@@ -116,8 +158,16 @@ static int handle(guest_workspace *workspace, int kind, abx__cur body, abx__erro
     case ABX__FILES_KNOWN:
       abx__buf_add(&workspace->known, body.at, body.left);
       return 1;
+    case ABX__FILES_IN_BASELINE:
+      abx__buf_add(&workspace->in_baseline, body.at, body.left);
+      return 1;
+    case ABX__FILES_NAMED:
+      abx__buf_add(&workspace->named, body.at, body.left);
+      return 1;
     case ABX__FILES_SCAN:
-      return guest_workspace_scan(workspace, error);
+      return guest_workspace_scan(workspace, abx__cur_u8(&body), error);
+    case ABX__FILES_OUTSIDE:
+      return look_outside(workspace, body);
     case ABX__FILES_PUT:
       return guest_workspace_put(workspace, body, error);
     case ABX__FILES_OBJECTS:

@@ -29,9 +29,7 @@ static int each_new_file(repository *self, int (*visit)(repository *self)) {
   int root = self->workspace->root;
   if (fstatat(root, self->path, &status, AT_SYMLINK_NOFOLLOW) != 0) return 0;
   if (S_ISREG(status.st_mode))
-    return status.st_ctim.tv_sec == self->workspace->copied_at && status.st_ctim.tv_nsec == 0
-               ? 0
-               : visit(self);
+    return guest_workspace_is_copy(self->workspace, &status) ? 0 : visit(self);
   DIR *folder = fdopendir(openat(root, self->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
   if (!folder) return 0;
   int rc = 0;

@@ -89,8 +89,8 @@ def test_resetting_a_timestamp_or_swapping_folders_hides_nothing(box):
                             "right/x": "modified", "tool.sh": "mode"}
 
 
-def test_the_users_ignore_rules_count_and_the_guests_do_not(box):
-    box.sh("echo 'hidden*' > .gitignore; echo '*' >> .git/info/exclude; echo x > hidden.txt;"
+def test_the_users_ignore_rules_count_whatever_the_guests_say(box):
+    box.sh("echo 'other*' > .gitignore; echo '*' >> .git/info/exclude; echo x > hidden.txt;"
            "mkdir node_modules; echo x > node_modules/new.js; echo x > new.log;"
            "echo x >> forced.log")
     usual = {".gitignore": "modified", "hidden.txt": "added", "forced.log": "modified"}

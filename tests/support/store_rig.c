@@ -30,9 +30,14 @@ void store_rig_start(store_rig *rig, const char *folder) {
   put(rig, "dir/b", "two\n");
   put(rig, ".gitignore", "*.log\n");
   abx__folders folders = {rig->store, rig->store, rig->store, rig->store};
-  abx__copy_spec spec = {
-      .folders = &folders, .root = rig->root, .store = rig->store, .disk_size = ABX__EXT4_MIN_SIZE};
+  json_t *settings = json_pack("{s[s]}", "exclude", "*.private");
+  abx__copy_spec spec = {.folders = &folders,
+                         .root = rig->root,
+                         .store = rig->store,
+                         .disk_size = ABX__EXT4_MIN_SIZE,
+                         .settings = settings};
   must(rig, abx__copy_in(&spec, &rig->error));
+  json_decref(settings);
 }
 
 static abx__buf *begin(store_rig *rig, uint8_t kind) {
@@ -55,6 +60,11 @@ void store_rig_file(store_rig *rig, const char *path, uint32_t mode, const char 
   abx__transfer_end(&rig->script);
   if (*text) abx__transfer_send(&rig->script, ABX__FILES_DATA, text, strlen(text));
   abx__transfer_send(&rig->script, ABX__FILES_END, NULL, 0);
+}
+
+void store_rig_tracked(store_rig *rig, const char *path) {
+  abx__buf_string(begin(rig, ABX__FILES_TRACKED), path);
+  abx__transfer_end(&rig->script);
 }
 
 void store_rig_gone(store_rig *rig, const char *path) {

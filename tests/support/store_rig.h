@@ -16,6 +16,7 @@ void store_rig_start(store_rig *rig, const char *folder);
 
 /* Records for the answer, which starts with a summary of nothing. */
 void store_rig_file(store_rig *rig, const char *path, uint32_t mode, const char *text);
+void store_rig_tracked(store_rig *rig, const char *path);
 void store_rig_gone(store_rig *rig, const char *path);
 /* Freezes with that answer, or with these bytes as the whole answer. */
 int store_rig_freeze(store_rig *rig, abx__changeset **out);

@@ -103,6 +103,18 @@ static void the_host_drops_what_the_guest_should_not_have_sent(void **state) {
   assert_changes(set, "suid ->x;");
 }
 
+static void tracking_beats_ignore_rules_but_not_exclude(void **state) {
+  (void)state;
+  store_rig_tracked(&rig, "kept.log");
+  store_rig_tracked(&rig, "key.private");
+  store_rig_file(&rig, "kept.log", ABX__MODE_FILE, "x");
+  store_rig_file(&rig, "key.private", ABX__MODE_FILE, "x");
+  assert_changes(freeze(), "kept.log ->x;");
+  assert_changes(freeze_without_guest(), "kept.log ->x;");
+  /* A guest that takes back only its claim cannot keep the file and shed the risk. */
+  assert_changes(freeze(), "");
+}
+
 static void caps_hold_whatever_the_summary_said_and_across_freezes(void **state) {
   (void)state;
   rig.limits = (abx__limits){.files = 2, .size = 10, .depth = 2};
@@ -193,6 +205,7 @@ int main(void) {
       rig_test(paths_that_leave_the_workspace_are_refused),
       rig_test(a_file_beneath_a_link_or_a_file_is_refused),
       rig_test(the_host_drops_what_the_guest_should_not_have_sent),
+      rig_test(tracking_beats_ignore_rules_but_not_exclude),
       rig_test(caps_hold_whatever_the_summary_said_and_across_freezes),
       rig_test(the_baseline_moves_both_ways_without_a_guest),
       rig_test(old_sets_are_pruned_but_not_the_pinned_or_an_open_one),
