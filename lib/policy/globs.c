@@ -7,6 +7,10 @@
 #include "core/text.h"
 #include "policy/ascii.h"
 
+#define NOT_A_REGEX                                                                \
+  "it is a glob, not a regular expression: * matches within a segment, ** across " \
+  "them, and [.] [+] [$] or \\^ is that character"
+
 enum { MAX_ALTERNATIVES = 256 };
 
 typedef enum purpose { DENIED_PATH, EXCLUDED, RISKY } purpose;
@@ -63,6 +67,9 @@ static const char *spelling_problem(const char *glob) {
     if (*at == '\\' && (!at[1] || at[1] == '/' || abx__ascii_alnum(at[1])))
       return "a backslash only quotes a character such as *; separate folders with /";
     if (*at == '[' && (problem = class_problem(at))) return problem;
+    if (abx__starts_with(at, "\\.") || (*at == '^' && at == glob) || (*at == '$' && !at[1]) ||
+        (*at == '[' && *next_item(at) == '+'))
+      return NOT_A_REGEX;
     if (*at == '(') parenthesis = at;
     if (*at == '|' && parenthesis) return "write alternatives in braces, as in {one,other}";
     if (*at == '(' && at > glob && at[-1] == '!')
@@ -87,7 +94,8 @@ static const char *url_path_problem(const char *glob) {
     if (starts_query || abx__starts_with(at, "\\?"))
       return "paths are matched without the query; use r.query in on_request";
     if (*at == '#') return "a fragment is never sent; leave out the # and what follows it";
-    if (*at == '$' && !at[1]) return "a glob always matches the whole path; leave out the $";
+    if (abx__starts_with(at, "/.+") || strcmp(at, "/.*") == 0 || abx__starts_with(at, "/.*/"))
+      return NOT_A_REGEX;
     if (*at == '{' || (*at == '/' && strchr(":<", at[1]) && at[1] && abx__ascii_letter(at[2])))
       return "for any segment write *, as in /users/*/keys; put a backslash before a {, : or < "
              "that is part of the path";
@@ -164,6 +172,11 @@ static void write_file_glob(abx__buf *out, const char *glob) {
   }
 }
 
+static bool names_git_folder(const char *glob) {
+  if (abx__starts_with(glob, "**/")) glob += strlen("**/");
+  return strcmp(glob, ".git") == 0 || abx__starts_with(glob, ".git/");
+}
+
 static bool add_tidied(expansion *self, const char *glob) {
   abx__buf tidied = {0}, out = {0};
   bool climbs = !tidy(glob, &tidied);
@@ -183,6 +196,9 @@ static bool add_tidied(expansion *self, const char *glob) {
     ok = refuse(self, "no path that is matched has \"..\"; write where it leads");
   else if (ok && !*body && self->purpose != DENIED_PATH)
     ok = refuse(self, "it names no file; for all of them write \"*\"");
+  else if (self->purpose == EXCLUDED && !self->negated && names_git_folder(body))
+    ok = refuse(
+        self, "git's own folder cannot be excluded; to leave its history out, set history = false");
   ok = ok && add_with_literal_brackets(self, &out);
   abx__buf_free(&tidied);
   abx__buf_free(&out);

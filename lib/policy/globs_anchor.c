@@ -59,8 +59,31 @@ static int anchor(const anchoring *self, const char *glob, char **out) {
   return rc;
 }
 
+/* The same for a glob whose leading folders include a link: only what that leads to is ever met. */
+static int follow_links(const anchoring *self, const char *glob, char **out) {
+  char head[PATH_MAX], real[PATH_MAX], root[PATH_MAX];
+  *out = NULL;
+  glob += *glob == '/';
+  const char *rest = memrchr(glob, '/', strcspn(glob, "*?[\\!"));
+  if (!rest || abx__path(head, NULL, "%s/%.*s", self->root, (int)(rest - glob), glob) < 0 ||
+      !realpath(head, real) || !realpath(self->root, root) || !abx__path_within(real, root))
+    return 0;
+  const char *folder = real + (root[1] ? strlen(root) : 0);
+  if (!*folder && !rest[1]) return 0;
+  if (*folder && strcmp(folder, head + strlen(self->root)) == 0) return 0;
+  abx__buf text = {0};
+  for (; *folder; folder++) {
+    if (strchr("\\*?[ ", *folder)) abx__buf_u8(&text, '\\');
+    abx__buf_u8(&text, (uint8_t)(*folder == '\n' ? '?' : *folder));
+  }
+  abx__buf_text(&text, rest);
+  return (*out = abx__buf_detach(&text)) ? 0 : abx__fail_memory(self->error);
+}
+
+typedef int respelling(const anchoring *self, const char *glob, char **out);
+
 /* Each stays as it was written too: with the workspace /app, "/app/data" has both meanings. */
-static int anchor_excluded(const anchoring *self, json_t *list) {
+static int anchor_excluded(const anchoring *self, respelling *respell, json_t *list) {
   const char *first = json_string_value(json_array_get(list, 0));
   if (first && *first == '!')
     return abx__fail(
@@ -69,7 +92,7 @@ static int anchor_excluded(const anchoring *self, json_t *list) {
         ABX__SHOWN(first));
   for (size_t i = 0; i < json_array_size(list); i++) {
     char *anchored;
-    ABX__TRY(anchor(self, json_string_value(json_array_get(list, i)), &anchored));
+    ABX__TRY(respell(self, json_string_value(json_array_get(list, i)), &anchored));
     int rc = anchored ? json_array_insert_new(list, ++i, abx__json_text(anchored)) : 0;
     free(anchored);
     if (rc < 0) return abx__fail_memory(self->error);
@@ -77,12 +100,12 @@ static int anchor_excluded(const anchoring *self, json_t *list) {
   return 0;
 }
 
-static int anchor_risks(const anchoring *self, json_t *risks, json_t *added) {
+static int anchor_risks(const anchoring *self, respelling *respell, json_t *risks, json_t *added) {
   const char *glob;
   json_t *reason;
   json_object_foreach(risks, glob, reason) {
     char *anchored;
-    ABX__TRY(anchor(self, glob, &anchored));
+    ABX__TRY(respell(self, glob, &anchored));
     int rc = anchored ? json_object_set_nocheck(added, anchored, reason) : 0;
     free(anchored);
     if (rc < 0) return abx__fail_memory(self->error);
@@ -96,10 +119,14 @@ int abx__anchor_globs(json_t *settings, const char *user_home, abx__error *error
   anchoring self = {"workspace.exclude", abx__json_string(workspace, "path"),
                     abx__json_string(workspace, "at"), user_home, .error = error};
   if (stat(self.root, &self.root_status) < 0) self.root_status = (struct stat){0};
-  ABX__TRY(anchor_excluded(&self, json_object_get(workspace, "exclude")));
+  json_t *exclude = json_object_get(workspace, "exclude"),
+         *risks = json_object_get(settings, "risks");
+  ABX__TRY(anchor_excluded(&self, anchor, exclude));
+  ABX__TRY(anchor_excluded(&self, follow_links, exclude));
   self.key = "risks";
   json_t *added = json_object();
-  int rc = anchor_risks(&self, json_object_get(settings, "risks"), added);
+  int rc = anchor_risks(&self, anchor, risks, added);
+  if (rc == 0) rc = anchor_risks(&self, follow_links, risks, added);
   json_decref(added);
   return rc;
 }
