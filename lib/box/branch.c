@@ -118,7 +118,8 @@ static void export_branch(abx_op *op) {
                                           .ref = abx__json_string(op->options, "ref"),
                                           .repository = abx__json_string(op->options, "repository"),
                                           .accepted = json_object_get(op->options, "risky"),
-                                          .limits = abx__workspace_limits(box)},
+                                          .limits = abx__workspace_limits(box),
+                                          .asker = &box->workspace->asker},
                                  .scratch = -1};
     rc = abx__workspace_turn(box, op, &(abx__turn_spec){fetch, fetched, op}, &error);
   }

@@ -5,8 +5,9 @@
 #include "box/export_part.h"
 #include "box/workspace.h"
 #include "core/text.h"
-#include "files/libgit.h"
 #include "files/patch.h"
+#include "files/repository.h"
+#include "files/store.h"
 #include "files/unsaved.h"
 
 enum { MAX_AUDITED_FILES = 1000, MAX_NOTES = 50, MAX_HEADS = 1000 };
@@ -40,25 +41,19 @@ static void add_note(json_t *notes, const char *path, const char *text) {
     json_array_append_new(notes, json_pack("{so ss}", "path", abx__json_text(path), "text", text));
 }
 
-/* False only if the host has a repository in that folder, and it lacks the commit. */
-static bool host_may_have(const char *workspace, const char *folder, const char *commit) {
-  char path[PATH_MAX];
+/* False only if the box has a copy of the repository in that folder, and the host's lacks the
+ * commit. */
+static bool host_may_have(const json_t *facts, const char *folder, const char *commit) {
   git_oid id;
-  git_repository *repository = NULL;
-  git_odb *objects = NULL;
-  bool lacks =
-      !abx__path_refusal(folder) && git_oid_fromstr(&id, commit) == 0 &&
-      abx__path(path, NULL, "%s/%s", workspace, folder) == 0 &&
-      git_repository_open_ext(&repository, path, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL) == 0 &&
-      git_repository_odb(&objects, repository) == 0 && !git_odb_exists(objects, &id);
+  git_odb *objects = abx__repository_objects(abx__copied_repository(facts, folder));
+  bool lacks = objects && git_oid_fromstr(&id, commit) == 0 && !git_odb_exists(objects, &id);
   git_odb_free(objects);
-  git_repository_free(repository);
   return !lacks;
 }
 
 /* What the guest did to repositories, which no file of the set shows. */
 static json_t *notes_of(const abx_box *box, const abx__changeset *set) {
-  json_t *notes = json_array();
+  json_t *notes = json_array(), *facts = NULL;
   for (size_t i = 0; i < json_array_size(set->new_repositories); i++) {
     const char *folder = json_string_value(json_array_get(set->new_repositories, i));
     if (folder)
@@ -69,11 +64,12 @@ static json_t *notes_of(const abx_box *box, const abx__changeset *set) {
     const char *folder = abx__json_string(ref, "repository"), *name = abx__json_string(ref, "ref");
     if (!folder || !*folder || !name || strcmp(name, "HEAD") != 0) continue;
     if (++heads > MAX_HEADS) break;
+    if (heads == 1) abx__store_load_facts(abx__workspace_store(box), &facts, NULL);
     const char *id = abx__guest_ref(set, folder, "HEAD");
-    if (id && strlen(id) == 40 && abx__git_start(NULL) == 0 &&
-        !host_may_have(abx__workspace_root(box), folder, id))
+    if (id && strlen(id) == 40 && !host_may_have(facts, folder, id))
       add_note(notes, folder, "it points to a commit that the host lacks");
   }
+  json_decref(facts);
   return notes;
 }
 

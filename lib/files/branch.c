@@ -23,7 +23,8 @@ static void free_incoming(abx__incoming *from) {
   git_repository_free(from->view);
   git_odb_free(from->objects);
   git_odb_free(from->host_objects);
-  git_repository_free(from->host);
+  abx__repository_free(from->repository);
+  abx__oid_set_free(&from->promised);
   abx__oid_set_free(&from->unsure);
   abx__buf_free(&from->guest_commits);
   abx__buf_free(&from->commits);
@@ -31,10 +32,25 @@ static void free_incoming(abx__incoming *from) {
   *from = (abx__incoming){0};
 }
 
+/* Its files may lead elsewhere than they did at the copy. */
+static int open_repository(abx__branch *branch, abx__incoming *from) {
+  const char *top = abx__json_string_or_empty(from->facts, "top");
+  ABX__TRY(abx__repository_open(branch->job, top, from->path, from->prefix, &from->repository,
+                                branch->error));
+  abx__repository *host = from->repository;
+  ABX__TRY(abx__repository_approve(host, branch->spec.asker, branch->job,
+                                   json_object_get(from->facts, "outside"), branch->error));
+  if (!(from->host = host->git))
+    return abx__fail(branch->error, host->problem.code, "cannot use the repository %s: %s",
+                     ABX__SHOWN(top), host->problem.text);
+  return json_object_set(from->facts, "outside", host->outside) ? abx__fail_memory(branch->error)
+                                                                : 0;
+}
+
 static int open_host(abx__branch *branch, abx__incoming *from) {
-  const char *top = abx__json_string(from->facts, "top"), *id;
+  const char *id;
   json_t *value;
-  ABX__TRY(abx__repository_open_git(top ? top : "", &from->host, branch->error));
+  ABX__TRY(open_repository(branch, from));
   ABX__TRY(abx__git_check(git_repository_odb(&from->host_objects, from->host),
                           "cannot read your repository", branch->error));
   json_object_foreach(json_object_get(from->facts, "landing"), id, value) {
@@ -182,9 +198,8 @@ static int write_object(void *host, const git_oid *id, git_object_t type, abx__c
 static int install_lfs_file(abx__branch *branch, const abx__incoming *from, const char *sum) {
   char folder[PATH_MAX], staged[PATH_MAX], draft[PATH_MAX], path[PATH_MAX];
   abx__error *error = branch->error;
-  ABX__TRY(abx__path(folder, error, "%slfs/objects/%.2s/%.2s", git_repository_commondir(from->host),
-                     sum, sum + 2));
-  ABX__TRY(abx__path(path, error, "%s/%s", folder, sum));
+  ABX__TRY(abx__branch_lfs_path(from, sum, path, error));
+  ABX__TRY(abx__path(folder, error, "%.*s", (int)abx__parent_len(path), path));
   if (access(path, F_OK) == 0) return 0;
   ABX__TRY(abx__path(staged, error, "%s/lfs/%s", from->folder, sum));
   ABX__TRY(abx__path(draft, error, "%s.new", path));

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "files/attributes.h"
 #include "files/freeze.h"
 #include "files/git_verify.h"
 #include "files/pack.h"
@@ -17,6 +18,7 @@ typedef struct abx__branch_spec {
   const char *repository; /* its folder in the workspace; NULL for each one with new commits */
   json_t *accepted;       /* NULL, or paths whose risks the user accepts */
   abx__limits limits;
+  abx__asker *asker; /* or NULL */
 } abx__branch_spec;
 
 /* One repository's share. */
@@ -24,11 +26,13 @@ typedef struct abx__incoming {
   json_t *facts; /* its entry in the store's */
   const char *path, *prefix;
   char folder[PATH_MAX];
-  git_repository *host, *view; /* the view also has the checked objects */
+  abx__repository *repository;
+  git_repository *host; /* the repository's own */
+  git_repository *view; /* also has the checked objects */
   git_odb *host_objects, *objects;
   bool is_made_up;
   git_oid tip, made_up, host_head;
-  abx__oid_set unsure;
+  abx__oid_set unsure, promised;
   abx__buf guest_commits, commits; /* of git_oid, parents first: as they were; as they will land */
   abx__buf lfs_files;              /* SHA-256 sums in hex, each with a NUL */
   uint64_t received;
@@ -71,6 +75,14 @@ abx__git_walk abx__branch_walk(const abx__branch *branch, const abx__incoming *f
 /* branch_graft.c: fills in `commits`, and moves `tip` to the last of them. */
 int abx__branch_graft(abx__branch *branch, abx__incoming *from);
 /* branch_files.c */
+enum { ABX__STEPS_PER_FILE = 2000 };
+/* Fails once `steps` is more than the limit on files allows. */
+int abx__branch_check_steps(abx__branch *branch);
+/* `why` is "risk", which the user may have accepted, or "policy". */
+int abx__branch_hold(abx__branch *branch, const char *path, const char *why, const char *reason);
+/* The path of a file in the host's Git LFS storage. */
+int abx__branch_lfs_path(const abx__incoming *from, const char *sum, char out[PATH_MAX],
+                         abx__error *error);
 int abx__branch_list_files(abx__branch *branch, abx__incoming *from);
 /* Calls `each` for every file, link or submodule that differs. Either tree, and either entry, may
  * be NULL. Unlike libgit2's, this diff gives up on a tree that unfolds to billions of paths. */
@@ -78,3 +90,26 @@ typedef int (*abx__tree_change_cb)(void *user, const char *path, const git_tree_
                                    const git_tree_entry *after);
 int abx__branch_diff(abx__branch *branch, git_repository *view, const git_oid *before,
                      const git_oid *after, abx__tree_change_cb each, void *user);
+
+/* branch_filters.c */
+enum { ABX__AS_ON_THE_HOST, ABX__AS_COPIED, ABX__AS_COMMITTED, ABX__ATTRIBUTE_VIEWS };
+
+typedef struct abx__filter_check {
+  abx__branch *branch;
+  abx__incoming *from;
+  json_t *names, *deleted; /* as keys: the user's filters; filtered paths that a commit deletes */
+  bool adds_files;
+  const git_commit *commit;
+  git_tree *start, *tree; /* of the host's HEAD at the copy; of the commit */
+  abx__attributes views[ABX__ATTRIBUTE_VIEWS];
+} abx__filter_check;
+
+/* Free it even after a failure. */
+int abx__filter_check_start(abx__filter_check *check, abx__branch *branch, abx__incoming *from);
+/* Comes before the commit's files, and borrows it for them. */
+int abx__filter_check_commit(abx__filter_check *check, const git_commit *commit);
+/* `name` is the repository's, and `path` the workspace's. */
+int abx__filter_check_file(abx__filter_check *check, const char *name, const char *path,
+                           const git_tree_entry *before, const git_tree_entry *after);
+int abx__filter_check_finish(abx__filter_check *check);
+void abx__filter_check_free(abx__filter_check *check);

@@ -11,8 +11,6 @@
 #include "files/branch.h"
 #include "files/unsaved.h"
 
-enum { STEPS_PER_FILE = 2000 };
-
 typedef struct differ {
   abx__branch *branch;
   git_repository *view;
@@ -23,6 +21,13 @@ typedef struct differ {
 
 static int fail_git(abx__branch *branch, int result) {
   return abx__git_check(result, "cannot read the box's commits", branch->error);
+}
+
+int abx__branch_check_steps(abx__branch *branch) {
+  if (branch->steps / ABX__STEPS_PER_FILE <= branch->spec.limits.files) return 0;
+  return abx__fail(branch->error, ABX_ELIMIT,
+                   "the commits change more than %llu files; raise workspace.limits.files",
+                   (unsigned long long)branch->spec.limits.files);
 }
 
 static bool is_tree(const git_tree_entry *entry) {
@@ -39,7 +44,7 @@ static int diff_entries(differ *self, const git_tree_entry *before, const git_tr
   if (before && after && git_tree_entry_filemode(before) == git_tree_entry_filemode(after) &&
       git_oid_equal(git_tree_entry_id(before), git_tree_entry_id(after)))
     return 0;
-  branch->steps += STEPS_PER_FILE / 8;
+  branch->steps += ABX__STEPS_PER_FILE / 8;
   len += (size_t)snprintf(self->path + len, PATH_MAX - len, "%s%s", len ? "/" : "",
                           git_tree_entry_name(after ? after : before));
   if (len >= PATH_MAX || (!before && depth > limits->depth))
@@ -64,10 +69,7 @@ static int diff_trees(differ *self, const git_oid *before, const git_oid *after,
   size_t old_count = old ? git_tree_entrycount(old) : 0;
   size_t new_count = new ? git_tree_entrycount(new) : 0;
   branch->steps += old_count + new_count;
-  if (rc == 0 && branch->steps / STEPS_PER_FILE > branch->spec.limits.files)
-    rc = abx__fail(branch->error, ABX_ELIMIT,
-                   "the commits change more than %llu files; raise workspace.limits.files",
-                   (unsigned long long)branch->spec.limits.files);
+  if (rc == 0) rc = abx__branch_check_steps(branch);
   if (abx__job_cancelled(branch->job)) rc = abx__fail(branch->error, ABX_ECANCELED, "cancelled");
   for (size_t i = 0; rc == 0 && i < old_count; i++) {
     const git_tree_entry *entry = git_tree_entry_byindex(old, i);
@@ -93,16 +95,17 @@ int abx__branch_diff(abx__branch *branch, git_repository *view, const git_oid *b
 typedef struct lister {
   abx__branch *branch;
   abx__incoming *from;
+  abx__filter_check filters;
 } lister;
 
-static int hold(abx__branch *branch, const char *path, const char *reason) {
+int abx__branch_hold(abx__branch *branch, const char *path, const char *why, const char *reason) {
   size_t i;
   json_t *each;
-  json_array_foreach(branch->spec.accepted, i, each) {
+  json_array_foreach(strcmp(why, "risk") == 0 ? branch->spec.accepted : NULL, i, each) {
     if (json_is_string(each) && abx__path_within(path, json_string_value(each))) return 0;
   }
-  json_t *held =
-      json_pack("{so ss ss}", "path", abx__json_text(path), "why", "risk", "reason", reason);
+  json_t *held = json_pack("{so ss so}", "path", abx__json_text(path), "why", why, "reason",
+                           abx__json_text(reason));
   return json_array_append_new(branch->held, held) ? abx__fail_memory(branch->error) : 0;
 }
 
@@ -113,14 +116,17 @@ static bool host_will_have(const abx__branch *branch, const char *path, const gi
         memmem(each->commits.data, each->commits.len, commit, sizeof *commit))
       return true;
   }
-  const char *top = abx__json_string(abx__copied_repository(branch->facts, path), "top");
-  git_repository *module = NULL;
-  git_odb *objects = NULL;
-  bool has = top && abx__repository_open_git(top, &module, NULL) == 0 &&
-             git_repository_odb(&objects, module) == 0 && git_odb_exists(objects, commit);
+  git_odb *objects = abx__repository_objects(abx__copied_repository(branch->facts, path));
+  bool has = objects && git_odb_exists(objects, commit);
   git_odb_free(objects);
-  git_repository_free(module);
   return has;
+}
+
+int abx__branch_lfs_path(const abx__incoming *from, const char *sum, char out[PATH_MAX],
+                         abx__error *error) {
+  char storage[PATH_MAX];
+  ABX__TRY(abx__repository_place(from->repository, ABX__LFS_STORAGE, storage, error));
+  return abx__path(out, error, "%s/objects/%.2s/%.2s/%.64s", storage, sum, sum + 2, sum);
 }
 
 /* The checks see the file in its pointer's place. But where no filter runs the pointer itself is
@@ -141,13 +147,15 @@ static int follow_pointer(lister *self, const char *path, const char *pointer, a
   if (!sum || strspn(sum += strlen("\noid sha256:"), "0123456789abcdef") != sizeof hex - 1)
     return 0;
   if (!is_plain_pointer(path, pointer, out->size))
-    ABX__TRY(hold(branch, path, "its Git LFS pointer may hide what the file does"));
+    ABX__TRY(
+        abx__branch_hold(branch, path, "risk", "its Git LFS pointer may hide what the file does"));
   ABX__TRY(abx__path(file, branch->error, "%s/lfs/%.64s", self->from->folder, sum));
   int fd = open(file, O_RDONLY | O_CLOEXEC);
   if (fd < 0) {
-    ABX__TRY(abx__path(file, branch->error, "%slfs/objects/%.2s/%.2s/%.64s",
-                       git_repository_commondir(self->from->host), sum, sum + 2, sum));
-    return access(file, F_OK) == 0 ? 0 : hold(branch, path, "neither side has this Git LFS file");
+    ABX__TRY(abx__branch_lfs_path(self->from, sum, file, branch->error));
+    return access(file, F_OK) == 0
+               ? 0
+               : abx__branch_hold(branch, path, "risk", "neither side has this Git LFS file");
   }
   abx__content content = abx__content_of_fd(out->mode, fd, 0, (uint64_t)lseek(fd, 0, SEEK_END));
   abx__state state = abx__state_of(&content);
@@ -196,12 +204,14 @@ static int list_file(void *user, const char *name, const git_tree_entry *before,
   ABX__TRY(abx__path(path, branch->error, "%s%s%s", from->path, *from->path ? "/" : "",
                      name + strlen(from->prefix)));
   if (after && git_tree_entry_type(after) == GIT_OBJECT_COMMIT) {
-    branch->steps += STEPS_PER_FILE;
-    ABX__TRY(abx__check_totals(&branch->spec.limits, branch->steps / STEPS_PER_FILE, 0, "",
+    branch->steps += ABX__STEPS_PER_FILE;
+    ABX__TRY(abx__check_totals(&branch->spec.limits, branch->steps / ABX__STEPS_PER_FILE, 0, "",
                                branch->error));
     if (!host_will_have(branch, path, git_tree_entry_id(after)))
-      ABX__TRY(hold(branch, path, "this submodule points to a commit that the host lacks"));
+      ABX__TRY(abx__branch_hold(branch, path, "risk",
+                                "this submodule points to a commit that the host lacks"));
   }
+  ABX__TRY(abx__filter_check_file(&self->filters, name, path, before, after));
   abx__change change = {0};
   ABX__TRY(load(self, path, before, false, &change.before));
   ABX__TRY(load(self, path, after, true, &change.after));
@@ -220,7 +230,7 @@ static int list_file(void *user, const char *name, const git_tree_entry *before,
 
 /* Each parent of a merge counts: the branch of any of them can be fast-forwarded to it. */
 static int list_commit(lister *self, const git_commit *commit) {
-  int rc = 0;
+  int rc = abx__filter_check_commit(&self->filters, commit);
   unsigned parents = git_commit_parentcount(commit);
   for (unsigned i = 0; rc == 0 && (i == 0 || i < parents); i++) {
     git_commit *parent = NULL;
@@ -236,12 +246,15 @@ static int list_commit(lister *self, const git_commit *commit) {
 
 int abx__branch_list_files(abx__branch *branch, abx__incoming *from) {
   const git_oid *ids = (void *)from->commits.data;
-  int rc = 0;
+  lister self = {branch, from};
+  int rc = abx__filter_check_start(&self.filters, branch, from);
   for (size_t i = 0; rc == 0 && i < from->commits.len / sizeof *ids; i++) {
     git_commit *commit = NULL;
     rc = fail_git(branch, git_commit_lookup(&commit, from->view, &ids[i]));
-    if (rc == 0) rc = list_commit(&(lister){branch, from}, commit);
+    if (rc == 0) rc = list_commit(&self, commit);
     git_commit_free(commit);
   }
+  if (rc == 0) rc = abx__filter_check_finish(&self.filters);
+  abx__filter_check_free(&self.filters);
   return rc;
 }

@@ -3,6 +3,7 @@
 #include <git2/odb_backend.h>
 #include <git2/sys/odb_backend.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "core/text.h"
@@ -87,6 +88,7 @@ abx__git_walk abx__branch_walk(const abx__branch *branch, const abx__incoming *f
   return (abx__git_walk){.objects = from->objects,
                          .host = from->host_objects,
                          .unsure = &from->unsure,
+                         .promised = &from->promised,
                          .stop = from->is_made_up ? &from->made_up : NULL,
                          .max_objects = ABX__MIN(limits->files, UINT32_MAX) * OBJECTS_PER_FILE,
                          .max_bytes = ABX__MIN(expanded, limits->size)};
@@ -186,8 +188,34 @@ static int note_commit(void *user, const git_oid *id, git_object_t type, abx__cu
   return commits->bad ? abx__fail_memory(error) : 0;
 }
 
+static int note_promised(const char *folder, const git_tree_entry *entry, void *user) {
+  (void)folder;
+  abx__incoming *from = user;
+  const git_oid *id = git_tree_entry_id(entry);
+  if (git_tree_entry_type(entry) != GIT_OBJECT_BLOB ||
+      git_odb_exists_ext(from->host_objects, id, GIT_ODB_LOOKUP_NO_REFRESH))
+    return 0;
+  return abx__oid_add(&from->promised, id, NULL) < 0 ? GIT_EUSER : 0;
+}
+
+/* The guest's trees still name the files that a sparse, partial clone has never fetched. */
+static int find_promised(abx__branch *branch, abx__incoming *from) {
+  char *promisor = abx__repository_promisor(from->repository);
+  git_commit *start = NULL;
+  git_tree *tree = NULL;
+  int rc = 0;
+  if (promisor && git_commit_lookup(&start, from->host, &from->host_head) == 0 &&
+      git_commit_tree(&tree, start) == 0)
+    rc = git_tree_walk(tree, GIT_TREEWALK_PRE, note_promised, from);
+  git_tree_free(tree);
+  git_commit_free(start);
+  free(promisor);
+  return abx__git_check(rc, "cannot read your repository", branch->error);
+}
+
 int abx__branch_take_objects(abx__branch *branch, abx__incoming *from, abx__transfer *guest) {
   ABX__TRY(open_objects(branch, from));
+  ABX__TRY(find_promised(branch, from));
   if (from->is_made_up) ABX__TRY(import_made_up(branch, from));
   ABX__TRY(stage(branch, from, guest));
 

@@ -6,18 +6,24 @@
 #include "files/git_copy.h"
 #include "files/git_setting.h"
 
-static const char *const always[] = {"user.name",        "user.email",    "core.autocrlf",
-                                     "core.eol",         "core.filemode", "pull.rebase",
-                                     "submodule.active", "core.symlinks"};
+static const char *const always[] = {"user.name",
+                                     "user.email",
+                                     "core.autocrlf",
+                                     "core.eol",
+                                     "core.safecrlf",
+                                     "core.checkroundtripencoding",
+                                     "core.filemode",
+                                     "core.symlinks",
+                                     "core.ignorecase",
+                                     "core.sparsecheckout",
+                                     "core.sparsecheckoutcone",
+                                     "sparse.expectfilesoutsideofpatterns",
+                                     "pull.rebase",
+                                     "submodule.active"};
 static const char *const for_submodules[] = {"url", "active", "branch"};
 static const char *const for_remotes[] = {"url", "pushurl", "fetch", "promisor",
                                           "partialclonefilter"};
 static const char *const for_branches[] = {"remote", "merge", "rebase"};
-
-typedef struct writer {
-  abx__buf *out;
-  bool with_remotes;
-} writer;
 
 static bool is_one_of(const char *key, const char *section, const char *const *names,
                       size_t count) {
@@ -28,11 +34,16 @@ static bool is_one_of(const char *key, const char *section, const char *const *n
   return false;
 }
 
-static bool is_wanted(const writer *self, const char *key) {
+static bool is_wanted(const char *key, bool with_remotes) {
   return is_one_of(key, "submodule.", for_submodules, ABX__COUNT(for_submodules)) ||
-         (self->with_remotes &&
-          (is_one_of(key, "remote.", for_remotes, ABX__COUNT(for_remotes)) ||
-           is_one_of(key, "branch.", for_branches, ABX__COUNT(for_branches))));
+         (with_remotes && (is_one_of(key, "remote.", for_remotes, ABX__COUNT(for_remotes)) ||
+                           is_one_of(key, "branch.", for_branches, ABX__COUNT(for_branches))));
+}
+
+bool abx__git_setting_goes_in(const char *key) {
+  for (size_t i = 0; i < ABX__COUNT(always); i++)
+    if (strcmp(key, always[i]) == 0) return true;
+  return is_wanted(key, true);
 }
 
 void abx__git_strip_credentials(const char *value, abx__buf *out) {
@@ -64,37 +75,45 @@ static void add_setting(abx__buf *out, const char *key, const char *value) {
   if (strchr(key, '.') && !strstr(key, "://")) abx__git_add_setting(out, key, value);
 }
 
-static int add_entry(const git_config_entry *entry, void *user) {
-  if (!is_wanted(user, entry->name)) return 0;
-  abx__buf *out = ((writer *)user)->out, value = {0};
-  const char *given = entry->value ? entry->value : "true";
-  if (abx__ends_with(entry->name, "url") || abx__ends_with(entry->name, ".remote"))
+static void add_entry(abx__buf *out, const char *key, const char *given) {
+  abx__buf value = {0};
+  if (abx__ends_with(key, "url") || abx__ends_with(key, ".remote"))
     abx__git_strip_credentials(given, &value);
   else
     abx__buf_text(&value, given);
-  if (value.data) add_setting(out, entry->name, (const char *)value.data);
+  if (value.data) add_setting(out, key, (const char *)value.data);
   out->bad |= value.bad;
   abx__buf_free(&value);
-  return 0;
+}
+
+static void add_made_up_settings(const abx__git_copy *copy, abx__buf *out) {
+  char text[PATH_MAX];
+  const char *at = abx__json_string(copy->copier->spec->settings, "at");
+  /* Git makes no commit of an index that names a missing blob, unless a remote has promised it. */
+  if (copy->promisor && abx__path(text, NULL, "remote.%s.promisor", copy->promisor) == 0)
+    add_setting(out, text, "true");
+  if (copy->has_outer_attributes && abx__path(text, NULL, "%s/%s/.git/info/" ABX__OUTER_ATTRIBUTES,
+                                              at ? at : "/workspace", copy->from->path) == 0)
+    add_setting(out, "core.attributesfile", text);
+  abx__git_add_filter_settings(copy, out);
 }
 
 int abx__git_copy_config(abx__git_copy *copy) {
-  git_config *config = copy->from->config;
-  const char *value;
   abx__buf text = {0};
   abx__buf_text(&text, "[core]\n\trepositoryformatversion = 0\n\tbare = false\n");
-  for (size_t i = 0; i < ABX__COUNT(always); i++)
-    if (git_config_get_string(&value, config, always[i]) == 0 && *value)
-      add_setting(&text, always[i], value);
-  /* Where git-lfs is missing, git warns and takes the files as they are. */
-  if (git_config_get_string(&value, config, "filter.lfs.clean") == 0)
-    abx__buf_text(&text,
-                  "[filter \"lfs\"]\n\tclean = git-lfs clean -- %f\n"
-                  "\tsmudge = git-lfs smudge --skip -- %f\n");
-  /* Not git_config_foreach_match(), which leaks in libgit2 1.5. */
-  int rc = git_config_foreach(config, add_entry, &(writer){&text, !copy->made_up});
-  rc = abx__git_check(rc, "cannot read the repository's configuration", copy->error);
-  if (rc == 0) rc = abx__copier_text(copy->copier, copy->folder, "config", &text);
+  for (size_t i = 0; i < ABX__COUNT(always); i++) {
+    const char *value = abx__repository_setting(copy->from, always[i]);
+    if (value && *value) add_setting(&text, always[i], value);
+  }
+  size_t i;
+  json_t *setting;
+  json_array_foreach(copy->from->settings, i, setting) {
+    const char *key = json_string_value(json_array_get(setting, 0));
+    if (is_wanted(key, !copy->made_up))
+      add_entry(&text, key, json_string_value(json_array_get(setting, 1)));
+  }
+  add_made_up_settings(copy, &text);
+  int rc = abx__copier_text(copy->copier, copy->folder, "config", &text);
   abx__buf_free(&text);
   return rc;
 }

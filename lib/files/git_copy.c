@@ -79,13 +79,18 @@ static int copy_unfinished_merge(abx__git_copy *copy) {
   return 0;
 }
 
-/* The user's own ignore files, where the guest's git will find them. */
+/* The user's own ignore files, attributes and sparse patterns, where the guest's git will find
+ * them. */
 static int copy_info(abx__git_copy *copy) {
   uint32_t info;
   abx__buf text = {0};
   ABX__TRY(abx__copier_folder(copy->copier, copy->folder, "info", &info));
   ABX__TRY(abx__copier_folder(copy->copier, copy->folder, "hooks", NULL));
-  ABX__TRY(copy_if_there(copy, info, git_repository_commondir(copy->from->git), "info/attributes"));
+  ABX__TRY(abx__git_copy_attributes(copy, info));
+  /* The patterns are for the whole repository. In a subfolder the entries' marks must do. */
+  if (!*copy->from->prefix)
+    ABX__TRY(
+        copy_if_there(copy, info, git_repository_path(copy->from->git), "info/sparse-checkout"));
   abx__ignores_outside(&copy->copier->scan.rules, copy->from->path, &text);
   int rc = abx__copier_text(copy->copier, info, "exclude", &text);
   abx__buf_free(&text);
@@ -105,8 +110,8 @@ static bool excludes_tracked_file(abx__git_copy *copy) {
   bool found = git_revparse_single(&tree, copy->from->git, "HEAD^{tree}") == 0 &&
                git_tree_walk((git_tree *)tree, GIT_TREEWALK_PRE, find_withheld, copy) != 0;
   git_object_free(tree);
-  for (size_t i = 0; !found && i < git_index_entrycount(copy->from->index); i++) {
-    const git_index_entry *entry = git_index_get_byindex(copy->from->index, i);
+  for (size_t i = 0; !found && i < copy->from->entry_count; i++) {
+    const git_index_entry *entry = &copy->from->entries[i].git;
     found = abx__git_is_withheld(copy, entry->path, entry->mode == GIT_FILEMODE_COMMIT);
   }
   return found;
@@ -164,9 +169,6 @@ static void warn(abx__git_copy *copy) {
                     "the history of %s is too large to search, so it was copied as it is stored, "
                     "with any stashed files   keep it out with workspace.history = false",
                     top);
-  if (!copy->from->index_time.tv_sec)
-    abx__job_notice(job, "workspace",
-                    "libgit2 cannot read the index of %s, so in the box nothing is staged", top);
 }
 
 static json_t *id_text(const git_oid *id) {
@@ -188,28 +190,37 @@ static int write_folder(abx__git_copy *copy, uint32_t parent) {
   if (copy->made_up) ABX__TRY(abx__git_make_up_head(copy));
   ABX__TRY(copy_refs(copy));
   if (copy->with_history && !copy->made_up) ABX__TRY(copy_unfinished_merge(copy));
+  ABX__TRY(abx__git_start_filters(copy));
   ABX__TRY(abx__git_copy_index(copy));
   ABX__TRY(abx__git_copy_objects(copy));
-  ABX__TRY(abx__git_copy_config(copy));
-  return copy_info(copy);
+  ABX__TRY(copy_info(copy));
+  return abx__git_copy_config(copy);
 }
 
 int abx__copy_repository(abx__copier *copier, const abx__scanned *top, json_t *repositories) {
   const abx__repository *from = top->repository;
-  abx__git_copy copy = {.copier = copier, .from = from, .error = copier->error};
+  if (!from->git) return 0;
+  abx__git_copy copy = {.copier = copier,
+                        .top = top,
+                        .from = from,
+                        .promisor = abx__repository_promisor(from),
+                        .error = copier->error};
   int rc = write_folder(&copy, top->inode);
   if (rc == 0) {
     warn(&copy);
-    json_t *facts =
-        json_pack("{so so so so* so*}", "path", abx__json_text(from->path), "top",
-                  abx__json_text(from->top), "prefix", abx__json_text(from->prefix), "head",
-                  id_text(&copy.host_head), "made_up", copy.made_up ? id_text(&copy.head) : NULL);
+    json_t *facts = json_pack(
+        "{so so so so* so* sO sO sO}", "path", abx__json_text(from->path), "top",
+        abx__json_text(from->top), "prefix", abx__json_text(from->prefix), "head",
+        id_text(&copy.host_head), "made_up", copy.made_up ? id_text(&copy.head) : NULL, "outside",
+        from->outside, "filters", copy.filters.names, "unfiltered", copy.filters.contents);
     if (json_array_append_new(repositories, facts)) rc = abx__fail_memory(copier->error);
   } else if (rc != ABX_ECANCELED) {
     abx__fail(copier->error, rc, "cannot copy the repository %s: %s", ABX__SHOWN(from->top),
               copier->error->text);
   }
   git_odb_free(copy.odb);
+  free(copy.promisor);
+  abx__git_free_filters(&copy);
   abx__oid_set_free(&copy.wanted);
   abx__git_pack_free(&copy.pack);
   abx__buf_free(&copy.old_credentials.text);

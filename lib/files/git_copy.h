@@ -2,12 +2,23 @@
  * user's .git is copied as it stands but objects: the rest is made anew from what is known safe. */
 #pragma once
 
+#include "files/attributes.h"
 #include "files/copy_in.h"
 #include "files/git_pack.h"
 
+#define ABX__OUTER_ATTRIBUTES "outer-attributes" /* in .git/info */
+
+typedef struct abx__git_filters {
+  abx__attributes attributes;
+  json_t *names, *used; /* as keys: the user's filters; those that the guest has a stand-in for */
+  json_t *contents;     /* the path of each filtered file, by the id of its unfiltered content */
+  uint32_t folder;      /* the inode of the stand-in's */
+} abx__git_filters;
+
 typedef struct abx__git_copy {
   abx__copier *copier;
-  const abx__repository *from;
+  const abx__scanned *top;
+  const abx__repository *from; /* the one at `top` */
   git_odb *odb;
   uint32_t folder; /* the inode of .git */
   abx__oid_set wanted;
@@ -20,6 +31,9 @@ typedef struct abx__git_copy {
   abx__mentions old_credentials;
   bool met_withheld; /* among what is wanted */
   size_t searched;
+  char *promisor; /* of a partial clone */
+  abx__git_filters filters;
+  bool has_outer_attributes;
   abx__error *error;
 } abx__git_copy;
 
@@ -37,6 +51,20 @@ int abx__git_count_packed(abx__git_copy *copy, uint64_t *count);
 int abx__git_copy_objects(abx__git_copy *copy);
 /* git_index.c */
 int abx__git_copy_index(abx__git_copy *copy);
+/* git_attributes.c */
+int abx__git_copy_attributes(abx__git_copy *copy, uint32_t info);
+
+/* git_filters.c */
+int abx__git_start_filters(abx__git_copy *copy);
+void abx__git_free_filters(abx__git_copy *copy);
+/* Gives the filter, other than Git LFS, that the host runs on a file of the repository; or NULL. */
+int abx__git_find_filter(abx__git_copy *copy, const char *name, const char **filter);
+int abx__git_note_unfiltered(abx__git_copy *copy, const git_oid *content_id, const char *path);
+/* Tells the stand-in that `content` is the guest's `entry`. */
+int abx__git_add_filtered(abx__git_copy *copy, const char *filter, const git_index_entry *entry,
+                          const git_oid *content_id, const abx__content *content);
+void abx__git_add_filter_settings(const abx__git_copy *copy, abx__buf *out);
+
 /* git_config.c */
 int abx__git_copy_config(abx__git_copy *copy);
 /* Appends `value` without the password or token that it may hold if it is a URL. */

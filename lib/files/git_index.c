@@ -1,5 +1,7 @@
 /* The guest's index has the user's staged changes, and for each file that matches its entry the
  * times and inode that it has on the box's disk. So the first `git status` reads no file. */
+#include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "core/hash.h"
@@ -40,46 +42,78 @@ static bool is_its_lfs_file(abx__git_copy *copy, const git_oid *id, const abx__c
   return same;
 }
 
-/* Hashing here is many times quicker than in an emulated guest. */
-static bool matches(abx__git_copy *copy, const git_index_entry *entry, const abx__scanned *item,
-                    const abx__content *content) {
+static bool hash_file(abx__git_copy *copy, const abx__scanned *item, git_oid *id) {
   char path[PATH_MAX];
+  return abx__path(path, NULL, "%s/%s", copy->copier->spec->root, item->path) == 0 &&
+         git_odb_hashfile(id, path, GIT_OBJECT_BLOB) == 0;
+}
+
+/* After an edit since the scan, the disk may have other bytes than the host. */
+static bool is_as_scanned(abx__git_copy *copy, const abx__scanned *item) {
   struct stat now;
-  git_oid id;
-  if (!S_ISREG(item->status.st_mode) ||
-      abx__path(path, NULL, "%s/%s", copy->copier->spec->root, item->path) < 0)
-    return false;
-  bool same =
-      cache_vouches(copy->from, entry, &item->status) ||
-      (git_odb_hashfile(&id, path, GIT_OBJECT_BLOB) == 0 && git_oid_equal(&id, &entry->id)) ||
-      is_its_lfs_file(copy, &entry->id, content);
-  /* It must not have been edited since the scan, or the disk may have other bytes. */
-  return same && fstatat(copy->copier->scan.root_fd, item->path, &now, AT_SYMLINK_NOFOLLOW) == 0 &&
+  return fstatat(copy->copier->scan.root_fd, item->path, &now, AT_SYMLINK_NOFOLLOW) == 0 &&
          abx__stamp_of(&now) == abx__stamp_of(&item->status);
 }
 
-static git_index_entry entry_for_guest(abx__git_copy *copy, const git_index_entry *from) {
+/* Hashing here is many times quicker than in an emulated guest. */
+static bool matches(abx__git_copy *copy, const git_index_entry *entry, const abx__scanned *item,
+                    const abx__content *content) {
+  git_oid id;
+  return cache_vouches(copy->from, entry, &item->status) ||
+         (hash_file(copy, item, &id) && git_oid_equal(&id, &entry->id)) ||
+         is_its_lfs_file(copy, &entry->id, content);
+}
+
+/* Without running the filter, only a new size shows that such a file was edited. One of the same
+ * size counts as unchanged, so that no commit takes it in unfiltered. Returns 1, 0 or an error. */
+static int matches_filtered(abx__git_copy *copy, const char *filter, const git_index_entry *from,
+                            const git_index_entry *entry, const abx__scanned *item,
+                            const abx__content *content) {
+  git_oid id;
+  if (!hash_file(copy, item, &id)) return 0;
+  if (git_oid_equal(&id, &from->id)) return 1;
+  if (content->size) ABX__TRY(abx__git_note_unfiltered(copy, &id, item->path));
+  if ((from->file_size && from->file_size != (uint32_t)content->size) ||
+      git_index_entry_stage(from) || from->flags_extended & GIT_INDEX_ENTRY_INTENT_TO_ADD)
+    return 0;
+  ABX__TRY(abx__git_add_filtered(copy, filter, entry, &id, content));
+  return 1;
+}
+
+/* Whether the host's git would not call a file deleted that the box did not get. */
+static bool host_still_has(abx__git_copy *copy, const char *path) {
+  struct stat status;
+  int folder = abx__open_folder(copy->copier->scan.root_fd, path, abx__parent_len(path));
+  bool has = folder >= 0 && fstatat(folder, abx__last_name(path), &status, AT_SYMLINK_NOFOLLOW) == 0
+                 ? !S_ISDIR(status.st_mode)
+                 : errno == EACCES;
+  abx__close(&folder);
+  return has;
+}
+
+static int describe_file(abx__git_copy *copy, const git_index_entry *from, git_index_entry *entry) {
   const abx__copier *copier = copy->copier;
-  git_index_entry entry = {.mode = from->mode,
-                           .id = from->id,
-                           .flags = from->flags,
-                           .flags_extended = from->flags_extended & GIT_INDEX_ENTRY_EXTENDED_FLAGS,
-                           .path = from->path + strlen(copy->from->prefix)};
   char path[PATH_MAX];
-  const char *top = copy->from->path;
-  const abx__entry *copied = abx__path(path, NULL, "%s%s%s", top, *top ? "/" : "", entry.path) == 0
-                                 ? abx__table_find(&copier->by_path, path)
-                                 : NULL;
+  const char *top = copy->from->path, *filter;
+  if (abx__path(path, NULL, "%s%s%s", top, *top ? "/" : "", entry->path) < 0) return 0;
+  const abx__entry *copied = abx__table_find(&copier->by_path, path);
+  if (!copied && !(entry->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE) &&
+      host_still_has(copy, path))
+    entry->flags_extended |= GIT_INDEX_ENTRY_SKIP_WORKTREE;
   const abx__scanned *item = copied ? &copier->scan.items[copied->host_stamp] : NULL;
-  if (!item || !matches(copy, from, item, &copied->content)) return entry;
-  entry.ctime = (git_index_time){(int32_t)copier->attributes.ctime.tv_sec, 0};
-  entry.mtime = (git_index_time){(int32_t)item->status.st_mtim.tv_sec,
-                                 (uint32_t)item->status.st_mtim.tv_nsec};
-  entry.ino = item->inode;
-  entry.uid = copier->attributes.uid;
-  entry.gid = copier->attributes.gid;
-  entry.file_size = (uint32_t)copied->content.size;
-  return entry;
+  if (!item || !S_ISREG(item->status.st_mode)) return 0;
+  ABX__TRY(abx__git_find_filter(copy, from->path, &filter));
+  int same = filter ? matches_filtered(copy, filter, from, entry, item, &copied->content)
+                    : matches(copy, from, item, &copied->content);
+  if (same <= 0 || !is_as_scanned(copy, item)) return same < 0 ? same : 0;
+  entry->ctime = (git_index_time){(int32_t)copier->attributes.ctime.tv_sec, 0};
+  entry->mtime = (git_index_time){(int32_t)item->status.st_mtim.tv_sec,
+                                  (uint32_t)item->status.st_mtim.tv_nsec};
+  entry->ino = item->inode;
+  entry->uid = copier->attributes.uid;
+  entry->gid = copier->attributes.gid;
+  entry->file_size = (uint32_t)copied->content.size;
+  return 0;
 }
 
 static int fail_index(abx__git_copy *copy, int result) {
@@ -90,8 +124,14 @@ static int add_entry(abx__git_copy *copy, git_index *index, const git_index_entr
   bool is_submodule = from->mode == GIT_FILEMODE_COMMIT;
   bool withheld = abx__git_is_withheld(copy, from->path, is_submodule);
   if (withheld && (copy->made_up || !copy->with_history)) return 0;
-  git_index_entry entry = entry_for_guest(copy, from);
+  git_index_entry entry = {
+      .mode = from->mode,
+      .id = from->id,
+      .flags = from->flags & (GIT_INDEX_ENTRY_VALID | GIT_INDEX_ENTRY_STAGEMASK),
+      .flags_extended = from->flags_extended & GIT_INDEX_ENTRY_EXTENDED_FLAGS,
+      .path = from->path + strlen(copy->from->prefix)};
   if (withheld) entry.flags_extended |= GIT_INDEX_ENTRY_SKIP_WORKTREE;
+  if (!withheld) ABX__TRY(describe_file(copy, from, &entry));
   if (!is_submodule && !withheld) ABX__TRY(abx__git_want_blob(copy, &entry.id));
 
   /* Adding would discard the cached trees above it, which spare git from reading HEAD's. */
@@ -100,6 +140,7 @@ static int add_entry(abx__git_copy *copy, git_index *index, const git_index_entr
   if (!same || same->mode != entry.mode || !git_oid_equal(&same->id, &entry.id))
     return fail_index(copy, git_index_add(index, &entry));
   entry.path = same->path;
+  entry.flags |= same->flags & GIT_INDEX_ENTRY_NAMEMASK;
   *same = entry;
   return 0;
 }
@@ -111,7 +152,7 @@ static int start_from_head(abx__git_copy *copy, git_index *index) {
   git_object_free(tree);
   for (size_t i = git_index_entrycount(index); rc == 0 && i--;) {
     const char *path = git_index_get_byindex(index, i)->path;
-    if (!git_index_get_bypath(copy->from->index, path, 0)) rc = git_index_remove(index, path, 0);
+    if (!abx__repository_entry(copy->from, path)) rc = git_index_remove(index, path, 0);
   }
   return fail_index(copy, rc);
 }
@@ -123,10 +164,10 @@ int abx__git_copy_index(abx__git_copy *copy) {
   ABX__TRY(abx__path(path, copy->error, "%s/index", copier->draft));
   ABX__TRY(fail_index(copy, git_index_open(&index, path)));
   int rc = start_from_head(copy, index);
-  size_t count = git_index_entrycount(copy->from->index);
+  size_t count = copy->from->entry_count;
   for (size_t i = 0; rc == 0 && i < count; i++) {
     abx__job_progress(copier->spec->job, "indexing the workspace", i, count, "files");
-    rc = add_entry(copy, index, git_index_get_byindex(copy->from->index, i));
+    rc = add_entry(copy, index, &copy->from->entries[i].git);
   }
   if (rc == 0) rc = fail_index(copy, git_index_write(index));
   git_index_free(index);

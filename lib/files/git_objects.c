@@ -105,6 +105,14 @@ static int repack(abx__git_copy *copy, const char *stem, abx__packed *objects, s
   return rc;
 }
 
+/* Git lets the objects of such a pack refer to ones that it lacks. */
+static int mark_as_promisor(object_copy *self, const char *start, const git_oid *name) {
+  char file[64], hex[ABX__OID_HEX_SIZE];
+  if (!self->copy->promisor) return 0;
+  snprintf(file, sizeof file, "%s-%s.promisor", start, git_oid_tostr(hex, sizeof hex, name));
+  return abx__copier_text(self->copy->copier, self->packs, file, &(abx__buf){0});
+}
+
 static int copy_pack_files(object_copy *self, const char *stem, const git_oid *name) {
   static const char *const endings[] = {"pack", "idx"};
   abx__git_copy *copy = self->copy;
@@ -114,7 +122,7 @@ static int copy_pack_files(object_copy *self, const char *stem, const git_oid *n
     snprintf(file, sizeof file, "pack-%s.%s", git_oid_tostr(hex, sizeof hex, name), endings[i]);
     ABX__TRY(abx__copier_file(copy->copier, self->packs, file, path));
   }
-  return 0;
+  return mark_as_promisor(self, "pack", name);
 }
 
 static int sort_out_pack(object_copy *self, const char *stem, const git_oid *name,
@@ -262,6 +270,7 @@ static int place_new_pack(object_copy *self) {
   if (rc == 0) rc = abx__copier_file(copy->copier, self->packs, file, copy->pack.path);
   snprintf(file, sizeof file, "agentbox-%s.idx", hex);
   if (rc == 0) rc = abx__copier_text(copy->copier, self->packs, file, &index);
+  if (rc == 0) rc = mark_as_promisor(self, "agentbox", &name);
   abx__buf_free(&index);
   return rc;
 }

@@ -169,6 +169,8 @@ static int admit(walking *self, const abx__git_link *link) {
   git_object_t type;
   if (walk->stop && link->type == GIT_OBJECT_COMMIT && git_oid_equal(walk->stop, &link->id))
     return 0;
+  if (walk->promised && link->type == GIT_OBJECT_BLOB && abx__oid_find(walk->promised, &link->id))
+    return 0;
   bool old = !abx__oid_find(walk->unsure, &link->id) &&
              git_odb_exists_ext(walk->host, &link->id, GIT_ODB_LOOKUP_NO_REFRESH);
   if (git_odb_read_header(&size, &type, old ? walk->host : walk->objects, &link->id) != 0)

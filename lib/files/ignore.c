@@ -14,14 +14,15 @@ typedef struct pattern {
 typedef struct abx__rule_layer {
   struct abx__rule_layer *next; /* the one added before */
   abx__rule_kind kind;
+  bool any_case, host_only;
   const char *folder, *prefix;
   size_t folder_len, count;
   pattern *patterns;
   char text[];
 } layer;
 
-static bool matches(const char *glob, const char *path) {
-  return abx__glob_match(glob, path, strlen(path), 0);
+static bool matches(const char *glob, const char *path, bool any_case) {
+  return abx__glob_match(glob, path, strlen(path), any_case ? ABX__GLOB_ANY_CASE : 0);
 }
 
 static size_t bucket_of(const char *folder, size_t len) {
@@ -69,26 +70,30 @@ static bool parse(layer *into, char *text, size_t len) {
   return true;
 }
 
-int abx__ignores_add(abx__ignores *rules, abx__rule_kind kind, const char *folder,
-                     const char *prefix, const void *text, size_t len, abx__error *error) {
+int abx__ignores_add(abx__ignores *rules, unsigned kind, const char *folder, const char *prefix,
+                     const void *text, size_t len, abx__error *error) {
   size_t folder_size = strlen(folder) + 1, prefix_size = strlen(prefix) + 1;
   layer *added = calloc(1, sizeof *added + len + 1 + folder_size + prefix_size);
   if (!added) return abx__fail_memory(error);
   if (len) memcpy(added->text, text, len);
-  added->kind = kind;
+  added->kind = kind & ~(unsigned)(ABX__RULES_ANY_CASE | ABX__RULES_HOST_ONLY);
+  added->any_case = kind & ABX__RULES_ANY_CASE;
+  added->host_only = kind & ABX__RULES_HOST_ONLY;
   added->folder = memcpy(added->text + len + 1, folder, folder_size);
   added->prefix = memcpy(added->text + len + 1 + folder_size, prefix, prefix_size);
   added->folder_len = folder_size - 1;
-  layer **list = kind <= ABX__RULES_REPOSITORY
+  layer **list = added->kind <= ABX__RULES_REPOSITORY
                      ? &rules->by_folder[bucket_of(folder, added->folder_len)]
-                     : &rules->by_kind[kind];
+                     : &rules->by_kind[added->kind];
   added->next = *list;
   *list = added;
 
-  abx__buf_u8(&rules->encoded, (uint8_t)kind);
-  abx__buf_string(&rules->encoded, folder);
-  abx__buf_string(&rules->encoded, prefix);
-  abx__buf_blob(&rules->encoded, added->text, len);
+  if (!added->host_only) {
+    abx__buf_u8(&rules->encoded, (uint8_t)kind);
+    abx__buf_string(&rules->encoded, folder);
+    abx__buf_string(&rules->encoded, prefix);
+    abx__buf_blob(&rules->encoded, added->text, len);
+  }
   return parse(added, added->text, len) && !rules->encoded.bad ? 0 : abx__fail_memory(error);
 }
 
@@ -97,7 +102,7 @@ int abx__ignores_decode(abx__ignores *rules, abx__cur encoded, abx__error *error
     uint8_t kind = abx__cur_u8(&encoded);
     const char *folder = abx__cur_string(&encoded), *prefix = abx__cur_string(&encoded);
     abx__cur text = abx__cur_blob(&encoded);
-    if (encoded.bad || kind >= ABX__RULES_KINDS)
+    if (encoded.bad || (kind & ~ABX__RULES_ANY_CASE) >= ABX__RULES_KINDS)
       return abx__fail(error, ABX_EPROTO, "the workspace's stored ignore rules are damaged");
     ABX__TRY(abx__ignores_add(rules, kind, folder, prefix, text.at, text.left, error));
   }
@@ -133,7 +138,7 @@ static const pattern *last_match(const layer *from, const char *path, bool is_fo
   for (size_t i = from->count; i--;) {
     const pattern *each = &from->patterns[i];
     if ((is_folder || !each->folders_only) &&
-        matches(each->text, each->anchored ? relative : name))
+        matches(each->text, each->anchored ? relative : name, from->any_case))
       return each;
   }
   return NULL;
@@ -197,7 +202,7 @@ static bool pattern_reaches(const pattern *include, const char *folder) {
     if (!*end) return false;
   }
   *(char *)mempcpy(head, include->text, (size_t)(end - include->text)) = '\0';
-  return matches(head, folder);
+  return matches(head, folder, false);
 }
 
 bool abx__ignores_reach_into(const abx__ignores *rules, abx__standing standing,
@@ -211,31 +216,44 @@ bool abx__ignores_reach_into(const abx__ignores *rules, abx__standing standing,
   return false;
 }
 
-/* What is left of an anchored pattern once it has matched `prefix`, or NULL. */
-static const char *past_prefix(const char *text, const char *prefix) {
-  char part[NAME_MAX + 1], name[NAME_MAX + 1];
-  while (*prefix && strncmp(text, "**/", 3) != 0 && strcmp(text, "**") != 0) {
-    size_t part_len = strcspn(text, "/"), name_len = strcspn(prefix, "/");
-    if (!text[part_len] || part_len > NAME_MAX || name_len > NAME_MAX) return NULL;
-    *(char *)mempcpy(part, text, part_len) = *(char *)mempcpy(name, prefix, name_len) = '\0';
-    if (!matches(part, name)) return NULL;
-    text += part_len + 1;
-    prefix += name_len + 1;
+void abx__pattern_past_prefix(const char *text, const char *prefix, bool any_case,
+                              void (*each)(void *user, const char *rest), void *user) {
+  char head[PATH_MAX], folder[PATH_MAX];
+  if (!*prefix) each(user, text);
+  if (!*prefix || strlen(text) >= sizeof head || strlen(prefix) >= sizeof folder) return;
+  *(char *)mempcpy(folder, prefix, strlen(prefix) - 1) = '\0';
+  for (const char *part = text, *end; *part; part = end + (*end == '/')) {
+    end = part + strcspn(part, "/");
+    *(char *)mempcpy(head, text, (size_t)(end - text)) = '\0';
+    if (!matches(head, folder, any_case)) continue;
+    /* Two stars that have matched so far may match more. */
+    if (end - part > 1 && strspn(part, "*") == (size_t)(end - part))
+      each(user, part);
+    else if (*end && end[1])
+      each(user, end + 1);
   }
-  return text;
+}
+
+typedef struct printer {
+  const pattern *from;
+  abx__buf *out;
+} printer;
+
+static void print_pattern(void *user, const char *text) {
+  const printer *self = user;
+  abx__buf_printf(self->out, "%s%s%s%s\n", self->from->negated ? "!" : "",
+                  self->from->anchored ? "/" : "", text, self->from->folders_only ? "/" : "");
 }
 
 static void add_outside(const layer *list, const char *folder, abx__buf *out) {
-  while (list && (list->kind != ABX__RULES_OUTSIDE || strcmp(list->folder, folder) != 0))
+  while (list &&
+         (list->kind != ABX__RULES_OUTSIDE || list->host_only || strcmp(list->folder, folder) != 0))
     list = list->next;
   if (!list) return;
   add_outside(list->next, folder, out);
-  for (const pattern *each = list->patterns; each < list->patterns + list->count; each++) {
-    const char *text = each->anchored ? past_prefix(each->text, list->prefix) : each->text;
-    if (text)
-      abx__buf_printf(out, "%s%s%s%s\n", each->negated ? "!" : "", each->anchored ? "/" : "", text,
-                      each->folders_only ? "/" : "");
-  }
+  for (const pattern *each = list->patterns; each < list->patterns + list->count; each++)
+    abx__pattern_past_prefix(each->text, each->anchored ? list->prefix : "", list->any_case,
+                             print_pattern, &(printer){each, out});
 }
 
 void abx__ignores_outside(const abx__ignores *rules, const char *folder, abx__buf *out) {

@@ -15,6 +15,12 @@ typedef enum abx__rule_kind {
   ABX__RULES_KINDS,
 } abx__rule_kind;
 
+/* These may be added to a kind. */
+enum {
+  ABX__RULES_ANY_CASE = 0x80,  /* as with core.ignoreCase */
+  ABX__RULES_HOST_ONLY = 0x40, /* not to be stored, or shown to a guest */
+};
+
 typedef enum abx__standing {
   ABX__PLAIN,
   ABX__IGNORED,
@@ -37,13 +43,18 @@ typedef struct abx__ignores {
 
 /* `text` is in gitignore form and applies beneath `folder` ("" is the top). For a file above the
  * workspace, `prefix` is the way down from it, such as "packages/app/"; else "". */
-int abx__ignores_add(abx__ignores *rules, abx__rule_kind kind, const char *folder,
-                     const char *prefix, const void *text, size_t len, abx__error *error);
+int abx__ignores_add(abx__ignores *rules, unsigned kind, const char *folder, const char *prefix,
+                     const void *text, size_t len, abx__error *error);
 int abx__ignores_decode(abx__ignores *rules, abx__cur encoded, abx__error *error);
 void abx__ignores_free(abx__ignores *rules);
 
 /* Appends the patterns from outside the workspace that apply at `folder`, as one ignore file. */
 void abx__ignores_outside(const abx__ignores *rules, const char *folder, abx__buf *out);
+
+/* Calls `each` with patterns that together match, beneath the folder `prefix`, what the anchored
+ * `text` matches from above it. */
+void abx__pattern_past_prefix(const char *text, const char *prefix, bool any_case,
+                              void (*each)(void *user, const char *rest), void *user);
 
 /* For a walk: `parent` is the standing of the folder that holds `path`. */
 abx__standing abx__ignores_step(const abx__ignores *rules, abx__standing parent, const char *path,

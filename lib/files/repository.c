@@ -1,12 +1,11 @@
+/* Opens a repository, and asks the user before following its files to another's. */
 #include "files/repository.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "core/text.h"
 #include "files/libgit.h"
-#include "files/paths.h"
+#include "files/scan.h"
 
 int abx__git_check(int result, const char *what, abx__error *error) {
   if (result >= 0) return 0;
@@ -15,110 +14,121 @@ int abx__git_check(int result, const char *what, abx__error *error) {
   return abx__fail(error, ABX_ESYS, "%s: %s", what, ABX__SHOWN(cause));
 }
 
-/* A linked worktree's or a submodule's .git is a file that names the real folder. */
-static int follow_git_file(const char *top, char path[PATH_MAX], abx__error *error) {
-  static const char label[] = "gitdir: ";
-  abx__buf text = {.max = PATH_MAX};
-  int rc = abx__read_file(path, &text, error);
-  char *line = (char *)text.data;
-  if (rc == 0 && line && abx__starts_with(line, label)) {
-    line += strlen(label);
-    line[strcspn(line, "\r\n")] = '\0';
-    rc = abx__path(path, error, "%s%s%s", *line == '/' ? "" : top, *line == '/' ? "" : "/", line);
-  } else if (rc == 0) {
-    rc = abx__fail(error, ABX_EINVAL, "%s does not name a repository", ABX__SHOWN(path));
-  }
-  abx__buf_free(&text);
-  return rc;
+static void close_git(abx__repository *self) {
+  git_repository_free(self->git);
+  self->git = NULL;
 }
 
-int abx__repository_open_git(const char *top, git_repository **out, abx__error *error) {
-  char path[PATH_MAX];
-  struct stat status;
-  *out = NULL;
-  ABX__TRY(abx__path(path, error, "%s/.git", top));
-  if (stat(path, &status) != 0)
-    return abx__fail(error, ABX_ENOENT, "%s is not a git repository", ABX__SHOWN(top));
-  if (S_ISREG(status.st_mode)) ABX__TRY(follow_git_file(top, path, error));
+/* Free `out` even after a failure. */
+static int locate(const char *top, const char *path, const char *prefix, abx__repository **out,
+                  abx__error *error) {
+  abx__repository *self = *out = calloc(1, sizeof *self);
+  if (!self) return abx__fail_memory(error);
+  self->path = strdup(path);
+  self->prefix = strdup(prefix);
+  self->top = strdup(top);
+  self->outside = json_object();
+  self->settings = json_array();
+  if (!self->path || !self->prefix || !self->top || !self->outside || !self->settings)
+    return abx__fail_memory(error);
   ABX__TRY(abx__git_start(error));
+  ABX__TRY(abx__repository_locate(self, error));
   /* This way of opening makes no check of the owner, and takes no notice of core.worktree. */
-  return abx__git_check(git_repository_open_bare(out, path), "cannot open it", error);
+  if (*self->gitdir)
+    abx__git_check(git_repository_open_bare(&self->git, self->gitdir), "cannot open it",
+                   &self->problem);
+  return 0;
 }
 
-static int check_format(git_config *config, abx__error *error) {
+static void check_format(abx__repository *self) {
   static const char *const usual[][2] = {{"extensions.objectformat", "sha1"},
                                          {"extensions.refstorage", "files"}};
+  const char *format = abx__repository_setting(self, usual[0][0]);
+  self->id_size = format && strcmp(format, "sha256") == 0 ? ABX__MAX_OID_SIZE : ABX__OID_SIZE;
   for (size_t i = 0; i < ABX__COUNT(usual); i++) {
-    const char *value;
-    if (git_config_get_string(&value, config, usual[i][0]) == 0 && strcmp(value, usual[i][1]) != 0)
-      return abx__fail(error, ABX_ENOTSUP, "libgit2 cannot read %s", ABX__SHOWN(value));
+    const char *value = abx__repository_setting(self, usual[i][0]);
+    if (value && strcmp(value, usual[i][1]) != 0)
+      abx__fail(&self->problem, ABX_ENOTSUP, "libgit2 cannot read %s", ABX__SHOWN(value));
+  }
+}
+
+static int read_contents(abx__repository *self, abx__job *job, abx__error *error) {
+  ABX__TRY(abx__repository_read_config(self, job, error));
+  self->any_case = abx__repository_flag(self, "core.ignorecase");
+  check_format(self);
+  if (self->problem.code) close_git(self);
+  abx__error cause;
+  int rc = *self->gitdir ? abx__repository_read_index(self, job, &cause) : 0;
+  if (rc == ABX_ENOMEM || rc == ABX_ECANCELED) return abx__fail(error, rc, "%s", cause.text);
+  if (rc < 0) {
+    self->problem = cause;
+    abx__repository_free_index(self);
+    close_git(self);
   }
   return 0;
 }
 
-/* libgit2 cannot read a split or a sparse index. What HEAD has is nearly the same. */
-static int open_index(abx__repository *self, abx__error *error) {
-  char path[PATH_MAX];
-  struct stat status = {0};
-  ABX__TRY(abx__path(path, error, "%sindex", git_repository_path(self->git)));
-  if (stat(path, &status) != 0) status.st_mtim.tv_sec = 1;
-  self->index_time = status.st_mtim;
-  if (git_index_open(&self->index, path) == 0) return 0;
-
-  git_object *tree = NULL;
-  self->index_time = (struct timespec){0};
-  int rc = git_index_new(&self->index);
-  if (rc == 0) rc = git_revparse_single(&tree, self->git, "HEAD^{tree}");
-  if (rc == 0) rc = git_index_read_tree(self->index, (git_tree *)tree);
-  git_object_free(tree);
-  return abx__git_check(rc, "cannot read its index", error);
+int abx__repository_open(abx__job *job, const char *top, const char *path, const char *prefix,
+                         abx__repository **out, abx__error *error) {
+  int rc = locate(top, path, prefix, out, error);
+  if (rc == 0) rc = read_contents(*out, job, error);
+  if (rc == 0) return 0;
+  abx__repository_free(*out);
+  *out = NULL;
+  return rc;
 }
 
-int abx__repository_open(const char *top, const char *path, const char *prefix,
-                         abx__repository **out, abx__error *error) {
-  abx__repository *self = calloc(1, sizeof *self);
-  if (!self) return abx__fail_memory(error);
-  *self = (abx__repository){.path = strdup(path), .prefix = strdup(prefix), .top = strdup(top)};
-  int rc = self->path && self->prefix && self->top ? 0 : abx__fail_memory(error);
-  if (rc == 0) rc = abx__repository_open_git(top, &self->git, error);
-  if (rc == 0)
-    rc = abx__git_check(git_repository_config_snapshot(&self->config, self->git),
-                        "cannot read its configuration", error);
-  if (rc == 0) rc = check_format(self->config, error);
-  if (rc == 0) rc = open_index(self, error);
-  if (rc < 0) abx__repository_free(self);
-  *out = rc < 0 ? NULL : self;
-  return rc;
+int abx__repository_approve(abx__repository *repository, abx__asker *asker, abx__job *job,
+                            const json_t *approved, abx__error *error) {
+  json_t *subjects = json_array(), *value;
+  abx__mentions places = {0};
+  const char *place;
+  bool failed = !subjects;
+  json_object_foreach(repository->outside, place, value) {
+    if (json_object_get(approved, place)) continue;
+    char *subject = abx__format("git files lead to %s", place);
+    failed |= !subject || json_array_append_new(subjects, abx__json_text(subject)) < 0;
+    free(subject);
+    abx__mention(&places, place);
+  }
+  char *question =
+      abx__format("The git files of %s lead outside it, to %s. May boxes read from there?",
+                  ABX__SHOWN(repository->top), abx__mentions_text(&places));
+  int rc = failed || !question ? abx__fail_memory(error)
+                               : abx__approve_each(asker, job, subjects, question, NULL, error);
+  if (rc <= 0) {
+    repository->refused = true;
+    abx__fail(&repository->problem, ABX_EPOLICY,
+              "its git files lead outside it, which needs your yes: see agentbox approve");
+    close_git(repository);
+  }
+  free(question);
+  abx__buf_free(&places.text);
+  json_decref(subjects);
+  return rc < 0 ? rc : 0;
+}
+
+git_odb *abx__repository_objects(const json_t *copied) {
+  abx__repository *self = NULL;
+  git_odb *objects = NULL;
+  const char *top = abx__json_string(copied, "top");
+  const json_t *approved = json_object_get(copied, "outside");
+  /* A box without that list was made before there was one. */
+  if (top && locate(top, "", "", &self, NULL) == 0 &&
+      (!approved || abx__repository_approve(self, NULL, NULL, approved, NULL) == 0) && self->git)
+    git_repository_odb(&objects, self->git);
+  abx__repository_free(self);
+  return objects;
 }
 
 void abx__repository_free(abx__repository *repository) {
   if (!repository) return;
-  git_index_free(repository->index);
-  git_config_free(repository->config);
+  abx__repository_free_index(repository);
   git_repository_free(repository->git);
+  json_decref(repository->settings);
+  json_decref(repository->outside);
   free(repository->path);
   free(repository->prefix);
   free(repository->top);
   free(repository);
-}
-
-/* The repository's name for `path`, which is relative to the workspace. */
-static const char *name_within(const abx__repository *repository, const char *path,
-                               char buffer[2 * PATH_MAX]) {
-  path = abx__path_beneath(path, repository->path);
-  if (!*repository->prefix) return path;
-  snprintf(buffer, 2 * PATH_MAX, "%s%s", repository->prefix, path);
-  return buffer;
-}
-
-bool abx__repository_tracks(const abx__repository *repository, const char *path, bool is_folder) {
-  char buffer[2 * PATH_MAX], folder[2 * PATH_MAX + 1];
-  size_t at;
-  if (!repository) return false;
-  const char *name = name_within(repository, path, buffer);
-  if (git_index_find(&at, repository->index, name) == 0)
-    return is_folder == (git_index_get_byindex(repository->index, at)->mode == GIT_FILEMODE_COMMIT);
-  if (!is_folder) return false;
-  snprintf(folder, sizeof folder, "%s/", name);
-  return git_index_find_prefix(&at, repository->index, folder) == 0;
 }

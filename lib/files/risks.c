@@ -196,7 +196,7 @@ static int file_risks(const search *state, abx__file *file, abx__error *error) {
     if (reason) ABX__TRY(abx__file_add_risk(file, reason, error));
   }
   ABX__TRY(abx__ignore_risks(state->rules, state->root, file, error));
-  return file->after.mode ? abx__content_risks(state->rules, file, error) : 0;
+  return abx__content_risks(state->rules, file, error);
 }
 
 static int run(search *state, abx__job *job, abx__error *error) {

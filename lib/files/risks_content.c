@@ -135,14 +135,25 @@ static bool names_driver(const uint8_t *line, size_t len) {
   return false;
 }
 
+static bool unsets_filter(const uint8_t *line, size_t len) {
+  return memmem(line, len, "-filter", strlen("-filter")) ||
+         memmem(line, len, "!filter", strlen("!filter"));
+}
+
+/* Taking a file out of Git LFS gives nothing away. */
+static bool sets_filter(const uint8_t *line, size_t len) {
+  return memmem(line, len, "filter=", strlen("filter=")) &&
+         !memmem(line, len, "filter=lfs", strlen("filter=lfs"));
+}
+
 /* Both texts start and end with a line break. */
-static bool adds_driver(const abx__buf *old, const abx__buf *new) {
+static bool adds_line(const abx__buf *old, const abx__buf *new,
+                      bool (*counts)(const uint8_t *line, size_t len)) {
   const uint8_t *last = new->data + new->len - 1;
   for (const uint8_t *line = new->data, *end; line < last; line = end) {
     end = memchr(line + 1, '\n', (size_t)(last - line));
     size_t len = (size_t)(end - line) + 1;
-    if (line[1] != '#' && names_driver(line, len) && !memmem(old->data, old->len, line, len))
-      return true;
+    if (line[1] != '#' && counts(line, len) && !memmem(old->data, old->len, line, len)) return true;
   }
   return false;
 }
@@ -158,8 +169,11 @@ static int attribute_risks(abx__file *file, abx__error *error) {
     if (texts[i].bad) rc = abx__fail_memory(error);
   }
   if (rc == 0 && (file->after.size > MAX_ATTRIBUTES_SIZE || file->after.mode == ABX__MODE_LINK ||
-                  adds_driver(&texts[0], &texts[1])))
+                  adds_line(&texts[0], &texts[1], names_driver)))
     rc = abx__file_add_risk(file, "makes git run a filter, diff or merge program", error);
+  else if (rc == 0 && (adds_line(&texts[0], &texts[1], unsets_filter) ||
+                       adds_line(&texts[1], &texts[0], sets_filter)))
+    rc = abx__file_add_risk(file, "lets git commit files without their filter", error);
   abx__buf_free(&texts[0]);
   abx__buf_free(&texts[1]);
   return rc;
@@ -208,8 +222,9 @@ static int scan_piece(void *user, const void *data, size_t len, abx__error *erro
 }
 
 int abx__content_risks(const abx__risk_rules *rules, abx__file *file, abx__error *error) {
-  if (is_named(file->path, "package.json")) ABX__TRY(package_risks(file, error));
   if (is_named(file->path, ".gitattributes")) ABX__TRY(attribute_risks(file, error));
+  if (!file->after.mode) return 0;
+  if (is_named(file->path, "package.json")) ABX__TRY(package_risks(file, error));
   if (!earlier(file).mode) ABX__TRY(credential_risks(file, error));
   if (json_object_size(rules->placeholders) == 0) return 0;
   scan state = {.placeholders = rules->placeholders, .file = file};

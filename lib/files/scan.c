@@ -20,6 +20,7 @@ typedef struct place {
   size_t index, path_len;
   abx__standing standing;
   const abx__repository *repository;
+  bool ignores_all; /* so its .gitignore has no say */
 } place;
 
 typedef struct walker {
@@ -66,34 +67,38 @@ static int note_unreadable(walker *self) {
   return 0;
 }
 
-/* A repository above that ignores all of it, such as one of dotfiles, would leave nothing to copy.
- */
-static bool disowns_workspace(const abx__repository *above) {
-  size_t at;
-  int ignored = 0;
-  return git_index_find_prefix(&at, above->index, above->prefix) != 0 &&
-         git_repository_set_workdir(above->git, above->top, 0) == 0 &&
-         git_ignore_path_is_ignored(&ignored, above->git, above->prefix) == 0 && ignored;
+static int open_repository(walker *self, const char *top, const char *prefix,
+                           abx__repository **out) {
+  abx__scan *scan = self->scan;
+  ABX__TRY(abx__repository_open(scan->job, top, self->path, prefix, out, self->error));
+  return abx__repository_approve(*out, scan->asker, scan->job, NULL, self->error);
 }
 
+static void note_without_git(walker *self, const abx__repository *repository) {
+  char note[sizeof self->path + sizeof repository->problem.text + 4];
+  snprintf(note, sizeof note, "%s (%s)", *self->path ? self->path : ".", repository->problem.text);
+  abx__mention(&self->scan->mentions[ABX__WITHOUT_GIT], note);
+}
+
+/* One that cannot be copied still says what is ignored and what is tracked. */
 static int use_repository(walker *self, place *here, const char *top, const char *prefix) {
-  abx__repository *repository;
-  abx__error cause;
-  int rc = abx__repository_open(top, self->path, prefix, &repository, &cause);
-  if (rc == ABX_ENOMEM) return abx__fail_memory(self->error);
-  if (rc < 0) {
-    char note[sizeof self->path + sizeof cause.text + 4];
-    snprintf(note, sizeof note, "%s (%s)", *self->path ? self->path : ".", cause.text);
-    abx__mention(&self->scan->mentions[ABX__WITHOUT_GIT], note);
-    return *prefix ? 0
-                   : abx__scan_unread_repository_rules(self->scan, top, self->path, self->error);
-  }
-  if (*prefix && disowns_workspace(repository)) {
+  abx__scan *scan = self->scan;
+  abx__repository *repository = NULL;
+  int rc = open_repository(self, top, prefix, &repository);
+  if (rc == 0 && *prefix) rc = abx__scan_is_ignored_above(scan, repository, self->error);
+  /* A repository above that ignores all of it, such as one of dotfiles, would leave nothing. */
+  bool disowns = rc > 0 && !abx__repository_tracks(repository, "", true);
+  if (rc >= 0 && !disowns && !repository->git) note_without_git(self, repository);
+  /* To git, a folder whose .git is no repository belongs to the one around it. */
+  if (rc < 0 || disowns || (!*repository->gitdir && here->repository)) {
     abx__repository_free(repository);
-    return 0;
+    return rc < 0 ? rc : 0;
   }
-  here->repository = self->scan->items[here->index].repository = repository;
-  return abx__scan_repository_rules(self->scan, repository, self->error);
+  abx__repository_free(scan->items[here->index].repository);
+  here->repository = scan->items[here->index].repository = repository;
+  here->ignores_all = rc > 0;
+  ABX__TRY(abx__scan_repository_rules(scan, repository, self->error));
+  return here->ignores_all ? abx__scan_ignore_all(scan, self->error) : 0;
 }
 
 static int find_repository_above(walker *self, place *here) {
@@ -105,7 +110,8 @@ static int find_repository_above(walker *self, place *here) {
     ABX__TRY(abx__path(marker, self->error, "%s/.git", top));
     if (access(marker, F_OK) != 0) continue;
     ABX__TRY(abx__path(prefix, self->error, "%s/", root + (slash - top) + 1));
-    return use_repository(self, here, top, prefix);
+    ABX__TRY(use_repository(self, here, top, prefix));
+    if (!here->repository || *here->repository->gitdir) break;
   }
   return 0;
 }
@@ -117,6 +123,7 @@ static int find_repository(walker *self, place *here) {
   ABX__TRY(
       abx__path(top, self->error, "%s%s%s", self->scan->root, here->index ? "/" : "", self->path));
   ABX__TRY(use_repository(self, here, top, ""));
+  if (here->index == 0 && !*here->repository->gitdir) return find_repository_above(self, here);
   /* A submodule in an ignored folder has its own rules. */
   if (self->scan->items[here->index].repository && here->standing == ABX__IGNORED &&
       !abx__ignores_reach_into(&self->scan->rules, here->standing, self->path))
@@ -187,8 +194,8 @@ static int walk(walker *self, place *here) {
   int rc = abx__job_cancelled(self->scan->job) ? abx__fail(self->error, ABX_ECANCELED, "cancelled")
                                                : find_repository(self, here);
   /* One that cannot be entered has no readable files for its rules to hide. */
-  if (rc == 0 && faccessat(here->fd, ".", X_OK, 0) == 0)
-    rc = abx__scan_ignore_file(self->scan, here->fd, self->path, self->error);
+  if (rc == 0 && !here->ignores_all && faccessat(here->fd, ".", X_OK, 0) == 0)
+    rc = abx__scan_ignore_file(self->scan, here->repository, here->fd, self->path, self->error);
   while (rc == 0) {
     errno = 0;
     struct dirent *entry = readdir(folder);

@@ -64,6 +64,11 @@ int abx__scan_add_lists(abx__ignores *rules, const json_t *workspace, abx__error
 int abx__scan_policy_rules(abx__scan *scan, abx__error *error);
 int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repository,
                                abx__error *error);
-int abx__scan_unread_repository_rules(abx__scan *scan, const char *top, const char *folder,
-                                      abx__error *error);
-int abx__scan_ignore_file(abx__scan *scan, int folder_fd, const char *folder, abx__error *error);
+/* Whether a repository above the workspace ignores that folder: 1, 0 or an error. */
+int abx__scan_is_ignored_above(abx__scan *scan, const abx__repository *repository,
+                               abx__error *error);
+/* Ignores all that is not tracked. */
+int abx__scan_ignore_all(abx__scan *scan, abx__error *error);
+/* Adds a folder's .gitignore. `repository` is the one that it belongs to, or NULL. */
+int abx__scan_ignore_file(abx__scan *scan, const abx__repository *repository, int folder_fd,
+                          const char *folder, abx__error *error);

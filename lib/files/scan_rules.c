@@ -1,5 +1,4 @@
 /* Gathers the rules that a scan goes by. */
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,114 +6,104 @@
 
 #include "core/glob.h"
 #include "core/text.h"
+#include "files/attributes.h"
 #include "files/beneath.h"
-#include "files/content.h"
-#include "files/libgit.h"
 #include "files/paths.h"
 #include "files/scan.h"
 #include "policy/ascii.h"
 
 enum { MAX_IGNORE_FILE = 16 << 20 };
 
-/* An ignore file that exists but cannot be read is an error: it may be what hides a secret. */
-static int add_file(abx__scan *scan, int at, const char *name, int flags, const char *folder,
-                    const char *prefix, abx__error *error) {
-  struct stat status;
-  int fd = openat(at, name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | flags);
-  if (fd < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)) return 0;
-  if (fd < 0 && at == AT_FDCWD && access(name, F_OK) != 0) return 0;
+/* Where the rules of a file go. */
+typedef struct destination {
+  abx__ignores *rules;
+  abx__rule_kind kind;
+  const char *folder, *prefix;
+} destination;
+
+/* `staged` is NULL, or the repository's name for a .gitignore. Git follows no link at such a name,
+ * and takes the file from the index if a sparse checkout has left it out. */
+static int add_file(const abx__scan *scan, const abx__repository *repository, int at,
+                    const char *path, const char *staged, destination to, abx__error *error) {
   abx__buf text = {.max = MAX_IGNORE_FILE};
-  int rc = 0;
-  if (fd < 0 || fstat(fd, &status) != 0) {
-    rc = abx__fail_errno(error, "cannot read the ignore rules in %s%s%s",
-                         at == AT_FDCWD ? "" : ABX__SHOWN(folder),
-                         at != AT_FDCWD && *folder ? "/" : "", ABX__SHOWN(name));
-  } else if (S_ISREG(status.st_mode)) {
-    abx__content content = abx__content_of_fd(0, fd, 0, (uint64_t)status.st_size);
-    rc = abx__content_load(&content, &text, error);
+  int rc = abx__read_rules(at, path, staged ? O_NOFOLLOW : 0, &text, error);
+  if (rc == ABX_ENOENT) {
+    const abx__index_entry *entry =
+        repository && staged ? abx__repository_entry(repository, staged) : NULL;
+    rc = entry && entry->git.flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE
+             ? abx__repository_read_staged(repository, scan->job, entry, &text, error)
+             : 0;
+  } else if (rc < 0) {
+    abx__fail(error, rc, "cannot read the ignore rules of %s: %s",
+              *to.folder ? ABX__SHOWN(to.folder) : "the workspace", error->text);
   }
+  unsigned kind = to.kind;
+  if (repository && repository->any_case) kind |= ABX__RULES_ANY_CASE;
+  if (repository && repository->refused && (!staged || faccessat(at, path, F_OK, 0) != 0))
+    kind |= ABX__RULES_HOST_ONLY;
   if (rc == 0 && text.len)
-    rc = abx__ignores_add(&scan->rules, at == AT_FDCWD ? ABX__RULES_OUTSIDE : ABX__RULES_IGNORE,
-                          folder, prefix, text.data, text.len, error);
+    rc = abx__ignores_add(to.rules, kind, to.folder, to.prefix, text.data, text.len, error);
   abx__buf_free(&text);
-  abx__close(&fd);
   return rc;
 }
 
-int abx__scan_ignore_file(abx__scan *scan, int folder_fd, const char *folder, abx__error *error) {
-  return add_file(scan, folder_fd, ".gitignore", O_NOFOLLOW, folder, "", error);
+int abx__scan_ignore_file(abx__scan *scan, const abx__repository *repository, int folder_fd,
+                          const char *folder, abx__error *error) {
+  char name[2 * PATH_MAX + 16];
+  const char *within = folder + (repository ? strlen(repository->path) : 0);
+  snprintf(name, sizeof name, "%s%s%s.gitignore", repository ? repository->prefix : "",
+           within + (*within == '/'), *within ? "/" : "");
+  return add_file(scan, repository, folder_fd, ".gitignore", name,
+                  (destination){&scan->rules, ABX__RULES_IGNORE, folder, ""}, error);
 }
 
-/* The rules go to the guest, and a .git that came in an archive could name any file for them. */
-static int check_named_by_repository(const char *path, abx__error *error) {
-  char real[PATH_MAX];
-  struct stat status;
-  if (!realpath(path, real) || stat(real, &status) != 0 || !S_ISREG(status.st_mode)) return 0;
-  const char *name = abx__last_name(real);
-  if (strcasestr(name, "ignore") || strcasestr(name, "exclude")) return 0;
-  return abx__fail(
-      error, ABX_EPOLICY,
-      "the repository takes ignore rules from %s, which the box would see; if they are "
-      "yours, put \"ignore\" in the file's name",
-      ABX__SHOWN(real));
-}
-
-static bool names_own_file(const abx__repository *repository) {
-  git_config_entry *entry;
-  if (git_config_get_entry(&entry, repository->config, "core.excludesfile") != 0) return false;
-  bool is_own = entry->level >= GIT_CONFIG_LEVEL_LOCAL;
-  git_config_entry_free(entry);
-  return is_own;
-}
-
-static int find_users_file(const abx__scan *scan, const abx__repository *repository,
-                           char path[PATH_MAX], abx__error *error) {
-  const char *home = scan->folders->user_home ? scan->folders->user_home : "", *named;
-  const char *xdg = getenv("XDG_CONFIG_HOME");
-  if (git_config_get_string(&named, repository->config, "core.excludesfile") != 0)
-    return xdg && *xdg == '/' ? abx__path(path, error, "%s/git/ignore", xdg)
-                              : abx__path(path, error, "%s/.config/git/ignore", home);
-  if (abx__starts_with(named, "~/")) return abx__path(path, error, "%s%s", home, named + 1);
-  return abx__path(path, error, "%s/%s", *named == '/' ? "" : repository->top, named);
-}
-
-int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repository,
-                               abx__error *error) {
-  char path[PATH_MAX];
-  const char *folder = repository->path, *prefix = repository->prefix;
-  ABX__TRY(abx__ignores_add(&scan->rules, ABX__RULES_REPOSITORY, folder, "", "", 0, error));
-  ABX__TRY(find_users_file(scan, repository, path, error));
-  if (names_own_file(repository)) ABX__TRY(check_named_by_repository(path, error));
-  ABX__TRY(add_file(scan, AT_FDCWD, path, 0, folder, prefix, error));
-  ABX__TRY(abx__path(path, error, "%sinfo/exclude", git_repository_commondir(repository->git)));
-  ABX__TRY(check_named_by_repository(path, error));
-  ABX__TRY(add_file(scan, AT_FDCWD, path, 0, folder, prefix, error));
+/* Adds the files outside the workspace to `rules`: as the workspace sees them, or with `from_top`
+ * as the repository does. */
+static int add_outside_files(const abx__scan *scan, const abx__repository *repository,
+                             abx__ignores *rules, bool from_top, abx__error *error) {
+  static const abx__git_place places[] = {ABX__USERS_IGNORES, ABX__INFO_EXCLUDE};
+  char path[PATH_MAX], folder[PATH_MAX];
+  const char *prefix = repository->prefix;
+  destination to = {rules, ABX__RULES_OUTSIDE, repository->path, from_top ? "" : prefix};
+  for (size_t i = 0; i < ABX__COUNT(places); i++) {
+    ABX__TRY(abx__repository_place(repository, places[i], path, error));
+    ABX__TRY(add_file(scan, repository, AT_FDCWD, path, NULL, to, error));
+  }
   for (const char *rest = prefix; *rest; rest = strchr(rest, '/') + 1) {
+    int len = (int)(rest - prefix);
+    ABX__TRY(abx__path(path, error, "%s/%.*s.gitignore", repository->top, len, prefix));
+    ABX__TRY(abx__path(folder, error, "%.*s", len - (len > 0), prefix));
+    if (from_top)
+      to.folder = folder;
+    else
+      to.prefix = rest;
     ABX__TRY(
-        abx__path(path, error, "%s/%.*s.gitignore", repository->top, (int)(rest - prefix), prefix));
-    ABX__TRY(add_file(scan, AT_FDCWD, path, O_NOFOLLOW, folder, rest, error));
+        add_file(scan, repository, AT_FDCWD, path, path + strlen(repository->top) + 1, to, error));
   }
   return 0;
 }
 
-/* Where libgit2 cannot read the repository, what the user ignores must still stay out. */
-int abx__scan_unread_repository_rules(abx__scan *scan, const char *top, const char *folder,
-                                      abx__error *error) {
-  char path[PATH_MAX];
-  git_config *users = NULL;
-  abx__repository stand_in = {.top = (char *)top};
-  ABX__TRY(abx__git_start(error));
-  int rc = git_config_open_default(&users);
-  if (rc == 0) rc = git_config_snapshot(&stand_in.config, users);
-  rc = abx__git_check(rc, "cannot read your git configuration", error);
-  if (rc == 0) rc = find_users_file(scan, &stand_in, path, error);
-  git_config_free(stand_in.config);
-  git_config_free(users);
-  ABX__TRY(rc);
-  ABX__TRY(add_file(scan, AT_FDCWD, path, 0, folder, "", error));
-  ABX__TRY(abx__path(path, error, "%s/.git/info/exclude", top));
-  ABX__TRY(check_named_by_repository(path, error));
-  return add_file(scan, AT_FDCWD, path, 0, folder, "", error);
+int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repository,
+                               abx__error *error) {
+  ABX__TRY(
+      abx__ignores_add(&scan->rules, ABX__RULES_REPOSITORY, repository->path, "", "", 0, error));
+  return add_outside_files(scan, repository, &scan->rules, false, error);
+}
+
+int abx__scan_is_ignored_above(abx__scan *scan, const abx__repository *repository,
+                               abx__error *error) {
+  char folder[PATH_MAX];
+  abx__ignores rules = {0};
+  int rc =
+      abx__path(folder, error, "%.*s", (int)strlen(repository->prefix) - 1, repository->prefix);
+  if (rc == 0) rc = add_outside_files(scan, repository, &rules, true, error);
+  if (rc == 0) rc = abx__ignores_judge(&rules, folder, true) == ABX__IGNORED;
+  abx__ignores_free(&rules);
+  return rc;
+}
+
+int abx__scan_ignore_all(abx__scan *scan, abx__error *error) {
+  return abx__ignores_add(&scan->rules, ABX__RULES_OUTSIDE, "", "", "*", 1, error);
 }
 
 /* Frees `text`. */

@@ -70,7 +70,6 @@ typedef struct ref_check {
   const json_t *refs, *copied;
   size_t first, end;
   json_t *latest, *pushed; /* by name; by id, with those that are kept otherwise */
-  git_repository *git;
   git_odb *odb;
 } ref_check;
 
@@ -136,15 +135,10 @@ static int mention_commits(const json_t *facts, const json_t *refs, const json_t
         break;
     ref_check check = {
         refs, abx__copied_repository(facts, folder), first, end, json_object(), json_object()};
-    if (check.copied && abx__repository_open_git(abx__json_string_or_empty(check.copied, "top"),
-                                                 &check.git, NULL) == 0)
-      git_repository_odb(&check.odb, check.git);
+    check.odb = abx__repository_objects(check.copied);
     add_kept_ids(check.pushed, kept, folder);
     rc = mention_refs(&check, folder, lost);
-    if (check.git) {
-      git_odb_free(check.odb);
-      git_repository_free(check.git);
-    }
+    git_odb_free(check.odb);
     json_decref(check.latest);
     json_decref(check.pushed);
   }

@@ -33,7 +33,7 @@ git clone -q --shared ../library borrowing
  git remote add origin https://user:CANARY@example.test/app.git
  git config http.extraHeader 'Authorization: CANARY'; git config user.email work@example.test
  git config core.fsmonitor "touch $HOME/ran"; git config filter.mark.clean "touch $HOME/ran"
- echo '* filter=mark' > .git/info/attributes
+ echo 'long filter=mark' > .git/info/attributes
  for hook in post-commit reference-transaction; do
    printf '#!/bin/sh\ntouch %s\n' "$HOME/ran" > .git/hooks/$hook; chmod +x .git/hooks/$hook
  done)
@@ -68,6 +68,10 @@ def shared(module_sandbox):
     before = tree_digest(sandbox.root)
     policy = sandbox.policy("""return { on_export = function(f)
         if f.path:find("private") then return "deny", "stays private" end end }""")
+    sandbox("run", "--rm", "--image", "busybox", "--", "true")
+    (question,) = sandbox.json("approve")
+    assert "borrowing" in question["question"]
+    sandbox("approve", question["id"])
     said = sandbox("run", "-d", "--name", "repos", "--policy", policy).stderr
     box = Box(sandbox, "repos")
     box.said, box.before = said, before
@@ -197,15 +201,6 @@ def test_a_merge_hides_no_deletion_from_the_checks(shared):
     said = export(shared, "back", status=1)
     shared.sh("cd guarded; git checkout -q main; git branch -qD back")
     assert "guarded/.envrc" in said
-
-
-@pytest.mark.parametrize("how", ["git config core.excludesFile '~/token'",
-                                 "ln -sf ~/token .git/info/exclude"])
-def test_a_repository_cannot_name_any_file_as_its_ignore_rules(sandbox, how):
-    sandbox.commit({"a": "1\n"})
-    sandbox.host("sh", "-ec", f"echo CANARY > ~/token; {how}")
-    said = sandbox("run", "--image", "busybox", "--", "cat", ".git/info/exclude", status=125)
-    assert "takes ignore rules from" in said.stderr
 
 
 COMMIT = "git reset -q --soft $(git commit-tree -p HEAD -m Bad $t)"

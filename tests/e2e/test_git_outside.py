@@ -1,0 +1,107 @@
+"""A project's git files lead to no other repository's data without the user's yes."""
+import pytest
+
+from sandbox import written_parts
+from terminal import Terminal
+
+PRIVATE = r"""
+git config --global protocol.file.allow always
+new() { git init -q "$1"; cd "$1"; echo "$1" > a; }
+save() { git add -A; git commit -qm "$1"; }
+P=$(dirname "$PWD")/private; G=$P/.git
+(new "$P"; echo CANARY > CANARY-NAME; save CANARY; git gc -q; git branch CANARY-BRANCH
+ git remote add origin https://example.test/CANARY; git worktree add -q ../elsewhere
+ echo CANARY > .git/info/exclude; echo 'CANARY text' > .git/info/attributes)
+echo 'CANARY text' > ~/token
+borrow() { cp "$G/packed-refs" .git; }
+swap() { rm -rf ".git/$1"; ln -s "$G/$1" ".git/$1"; }
+"""
+WAYS = {
+    "gitfile": 'rm -rf .git; echo "gitdir: $G" > .git',
+    "link": 'rm -rf .git; ln -s "$G" .git',
+    "others-worktree": 'rm -rf .git; cp "$P/../elsewhere/.git" .git',
+    "link-to-worktree": 'rm -rf .git; ln -s "$P/../elsewhere/.git" .git',
+    "commondir": 'echo "$G" > .git/commondir; echo "$PWD/.git" > .git/gitdir',
+    "own-link-back": 'git config core.worktree "$PWD"; mv .git held; echo "$G" > held/commondir;'
+                     'echo "gitdir: held" > .git',
+    "alternates": 'echo "$G/objects" > .git/objects/info/alternates; borrow',
+    "nested-alternates": 'mkdir -p o/info; echo "$G/objects" > o/info/alternates; borrow;'
+                         'echo ../../o > .git/objects/info/alternates',
+    "link-in-alternate": 'mkdir o; ln -s "$G/objects/pack" o/pack; borrow;'
+                         'echo ../../o > .git/objects/info/alternates',
+    "objects": "swap objects; borrow",
+    "packs": 'ln -s "$G"/objects/pack/* .git/objects/pack; borrow',
+    "refs": "swap refs",
+    "packed-refs": "swap packed-refs",
+    "index": "swap index",
+    "config": "swap config",
+    "info": "swap info",
+    "logs": "swap logs",
+    "include": 'git config include.path "$G/config"',
+    "excludes": "git config core.excludesFile '~/token'",
+    "excludes-link": "ln -sf ~/token .git/info/exclude",
+    "excludes-credential": "echo CANARY > .env; git config core.excludesFile .env",
+    "attributes": 'git config core.attributesFile "$G/info/attributes"',
+    "lfs-storage": 'git config lfs.storage "$G/lfs"',
+    "lfs-link": 'ln -s "$G" .git/lfs',
+}
+OWN = r"""
+(new ../main; save one; git worktree add -q ../project/linked)
+(new super; git submodule -q add "$PWD/../../main" module
+ git submodule -q add "$PWD/../../main" sparse; save one; git -C sparse sparse-checkout set none)
+(new inside; save one; mv .git .store; echo 'gitdir: .store' > .git)
+(new hooked; save one; rm -r .git/hooks; ln -s "$G/hooks" .git/hooks
+ git config -f ~/unused http.proxy none; git config include.path '~/unused')
+(new other-tree; save one; git config core.worktree "$P")
+"""
+
+
+def test_nothing_leads_outside_unasked_and_own_folders_need_no_yes(sandbox):
+    ways = "".join(f"(new {name}; save one; {how})\n" for name, how in WAYS.items())
+    sandbox.host("sh", "-ec", PRIVATE + ways + OWN)
+    result = sandbox("run", "--name", "ways", "--image", "busybox", "--", "find", "-name", ".git")
+    assert sorted(result.stdout.split()) == [f"./{name}/.git" for name in (
+        "hooked", "inside", "linked", "other-tree", "super", "super/module", "super/sparse")]
+    assert "for yes: agentbox approve " in result.stderr
+    for path in (sandbox.state / "data/boxes/ways/workspace").iterdir():
+        assert not (path.is_file() and any(b"CANARY" in part for part in written_parts(path))), path
+
+
+@pytest.fixture
+def borrower(sandbox):
+    sandbox.host("sh", "-ec", PRIVATE + 'git clone -q --reference "$P" "file://$P" .')
+    return sandbox
+
+
+LOOK = ("--image", "busybox", "--", "sh", "-c", "test -d .git && echo with-git || echo no-git")
+
+
+def test_a_terminal_is_asked_once(borrower):
+    terminal = Terminal(borrower, "run", "--rm", *LOOK)
+    terminal.expect(b"private/.git/objects")
+    terminal.expect(b"[y/N]")
+    terminal.type(b"y\n")
+    terminal.expect(b"with-git")
+    assert terminal.finish() == 0
+    result = borrower("run", "--rm", *LOOK)
+    assert result.stdout == "with-git\n" and "approve" not in result.stderr
+
+
+def test_a_refused_repository_still_keeps_its_ignored_files_out(sandbox):
+    sandbox.git("init", "-q", "--separate-git-dir", sandbox.root / "store")
+    (sandbox.root / "store/info/exclude").write_text("private\n")
+    sandbox.write({"private": "", "a": ""})
+    assert sandbox("run", "--rm", "--image", "busybox", "--", "ls", "-A").stdout == "a\n"
+
+
+def test_a_way_out_that_appears_after_the_copy_needs_a_yes_too(sandbox):
+    sandbox.host("sh", "-ec", PRIVATE + "new .; save one")
+    box = sandbox.start("later")
+    box.sh("git commit -q --allow-empty -m two")
+    sandbox.write({".git/objects/info/alternates": f"{sandbox.root}/private/.git/objects\n"})
+    said = sandbox("export", "later", "--branch", "work", status=125).stderr
+    (question,) = sandbox.json("approve")
+    assert f"agentbox approve {question['id']}" in said
+    sandbox("approve", question["id"])
+    sandbox("export", "later", "--branch", "work")
+    sandbox("rm", "later")
