@@ -81,7 +81,7 @@ class Model:
     def check(self):
         for name in {*self.reached, *(path.name for path in self.sandbox.project.glob("[gh]*"))}:
             try:
-                now = int((self.sandbox.project / name).read_text().split()[-1])
+                now = max(map(int, (self.sandbox.project / name).read_text().split()), default=0)
             except FileNotFoundError:
                 assert name not in self.files["guest"] + self.files["host"], f"{name} is gone"
                 now = float("inf")
@@ -169,8 +169,9 @@ def test_a_deleted_file_that_the_disk_brings_back_is_held(sandbox):
     box.sh("echo one >passing")
     sandbox("export", "box", "--yes")
     with writes_are_lost(box):
-        box.sh("rm passing")
-        sandbox("export", "box", "--yes")
+        for script in "rm passing", "echo one >later":
+            box.sh(script)
+            sandbox("export", "box", "--yes")
         end_box(box)
     assert "a crash may have left" in sandbox("export", "box", "--yes", status=1).stderr
     assert not (sandbox.project / "passing").exists()
