@@ -6,6 +6,7 @@
 #include "box/export_part.h"
 #include "box/workspace.h"
 #include "core/text.h"
+#include "files/inherited.h"
 
 enum { STORED_VERSION = 1 };
 
@@ -128,8 +129,11 @@ static int rewind_record(void *user, const abx__record *record, abx__error *erro
 
 int abx__export_rewind(abx_box *box, const abx__journal *journal, abx__error *error) {
   ABX__TRY(abx__export_pending_settle(box, journal, error));
-  return abx__journal_take_undone(journal, box->id, rewind_record, &(rewinding){box, journal},
-                                  error);
+  rewinding work = {box, journal};
+  /* In the order of the undos: what a box has inherited is older than its own exports. */
+  ABX__TRY(abx__journal_take_undone(journal, box->id, rewind_record, &work, error));
+  return abx__inherited_take_undone(journal, abx__workspace_store(box), rewind_record, &work,
+                                    error);
 }
 
 int abx__export_hold(abx_box *box, abx__job *job, abx__journal *journal, abx__error *error) {

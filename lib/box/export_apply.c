@@ -11,6 +11,7 @@
 #include "box/export_flow.h"
 #include "box/workspace.h"
 #include "core/text.h"
+#include "files/object_format.h"
 #include "files/patch.h"
 
 /* Sync appends to one patch. Past this size it becomes the one older patch that is kept. */
@@ -49,7 +50,8 @@ static int open_patch(const abx__flow *flow, saved_patch *patch, abx__error *err
 
 static int save_patch(const abx__flow *flow, abx__job *job, saved_patch *patch, abx__error *error) {
   ABX__TRY(open_patch(flow, patch, error));
-  abx__patch_writer writer = {.fd = patch->fd};
+  abx__patch_writer writer = {.fd = patch->fd,
+                              .sha256 = abx__uses_sha256(abx__workspace_root(flow->box))};
   int rc = 0;
   for (size_t i = 0; rc == 0 && i < flow->listing.count; i++) {
     abx__job_progress(job, "saving the patch", i, flow->listing.count, "files");

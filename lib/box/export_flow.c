@@ -1,12 +1,15 @@
 #include "box/export_flow.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "box/workspace.h"
 #include "core/text.h"
 #include "files/leftovers.h"
 #include "files/risks_ignored.h"
+#include "files/scan.h"
 #include "files/store.h"
+#include "files/transfer.h"
 
 static void drop_set(abx__flow *flow) {
   abx__landing_free(&flow->landing);
@@ -136,6 +139,44 @@ static int choose_files(abx__flow *flow, abx__error *error) {
                    error->text);
 }
 
+static bool renames_touched_file(const abx__flow *flow, const abx__store *store) {
+  for (size_t i = 0; i < flow->listing.count; i++) {
+    const char *old = flow->listing.files[i].old_path;
+    char path[PATH_MAX];
+    struct stat status;
+    if (old && (abx__path(path, NULL, "%s/%s", abx__workspace_root(flow->box), old) < 0 ||
+                (lstat(path, &status) == 0 &&
+                 abx__stamp_of(&status) != abx__store_find(store, &store->moved, old)->host_stamp)))
+      return true;
+  }
+  return false;
+}
+
+/* A rename carries the user's edits along, so it is checked against the ignore rules of today.
+ * Those cost a scan. If they cannot be read, everything counts as ignored. */
+static int find_risks(abx__flow *flow, const abx__store *store, abx__job *job, abx__error *error) {
+  abx_box *box = flow->box;
+  abx__risk_rules rules = {.placeholders = flow->placeholders,
+                           .repositories = flow->set->new_repositories,
+                           .ignores = &store->rules,
+                           .deleted_before = (size_t)abx__json_int(flow->op->options, "deleted", 0),
+                           .unreviewed = flow->kind->syncs};
+  abx__scan scan = {job, &box->ctx->folders, abx__workspace_root(box),
+                    json_object_get(box->settings, "workspace"), .root_fd = -1};
+  int rc = 0;
+  if (!rules.unreviewed && renames_touched_file(flow, store)) {
+    rules.ignores = &scan.rules;
+    if (abx__scan_run(&scan, &(abx__error){0}) < 0)
+      rc = abx__ignores_add(&scan.rules, ABX__RULES_EXCLUDE, "", "", "*", 1, error);
+  }
+  if (rc == 0 && flow->set->tracked)
+    rc = abx__flag_ignored(store, flow->set->tracked, flow->kind->exports ? flow->named : NULL,
+                           &flow->listing, error);
+  if (rc == 0) rc = abx__export_find_risks(box, rules, &flow->listing, job, error);
+  abx__scan_free(&scan);
+  return rc;
+}
+
 static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   (void)result;
   abx__flow *flow = op->state;
@@ -151,17 +192,9 @@ static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error)
   if (flow->again || (!kind->needs_risks && !flow->judges)) return 0;
 
   ABX__TRY(abx__undone_flag(flow->box, listing, kind->syncs, error));
-  abx__risk_rules rules = {.placeholders = flow->placeholders,
-                           .repositories = flow->set->new_repositories,
-                           .deleted_before = (size_t)abx__json_int(op->options, "deleted", 0),
-                           .unreviewed = kind->syncs};
   abx__store store;
   int rc = abx__store_open(&store, abx__workspace_store(flow->box), error);
-  rules.ignores = &store.rules;
-  if (rc == 0 && flow->set->tracked)
-    rc = abx__flag_ignored(&store, flow->set->tracked, kind->exports ? flow->named : NULL, listing,
-                           error);
-  if (rc == 0) rc = abx__export_find_risks(flow->box, rules, listing, job, error);
+  if (rc == 0) rc = find_risks(flow, &store, job, error);
   abx__store_close(&store);
   return rc;
 }
@@ -169,7 +202,8 @@ static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error)
 static void frozen(void *user, abx__changeset *set, const abx__error *error) {
   abx__flow *flow = user;
   flow->set = set;
-  if (set && !flow->kind->syncs) abx__changeset_announce(abx__workspace_store(flow->box), set->id);
+  if (!error && !flow->kind->syncs)
+    abx__changeset_announce(abx__workspace_store(flow->box), set->id);
   const char *unless = abx__json_string(flow->op->options, "unless");
   if (error) {
     abx__flow_end(flow, error);

@@ -5,7 +5,9 @@
 #include "box/export_flow.h"
 #include "box/workspace.h"
 #include "core/text.h"
+#include "files/object_format.h"
 #include "files/patch.h"
+#include "files/store.h"
 
 static int open_root(const abx_box *box, abx__error *error) {
   const char *root = abx__workspace_root(box);
@@ -31,10 +33,13 @@ static int find_conflicts(abx__flow *flow, abx__job *job, abx__error *error) {
 
 static int list_changes(abx__flow *flow, abx__job *job, abx__error *error) {
   ABX__TRY(find_conflicts(flow, job, error));
-  if (abx__json_bool(flow->op->options, "check") && !flow->judges)
+  bool unchecked = abx__json_bool(flow->op->options, "check") && !flow->judges;
+  if (unchecked)
     abx__job_notice(job, "export", "warning: on_export has not seen these changes: %s",
                     flow->box->policy_error.text);
   ABX__TRY(abx__report_changes(flow->box, flow->set, &flow->listing, job, &flow->result, error));
+  if (unchecked && json_object_set_new(flow->result, "unchecked", json_true()) < 0)
+    return abx__fail_memory(error);
   if (!abx__json_bool(flow->op->options, "shown")) return 0;
   ABX__TRY(abx__changeset_pin(abx__workspace_store(flow->box), flow->set->id, error));
   return abx__shown_save(flow->box, flow->set->id, false, error);
@@ -53,11 +58,23 @@ void abx__method_changes(abx_op *op) {
     abx__sync_flush(op->box, start_changes, op);
 }
 
+/* A folder that has moved is taken to be as it was. */
+static bool wants_sha256(const abx_box *box) {
+  if (!abx__export_folder_is_gone(box)) return abx__uses_sha256(abx__workspace_root(box));
+  json_t *facts = NULL;
+  abx__store_load_facts(abx__workspace_store(box), &facts, &(abx__error){0});
+  bool wants = abx__json_bool(facts, "sha256");
+  json_decref(facts);
+  return wants;
+}
+
 static int write_patch(abx__flow *flow, abx__job *job, abx__error *error) {
   int fd = abx__scratch_file(flow->box->folder, error);
   ABX__TRY(fd);
   flow->output = fd;
-  abx__patch_writer writer = {.fd = fd, .brief = abx__json_bool(flow->op->options, "brief")};
+  abx__patch_writer writer = {.fd = fd,
+                              .brief = abx__json_bool(flow->op->options, "brief"),
+                              .sha256 = wants_sha256(flow->box)};
   int rc = 0;
   for (size_t i = 0; rc == 0 && i < flow->listing.count; i++) {
     abx__file *file = &flow->listing.files[i];

@@ -7,6 +7,7 @@
 #include "box/life.h"
 #include "box/state.h"
 #include "core/tree.h"
+#include "files/inherited.h"
 
 static int copy_part(const abx_box *box, const char *name, abx__error *error) {
   char from[PATH_MAX], to[PATH_MAX];
@@ -16,23 +17,27 @@ static int copy_part(const abx_box *box, const char *name, abx__error *error) {
 }
 
 /* An export that has its set already needs no turn, only the baseline's lock. */
-static int copy_workspace(const abx_box *box, abx__error *error) {
+static int copy_workspace(const abx_box *box, const abx__journal *journal, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/" ABX__STATE_WORKSPACE "/lock", box->folder));
   int lock = abx__lock(path, true, error);
   if (lock < 0) return lock == ABX_ENOENT ? 0 : lock;
   int rc = copy_part(box, ABX__STATE_WORKSPACE, error);
   close(lock);
-  return rc;
+  if (rc < 0 || journal->lock < 0) return rc;
+  ABX__TRY(abx__path(path, error, "%s/" ABX__STATE_WORKSPACE, box->snapshots->state));
+  return abx__inherited_note(journal, box->id, path, error);
 }
 
 static int copy_rest(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   (void)result;
-  /* A copy cannot learn later of an export that has been undone. */
-  ABX__TRY(abx__export_catch_up(op->box, job, error));
   ABX__TRY(copy_part(op->box, ABX__LAYER_FILE, error));
   ABX__TRY(copy_part(op->box, ABX__STATE_RESUME, error));
-  return copy_workspace(op->box, error);
+  abx__journal journal;
+  int rc = abx__export_hold(op->box, job, &journal, error);
+  if (rc == 0) rc = copy_workspace(op->box, &journal, error);
+  abx__journal_close(&journal);
+  return rc;
 }
 
 static void conclude(abx_op *op, json_t *result, const abx__error *error) {

@@ -13,7 +13,7 @@
 #include "files/libgit.h"
 #include "files/merge.h"
 
-enum { FLUSH_SIZE = 64 << 10, BLOB_ID_SIZE = 20, BASE85_LINE = 52 };
+enum { FLUSH_SIZE = 64 << 10, MAX_ID_SIZE = 32, BASE85_LINE = 52 };
 
 typedef struct texts {
   abx__buf old, new;
@@ -200,27 +200,31 @@ static int digest_piece(void *user, const void *data, size_t len, abx__error *er
 }
 
 /* The id that git gives this content; it checks a binary patch against them. */
-static int blob_id(const abx__content *content, char out[2 * BLOB_ID_SIZE + 1], abx__error *error) {
-  uint8_t id[BLOB_ID_SIZE] = {0};
+static int blob_id(const abx__content *content, bool sha256, char out[2 * MAX_ID_SIZE + 1],
+                   abx__error *error) {
+  uint8_t id[MAX_ID_SIZE] = {0};
+  const mbedtls_md_info_t *hash =
+      mbedtls_md_info_from_type(sha256 ? MBEDTLS_MD_SHA256 : MBEDTLS_MD_SHA1);
   char header[32];
   int len = snprintf(header, sizeof header, "blob %llu", (unsigned long long)content->size);
   mbedtls_md_context_t digest;
   mbedtls_md_init(&digest);
-  int rc = mbedtls_md_setup(&digest, mbedtls_md_info_from_type(MBEDTLS_MD_SHA1), 0) == 0 &&
-                   mbedtls_md_starts(&digest) == 0
+  int rc = mbedtls_md_setup(&digest, hash, 0) == 0 && mbedtls_md_starts(&digest) == 0
                ? digest_piece(&digest, header, (size_t)len + 1, error)
                : abx__fail_memory(error);
   if (rc == 0) rc = abx__content_stream(content, digest_piece, &digest, error);
   if (rc == 0 && content->mode && mbedtls_md_finish(&digest, id) != 0) rc = abx__fail_memory(error);
   mbedtls_md_free(&digest);
-  abx__hex(out, id, sizeof id);
+  abx__hex(out, id, mbedtls_md_get_size(hash));
   return rc;
 }
 
-static int add_index(abx__buf *out, const abx__file *file, int digits, abx__error *error) {
-  char old[2 * BLOB_ID_SIZE + 1], new[2 * BLOB_ID_SIZE + 1];
-  ABX__TRY(blob_id(&file->before, old, error));
-  ABX__TRY(blob_id(&file->after, new, error));
+static int add_index(abx__patch_writer *writer, const abx__file *file, int digits,
+                     abx__error *error) {
+  abx__buf *out = &writer->pending;
+  char old[2 * MAX_ID_SIZE + 1], new[2 * MAX_ID_SIZE + 1];
+  ABX__TRY(blob_id(&file->before, writer->sha256, old, error));
+  ABX__TRY(blob_id(&file->after, writer->sha256, new, error));
   abx__buf_printf(out, "index %.*s..%.*s", digits, old, digits, new);
   if (file->before.mode == file->after.mode) abx__buf_printf(out, " %o", file->after.mode);
   abx__buf_u8(out, '\n');
@@ -244,7 +248,7 @@ static int write_line(const git_diff_delta *delta, const git_diff_hunk *hunk,
 static int add_text(abx__patch_writer *writer, const abx__file *file, const texts *both,
                     abx__error *error) {
   abx__buf *out = &writer->pending;
-  if (!writer->brief) ABX__TRY(add_index(out, file, 12, error));
+  if (!writer->brief) ABX__TRY(add_index(writer, file, 12, error));
   if (both->old.len == 0 && both->new.len == 0) return 0;
   const char *old_path = file->old_path ? file->old_path : file->path;
   add_name_line(out, "--- ", "a/", file->before.mode ? old_path : NULL);
@@ -313,7 +317,7 @@ static int add_binary(abx__patch_writer *writer, const abx__file *file, abx__err
                     ABX__SIZE_TEXT(file->before.size), ABX__SIZE_TEXT(file->after.size));
     return 0;
   }
-  ABX__TRY(add_index(&writer->pending, file, 2 * BLOB_ID_SIZE, error));
+  ABX__TRY(add_index(writer, file, 2 * MAX_ID_SIZE, error));
   abx__buf_text(&writer->pending, "GIT binary patch\n");
   ABX__TRY(add_literal(writer, &file->after, error));
   return add_literal(writer, &file->before, error);

@@ -17,7 +17,8 @@ int abx__diff_pick(const abx__file *file, const json_t *take, abx__buf *out, abx
 /* Set `fd` and zero the rest. End it even after a failure. */
 typedef struct abx__patch_writer {
   int fd;
-  bool brief; /* for reading: binary content is named, not included */
+  bool brief;  /* for reading: binary content is named, not included */
+  bool sha256; /* for a repository with such ids */
   abx__buf pending;
 } abx__patch_writer;
 

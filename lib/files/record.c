@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "files/inherited.h"
 #include "files/journal.h"
 
 enum { RECORD_VERSION = 1, NUMBER_DIGITS = 10, SYNC_JOIN_SECONDS = 15 * 60 };
@@ -174,7 +175,8 @@ static bool join(const abx__journal *journal, const char *last_name, const abx__
   abx__error ignored;
   bool joined = abx__journal_load(journal, last_name, &last, &ignored) == 0 &&
                 (same_fact(&last, next, "token") ||
-                 (continues(&last, next) && absorb(journal, &last, next) == 0));
+                 (continues(&last, next) && !abx__record_is_inherited(journal, last_name) &&
+                  absorb(journal, &last, next) == 0));
   abx__record_free(&last);
   return joined;
 }
@@ -197,8 +199,11 @@ static int file_after(const abx__journal *journal, abx__record *record, const js
   const char *undoes = abx__json_string(record->facts, "undoes");
   const char *box_id = abx__json_string(record->facts, "box_id");
   bool sync = abx__json_bool(record->facts, "sync");
-  if (undoes && is_record(undoes) && !strchr(undoes, '/'))
+  if (undoes && is_record(undoes) && !strchr(undoes, '/')) {
+    if (abx__record_is_inherited(journal, undoes))
+      ABX__TRY(abx__record_mark_inherited(journal, record->name, error));
     ABX__TRY(abx__record_remove(journal, undoes, error));
+  }
   if (undoes ? !box_id
              : sync && last && abx__ends_with(last, ".sync") && join(journal, last, record))
     return abx__record_remove(journal, record->name, error);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "core/text.h"
+#include "files/inherited.h"
 #include "files/journal.h"
 
 enum { NAMED_PATHS = 5 };
@@ -172,6 +173,15 @@ int abx__journal_history(const abx__journal *journal, json_t **result, abx__erro
   return rc;
 }
 
+/* One that a snapshot or fork has yet to see stays, under a name that is no box's. */
+static int retire(const abx__journal *journal, abx__record *record, abx__error *error) {
+  if (!abx__record_is_inherited(journal, record->name))
+    return abx__record_remove(journal, record->name, error);
+  char name[ABX__RECORD_NAME_SIZE];
+  snprintf(name, sizeof name, "%.*s.undone-seen", (int)strcspn(record->name, "."), record->name);
+  return abx__record_rename(journal, record, name, error);
+}
+
 int abx__journal_take_undone(const abx__journal *journal, const char *box_id,
                              int (*take)(void *user, const abx__record *record, abx__error *error),
                              void *user, abx__error *error) {
@@ -185,7 +195,7 @@ int abx__journal_take_undone(const abx__journal *journal, const char *box_id,
     abx__record record;
     rc = abx__journal_load(journal, name, &record, error);
     if (rc == 0) rc = take(user, &record, error);
-    if (rc == 0) rc = abx__record_remove(journal, name, error);
+    if (rc == 0) rc = retire(journal, &record, error);
     abx__record_free(&record);
   }
   json_decref(names);

@@ -58,7 +58,8 @@ void guest_index_load(guest_index *index, const guest_workspace *workspace, int 
     abx__buf_add(&index->paths, (const void *)&path, sizeof path);
     last = path;
   }
-  if (!sorted) qsort(index->paths.data, index->paths.len / sizeof last, sizeof last, compare_paths);
+  size_t size = sizeof(const char *);
+  if (!sorted) qsort(index->paths.data, index->paths.len / size, size, compare_paths);
   index->unreadable |= index->text.bad || index->paths.bad;
 }
 

@@ -26,7 +26,10 @@ def test_a_moved_folder_a_lost_policy_and_a_damaged_record(sandbox):
     moved.rename(sandbox.project)
 
     os.unlink(policy)
-    assert "on_export has not seen" in sandbox("diff", "kept").stderr
+    refused = sandbox("diff", "kept", status=125)
+    assert "on_export has not seen" in refused.stderr and not refused.stdout
+    assert "M a" in sandbox("diff", "kept", "--stat").stdout
+    assert sandbox("diff", "kept", "--unchecked").stdout == shown.stdout
     script = sandbox.policy("""local box <close> = require("agentbox").open("kept")
         print(box:changes():patch { allowed_only = true })""", "script.lua")
     refused = sandbox(script, status=None)

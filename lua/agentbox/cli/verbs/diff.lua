@@ -53,6 +53,7 @@ A PATH is relative to the workspace. Naming one also brings in what your ignore 
   options = {
     { name = "stat", help = "list the files, with sizes, risks and conflicts" },
     options.JSON,
+    { name = "unchecked", help = "if the policy no longer loads, give a patch without on_export" },
     { name = "set", value = "ID", help = "show a set that was frozen before" },
   },
   max_arguments = math.huge,
@@ -72,6 +73,9 @@ A PATH is relative to the workspace. Naming one also brings in what your ignore 
       print_for_terminal(box:begin("patch", { set = set.set, paths = paths, brief = true }))
       ui.print()
       changes.print_stat(set)
+    elseif set.unchecked and not args.unchecked then
+      ui.fail("the patch might carry what on_export denies, so there is none. Mend the policy, or"
+        .. " take everything with: agentbox diff %s --unchecked", box.name)
     else
       print_for_git(box, set)
     end
