@@ -93,6 +93,21 @@ static bool within_any_case(const char *path, const char *folder) {
   return len == 0 || (!strncasecmp(path, folder, len) && (!path[len] || path[len] == '/'));
 }
 
+/* See abx__survey_mark() for what narrows a place. */
+static bool is_at(const json_t *place, const abx__file *file, const char *path) {
+  const char *folder = abx__json_string(place, "path");
+  if (!within_any_case(path, folder)) return false;
+  const char *files = abx__json_string(place, "files"), *rest = path + strlen(folder);
+  if (!files || !*rest) return true;
+  rest += *rest == '/';
+  if (abx__json_bool(place, "new") && file->before.mode && !file->old_path) return false;
+  if (abx__json_bool(place, "programs") && file->after.mode != ABX__MODE_EXECUTABLE &&
+      file->after.mode != ABX__MODE_LINK)
+    return false;
+  return abx__glob_match(files, rest, strlen(rest), RISK_GLOB) ||
+         (file->after.mode == ABX__MODE_LINK && !strchr(rest, '/'));
+}
+
 static int path_risks(const search *state, abx__file *file, const char *exact, abx__error *error) {
   char path[PATH_MAX];
   fold(exact, path);
@@ -107,7 +122,7 @@ static int path_risks(const search *state, abx__file *file, const char *exact, a
   for (size_t i = 0; i < json_array_size(state->places); i++) {
     const json_t *place = json_array_get(state->places, i);
     const char *folder = abx__json_string(place, "path");
-    if (within_any_case(path, folder) || within_any_case(exact, folder) ||
+    if (is_at(place, file, path) || is_at(place, file, exact) ||
         (link && within_any_case(folder, path)))
       ABX__TRY(abx__file_add_risk(file, abx__json_string(place, "reason"), error));
   }

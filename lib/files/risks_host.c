@@ -11,18 +11,11 @@
 #include "files/beneath.h"
 #include "files/libgit.h"
 #include "files/merge.h"
-#include "files/risks.h"
+#include "files/risks_survey.h"
 
 enum { MAX_SCRIPT_SIZE = 64 << 10, MAX_LINKS = 40 };
 
-typedef struct survey {
-  const abx__risk_rules *rules;
-  int root;
-  json_t *found;
-  bool failed;        /* out of memory */
-  const char *top;    /* the working tree of the repository at hand */
-  const char *gitdir; /* and its git folder */
-} survey;
+typedef abx__survey survey;
 
 /* Resolves links as far as the path exists, and the rest by its text. */
 static bool resolve(const char *from, const char *path, char out[PATH_MAX]) {
@@ -49,10 +42,12 @@ static const char *inside(const survey *state, const char *path) {
   return path + (*path == '/');
 }
 
-static void add(survey *state, const char *path, const char *reason) {
+static json_t *add(survey *state, const char *path, const char *reason) {
   json_t *place =
       json_pack("{so so}", "path", abx__json_text(path), "reason", abx__json_text(reason));
-  state->failed |= json_array_append_new(state->found, place) < 0;
+  if (json_array_append_new(state->found, place) == 0) return place;
+  state->failed = true;
+  return NULL;
 }
 
 /* Whoever can point a link on the way elsewhere decides what is found at its end. */
@@ -72,11 +67,11 @@ static void mark_links(survey *state, const char *from, const char *path, const 
   }
 }
 
-static void mark(survey *state, const char *from, const char *path, const char *reason) {
+json_t *abx__survey_mark(survey *state, const char *from, const char *path, const char *reason) {
   char real[PATH_MAX];
   const char *relative = path && resolve(from, path, real) ? inside(state, real) : NULL;
-  if (relative) add(state, relative, reason);
   if (path) mark_links(state, from, path, reason, &(int){MAX_LINKS});
+  return relative ? add(state, relative, reason) : NULL;
 }
 
 /* Marks each file that a shell command names. A folder does not count: `prettier src` reads it. */
@@ -93,7 +88,7 @@ static void mark_words(survey *state, const char *from, const char *command, con
                        : *word == '/' && access(word, F_OK) < 0 ? word + 1
                                                                 : word;
     if (resolve(from, path, real) && stat(real, &status) == 0 && S_ISREG(status.st_mode))
-      mark(state, from, path, reason);
+      abx__survey_mark(state, from, path, reason);
   }
 }
 
@@ -112,7 +107,7 @@ static void mark_link_target(survey *state, const char *folder, int fd, const ch
   ssize_t len = readlinkat(fd, name, target, sizeof target - 1);
   if (len < 0) return;
   target[len] = 0;
-  mark(state, folder, target, reason);
+  abx__survey_mark(state, folder, target, reason);
 }
 
 static int survey_hook(void *user, int folder, const char *name) {
@@ -133,7 +128,7 @@ static int survey_hook(void *user, int folder, const char *name) {
 static void survey_hooks(survey *state, const char *from, const char *path) {
   char real[PATH_MAX];
   if (!resolve(from, path, real)) return;
-  mark(state, from, path, "git runs the hooks in this folder");
+  abx__survey_mark(state, from, path, "git runs the hooks in this folder");
   int folder = open(real, O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (folder >= 0) abx__each_name(folder, survey_hook, &(hook_folder){state, real});
   abx__close(&folder);
@@ -149,9 +144,9 @@ static int survey_setting(const git_config_entry *entry, void *user) {
   git_buf path = {0};
   if (git_config_parse_path(&path, entry->value) == 0) {
     if (abx__starts_with(entry->name, "include") && abx__ends_with(entry->name, ".path"))
-      mark(state, state->gitdir, path.ptr, "git reads it as configuration");
+      abx__survey_mark(state, state->gitdir, path.ptr, "git reads it as configuration");
     if (strcmp(entry->name, "core.excludesfile") == 0 && path.size)
-      mark(state, state->top, path.ptr, keeps_files_out);
+      abx__survey_mark(state, state->top, path.ptr, keeps_files_out);
   }
   git_buf_dispose(&path);
   for (size_t i = 0; i < ABX__COUNT(command_keys); i++)
@@ -201,8 +196,8 @@ static bool survey_repository(survey *state, const char *top) {
   state->top = top;
   state->gitdir = common;
 
-  mark(state, top, gitdir, "it is in a repository's git folder");
-  mark(state, common, "info/exclude", keeps_files_out);
+  abx__survey_mark(state, top, gitdir, "it is in a repository's git folder");
+  abx__survey_mark(state, common, "info/exclude", keeps_files_out);
   survey_hooks(state, common, "hooks");
   survey_config_file(state, common, "config");
   survey_config_file(state, gitdir, "config.worktree");
@@ -290,7 +285,7 @@ static void survey_folders(survey *state, const abx__listing *listing) {
 
 static void mark_each(survey *state, const json_t *paths, const char *reason) {
   for (size_t i = 0; i < json_array_size(paths); i++)
-    mark(state, "", json_string_value(json_array_get(paths, i)), reason);
+    abx__survey_mark(state, "", json_string_value(json_array_get(paths, i)), reason);
 }
 
 /* The host runs a secret's command at each start, and again whenever the value expires. */
@@ -307,7 +302,7 @@ static void survey_secrets(survey *state) {
       struct stat status;
       if (resolve(folder, word, real) &&
           (stat(real, &status) == 0 ? S_ISREG(status.st_mode) : i == 0 && strchr(word, '/')))
-        mark(state, folder, word, reason);
+        abx__survey_mark(state, folder, word, reason);
       mark_words(state, folder, word, reason);
     }
   }
@@ -320,11 +315,12 @@ int abx__find_host_risks(const abx__risk_rules *rules, int root, const abx__list
   const json_t *settings = rules->settings;
   mark_each(&state, json_object_get(settings, "policy_files"), "it is the policy in use");
   mark_each(&state, json_object_get(settings, "ca"), "the policy trusts the certificates in it");
-  mark(&state, "", abx__json_string(json_object_get(settings, "image"), "dockerfile"),
-       "the policy builds its image from it");
+  abx__survey_mark(&state, "", abx__json_string(json_object_get(settings, "image"), "dockerfile"),
+                   "the policy builds its image from it");
   survey_secrets(&state);
+  abx__survey_environment(&state);
   for (const char *const *own = rules->own; own && *own; own++)
-    mark(&state, "", *own, "it is part of agentbox's own configuration or state");
+    abx__survey_mark(&state, "", *own, "it is part of agentbox's own configuration or state");
 
   char above[PATH_MAX];
   snprintf(above, sizeof above, "%s", rules->workspace);
