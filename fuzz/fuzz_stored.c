@@ -282,7 +282,8 @@ static void read_image_and_template(void) {
   require(abx__images_open(&ctx, NULL, &store, NULL) == 0);
   bool found = succeeds(abx__images_find(&store, "kept", &image, &error));
   check_result(abx__images_list(&store, &list, &error), &list);
-  succeeds(abx__images_prune(&store, find_no_pins, NULL, true, &freed, &error));
+  succeeds(
+      abx__images_prune(&store, &(abx__image_pruning){.find_pins = find_no_pins}, &freed, &error));
   json_decref(image);
   require((abx__images_find(&store, "kept", &image, &error) == 0) == found);
   json_decref(image);

@@ -244,6 +244,8 @@ ABX_API int32_t abx_config_add_hook(abx_config *config, const char *hook);
  *   new           refuse to resume
  *   name_hint     without a name: call it this, or this with a number
  *   keep          whether closing keeps the box (default: whether it has a name)
+ *   dedicated     this process exists only for this box, so a forced removal may kill it if it
+ *                 does not answer
  *   folder        the project that it belongs to (default: its workspace)
  *   allow_broad_workspace   accept / or the home folder as the workspace
  *   await_approval          a question of abx_approvals() holds the start until it is answered
@@ -260,7 +262,9 @@ ABX_API int32_t abx_config_add_hook(abx_config *config, const char *hook);
  *                           else 60000) */
 ABX_API int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_value *options,
                               abx_box **out);
-/* Opens a box by name: a running one through its owner, a stopped one in place. */
+/* Opens a box by name: a running one through its owner, a stopped one in place. A notice
+ * with the topic "stalled" or "waiting" tells when another process holds it up. Cancelling an
+ * operation, and the deadline of a command, do not depend on an answer. */
 ABX_API int32_t abx_box_open(abx_ctx *ctx, const char *name, abx_box **out);
 ABX_API int32_t abx_box_listen(abx_box *box, abx_event_cb callback, void *user);
 ABX_API const char *abx_box_name(const abx_box *box);
@@ -280,7 +284,9 @@ ABX_API int32_t abx_box_inspect(abx_box *box, abx_op **out);
 /* Ends its processes, flushes its disks and ends the VM. */
 ABX_API int32_t abx_box_stop(abx_box *box, abx_op **out);
 /* Stops and deletes it. ABX_EUNSAVED, with what would be lost, while it has unexported work.
- * Options: force; recoverable (keep it a week for abx_recover()). */
+ * Options: force (also if its holder does not answer); recoverable (if it may hold anything new,
+ * keep it for abx_recover(): for a week, while there is room); dry_run (only check).
+ * Result: recoverable (whether it was kept so). */
 ABX_API int32_t abx_box_remove(abx_box *box, const abx_value *options, abx_op **out);
 
 /* Runs a command, or with argc 0 the policy's `command`, else a shell.
@@ -392,16 +398,30 @@ ABX_API int32_t abx_build(abx_ctx *ctx, const abx_config *config, const abx_valu
 ABX_API int32_t abx_import(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Result: a list of {name, id, added, size, layers}. Options: remove (a name, to forget). */
 ABX_API int32_t abx_images(abx_ctx *ctx, const abx_value *options, abx_op **out);
-/* Deletes the images that no name, box or cached build step needs, and the logs and patches of
- * boxes that are gone. Options: builds (empty the build cache too). Result: freed (bytes), logs. */
+/* Deletes what nothing needs (docs/image-store.md). Options: dry_run; older_than_ms (only what is
+ * older, in place of the 30 days that logs and journals get); builds, cache (empty the build cache,
+ * or the templates and set-ups, too); work (also recoverable boxes, and the volumes of folders that
+ * are gone). Result: freed (bytes), logs (a count of files), and the lists of {kind, name, size}
+ * `deleted` and `held_back` (what only `work` deletes). */
 ABX_API int32_t abx_prune(abx_ctx *ctx, const abx_value *options, abx_op **out);
+/* Result: size and reclaimable (bytes), folders (data, cache, config), and kinds, a list of {kind,
+ * size, reclaimable, how (a command)}. It has no options yet. */
+ABX_API int32_t abx_disk_usage(abx_ctx *ctx, const abx_value *options, abx_op **out);
 
 /* ---- Without a box --------------------------------------------------------------------------- */
 
-/* Result: a list of what abx_box_inspect() gives. Options: removed (the recoverable ones). */
+/* Result: a list of what abx_box_inspect() gives, with `stalled` where the owner is suspended.
+ * Options: removed (the recoverable ones, oldest first, with size, removed_ms and expires). */
 ABX_API int32_t abx_list(abx_ctx *ctx, const abx_value *options, abx_op **out);
-/* Brings back the box `name` that was removed as recoverable. */
+/* Brings back the newest recoverable box called `name`. Here and in the next three, a box's id, or
+ * four digits or more of its start, may stand for the name. If its name is taken, it gets a number.
+ * Result: as abx_box_inspect(). */
 ABX_API int32_t abx_recover(abx_ctx *ctx, const char *name, abx_op **out);
+/* Deletes each recoverable box called `name`. */
+ABX_API int32_t abx_discard(abx_ctx *ctx, const char *name, abx_op **out);
+/* Result: a list of {name, id, path, started, folder, changed_ms}, the last written last.
+ * Options: name (only the logs of boxes called that). */
+ABX_API int32_t abx_audit_logs(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Result: path, of the audit log of the newest box called `name`, even a removed one. */
 ABX_API int32_t abx_audit_log(abx_ctx *ctx, const char *name, abx_op **out);
 /* Result: a list of {name, status ("ok", "warning", "error"), detail, fix} about this host.

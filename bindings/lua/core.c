@@ -159,6 +159,10 @@ static const call context_calls[] = {
     {"import", .ctx_options = abx_import},
     {"images", .ctx_options = abx_images},
     {"prune", .ctx_options = abx_prune},
+    {"disk_usage", .ctx_options = abx_disk_usage},
+    {"discard", .ctx_text = abx_discard},
+    {"audit_logs", .ctx_options = abx_audit_logs},
+
     {NULL},
 };
 

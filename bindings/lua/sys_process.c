@@ -113,6 +113,12 @@ static int sys_reap(lua_State *L) {
   return 1;
 }
 
+static int sys_resume(lua_State *L) {
+  int pid = abx__lua_check_int(L, 1);
+  luaL_argcheck(L, pid > 0, 1, "not a process");
+  return luaL_fileresult(L, kill(pid, SIGCONT) == 0, NULL);
+}
+
 static int sys_close_on_exec(lua_State *L) {
   return luaL_fileresult(L, fcntl(abx__lua_check_int(L, 1), F_SETFD, FD_CLOEXEC) == 0, NULL);
 }
@@ -123,6 +129,7 @@ const luaL_Reg abx__lua_process_functions[] = {{"catch", sys_catch},
                                                {"host_program", sys_host_program},
                                                {"pidfd", sys_pidfd},
                                                {"reap", sys_reap},
+                                               {"resume", sys_resume},
                                                {"close_on_exec", sys_close_on_exec},
                                                {"take_spare_owner", abx__lua_take_spare_owner},
                                                {NULL, NULL}};

@@ -88,6 +88,8 @@ CONTEXT_METHOD(profiles)
 CONTEXT_METHOD(import)
 CONTEXT_METHOD(images)
 CONTEXT_METHOD(prune)
+CONTEXT_METHOD(disk_usage)
+CONTEXT_METHOD(audit_logs)
 
 int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc, const abx_value *options,
                      abx_op **out) {
@@ -130,6 +132,10 @@ int32_t abx_box_set_secret(abx_box *box, const char *name, const char *value, ab
 
 int32_t abx_recover(abx_ctx *ctx, const char *name, abx_op **out) {
   return start(ctx, NULL, "recover", NULL, argument("name", name), out);
+}
+
+int32_t abx_discard(abx_ctx *ctx, const char *name, abx_op **out) {
+  return start(ctx, NULL, "discard", NULL, argument("name", name), out);
 }
 
 int32_t abx_audit_log(abx_ctx *ctx, const char *name, abx_op **out) {

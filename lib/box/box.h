@@ -75,6 +75,7 @@ struct abx_box {
   struct abx__snapshot_part *snapshots;
   struct abx__resume_part *resume;
   struct abx__fork *fork;
+  struct abx__reclaim *reclaim;
   abx__list commands_away; /* while a restore replaces the VM */
   struct abx__main_command *main_command;
 

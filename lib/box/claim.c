@@ -1,5 +1,6 @@
 /* Taking a stored box into this process: its name and lock, then its policy and parts. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -9,6 +10,7 @@
 #include "box/control.h"
 #include "box/life.h"
 #include "box/record.h"
+#include "core/holders.h"
 #include "core/shortage.h"
 #include "core/text.h"
 #include "policy/load.h"
@@ -20,11 +22,21 @@ static int no_such_box(const abx_box *box, abx__error *error) {
                    box->name);
 }
 
-static int try_later(abx_box *box, abx__error *error) {
+static void say_who_holds(abx_box *box, const char *folder) {
+  char path[PATH_MAX];
+  if (abx__path(path, NULL, "%s/lock", folder) == 0) box->life->holder = abx__lock_holder(path);
+  abx__box_notice(box, "waiting", "waiting for the box '%s', which is held by %s", box->name,
+                  ABX__PROCESS_TEXT(box->life->holder));
+}
+
+static int try_later(abx_box *box, const char *folder, abx__error *error) {
   abx__life *life = box->life;
-  uint64_t now = uv_hrtime() / 1000000;
-  if (!life->seeks) life->claim_deadline = now + PATIENCE_MS;
-  life->seeks = now < life->claim_deadline;
+  uint64_t now = uv_hrtime() / 1000000, before = life->seeks ? life->sought_ms : 0;
+  if (!life->seeks) life->sought_since = now;
+  life->sought_ms = now - life->sought_since;
+  if (before < ABX__WAIT_NOTICE_MS && life->sought_ms >= ABX__WAIT_NOTICE_MS)
+    say_who_holds(box, folder);
+  life->seeks = life->sought_ms < PATIENCE_MS;
   if (life->seeks) abx__timer_start(life->claim_timer, RETRY_MS);
   return abx__fail(error, life->seeks ? ABX_EAGAIN : ABX_EBUSY,
                    "another command is using the box '%s'; let it finish first", box->name);
@@ -39,7 +51,13 @@ static int adopt(abx_box *box, const char *folder, int lock, json_t *record, abx
   life->seeks = false;
   life->phase = ABX__PHASE_CLAIMED;
   snprintf(box->id, sizeof box->id, "%s", abx__json_string(record, "id"));
-  box->folder = strdup(folder);
+  /* A full disk may refuse the link, and the box must open all the same. */
+  char link[PATH_MAX];
+  life->linked = abx__record_link(box->ctx, box->name, link) == 0;
+  box->folder = strdup(life->linked ? link : folder);
+  if (life->starts) abx__record_mark(folder, ABX__DISPOSABLE_FILE, life->fresh && !life->keep);
+  if (abx__json_bool(box->options, "dedicated")) /* see evict.c */
+    fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
   box->project = project ? strdup(project) : NULL;
   box->settings = json_incref(json_object_get(record, "settings"));
   return box->folder && (box->project || !project) ? 0 : abx__fail_memory(error);
@@ -111,7 +129,8 @@ static int claim_folder(abx_box *box, const char *folder, abx__error *error) {
   if (rc == 0 || rc == ABX_ENOENT) rc = check_resume(box, record, error);
   if (rc == 0 && record && !abx__json_bool(record, "used")) {
     /* Its first start died before any VM ran, so it holds nothing. */
-    rc = abx__record_retire(box->ctx, folder, record, false, error);
+    rc = abx__removed_add(box->ctx, folder, abx__json_string(record, "id"), ABX__WORTH_NOTHING,
+                          error);
     if (rc == 0) rc = abx__fail(error, ABX_ESTALE, "the box has been removed");
   }
   box->life->fresh = !record;
@@ -132,7 +151,7 @@ static int claim_named(abx_box *box, abx__error *error) {
   if (rc == ABX_ENOENT && !creates) return no_such_box(box, error);
   if (rc != ABX_EBUSY && rc != ABX_ENOENT && rc != ABX_ESTALE) return rc;
   int owner = abx__record_connect(folder);
-  if (owner < 0) return try_later(box, error);
+  if (owner < 0) return try_later(box, folder, error);
   close(owner);
   return abx__fail(error, ABX_EBUSY, "the box '%s' is running already", box->name);
 }
@@ -143,7 +162,7 @@ static int claim_unnamed(abx_box *box, const char *hint, abx__error *error) {
   ABX__TRY(abx__path(folder, error, "%s/boxes", box->ctx->folders.data));
   ABX__TRY(abx__make_folders(folder, 0700, error));
   for (int number = 1; number < MAX_NUMBER; number++) {
-    snprintf(box->name, sizeof box->name, number > 1 ? "%.52s-%d" : "%.52s", stem, number);
+    abx__name_with_number(stem, number, box->name);
     ABX__TRY(abx__record_folder(box->ctx, box->name, folder, error));
     int rc = mkdir(folder, 0700) == 0
                  ? claim_folder(box, folder, error)
@@ -166,7 +185,7 @@ int abx__claim_to_open(abx_box *box, abx__error *error) {
   int lock = abx__record_lock(folder, error);
   if (lock == ABX_EBUSY) {
     int owner = abx__record_connect(folder);
-    if (owner < 0) return try_later(box, error);
+    if (owner < 0) return try_later(box, folder, error);
     box->life->seeks = false;
     return abx__remote_open(box, owner, error);
   }
@@ -184,6 +203,30 @@ int abx__claim_to_open(abx_box *box, abx__error *error) {
                                   json_object_get(info, "error"));
   json_decref(info);
   return adopt(box, folder, lock, record, error);
+}
+
+bool abx__claim_is_lost(abx_box *box) {
+  abx__life *life = box->life;
+  if (life->removed || !box->folder || !abx__record_is_gone(box->folder, life->lock)) return false;
+  life->wants_vm = false;
+  return life->removed = true;
+}
+
+int abx__claim_retire(abx_box *box, abx__worth worth, abx__error *error) {
+  char folder[PATH_MAX];
+  abx__life *life = box->life;
+  if (life->removed || abx__claim_is_lost(box)) return 0;
+  ABX__TRY(abx__record_folder(box->ctx, box->name, folder, error));
+  ABX__TRY(abx__removed_add(box->ctx, folder, box->id, worth, error));
+  if (life->linked && box->folder) unlink(box->folder);
+  life->removed = true;
+  life->wants_vm = false;
+  return 0;
+}
+
+void abx__claim_release(abx_box *box) {
+  if (box->life->linked && box->folder) abx__remove_tree(box->folder, NULL);
+  abx__close(&box->life->lock);
 }
 
 /* ---- Loading ---- */
@@ -252,11 +295,11 @@ static int open_audit(abx_box *box, abx__error *error) {
   ABX__TRY(abx__audit_open(path, abx__json_string(box->options, "audit"), box->name, observe_audit,
                            box, &box->audit, error));
   if (box->life->starts)
-    abx__audit_write(
-        box->audit, "box",
-        json_pack("{ss si ss ss so*}", "event", "start", "version", AUDIT_VERSION, "policy",
-                  abx__policy_hash(box->policy), "id", box->id, "asks_read_only",
-                  abx__policy_asks_for_downloads(box->policy) ? json_true() : NULL));
+    abx__audit_write(box->audit, "box",
+                     json_pack("{ss si ss ss so* so*}", "event", "start", "version", AUDIT_VERSION,
+                               "policy", abx__policy_hash(box->policy), "id", box->id, "folder",
+                               box->project ? abx__json_text(box->project) : NULL, "asks_read_only",
+                               abx__policy_asks_for_downloads(box->policy) ? json_true() : NULL));
   return 0;
 }
 

@@ -2,6 +2,7 @@
 #include "box/control.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -25,6 +26,7 @@ typedef struct client {
   abx__node node;
   abx__control *control;
   abx__link *link;
+  int fd; /* the link's */
   abx__stream *events;
   size_t calls;
 } client;
@@ -161,11 +163,16 @@ static void on_events_closed(void *user, const abx__error *error) {
   ((client *)user)->events = NULL;
 }
 
+/* What a client asked of a stalled owner, and then gave up on, must not happen when that wakes. */
+static bool has_left(const client *self) {
+  return poll(&(struct pollfd){.fd = self->fd, .events = POLLRDHUP}, 1, 0) > 0;
+}
+
 static void on_stream(void *user, abx__stream *stream, const char *service, abx__cur request) {
   static const abx__stream_events events = {.message = abx__stream_refuse,
                                             .closed = on_events_closed};
   client *self = user;
-  if (!self->control->box) {
+  if (!self->control->box || strcmp(service, "ping") == 0 || has_left(self)) {
     abx__stream_close(stream, NULL); /* not accepted, so the client looks for the box again */
   } else if (strcmp(service, "events") == 0 && !self->events) {
     self->events = stream;
@@ -201,6 +208,7 @@ static void on_connection(void *user, int events) {
     return;
   }
   self->control = control;
+  self->fd = fd;
   self->link = abx__link_new(control->ctx, fd, &link_events, self);
   if (self->link)
     abx__list_append(&control->clients, &self->node);

@@ -89,6 +89,11 @@ static void run_when_possible(abx_op *op) {
     abx__remote_call(op);
     return;
   }
+  if (life->seeks && abx__may_evict(op, life->holder, life->sought_ms)) {
+    abx__box_proceed(op);
+    abx__evict(op);
+    return;
+  }
   bool stopped = box->state == ABX__BOX_STOPPED;
   bool settled = (stopped || abx__life_is_up(box)) && !box->restoring;
   bool at_once = method->needs == ABX__NEEDS_NOTHING && life->record;

@@ -18,7 +18,7 @@ enum { DEFAULT_HANG_TIMEOUT_MS = 60000 };
 #define COMMON_SHAPE                                                                          \
   "name:string new:bool name_hint:string keep:bool folder:string allow_broad_workspace:bool " \
   "learn:bool audit:string pcap:string sync:bool vmm:string accel:string kernel:string "      \
-  "hang_timeout_ms:int require_jail:bool await_approval:bool "
+  "hang_timeout_ms:int require_jail:bool dedicated:bool await_approval:bool "
 static const char start_shape[] = COMMON_SHAPE "login:string";
 static const char fork_shape[] = COMMON_SHAPE "snapshot:string inherit:bool";
 
@@ -75,6 +75,11 @@ static void note_ending(abx_box *box) {
 void abx__life_set_state(abx_box *box, abx__box_state state) {
   abx__life *life = box->life;
   box->state = state;
+  if (abx__claim_is_lost(box)) {
+    abx__fail(&life->failure, ABX_ESTALE, "the box '%s' was removed by another process", box->name);
+    life->ended = "failed";
+    abx__life_wake(box);
+  }
   if (state == ABX__BOX_STOPPED) note_ending(box);
   /* A start that was refused leaves a stored box as it was. */
   if (life->control) {
@@ -135,7 +140,7 @@ static void empty_box(abx_box *box) {
   abx__timer_free(life->claim_timer);
   abx__timer_free(life->step_limit);
   abx__timer_free(life->deadline);
-  abx__close(&life->lock);
+  abx__claim_release(box);
   json_decref(life->record);
   json_decref(life->config);
   json_decref(life->previous);
@@ -153,7 +158,7 @@ static void free_box(abx_box *box) {
 
 static int sweep(abx__job *job, void *ctx, abx__error *error) {
   (void)job, (void)error;
-  abx__record_sweep(ctx);
+  abx__removed_sweep(ctx);
   return 0;
 }
 
@@ -177,8 +182,7 @@ static void destroy(abx_box *box) {
   abx__plan_free(&box->plan);
   if (box->policy) abx__policy_free(box->policy);
   abx__audit_close(box->audit);
-  if (is_disposable(box) &&
-      abx__record_retire(box->ctx, box->folder, life->record, false, NULL) == 0)
+  if (is_disposable(box) && abx__claim_retire(box, ABX__WORTH_NOTHING, NULL) == 0)
     abx__job_start(box->ctx, &(abx__job_spec){sweep, ignore_outcome, NULL, box->ctx}, NULL, NULL);
   abx__listener_close(box);
   empty_box(box);

@@ -4,7 +4,7 @@
  * wait for it. Everything else only notes what happened and calls abx__life_wake(). */
 #pragma once
 
-#include "box/box.h"
+#include "box/removed.h"
 
 typedef enum abx__phase {
   ABX__PHASE_AWAY,    /* another process has it, or nothing has been asked of it yet */
@@ -27,13 +27,16 @@ typedef struct abx__life {
 
   /* The stored box. */
   int lock;
+  bool linked; /* box->folder is our link to it */
   json_t *record;
   json_t *config;   /* given to abx_box_start(), or NULL */
   json_t *previous; /* how it last ended, for an opened box */
-  uint64_t claim_deadline;
+  uint64_t sought_since, sought_ms;
+  int holder; /* of its lock, once we have waited a while */
   abx__timer *claim_timer;
   bool seeks; /* it waits for another process to let go */
   bool starts, keep, fresh, parts_open, removed;
+  bool has_work;     /* a removal found some, or could not tell */
   abx__error broken; /* why it cannot be used at all */
 
   /* The VM. */
@@ -81,6 +84,16 @@ int abx__claim_to_open(abx_box *box, abx__error *error);
 void abx__claim_load(abx_box *box);
 /* In the job that prepares a start: from here on the box may hold work. */
 int abx__claim_commit(abx_box *box, abx__error *error);
+/* Moves the box that we hold among the removed ones. */
+int abx__claim_retire(abx_box *box, abx__worth worth, abx__error *error);
+/* Whether another process has removed the box that we hold, which then counts as removed. */
+bool abx__claim_is_lost(abx_box *box);
+void abx__claim_release(abx_box *box);
+
+/* evict.c. Whether this is a forced removal that has waited long enough for the process `holder`;
+ * and carrying it out without that process. */
+bool abx__may_evict(const abx_op *op, int holder, uint64_t waited_ms);
+void abx__evict(abx_op *op);
 
 /* run.c: the steps from ABX__PHASE_PREPARING on. */
 void abx__run_begin(abx_box *box);

@@ -1,6 +1,9 @@
 /* The life cycle's methods: ready, inspect, stop and remove. */
 #include "box/life.h"
 #include "box/record.h"
+#include "box/workspace.h"
+#include "core/usage.h"
+#include "files/leftovers.h"
 
 static void run_inspect(abx_op *op) { abx__op_finish(op, abx__life_describe(op->box)); }
 
@@ -18,9 +21,44 @@ static void run_stop(abx_op *op) {
 static void check_next_part(abx_op *op, const abx__error *error);
 
 static int sweep(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  (void)job, (void)result, (void)error;
-  abx__record_sweep(op->ctx);
-  return 0;
+  abx__removed_sweep(op->ctx);
+  bool recoverable = abx__json_bool(op->options, "recoverable");
+  if (recoverable) abx__removed_trim(op->ctx, job);
+  *result = json_pack("{sb}", "recoverable", recoverable);
+  return *result ? 0 : abx__fail_memory(error);
+}
+
+static int stop_at_first(void *user, const char *path, const char *name, abx__error *error) {
+  (void)user, (void)path, (void)name, (void)error;
+  return ABX_EEXIST;
+}
+
+static bool has_snapshots(const abx_box *box) {
+  return abx__each_entry(box->folder, "snapshots", stop_at_first, NULL, NULL) < 0;
+}
+
+static bool may_hold_work(const abx_box *box) {
+  return abx__life_was_used(box) && !box->life->removed &&
+         json_object_get(box->settings, "workspace");
+}
+
+/* An abandoned box has always crashed, but its owner meant to discard it. */
+static bool ended_badly(const abx_box *box) {
+  const char *ended = abx__json_string_or_empty(box->life->previous, "ended");
+  return (strcmp(ended, "crashed") == 0 || strcmp(ended, "failed") == 0) &&
+         (box->life->starts || !abx__record_has(box->folder, ABX__DISPOSABLE_FILE));
+}
+
+/* Once the box has stopped and been checked. What is in doubt counts as work. */
+static abx__worth worth_of(const abx_box *box) {
+  if (has_snapshots(box)) return ABX__WORTH_WORK;
+  if (!may_hold_work(box)) return ABX__WORTH_NOTHING;
+  if (box->life->has_work || ended_badly(box)) return ABX__WORTH_WORK;
+  if (!abx__workspace_store(box)) return ABX__WORTH_NOTHING;
+  json_t *leftovers = abx__leftovers_load(abx__workspace_store(box));
+  bool has_leftovers = !leftovers || json_array_size(leftovers);
+  json_decref(leftovers);
+  return has_leftovers ? ABX__WORTH_LEFTOVERS : ABX__WORTH_NOTHING;
 }
 
 static void retire_when_idle(abx_op *op) {
@@ -32,24 +70,28 @@ static void retire_when_idle(abx_op *op) {
     return;
   }
   abx__box_proceed(op);
-  bool recoverable =
-      abx__json_bool(op->options, "recoverable") && json_object_get(box->settings, "workspace");
-  if (!life->removed) {
-    if (abx__record_retire(box->ctx, box->folder, life->record, recoverable, &error) < 0) {
-      abx__op_conclude(op, &error);
-      return;
-    }
-    life->removed = true;
-    life->wants_vm = false;
-    abx__audit_write(box->audit, "box",
-                     json_pack("{ss sb}", "event", "remove", "recoverable", recoverable));
+  bool was_there = !life->removed && !abx__claim_is_lost(box);
+  abx__worth worth =
+      was_there && abx__json_bool(op->options, "recoverable") ? worth_of(box) : ABX__WORTH_NOTHING;
+  if (abx__claim_retire(box, worth, &error) < 0) {
+    abx__op_conclude(op, &error);
+    return;
   }
+  if (worth == ABX__WORTH_NOTHING) json_object_del(op->options, "recoverable");
+  if (was_there)
+    abx__audit_write(
+        box->audit, "box",
+        json_pack("{ss sb}", "event", "remove", "recoverable", worth != ABX__WORTH_NOTHING));
   abx__op_run_job(op, sweep, NULL);
 }
 
 static void retire(abx_op *op) {
   abx_box *box = op->box;
-  if (abx__json_bool(op->options, "recoverable") && json_object_get(box->settings, "workspace"))
+  if (abx__json_bool(op->options, "dry_run")) {
+    abx__op_conclude(op, NULL);
+    return;
+  }
+  if (abx__json_bool(op->options, "recoverable") && (may_hold_work(box) || has_snapshots(box)))
     abx__life_stop(box, "stopped");
   else
     abx__life_abandon(box);
@@ -62,13 +104,21 @@ static void check_when_settled(abx_op *op) {
   if (!running && box->state != ABX__BOX_STOPPED) return;
   abx__box_proceed(op);
   op->stage = 0;
-  op->checked_stopped = !running;
-  check_next_part(op, NULL);
+  op->checked_stopped = !running || abx__json_bool(op->options, "dry_run");
+  box->life->has_work = false;
+  if (abx__json_bool(op->options, "force") && ended_badly(box))
+    retire(op); /* it is kept in any case, so no rescue VM need look */
+  else
+    check_next_part(op, NULL);
 }
 
 static void check_next_part(abx_op *op, const abx__error *error) {
   if (error) {
-    abx__op_conclude(op, error);
+    op->box->life->has_work = true;
+    if (abx__json_bool(op->options, "force") && !op->cancelled)
+      retire(op);
+    else
+      abx__op_conclude(op, error);
     return;
   }
   while (abx__parts[op->stage] && !abx__parts[op->stage]->check_saved) op->stage++;
@@ -82,23 +132,29 @@ static void check_next_part(abx_op *op, const abx__error *error) {
   }
 }
 
+/* A forced removal that is recoverable checks too, to learn whether a copy is worth keeping. */
 static void run_remove(abx_op *op) {
-  const abx__life *life = op->box->life;
-  bool holds_work = abx__life_was_used(op->box) && !life->removed &&
-                    json_object_get(op->box->settings, "workspace");
-  if (!holds_work || abx__json_bool(op->options, "force"))
+  abx_box *box = op->box;
+  abx__life *life = box->life;
+  bool force = abx__json_bool(op->options, "force");
+  bool spares_check = !abx__json_bool(op->options, "recoverable") || life->broken.code ||
+                      abx__json_bool(op->options, "dry_run");
+  if (!may_hold_work(box) || (force && spares_check)) {
+    life->has_work = true;
     retire(op);
-  else if (life->broken.code)
+  } else if (life->broken.code) {
     abx__op_conclude(op, &life->broken);
-  else
+  } else {
+    if (force && box->state != ABX__BOX_STOPPED) abx__life_stop(box, "stopped");
     abx__box_wait(op, check_when_settled);
+  }
 }
 
 static const abx__method methods[] = {
     {"ready", "", ABX__NEEDS_RUNNING, run_inspect},
     {"inspect", "", ABX__NEEDS_NOTHING, run_inspect},
     {"stop", "", ABX__NEEDS_NOTHING, run_stop},
-    {"remove", "force:bool recoverable:bool", ABX__NEEDS_NOTHING, run_remove},
+    {"remove", "force:bool recoverable:bool dry_run:bool", ABX__NEEDS_NOTHING, run_remove},
     {NULL},
 };
 

@@ -1,6 +1,7 @@
 /* The parts of a box in the order of their steps, and the plan that they fill. */
 #include <stdlib.h>
 
+#include "box/abandoned.h"
 #include "box/life.h"
 #include "box/main_command.h"
 #include "box/setup.h"
@@ -25,6 +26,7 @@ const abx__part *const abx__parts[] = {
     &abx__process_part,
     &abx__main_command_part,
     &abx__store_part,
+    &abx__reclaim_part,
     &abx__life_part,
     &abx__images_part,
     &abx__snapshots_part, /* last, since it needs the whole plan and a guest that is ready */

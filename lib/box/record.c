@@ -1,6 +1,5 @@
 #include "box/record.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -8,13 +7,13 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "box/staging.h"
+#include "core/holders.h"
 #include "core/text.h"
+#include "core/usage.h"
 
-enum { FORMAT_VERSION = 1, RECOVERABLE_SECONDS = 7 * 24 * 3600 };
+enum { FORMAT_VERSION = 1, MIN_ID_DIGITS = 4 };
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 static const char name_characters[] = ALPHANUMERIC "._-";
@@ -40,22 +39,63 @@ void abx__name_from_hint(const char *hint, char out[ABX__MAX_NAME + 1]) {
   snprintf(out + len, ABX__MAX_NAME + 1 - len, "%s", len ? "" : "box");
 }
 
+void abx__name_with_number(const char *name, int number, char out[ABX__MAX_NAME + 1]) {
+  snprintf(out, ABX__MAX_NAME + 1, number > 1 ? "%.52s-%d" : "%s", name, number);
+}
+
+int abx__boxes_called(const json_t *list, const char *word, json_t **out, abx__error *error) {
+  json_t *named = json_array(), *numbered = json_array(), *box;
+  size_t i;
+  int failed = !named || !numbered;
+  json_array_foreach(list, i, box) {
+    if (strcmp(abx__json_string_or_empty(box, "name"), word) == 0)
+      failed |= json_array_append(named, box);
+    if (strlen(word) >= MIN_ID_DIGITS &&
+        abx__starts_with(abx__json_string_or_empty(box, "id"), word))
+      failed |= json_array_append(numbered, box);
+  }
+  bool ambiguous = !json_array_size(named) && json_array_size(numbered) > 1;
+  *out = failed || ambiguous ? NULL : json_incref(json_array_size(named) ? named : numbered);
+  json_decref(named);
+  json_decref(numbered);
+  if (failed) return abx__fail_memory(error);
+  if (!ambiguous) return 0;
+  return abx__fail(error, ABX_EINVAL, "several ids start with '%s'; give more of it", word);
+}
+
 int abx__record_folder(const abx_ctx *ctx, const char *name, char out[PATH_MAX],
                        abx__error *error) {
   ABX__TRY(abx__name_check(name, error));
   return abx__path(out, error, "%s/boxes/%s", ctx->folders.data, name);
 }
 
-int abx__record_lock(const char *folder, abx__error *error) {
+bool abx__record_is_gone(const char *folder, int lock) {
   char path[PATH_MAX];
   struct stat locked, named;
+  if (abx__path(path, NULL, "%s/lock", folder) < 0 || fstat(lock, &locked) < 0) return false;
+  return stat(path, &named) == 0 ? locked.st_ino != named.st_ino : errno == ENOENT;
+}
+
+int abx__record_lock(const char *folder, abx__error *error) {
+  char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/lock", folder));
   int fd = abx__lock(path, false, error);
-  if (fd < 0) return fd;
-  if (fstat(fd, &locked) == 0 && stat(path, &named) == 0 && locked.st_ino == named.st_ino)
-    return fd;
+  if (fd < 0 || !abx__record_is_gone(folder, fd)) return fd;
   close(fd);
   return abx__fail(error, ABX_ENOENT, "the box has been removed");
+}
+
+void abx__record_mark(const char *folder, const char *file, bool present) {
+  char path[PATH_MAX];
+  if (abx__path(path, NULL, "%s/%s", folder, file) < 0) return;
+  int fd = present ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
+  abx__close(&fd);
+  if (!present) unlink(path);
+}
+
+bool abx__record_has(const char *folder, const char *file) {
+  char path[PATH_MAX];
+  return abx__path(path, NULL, "%s/%s", folder, file) == 0 && access(path, F_OK) == 0;
 }
 
 static int load(const char *folder, const char *name, json_t **out, abx__error *error) {
@@ -100,13 +140,16 @@ int abx__record_log(const abx_ctx *ctx, const json_t *record, char out[PATH_MAX]
 static json_t *current_state(const char *folder, bool held) {
   json_t *state;
   int owner = held ? -1 : abx__record_connect(folder);
-  bool owned = owner >= 0;
+  bool crowded = !held && owner < 0 && errno == EAGAIN, owned = owner >= 0 || crowded;
+  bool stalled = crowded || (owned && abx__is_suspended(abx__socket_peer(owner)));
   abx__close(&owner);
   load(folder, "state.json", &state, NULL);
   json_object_del(state, "version");
+  if (!state && owned) state = json_pack("{ss}", "state", "starting");
+  if (stalled) json_object_set_new(state, "stalled", json_true());
   if (state && (owned || json_object_get(state, "ended"))) return state;
   json_decref(state);
-  if (owned) return json_pack("{ss}", "state", "starting");
+  if (owned) return NULL;
   return json_pack("{ss ss ss}", "state", "stopped", "ended", "crashed", "error",
                    "its owner ended without stopping it");
 }
@@ -163,30 +206,39 @@ void abx__record_unlisten(const char *folder) {
   if (abx__path(path, NULL, "%s/control", folder) == 0) unlink(path);
 }
 
-/* Its new name, WHEN-ID, says when it may be deleted. */
-int abx__record_retire(const abx_ctx *ctx, const char *folder, const json_t *record,
-                       bool recoverable, abx__error *error) {
-  char parent[PATH_MAX], retired[PATH_MAX];
-  long long expires = recoverable ? (long long)time(NULL) + RECOVERABLE_SECONDS : 0;
-  ABX__TRY(abx__path(parent, error, "%s/removed", ctx->folders.data));
-  ABX__TRY(
-      abx__path(retired, error, "%s/%lld-%s", parent, expires, abx__json_string(record, "id")));
-  ABX__TRY(abx__make_folders(parent, 0700, error));
-  if (rename(folder, retired) == 0) return 0;
-  return abx__fail_errno(error, "cannot remove %s", ABX__SHOWN(folder));
+static int unlink_if_named(void *name, const char *path, const char *file, abx__error *error) {
+  (void)error;
+  size_t len = strlen(name);
+  if (strncmp(file, name, len) == 0 && strrchr(file, '.') == file + len) unlink(path);
+  return 0;
 }
 
-void abx__record_sweep(const abx_ctx *ctx) {
-  char parent[PATH_MAX], path[PATH_MAX];
-  DIR *folder =
-      abx__path(parent, NULL, "%s/removed", ctx->folders.data) == 0 ? opendir(parent) : NULL;
-  for (struct dirent *entry; folder && (entry = readdir(folder));) {
-    char *after;
-    long long expires = strtoll(entry->d_name, &after, 10);
-    if (after != entry->d_name && *after == '-' && expires < time(NULL) &&
-        abx__path(path, NULL, "%s/%s", parent, entry->d_name) == 0)
-      abx__remove_tree(path, NULL);
-  }
-  if (folder) closedir(folder);
-  abx__staging_sweep(ctx);
+void abx__record_unlink_all(const abx_ctx *ctx, const char *name) {
+  abx__each_entry(ctx->folders.data, "held", unlink_if_named, (void *)name, NULL);
+}
+
+int abx__record_link(const abx_ctx *ctx, const char *name, char out[PATH_MAX]) {
+  char target[PATH_MAX];
+  uint32_t token;
+  abx__record_unlink_all(ctx, name);
+  ABX__TRY(abx__random(&token, sizeof token, NULL));
+  ABX__TRY(abx__path(out, NULL, "%s/held", ctx->folders.data));
+  ABX__TRY(abx__make_folders(out, 0700, NULL));
+  ABX__TRY(abx__path(out, NULL, "%s/held/%s.%08x", ctx->folders.data, name, token));
+  ABX__TRY(abx__path(target, NULL, "../boxes/%s", name));
+  return symlink(target, out) == 0 ? 0 : ABX_ESYS;
+}
+
+/* A holder that was cut off may have made a folder where its link was. */
+static int remove_if_dead(void *user, const char *path, const char *file, abx__error *error) {
+  (void)user, (void)file, (void)error;
+  struct stat status;
+  if (lstat(path, &status) == 0 &&
+      (!S_ISLNK(status.st_mode) || (stat(path, &status) < 0 && errno == ENOENT)))
+    abx__remove_tree(path, NULL);
+  return 0;
+}
+
+void abx__record_sweep_links(const abx_ctx *ctx) {
+  abx__each_entry(ctx->folders.data, "held", remove_if_dead, NULL, NULL);
 }

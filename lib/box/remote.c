@@ -4,14 +4,27 @@
 #include "box/control.h"
 #include "box/life.h"
 #include "box/record.h"
+#include "core/holders.h"
+
+/* While calls are open the owner is pinged. Its silence is counted in ticks, so that a pause of our
+ * own is not held against it. */
+enum { TICK_MS = 250, PING_MS = 1000, STALLED_MS = 1000, LONG_SILENCE_MS = 5000 };
 
 typedef struct abx__remote {
   abx__link *link;
   abx__buf json; /* of the box's next event */
   bool saw_stop;
+  abx__list calls;
+  int owner; /* its process */
+  abx__timer *timer;
+  uint64_t silent_ms;
+  bool pinged, said_stalled;
 } abx__remote;
 
 typedef struct call {
+  abx__node node;
+  abx_op *op;
+  uint64_t began_ms;
   abx__stream *stream;
   abx__buf json;
   bool accepted, sent_end;
@@ -80,6 +93,7 @@ static void on_call_closed(void *user, const abx__error *error) {
   call *self = op->state;
   json_t *result = take_json(&self->json);
   bool accepted = self->accepted;
+  abx__list_remove(&self->node);
   free(self);
   if (accepted && !error) {
     abx__op_finish(op, result);
@@ -105,12 +119,86 @@ void abx__remote_call(abx_op *op) {
                 : abx__fail_memory(&error);
   abx__buf_free(&request);
   if (rc == 0) {
+    abx__remote *remote = op->box->remote;
+    self->op = op;
+    self->began_ms = uv_hrtime() / 1000000;
+    if (!remote->calls.count && !remote->pinged) abx__timer_start(remote->timer, TICK_MS);
+    abx__list_append(&remote->calls, &self->node);
     abx__op_handle(op, &handler, self);
     return;
   }
   free(self);
   abx__op_conclude(op, &error);
 }
+
+/* ---- An owner that does not answer ---- */
+
+static abx_op *abandon(call *self) {
+  abx_op *op = self->op;
+  abx__stream_abort(self->stream);
+  abx__list_remove(&self->node);
+  abx__buf_free(&self->json);
+  free(self);
+  return op;
+}
+
+/* Does what the owner should have done by now. */
+static void stand_in(call *self, const abx__remote *remote) {
+  const abx_op *op = self->op;
+  int64_t timeout_ms = abx__json_int(op->options, "timeout_ms", 0);
+  if (op->cancelled || (op->released && op->box->life->closing))
+    abx__op_fail(abandon(self), ABX_ECANCELED, "cancelled");
+  else if (timeout_ms > 0 && uv_hrtime() / 1000000 - self->began_ms >= (uint64_t)timeout_ms)
+    abx__op_finish(abandon(self), json_pack("{si ss}", "status", 124, "ended", "deadline"));
+  else if (abx__may_evict(op, remote->owner, remote->silent_ms))
+    abx__evict(abandon(self));
+}
+
+static void on_silence(abx_box *box) {
+  abx__remote *remote = box->remote;
+  for (abx__node *node = remote->calls.first, *next; node; node = next) {
+    next = node->next;
+    stand_in(ABX__OWNER(node, call, node), remote);
+  }
+  if (!remote->calls.count || remote->said_stalled) return;
+  remote->said_stalled = remote->silent_ms >= LONG_SILENCE_MS || abx__is_suspended(remote->owner);
+  if (remote->said_stalled)
+    abx__box_notice(box, "stalled",
+                    "waiting for the owner of the box '%s' to answer (%s); 'agentbox rm --force "
+                    "%s' removes the box without it",
+                    box->name, ABX__PROCESS_TEXT(remote->owner), box->name);
+}
+
+static void on_pong(void *user, const abx__error *error) {
+  (void)error;
+  abx__remote *remote = user;
+  remote->pinged = remote->said_stalled = false;
+  remote->silent_ms = 0;
+  abx__timer_start(remote->timer, PING_MS);
+}
+
+/* An owner that knows no "ping" accepts it and then fails it, which is as good an answer. */
+static bool ignore_message(void *user, uint8_t kind, abx__cur body) {
+  (void)user, (void)kind, (void)body;
+  return true;
+}
+
+static void on_tick(void *user) {
+  static const abx__stream_events events = {.message = ignore_message, .closed = on_pong};
+  abx_box *box = user;
+  abx__remote *remote = box->remote;
+  abx__stream *stream;
+  abx__error error;
+  if (!remote->calls.count && !remote->pinged) return;
+  abx__timer_start(remote->timer, TICK_MS);
+  if (!remote->pinged)
+    remote->pinged = abx__stream_open(abx__link_mux(remote->link), "ping", NULL, &events, remote,
+                                      &stream, &error) == 0;
+  else if ((remote->silent_ms += TICK_MS) >= STALLED_MS)
+    on_silence(box);
+}
+
+/* ---- The box's events ---- */
 
 static bool on_event_message(void *user, uint8_t kind, abx__cur body) {
   abx_box *box = user;
@@ -152,7 +240,11 @@ int abx__remote_open(abx_box *box, int fd, abx__error *error) {
   }
   abx__stream *stream;
   box->remote->link = link;
-  int rc = abx__stream_open(abx__link_mux(link), "events", NULL, &events, box, &stream, error);
+  box->remote->owner = abx__socket_peer(fd);
+  box->remote->timer = abx__timer_new(box->ctx, on_tick, box);
+  int rc = box->remote->timer
+               ? abx__stream_open(abx__link_mux(link), "events", NULL, &events, box, &stream, error)
+               : abx__fail_memory(error);
   if (rc < 0) abx__remote_close(box);
   return rc;
 }
@@ -163,6 +255,7 @@ void abx__remote_close(abx_box *box) {
   abx__error error;
   abx__fail(&error, ABX_ESTALE, "the process that owned the box '%s' has ended", box->name);
   abx__link_free(remote->link, &error);
+  abx__timer_free(remote->timer);
   abx__buf_free(&remote->json);
   free(remote);
   box->remote = NULL;

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "core/usage.h"
 
 enum { ID_BYTES = 8, TRIES = 8 };
 
@@ -51,13 +52,16 @@ void abx__staging_close(abx__staging *staging) {
   *staging->id = *staging->folder = '\0';
 }
 
-void abx__staging_sweep(const abx_ctx *ctx) {
+uint64_t abx__staging_sweep(const abx_ctx *ctx, bool dry_run) {
   char path[PATH_MAX];
+  uint64_t freed = 0;
   DIR *parent = abx__path(path, NULL, "%s/staging", ctx->folders.data) == 0 ? opendir(path) : NULL;
   for (struct dirent *entry; parent && (entry = readdir(parent));) {
     int lock = abx__staging_find(ctx, entry->d_name, path, NULL) == 0 ? lock_folder(path) : -1;
-    if (lock >= 0) abx__remove_tree(path, NULL);
+    if (lock >= 0) freed += abx__space_of(path);
+    if (lock >= 0 && !dry_run) abx__remove_tree(path, NULL);
     abx__close(&lock);
   }
   if (parent) closedir(parent);
+  return freed;
 }

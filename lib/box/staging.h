@@ -16,4 +16,4 @@ void abx__staging_close(abx__staging *staging);
 /* The folder of one that some process has open. */
 int abx__staging_find(const abx_ctx *ctx, const char *id, char out[PATH_MAX], abx__error *error);
 /* Blocking. Deletes those that nobody has open. */
-void abx__staging_sweep(const abx_ctx *ctx);
+uint64_t abx__staging_sweep(const abx_ctx *ctx, bool dry_run); /* gives the bytes */

@@ -28,7 +28,7 @@ void abx__transit_release(abx_box *box) {
 
 static int sweep(abx__job *job, void *box, abx__error *error) {
   (void)job, (void)error;
-  abx__staging_sweep(((abx_box *)box)->ctx);
+  abx__staging_sweep(((abx_box *)box)->ctx, false);
   return 0;
 }
 

@@ -2,24 +2,17 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/stat.h>
 
 #include "core/fs.h"
+#include "core/holders.h"
 #include "core/text.h"
-
-enum { LOCK_POLL_MS = 25 };
 
 int abx__cache_lock(abx__job *job, const char *folder, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__make_folders(folder, 0700, error));
   ABX__TRY(abx__path(path, error, "%s/lock", folder));
-  while (!abx__job_cancelled(job)) {
-    int fd = abx__lock(path, false, error);
-    if (fd != ABX_EBUSY) return fd;
-    poll(NULL, 0, LOCK_POLL_MS);
-  }
-  return abx__fail(error, ABX_ECANCELED, "cancelled");
+  return abx__lock_waiting(job, path, "another command to fill the cache", true, error);
 }
 
 void abx__cache_touch(const char *path) {

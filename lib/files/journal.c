@@ -16,6 +16,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/holders.h"
 #include "core/text.h"
 #include "files/swap.h"
 
@@ -73,18 +74,23 @@ static int locate(abx__journal *journal, const char *data, const char *workspace
 }
 
 static int take_lock(abx__journal *journal, abx__error *error) {
-  char path[PATH_MAX];
+  char path[PATH_MAX], what[400];
   ABX__TRY(abx__path(path, error, "%s/lock", journal->folder));
-  for (int waits = 0;; waits++) {
-    int lock = abx__lock(path, false, error);
-    if (lock >= 0) journal->lock = lock;
-    if (lock != ABX_EBUSY) return lock < 0 ? lock : 0;
-    if (abx__job_cancelled(journal->job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
-    if (waits == 50)
-      abx__job_notice(journal->job, "export", "waiting for another export or refresh in %s",
-                      ABX__SHOWN(journal->workspace));
-    nanosleep(&(struct timespec){.tv_nsec = 20 * 1000 * 1000}, NULL);
-  }
+  snprintf(what, sizeof what, "another export or refresh in %s", ABX__SHOWN(journal->workspace));
+  int lock = abx__lock_waiting(journal->job, path, what, false, error);
+  if (lock >= 0) journal->lock = lock;
+  return lock < 0 ? lock : 0;
+}
+
+/* Without it the journal is only never pruned. */
+static void note_folder(const abx__journal *journal) {
+  char path[PATH_MAX];
+  if (abx__path(path, NULL, "%s/" ABX__JOURNAL_FOLDER_FILE, journal->folder) < 0 ||
+      access(path, F_OK) == 0)
+    return;
+  json_t *note = json_pack("{so}", "folder", abx__json_text(journal->workspace));
+  if (note) abx__json_save(path, note, 1, false, NULL);
+  json_decref(note);
 }
 
 int abx__journal_open(abx__journal *journal, abx__job *job, const char *data, const char *workspace,
@@ -96,6 +102,7 @@ int abx__journal_open(abx__journal *journal, abx__job *job, const char *data, co
     return abx__fail_errno(error, "cannot open the workspace %s", ABX__SHOWN(workspace));
   ABX__TRY(abx__make_folders(journal->folder, 0700, error));
   ABX__TRY(take_lock(journal, error));
+  note_folder(journal);
   ABX__TRY(recover(journal, "staging", error));
   ABX__TRY(recover(journal, "swapping", error));
   return recover(journal, "finishing", error);

@@ -5,6 +5,9 @@
 #include "core/job.h"
 #include "files/edits.h"
 
+/* In each journal: {folder}, by which `prune` knows those of folders that are gone. */
+#define ABX__JOURNAL_FOLDER_FILE "folder.json"
+
 /* How many of each a folder's journal keeps. */
 enum { ABX__KEPT_EXPORTS = 100, ABX__KEPT_SYNCS = 20 };
 

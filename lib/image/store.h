@@ -75,8 +75,16 @@ int abx__images_remember(abx__image_store *store, const char *key, const json_t 
 
 /* [{name, id, added, size, layers}] */
 int abx__images_list(abx__image_store *store, json_t **out, abx__error *error);
-/* Deletes what no name, no id in the list `pinned` and, with `keep_builds`, no build step needs.
- * `find_pins` fills that list once nothing else is at work. Adds to `*freed`. */
-int abx__images_prune(abx__image_store *store,
-                      int (*find_pins)(void *user, json_t *pinned, abx__error *), void *user,
-                      bool keep_builds, uint64_t *freed, abx__error *error);
+
+typedef struct abx__image_pruning {
+  /* Fills the list `pinned` with ids, once nothing else is at work. */
+  int (*find_pins)(void *user, json_t *pinned, abx__error *error);
+  void *user;
+  bool builds, dry_run;
+  int64_t keep_after_ms; /* unless 0, what was stored since then stays */
+} abx__image_pruning;
+
+/* Deletes what no name, no pinned id and, without `builds`, no build step needs. Adds to `*freed`.
+ */
+int abx__images_prune(abx__image_store *store, const abx__image_pruning *spec, uint64_t *freed,
+                      abx__error *error);

@@ -1,16 +1,18 @@
 /* Listing the store, and deleting what nothing needs. */
 #include <dirent.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 
 #include "core/text.h"
+#include "core/usage.h"
 #include "image/store.h"
 
 typedef struct survey {
   abx__image_store *store;
   json_t *found; /* a list, or the set of file names that are needed */
   uint64_t *freed;
+  const abx__image_pruning *spec;
 } survey;
 
 typedef int (*visitor)(survey *self, const char *path, const char *name, abx__error *error);
@@ -30,22 +32,17 @@ static int each_file(survey *self, const char *kind, visitor visit, abx__error *
   return rc;
 }
 
-static uint64_t space_of(const char *path) {
-  struct stat status;
-  return lstat(path, &status) == 0 ? (uint64_t)status.st_blocks * 512 : 0;
-}
-
 static uint64_t space_of_image(abx__image_store *store, const json_t *image) {
   char path[PATH_MAX], name[ABX__HASH_HEX_SIZE];
   const json_t *layers = json_object_get(image, "layers");
   uint64_t space = 0;
   for (size_t i = 0; i < json_array_size(layers); i++) {
     if (abx__images_blob(store, json_string_value(json_array_get(layers, i)), path, NULL) == 0)
-      space += space_of(path);
+      space += abx__space_of(path);
   }
   if (abx__images_disk_name(image, name, NULL) == 0 &&
       abx__path(path, NULL, "%s/disks/%s", store->root, name) == 0)
-    space += space_of(path);
+    space += abx__space_of(path);
   return space;
 }
 
@@ -96,30 +93,47 @@ static int keep_target(survey *self, const char *path, const char *name, abx__er
   return rc;
 }
 
+static bool is_recent(const survey *self, const char *path) {
+  return self->spec->keep_after_ms && abx__changed_ms(path) > self->spec->keep_after_ms;
+}
+
+static int keep_if_recent(survey *self, const char *path, const char *name, abx__error *error) {
+  char id[ABX__DIGEST_SIZE];
+  snprintf(id, sizeof id, "sha256:%.64s", name);
+  return is_recent(self, path) ? keep_image(self, id, error) : 0;
+}
+
 static int delete_file(survey *self, const char *path, const char *name, abx__error *error) {
   (void)name;
-  *self->freed += space_of(path);
-  return abx__remove_tree(path, error);
+  if (is_recent(self, path)) return 0;
+  *self->freed += abx__space_of(path);
+  return self->spec->dry_run ? 0 : abx__remove_tree(path, error);
+}
+
+static int prune_step(survey *self, const char *path, const char *name, abx__error *error) {
+  bool stays = !self->spec->builds || is_recent(self, path);
+  return (stays ? keep_target : delete_file)(self, path, name, error);
 }
 
 static int delete_unneeded(survey *self, const char *path, const char *name, abx__error *error) {
   return json_object_get(self->found, name) ? 0 : delete_file(self, path, name, error);
 }
 
-int abx__images_prune(abx__image_store *store,
-                      int (*find_pins)(void *user, json_t *pinned, abx__error *), void *user,
-                      bool keep_builds, uint64_t *freed, abx__error *error) {
+int abx__images_prune(abx__image_store *store, const abx__image_pruning *spec, uint64_t *freed,
+                      abx__error *error) {
   static const char *const kinds[] = {"records", "disks", "blobs"};
-  if (flock(store->lock, LOCK_EX | LOCK_NB) < 0)
+  if (!spec->dry_run && flock(store->lock, LOCK_EX | LOCK_NB) < 0)
     return abx__fail(error, ABX_EBUSY,
                      "an image is being pulled or built; prune when that is done");
-  survey self = {.store = store, .found = json_object(), .freed = freed};
+  survey self = {.store = store, .found = json_object(), .freed = freed, .spec = spec};
   json_t *pinned = json_array();
-  int rc = self.found && pinned ? find_pins(user, pinned, error) : abx__fail_memory(error);
+  int rc =
+      self.found && pinned ? spec->find_pins(spec->user, pinned, error) : abx__fail_memory(error);
   for (size_t i = 0; rc == 0 && i < json_array_size(pinned); i++)
     rc = keep_image(&self, json_string_value(json_array_get(pinned, i)), error);
   if (rc == 0) rc = each_file(&self, "names", keep_target, error);
-  if (rc == 0) rc = each_file(&self, "builds", keep_builds ? keep_target : delete_file, error);
+  if (rc == 0) rc = each_file(&self, "builds", prune_step, error);
+  if (rc == 0) rc = each_file(&self, "records", keep_if_recent, error);
   if (rc == 0) rc = each_file(&self, "incoming", delete_file, error);
   for (size_t i = 0; rc == 0 && i < ABX__COUNT(kinds); i++)
     rc = each_file(&self, kinds[i], delete_unneeded, error);

@@ -147,6 +147,15 @@ function Operation:wait(sinks)
   return self.result, table.concat(collected.stdout), table.concat(collected.stderr)
 end
 
+---Waits for the end of one that yields no output, but only so long.
+---@param seconds number
+---@return boolean done
+function Operation:ends_within(seconds)
+  local deadline = loop.now() + seconds
+  while not self.done and loop.now() < deadline do self.changed:wait(deadline - loop.now()) end
+  return self.done
+end
+
 ---Cancels it if it is not done.
 function Operation:close()
   if self.done then return end
@@ -174,6 +183,7 @@ end
 ---@field package raw agentbox.core.Box
 ---@field package closing? boolean
 ---@field package closed? boolean
+---@field package operations table<agentbox.Operation, true>
 ---@field package changed agentbox.Condition
 local Handle = {}
 Handle.__index = Handle
@@ -185,6 +195,7 @@ local handles = {} ---@type table<agentbox.Handle, true>
 local function new_handle(raw)
   local number = raw:number()
   local box = setmetatable({ raw = raw, name = raw:name(), changed = loop.condition() }, Handle)
+  box.operations = setmetatable({}, { __mode = "k" })
   box.on = {
     notice = function(value) api.report("notice", value) end,
     progress = function(value) api.report("progress", value) end,
@@ -222,7 +233,9 @@ end
 ---@return agentbox.Operation
 function Handle:begin(name, ...)
   if self.closing then errors.raise("ESTALE", "box %s has been closed", self.name) end
-  return begin(self.raw, name, ...)
+  local op = begin(self.raw, name, ...)
+  self.operations[op] = true
+  return op
 end
 
 ---Starts a copy of the box that this process owns, without waiting for it.
@@ -261,7 +274,22 @@ function Handle:close()
   while not self.closed do self.changed:wait() end
 end
 
-Handle.__close = Handle.close
+---@param box agentbox.Handle
+local function cancel_operations(box)
+  for op in pairs(box.operations) do op:control("cancel") end
+end
+
+---After an interruption, no other task's call may keep the box open.
+---@param err any
+function Handle:__close(err)
+  if errors.is(err, "EINTERRUPTED") then cancel_operations(self) end
+  self:close()
+end
+
+---Cancels the operations of every box.
+function api.cancel_all()
+  for box in pairs(handles) do cancel_operations(box) end
+end
 
 ---Closes every handle, all at once.
 function api.close_all()

@@ -36,6 +36,7 @@
 ---The pid and channel of the owner that was started ahead of need, if any. Only once.
 ---@field take_spare_owner fun(): integer?, integer?
 ---@field pidfd fun(pid: integer): integer?, string?
+---@field resume fun(pid: integer): true?, string?  sends SIGCONT to a child that is not reaped yet
 ---@field reap fun(pid: integer): integer?, string?  the status as a shell gives it
 ---@field [string] integer  EINTR, EAGAIN, EPIPE, and signals such as SIGINT
 local sys = {}

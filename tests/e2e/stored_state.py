@@ -69,7 +69,7 @@ def store_images(sandbox):
     for step in sandbox.state.glob("data/images/builds/*.json"):  # which would keep busybox
         step.unlink()
     sandbox("images", "--remove", "shell")
-    sandbox("prune")
+    sandbox("prune", "--older-than", "0")
 
     oci.Layout(sandbox.root / "layout", [oci.layer(oci.entry("greeting", b"hello\n"))])
     sandbox("import", "/srv/layout", "tiny")

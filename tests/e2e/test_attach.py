@@ -32,7 +32,7 @@ def test_logs_and_wait_follow_a_command_and_outlive_its_box(sandbox):
     assert sandbox("logs", "-n", "0", box.name).stdout == ""
     records = map(json.loads, sandbox("logs", "--json", box.name).stdout.splitlines())
     assert [record["data"] for record in records if record["kind"] == "stderr"] == ["oops\n"]
-    sandbox("prune")
+    sandbox("prune", "--older-than", "0")
     assert "no log" in sandbox("logs", box.name, status=125).stderr
     assert not list(sandbox.state.glob("data/logs/*"))
 

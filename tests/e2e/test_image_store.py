@@ -139,7 +139,7 @@ def test_prune_keeps_the_logs_of_boxes_that_exist(sandbox):
         sandbox("run", "--name", name, "--image", "busybox", "--no-workspace", "--", "true")
     sandbox("rm", "gone")
     sandbox("audit", "gone")
-    assert sandbox.json("prune")["logs"] == 1
+    assert sandbox.json("prune", "--older-than", "0")["logs"] == 1
     sandbox("audit", "gone", status=125)
     record = sandbox.state / "data/boxes/kept/box.json"
     sound = record.read_text()

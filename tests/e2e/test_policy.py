@@ -136,8 +136,8 @@ def test_a_rule_is_saved_without_a_box(sandbox):
 
 def test_a_rule_is_saved_for_the_project_of_a_removed_box(sandbox):
     sandbox("run", "--image", "busybox", "--", "true")
-    [removed] = sandbox.json("ls", "--removed")
-    sandbox("allow", "--save", removed["name"], "a.test", cwd=sandbox.home)
+    assert sandbox.names() == []
+    sandbox("allow", "--save", "project", "a.test", cwd=sandbox.home)
     sandbox("check", "https://a.test/")
 
 

@@ -58,16 +58,26 @@ function boxes.name(name)
   return names[1]
 end
 
----The newest recoverable box of the current folder.
----@return string?
+---The recoverable box of the current folder that was removed last.
+---@return table?
 function boxes.last_removed()
-  local list, newest = api.call("list", { removed = true }), nil
-  for _, box in ipairs(list) do
-    if box.folder == boxes.folder() and (not newest or box.created >= newest.created) then
-      newest = box
-    end
+  local newest
+  for _, box in ipairs((api.call("list", { removed = true }))) do
+    if box.folder == boxes.folder() then newest = box end
   end
-  return newest and newest.name
+  return newest
+end
+
+---The name of the current folder's last box, or its id if that name now stands for another.
+---@return string?
+local function last_here()
+  local here, last = boxes.folder(), nil
+  for _, log in ipairs((api.call("audit_logs"))) do
+    if log.folder == here then last = log end
+  end
+  last = last or boxes.last_removed()
+  return last and (api.call("audit_log", last.name).path == (last.path or last.log) and last.name
+    or last.id)
 end
 
 ---The folder's box, or the one that it had last.
@@ -75,16 +85,27 @@ end
 function boxes.current_or_last()
   local ok, name = pcall(boxes.name)
   if ok then return name end
-  return errors.is(name, "ENOENT") and boxes.last_removed() or error(name, 0)
+  return errors.is(name, "ENOENT") and last_here() or error(name, 0)
 end
 
----@param name string
+---Those of a listing that have this name, or else an id that starts so.
+---@param list table[]
+---@param word string
+---@return table[]
+function boxes.called(list, word)
+  local named, numbered = {}, {}
+  for _, box in ipairs(list) do
+    if box.name == word then named[#named + 1] = box end
+    if #word >= 4 and (box.id or ""):sub(1, #word) == word then numbered[#numbered + 1] = box end
+  end
+  return named[1] and named or numbered
+end
+
+---@param name string  or an id
 ---@return table?  as abx_box_inspect() gives it, unless the box is stopped or gone
 function boxes.running(name)
-  for _, box in ipairs((api.call("list"))) do
-    if box.name == name and box.state ~= "stopped" then return box end
-  end
-  return nil
+  local box = boxes.called(api.call("list"), name)[1]
+  return box and box.state ~= "stopped" and box or nil
 end
 
 ---@param list_options? table

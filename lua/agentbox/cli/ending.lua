@@ -16,9 +16,20 @@ local STOP_CHECK_INTERVAL = 0.02
 ---@field signal? integer
 ---@field error? string
 
+---The error of a command whose deadline passed while it waited for another process.
+---@return agentbox.Error
+function ending.overdue()
+  local err = errors.new("ETIMEDOUT", "the deadline passed while waiting")
+  err.status = DEADLINE
+  return err
+end
+
 ---@param err any
 ---@return cli.Outcome
 function ending.of_error(err)
+  if errors.is(err) and err.status == DEADLINE then
+    return { status = DEADLINE, ended = "deadline" }
+  end
   if errors.is(err, "EINTERRUPTED") then return { status = err.status, ended = "interrupted" } end
   return { status = FAILED, ended = "failed", error = tostring(err) }
 end

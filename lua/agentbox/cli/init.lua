@@ -21,7 +21,8 @@ local GROUPS = {
   { title = "Network", "allow", "deny", "port", "watch", "audit", "learn" },
   { title = "Policy", "init", "check", "explain", "trust", "approve", "profiles" },
   { title = "Images", "build", "pull", "import", "images" },
-  { title = "This host", "login", "ssh-config", "mcp", "completion", "doctor", "volumes", "prune" },
+  { title = "This host", "login", "ssh-config", "mcp", "completion", "doctor" },
+  { title = "Disk space", "df", "prune", "volumes" },
 }
 local ALIASES = { ps = "ls" }
 
@@ -143,6 +144,7 @@ function cli.main(argv)
   local status = ok and (outcome or 0) or report_failure(outcome)
   ui.clear_progress()
   -- A second signal while boxes stop ends the process at once. Their VMs end with it.
+  if errors.is(outcome, "EINTERRUPTED") then api.cancel_all() end
   if not pcall(api.close_all) then os.exit(status) end
   return status
 end

@@ -13,6 +13,10 @@ local launch = {}
 local OWNER = { "agentbox", "--owner" }
 -- How long a stopped box's owner is given to write its reports and let go of the box.
 local OWNER_EXIT_SECONDS = 30
+-- Seconds between pings. Silence is counted in these, so that a pause of our own does not count.
+local TICK = 0.5
+-- Seconds of silence after which we say so, and after which we go on alone if we must end.
+local LONG_SILENCE, LAST_SILENCE = 5, 3
 
 ---@class cli.Launch
 ---@field name string
@@ -21,9 +25,12 @@ local OWNER_EXIT_SECONDS = 30
 ---@field package approval? cli.Approval  that the start waits for
 ---@field package pid integer
 ---@field package owner cli.Channel
----@field package follower agentbox.Task
 ---@field package last table<string, table>  the newest message of each kind
 ---@field package changed agentbox.Condition
+---@field package silence? number  since the ping that has not been answered
+---@field package deadline number  of --timeout, which the owner keeps unless it is held up
+---@field package blocked? boolean  its last report was that it waits for another process
+---@field package finishing? boolean
 local Launch = {}
 Launch.__index = Launch
 
@@ -36,11 +43,55 @@ local function follow(self)
     elseif message.kind == "report" then
       ui.report(message.topic, message.value)
     end
+    if message.kind == "pong" then
+      self.silence = nil
+    elseif message.kind ~= "report" or message.value then
+      self.blocked = message.kind == "report" and message.value.topic == "waiting" and not self.name
+    end
     self.last[message.kind] = message
     self.changed:notify()
   end
   self.last.gone = {}
   self.changed:notify()
+end
+
+---The owner passes the box's reports on, so a handle of it need tell only of the owner's silence.
+---@param box agentbox.Handle
+function Launch:share_reports(box)
+  box.on.progress = nil
+  box.on.notice = function(notice)
+    if notice.topic == "stalled" and not self.finishing then ui.report("notice", notice) end
+  end
+end
+
+---Lets a suspended owner go on, since only it can stop its box in order.
+function Launch:wake()
+  if not self.last.gone then sys.resume(self.pid) end
+end
+
+---@param self cli.Launch
+local function keep_deadline(self)
+  local silence = self.silence or 0
+  if silence > TICK then self:wake() end
+  if (self.blocked or silence >= LAST_SILENCE) and not self.finishing then
+    loop.interrupt(ending.overdue())
+  end
+end
+
+---@param self cli.Launch
+local function watch(self)
+  loop.sleep(TICK)
+  while not self.last.gone do
+    if not self.silence then self.owner:send { kind = "ping" } end
+    self.silence = self.silence and self.silence + TICK or 0
+    -- While a command runs, the library says it.
+    if self.silence == LONG_SILENCE and (self.finishing or not self.name) then
+      ui.say("waiting for the box's owner to answer (process %d)", self.pid)
+    end
+    if loop.now() > self.deadline then keep_deadline(self) end
+    self.changed:notify()
+    loop.sleep(TICK)
+  end
 end
 
 ---Has the owner take the main command over, and outlive us.
@@ -58,8 +109,17 @@ end
 ---@param outcome cli.Outcome
 ---@return cli.Ending
 function Launch:finish(outcome)
+  self.finishing = true
   self.owner:send(outcome)
-  self.follower:wait()
+  if outcome.ended == "interrupted" or outcome.ended == "deadline" then self.deadline = 0 end
+  while not self.last.gone do
+    if loop.now() > self.deadline and (self.silence or 0) >= LAST_SILENCE then
+      local problem = ("the box's owner (process %d) does not answer; it stops the box and writes"
+        .. " the reports when it can"):format(self.pid)
+      return { outcome = outcome, kept = false, withheld = {}, problems = { problem } }
+    end
+    self.changed:wait()
+  end
   self.owner:close()
   process.wait_for_exit(self.pid)
   local status = sys.reap(self.pid)
@@ -89,21 +149,25 @@ local function new_owner()
 end
 
 ---@param order cli.Order
+---@param timeout_ms? integer
 ---@return cli.Launch
-local function spawn(order)
+local function spawn(order, timeout_ms)
   local pid, ours = new_owner()
   local self = { pid = pid, owner = channel.new(ours), last = {}, changed = loop.condition() }
   self.owner:send(order)
-  self.follower = loop.background(follow, self)
+  self.deadline = loop.now() + (timeout_ms or math.huge) / 1000
+  loop.background(follow, self)
+  loop.background(watch, self)
   return setmetatable(self, Launch)
 end
 
 ---Returns once the box runs, or raises the reason why it does not.
 ---@param order cli.Order
+---@param timeout_ms? integer  how long another process may hold the start up
 ---@return cli.Launch
-function launch.start(order)
+function launch.start(order, timeout_ms)
   order.options.await_approval = terminal.interactive()
-  local self = spawn(order)
+  local self = spawn(order, timeout_ms)
   local ok, err = pcall(function()
     while not self.last.ready and not self.last.gone do
       local approval = self.approval
@@ -114,6 +178,8 @@ function launch.start(order)
   ui.clear_progress()
   if ok and self.last.ready then
     self.name, self.command = self.last.ready.name, self.last.ready.command
+    local limit = self.last.ready.timeout_ms or 0
+    if limit > 0 then self.deadline = loop.now() + limit / 1000 end
     return self
   end
   local outcome = self:finish(ending.of_error(err)).outcome
@@ -127,6 +193,8 @@ function launch.wait_for_owner(info)
   local arguments <close> = info.pid and io.open(("/proc/%d/cmdline"):format(info.pid), "rb") or nil
   -- One that was forked has zeros in place of the rest of its parent's words.
   if arguments and (arguments:read("a") or ""):gsub("\0+$", "") == table.concat(OWNER, "\0") then
+    if process.wait_for_exit(info.pid, LONG_SILENCE) then return end
+    ui.say("waiting for the box's owner to finish (process %d)", info.pid)
     process.wait_for_exit(info.pid, OWNER_EXIT_SECONDS)
   end
 end

@@ -3,7 +3,8 @@
 -- It reads an order from descriptor 3, so that none of it is in its arguments, starts the box and
 -- sends "report" messages, then "ready". Unless the order is to detach, it then waits for the
 -- command's outcome, or for the end of the channel if its parent has died. Last it sends "ended".
--- In place of an outcome may come "detach", which it answers with "detached".
+-- In place of an outcome may come "detach", which it answers with "detached". Throughout, it
+-- answers "ping" with "pong".
 local api = require "agentbox.api"
 local ask = require "agentbox.cli.ask"
 local channel = require "agentbox.cli.channel"
@@ -130,13 +131,22 @@ function Ownership:join_command()
   return ok and info.main and execution or execution:close()
 end
 
+---@return table? message  the parent's next, but for pings
+function Ownership:receive()
+  for message in self.parent.receive, self.parent do
+    if message.kind ~= "ping" then return message end
+    self.parent:send { kind = "pong" }
+  end
+  return nil
+end
+
 function Ownership:listen()
-  local message = self.parent:receive()
+  local message = self:receive()
   while message and message.kind == "detach" do
     local execution = self:join_command()
     if execution then return self:go_on_alone(execution, { kind = "detached" }) end
     self.parent:send { kind = "not_detached" }
-    message = self.parent:receive()
+    message = self:receive()
   end
   self:decide(message or ABANDONED)
 end
@@ -150,6 +160,7 @@ end
 ---@param order cli.Order
 ---@return agentbox.Handle
 local function begin_box(order)
+  order.options.dedicated = true
   if not order.fork then
     return api.start(order.recipe and flags.config(order.recipe), order.options)
   end
@@ -174,7 +185,8 @@ function Ownership:start()
   order.discard = order.discard or self.info.settings.untrusted
   local command = self:command()
   if order.detach then return self:detach(command) end
-  self.parent:send { kind = "ready", name = box.name, command = command }
+  self.parent:send { kind = "ready", name = box.name, command = command,
+    timeout_ms = self.info.settings.timeout }
 end
 
 ---@param report cli.Ending
@@ -220,6 +232,7 @@ local function own(parent, order)
   local code = errors.is(self.failure) and self.failure.code or nil
   self.listener:cancel()
   starter:cancel()
+  local _ <close> = loop.background(function() while self:receive() do end end)
 
   local report = self:finish()
   if order.learn and self.info then self:learn(report) end

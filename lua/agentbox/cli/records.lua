@@ -64,9 +64,16 @@ end
 ---@param read fun()
 function records.follow(name, read)
   local info = name and boxes.running(name)
-  while info and boxes.running(info.name) do
+  local now, was_stalled = info, false
+  while info and now do
+    if now.stalled and not was_stalled then
+      ui.say("waiting for the owner of the box '%s' (process %s, which is suspended)", now.name,
+        now.pid or "unknown")
+    end
+    was_stalled = now.stalled
     read()
     loop.sleep(FOLLOW_INTERVAL)
+    now = boxes.running(info.id)
   end
   if info then require("agentbox.cli.launch").wait_for_owner(info) end
   read()

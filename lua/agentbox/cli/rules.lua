@@ -13,15 +13,15 @@ rules.OPTIONS = {
   { name = "setup", help = "for the setup phase, in place of the box itself" },
 }
 
----The folder of the newest removed box of that name.
+---The folder of the newest box that had that name, by its log or by the copy that it left.
 ---@param name string
 ---@return string?
 local function project_of_removed(name)
-  local newest
-  for _, box in ipairs((api.call("list", { removed = true }))) do
-    if box.name == name and (not newest or box.created >= newest.created) then newest = box end
+  local folder
+  for _, list in ipairs { api.call("list", { removed = true }), (api.call("audit_logs")) } do
+    for _, box in ipairs(list) do folder = box.name == name and box.folder or folder end
   end
-  return newest and newest.folder
+  return folder
 end
 
 ---A box that named a blocked host has often ended, and been removed, before the user gets to it.

@@ -34,6 +34,8 @@ local MAX_ENDING_SIGNALS = 3
 -- Seconds that a command may go on writing after its reader has gone, and that a stalled reader
 -- may delay the end after a signal.
 local GRACE = 2
+-- Seconds in which the box's owner must show that it has passed a signal on.
+local OWNER_PATIENCE = 2
 local FOREGROUND_CHECK_INTERVAL = 0.5
 local RESIZE_PAUSE = 0.1
 local CLEAR_SCREEN = "\27[H\27[2J"
@@ -46,6 +48,8 @@ local CLEAR_SCREEN = "\27[H\27[2J"
 ---@field joined? boolean  the command was there before us, so its input and its life are not ours
 ---@field detach? cli.Detach
 ---@field detached? boolean
+---@field probe? agentbox.Task
+---@field launched? cli.Launch  if the box's owner is our own
 local Session = {}
 Session.__index = Session
 
@@ -70,8 +74,22 @@ function Session:forward_input()
   if not self.joined then self.execution:control("end_input") end
 end
 
+---A signal that cannot reach the command ends us in its place.
+---@param box agentbox.Handle
 ---@param signal integer
-function Session:on_ending_signal(signal)
+local function end_if_unheard(box, signal)
+  local begun, probe = pcall(box.begin, box, "inspect")
+  if not begun then return end
+  local _ <close> = probe
+  if not probe:ends_within(OWNER_PATIENCE) then loop.interrupt(process.interrupted(signal)) end
+end
+
+---@param box agentbox.Handle
+---@param signal integer
+function Session:on_ending_signal(box, signal)
+  if self.launched then self.launched:wake() end
+  self.probe = self.probe and not self.probe.done and self.probe
+    or loop.background(end_if_unheard, box, signal)
   self.execution:control("signal", signal)
   self.signals = self.signals + 1
   if self.signals >= MAX_ENDING_SIGNALS then return loop.interrupt(process.interrupted(signal)) end
@@ -133,11 +151,12 @@ function Session:forward(box, tty, begin)
   box.on.question = ask.announcer(box.name)
   self.execution = begin()
   local _ <close> = process.on_signals(self.joined and {} or process.ENDING, function(signal)
-    self:on_ending_signal(signal)
+    self:on_ending_signal(box, signal)
   end)
   local _ <close> = process.on_signals({ sys.SIGUSR1, sys.SIGUSR2 }, function(signal)
     self.execution:control("signal", signal)
   end)
+  local _ <close> = process.defer(function() return self.probe and self.probe:cancel() end)
   local _ <close> = loop.background(self.forward_input, self)
   return self:forward_output()
 end
@@ -184,11 +203,14 @@ end
 ---@param args cli.Arguments  those of session.OPTIONS
 ---@param options table  further options of abx_box_exec()
 ---@param detach? cli.Detach
+---@param launched? cli.Launch
 ---@return cli.Outcome
-function session.run(box, command, args, options, detach)
+function session.run(box, command, args, options, detach, launched)
   return outcome_of(function()
     session.add_terminal(args, options).stdin = true
-    return new(args, detach):forward(box, options.tty, function()
+    local self = new(args, detach)
+    self.launched = launched
+    return self:forward(box, options.tty, function()
       return box:begin("exec", command, options)
     end)
   end)
@@ -233,9 +255,8 @@ function session.run_launched(launched, args, options, key)
   local detach = key and { key = key, hand_over = function() return launched:hand_over() end }
   local outcome = outcome_of(function()
     local box <close> = api.open(launched.name)
-    -- They come by way of the owner.
-    box.on.notice, box.on.progress = nil, nil
-    return session.run(box, launched.command, args, options, detach)
+    launched:share_reports(box)
+    return session.run(box, launched.command, args, options, detach, launched)
   end)
   if launched.handed_over then return nil end
   return launched:finish(outcome)

@@ -102,6 +102,13 @@ function text.age(time)
   return "just now"
 end
 
+---As much of a box's id as is shown.
+---@param id string
+---@return string
+function text.short_id(id)
+  return id:sub(1, 8)
+end
+
 ---One word of a shell command.
 ---@param word string
 ---@return string

@@ -5,6 +5,7 @@ local records = require "agentbox.cli.records"
 local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
 
+local HEAD_SIZE = 64 * 1024
 local COLORS = { allow = "green", deny = "red", ask = "yellow" }
 -- What every record has, or describe() puts into words. Other fields are shown as key=value.
 local DESCRIBED = {}
@@ -49,19 +50,49 @@ local function describe(record)
     ui.escape(table.concat(parts, " ")))
 end
 
+---The first command that the host ran in a box, if its log tells of one near its start.
+---@param path string
+---@return string
+local function first_command(path)
+  local log <close> = io.open(path, "rb")
+  for line in (log and log:read(HEAD_SIZE) or ""):gmatch("[^\n]+") do
+    local record = line:find('"argv"', 1, true) and records.parse(line)
+    if record and record.argv then return text.truncate(ui.escape(text.command(record.argv)), 60) end
+  end
+  return "-"
+end
+
+---@param args cli.Arguments
+local function list_logs(args)
+  local logs, rows = api.call("audit_logs", { name = args[1] }), {}
+  if args[1] and not logs[1] then ui.fail("there is no log of a box called '%s'", args[1]) end
+  if args.json then return ui.json(logs) end
+  for i, log in ipairs(logs) do
+    rows[i] = { log.name, text.short_id(log.id), log.started and text.age(log.started) or "-",
+      log.folder and ui.path(log.folder) or "-", first_command(log.path) }
+  end
+  ui.table({ "NAME", "ID", "STARTED", "FOLDER", "COMMAND" }, rows)
+end
+
 ---@type cli.Verb
 return {
   summary = "show what a box looked up, reached, ran and exported",
-  usage = "[-f] [--denied] [--json] [NAME]",
-  description = "The log outlives its box.",
+  usage = "[-f] [--list] [--denied] [--json] [NAME]",
+  description = [[
+The log outlives its box. A name stands for its newest box, and an id from --list for any.]],
   options = {
     { name = "follow", short = "f", help = "go on until the box stops" },
+    { name = "list", short = "l", help = "list the logs of each box that had the name, or all" },
     { name = "denied", help = "only what was denied" },
     { name = options.JSON.name, help = "print the records as they are stored: JSON Lines" },
   },
   max_arguments = 1,
-  examples = { "agentbox audit -f my-project", "agentbox audit --denied --json | jq -r .host" },
+  examples = {
+    "agentbox audit -f my-project", "agentbox audit --denied --json | jq -r .host",
+    "agentbox audit --list my-project", "agentbox audit 3f9a1c2e",
+  },
   run = function(args)
+    if args.list then return list_logs(args) end
     local name = args[1] or boxes.current_or_last()
     local log <close> = records.open(api.call("audit_log", name).path)
     records.follow(args.follow and name or nil, function()

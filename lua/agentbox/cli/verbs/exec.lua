@@ -7,13 +7,21 @@ local options = require "agentbox.cli.options"
 local session = require "agentbox.cli.session"
 local units = require "agentbox.units"
 
+-- Seconds that even the shortest --timeout leaves for reaching the box.
+local LEAST_PATIENCE = 2
+
 ---@param name string
 ---@param args cli.Arguments
 ---@param exec_options table
 ---@return cli.Outcome?  nil if the box is stopped
 local function run_if_running(name, args, exec_options)
   local box <close> = boxes.open(name)
-  local info = box:call("inspect")
+  local inspection <close> = box:begin("inspect")
+  local timeout = exec_options.timeout_ms
+  if timeout and not inspection:ends_within(math.max(timeout / 1000, LEAST_PATIENCE)) then
+    error(ending.overdue())
+  end
+  local info = inspection:wait()
   if info.state == "running" or info.state == "starting" then
     return ending.explain(box, session.run(box, args.command or {}, args, exec_options))
   end
@@ -26,7 +34,8 @@ end
 ---@param exec_options table
 ---@return cli.Outcome
 local function start_and_run(name, args, exec_options)
-  local ok, launched = pcall(launch.start, { options = { name = name }, command = args.command })
+  local ok, launched = pcall(launch.start, { options = { name = name }, command = args.command },
+    exec_options.timeout_ms)
   if ok then return assert(session.run_launched(launched, args, exec_options)).outcome end
   -- Another command may have started it meanwhile.
   return errors.is(launched, "EBUSY") and run_if_running(name, args, exec_options)

@@ -11,6 +11,7 @@ local function state(box)
   if box.state == "stopped" and box.ended and box.ended ~= "stopped" then
     return ui.paint("red", ("stopped (%s)"):format(box.ended))
   end
+  if box.stalled then return ui.paint("red", box.state .. " (stalled)") end
   return COLORS[box.state] and ui.paint(COLORS[box.state], box.state) or box.state
 end
 
@@ -19,6 +20,16 @@ end
 local function image(box)
   local name = box.settings and box.settings.image or "-"
   return ui.escape(type(name) == "table" and next(name) or name)
+end
+
+---@param list table[]
+local function print_removed(list)
+  local rows = {}
+  for i, box in ipairs(list) do
+    rows[i] = { box.name, text.short_id(box.id), text.age(box.removed_ms // 1000),
+      text.size(box.size), box.folder and ui.path(box.folder) or "-" }
+  end
+  ui.table({ "NAME", "ID", "REMOVED", "SIZE", "FOLDER" }, rows)
 end
 
 ---@type cli.Verb
@@ -35,9 +46,10 @@ return {
   run = function(args)
     local list, rows = api.call("list", { removed = args.removed }), {}
     if args.json then return ui.json(list) end
+    if args.removed and not args.quiet then return print_removed(list) end
     for i, box in ipairs(list) do
       rows[i] = args.quiet and { box.name } or {
-        box.name, args.removed and "removed" or state(box), image(box), text.age(box.created),
+        box.name, state(box), image(box), text.age(box.created),
         box.folder and ui.path(box.folder) or "-",
       }
     end

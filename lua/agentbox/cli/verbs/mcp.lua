@@ -80,7 +80,7 @@ With NAME it serves that box, and leaves it running or stopped as it was. Otherw
     local ok, err = xpcall(function()
       launched = order and launch.start(order)
       box = api.open(launched and launched.name or args[1])
-      if launched then box.on.notice, box.on.progress = nil, nil end -- the owner passes them on
+      if launched then launched:share_reports(box) end
       changed:notify()
       while not served do changed:wait() end
     end, errors.trace)

@@ -10,6 +10,7 @@ local outputs = require "agentbox.cli.outputs"
 local session = require "agentbox.cli.session"
 local terminal = require "agentbox.cli.terminal"
 local ui = require "agentbox.cli.ui"
+local units = require "agentbox.units"
 
 ---@param args cli.Arguments
 ---@param recipe cli.Recipe
@@ -34,9 +35,11 @@ local function make_order(args, recipe, paths)
 end
 
 ---@param order cli.Order
+---@param timeout? string  one that is wrong is left for the policy to report
 ---@return cli.Launch
-local function start(order)
-  local ok, launched = pcall(launch.start, order)
+local function start(order, timeout)
+  local valid, timeout_ms = pcall(units.milliseconds, timeout or "", "--timeout")
+  local ok, launched = pcall(launch.start, order, valid and timeout_ms or nil)
   if ok then return launched end
   local name = order.options.name
   if errors.is(launched, "EBUSY") and name and boxes.running(name) then
@@ -137,7 +140,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     end
     local files <close> = outputs.prepare(args)
     local order = make_order(args, recipe, files.paths)
-    local launched = start(order)
+    local launched = start(order, args.timeout)
     if args.detach then return ui.print(launched.name) end
 
     local report = session.run_launched(launched, args, { entrypoint = true, main = true },
