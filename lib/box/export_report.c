@@ -1,6 +1,7 @@
 /* Results and audit records. */
 #include <git2.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "box/export_part.h"
 #include "box/workspace.h"
@@ -8,6 +9,7 @@
 #include "files/patch.h"
 #include "files/repository.h"
 #include "files/store.h"
+#include "files/scan.h"
 #include "files/unsaved.h"
 
 enum { MAX_AUDITED_FILES = 1000, MAX_NOTES = 50, MAX_HEADS = 1000 };
@@ -51,9 +53,24 @@ static bool host_may_have(const json_t *facts, const char *folder, const char *c
   return !lacks;
 }
 
-/* What the guest did to repositories, which no file of the set shows. */
+static void note_hidden(json_t *notes, const json_t *hidden) {
+  abx__mentions names = {0};
+  for (size_t i = 0; i < json_array_size(hidden); i++) {
+    const char *path = json_string_value(json_array_get(hidden, i));
+    if (path) abx__mention(&names, path);
+  }
+  char *text = names.count ? abx__format("what the box's own rules hide stays there unless you name it: %s",
+                                         abx__mentions_text(&names))
+                           : NULL;
+  if (text) add_note(notes, ".gitignore", text);
+  free(text);
+  abx__buf_free(&names.text);
+}
+
+/* What the guest has hidden or done to repositories, which no file of the set shows. */
 static json_t *notes_of(const abx_box *box, const abx__changeset *set) {
   json_t *notes = json_array(), *facts = NULL;
+  if (!set->by_name) note_hidden(notes, set->hidden);
   for (size_t i = 0; i < json_array_size(set->new_repositories); i++) {
     const char *folder = json_string_value(json_array_get(set->new_repositories, i));
     if (folder)
