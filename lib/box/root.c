@@ -28,8 +28,9 @@ static const struct {
   abx__mount_options options;
 } kinds[SERVERS] = {
     [IMAGE] = {ABX__IMAGE_FOLDER, {.public_only = true}},
-    [MOUNTS] = {"/.mounts", {.cache_seconds = 1, .checks_opens = true}},
-    [TOOLS] = {"/.tools", {.cache_seconds = 60}},
+    [MOUNTS] = {"/.mounts",
+                {.cache_seconds = 1, .checks_opens = true, .search = ABX__SEARCH_AT_LOOKUP}},
+    [TOOLS] = {"/.tools", {.cache_seconds = 60, .search = ABX__SEARCH_AT_READ}},
 };
 
 typedef struct server {

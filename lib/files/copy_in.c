@@ -9,6 +9,7 @@
 
 #include "core/text.h"
 #include "files/beneath.h"
+#include "files/credentials.h"
 #include "files/object_format.h"
 #include "files/pack.h"
 #include "files/store.h"
@@ -24,6 +25,7 @@ typedef struct copying {
   int pack_fd;
   abx__pack pack;
   abx__table origin;
+  abx__buf searched; /* the file that is being copied, if it had to be read first */
   uint64_t bytes;
 } copying;
 
@@ -41,6 +43,14 @@ int abx__copier_text(abx__copier *copier, uint32_t parent, const char *name, con
   return abx__ext4_end_file(copier->disk, copier->error);
 }
 
+static int add_to_pack(copying *self, const void *data, size_t len) {
+  const abx__scan *scan = &self->copier.scan;
+  self->bytes += len;
+  abx__job_progress(scan->job, "copying the workspace", ABX__MIN(self->bytes, scan->bytes),
+                    scan->bytes, "bytes");
+  return abx__pack_add(&self->pack, data, len, self->copier.error);
+}
+
 /* Reads to the end of `fd`, into the open file on the disk and `pack` unless that is NULL. */
 static int pour(abx__copier *copier, int fd, const char *path, abx__pack *pack, uint64_t size) {
   uint8_t piece[128 * 1024];
@@ -53,11 +63,7 @@ static int pour(abx__copier *copier, int fd, const char *path, abx__pack *pack, 
     ABX__TRY(abx__ext4_write(copier->disk, piece, (size_t)len, copier->error));
     done += (size_t)len;
     if (pack) {
-      copying *self = ABX__OWNER(copier, copying, copier);
-      ABX__TRY(abx__pack_add(pack, piece, (size_t)len, copier->error));
-      self->bytes += (size_t)len;
-      abx__job_progress(scan->job, "copying the workspace", ABX__MIN(self->bytes, scan->bytes),
-                        scan->bytes, "bytes");
+      ABX__TRY(add_to_pack(ABX__OWNER(copier, copying, copier), piece, (size_t)len));
     } else if (len == sizeof piece) {
       abx__job_progress(scan->job, "copying the history", ABX__MIN(done, size), size, "bytes");
     }
@@ -128,17 +134,42 @@ static int copy_link(copying *self, abx__scanned *item, uint32_t parent) {
   return record(self, item);
 }
 
+/* Returns 1 if it may go in, 0 if not, or an error. */
+static int read_and_search(copying *self, const abx__scanned *item, int fd) {
+  size_t size = (size_t)item->status.st_size;
+  abx__buf_clear(&self->searched);
+  uint8_t *room = abx__buf_reserve(&self->searched, size);
+  if (!room) return abx__fail_memory(self->copier.error);
+  ssize_t len = abx__read_full(fd, room, size);
+  if (len < 0) return abx__fail_errno(self->copier.error, "cannot read %s", ABX__SHOWN(item->path));
+  abx__buf_commit(&self->searched, (size_t)len);
+  return abx__scan_admits(&self->copier.scan, item->path, &self->searched, abx__cur_of("", 0));
+}
+
+static int pour_searched(copying *self) {
+  abx__copier *copier = &self->copier;
+  if (abx__job_cancelled(copier->scan.job))
+    return abx__fail(copier->error, ABX_ECANCELED, "cancelled");
+  ABX__TRY(abx__ext4_write(copier->disk, self->searched.data, self->searched.len, copier->error));
+  ABX__TRY(add_to_pack(self, self->searched.data, self->searched.len));
+  return abx__ext4_end_file(copier->disk, copier->error);
+}
+
 static int copy_file(copying *self, abx__scanned *item, uint32_t parent) {
   abx__copier *copier = &self->copier;
   int fd = openat(copier->scan.root_fd, item->path,
                   O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
   if (fd < 0) return skip_unreadable(copier, item->path);
   uint64_t size = (uint64_t)item->status.st_size;
+  bool searches = item->needs_search && size <= ABX__MAX_SEARCHED_FILE;
+  int admitted = searches ? read_and_search(self, item, fd) : 1;
+  if (admitted <= 0) return close(fd), admitted;
   abx__ext4_attributes attributes = attributes_of(copier, &item->status);
   abx__pack_begin(&self->pack, abx__mode_of(item->status.st_mode), size);
   int rc = abx__ext4_begin_file(copier->disk, parent, abx__last_name(item->path), &attributes,
                                 &item->inode, copier->error);
-  if (rc == 0) rc = pour(copier, fd, item->path, &self->pack, size);
+  if (rc == 0)
+    rc = searches ? pour_searched(self) : pour(copier, fd, item->path, &self->pack, size);
   close(fd);
   return rc < 0 ? rc : record(self, item);
 }
@@ -236,6 +267,7 @@ int abx__copy_in(const abx__copy_spec *spec, abx__error *error) {
   abx__ext4_free(self.copier.disk);
   abx__pack_free(&self.pack);
   abx__close(&self.pack_fd);
+  abx__buf_free(&self.searched);
   abx__table_free(&self.origin);
   abx__table_free(&self.copier.by_path);
   abx__scan_free(&self.copier.scan);

@@ -10,12 +10,15 @@
 /* Searching more objects than this would add many seconds to each start. */
 enum { MAX_SEARCHED_OBJECTS = 200000 };
 
+bool abx__git_is_shared_ref(const char *name) {
+  return abx__starts_with(name, "refs/heads/") || abx__starts_with(name, "refs/tags/") ||
+         (abx__starts_with(name, "refs/remotes/") && !abx__ends_with(name, "/HEAD"));
+}
+
 static int want_ref(abx__git_copy *copy, const char *name, abx__buf *packed) {
   char hex[ABX__OID_HEX_SIZE];
   git_oid id;
-  bool shared = abx__starts_with(name, "refs/heads/") || abx__starts_with(name, "refs/tags/") ||
-                (abx__starts_with(name, "refs/remotes/") && !abx__ends_with(name, "/HEAD"));
-  if (!shared || git_reference_name_to_id(&id, copy->from->git, name) != 0 ||
+  if (!abx__git_is_shared_ref(name) || git_reference_name_to_id(&id, copy->from->git, name) != 0 ||
       !git_odb_exists(copy->odb, &id))
     return 0;
   abx__buf_printf(packed, "%s %s\n", git_oid_tostr(hex, sizeof hex, &id), name);
@@ -68,14 +71,22 @@ static int copy_if_there(abx__git_copy *copy, uint32_t parent, const char *folde
 }
 
 /* So that the agent can finish a merge whose conflicts it was asked to resolve. */
-static int copy_unfinished_merge(abx__git_copy *copy) {
-  static const char *const names[] = {"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "MERGE_MSG"};
-  git_repository *git = copy->from->git;
-  for (size_t i = 0; i < ABX__COUNT(names); i++) {
+static const char *const merge_files[] = {"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD",
+                                          "MERGE_MSG"};
+
+static int want_unfinished_merge(abx__git_copy *copy) {
+  for (size_t i = 0; i < ABX__COUNT(merge_files); i++) {
     git_oid id;
-    if (git_reference_name_to_id(&id, git, names[i]) == 0) ABX__TRY(abx__git_want(copy, &id));
-    ABX__TRY(copy_if_there(copy, copy->folder, git_repository_path(git), names[i]));
+    if (git_reference_name_to_id(&id, copy->from->git, merge_files[i]) == 0)
+      ABX__TRY(abx__git_want(copy, &id));
   }
+  return 0;
+}
+
+static int copy_unfinished_merge(abx__git_copy *copy) {
+  for (size_t i = 0; i < ABX__COUNT(merge_files); i++)
+    ABX__TRY(
+        copy_if_there(copy, copy->folder, git_repository_path(copy->from->git), merge_files[i]));
   return 0;
 }
 
@@ -117,19 +128,37 @@ static bool excludes_tracked_file(abx__git_copy *copy) {
   return found;
 }
 
-/* An excluded file may be tracked only in an older commit, or on another branch. If none is, this
- * search is the one that the copy needs anyway. */
-static int search_for_excluded(abx__git_copy *copy) {
+/* Returns 0 if the index has a blob that the box must not get, else 1 or an error. */
+static int admits_index(abx__git_copy *copy) {
+  int rc = 1;
+  for (size_t i = 0; rc > 0 && i < copy->from->entry_count; i++) {
+    const git_index_entry *entry = &copy->from->entries[i].git;
+    if (entry->mode != GIT_FILEMODE_COMMIT)
+      rc = abx__git_admits_blob(copy, entry->path, &entry->id);
+  }
+  return rc;
+}
+
+/* An excluded file or a token may be only in an older commit, or on another branch. If none is,
+ * this search is the one that the copy needs anyway. Returns 1 if a token keeps the history out. */
+static int search_history(abx__git_copy *copy, bool despite_excluded) {
   abx__buf refs = {0};
   int rc = abx__git_want(copy, &copy->host_head);
-  if (rc == 0) rc = want_refs(copy, &refs);
+  if (rc == 0 && !*copy->from->prefix) rc = want_refs(copy, &refs);
+  if (rc == 0 && !*copy->from->prefix) rc = want_unfinished_merge(copy);
   abx__buf_free(&refs);
-  if (rc < 0 || !copy->met_withheld) return rc;
+  if (rc < 0) return rc;
+  bool excluded = copy->met_withheld && !despite_excluded;
+  if (!excluded) rc = abx__git_approve_tokens(copy);
+  /* What is copied as it is stored has the staged blobs too. */
+  if (rc > 0 && copy->whole) rc = admits_index(copy);
+  if (rc != 0) return rc < 0 ? rc : 0;
   abx__oid_set_free(&copy->wanted);
+  abx__tracked_tokens_free(&copy->tokens);
   abx__buf_free(&copy->old_credentials.text);
   copy->old_credentials.count = 0;
   copy->with_history = copy->whole = false;
-  return 0;
+  return !excluded;
 }
 
 static int choose_history(abx__git_copy *copy) {
@@ -143,10 +172,15 @@ static int choose_history(abx__git_copy *copy) {
   uint64_t packed = 0;
   if (copy->with_history) ABX__TRY(abx__git_count_packed(copy, &packed));
   copy->whole = packed > MAX_SEARCHED_OBJECTS;
-  if (copy->with_history && !asked && copy->copier->scan.rules.by_kind[ABX__RULES_EXCLUDE])
-    ABX__TRY(search_for_excluded(copy));
+  int has_token = copy->with_history ? search_history(copy, asked) : 0;
+  if (has_token < 0) return has_token;
   copy->made_up = born && (is_subfolder || !copy->with_history);
-  if (copy->made_up && !asked)
+  if (has_token)
+    abx__job_notice(copy->copier->spec->job, "workspace",
+                    "git in the box starts from one new commit, since the history of %s holds a "
+                    "token   see 'agentbox approve'",
+                    ABX__SHOWN(copy->from->top));
+  else if (copy->made_up && !asked)
     abx__job_notice(
         copy->copier->spec->job, "workspace",
         "git in the box starts from one new commit, since the history of %s holds files "
@@ -182,11 +216,8 @@ static int write_folder(abx__git_copy *copy, uint32_t parent) {
   ABX__TRY(abx__git_check(git_repository_odb(&copy->odb, git), "cannot read it", copy->error));
   ABX__TRY(choose_history(copy));
   ABX__TRY(abx__copier_folder(copy->copier, parent, ".git", &copy->folder));
-  /* The real history first: the made-up trees may be among its own, which must be looked into. */
-  if (copy->with_history) {
-    ABX__TRY(abx__git_want(copy, &copy->host_head));
+  if (copy->with_history)
     ABX__TRY(copy_if_there(copy, copy->folder, git_repository_commondir(git), "shallow"));
-  }
   if (copy->made_up) ABX__TRY(abx__git_make_up_head(copy));
   ABX__TRY(copy_refs(copy));
   if (copy->with_history && !copy->made_up) ABX__TRY(copy_unfinished_merge(copy));
@@ -222,6 +253,8 @@ int abx__copy_repository(abx__copier *copier, const abx__scanned *top, json_t *r
   free(copy.promisor);
   abx__git_free_filters(&copy);
   abx__oid_set_free(&copy.wanted);
+  abx__oid_set_free(&copy.read_for_tokens);
+  abx__tracked_tokens_free(&copy.tokens);
   abx__git_pack_free(&copy.pack);
   abx__buf_free(&copy.old_credentials.text);
   abx__buf_free(&copy.made_up_objects);

@@ -5,6 +5,7 @@
 #include "files/attributes.h"
 #include "files/copy_in.h"
 #include "files/git_pack.h"
+#include "files/tracked_tokens.h"
 
 #define ABX__OUTER_ATTRIBUTES "outer-attributes" /* in .git/info */
 
@@ -29,6 +30,8 @@ typedef struct abx__git_copy {
   git_oid head, host_head;  /* zero before the first commit */
   abx__buf made_up_objects; /* each a u8 type, a u64 size and the bytes */
   abx__mentions old_credentials;
+  abx__tracked_tokens tokens; /* that are yet to be asked about */
+  abx__oid_set read_for_tokens;
   bool met_withheld; /* among what is wanted */
   size_t searched;
   char *promisor; /* of a partial clone */
@@ -43,8 +46,20 @@ int abx__git_want(abx__git_copy *copy, const git_oid *id);
 int abx__git_want_blob(abx__git_copy *copy, const git_oid *id);
 /* Sets `head` to a new commit with the workspace's part of HEAD, less what is excluded. */
 int abx__git_make_up_head(abx__git_copy *copy);
+/* The workspace's path for a name in the repository, or NULL if it has none. */
+const char *abx__git_workspace_path(const abx__git_copy *copy, const char *name,
+                                    char out[PATH_MAX]);
 /* `name` is the repository's. Whether it is outside the workspace or excluded from it. */
 bool abx__git_is_withheld(const abx__git_copy *copy, const char *name, bool is_folder);
+
+/* git_tokens.c. Notes the tokens in a blob of the history, to be asked about together. */
+int abx__git_note_tokens(abx__git_copy *copy, const char *name, const git_oid *id);
+/* Each returns 1 if the box may have them, 0 if not, or an error. */
+int abx__git_approve_tokens(abx__git_copy *copy);
+int abx__git_admits_blob(abx__git_copy *copy, const char *name, const git_oid *id);
+
+/* git_copy.c. Whether it is a branch, a tag or a remote-tracking branch. */
+bool abx__git_is_shared_ref(const char *name);
 
 /* git_objects.c */
 int abx__git_count_packed(abx__git_copy *copy, uint64_t *count);

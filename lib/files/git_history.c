@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "core/text.h"
-#include "files/credentials.h"
 #include "files/git_copy.h"
 #include "files/paths.h"
 
@@ -15,8 +14,8 @@ static int fail_reading(abx__git_copy *copy, int result) {
                                  : abx__git_check(result, "cannot read the history", copy->error);
 }
 
-/* The workspace's path for a name in the repository, or NULL if it has none. */
-static const char *workspace_path(const abx__git_copy *copy, const char *name, char out[PATH_MAX]) {
+const char *abx__git_workspace_path(const abx__git_copy *copy, const char *name,
+                                    char out[PATH_MAX]) {
   const abx__repository *from = copy->from;
   if (!abx__starts_with(name, from->prefix)) return NULL;
   name += strlen(from->prefix);
@@ -27,7 +26,7 @@ static const char *workspace_path(const abx__git_copy *copy, const char *name, c
 bool abx__git_is_withheld(const abx__git_copy *copy, const char *name, bool is_folder) {
   char buffer[PATH_MAX];
   const abx__ignores *rules = &copy->copier->scan.rules;
-  const char *path = workspace_path(copy, name, buffer);
+  const char *path = abx__git_workspace_path(copy, name, buffer);
   return !path || (rules->by_kind[ABX__RULES_EXCLUDE] &&
                    abx__ignores_judge(rules, path, is_folder) == ABX__EXCLUDED);
 }
@@ -36,26 +35,10 @@ int abx__git_want_blob(abx__git_copy *copy, const git_oid *id) {
   return abx__oid_add(&copy->wanted, id, copy->error);
 }
 
-/* One that is also in the workspace has been mentioned already. */
-static void look_for_credential(abx__git_copy *copy, const char *name, const git_oid *id) {
-  char buffer[PATH_MAX];
-  abx__credential verdict = abx__credential_by_name(name);
-  if (verdict == ABX__CREDENTIAL_NO) return;
-  const char *path = workspace_path(copy, name, buffer);
-  if (path && abx__table_find(&copy->copier->by_path, path)) return;
-  const abx__buf *said = &copy->old_credentials.text;
-  if (said->len && strstr((const char *)said->data, name)) return;
-  git_odb_object *blob = NULL;
-  if (verdict == ABX__CREDENTIAL_YES ||
-      (git_odb_read(&blob, copy->odb, id) == 0 &&
-       abx__holds_private_key(git_odb_object_data(blob), git_odb_object_size(blob))))
-    abx__mention(&copy->old_credentials, name);
-  git_odb_object_free(blob);
-}
-
-static void look_at_old_file(abx__git_copy *copy, const char *name, const git_oid *id) {
-  copy->met_withheld = copy->met_withheld || abx__git_is_withheld(copy, name, false);
-  look_for_credential(copy, name, id);
+static int want_old_file(abx__git_copy *copy, const char *name, const git_oid *id) {
+  int is_new = abx__git_want_blob(copy, id);
+  if (is_new > 0 && abx__git_is_withheld(copy, name, false)) copy->met_withheld = true;
+  return is_new < 0 ? is_new : abx__git_note_tokens(copy, name, id);
 }
 
 /* Returns 1 if the object is new and is to be looked into, else 0 or an error. */
@@ -78,7 +61,10 @@ static int want_tree(abx__git_copy *copy, const git_oid *id, char name[PATH_MAX]
     const git_tree_entry *entry = git_tree_entry_byindex(tree, i);
     const git_oid *inner = git_tree_entry_id(entry);
     git_object_t type = git_tree_entry_type(entry);
-    if (type == GIT_OBJECT_COMMIT || abx__oid_find(&copy->wanted, inner)) continue;
+    /* A file such as .npmrc may have been met already, under the name that it was given later. */
+    bool may_be_renamed = type == GIT_OBJECT_BLOB && git_tree_entry_name(entry)[0] == '.';
+    if (type == GIT_OBJECT_COMMIT || (!may_be_renamed && abx__oid_find(&copy->wanted, inner)))
+      continue;
     size_t end =
         len + (size_t)snprintf(name + len, PATH_MAX - len, "%s%s", git_tree_entry_name(entry),
                                type == GIT_OBJECT_TREE ? "/" : "");
@@ -86,8 +72,8 @@ static int want_tree(abx__git_copy *copy, const git_oid *id, char name[PATH_MAX]
       rc = abx__fail(copy->error, ABX_ELIMIT, "a path in the history is too long");
     else if (type == GIT_OBJECT_TREE)
       rc = want_tree(copy, inner, name, end);
-    else if ((rc = abx__git_want_blob(copy, inner)) > 0)
-      look_at_old_file(copy, name, inner);
+    else
+      rc = want_old_file(copy, name, inner);
   }
   git_tree_free(tree);
   return rc < 0 ? rc : 0;
@@ -146,7 +132,7 @@ static int add_object(abx__git_copy *copy, git_object_t type, abx__buf *bytes, g
   return rc;
 }
 
-/* Replaces `id` with that of the tree less what is excluded. Returns how many entries are left. */
+/* Replaces `id` with that of the tree less what is left out. Returns how many entries are left. */
 static int filter_tree(abx__git_copy *copy, git_oid *id, char name[PATH_MAX], size_t len) {
   git_tree *tree;
   ABX__TRY(
@@ -163,8 +149,9 @@ static int filter_tree(abx__git_copy *copy, git_oid *id, char name[PATH_MAX], si
     if (type == GIT_OBJECT_TREE) {
       name[end] = '/';
       if ((rc = filter_tree(copy, &inner, name, end + 1)) == 0) continue;
-    } else if (type == GIT_OBJECT_BLOB && (rc = abx__git_want_blob(copy, &inner)) > 0) {
-      look_for_credential(copy, name, &inner);
+    } else if (type == GIT_OBJECT_BLOB) {
+      if ((rc = abx__git_admits_blob(copy, name, &inner)) <= 0) continue;
+      rc = abx__git_want_blob(copy, &inner);
     }
     abx__buf_printf(&bytes, "%o %s", (unsigned)git_tree_entry_filemode(entry),
                     git_tree_entry_name(entry));

@@ -145,6 +145,27 @@ static int add_entry(abx__git_copy *copy, git_index *index, const git_index_entr
   return 0;
 }
 
+/* Where a token is staged, the box's index has what its HEAD has. */
+static int add_admitted(abx__git_copy *copy, git_index *index, const git_index_entry *from) {
+  int rc = from->mode == GIT_FILEMODE_COMMIT || abx__git_is_withheld(copy, from->path, false)
+               ? 1
+               : abx__git_admits_blob(copy, from->path, &from->id);
+  if (rc != 0) return rc < 0 ? rc : add_entry(copy, index, from);
+  git_object *tree = NULL;
+  git_tree_entry *old = NULL;
+  if (git_revparse_single(&tree, copy->from->git, "HEAD^{tree}") == 0 &&
+      git_tree_entry_bypath(&old, (git_tree *)tree, from->path) == 0 &&
+      git_tree_entry_type(old) == GIT_OBJECT_BLOB) {
+    git_index_entry entry = {
+        .mode = git_tree_entry_filemode(old), .id = *git_tree_entry_id(old), .path = from->path};
+    rc = abx__git_admits_blob(copy, entry.path, &entry.id);
+    if (rc > 0) rc = add_entry(copy, index, &entry);
+  }
+  git_tree_entry_free(old);
+  git_object_free(tree);
+  return rc;
+}
+
 static int start_from_head(abx__git_copy *copy, git_index *index) {
   git_object *tree = NULL;
   if (copy->made_up || git_revparse_single(&tree, copy->from->git, "HEAD^{tree}") != 0) return 0;
@@ -167,7 +188,7 @@ int abx__git_copy_index(abx__git_copy *copy) {
   size_t count = copy->from->entry_count;
   for (size_t i = 0; rc == 0 && i < count; i++) {
     abx__job_progress(copier->spec->job, "indexing the workspace", i, count, "files");
-    rc = add_entry(copy, index, &copy->from->entries[i].git);
+    rc = add_admitted(copy, index, &copy->from->entries[i].git);
   }
   if (rc == 0) rc = fail_index(copy, git_index_write(index));
   git_index_free(index);

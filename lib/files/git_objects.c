@@ -27,11 +27,6 @@ typedef struct source_pack {
   uint64_t end;
 } source_pack;
 
-static int compare_offsets(const void *a, const void *b) {
-  uint64_t left = ((const abx__packed *)a)->offset, right = ((const abx__packed *)b)->offset;
-  return (left > right) - (left < right);
-}
-
 static int pack_anew(abx__git_copy *copy, const git_oid *id) {
   git_odb_object *object;
   ABX__TRY(
@@ -52,7 +47,7 @@ static bool read_base(const source_pack *source, size_t i, int type, abx__cur *h
   uint64_t back = byte & 0x7fU;
   while (byte & 0x80) back = (back + 1) << 7 | ((byte = abx__cur_u8(head)) & 0x7fU);
   abx__packed key = {.offset = source->objects[i].offset - back};
-  const abx__packed *found = bsearch(&key, source->objects, i, sizeof key, compare_offsets);
+  const abx__packed *found = bsearch(&key, source->objects, i, sizeof key, abx__packed_by_offset);
   if (found) *base = found->id;
   return found != NULL;
 }
@@ -90,7 +85,7 @@ static int repack(abx__git_copy *copy, const char *stem, abx__packed *objects, s
   source_pack source = {open(path, O_RDONLY | O_CLOEXEC), objects, count};
   if (source.fd < 0) return abx__fail_errno(copy->error, "cannot read %s", ABX__SHOWN(path));
   source.end = (uint64_t)lseek(source.fd, 0, SEEK_END) - ABX__OID_SIZE;
-  qsort(objects, count, sizeof *objects, compare_offsets);
+  qsort(objects, count, sizeof *objects, abx__packed_by_offset);
   int rc = 0;
   for (size_t i = 0; rc == 0 && i < count; i++) {
     abx__oid_slot *slot = abx__oid_find(&copy->wanted, &objects[i].id);

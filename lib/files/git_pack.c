@@ -49,6 +49,11 @@ void abx__oid_set_free(abx__oid_set *set) {
   *set = (abx__oid_set){0};
 }
 
+int abx__packed_by_offset(const void *a, const void *b) {
+  uint64_t left = ((const abx__packed *)a)->offset, right = ((const abx__packed *)b)->offset;
+  return (left > right) - (left < right);
+}
+
 int abx__git_index_parse(abx__cur index, abx__buf *out, abx__error *error) {
   bool known = abx__cur_u32(&index) == index_magic && abx__cur_u32(&index) == 2;
   abx__cur_take(&index, 4 * (FANOUT - 1));

@@ -29,6 +29,8 @@ typedef struct abx__packed {
   uint32_t crc;
   uint64_t offset;
 } abx__packed;
+/* For qsort() and bsearch(). */
+int abx__packed_by_offset(const void *a, const void *b);
 
 /* Appends the abx__packed that a version 2 index lists, in the order of their ids. */
 int abx__git_index_parse(abx__cur index, abx__buf *out, abx__error *error);

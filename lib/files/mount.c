@@ -13,6 +13,7 @@
 
 #include "core/fs.h"
 #include "files/mount_host.h"
+#include "files/mount_secrets.h"
 
 enum {
   FOR_EVER_SECONDS = 10 * 365 * 24 * 3600,
@@ -24,6 +25,7 @@ typedef struct open_file {
   int fd;
   uint32_t serial; /* of its node */
   uint64_t used;
+  struct statx_timestamp mtime; /* when it was judged */
 } open_file;
 
 /* A folder's names while the guest reads through them. An offset is a position in `names`. */
@@ -36,6 +38,7 @@ typedef struct listing {
 struct abx__mount {
   abx__mount_options options;
   abx__mount_nodes nodes;
+  abx__mount_secrets secrets;
   open_file files[ABX__MOUNT_MAX_OPEN_FILES];
   listing listings[MAX_LISTINGS];
   uint64_t clock, started;
@@ -111,18 +114,28 @@ static open_file *find_open(abx__mount *mount, const abx__mount_node *node) {
   return NULL;
 }
 
+/* An edit in place may have put a credential in it. */
+static bool must_judge_again(const abx__mount *mount, const open_file *file) {
+  abx__mount_stat now;
+  return mount->options.search != ABX__SEARCH_NEVER &&
+         (abx__mount_stat_fd(file->fd, &now) < 0 ||
+          now.info.stx_mtime.tv_sec != file->mtime.tv_sec ||
+          now.info.stx_mtime.tv_nsec != file->mtime.tv_nsec);
+}
+
 /* The descriptor stays the cache's. */
 static int descriptor_of(abx__mount *mount, const abx__mount_node *node) {
   open_file *file = find_open(mount, node);
-  if (!file) {
+  if (file && must_judge_again(mount, file)) abx__close(&file->fd);
+  if (!file || file->fd < 0) {
     file = mount->files;
     for (size_t i = 1; i < ABX__MOUNT_MAX_OPEN_FILES; i++)
       if (mount->files[i].used < file->used) file = &mount->files[i];
     abx__close(&file->fd);
-    abx__mount_stat unused;
-    int fd = abx__mount_open(&mount->options, node, &unused);
+    abx__mount_stat found;
+    int fd = abx__mount_open(&mount->options, node, &found);
     if (fd < 0) return fd;
-    *file = (open_file){.fd = fd, .serial = node->serial};
+    *file = (open_file){.fd = fd, .serial = node->serial, .mtime = found.info.stx_mtime};
   }
   file->used = ++mount->clock;
   return file->fd;
@@ -226,6 +239,7 @@ static int on_read(request *r) {
     if (got == 0) break;
     done += (size_t)got;
   }
+  ABX__TRY(abx__mount_redact(&r->mount->options, r->node, fd, in.offset, room, done));
   abx__buf_commit(r->reply, done);
   return 0;
 }
@@ -365,6 +379,8 @@ abx__mount *abx__mount_new(const abx__mount_options *options) {
   abx__mount *mount = calloc(1, sizeof *mount);
   if (!mount) return NULL;
   mount->options = *options;
+  mount->options.secrets = &mount->secrets;
+  mount->secrets.git.hidden = options->hidden;
   mount->started = (uint64_t)time(NULL);
   for (size_t i = 0; i < ABX__MOUNT_MAX_OPEN_FILES; i++) mount->files[i].fd = -1;
   size_t max_nodes = options->max_nodes ? options->max_nodes : ABX__MOUNT_MAX_NODES;
@@ -388,6 +404,7 @@ void abx__mount_free(abx__mount *mount) {
   if (!mount) return;
   for (size_t i = 0; i < ABX__MOUNT_MAX_OPEN_FILES; i++) abx__close(&mount->files[i].fd);
   for (size_t i = 0; i < MAX_LISTINGS; i++) abx__buf_free(&mount->listings[i].names);
+  abx__mount_git_free(&mount->secrets.git);
   abx__mount_nodes_free(&mount->nodes);
   free(mount);
 }

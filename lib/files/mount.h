@@ -16,6 +16,16 @@ enum {
   ABX__MOUNT_MAX_LISTING = 16 * 1024 * 1024, /* bytes of names in one folder */
 };
 
+/* When a file's content is searched for credentials. One that is found only as it is read is
+ * listed, but cannot be opened. */
+typedef enum abx__mount_search {
+  ABX__SEARCH_NEVER,
+  ABX__SEARCH_AT_READ,
+  ABX__SEARCH_AT_LOOKUP,
+} abx__mount_search;
+
+typedef struct abx__mount_secrets abx__mount_secrets;
+
 /* All of it is borrowed for the server's life. */
 typedef struct abx__mount_options {
   const abx__graft *root;
@@ -25,6 +35,8 @@ typedef struct abx__mount_options {
   uint32_t uid, gid;         /* who owns the host's files in the guest */
   const char *const *hidden; /* host folders, with no links in their paths; ends with NULL */
   size_t max_nodes;          /* 0: ABX__MOUNT_MAX_NODES */
+  abx__mount_search search;
+  abx__mount_secrets *secrets; /* the server sets it, in its own copy */
 } abx__mount_options;
 
 typedef struct abx__mount abx__mount;

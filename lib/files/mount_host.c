@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
-#include "files/credentials.h"
+#include "files/mount_secrets.h"
 
 static bool is_generated(const abx__graft *graft) { return graft && !graft->host; }
 
@@ -74,13 +74,15 @@ static bool is_kernel_interface(int fd) {
   return false;
 }
 
-static bool is_shown(const abx__mount_options *options, const char *path, uint32_t mode) {
+static bool is_shown(const abx__mount_options *options, const char *path, const struct statx *info,
+                     bool reading) {
+  uint32_t mode = info->stx_mode;
   if (!S_ISDIR(mode) && !S_ISREG(mode) && !S_ISLNK(mode)) return false;
   uint32_t everyone = S_ISDIR(mode) ? 05 : 04;
   if (options->public_only && (mode & everyone) != everyone) return false;
   for (const char *const *hidden = options->hidden; hidden && *hidden; hidden++)
     if (abx__path_within(path, *hidden)) return false;
-  return S_ISDIR(mode) || !abx__is_credential_file(AT_FDCWD, path, path);
+  return S_ISDIR(mode) || !abx__mount_hides_file(options, path, info, reading);
 }
 
 static int open_shown(const abx__mount_options *options, const char *path, int flags,
@@ -90,7 +92,8 @@ static int open_shown(const abx__mount_options *options, const char *path, int f
   int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
   if (fd < 0) return errno == ELOOP || errno == ENOTDIR ? -ENOENT : -errno;
   int rc = abx__mount_stat_fd(fd, out);
-  if (rc == 0 && (!is_shown(options, path, out->info.stx_mode) || is_kernel_interface(fd)))
+  if (rc == 0 &&
+      (is_kernel_interface(fd) || !is_shown(options, path, &out->info, !(flags & O_PATH))))
     rc = -ENOENT;
   if (rc == 0) return fd;
   close(fd);
@@ -116,6 +119,14 @@ int abx__mount_open(const abx__mount_options *options, const abx__mount_node *no
   char path[PATH_MAX];
   int flags = node->type == S_IFREG ? O_RDONLY | O_NONBLOCK | O_NOCTTY : O_PATH;
   return open_node(options, node, flags, path, out);
+}
+
+int abx__mount_redact(const abx__mount_options *options, const abx__mount_node *node, int fd,
+                      uint64_t offset, uint8_t *data, size_t len) {
+  char path[PATH_MAX];
+  ABX__TRY(host_path(node, path));
+  abx__mount_git_redact(&options->secrets->git, path, fd, offset, data, len);
+  return 0;
 }
 
 int abx__mount_stat_node(const abx__mount_options *options, const abx__mount_node *node,
@@ -171,7 +182,7 @@ int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_f
   ABX__TRY(stat_at(folder->fd, name, out));
   if (folder->graft && folder->graft->links_only && !S_ISLNK(out->info.stx_mode)) return -ENOENT;
   if (!(out->info.stx_attributes & STATX_ATTR_MOUNT_ROOT))
-    return is_shown(options, path, out->info.stx_mode) ? 0 : -ENOENT;
+    return is_shown(options, path, &out->info, false) ? 0 : -ENOENT;
   int fd = open_shown(options, path, O_PATH, out);
   return fd < 0 ? fd : (close(fd), 0);
 }

@@ -33,6 +33,9 @@ int abx__mount_folder_names(const abx__mount_folder *folder, abx__buf *names);
 /* Opens the very file that a host node stands for, to read it; -ESTALE if its path has another. */
 int abx__mount_open(const abx__mount_options *options, const abx__mount_node *node,
                     abx__mount_stat *out);
+/* Blanks what is secret in `data`, which was read at `offset` of the node's file `fd`. */
+int abx__mount_redact(const abx__mount_options *options, const abx__mount_node *node, int fd,
+                      uint64_t offset, uint8_t *data, size_t len);
 int abx__mount_stat_fd(int fd, abx__mount_stat *out);
 /* The same check without opening it to read; for any node. */
 int abx__mount_stat_node(const abx__mount_options *options, const abx__mount_node *node,

@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "files/beneath.h"
 #include "files/checkpoint.h"
+#include "files/credentials.h"
 #include "files/deliver.h"
 #include "files/merge.h"
 #include "files/pack.h"
@@ -27,7 +28,8 @@ typedef struct refreshing {
   const abx__freeze_spec *spec;
   abx__scan *scan;
   abx__store store;
-  abx__table found, touched;
+  abx__table found; /* each guest_stamp is an index into scan->items */
+  abx__table touched;
   abx__buf edits, deliveries;
   int scratch;
   abx__pack pack;
@@ -48,6 +50,19 @@ static int add_edit(refreshing *self, const abx__entry *host, const abx__content
   return self->edits.bad ? abx__fail_memory(self->error) : 0;
 }
 
+/* What is sent is the very bytes that were searched. */
+static int add_searched_edit(refreshing *self, abx__entry host, const abx__content *base) {
+  abx__buf text = {0}, known = {0};
+  int rc = abx__content_load(&host.content, &text, self->error);
+  if (rc == 0) rc = abx__content_head(base, ABX__MAX_SEARCHED_FILE, &known, self->error);
+  host.content = abx__content_of_bytes(host.content.mode, text.data, text.len);
+  if (rc == 0 && abx__scan_admits(self->scan, host.path, &text, abx__cur_of(known.data, known.len)))
+    rc = add_edit(self, &host, base);
+  abx__buf_free(&text);
+  abx__buf_free(&known);
+  return rc;
+}
+
 static int look_at_file(refreshing *self, const abx__entry *found, const abx__entry *base) {
   if (base->content.mode && found->host_stamp && found->host_stamp == base->host_stamp) return 0;
   abx__opened opened = {0};
@@ -58,7 +73,11 @@ static int look_at_file(refreshing *self, const abx__entry *found, const abx__en
   } else {
     abx__entry host = {found->path, opened.content, .host_stamp = found->host_stamp};
     rc = abx__content_same(&host.content, &base->content, self->error);
-    if (rc == 0) rc = add_edit(self, &host, &base->content);
+    bool searches = self->scan->items[found->guest_stamp].needs_search &&
+                    host.content.size <= ABX__MAX_SEARCHED_FILE;
+    if (rc == 0)
+      rc = searches ? add_searched_edit(self, host, &base->content)
+                    : add_edit(self, &host, &base->content);
     /* Noting the new stamp of a file that was only touched spares reading it again. */
     host.content = base->content;
     if (rc > 0 && host.host_stamp) abx__table_add(&self->touched, &host, false);
@@ -85,6 +104,7 @@ static int find_edits(refreshing *self) {
   for (const abx__scanned *item = scan->items; item < scan->items + scan->count; item++) {
     abx__entry entry = {
         item->path, .host_stamp = abx__settled_stamp_of(&item->status, ABX__HOST_CLOCK_MARGIN_MS)};
+    entry.guest_stamp = (uint64_t)(item - scan->items);
     if (!S_ISDIR(item->status.st_mode)) abx__table_add(&self->found, &entry, false);
   }
   abx__table_sort(&self->found);

@@ -10,6 +10,7 @@
  * or with the key pushed past the part of the file that is searched. */
 static bool may_uncover(const abx__risk_rules *rules, int root, const abx__file *file) {
   const char *old = file->old_path;
+  if (abx__file_holds_credential(root, old ? old : file->path)) return true;
   if (!old)
     return abx__credential_by_name(file->path) == ABX__CREDENTIAL_IF_KEY &&
            abx__is_credential_file(root, file->path, file->path);

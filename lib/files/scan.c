@@ -11,6 +11,7 @@
 #include "files/beneath.h"
 #include "files/credentials.h"
 #include "files/paths.h"
+#include "files/tracked_tokens.h"
 
 enum { MENTIONS_SHOWN = 6 };
 
@@ -139,14 +140,25 @@ static int visit_file(walker *self, const place *here, const char *name,
   if (standing == ABX__EXCLUDED) return 0;
   if (standing == ABX__INCLUDED) return add_item(self, here->index, status);
 
-  bool credential = abx__is_credential_file(here->fd, name, self->path);
-  if ((credential || standing == ABX__IGNORED) &&
-      !abx__repository_tracks(here->repository, self->path, false)) {
-    if (credential) abx__mention(&scan->mentions[ABX__LEFT_OUT], self->path);
-    return 0;
+  bool is_regular = S_ISREG(status->st_mode);
+  if (abx__repository_tracks(here->repository, self->path, false)) {
+    int goes_in = is_regular && abx__credential_by_name(self->path)
+                      ? abx__scan_tracked_credential(scan, here->fd, name, self->path, self->error)
+                      : 1;
+    return goes_in > 0 ? add_item(self, here->index, status) : goes_in;
   }
-  if (credential) abx__mention(&scan->mentions[ABX__TRACKED_CREDENTIAL], self->path);
-  return add_item(self, here->index, status);
+  bool credential = abx__is_credential_file(here->fd, name, self->path);
+  if (credential) abx__mention(&scan->mentions[ABX__LEFT_OUT], self->path);
+  if (credential || standing == ABX__IGNORED) return 0;
+  ABX__TRY(add_item(self, here->index, status));
+  scan->items[scan->count - 1].needs_search = is_regular && !abx__is_installed_package(self->path);
+  return 0;
+}
+
+bool abx__scan_admits(abx__scan *scan, const char *path, const abx__buf *content, abx__cur known) {
+  bool credential_in_it = abx__holds_new_credential(content->data, content->len, known);
+  if (credential_in_it) abx__mention(&scan->mentions[ABX__LEFT_OUT], path);
+  return !credential_in_it;
 }
 
 static int walk(walker *self, place *here);
@@ -229,6 +241,7 @@ void abx__scan_free(abx__scan *scan) {
   }
   abx__close(&scan->root_fd);
   abx__ignores_free(&scan->rules);
+  json_decref(scan->tokens);
   abx__buf_free(&scan->memory);
   for (size_t i = 0; i < ABX__MENTION_KINDS; i++) abx__buf_free(&scan->mentions[i].text);
 }
@@ -236,6 +249,7 @@ void abx__scan_free(abx__scan *scan) {
 void abx__scan_report(abx__scan *scan, size_t told[ABX__MENTION_KINDS]) {
   static const char *const words[ABX__MENTION_KINDS][2] = {
       [ABX__LEFT_OUT] = {"left out as credentials", "   copy one in with workspace.include"},
+      [ABX__UNAPPROVED] = {"left out for their tokens, though git tracks them", ""},
       [ABX__TRACKED_CREDENTIAL] =
           {"warning: copied, since git tracks them, though they look like credentials",
            "   keep one out with workspace.exclude"},

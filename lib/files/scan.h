@@ -14,6 +14,7 @@ typedef struct abx__scanned {
   size_t parent; /* the index of its folder */
   struct stat status;
   abx__repository *repository; /* that has its top here; owned */
+  bool needs_search;           /* whoever reads it must first ask abx__scan_admits() */
   uint32_t inode;              /* for copy-in: on the box's disk, or 0 if it is not there */
 } abx__scanned;
 
@@ -28,6 +29,7 @@ const char *abx__mentions_text(abx__mentions *mentions);
 
 enum {
   ABX__LEFT_OUT,
+  ABX__UNAPPROVED,
   ABX__TRACKED_CREDENTIAL,
   ABX__UNREADABLE,
   ABX__WITHOUT_GIT,
@@ -48,11 +50,15 @@ typedef struct abx__scan {
   uint64_t bytes;
   abx__ignores rules;
   abx__mentions mentions[ABX__MENTION_KINDS];
+  json_t *tokens; /* whether each that was asked about may go in; see files/tracked_tokens.h */
   abx__buf memory;
 } abx__scan;
 
 /* Fill in what is given, with `root_fd` -1 and the rest zero. Free it even after a failure. */
 int abx__scan_run(abx__scan *scan, abx__error *error);
+/* Whether an item with this content may go in. A credential that is also in `known`, the version
+ * that the box has, is no secret from it. */
+bool abx__scan_admits(abx__scan *scan, const char *path, const abx__buf *content, abx__cur known);
 /* Tells the user of its mentions. `told` is NULL, or keeps their counts from one scan to the next,
  * so that only news is told. */
 void abx__scan_report(abx__scan *scan, size_t told[ABX__MENTION_KINDS]);

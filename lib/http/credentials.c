@@ -4,6 +4,7 @@
 #include "http/credentials.h"
 
 #include "core/text.h"
+#include "core/tokens.h"
 #include "http/encode.h"
 #include "policy/ascii.h"
 
@@ -84,12 +85,7 @@ static bool is_ours(const abx__credentials *request, abx__cur text) {
 
 /* Code hosts take a token in place of the user's name. */
 static bool looks_like_token(abx__cur user) {
-  static const char *const prefixes[] = {"ghp_", "gho_", "ghu_",        "ghs_", "ghr_",
-                                         "sk-",  "sk_",  "github_pat_", "npm_", "glpat-"};
-  for (size_t i = 0; i < ABX__COUNT(prefixes); i++)
-    if (user.left > MAX_FILLER_PASSWORD && memcmp(user.at, prefixes[i], strlen(prefixes[i])) == 0)
-      return true;
-  return false;
+  return user.left > MAX_FILLER_PASSWORD && abx__has_token_prefix(user);
 }
 
 static bool is_our_login(const abx__credentials *request, abx__cur text) {

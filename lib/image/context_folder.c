@@ -57,7 +57,7 @@ static bool is_withheld(const folder_context *self, int parent, const char *name
   abx__standing standing =
       inside && *inside ? abx__ignores_judge(&self->lists, inside, is_folder) : ABX__PLAIN;
   if (standing != ABX__PLAIN) return abx__is_left_out(standing);
-  return !is_folder && abx__is_credential_file(parent, name, full);
+  return !is_folder && abx__is_hidden_file(parent, name, full);
 }
 
 /* Borrowed, or -1 with errno. */

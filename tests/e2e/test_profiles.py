@@ -316,6 +316,22 @@ def test_docker_asks_its_helpers_for_names_and_leaves_passwords_until_they_are_n
     assert not user.may(use, "https://sso.test/api/projects")
 
 
+def test_docker_shows_no_token_that_a_helper_keeps_as_the_users_name(user):
+    user.borrow("sed", "grep", "cat")
+    user.program("bin/docker-credential-store", f"""#!/bin/sh
+        case "$1 $(test $1 = list || cat)" in
+        list*) echo '{{"odd.test": "{TOKEN}", "long.test": "robot-of-the-build"}}';;
+        *odd.test) printf '{{"Username": "{TOKEN}",\\n"Secret": "x-oauth-basic"}}';;
+        *) echo '{{"Username": "robot-of-the-build", "Secret": "{TOKEN}"}}';;
+        esac""")
+    write_files(user.home, {".docker/config.json": json.dumps({
+        "auths": {"odd.test": {}, "long.test": {}}, "credsStore": "store"})})
+    settings = user.settings('"docker"')
+    assert TOKEN not in json.dumps(settings)
+    auths = json.loads(settings["files"]["~/.docker/config.json"])["auths"]
+    assert list(auths) == ["long.test"] and "robot-of-the-build" in auths["long.test"]["auth"]
+
+
 def test_docker_buys_only_tokens_that_pull_and_expire(user):
     logins = {"auths": {"images.test": {"username": "me", "password": TOKEN}}}
     write_files(user.home, {".docker/config.json": json.dumps(logins)})

@@ -30,7 +30,8 @@ def state_holds(sandbox, text):
 def shared(module_sandbox):
     sandbox = module_sandbox
     sandbox.commit({".gitignore": "node_modules/\n*.log\n.env.local\n", "a.txt": "one\n",
-                    "same-size.txt": "aaaa\n", "left/x": "1\n", "right/x": "2\n", ".npmrc": "x=1\n",
+                    "same-size.txt": "aaaa\n", "left/x": "1\n", "right/x": "2\n",
+                    ".npmrc": "_password=1\n",
                     "poem.txt": "".join(f"line {n}\n" for n in range(20)), "watched/old": "old\n",
                     "watched/edit": "before\n", "tool.sh": "#!/bin/sh\n",
                     "large": os.urandom(700000)})

@@ -4,10 +4,10 @@
 
 #include "core/child.h"
 #include "core/fs.h"
+#include "core/glob.h"
 #include "files/credentials.h"
 #include "files/git_copy.h"
 #include "files/paths.h"
-#include "core/glob.h"
 #include "support/unit.h"
 
 static const char *pick(unsigned *seed, const char *const *words, size_t count) {
@@ -87,7 +87,8 @@ static void a_hostile_path_cannot_stall_a_pattern(void **state) {
   (void)state;
   char path[PATH_MAX] = {0};
   for (size_t i = 0; i < sizeof path - 1; i++) path[i] = i % 40 == 39 ? '/' : 'a';
-  assert_false(abx__glob_match("**/*a*a*a*a*/**/*a*a*a*/**/*a*a*a*/**/*a*a*b", path, strlen(path), 0));
+  assert_false(
+      abx__glob_match("**/*a*a*a*a*/**/*a*a*a*/**/*a*a*a*/**/*a*a*b", path, strlen(path), 0));
 }
 
 static void an_include_opens_only_the_folders_that_it_names(void **state) {
@@ -117,13 +118,14 @@ static void credential_names(void **state) {
                                     "x/.aws/sso/a",
                                     ".docker/config.json",
                                     "terraform.tfstate"};
-  static const char *const no[] = {".env.example",     "sample.env", ".envrc",
+  static const char *const no[] = {".env.example",     "sample.env", "prod.envs",
                                    "id_rsa_test.go/x", "go.env",     "env",
                                    "src/credentials.c"};
   for (size_t i = 0; i < ABX__COUNT(yes); i++)
     if (abx__credential_by_name(yes[i]) != ABX__CREDENTIAL_YES) fail_msg("%s", yes[i]);
   for (size_t i = 0; i < ABX__COUNT(no); i++)
     if (abx__credential_by_name(no[i]) != ABX__CREDENTIAL_NO) fail_msg("%s", no[i]);
+  assert_int_equal(abx__credential_by_name(".envrc"), ABX__CREDENTIAL_IF_KEY);
   assert_int_equal(abx__credential_by_name("certs/ca.pem"), ABX__CREDENTIAL_IF_KEY);
 }
 

@@ -4,9 +4,12 @@ local host = require "agentbox.profiles.lib.host"
 
 local logins = {}
 
--- Answers are cached, so the one that a helper gives is cut down to the user's name.
-local PRINT_USER =
-  [[printf %s "$1" | "$0" get | sed -n 's/.*"Username" *: *\("[^"]*"\).*/[\1]/p' | grep .]]
+-- Answers are cached and the box sees the user's name, so no token may be in either. A name that is
+-- long enough to be one is dropped from the list, and counts only if its login has a real password.
+local PRINT_USERS = [["$0" list | sed 's/" *: *"[^"]\{12,\}"/": true/g' | grep .]]
+local PRINT_USER = [[printf %s "$1" | "$0" get | sed -n 'H; $!d; x
+  /"Secret" *: *"\(x-oauth-basic\)\{0,1\}"/d
+  s/.*"Username" *: *\("[^"]*"\).*/[\1]/p' | grep .]]
 local PRINT_LOGIN = [[printf %s "$1" | "$0" get]]
 -- A registry's own helper makes tokens that last an hour or more.
 local RENEWAL = "30m"
@@ -29,9 +32,12 @@ local function from_helper(helper, server, file, ttl)
     and host.command("docker-credential-" .. helper)
   if not program then return nil end
   local inputs = { file, program }
-  local user = table_or_empty(host.decode_json(host.output({ program, "list" }, inputs)))[server]
-    or table_or_empty(host.decode_json(
-      host.output({ "/bin/sh", "-c", PRINT_USER, program, server }, inputs)))[1]
+  local function ask(script, ...)
+    local answer = host.output({ "/bin/sh", "-c", script, program, ... }, inputs)
+    return table_or_empty(host.decode_json(answer))
+  end
+  local user = ask(PRINT_USERS)[server]
+  if type(user) ~= "string" then user = ask(PRINT_USER, server)[1] end
   if type(user) ~= "string" then return nil end
   local command = { "/bin/sh", "-c", PRINT_LOGIN, program, server }
   local function secret()
