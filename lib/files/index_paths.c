@@ -14,12 +14,6 @@ enum {
   WORD_BITS = 64,
 };
 
-/* An entry's path is the first `kept` bytes of the one before, and then `rest`. */
-typedef struct entry {
-  size_t kept, len;
-  const char *rest;
-} entry;
-
 static size_t read_varint(abx__cur *from) {
   uint8_t byte = abx__cur_u8(from);
   size_t number = byte & 0x7f;
@@ -30,12 +24,12 @@ static size_t read_varint(abx__cur *from) {
   return number;
 }
 
-/* `last` is the entry before, and becomes this one. */
-static bool read_entry(const abx__index *index, abx__cur *from, entry *last) {
+bool abx__index_next(const abx__index *index, abx__cur *from, abx__index_record *last) {
   size_t start = from->left;
-  abx__cur_take(from, STAT_SIZE + index->id_size);
-  uint16_t flags = abx__cur_u16(from);
-  if (flags & EXTENDED) abx__cur_u16(from);
+  last->stat = abx__cur_sub(from, STAT_SIZE);
+  last->id = abx__cur_take(from, index->id_size);
+  last->flags = abx__cur_u16(from);
+  last->extended_flags = last->flags & EXTENDED ? abx__cur_u16(from) : 0;
   size_t dropped = index->version == COMPRESSED_VERSION ? read_varint(from) : last->len;
   const uint8_t *end = from->bad ? NULL : memchr(from->at, '\0', from->left);
   if (!end || dropped > last->len) return false;
@@ -44,7 +38,14 @@ static bool read_entry(const abx__index *index, abx__cur *from, entry *last) {
   last->rest = (const char *)abx__cur_take(from, last->len - last->kept + 1);
   if (index->version != COMPRESSED_VERSION)
     abx__cur_take(from, (ALIGNMENT - (start - from->left) % ALIGNMENT) % ALIGNMENT);
-  return !from->bad && (flags & NAME_LENGTH) == ABX__MIN(last->len, (size_t)NAME_LENGTH);
+  return !from->bad && (last->flags & NAME_LENGTH) == ABX__MIN(last->len, (size_t)NAME_LENGTH);
+}
+
+static abx__cur take_bitmap(abx__cur *from) {
+  abx__cur_u32(from); /* its length in bits */
+  abx__cur words = abx__cur_sub(from, abx__cur_u32(from) * sizeof(uint64_t));
+  abx__cur_u32(from); /* where its last header is */
+  return words;
 }
 
 static void read_link(abx__index *index, abx__cur link) {
@@ -52,9 +53,8 @@ static void read_link(abx__index *index, abx__cur link) {
   const uint8_t *id = abx__cur_take(&link, index->id_size);
   if (!id || memcmp(id, none, index->id_size) == 0) return;
   abx__hex(index->shared, id, index->id_size);
-  abx__cur_u32(&link); /* its length in bits */
-  size_t words = abx__cur_u32(&link);
-  index->deleted = abx__cur_sub(&link, words * sizeof(uint64_t));
+  index->deleted = take_bitmap(&link);
+  index->replaced = take_bitmap(&link);
 }
 
 static bool parse_with(abx__cur file, size_t id_size, abx__index *out) {
@@ -66,13 +66,17 @@ static bool parse_with(abx__cur file, size_t id_size, abx__index *out) {
   if (file.bad || memcmp(signature, "DIRC", 4) != 0 || out->version < 2 ||
       out->version > COMPRESSED_VERSION)
     return false;
-  entry last = {0};
+  abx__index_record last = {0};
   for (uint32_t i = 0; i < out->count; i++)
-    if (!read_entry(out, &file, &last)) return false;
+    if (!abx__index_next(out, &file, &last)) return false;
   while (!file.bad && file.left > id_size) {
     signature = abx__cur_take(&file, 4);
     abx__cur extension = abx__cur_sub(&file, abx__cur_u32(&file));
-    if (!file.bad && memcmp(signature, "link", 4) == 0) read_link(out, extension);
+    if (file.bad) return false;
+    if (memcmp(signature, "link", 4) == 0)
+      read_link(out, extension);
+    else if ((*signature < 'A' || *signature > 'Z') && memcmp(signature, "sdir", 4) != 0)
+      out->has_unknown_extension = true;
   }
   return !file.bad && file.left == id_size;
 }
@@ -81,13 +85,7 @@ bool abx__index_parse(abx__cur file, abx__index *out) {
   return parse_with(file, SHA1_SIZE, out) || parse_with(file, ABX__INDEX_MAX_ID, out);
 }
 
-/* An EWAH bitmap is a series of headers, each for a run of equal words and then literal ones. */
-typedef struct bitmap {
-  abx__cur words;
-  uint64_t run, literals, run_word;
-} bitmap;
-
-static uint64_t next_word(bitmap *bits) {
+static uint64_t next_word(abx__bitmap *bits) {
   while (!bits->run && !bits->literals && bits->words.left && !bits->words.bad) {
     uint64_t header = abx__cur_u64(&bits->words);
     bits->run_word = header & 1 ? UINT64_MAX : 0;
@@ -103,19 +101,25 @@ static uint64_t next_word(bitmap *bits) {
   return abx__cur_u64(&bits->words);
 }
 
+bool abx__bitmap_next(abx__bitmap *bits) {
+  uint64_t bit = bits->position++ % WORD_BITS;
+  if (bit == 0) bits->word = next_word(bits);
+  return bits->word >> bit & 1;
+}
+
 void abx__index_paths(const abx__index *index, abx__cur deleted, abx__buf *out) {
   abx__cur entries = index->entries;
-  bitmap bits = {.words = deleted};
+  abx__bitmap bits = {.words = deleted};
   abx__buf path = {0};
-  entry last = {0};
-  uint64_t word = 0;
-  for (uint32_t i = 0; i < index->count && !out->bad && read_entry(index, &entries, &last); i++) {
-    if (i % WORD_BITS == 0) word = next_word(&bits);
+  abx__index_record last = {0};
+  for (uint32_t i = 0; i < index->count && !out->bad && abx__index_next(index, &entries, &last);
+       i++) {
+    bool is_deleted = abx__bitmap_next(&bits);
     path.len = last.kept;
     abx__buf_add(&path, last.rest, last.len - last.kept);
     out->bad |= path.bad;
     /* An entry with no path replaces one of the shared index, and keeps that one's. */
-    if (last.len && !(word >> i % WORD_BITS & 1)) abx__buf_add(out, path.data, path.len + 1);
+    if (last.len && !is_deleted) abx__buf_add(out, path.data, path.len + 1);
   }
   abx__buf_free(&path);
 }

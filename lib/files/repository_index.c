@@ -1,4 +1,4 @@
-/* Reads a repository's index, as gitformat-index(5) has it. libgit2 reads none that is split or
+/* Reads a repository's whole index. libgit2 reads none that is split or
  * sparse, has SHA-256 ids or lacks a checksum. */
 #include <errno.h>
 #include <stdio.h>
@@ -7,10 +7,11 @@
 
 #include "core/text.h"
 #include "files/git_program.h"
+#include "files/index_paths.h"
 #include "files/paths.h"
 #include "files/repository.h"
 
-enum { LEAST_ENTRY_SIZE = 63 };
+enum { MAX_NAME = 4 * PATH_MAX };
 
 typedef struct reader {
   abx__repository *repository;
@@ -47,118 +48,65 @@ static git_index_time take_time(abx__cur *bytes) {
   return (git_index_time){seconds, abx__cur_u32(bytes)};
 }
 
-/* In version 4 a name starts with the one before it, less this many bytes. */
-static size_t take_dropped_length(abx__cur *bytes) {
-  uint8_t byte = abx__cur_u8(bytes);
-  size_t length = byte & 0x7fU;
-  while (byte & 0x80) length = (length + 1) << 7 | ((byte = abx__cur_u8(bytes)) & 0x7fU);
-  return length;
-}
-
-static int read_entry(reader *self, abx__cur *bytes, uint32_t version, const char *previous) {
-  const uint8_t *start = bytes->at;
-  abx__index_entry entry = {0};
-  entry.git.ctime = take_time(bytes);
-  entry.git.mtime = take_time(bytes);
-  abx__cur_take(bytes, 8); /* the device and the inode */
-  entry.git.mode = abx__cur_u32(bytes);
-  abx__cur_take(bytes, 8); /* the owner */
-  entry.git.file_size = abx__cur_u32(bytes);
-  const uint8_t *id = abx__cur_take(bytes, self->repository->id_size);
-  entry.git.flags = abx__cur_u16(bytes);
-  if (entry.git.flags & GIT_INDEX_ENTRY_EXTENDED) entry.git.flags_extended = abx__cur_u16(bytes);
-  size_t dropped = version == 4 ? take_dropped_length(bytes) : strlen(previous);
-  size_t len = strnlen((const char *)bytes->at, bytes->left);
-  const uint8_t *name = abx__cur_take(bytes, len + 1);
-  if (version < 4) abx__cur_take(bytes, (8 - (size_t)(bytes->at - start) % 8) % 8);
-  if (bytes->bad || dropped > strlen(previous)) return fail_damaged(self);
-  memcpy(entry.id, id, self->repository->id_size);
-  size_t kept = strlen(previous) - dropped;
-  char *path = malloc(kept + len + 1);
-  if (path) memcpy(mempcpy(path, previous, kept), name, len + 1);
+static int add_record(reader *self, abx__index_record record, const char *previous) {
+  abx__index_entry entry = {
+      .git = {.flags = record.flags, .flags_extended = record.extended_flags}};
+  entry.git.ctime = take_time(&record.stat);
+  entry.git.mtime = take_time(&record.stat);
+  abx__cur_take(&record.stat, 8); /* the device and the inode */
+  entry.git.mode = abx__cur_u32(&record.stat);
+  abx__cur_take(&record.stat, 8); /* the owner */
+  entry.git.file_size = abx__cur_u32(&record.stat);
+  memcpy(entry.id, record.id, self->repository->id_size);
+  if (record.len >= MAX_NAME) return fail_damaged(self);
+  char *path = malloc(record.len + 1);
+  if (path) memcpy(mempcpy(path, previous, record.kept), record.rest, record.len - record.kept + 1);
   return add(self, entry, path);
 }
 
-/* Appends the file's entries, and gives its extension for a split index if it has one. */
-static int read_file(reader *self, const char *path, abx__buf *file, abx__cur *link) {
+/* Appends the file's entries. `index` borrows from `file`. */
+static int read_file(reader *self, const char *path, abx__buf *file, abx__index *index) {
   ABX__TRY(abx__read_file(path, file, self->error));
-  size_t id_size = self->repository->id_size;
-  abx__cur bytes = abx__cur_of(file->data, file->len > id_size ? file->len - id_size : 0);
-  const uint8_t *magic = abx__cur_take(&bytes, 4);
-  uint32_t version = abx__cur_u32(&bytes), count = abx__cur_u32(&bytes);
-  if (bytes.bad || memcmp(magic, "DIRC", 4) != 0 || version < 2 || version > 4 ||
-      count > bytes.left / LEAST_ENTRY_SIZE)
+  if (!abx__index_parse(abx__cur_of(file->data, file->len), index) ||
+      index->id_size != self->repository->id_size)
     return fail_damaged(self);
-  for (uint32_t i = 0; i < count; i++)
-    ABX__TRY(
-        read_entry(self, &bytes, version, i ? entries_of(self)[count_of(self) - 1].git.path : ""));
-  while (bytes.left) {
-    const uint8_t *name = abx__cur_take(&bytes, 4);
-    abx__cur body = abx__cur_sub(&bytes, abx__cur_u32(&bytes));
-    if (bytes.bad) return fail_damaged(self);
-    if (memcmp(name, "link", 4) == 0)
-      *link = body;
-    else if ((*name < 'A' || *name > 'Z') && memcmp(name, "sdir", 4) != 0)
-      return abx__fail(self->error, ABX_ENOTSUP, "its index has an unknown extension");
-  }
+  if (index->has_unknown_extension)
+    return abx__fail(self->error, ABX_ENOTSUP, "its index has an unknown extension");
+  abx__cur from = index->entries;
+  abx__index_record record = {0};
+  for (uint32_t i = 0; i < index->count && abx__index_next(index, &from, &record); i++)
+    ABX__TRY(add_record(self, record, i ? entries_of(self)[count_of(self) - 1].git.path : ""));
   return 0;
 }
 
 /* ---- A split index --------------------------------------------------------------------------- */
 
-/* Sets `flag` in the byte of `marks` for each bit of an EWAH bitmap. */
-static bool read_bitmap(abx__cur *bytes, uint8_t *marks, size_t count, uint8_t flag) {
-  abx__cur_u32(bytes);
-  abx__cur words = abx__cur_sub(bytes, (size_t)abx__cur_u32(bytes) * 8);
-  abx__cur_u32(bytes);
-  for (uint64_t at = 0; words.left && !words.bad;) {
-    uint64_t marker = abx__cur_u64(&words), run = (marker >> 1 & UINT32_MAX) * 64;
-    for (uint64_t i = at; marker & 1 && i < at + run && i < count; i++) marks[i] |= flag;
-    at += run;
-    for (uint64_t literals = marker >> 33; literals && !words.bad; literals--) {
-      uint64_t word = abx__cur_u64(&words);
-      for (unsigned bit = 0; bit < 64; bit++, at++)
-        if (word >> bit & 1 && at < count) marks[at] |= flag;
-    }
-  }
-  return !bytes->bad && !words.bad;
-}
-
 /* The entries before `own` are the index's, and the rest the shared file's. The first of its own
  * have no names, and stand for those of the shared file that are marked as replaced. */
-static int apply_bitmaps(reader *self, abx__cur link, size_t own) {
-  enum { DELETED = 1, REPLACED = 2 };
-  abx__index_entry *next = entries_of(self), *shared = next + own;
-  size_t count = count_of(self) - own;
-  uint8_t *marks = calloc(count + 1, 1);
-  if (!marks) return abx__fail_memory(self->error);
-  bool sound =
-      read_bitmap(&link, marks, count, DELETED) && read_bitmap(&link, marks, count, REPLACED);
-  for (size_t i = 0; sound && i < count; i++) {
-    if (marks[i] & REPLACED && (sound = next < shared)) {
-      drop(next);
-      next->git.path = shared[i].git.path;
-      shared[i].git.path = NULL;
-      next++;
+static int apply_bitmaps(reader *self, const abx__index *index, size_t own) {
+  abx__index_entry *entries = entries_of(self);
+  abx__bitmap deleted = {index->deleted}, replaced = {index->replaced};
+  for (size_t i = own, next = 0; i < count_of(self); i++) {
+    if (abx__bitmap_next(&replaced)) {
+      if (next == own) return fail_damaged(self);
+      drop(&entries[next]);
+      entries[next++].git.path = entries[i].git.path;
+      entries[i].git.path = NULL;
     }
-    if (marks[i] & DELETED) drop(&shared[i]);
+    if (abx__bitmap_next(&deleted)) drop(&entries[i]);
   }
-  free(marks);
-  return sound ? 0 : fail_damaged(self);
+  return 0;
 }
 
-static int add_shared(reader *self, abx__cur link) {
-  char hex[2 * ABX__MAX_OID_SIZE + 1], path[PATH_MAX];
-  const uint8_t *id = abx__cur_take(&link, self->repository->id_size);
-  if (!id) return fail_damaged(self);
-  abx__hex(hex, id, self->repository->id_size);
-  if (!hex[strspn(hex, "0")]) return 0;
-  ABX__TRY(abx__path(path, self->error, "%s/sharedindex.%s", self->repository->gitdir, hex));
+static int add_shared(reader *self, const abx__index *index) {
+  char path[PATH_MAX];
+  ABX__TRY(
+      abx__path(path, self->error, "%s/sharedindex.%s", self->repository->gitdir, index->shared));
   size_t own = count_of(self);
-  abx__buf file = {0};
-  int rc = read_file(self, path, &file, &(abx__cur){0});
+  abx__buf file = {.max = ABX__INDEX_MAX};
+  int rc = read_file(self, path, &file, &(abx__index){0});
   abx__buf_free(&file);
-  return rc == 0 && link.left && count_of(self) > own ? apply_bitmaps(self, link, own) : rc;
+  return rc < 0 ? rc : apply_bitmaps(self, index, own);
 }
 
 /* ---- A sparse index -------------------------------------------------------------------------- */
@@ -262,11 +210,11 @@ int abx__repository_read_index(abx__repository *repository, abx__job *job, abx__
   reader self = {repository, job, .error = error};
   if (!S_ISREG(status.st_mode)) return fail_damaged(&self);
   repository->index_time = status.st_mtim;
-  abx__buf file = {0};
-  abx__cur link = {0};
-  int rc = read_file(&self, path, &file, &link);
+  abx__buf file = {.max = ABX__INDEX_MAX};
+  abx__index index = {0};
+  int rc = read_file(&self, path, &file, &index);
   size_t in_order = count_of(&self);
-  if (rc == 0 && link.at) rc = add_shared(&self, link);
+  if (rc == 0 && *index.shared) rc = add_shared(&self, &index);
   abx__buf_free(&file);
   if (rc == 0) rc = expand_folders(&self);
 

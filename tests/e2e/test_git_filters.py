@@ -43,20 +43,25 @@ def test_untouched_files_keep_their_blobs_and_their_content(shared):
         "a", "secret/open", "x.other"]
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 COMMIT = "; git add -A; git commit -qm change"
 
 
 @pytest.mark.parametrize("script, path", [
     ("echo PLAIN >> vault", "vault"),
-    ("echo PLAIN >> 'by info'", "by info"),
-    ("echo PLAIN >> my.user", "my.user"),
-    ("echo PLAIN > secret/new", "secret/new"),
-    ("git mv a secret/a", "secret/a"),
-    ("git mv vault secret/vault", "secret/vault"),
+    slow("echo PLAIN >> 'by info'", "by info"),
+    slow("echo PLAIN >> my.user", "my.user"),
+    slow("echo PLAIN > secret/new", "secret/new"),
+    slow("git mv a secret/a", "secret/a"),
+    slow("git mv vault secret/vault", "secret/vault"),
     ("git rm -q .gitattributes; touch vault", "vault"),
-    ("echo 'new filter=crypt' >> .gitattributes; echo PLAIN > new", "new"),
-    (f"echo PLAIN >> vault{COMMIT}; git checkout -q main vault", "vault"),
-    ("echo raw > data.bin; git -c filter.lfs.clean=cat commit -qam raw; echo 2 > a", "data.bin"),
+    slow("echo 'new filter=crypt' >> .gitattributes; echo PLAIN > new", "new"),
+    slow(f"echo PLAIN >> vault{COMMIT}; git checkout -q main vault", "vault"),
+    slow("echo raw > data.bin; git -c filter.lfs.clean=cat commit -qam raw; echo 2 > a",
+         "data.bin"),
 ])
 def test_unfiltered_content_is_held_back_whatever_is_accepted(shared, script, path):
     said = export(shared, script + COMMIT, "held", "--risky", path, "--risky", ".gitattributes",
@@ -68,14 +73,15 @@ def test_unfiltered_content_is_held_back_whatever_is_accepted(shared, script, pa
 
 @pytest.mark.parametrize("script, reason", [
     ("cp vault copy", "copy (risky): it is the content of vault"),
-    ("mv vault moved; echo more >> moved", "vault (risky): it has a git filter and is deleted"),
-    ("git rm -q secret/.gitattributes secret/key", "without their filter"),
-    ("echo 'none -filter' >> .gitattributes", "without their filter"),
+    slow("mv vault moved; echo more >> moved", "vault (risky): it has a git filter and is deleted"),
+    slow("git rm -q secret/.gitattributes secret/key", "without their filter"),
+    slow("echo 'none -filter' >> .gitattributes", "without their filter"),
 ])
 def test_a_way_round_a_filter_is_a_risk(shared, script, reason):
     assert reason in export(shared, script + COMMIT, "risky", status=1)
 
 
+@pytest.mark.slow
 def test_an_image_without_git_lfs_still_commits_pointers(shared):
     export(shared, """mkdir /tmp/bin; export PATH=/tmp/bin
         for name in git sh cat mktemp rm head grep sha256sum cut sed mkdir cp wc touch; do
@@ -86,7 +92,7 @@ def test_an_image_without_git_lfs_still_commits_pointers(shared):
     assert git("show", "pointers:new.bin") == git("lfs", "clean", input="new\n")
 
 
-def test_a_subfolder_is_filtered_from_above_even_once_the_host_has_locked_it(sandbox):
+def test_a_filter_from_above_counts_even_once_it_is_removed(sandbox):
     sandbox.git("init", "-q")
     sandbox.git("config", "filter.crypt.clean", "base64")
     sandbox.commit({".gitattributes": "app/*.key filter=crypt\n", "app/my.key": "PLAIN\n",

@@ -19,7 +19,7 @@ def rules(chance):
     return chance.choice(["", "\ufeff"]) + "".join(lines)
 
 
-# Each runs in a repository with one commit. $RULES is a file of the user's, found in that way alone.
+# Each runs in a repository with one commit. $RULES is a file of the user's that only it names.
 SETTINGS = {
     "plain": "",
     "any-case": "git config core.ignoreCase true",
