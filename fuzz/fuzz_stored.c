@@ -86,7 +86,7 @@ static void make_records(void) {
   require(abx__names_open(state_path("names"), &names, NULL) == 0);
   require(abx__names_assign(names, "a.test", &address, NULL) == 0);
   require(abx__trust_record(&ctx.folders, scratch_path("mine"), false, NULL, &result, NULL) == 0);
-  require(abx__saved_rules_add(&ctx.folders, tree.root, false, true, rule, NULL) == 0);
+  require(abx__saved_rules_add(NULL, &ctx.folders, tree.root, false, true, rule, NULL) == 0);
   json_decref(result);
   json_decref(rule);
   abx__names_free(names);

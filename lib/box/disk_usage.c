@@ -1,28 +1,28 @@
 /* Tells where the space goes, and how much of it a pruning would free. */
-#include <stdlib.h>
-
 #include "box/abandoned.h"
 #include "box/prune.h"
 #include "core/usage.h"
 
-/* Each is a folder of that name. `how` is the command that frees the most of it. */
+/* Ways to prune, from the mildest on. */
+static const struct way {
+  const char *command, *options;
+} ways[] = {
+    {"agentbox prune", "{}"},
+    {"agentbox prune --cache", "{\"cache\": true}"},
+    {"agentbox prune --builds", "{\"builds\": true}"},
+    {"agentbox prune --older-than 0", "{\"older_than_ms\": 0}"},
+    {"agentbox prune --yes", "{\"work\": true}"},
+    {"agentbox prune --yes --builds --older-than 0",
+     "{\"work\": true, \"builds\": true, \"older_than_ms\": 0}"},
+};
+
+/* Each is a folder of that name, in the data folder or in the cache. */
 static const struct kind {
   const char *name;
   bool cached;
-  const char *how;
-} kinds[] = {
-    {"boxes", false, "agentbox prune"},
-    {"removed", false, "agentbox prune --yes"},
-    {"images", false, "agentbox prune --builds"},
-    {"volumes", false, "agentbox prune --yes --older-than 0"},
-    {"journals", false, "agentbox prune --older-than 0"},
-    {"logs", false, "agentbox prune --older-than 0"},
-    {"staging", false, "agentbox prune"},
-    {"templates", true, "agentbox prune --cache"},
-    {"setup", true, "agentbox prune --cache"},
-    {"lookups", true, "agentbox prune --cache"},
-    {"kernels", true, NULL},
-};
+} kinds[] = {{"boxes"},       {"removed"},       {"images"},       {"volumes"},
+             {"journals"},    {"logs"},          {"staging"},      {"templates", true},
+             {"setup", true}, {"lookups", true}, {"kernels", true}};
 
 /* The size of the entries of `kind` in a list of them, or with NULL of all. */
 static json_int_t size_of_kind(const json_t *list, const char *kind) {
@@ -54,17 +54,20 @@ static json_int_t total_space(const abx__folders *folders) {
   return total;
 }
 
-/* What a dry run would delete, or NULL. Takes `options`. */
-static json_t *try_pruning(const abx_ctx *ctx, abx__job *job, json_t *options, abx__error *error) {
-  json_t *result = NULL;
-  if (json_object_set_new(options, "dry_run", json_true()) < 0)
-    abx__fail_memory(error);
-  else
-    abx__prune(ctx, job, options, &result, error);
-  json_t *deleted = json_incref(json_object_get(result, "deleted"));
-  json_decref(result);
-  json_decref(options);
-  return deleted;
+/* For each way, what it would delete. The sizes are told even while nothing can be pruned. */
+static void try_ways(const abx_ctx *ctx, abx__job *job, json_t *deleted[ABX__COUNT(ways)]) {
+  abx__error why = {0};
+  for (size_t i = 0; i < ABX__COUNT(ways) && !why.code; i++) {
+    json_t *options = abx__json_parse(ways[i].options, strlen(ways[i].options), NULL);
+    json_t *result = NULL;
+    why.code = json_object_set_new(options, "dry_run", json_true()) < 0
+                   ? abx__fail_memory(&why)
+                   : abx__prune(ctx, job, options, &result, &why);
+    deleted[i] = json_incref(json_object_get(result, "deleted"));
+    json_decref(result);
+    json_decref(options);
+  }
+  if (why.code) abx__job_notice(job, "prune", "cannot tell what could be freed: %s", why.text);
 }
 
 static json_t *row(const char *kind, json_int_t size, json_int_t reclaimable, const char *how) {
@@ -72,27 +75,25 @@ static json_t *row(const char *kind, json_int_t size, json_int_t reclaimable, co
                    reclaimable ? how : NULL);
 }
 
-/* The sizes are told even while a box that cannot be read stops all pruning. */
 static int disk_usage(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   const abx__folders *folders = &op->ctx->folders;
-  abx__error why;
-  json_t *abandoned, *rows = json_array();
-  json_t *most = try_pruning(
-      op->ctx, job,
-      json_pack("{sb sb sb si}", "builds", true, "cache", true, "work", true, "older_than_ms", 0),
-      &why);
-  if (!most) abx__job_notice(job, "prune", "cannot tell what could be freed: %s", why.text);
-  json_t *plain = most ? try_pruning(op->ctx, job, json_object(), &why) : NULL;
+  json_t *abandoned, *rows = json_array(), *deleted[ABX__COUNT(ways)] = {0};
+  try_ways(op->ctx, job, deleted);
   int rc = abx__abandoned_list(op->ctx, true, &abandoned, error), failed = 0;
   json_int_t listed = 0, reclaimable = 0;
   for (const struct kind *kind = kinds; kind < kinds + ABX__COUNT(kinds); kind++) {
     json_int_t size = space_in(kind->cached ? folders->cache : folders->data, kind->name);
-    json_int_t unneeded = strcmp(kind->name, "boxes") == 0 ? size_of_kind(abandoned, NULL)
-                                                           : size_of_kind(most, kind->name);
-    const char *how = unneeded == size_of_kind(plain, kind->name) ? "agentbox prune" : kind->how;
-    failed |= json_array_append_new(rows, row(kind->name, size, unneeded, how));
+    json_int_t most = strcmp(kind->name, "boxes") == 0 ? size_of_kind(abandoned, NULL) : 0;
+    const char *how = ways[0].command;
+    for (size_t i = 0; i < ABX__COUNT(ways); i++) {
+      json_int_t freed = size_of_kind(deleted[i], kind->name);
+      if (freed <= most) continue;
+      most = freed;
+      how = ways[i].command;
+    }
+    failed |= json_array_append_new(rows, row(kind->name, size, most, how));
     listed += size;
-    reclaimable += unneeded;
+    reclaimable += most;
   }
   json_int_t other = total_space(folders) - listed;
   if (other < 0) other = 0;
@@ -100,8 +101,7 @@ static int disk_usage(abx_op *op, abx__job *job, json_t **result, abx__error *er
   *result = json_pack("{sI sI so s{so so so}}", "size", listed + other, "reclaimable", reclaimable,
                       "kinds", rows, "folders", "data", abx__json_text(folders->data), "cache",
                       abx__json_text(folders->cache), "config", abx__json_text(folders->config));
-  json_decref(most);
-  json_decref(plain);
+  for (size_t i = 0; i < ABX__COUNT(ways); i++) json_decref(deleted[i]);
   json_decref(abandoned);
   return rc == 0 && (failed || !*result) ? abx__fail_memory(error) : rc;
 }

@@ -37,12 +37,11 @@ static json_t *describe(const abx_op *op, const json_t *rule, bool saved) {
 }
 
 static int save(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  (void)job;
   const char *project = op->box ? op->box->project : abx__json_string(op->options, "folder");
   json_t *rule = NULL;
   ABX__TRY(read_rule(op, &rule, error));
-  int rc =
-      abx__saved_rules_add(&op->ctx->folders, project, is_for_setup(op), allows(op), rule, error);
+  int rc = abx__saved_rules_add(job, &op->ctx->folders, project, is_for_setup(op), allows(op), rule,
+                                error);
   *result = describe(op, rule, rc == 0);
   json_decref(rule);
   return rc == 0 && !*result ? abx__fail_memory(error) : rc;

@@ -2,15 +2,18 @@
 #include "core/holders.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "core/text.h"
 
 enum { LOCK_POLL_MS = 20, PROC_TEXT_SIZE = 1024 };
 
@@ -95,12 +98,12 @@ size_t abx__find_holders(const char *path, abx__holder *out, size_t max) {
   return count;
 }
 
-int abx__lock_waiting(abx__job *job, const char *path, const char *what, bool takes_long,
-                      abx__error *error) {
+int abx__flock_waiting(abx__job *job, int fd, int kind, const char *path, const char *what,
+                       bool takes_long, abx__error *error) {
   bool said = false;
   for (uint64_t waited = LOCK_POLL_MS;; waited += LOCK_POLL_MS) {
-    int fd = abx__lock(path, false, error);
-    if (fd != ABX_EBUSY) return fd;
+    if (flock(fd, kind | LOCK_NB) == 0) return 0;
+    if (errno != EWOULDBLOCK) return abx__fail_errno(error, "cannot lock %s", ABX__SHOWN(path));
     if (abx__job_cancelled(job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
     if (!said && waited % ABX__WAIT_NOTICE_MS == 0) {
       int pid = abx__lock_holder(path);
@@ -112,4 +115,13 @@ int abx__lock_waiting(abx__job *job, const char *path, const char *what, bool ta
     }
     poll(NULL, 0, LOCK_POLL_MS);
   }
+}
+
+int abx__lock_waiting(abx__job *job, const char *path, const char *what, bool takes_long,
+                      abx__error *error) {
+  int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (fd < 0) return abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path));
+  int rc = abx__flock_waiting(job, fd, LOCK_EX, path, what, takes_long, error);
+  if (rc < 0) close(fd);
+  return rc < 0 ? rc : fd;
 }

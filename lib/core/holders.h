@@ -24,7 +24,11 @@ typedef struct abx__holder {
  * their number. Each pidfd is the caller's, and stands for the very process that has the lock. */
 size_t abx__find_holders(const char *path, abx__holder *out, size_t max);
 
-/* As abx__lock(), but waits until the job is cancelled, and says that it waits for `what`. If that
- * `takes_long` by its nature, this is mere progress unless the holder is suspended. */
+/* Takes flock()'s `kind` of lock on `fd`, which is open on `path`. It waits until the job is
+ * cancelled, and says that it waits for `what`. If that `takes_long` by its nature, this is mere
+ * progress unless the holder is suspended. */
+int abx__flock_waiting(abx__job *job, int fd, int kind, const char *path, const char *what,
+                       bool takes_long, abx__error *error);
+/* As abx__lock(), with that wait. */
 int abx__lock_waiting(abx__job *job, const char *path, const char *what, bool takes_long,
                       abx__error *error);

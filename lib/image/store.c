@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/holders.h"
 #include "core/text.h"
 #include "image/layer.h"
 
@@ -25,9 +26,11 @@ int abx__images_open(const abx_ctx *ctx, abx__job *job, abx__image_store *store,
     ABX__TRY(abx__make_folders(path, 0700, error));
   }
   store->lock = open(store->root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (store->lock >= 0 && flock(store->lock, LOCK_SH) == 0) return 0;
-  abx__close(&store->lock);
-  return abx__fail_errno(error, "cannot lock %s", ABX__SHOWN(store->root));
+  if (store->lock < 0) return abx__fail_errno(error, "cannot lock %s", ABX__SHOWN(store->root));
+  int rc =
+      abx__flock_waiting(job, store->lock, LOCK_SH, store->root, "a prune to end", true, error);
+  if (rc < 0) abx__close(&store->lock);
+  return rc;
 }
 
 void abx__images_close(abx__image_store *store) {

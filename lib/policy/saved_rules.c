@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/holders.h"
 #include "core/text.h"
 #include "policy/layer.h"
 #include "policy/owner.h"
@@ -99,12 +100,12 @@ static int save_rule(json_t *saved, bool of_setup, bool allows, const json_t *ru
                 : abx__json_save(file, saved, ABX__USER_RECORD_VERSION, true, error);
 }
 
-int abx__saved_rules_add(const abx__folders *state, const char *project, bool of_setup, bool allows,
-                         const json_t *rule, abx__error *error) {
+int abx__saved_rules_add(abx__job *job, const abx__folders *state, const char *project,
+                         bool of_setup, bool allows, const json_t *rule, abx__error *error) {
   char lock_path[PATH_MAX];
   ABX__TRY(abx__user_record_folder(state, "rules", error));
   ABX__TRY(abx__path(lock_path, error, "%s/rules/lock", state->config));
-  int lock = abx__lock(lock_path, true, error);
+  int lock = abx__lock_waiting(job, lock_path, "another command to save its rule", false, error);
   if (lock < 0) return lock;
   json_t *saved = NULL;
   int rc = abx__saved_rules_load(state, project, &saved, error);

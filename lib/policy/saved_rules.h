@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/ctx.h"
+#include "core/job.h"
 #include "core/json.h"
 
 /* Gives {allow, deny, setup?: {allow, deny}}, lists of rules as a policy has them, and the `path`
@@ -10,5 +11,5 @@ int abx__saved_rules_load(const abx__folders *state, const char *project, json_t
                           abx__error *error);
 /* `rule` is abx__rule_from_text()'s or abx__read_only_rule()'s. It displaces saved rules of the
  * same string form. */
-int abx__saved_rules_add(const abx__folders *state, const char *project, bool of_setup, bool allows,
-                         const json_t *rule, abx__error *error);
+int abx__saved_rules_add(abx__job *job, const abx__folders *state, const char *project,
+                         bool of_setup, bool allows, const json_t *rule, abx__error *error);

@@ -3,6 +3,8 @@ import os
 import shutil
 import time
 
+import pytest
+
 from sandbox import AGENTBOX, PIPES, Box, is_alive, wait_until
 
 BUSYBOX = ("--image", "busybox")
@@ -108,6 +110,7 @@ def test_removed_boxes_share_a_cap_that_spares_the_newest(sandbox):
     assert freed == kinds["removed"]["reclaimable"] > 8 << 20 and removed_ids(sandbox) == []
 
 
+@pytest.mark.slow
 def test_a_box_in_doubt_stays_recoverable(sandbox):
     sandbox.write({"a.txt": "one\n"})
     for name in "crashed", "saved":
@@ -122,6 +125,7 @@ def test_a_box_in_doubt_stays_recoverable(sandbox):
     assert sandbox.names("--removed") == ["crashed", "saved"]
 
 
+@pytest.mark.slow
 def test_the_boxes_of_a_killed_embedder_go_once_they_hold_no_work(sandbox):
     embedder = sandbox.spawn(AGENTBOX, sandbox.policy(EMBEDDER, "embedder.lua"), text=True, **PIPES)
     busy = embedder.stdout.readline().strip()
@@ -153,7 +157,8 @@ def test_prune_takes_what_old_caches_and_deleted_projects_left(sandbox):
     age(cache.glob("*/old"), 40)
 
     def prune(*options):
-        result = sandbox.json("prune", *options, env={"AGENTBOX_CACHE": str(cache)}, cwd=sandbox.home)
+        result = sandbox.json("prune", *options, env={"AGENTBOX_CACHE": str(cache)},
+                              cwd=sandbox.home)
         return sorted(entry["kind"] for entry in result["deleted"] if entry["kind"] != "logs")
 
     assert prune() == ["lookups", "setup", "templates"]

@@ -3,6 +3,7 @@ import fcntl
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -68,7 +69,8 @@ def test_commands_say_what_they_wait_for_and_obey_a_signal_or_a_deadline(sandbox
     assert sandbox.names() == [] and not list(sandbox.state.glob("data/[rh]*/*"))
 
 
-@pytest.mark.parametrize("options, status", [((), 143), (("--timeout", "5s"), 124)])
+@pytest.mark.parametrize("options, status", [
+    ((), 143), pytest.param(("--timeout", "5s"), 124, marks=pytest.mark.slow)])
 def test_a_run_ends_although_its_owner_is_suspended(sandbox, options, status):
     run = sandbox.spawn_ready("run", "--name", "box", *BUSYBOX, *options, "--",
                               "sh", "-c", "echo ready; exec sleep 600")
@@ -106,10 +108,20 @@ def test_a_wait_for_a_lock_names_its_holder_and_can_be_ended(sandbox):
         fcntl.flock(lock, fcntl.LOCK_EX)
         undo = spawn(sandbox, "undo")
         late = sandbox("run", "--timeout", "1s", *BUSYBOX, "--", "true", status=124)
-        assert f"another export or refresh in {sandbox.project} (process {os.getpid()})" in late.stderr
+        assert f"refresh in {sandbox.project} (process {os.getpid()})" in late.stderr
         assert says_that_it_waits(undo)
         undo.terminate()
         assert undo.wait(TIMEOUT) == 143
+
+    sandbox("images")
+    store = os.open(sandbox.state / "data/images", os.O_RDONLY)
+    pruner = sandbox.spawn("sh", "-c", f"flock {store}; kill -STOP $$", pass_fds=[store])
+    os.close(store)
+    wait_until(lambda: " T " in Path(f"/proc/{pruner.pid}/stat").read_text())
+    images = spawn(sandbox, "images")
+    assert says_that_it_waits(images)
+    images.terminate()
+    assert images.wait(TIMEOUT) == 143
 
     holder = sandbox.spawn("flock", "--no-fork", Box(sandbox, "box").folder / "lock",
                            "sh", "-c", "echo held; exec sleep 600", **PIPES)

@@ -221,8 +221,9 @@ static void trust(const test_env *env, const char *name) {
 static void save_rule(const test_env *env, bool allows, const char *text) {
   json_t *rule;
   assert_int_equal(abx__rule_from_text(text, allows, &rule, NULL), 0);
-  assert_int_equal(
-      abx__saved_rules_add(&env->ctx->folders, TEST_PATH(env, "p"), false, allows, rule, NULL), 0);
+  assert_int_equal(abx__saved_rules_add(NULL, &env->ctx->folders, TEST_PATH(env, "p"), false,
+                                        allows, rule, NULL),
+                   0);
   json_decref(rule);
 }
 

@@ -29,7 +29,8 @@ local LONG_SILENCE, LAST_SILENCE = 5, 3
 ---@field package changed agentbox.Condition
 ---@field package silence? number  since the ping that has not been answered
 ---@field package deadline number  of --timeout, which the owner keeps unless it is held up
----@field package blocked? boolean  its last report was that it waits for another process
+---@field package blocked? number  when its last report came, if that says it waits for a lock
+---@field package signalled? boolean
 ---@field package finishing? boolean
 local Launch = {}
 Launch.__index = Launch
@@ -46,7 +47,8 @@ local function follow(self)
     if message.kind == "pong" then
       self.silence = nil
     elseif message.kind ~= "report" or message.value then
-      self.blocked = message.kind == "report" and message.value.topic == "waiting" and not self.name
+      local waits = message.kind == "report" and message.value.topic == "waiting"
+      self.blocked = waits and (self.finishing or not self.name) and loop.now() or nil
     end
     self.last[message.kind] = message
     self.changed:notify()
@@ -65,14 +67,28 @@ function Launch:share_reports(box)
 end
 
 ---Lets a suspended owner go on, since only it can stop its box in order.
-function Launch:wake()
+---@param self cli.Launch
+local function wake(self)
   if not self.last.gone then sys.resume(self.pid) end
+end
+
+---The user has asked us to end, so from now on nothing may hold us up for long.
+function Launch:hurry()
+  self.signalled = true
+  wake(self)
+end
+
+---@param self cli.Launch
+---@return boolean
+local function is_held_up(self)
+  return math.max(self.silence or 0, self.blocked and loop.now() - self.blocked or 0)
+    >= LAST_SILENCE
 end
 
 ---@param self cli.Launch
 local function keep_deadline(self)
   local silence = self.silence or 0
-  if silence > TICK then self:wake() end
+  if silence > TICK then wake(self) end
   if (self.blocked or silence >= LAST_SILENCE) and not self.finishing then
     loop.interrupt(ending.overdue())
   end
@@ -111,10 +127,12 @@ end
 function Launch:finish(outcome)
   self.finishing = true
   self.owner:send(outcome)
-  if outcome.ended == "interrupted" or outcome.ended == "deadline" then self.deadline = 0 end
+  if self.signalled or outcome.ended == "interrupted" or outcome.ended == "deadline" then
+    self.deadline = 0
+  end
   while not self.last.gone do
-    if loop.now() > self.deadline and (self.silence or 0) >= LAST_SILENCE then
-      local problem = ("the box's owner (process %d) does not answer; it stops the box and writes"
+    if loop.now() > self.deadline and is_held_up(self) then
+      local problem = ("the box's owner (process %d) is held up; it stops the box and writes"
         .. " the reports when it can"):format(self.pid)
       return { outcome = outcome, kept = false, withheld = {}, problems = { problem } }
     end

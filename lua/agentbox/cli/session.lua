@@ -87,7 +87,7 @@ end
 ---@param box agentbox.Handle
 ---@param signal integer
 function Session:on_ending_signal(box, signal)
-  if self.launched then self.launched:wake() end
+  if self.launched then self.launched:hurry() end
   self.probe = self.probe and not self.probe.done and self.probe
     or loop.background(end_if_unheard, box, signal)
   self.execution:control("signal", signal)

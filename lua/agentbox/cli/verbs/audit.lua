@@ -5,7 +5,7 @@ local records = require "agentbox.cli.records"
 local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
 
-local HEAD_SIZE = 64 * 1024
+local HEAD_SIZE, COMMAND_WIDTH = 64 * 1024, 60
 local COLORS = { allow = "green", deny = "red", ask = "yellow" }
 -- What every record has, or describe() puts into words. Other fields are shown as key=value.
 local DESCRIBED = {}
@@ -57,7 +57,9 @@ local function first_command(path)
   local log <close> = io.open(path, "rb")
   for line in (log and log:read(HEAD_SIZE) or ""):gmatch("[^\n]+") do
     local record = line:find('"argv"', 1, true) and records.parse(line)
-    if record and record.argv then return text.truncate(ui.escape(text.command(record.argv)), 60) end
+    if record and record.argv then
+      return text.truncate(ui.escape(text.command(record.argv)), COMMAND_WIDTH)
+    end
   end
   return "-"
 end
