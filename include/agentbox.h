@@ -78,6 +78,11 @@ ABX_API void abx_free(void *text);                /* releases a char * that a ca
  * invalid UTF-8 become visible escapes. NULL when out of memory. */
 ABX_API char *abx_escape(const void *text, size_t len);
 
+/* A size ("64K", "1.5GiB", "4096") and a duration ("500ms", "10min", "1h30m", "90") as a policy
+ * writes them. ABX_EINVAL for anything else, and for a duration under a millisecond. */
+ABX_API int32_t abx_parse_size(const char *text, uint64_t *bytes);
+ABX_API int32_t abx_parse_duration(const char *text, uint64_t *ms);
+
 /* ---- Values ---------------------------------------------------------------------------------- */
 
 /* Options, results and events are trees shaped like JSON, whose strings may hold any bytes. */
@@ -94,15 +99,22 @@ enum {
 /* Each gives NULL when out of memory, or for a NULL argument or a number that is not finite.
  * abx_value_set() and abx_value_append() report that, so these need no check of their own. */
 ABX_API abx_value *abx_value_null(void);
-ABX_API abx_value *abx_value_map(void);
-ABX_API abx_value *abx_value_list(void);
 ABX_API abx_value *abx_value_string(const char *text);
 ABX_API abx_value *abx_value_bytes(const void *data, size_t len);
 ABX_API abx_value *abx_value_int(int64_t number);
 ABX_API abx_value *abx_value_float(double number);
 ABX_API abx_value *abx_value_bool(int32_t truth);
+/* NULL means "no options", so these give a failed value when out of memory. Only the copy of NULL
+ * is NULL. */
+ABX_API abx_value *abx_value_map(void);
+ABX_API abx_value *abx_value_list(void);
 ABX_API abx_value *abx_value_copy(const abx_value *value);
 ABX_API void abx_value_free(abx_value *value);
+
+/* Why a value failed to build, or NULL if it did not. A failed value fails each call that it is
+ * given to, and so does a map or a list once a set or an append on it has failed: what is missing
+ * might have been a restriction. Free it like any other. */
+ABX_API const char *abx_value_error(const abx_value *value);
 
 /* These take `item`, also when they fail: do not use or free it afterwards. Keys are UTF-8. */
 ABX_API int32_t abx_value_set(abx_value *map, const char *key, abx_value *item);
@@ -121,9 +133,11 @@ ABX_API double abx_value_as_float(const abx_value *int_or_float);
 ABX_API const char *abx_value_as_string(const abx_value *string, size_t *len); /* len may be NULL */
 
 /* One line of JSON, safe on a terminal. Bytes that are not UTF-8 become U+FFFD; with `lossless`
- * such a string becomes {"$bytes": HEX}, which abx_value_from_json() turns back. */
+ * such a string becomes {"$bytes": HEX}, which abx_value_from_json() turns back. NULL for a failed
+ * value. */
 ABX_API char *abx_value_to_json(const abx_value *value, int32_t lossless);
-ABX_API abx_value *abx_value_from_json(const char *text, size_t len); /* NULL if malformed */
+/* Malformed JSON, or a map with a key twice, gives a failed value that reads as null. */
+ABX_API abx_value *abx_value_from_json(const char *text, size_t len);
 
 /* ---- Contexts -------------------------------------------------------------------------------- */
 
@@ -214,7 +228,8 @@ ABX_API void abx_op_free(abx_op *op);
 /* ---- Configuration --------------------------------------------------------------------------- */
 
 /* A configuration is a list of policy layers (docs/policy.md). A fresh one grants nothing. Layers
- * are read and checked when they are used, and a mistake is reported there. */
+ * are read and checked when they are used, and a mistake is reported there. Once a call below has
+ * failed on a configuration, each use of it fails too. */
 ABX_API int32_t abx_config_new(abx_config **out);
 ABX_API void abx_config_free(abx_config *config);
 /* One key in text form: ("memory", "2G"), ("workspace.path", "."), ("env.CI", "1"). For a list,

@@ -170,7 +170,7 @@ static const abx_value *check_value_at_depth(lua_State *L, int index, int depth)
   lua_pushvalue(L, index);
   held->value = convert(&c, depth, "value");
   lua_pop(L, 2);
-  if (held->value) return held->value;
+  if (held->value && !abx_value_error(held->value)) return held->value;
   lua_pushstring(L, c.problem[0] ? c.problem : NO_MEMORY);
   lua_error(L);
   return NULL;
@@ -282,11 +282,31 @@ static int core_from_json(lua_State *L) {
   const char *text = luaL_checklstring(L, 1, &len);
   guard *held = push_guard(L);
   held->value = abx_value_from_json(text, len);
-  abx__lua_push_value(L, held->value);
+  const char *problem = abx_value_error(held->value);
+  if (problem) {
+    lua_pushnil(L);
+    lua_pushstring(L, problem);
+  } else {
+    abx__lua_push_value(L, held->value);
+  }
   abx_value_free(held->value);
   held->value = NULL;
+  return problem ? 2 : 1;
+}
+
+static int push_parsed(lua_State *L, int32_t (*parse)(const char *, uint64_t *)) {
+  size_t len;
+  uint64_t number;
+  const char *text = luaL_checklstring(L, 1, &len);
+  if (strlen(text) == len && parse(text, &number) == 0)
+    lua_pushinteger(L, (lua_Integer)number);
+  else
+    lua_pushnil(L);
   return 1;
 }
+
+static int core_parse_size(lua_State *L) { return push_parsed(L, abx_parse_size); }
+static int core_parse_duration(lua_State *L) { return push_parsed(L, abx_parse_duration); }
 
 static int core_map(lua_State *L) {
   lua_settop(L, 1);
@@ -300,6 +320,8 @@ void abx__lua_open_values(lua_State *L) {
   static const luaL_Reg functions[] = {{"escape", core_escape},
                                        {"to_json", core_to_json},
                                        {"from_json", core_from_json},
+                                       {"parse_size", core_parse_size},
+                                       {"parse_duration", core_parse_duration},
                                        {"map", core_map},
                                        {NULL, NULL}};
   luaL_newmetatable(L, GUARD);

@@ -1,5 +1,6 @@
 /* The public functions that start a method: each puts its arguments among the options. */
 #include "box/life.h"
+#include "box/question_locks.h"
 #include "policy/load.h"
 
 /* Takes `arguments`, whose NULL means that there was no memory for them. */
@@ -11,6 +12,7 @@ static int32_t start(abx_ctx *ctx, abx_box *box, const char *method, const abx_v
   if (rc == 0 && !out) rc = abx__fail(&ctx->error, ABX_EINVAL, "'out' must not be NULL");
   if (rc == 0 && box && box->life->closing)
     rc = abx__fail(&ctx->error, ABX_ESTALE, "the box '%s' has been closed", box->name);
+  if (rc == 0) rc = abx__json_check_built(given, &ctx->error);
   if (rc == 0 && given && !json_is_object(given)) rc = abx__json_check(given, "", &ctx->error);
   if (rc == 0 && json_is_object(given)) {
     json_t *copy = json_deep_copy(given);
@@ -105,9 +107,13 @@ int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc, const a
 int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
                        const abx_value *options) {
   abx_op *op;
+  bool elsewhere = box && !box->life->closing && (box->remote || !box->life->parts_open);
+  if (elsewhere && !abx__question_waits(box, question))
+    return abx__fail(&box->ctx->error, ABX_ESTALE, "the question has been answered, or has ended");
   ABX__TRY(start_on(
       box, "decide", options,
       json_pack("{sI sI}", "question", (json_int_t)question, "verdict", (json_int_t)verdict), &op));
+  if (elsewhere) abx__question_answered(box, question);
   int rc = op->error.code; /* known at once, unless another process owns the box */
   if (rc < 0) box->ctx->error = op->error;
   abx__op_detach(op);
@@ -142,24 +148,27 @@ int32_t abx_audit_log(abx_ctx *ctx, const char *name, abx_op **out) {
   return start(ctx, NULL, "audit_log", NULL, argument("name", name), out);
 }
 
-static json_t *config_argument(const abx_config *config) {
-  return json_pack("{so}", "config",
-                   config ? json_deep_copy(abx__config_document(config)) : json_null());
+static int32_t start_with(abx_ctx *ctx, const char *method, const abx_config *config,
+                          const abx_value *options, abx_op **out) {
+  if (out) *out = NULL;
+  ABX__TRY(abx__config_check_built(config, ctx ? &ctx->error : NULL));
+  json_t *document = config ? json_deep_copy(abx__config_document(config)) : json_null();
+  return start(ctx, NULL, method, options, json_pack("{so}", "config", document), out);
 }
 
 int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
-  return start(ctx, NULL, "check", options, config_argument(config), out);
+  return start_with(ctx, "check", config, options, out);
 }
 
 int32_t abx_build(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
-  return start(ctx, NULL, "build", options, config_argument(config), out);
+  return start_with(ctx, "build", config, options, out);
 }
 
 int32_t abx_pull(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
-  return start(ctx, NULL, "pull", options, config_argument(config), out);
+  return start_with(ctx, "pull", config, options, out);
 }
 
 int32_t abx_explain(abx_ctx *ctx, const abx_config *config, const abx_value *options,
                     abx_op **out) {
-  return start(ctx, NULL, "explain", options, config_argument(config), out);
+  return start_with(ctx, "explain", config, options, out);
 }

@@ -82,6 +82,7 @@ struct abx_box {
   struct abx__life *life;     /* private to the life cycle */
   struct abx__remote *remote; /* while another process owns the box */
   struct abx__listener *listener;
+  uint64_t answered[64]; /* the questions that were last answered through `remote` */
 };
 
 typedef enum abx__needs {

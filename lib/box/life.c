@@ -318,6 +318,7 @@ static int start(abx_ctx *ctx, abx_box *source, const abx_config *config, const 
   abx__error *error = &ctx->error;
   if (source && source->life->closing)
     return abx__fail(error, ABX_ESTALE, "the box '%s' has been closed", source->name);
+  ABX__TRY(abx__config_check_built(config, error));
   ABX__TRY(abx__json_check(abx__json_of(options), source ? fork_shape : start_shape, error));
   const char *name = abx__json_string(abx__json_of(options), "name");
   if (name) ABX__TRY(abx__name_check(name, error));

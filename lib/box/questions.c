@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "box/box.h"
+#include "box/question_locks.h"
 #include "box/rules.h"
 #include "core/fs.h"
 #include "policy/approvals.h"
@@ -15,11 +16,13 @@ enum { HOOK_TIMEOUT_MS = 60 * 1000, ASK_TIMEOUT_MS = 120 * 1000 };
 
 static bool send_question(void *user, uint64_t id, json_t *question, bool everyone) {
   if (!everyone) return abx__box_emit_to_owner(user, ABX_EVENT_QUESTION, id, question);
+  abx__question_lock(user, id);
   abx__box_emit(user, ABX_EVENT_QUESTION, id, question);
   return true;
 }
 
 static void send_gone(void *user, uint64_t id, bool everyone) {
+  if (everyone) abx__question_unlock(user, id);
   if (everyone)
     abx__box_emit(user, ABX_EVENT_QUESTION_GONE, id, NULL);
   else
@@ -56,7 +59,10 @@ static int open_questions(abx_box *box, abx__error *error) {
   return abx__json_bool(box->options, "learn") ? start_learning(box, error) : 0;
 }
 
-static void close_questions(abx_box *box) { set_owner(box->policy, NULL); }
+static void close_questions(abx_box *box) {
+  set_owner(box->policy, NULL);
+  abx__question_locks_close(box);
+}
 
 static void list_questions(abx_op *op) {
   abx__op_finish(op, op->box->policy ? abx__policy_questions(op->box->policy) : json_array());

@@ -259,4 +259,5 @@ void abx__remote_close(abx_box *box) {
   abx__buf_free(&remote->json);
   free(remote);
   box->remote = NULL;
+  memset(box->answered, 0, sizeof box->answered); /* the next owner counts afresh */
 }

@@ -140,10 +140,10 @@ static json_t *restore_bytes(json_t *json) {
   return json_incref(json);
 }
 
-json_t *abx__json_parse(const void *text, size_t len, abx__error *error) {
+static json_t *parse(const void *text, size_t len, size_t flags, abx__error *error) {
   json_error_t why;
   errno = 0; /* jansson reports most failed allocations as errors of syntax */
-  json_t *parsed = json_loadb(len ? text : "", len, JSON_DECODE_ANY | JSON_ALLOW_NUL, &why);
+  json_t *parsed = json_loadb(len ? text : "", len, flags | JSON_DECODE_ANY | JSON_ALLOW_NUL, &why);
   json_t *json = parsed ? restore_bytes(parsed) : NULL;
   if (!json && errno == ENOMEM)
     abx__fail_memory(error);
@@ -153,6 +153,14 @@ json_t *abx__json_parse(const void *text, size_t len, abx__error *error) {
     abx__fail(error, ABX_EPROTO, "malformed %s in JSON", bytes_key);
   json_decref(parsed);
   return json;
+}
+
+json_t *abx__json_parse(const void *text, size_t len, abx__error *error) {
+  return parse(text, len, 0, error);
+}
+
+json_t *abx__json_parse_strictly(const void *text, size_t len, abx__error *error) {
+  return parse(text, len, JSON_REJECT_DUPLICATES, error);
 }
 
 int abx__json_save(const char *path, json_t *map, int version, bool durable, abx__error *error) {
@@ -204,6 +212,7 @@ static const char *misfit(const json_t *json, const char *type) {
 }
 
 int abx__json_check(const json_t *options, const char *shape, abx__error *error) {
+  ABX__TRY(abx__json_check_built(options, error));
   if (options && misfit(options, "map"))
     return abx__fail(error, ABX_EINVAL, "the options must be a map");
   char words[1024], *rest = words;

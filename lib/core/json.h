@@ -27,11 +27,16 @@ bool abx__json_contains(const json_t *list, const json_t *value);
 /* Appends one line, without its end; see abx_value_to_json(). */
 void abx__json_dump(abx__buf *out, const json_t *json, bool lossless);
 json_t *abx__json_parse(const void *text, size_t len, abx__error *error);
+/* The same, but a map must not have a key twice. */
+json_t *abx__json_parse_strictly(const void *text, size_t len, abx__error *error);
 
 /* A stored map, with its format's version under "version". Loading refuses a newer one. */
 int abx__json_save(const char *path, json_t *map, int version, bool durable, abx__error *error);
 int abx__json_load(const char *path, int newest_version, json_t **out, abx__error *error);
 
-/* Checks `options` against a shape such as "name:string force:bool paths:list set:string!", where
- * ! marks a required key. Types: bool, int, string, bytes, list (of strings), array, map, any. */
+/* Refuses a caller's value that failed to build; see abx_value_error(). */
+int abx__json_check_built(const json_t *options, abx__error *error);
+/* Does that, and checks `options` against a shape such as "name:string force:bool paths:list
+ * set:string!", where ! marks a required key. Types: bool, int, string, bytes, list (of strings),
+ * array, map, any. */
 int abx__json_check(const json_t *options, const char *shape, abx__error *error);

@@ -29,13 +29,13 @@ static bool is_folder(const char *from, const char *path) {
 
 /* ---- Links ----------------------------------------------------------------------------------- */
 
-/* A quick test, since most links on PATH have nothing to do with the workspace. */
-static bool may_reach_workspace(const scope *self, const char *link) {
+/* A quick test, since most links have nothing to do with the workspace. The system's are many, so
+ * they are judged by their text alone. */
+static bool may_reach_workspace(const scope *self, const char *link, bool is_systems) {
   char target[PATH_MAX] = "", real[PATH_MAX];
   if (readlink(link, target, sizeof target - 1) < 0) return false;
   return strstr(target, strrchr(self->workspace, '/') + 1) ||
-         (strchr(target, '/') &&
-          (!realpath(link, real) || abx__path_within(real, self->workspace)));
+         (!is_systems && (!realpath(link, real) || abx__path_within(real, self->workspace)));
 }
 
 static void mark_link(scope *self, const char *link) {
@@ -47,6 +47,7 @@ static void mark_link(scope *self, const char *link) {
 
 static void survey_links(scope *self, const char *folder, int depth) {
   char path[PATH_MAX];
+  bool is_systems = !strcmp(folder, "/usr/bin") || !strcmp(folder, "/usr/sbin");
   DIR *listing = opendir(folder);
   for (const struct dirent *entry; listing && self->entries_left && (entry = readdir(listing));
        self->entries_left--) {
@@ -54,7 +55,7 @@ static void survey_links(scope *self, const char *folder, int depth) {
     if (entry->d_type == DT_REG || !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") ||
         abx__path(path, NULL, "%s/%s", folder, entry->d_name) < 0)
       continue;
-    if ((unknown || entry->d_type == DT_LNK) && may_reach_workspace(self, path))
+    if ((unknown || entry->d_type == DT_LNK) && may_reach_workspace(self, path, is_systems))
       mark_link(self, path);
     else if ((unknown || entry->d_type == DT_DIR) && depth > 0 &&
              strcmp(entry->d_name, ".git") != 0)

@@ -7,12 +7,26 @@
 
 #include "core/text.h"
 #include "policy/layer.h"
+#include "policy/load.h"
 
 struct abx_config {
   json_t *document;
+  int failure; /* of the first call that failed; the missing layer might have been a restriction */
 };
 
 json_t *abx__config_document(const abx_config *config) { return config->document; }
+
+int abx__config_check_built(const abx_config *config, abx__error *error) {
+  if (!config || !config->failure) return 0;
+  return abx__fail(error, config->failure,
+                   "the configuration is incomplete, since a set or an add on it failed: %s",
+                   abx_strerror(config->failure));
+}
+
+static int fail(abx_config *config, int code) {
+  if (config && !config->failure) config->failure = code;
+  return code;
+}
 
 int32_t abx_config_new(abx_config **out) {
   if (!out) return ABX_EINVAL;
@@ -42,41 +56,46 @@ static json_t *absolute(const char *path) {
 
 /* Takes `layer`. */
 static int add_layer(abx_config *config, json_t *layer) {
-  return json_array_append_new(json_object_get(config->document, "layers"), layer) < 0 ? ABX_ENOMEM
-                                                                                       : 0;
+  return json_array_append_new(json_object_get(config->document, "layers"), layer) < 0
+             ? fail(config, ABX_ENOMEM)
+             : 0;
 }
 
 int32_t abx_config_set(abx_config *config, const char *key, const char *text) {
-  if (!config || !key || !text || !abx__utf8_valid(key, strlen(key))) return ABX_EINVAL;
+  if (!config || !key || !text || !abx__utf8_valid(key, strlen(key)))
+    return fail(config, ABX_EINVAL);
   return add_layer(config, json_pack("{sssossso}", "kind", "set", "base", absolute("."), "key", key,
                                      "text", abx__json_text(text)));
 }
 
 int32_t abx_config_add(abx_config *config, const char *origin, const abx_value *table) {
   const json_t *json = abx__json_of(table);
-  if (!config || !(json_is_object(json) || json_is_array(json))) return ABX_EINVAL;
+  int rc = abx__json_check_built(json, NULL);
+  if (rc < 0) return fail(config, rc);
+  if (!config || !(json_is_object(json) || json_is_array(json))) return fail(config, ABX_EINVAL);
   return add_layer(config, json_pack("{sssososo}", "kind", "table", "origin",
                                      abx__json_text(origin ? origin : "configuration"), "base",
                                      absolute("."), "table", json_deep_copy(json)));
 }
 
 int32_t abx_config_add_lua(abx_config *config, const char *origin, const char *source, size_t len) {
-  if (!config || !source) return ABX_EINVAL;
-  if (len > ABX__MAX_POLICY_SIZE) return ABX_ELIMIT;
+  if (!config || !source) return fail(config, ABX_EINVAL);
+  if (len > ABX__MAX_POLICY_SIZE) return fail(config, ABX_ELIMIT);
   return add_layer(config, json_pack("{sssososo}", "kind", "lua", "origin",
                                      abx__json_text(origin ? origin : "configuration"), "base",
                                      absolute("."), "source", abx__json_bytes(source, len)));
 }
 
 int32_t abx_config_add_file(abx_config *config, const char *path) {
-  if (!config || !path || !*path) return ABX_EINVAL;
+  if (!config || !path || !*path) return fail(config, ABX_EINVAL);
   return add_layer(config, json_pack("{ssso}", "kind", "file", "path", absolute(path)));
 }
 
 int32_t abx_config_add_project(abx_config *config, const char *folder, const abx_value *options) {
   const json_t *given = abx__json_of(options);
-  if (!config || !folder || !*folder) return ABX_EINVAL;
-  ABX__TRY(abx__json_check(given, "policy:string no_project_policy:bool use:array", NULL));
+  if (!config || !folder || !*folder) return fail(config, ABX_EINVAL);
+  int rc = abx__json_check(given, "policy:string no_project_policy:bool use:array", NULL);
+  if (rc < 0) return fail(config, rc);
   const char *policy = abx__json_string(given, "policy");
   json_t *use = json_object_get(given, "use");
   json_t *layer = json_pack("{sssosbso}", "kind", "project", "folder", absolute(folder),
@@ -84,7 +103,7 @@ int32_t abx_config_add_project(abx_config *config, const char *folder, const abx
                             json_is_array(use) ? json_deep_copy(use) : json_array());
   if (policy && json_object_set_new(layer, "policy", absolute(policy)) < 0) {
     json_decref(layer);
-    return ABX_ENOMEM;
+    return fail(config, ABX_ENOMEM);
   }
   return add_layer(config, layer);
 }
@@ -93,7 +112,7 @@ int32_t abx_config_add_hook(abx_config *config, const char *hook) {
   for (size_t i = 0; config && hook && i < ABX__HOOK_COUNT; i++)
     if (strcmp(hook, abx__hook_names[i]) == 0)
       return add_layer(config, json_pack("{ssss}", "kind", "hook", "hook", hook));
-  return ABX_EINVAL;
+  return fail(config, ABX_EINVAL);
 }
 
 static bool is_one_of(const char *word, const char *words) {

@@ -7,6 +7,8 @@ typedef struct abx__policy abx__policy;
 
 /* A configuration as a document that can be stored, with absolute paths. Borrowed. */
 json_t *abx__config_document(const abx_config *config);
+/* Refuses a configuration that lacks a layer because a call on it failed. Accepts NULL. */
+int abx__config_check_built(const abx_config *config, abx__error *error);
 
 /* Blocking. Reads, checks and merges the layers. Afterwards the policy belongs to the loop. */
 int abx__policy_load(abx_ctx *ctx, abx__job *job, const json_t *document, abx__policy **out,

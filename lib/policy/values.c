@@ -6,10 +6,10 @@
 #include <stdlib.h>
 
 #include "core/text.h"
+#include "core/units.h"
 #include "policy/ascii.h"
 
 enum { MAX_FIELDS = 40 };
-#define MAX_QUANTITY 1e15
 
 json_t *abx__item_refuse(abx__item item, const char *format, ...) {
   char message[sizeof item.reading->error->text];
@@ -154,25 +154,10 @@ json_t *abx__read_word(abx__item item) {
   return text && !*text ? abx__item_refuse(item, "must not be empty") : abx__read_string(item);
 }
 
-/* Digits with an optional fraction; strtod() would follow the embedder's locale. */
-static bool scan_number(const char **text, double *out) {
-  const char *at = *text + strspn(*text, " ");
-  double scale = 1;
-  if (!abx__ascii_digit(*at)) return false;
-  for (*out = 0; abx__ascii_digit(*at); at++) *out = *out * 10 + (*at - '0');
-  for (at += *at == '.' && abx__ascii_digit(at[1]); abx__ascii_digit(*at); at++) {
-    *out = *out * 10 + (*at - '0');
-    scale *= 10;
-  }
-  *out /= scale;
-  *text = at + strspn(at, " ");
-  return true;
-}
-
 json_t *abx__read_integer(abx__item item, int64_t least, int64_t most) {
   const char *text = item.reading->layer->from_text ? abx__item_text(item) : NULL;
   double number = json_number_value(item.value);
-  bool ok = text ? scan_number(&text, &number) && !*text : json_is_number(item.value);
+  bool ok = text ? abx__scan_number(&text, &number) && !*text : json_is_number(item.value);
   if (ok && number >= (double)least && number <= (double)most && number == (double)(int64_t)number)
     return json_integer((json_int_t)number);
   char wanted[80];
@@ -181,23 +166,13 @@ json_t *abx__read_integer(abx__item item, int64_t least, int64_t most) {
   return abx__item_expect(item, wanted);
 }
 
-static bool scan_size(const char *text, double *bytes) {
-  static const char units[] = "kmgt";
-  if (!scan_number(&text, bytes)) return false;
-  const char *unit = *text ? strchr(units, abx__ascii_lower(*text)) : NULL;
-  if (unit) {
-    *bytes *= (double)(UINT64_C(1024) << 10 * (unit - units));
-    text += abx__ascii_lower(text[1]) == 'i' ? 2 : 1;
-  }
-  text += abx__ascii_lower(*text) == 'b';
-  return !text[strspn(text, " ")];
-}
-
 json_t *abx__read_size_from(abx__item item, int64_t least) {
   const char *text = abx__item_text(item);
   double bytes = json_number_value(item.value);
-  bool ok = text ? scan_size(text, &bytes) : json_is_number(item.value);
-  if (!ok || !(bytes >= 0 && bytes <= MAX_QUANTITY))
+  uint64_t parsed = 0;
+  bool ok = text ? abx_parse_size(text, &parsed) == 0 : json_is_number(item.value);
+  if (text) bytes = (double)parsed;
+  if (!ok || !(bytes >= 0 && bytes <= ABX__MAX_QUANTITY))
     return abx__item_expect(item, "a size such as \"64K\", \"512M\" or \"2G\"");
   if (bytes < (double)least)
     return abx__item_refuse(item, "must be at least %s; a number without K, M or G counts bytes",
@@ -207,29 +182,12 @@ json_t *abx__read_size_from(abx__item item, int64_t least) {
 
 json_t *abx__read_size(abx__item item) { return abx__read_size_from(item, 0); }
 
-static bool scan_duration(const char *text, double *ms) {
-  static const struct {
-    const char *name;
-    double ms;
-  } units[] = {{"ms", 1},    {"s", 1e3},  {"sec", 1e3}, {"m", 6e4},
-               {"min", 6e4}, {"h", 36e5}, {"d", 864e5}};
-  double number;
-  for (*ms = 0; scan_number(&text, &number);) {
-    if (!*text && *ms == 0) return *ms = number * 1000, true;
-    char name[5] = "";
-    for (size_t i = 0; i < 4 && abx__ascii_letter(*text); i++) name[i] = abx__ascii_lower(*text++);
-    size_t unit = 0;
-    while (unit < ABX__COUNT(units) && strcmp(units[unit].name, name) != 0) unit++;
-    if (unit == ABX__COUNT(units)) return false;
-    *ms += number * units[unit].ms;
-  }
-  return !text[strspn(text, " ")];
-}
-
 json_t *abx__read_duration(abx__item item) {
   const char *text = abx__item_text(item);
   double ms = json_number_value(item.value) * 1000;
-  if ((text && !scan_duration(text, &ms)) || !(ms >= 1 && ms <= MAX_QUANTITY))
+  uint64_t parsed;
+  if (text && abx_parse_duration(text, &parsed) == 0) ms = (double)parsed;
+  if (!(ms >= 1 && ms <= ABX__MAX_QUANTITY))
     return abx__item_expect(item, "a duration such as \"30s\", \"10m\" or \"2h\"");
   return json_integer((json_int_t)ms);
 }

@@ -300,7 +300,31 @@ function api.close_all()
   while next(handles) do next(handles):close() end
 end
 
-api.escape, api.to_json, api.from_json = core.escape, core.to_json, core.from_json
+api.escape, api.to_json = core.escape, core.to_json
+
+---@param text string
+---@return any  nil if it is malformed
+function api.from_json(text)
+  return (core.from_json(text))
+end
+
+---@param duration number|string  seconds, or such as "500ms", "10min" and "1h30m"
+---@param what string  for the message
+---@return integer
+function api.milliseconds(duration, what)
+  local ms = type(duration) == "string" and core.parse_duration(duration)
+    or type(duration) == "number" and duration > 0 and math.tointeger(math.ceil(duration * 1000))
+  return ms or errors.raise("EINVAL", "%s must be a duration such as 90s, 10m or 2h, not '%s'",
+    what, duration)
+end
+
+---@param size number|string  bytes, or such as "64K"
+---@param what string  for the message
+---@return integer
+function api.bytes(size, what)
+  return core.parse_size(tostring(size))
+    or errors.raise("EINVAL", "%s must be a size such as 4096 or 64K, not '%s'", what, size)
+end
 api.map, api.null = core.map, core.null
 
 return api

@@ -1,9 +1,9 @@
 -- A box, for scripts.
+local api = require "agentbox.api"
 local changes = require "agentbox.changes"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
 local starting = require "agentbox.starting"
-local units = require "agentbox.units"
 
 local box = {}
 
@@ -114,7 +114,7 @@ function Box:exec(command, extra)
   if input ~= nil then check_input(input, "stdin") end
   options.stdin, options.on_stdout, options.on_stderr = input ~= nil, nil, nil
   if options.timeout then
-    options.timeout_ms, options.timeout = units.milliseconds(options.timeout, "timeout"), nil
+    options.timeout_ms, options.timeout = api.milliseconds(options.timeout, "timeout"), nil
   end
   if type(options.env) == "table" and not next(options.env) then options.env = nil end
   local result, stdout, stderr = feed_and_wait(handle:begin("exec", argv, options), input, sinks)

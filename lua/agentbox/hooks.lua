@@ -3,7 +3,6 @@
 local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
-local units = require "agentbox.units"
 
 local hooks = {}
 
@@ -61,7 +60,7 @@ local DEFAULT_MAX = 1024 * 1024
 ---@return function  gives the first `max` bytes, and whether they are the whole
 local function body_method(call)
   return function(_, max)
-    max = units.bytes(max or DEFAULT_MAX, "max")
+    max = api.bytes(max or DEFAULT_MAX, "max")
     local result, body = call.handle:call("question_body", call.id, max)
     return body, result.whole
   end

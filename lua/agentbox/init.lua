@@ -2,9 +2,9 @@
 local api = require "agentbox.api"
 local box = require "agentbox.box"
 local core = require "agentbox.core"
+local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
 local starting = require "agentbox.starting"
-local units = require "agentbox.units"
 
 local agentbox = { version = core.version }
 
@@ -89,13 +89,22 @@ end
 ---Lets other tasks run for a while.
 ---@param duration number|string  seconds, or such as "200ms"
 function agentbox.sleep(duration)
-  loop.sleep(duration == 0 and 0 or units.milliseconds(duration, "sleep's argument") / 1000)
+  loop.sleep(duration == 0 and 0 or api.milliseconds(duration, "sleep's argument") / 1000)
 end
 
 ---Seconds on a clock that never goes back.
 agentbox.now = loop.now
 ---Makes a guest's text safe to print on a terminal.
 agentbox.escape = core.escape
-agentbox.to_json, agentbox.from_json = core.to_json, core.from_json
+agentbox.to_json = core.to_json
+
+---Raises if the text is malformed, since nil would pass for "no options".
+---@param text string
+---@return any
+function agentbox.from_json(text)
+  local value, problem = core.from_json(text)
+  if problem then errors.raise("EINVAL", "%s", problem) end
+  return value
+end
 
 return agentbox

@@ -11,7 +11,9 @@
 ---@field now fun(): number  seconds on the monotonic clock
 ---@field escape fun(text: string): string
 ---@field to_json fun(value: any, lossless?: boolean): string
----@field from_json fun(text: string): any  nil if it is malformed
+---@field from_json fun(text: string): any, string?  nil and why, if it is malformed
+---@field parse_size fun(text: string): integer?  bytes
+---@field parse_duration fun(text: string): integer?  milliseconds
 ---@field map fun(table?: table): table  marks a table as a map even when it is empty
 local core = {}
 

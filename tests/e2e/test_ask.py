@@ -66,6 +66,18 @@ def test_like_questions_are_merged_and_wait_for_a_later_watch(box, internet):
     assert internet.hosts().count("once.test") == 3
 
 
+def test_an_opened_box_knows_that_a_question_is_gone(box):
+    client = fetch(box, "http://twice.test/")
+    [question] = wait_until(lambda: waiting(box))
+    script = box.sandbox.policy('''local api = require "agentbox.api"
+      local handle, id = api.open(arg[1]), math.tointeger(arg[2])
+      print(handle:decide(id + 1000, "allow"), handle:decide(id, "allow"), handle:decide(id, "deny"))
+      handle:call("questions")''', "decide.lua")
+    for answers in ("false true false", "false false false"):
+        assert box.sandbox(script, box.name, question["id"]).stdout.split() == answers.split()
+    assert client.communicate(timeout=120)[0] == "hello\n"
+
+
 def test_answers_last_for_the_box_or_the_project(box):
     with Terminal(box.sandbox, "watch", box.name) as screen:
         for host, key, said, output, later in [

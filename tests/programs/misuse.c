@@ -28,7 +28,8 @@ static void check_values(void) {
   CHECK(abx_value_append(list, abx_value_float(NAN)) < 0);
   CHECK(abx_value_append(list, abx_value_bytes(NULL, 1)) < 0);
   CHECK(!abx_value_at(list, SIZE_MAX) && !abx_value_next_key(map, "absent"));
-  CHECK(!abx_value_count(map) && !abx_value_count(list) && !abx_value_from_json("{", 1));
+  CHECK(!abx_value_count(map) && !abx_value_count(list));
+  CHECK(abx_value_error(map) && abx_value_error(list));
   CHECK(strcmp(abx_error_name(ABX_EUNSAVED), "EUNSAVED") == 0);
   CHECK(!*abx_error_name(INT32_MIN) && !*abx_error_name(1) && *abx_strerror(INT32_MIN));
   abx_value_free(map);
@@ -80,6 +81,9 @@ int main(void) {
   check_values();
   CHECK(abx_ctx_new(NULL, NULL, &ctx) == 0 && abx_config_new(&config) == 0);
   CHECK(abx_config_add_hook(config, "on_anything") == ABX_EINVAL);
+  FAILS(abx_box_start(ctx, config, NULL, &box), ABX_EINVAL, "incomplete");
+  abx_config_free(config);
+  CHECK(abx_config_new(&config) == 0);
   CHECK(abx_config_add_hook(config, "on_dns") == 0);
   CHECK(abx_config_set(config, "image", "busybox") == 0);
   CHECK(abx_box_start(ctx, config, NULL, &box) == 0);

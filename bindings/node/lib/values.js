@@ -95,7 +95,11 @@ function renamed(fields, rename) {
 /** The library's spelling of a map's own keys. @param {object} options */
 export function snakeCase(options) {
   if (!isMap(options)) throw new TypeError("the options must be an object");
-  return renamed(options, (key) => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
+  const spelt = renamed(options, (key) => key.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
+  if (Object.keys(spelt).length < Object.keys(options).length) {
+    throw new TypeError("an option is given twice, in two spellings");
+  }
+  return spelt;
 }
 
 /** JavaScript's spelling of a map's own keys. @param {object} result */

@@ -1,6 +1,7 @@
 """libagentbox through ctypes: its signatures, errors and values."""
 import ctypes
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -42,7 +43,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "escape value_from_json": (c_void_p, c_char_p, c_size_t),
     "value_to_json": (c_void_p, _HANDLE, c_int32),
     "free value_free config_free box_close op_free": (None, _HANDLE),
-    "ctx_error op_error box_name": (c_char_p, _HANDLE),
+    "parse_duration": (c_int32, c_char_p, POINTER(c_uint64)),
+    "value_error ctx_error op_error box_name": (c_char_p, _HANDLE),
     "ctx_free ctx_fd op_status op_end_input op_cancel": (c_int32, _HANDLE),
     "ctx_run": (c_int32, _HANDLE, c_int64),
     "ctx_timeout": (c_int64, _HANDLE),
@@ -141,12 +143,24 @@ def value(options: Mapping[str, object]) -> Iterator[int]:
     """An abx_value for the time of a call. Keys whose value is None are left out."""
     text = json.dumps(_plain(options, "the options"), allow_nan=False).encode()
     pointer = lib.abx_value_from_json(text, len(text))
-    if not pointer:
-        raise ValueError("the options hold a number that is too large, or a key that is not text")
     try:
+        if lib.abx_value_error(pointer):
+            raise ValueError(
+                "the options hold a number that is too large, or a key that is not text")
         yield pointer
     finally:
         lib.abx_value_free(pointer)
+
+
+def milliseconds(duration: object, what: str) -> int:
+    """`duration` is a number of seconds, or a string such as "10min"."""
+    parsed = c_uint64()
+    if isinstance(duration, int | float) and 0 < duration < math.inf:
+        return math.ceil(duration * 1000)
+    if isinstance(duration, str) and duration.isprintable() and lib.abx_parse_duration(
+            duration.encode(), ctypes.byref(parsed)) == 0:
+        return parsed.value
+    raise ValueError(f'{what} must be a positive number of seconds, or such as "10min"')
 
 
 def _revive(fields: dict[str, Any]) -> object:

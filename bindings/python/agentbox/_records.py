@@ -14,7 +14,7 @@ class ExecOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     cwd: StrPath | None
     user: str | None
-    timeout: float | None
+    timeout: float | str | None
     """Seconds, after which the command and its children end with status 124."""
     tty: bool
     rows: int

@@ -1,7 +1,6 @@
 """Boxes for asyncio. They run on the caller's event loop, and cancelling a call ends its work."""
 import asyncio
 import ctypes
-import math
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from typing import Any, Generic, Literal, Self, TypeVar, Unpack, cast, overload
 
@@ -262,9 +261,7 @@ class Box:
         if "stdin" in options:
             raise TypeError("give a command its stdin with input=, or use spawn()")
         if (timeout := all_options.pop("timeout", None)) is not None:
-            if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
-                raise ValueError("timeout must be a positive number of seconds")
-            all_options["timeout_ms"] = math.ceil(timeout * 1000)
+            all_options["timeout_ms"] = native.milliseconds(timeout, "timeout")
         argv = (ctypes.c_char_p * len(words))(*words)
         return self._handle.begin("exec", argv, len(words), all_options)
 

@@ -77,6 +77,7 @@ extern "C" {
     pub fn abx_value_as_float(value: Given) -> f64;
     pub fn abx_value_as_string(value: Given, len: *mut usize) -> Text;
     pub fn abx_value_to_json(value: Given, lossless: i32) -> *mut c_char;
+    pub fn abx_value_error(value: Given) -> Text;
     pub fn abx_value_from_json(text: Text, len: usize) -> Made;
 
     pub fn abx_ctx_new(uv_loop: *mut c_void, options: Given, out: *mut *mut abx_ctx) -> i32;

@@ -33,7 +33,8 @@ impl Value {
     pub fn from_json(text: &str) -> Result<Self> {
         // SAFETY: the slice is valid, and the result is ours.
         let parsed = Owned(unsafe { sys::abx_value_from_json(text.as_ptr().cast(), text.len()) });
-        if parsed.0.is_null() {
+        // SAFETY: `parsed` is alive.
+        if !unsafe { sys::abx_value_error(parsed.0) }.is_null() {
             return Err(Error::new(ErrorKind::Invalid, "the JSON is malformed"));
         }
         // SAFETY: `parsed` is alive.

@@ -1,3 +1,4 @@
+local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local ending = require "agentbox.cli.ending"
 local errors = require "agentbox.errors"
@@ -5,7 +6,6 @@ local flags = require "agentbox.cli.flags"
 local launch = require "agentbox.cli.launch"
 local options = require "agentbox.cli.options"
 local session = require "agentbox.cli.session"
-local units = require "agentbox.units"
 
 -- Seconds that even the shortest --timeout leaves for reaching the box.
 local LEAST_PATIENCE = 2
@@ -67,7 +67,7 @@ and stopped again afterwards.]],
   run = function(args)
     local exec_options = {
       env = flags.environment(args.env), user = args.user, cwd = args.workdir,
-      timeout_ms = args.timeout and units.milliseconds(args.timeout, "--timeout"),
+      timeout_ms = args.timeout and api.milliseconds(args.timeout, "--timeout"),
     }
     local name = boxes.name(args[1])
     return session.conclude(run_if_running(name, args, exec_options)

@@ -3,7 +3,6 @@ local options = require "agentbox.cli.options"
 local terminal = require "agentbox.cli.terminal"
 local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
-local units = require "agentbox.units"
 
 ---@param entry table  of abx_prune()'s lists
 ---@return string
@@ -63,7 +62,7 @@ are gone, may hold work, so they go only after a yes.]],
     local request = {
       builds = args.builds, cache = args.cache, dry_run = args.dry_run,
       older_than_ms = age and (age:find("^0+[smhd]?$") and 0
-        or units.milliseconds(age, "--older-than")),
+        or api.milliseconds(age, "--older-than")),
     }
     local may_ask = not (args.dry_run or args.json) and terminal.interactive()
     request.work = args.yes or may_ask and ask_about_work(request)

@@ -10,7 +10,6 @@ local outputs = require "agentbox.cli.outputs"
 local session = require "agentbox.cli.session"
 local terminal = require "agentbox.cli.terminal"
 local ui = require "agentbox.cli.ui"
-local units = require "agentbox.units"
 
 ---@param args cli.Arguments
 ---@param recipe cli.Recipe
@@ -38,7 +37,7 @@ end
 ---@param timeout? string  one that is wrong is left for the policy to report
 ---@return cli.Launch
 local function start(order, timeout)
-  local valid, timeout_ms = pcall(units.milliseconds, timeout or "", "--timeout")
+  local valid, timeout_ms = pcall(api.milliseconds, timeout or "", "--timeout")
   local ok, launched = pcall(launch.start, order, valid and timeout_ms or nil)
   if ok then return launched end
   local name = order.options.name

@@ -45,7 +45,9 @@ local function answer(box, item, choice)
     return ("%s %s%s for this %s%s"):format(done, rule, limit, choice.save and "project" or "box",
       setup and "'s setup" or "")
   elseif not choice.lasts and question then
-    box:decide(question.id, choice.verdict, { read_only = read_only })
+    if not box:decide(question.id, choice.verdict, { read_only = read_only }) then
+      return ("%s no longer waits for an answer"):format(traffic.subject(question))
+    end
     return ("%s %s%s once"):format(done, traffic.subject(question), limit)
   end
 end
