@@ -101,6 +101,19 @@ static int sys_stat(lua_State *L) {
   return 1;
 }
 
+static int sys_find_data(lua_State *L) {
+  const luaL_Stream *file = luaL_checkudata(L, 1, LUA_FILEHANDLE);
+  luaL_argcheck(L, file->closef, 1, "closed");
+  int fd = fileno(file->f);
+  off_t at = (off_t)luaL_checkinteger(L, 2), position = lseek(fd, 0, SEEK_CUR);
+  off_t start = lseek(fd, at, SEEK_DATA), end = start < 0 ? -1 : lseek(fd, start, SEEK_HOLE);
+  if (start < 0 && errno == ENXIO) start = lseek(fd, 0, SEEK_END);
+  lseek(fd, position, SEEK_SET);
+  lua_pushinteger(L, start > at ? start : at);
+  lua_pushinteger(L, end > start ? end : LUA_MAXINTEGER);
+  return 2;
+}
+
 static int sys_realpath(lua_State *L) {
   char path[PATH_MAX];
   if (!realpath(abx__lua_check_text(L, 1), path)) return abx__lua_errno(L);
@@ -131,6 +144,7 @@ int luaopen_agentbox_sys(lua_State *L) {
                                        {"close", sys_close},
                                        {"socketpair", sys_socketpair},
                                        {"stat", sys_stat},
+                                       {"find_data", sys_find_data},
                                        {"realpath", sys_realpath},
                                        {"mkdtemp", sys_mkdtemp},
                                        {"chmod", sys_chmod},

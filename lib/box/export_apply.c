@@ -2,70 +2,13 @@
  *
  * The host changes first and the baseline after it. If the process dies between the two, the next
  * command moves the baseline (export_pending.c). */
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
-
 #include "box/export_flow.h"
+#include "box/export_patches.h"
 #include "box/workspace.h"
 #include "core/text.h"
-#include "files/object_format.h"
-#include "files/patch.h"
-
-/* Sync appends to one patch. Past this size it becomes the one older patch that is kept. */
-enum { SYNC_PATCH_MAX = 64 << 20 };
-
-typedef struct saved_patch {
-  char path[PATH_MAX];
-  int fd;
-  off_t start;
-} saved_patch;
-
-static int open_patch(const abx__flow *flow, saved_patch *patch, abx__error *error) {
-  const abx_box *box = flow->box;
-  char stem[PATH_MAX], stamp[32];
-  ABX__TRY(abx__path(stem, error, "%s/logs", box->ctx->folders.data));
-  ABX__TRY(abx__make_folders(stem, 0700, error));
-  ABX__TRY(abx__path(stem, error, "%s/logs/%s-%s", box->ctx->folders.data, box->name, box->id));
-
-  struct timespec now;
-  struct tm parts;
-  clock_gettime(CLOCK_REALTIME, &now);
-  strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%S", gmtime_r(&now.tv_sec, &parts));
-  ABX__TRY(flow->kind->syncs ? abx__path(patch->path, error, "%s.sync.patch", stem)
-                             : abx__path(patch->path, error, "%s.%s.%03ld.patch", stem, stamp,
-                                         now.tv_nsec / 1000000));
-  struct stat status;
-  char older[PATH_MAX];
-  if (stat(patch->path, &status) == 0 && status.st_size > SYNC_PATCH_MAX &&
-      abx__path(older, NULL, "%s.sync-older.patch", stem) == 0)
-    rename(patch->path, older);
-  patch->fd = open(patch->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-  if (patch->fd < 0) return abx__fail_errno(error, "cannot write %s", ABX__SHOWN(patch->path));
-  patch->start = lseek(patch->fd, 0, SEEK_END);
-  return 0;
-}
-
-static int save_patch(const abx__flow *flow, abx__job *job, saved_patch *patch, abx__error *error) {
-  ABX__TRY(open_patch(flow, patch, error));
-  abx__patch_writer writer = {.fd = patch->fd,
-                              .sha256 = abx__uses_sha256(abx__workspace_root(flow->box))};
-  int rc = 0;
-  for (size_t i = 0; rc == 0 && i < flow->listing.count; i++) {
-    abx__job_progress(job, "saving the patch", i, flow->listing.count, "files");
-    if (flow->listing.files[i].taken) rc = abx__patch_add(&writer, &flow->listing.files[i], error);
-  }
-  int ended = abx__patch_end(&writer, rc < 0 ? NULL : error);
-  if (rc == 0) rc = ended;
-  if (rc == 0 && fsync(patch->fd) < 0) rc = abx__fail_errno(error, "cannot write the patch");
-  if (rc == 0) return 0;
-  return abx__fail(error, rc, "%s: %s. Nothing was changed", ABX__SHOWN(patch->path), error->text);
-}
 
 static int change_host(abx__flow *flow, abx__job *job, abx__error *error) {
-  saved_patch patch = {.fd = -1};
+  abx__saved_patch patch = {.fd = -1};
   char token[ABX__TOKEN_SIZE];
   ABX__TRY(abx__journal_make_token(token, error));
   ABX__TRY(abx__export_pending_save(flow->box, token, flow->set->id, &flow->listing,
@@ -75,12 +18,10 @@ static int change_host(abx__flow *flow, abx__job *job, abx__error *error) {
                            .box_id = flow->box->id,
                            .patch = patch.path,
                            .sync = flow->kind->syncs};
-  int rc = save_patch(flow, job, &patch, error);
+  int rc = abx__saved_patch_write(flow, job, &patch, error);
   if (rc == 0) rc = abx__landing_apply(&flow->landing, &info, error);
   if (rc == 0) json_object_set_new(flow->result, "patch", abx__json_text(patch.path));
-  if (rc < 0 && patch.fd >= 0 && (patch.start == 0 || ftruncate(patch.fd, patch.start) < 0))
-    unlink(patch.path);
-  abx__close(&patch.fd);
+  abx__saved_patch_close(flow, &patch, rc == 0);
   return rc;
 }
 

@@ -8,14 +8,16 @@
 #include "box/export_part.h"
 #include "box/workspace.h"
 #include "core/text.h"
-
-#define DEFAULT_MAX_SIZE ((int64_t)4 << 30)
+#include "files/freeze.h"
 
 typedef struct copying {
   abx_op *op, *read;
   json_t *placeholders;
   int scratch;
-  uint64_t size, max_size;
+  abx__transfer records; /* that have come from the guest */
+  bool ended;
+  uint64_t size, data_size;
+  abx__limits limits;
   abx__error error;
   abx__listing listing;
   char guest_path[PATH_MAX]; /* as on_export sees it */
@@ -33,6 +35,7 @@ static void end_copy(copying *copy, json_t *result, const abx__error *error) {
   }
   abx__listing_free(&copy->listing);
   abx__close(&copy->scratch);
+  abx__transfer_free(&copy->records);
   json_decref(copy->placeholders);
   free(copy);
 }
@@ -166,13 +169,28 @@ static void assessed(abx_op *op, json_t *result, const abx__error *error) {
     abx__export_judge(op, &copy->listing, judged, copy);
 }
 
-static int store_piece(copying *copy, const abx_event *event) {
-  copy->size += event->len;
-  if (copy->size > copy->max_size)
+static int store_part(copying *copy, abx__cur part) {
+  copy->size += part.left;
+  if (part.at || part.left < ABX__HOLE_BLOCK) copy->data_size += part.left;
+  if (copy->data_size > copy->limits.size)
     return abx__fail(&copy->error, ABX_ELIMIT, "%s is larger than %s (workspace.limits.size)",
-                     ABX__SHOWN(copy->guest_path), ABX__SIZE_TEXT(copy->max_size));
-  if (abx__write_all(copy->scratch, event->data, event->len) < 0)
+                     ABX__SHOWN(copy->guest_path), ABX__SIZE_TEXT(copy->limits.size));
+  ABX__TRY(abx__check_length(&copy->limits, copy->size, copy->guest_path, &copy->error));
+  if (abx__write_part(copy->scratch, part.at, part.left) < 0)
     return abx__fail_errno(&copy->error, "cannot write in %s", ABX__SHOWN(copy->op->box->folder));
+  return 0;
+}
+
+static int store_piece(copying *copy, const abx_event *event) {
+  abx__buf_add(&copy->records.in, event->data, event->len);
+  if (copy->records.in.bad) return abx__fail_memory(&copy->error);
+  abx__cur part;
+  for (int kind; (kind = abx__transfer_next(&copy->records, &part, &copy->error)) != ABX_EAGAIN;) {
+    if (copy->ended || (kind != ABX__FILES_END && !abx__transfer_is_part(kind, &part)))
+      return abx__transfer_nonsense(&copy->error);
+    copy->ended = kind == ABX__FILES_END;
+    if (!copy->ended) ABX__TRY(store_part(copy, part));
+  }
   return 0;
 }
 
@@ -181,6 +199,8 @@ static void on_read(const abx_event *event, void *user) {
   if (event->kind == ABX_EVENT_STDOUT) store_piece(copy, event);
   if (event->kind == ABX_EVENT_DONE && abx_op_status(copy->read) < 0)
     abx__fail(&copy->error, abx_op_status(copy->read), "%s", abx_op_error(copy->read));
+  else if (event->kind == ABX_EVENT_DONE && !copy->ended)
+    abx__transfer_nonsense(&copy->error);
   if (event->kind != ABX_EVENT_DONE && !copy->error.code) return;
   abx_op_free(copy->read);
   copy->read = NULL;
@@ -225,15 +245,14 @@ static int start_read(copying *copy, abx__error *error) {
     return abx__fail(error, ABX_EINVAL, "`to` must be an absolute path");
   ABX__TRY(name_guest_file(abx__json_string(options, "path"), abx__json_string(workspace, "at"),
                            copy->guest_path, error));
-  copy->max_size =
-      (uint64_t)abx__json_int(json_object_get(workspace, "limits"), "size", DEFAULT_MAX_SIZE);
+  copy->limits = abx__limits_of(workspace);
   int scratch = abx__scratch_file(box->folder, error);
   ABX__TRY(scratch);
   copy->scratch = scratch;
   copy->placeholders = abx__export_placeholders(box);
   json_t *request = copy->placeholders
-                        ? json_pack("{sO sO*}", "path", json_object_get(options, "path"), "user",
-                                    json_object_get(options, "user"))
+                        ? json_pack("{sO sb sO*}", "path", json_object_get(options, "path"),
+                                    "sparse", true, "user", json_object_get(options, "user"))
                         : NULL;
   if (!request) return abx__fail_memory(error);
   int rc = abx__box_call(box, "read", request, &copy->read);

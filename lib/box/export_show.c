@@ -73,6 +73,7 @@ static int write_patch(abx__flow *flow, abx__job *job, abx__error *error) {
   ABX__TRY(fd);
   flow->output = fd;
   abx__patch_writer writer = {.fd = fd,
+                              .job = job,
                               .brief = abx__json_bool(flow->op->options, "brief"),
                               .sha256 = wants_sha256(flow->box)};
   int rc = 0;

@@ -13,6 +13,8 @@ enum {
   IDLE_PAUSE_PER_COST = 25, /* an idle box spends 4% of its time looking */
   BUSY_FOR_MS = 5000,       /* after a change, expect more */
   DELETIONS_ADD_UP_MS = 60000,
+  AUDIT_AGAIN_MS = 15 * 60000,
+  MAX_AUDITED = 100000,
   MAX_TOLD = 1000,
   NOTICES_PER_ROUND = 5,
 };
@@ -21,10 +23,12 @@ typedef struct abx__sync {
   abx_box *box;
   abx__timer *timer;
   bool ending;
-  size_t calls;                   /* running; the last to end frees a detached one */
+  bool took;    /* an export has applied something; it is reset as the box stops */
+  size_t calls; /* running; the last to end frees a detached one */
   char settled[ABX__SET_ID_SIZE]; /* a set of which nothing more can be taken */
   json_t *told;                   /* what the user has heard of, so that it is said once */
-  uint64_t round_start, last_change, last_deletion;
+  json_t *audited; /* the last change of each path in the audit log, since `audited_from` */
+  uint64_t audited_from, round_start, last_change, last_deletion;
   json_int_t deleted;
 } abx__sync;
 
@@ -57,6 +61,31 @@ static void tell_held(abx__sync *sync, json_t *held) {
     abx__box_notice(sync->box, "sync", "sync holds back %zu more files", count - NOTICES_PER_ROUND);
 }
 
+/* Takes `held`. A file that is modified at every round would fill the log, so repeats wait. */
+static void audit(abx__sync *sync, json_t *result, json_t *held) {
+  if (!sync->audited || now(sync) - sync->audited_from > AUDIT_AGAIN_MS ||
+      json_object_size(sync->audited) > MAX_AUDITED) {
+    json_decref(sync->audited);
+    sync->audited = json_object();
+    sync->audited_from = now(sync);
+  }
+  json_t *applied = json_object_get(result, "applied"), *news = json_array();
+  for (size_t i = 0; i < json_array_size(applied); i++) {
+    json_t *file = json_array_get(applied, i), *change = json_object_get(file, "change");
+    const char *path = abx__json_string(file, "path");
+    char key[ABX__HASH_HEX_SIZE];
+    abx__hash_hex(path, strlen(path), key);
+    if (json_equal(json_object_get(sync->audited, key), change)) continue;
+    json_object_set(sync->audited, key, change);
+    json_array_append(news, file);
+  }
+  json_t *record = json_copy(result);
+  bool failed = json_object_set_new(record, "applied", news) < 0;
+  if (json_object_set_new(record, "held", held) == 0 && !failed)
+    abx__report_audit(sync->box, record);
+  json_decref(record);
+}
+
 static void learn_from_export(abx__sync *sync, json_t *result) {
   json_t *applied = json_object_get(result, "applied"), *held = json_object_get(result, "held");
   json_t *news = json_array();
@@ -67,12 +96,11 @@ static void learn_from_export(abx__sync *sync, json_t *result) {
     if (!stale && is_news(sync, abx__json_string(file, "path"))) json_array_append(news, file);
   }
   tell_held(sync, news);
-  json_t *record = json_copy(result);
-  if (json_object_set_new(record, "held", news) == 0) abx__report_audit(sync->box, record);
-  json_decref(record);
+  audit(sync, result, news);
 
   for (size_t i = 0; i < json_array_size(applied); i++) {
     sync->last_change = now(sync);
+    sync->took = true;
     if (strcmp(abx__json_string(json_array_get(applied, i), "change"), "deleted") != 0) continue;
     sync->deleted++;
     sync->last_deletion = now(sync);
@@ -91,6 +119,7 @@ static void release(abx__sync *sync) {
   if (sync->calls > 0 || sync->box->exports->sync == sync) return;
   abx_box *box = sync->box;
   json_decref(sync->told);
+  json_decref(sync->audited);
   free(sync);
   abx__box_release(box);
 }
@@ -193,13 +222,23 @@ void abx__sync_attach(abx_box *box) {
 
 static void stopped(void *box) { abx__box_step_done(box, NULL); }
 
+/* The latest set keeps both versions of what has just been taken, until another is frozen. */
+static void last_round_done(void *user) {
+  abx_box *box = user;
+  if (box->exports->sync && box->exports->sync->took)
+    abx__sync_flush(box, stopped, box);
+  else
+    stopped(box);
+}
+
 void abx__sync_stopping(abx_box *box) {
   abx__sync *sync = box->exports->sync;
   if (sync) {
     sync->ending = true;
+    sync->took = false;
     abx__timer_stop(sync->timer);
   }
-  abx__sync_flush(box, stopped, box);
+  abx__sync_flush(box, last_round_done, box);
 }
 
 void abx__sync_detach(abx_box *box) {

@@ -356,6 +356,7 @@ static void run_file(abx_op *op) {
   add_identity(&request, op);
   abx__buf_string(&request, abx__json_string(op->options, "path"));
   abx__buf_u32(&request, (uint32_t)mode);
+  abx__buf_u8(&request, abx__json_bool(op->options, "sparse"));
   transfer *self = open_transfer(op, service, &request, &events, &handler);
   if (self) self->takes_input = strcmp(service, "write") == 0;
 }
@@ -365,8 +366,8 @@ static const abx__method methods[] = {
      "argv:list env:map cwd:string user:string stdin:bool tty:bool rows:int columns:int "
      "timeout_ms:int entrypoint:bool main:bool",
      ABX__NEEDS_RUNNING, run_exec},
-    {"read", "path:string! user:string", ABX__NEEDS_RUNNING, run_file},
-    {"write", "path:string! user:string mode:int", ABX__NEEDS_RUNNING, run_file},
+    {"read", "path:string! user:string sparse:bool", ABX__NEEDS_RUNNING, run_file},
+    {"write", "path:string! user:string mode:int sparse:bool", ABX__NEEDS_RUNNING, run_file},
     {NULL},
 };
 

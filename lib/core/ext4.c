@@ -118,7 +118,8 @@ static int grow_file(abx__ext4 *image, abx__error *error) {
 
   if (image->extents.len) {
     struct ext2fs_extent *last = (void *)(image->extents.data + image->extents.len - sizeof *last);
-    if (last->e_pblk + last->e_len == block && last->e_len < EXT_INIT_MAX_LEN) {
+    if (last->e_pblk + last->e_len == block &&
+        last->e_lblk + last->e_len == image->length / BLOCK && last->e_len < EXT_INIT_MAX_LEN) {
       last->e_len++;
       return 0;
     }
@@ -129,14 +130,20 @@ static int grow_file(abx__ext4 *image, abx__error *error) {
 }
 
 int abx__ext4_write(abx__ext4 *image, const void *data, size_t len, abx__error *error) {
-  for (const uint8_t *at = data; len;) {
-    size_t used = image->length % BLOCK, part = ABX__MIN(len, BLOCK - used);
-    if (used == 0) ABX__TRY(grow_file(image, error));
-    memcpy(image->run + image->run_len, at, part);
-    image->run_len += part;
+  for (size_t done = 0, part; done < len; done += part) {
+    size_t used = image->length % BLOCK;
+    part = ABX__MIN(len - done, BLOCK - used);
+    if (!data && part == BLOCK) {
+      part = (len - done) / BLOCK * BLOCK;
+    } else {
+      if (used == 0) ABX__TRY(grow_file(image, error));
+      if (data)
+        memcpy(image->run + image->run_len, (const uint8_t *)data + done, part);
+      else
+        memset(image->run + image->run_len, 0, part);
+      image->run_len += part;
+    }
     image->length += part;
-    at += part;
-    len -= part;
   }
   return 0;
 }
@@ -205,7 +212,9 @@ int abx__ext4_end_file(abx__ext4 *image, abx__error *error) {
     struct ext3_extent_header header;
     struct ext3_extent extents[INLINE_EXTENTS];
   } root = {{.eh_magic = EXT3_EXT_MAGIC, .eh_entries = (uint16_t)inside, .eh_max = INLINE_EXTENTS}};
+  blk64_t blocks = 0;
   for (size_t i = 0; i < count; i++) {
+    blocks += extents[i].e_len;
     ext2fs_block_alloc_stats_range(image->fs, extents[i].e_pblk, extents[i].e_len, +1);
     if (i < inside)
       root.extents[i] = (struct ext3_extent){.ee_block = (uint32_t)extents[i].e_lblk,
@@ -214,10 +223,8 @@ int abx__ext4_end_file(abx__ext4 *image, abx__error *error) {
   }
   memcpy(image->inode.i_block, &root, sizeof root);
   image->inode.i_flags |= EXT4_EXTENTS_FL;
-  ABX__TRY(check(image,
-                 ext2fs_iblk_set(image->fs, (struct ext2_inode *)&image->inode,
-                                 (image->length + padding) / BLOCK),
-                 error));
+  ABX__TRY(
+      check(image, ext2fs_iblk_set(image->fs, (struct ext2_inode *)&image->inode, blocks), error));
   ABX__TRY(store_inode(image, error));
   return count > inside ? add_extents(image, extents + inside, count - inside, error) : 0;
 }

@@ -41,6 +41,7 @@ int abx__ext4_hard_link(abx__ext4 *image, uint32_t parent, const char *name, uin
 int abx__ext4_begin_file(abx__ext4 *image, uint32_t parent, const char *name,
                          const abx__ext4_attributes *attributes, uint32_t *inode,
                          abx__error *error);
+/* NULL data is a hole. */
 int abx__ext4_write(abx__ext4 *image, const void *data, size_t len, abx__error *error);
 int abx__ext4_end_file(abx__ext4 *image, abx__error *error);
 int abx__ext4_fifo(abx__ext4 *image, uint32_t parent, const char *name,

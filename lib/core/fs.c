@@ -211,13 +211,52 @@ int abx__remove_tree(const char *path, abx__error *error) {
   return abx__fail_errno(error, "cannot remove %s", ABX__SHOWN(path));
 }
 
-static bool is_zero(const uint8_t *data, size_t len) {
-  return !data[0] && !memcmp(data, data + 1, len - 1);
+bool abx__is_zero(const void *data, size_t len) {
+  const uint8_t *bytes = data;
+  return !len || (!bytes[0] && !memcmp(bytes, bytes + 1, len - 1));
+}
+
+uint64_t abx__data_size(const struct stat *status) {
+  return ABX__MIN((uint64_t)status->st_size, (uint64_t)status->st_blocks * 512);
+}
+
+int abx__write_part(int fd, const void *data, size_t len) {
+  if (data) return abx__write_all(fd, data, len);
+  off_t end = lseek(fd, (off_t)len, SEEK_CUR);
+  return end < 0 ? -1 : ftruncate(fd, end);
+}
+
+uint64_t abx__find_hole(int fd, uint64_t at, uint64_t end, uint64_t *data_end) {
+  *data_end = end;
+  off_t position = end - at > ABX__HOLE_BLOCK ? lseek(fd, 0, SEEK_CUR) : -1;
+  if (position < 0) return 0;
+  struct stat status;
+  off_t data = lseek(fd, (off_t)at, SEEK_DATA);
+  off_t next_hole = data < 0 ? -1 : lseek(fd, data, SEEK_HOLE);
+  if (data < 0 && errno == ENXIO && fstat(fd, &status) == 0) {
+    /* Looking again rules out data that was appended just before the size was read. */
+    data = lseek(fd, (off_t)at, SEEK_DATA) < 0 && errno == ENXIO ? status.st_size : -1;
+  }
+  lseek(fd, position, SEEK_SET);
+  if (next_hole > data) *data_end = ABX__MIN((uint64_t)next_hole, end);
+  return data > (off_t)at ? ABX__MIN((uint64_t)data, end) - at : 0;
+}
+
+bool abx__reads_as_zeros(int fd, uint64_t at, uint64_t len) {
+  uint8_t found[16 * ABX__HOLE_BLOCK];
+  for (uint64_t end = at + len, data_end; at < end;) {
+    at += abx__find_hole(fd, at, end, &data_end);
+    size_t part = ABX__MIN(data_end - at, sizeof found);
+    if (pread(fd, found, part, (off_t)at) != (ssize_t)part || !abx__is_zero(found, part))
+      return false;
+    at += part;
+  }
+  return true;
 }
 
 int abx__write_sparse(int fd, const uint8_t *data, size_t len, off_t offset, size_t block) {
   for (size_t start = 0, end = 0; start < len; start = end += block) {
-    while (end < len && !is_zero(data + end, ABX__MIN(len - end, block))) end += block;
+    while (end < len && !abx__is_zero(data + end, ABX__MIN(len - end, block))) end += block;
     if (end > start && (lseek(fd, offset + (off_t)start, SEEK_SET) < 0 ||
                         abx__write_all(fd, data + start, ABX__MIN(end, len) - start) < 0))
       return -1;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include "core/buf.h"
@@ -14,10 +15,23 @@ bool abx__path_within(const char *path, const char *folder);
  * NULL. The host calls abx__find_program() instead. */
 bool abx__search_path(const char *name, bool (*may_use)(const char *path), char out[PATH_MAX]);
 
+/* Less than this is not worth a hole. */
+enum { ABX__HOLE_BLOCK = 4096 };
+/* A file's size without its holes, at most. */
+uint64_t abx__data_size(const struct stat *status);
+
 /* These retry short transfers and set errno. Writing to a closed socket raises no SIGPIPE. */
 int abx__write_all(int fd, const void *data, size_t len);
 /* The same at `offset`, but passes over each block that is all zeros. */
 int abx__write_sparse(int fd, const uint8_t *data, size_t len, off_t offset, size_t block);
+/* As abx__write_all() at the end of a file, but NULL data leaves a hole. */
+int abx__write_part(int fd, const void *data, size_t len);
+/* The length of the hole at `at`, or 0. `*data_end` is where the data after it ends. Neither goes
+ * past `end`, and the descriptor keeps its position. Where holes cannot be found there are none. */
+uint64_t abx__find_hole(int fd, uint64_t at, uint64_t end, uint64_t *data_end);
+bool abx__is_zero(const void *data, size_t len);
+/* False also if the file ends sooner. Holes take no time. */
+bool abx__reads_as_zeros(int fd, uint64_t at, uint64_t len);
 /* Less than `len` only at the end of the input. */
 ssize_t abx__read_full(int fd, void *data, size_t len);
 /* Closes `*fd` unless it is -1, and sets it to -1. Keeps errno. */

@@ -1,6 +1,7 @@
 #include "files/beneath.h"
 
 #include <dirent.h>
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -72,23 +73,75 @@ abx__state abx__state_of(const abx__content *content) {
 
 typedef struct pouring {
   abx__hash hash;
-  int to;
+  bool sparse;
+  uint64_t at;
+  uint8_t block[ABX__HOLE_BLOCK]; /* the one that `at` is in, as far as that */
+  abx__content_sink sink;
+  void *user;
 } pouring;
 
+static void hash_number(pouring *self, uint64_t number) {
+  number = htobe64(number);
+  abx__hash_add(&self->hash, &number, sizeof number);
+}
+
+/* The block ends at `at`. */
+static void hash_block(pouring *self, size_t len) {
+  if (self->sparse && abx__is_zero(self->block, len)) return;
+  if (self->sparse) hash_number(self, self->at - len);
+  abx__hash_add(&self->hash, self->block, len);
+}
+
 static int pour_piece(void *user, const void *data, size_t len, abx__error *error) {
-  pouring *state = user;
-  abx__hash_add(&state->hash, data, len);
-  if (state->to >= 0 && abx__write_all(state->to, data, len) < 0)
-    return abx__fail(error, ABX_ESYS, "%s", strerrordesc_np(errno));
-  return 0;
+  pouring *self = user;
+  for (size_t done = 0, part; done < len; done += part) {
+    size_t used = self->at % ABX__HOLE_BLOCK;
+    part = ABX__MIN(len - done, ABX__HOLE_BLOCK - used);
+    if (!data && self->sparse && part == ABX__HOLE_BLOCK) {
+      part = (len - done) / ABX__HOLE_BLOCK * ABX__HOLE_BLOCK;
+      self->at += part;
+      continue;
+    }
+    if (data)
+      memcpy(self->block + used, (const uint8_t *)data + done, part);
+    else
+      memset(self->block + used, 0, part);
+    self->at += part;
+    if (used + part == ABX__HOLE_BLOCK) hash_block(self, ABX__HOLE_BLOCK);
+  }
+  return self->sink ? self->sink(self->user, data, len, error) : 0;
+}
+
+static int pour(pouring *self, const abx__content *content, uint8_t hash[ABX__HASH_SIZE],
+                abx__error *error) {
+  abx__hash_start(&self->hash);
+  int rc = abx__content_stream_sparse(content, pour_piece, self, error);
+  hash_block(self, self->at % ABX__HOLE_BLOCK);
+  if (self->sparse) hash_number(self, self->at);
+  abx__hash_finish(&self->hash, hash);
+  /* Otherwise a small file could be made to have the hash of a large one. */
+  for (size_t i = 0; self->sparse && i < ABX__HASH_SIZE; i++) hash[i] = (uint8_t)~hash[i];
+  return rc;
+}
+
+int abx__pour_into(const abx__content *content, abx__content_sink sink, void *user,
+                   abx__state *state, abx__error *error) {
+  pouring self = {.sparse = content->size >= ABX__SPARSE_HASH_FROM, .sink = sink, .user = user};
+  return pour(&self, content, state->hash, error);
+}
+
+static int write_piece(void *fd, const void *data, size_t len, abx__error *error) {
+  if (abx__write_part(*(int *)fd, data, len) == 0) return 0;
+  return abx__fail(error, ABX_ESYS, "%s", strerrordesc_np(errno));
 }
 
 int abx__pour(const abx__content *content, int to, abx__state *state, abx__error *error) {
-  pouring pour = {.to = to};
-  abx__hash_start(&pour.hash);
-  int rc = abx__content_stream(content, pour_piece, &pour, error);
-  abx__hash_finish(&pour.hash, state->hash);
-  return rc;
+  return abx__pour_into(content, to < 0 ? NULL : write_piece, &to, state, error);
+}
+
+int abx__content_sha256(const abx__content *content, uint8_t out[ABX__HASH_SIZE],
+                        abx__error *error) {
+  return pour(&(pouring){0}, content, out, error);
 }
 
 int abx__content_head(const abx__content *content, size_t max, abx__buf *out, abx__error *error) {

@@ -62,8 +62,17 @@ void abx__opened_close(abx__opened *opened);
 
 /* The state that `content` would give a path, but for its hash. */
 abx__state abx__state_of(const abx__content *content);
-/* Sets the hash in `state`, and writes the bytes to `to` unless that is -1. */
+/* From this size on, a state's hash leaves out blocks of zeros, so that holes cost no time. It is
+ * the complement of the SHA-256 of each other block's offset and bytes, and then the size. Below
+ * it, the hash is the content's SHA-256. */
+enum { ABX__SPARSE_HASH_FROM = 1 << 20 };
+/* Sets the hash in `state`, and appends the content with its holes to `to` unless that is -1. */
 int abx__pour(const abx__content *content, int to, abx__state *state, abx__error *error);
+/* The same into `sink`, which gets NULL data for a hole. */
+int abx__pour_into(const abx__content *content, abx__content_sink sink, void *user,
+                   abx__state *state, abx__error *error);
+int abx__content_sha256(const abx__content *content, uint8_t out[ABX__HASH_SIZE],
+                        abx__error *error);
 /* Appends at most `max` bytes. */
 int abx__content_head(const abx__content *content, size_t max, abx__buf *out, abx__error *error);
 /* A file without a name in `folder`, or an error code. */

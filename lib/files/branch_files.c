@@ -160,7 +160,7 @@ static int follow_pointer(lister *self, const char *path, const char *pointer, a
   abx__content content = abx__content_of_fd(out->mode, fd, 0, (uint64_t)lseek(fd, 0, SEEK_END));
   abx__state state = abx__state_of(&content);
   branch->bytes += content.size;
-  int rc = abx__pour(&content, -1, &state, branch->error);
+  int rc = abx__content_sha256(&content, state.hash, branch->error);
   abx__hex(hex, state.hash, sizeof state.hash);
   if (rc == 0 && strncmp(hex, sum, sizeof hex - 1) != 0)
     rc = abx__fail(branch->error, ABX_EGUEST, "the Git LFS file %s is damaged", ABX__SHOWN(path));

@@ -37,7 +37,7 @@ static bool staged_name(const char *name, char out[128]) {
 }
 
 static int write_piece(void *fd, const void *data, size_t len, abx__error *error) {
-  return abx__write_all(*(int *)fd, data, len) < 0
+  return abx__write_part(*(int *)fd, data, len) < 0
              ? abx__fail_errno(error, "cannot store the box's commits")
              : 0;
 }

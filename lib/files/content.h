@@ -19,6 +19,7 @@ enum {
 typedef struct abx__content {
   uint32_t mode;
   uint64_t size;
+  uint64_t holes; /* how much of `size` is known to be holes; only a pack counts them */
 
   /* Private. */
   enum { ABX__IN_MEMORY, ABX__IN_FILE, ABX__IN_ZSTD } place;
@@ -26,6 +27,10 @@ typedef struct abx__content {
   uint64_t offset, stored;
   const void *data;
 } abx__content;
+
+/* In a pack, a hole is a skippable zstd frame between the frames of data. It has this magic number,
+ * the u32 8 and the hole's u64 length, all little-endian. */
+enum { ABX__HOLE_FRAME_MAGIC = 0x184D2A50, ABX__HOLE_FRAME_SIZE = 16 };
 
 /* ABX__MODE_ABSENT for anything but a file or a link. */
 uint32_t abx__mode_of(mode_t st_mode);
@@ -43,8 +48,12 @@ void abx__reader_close(abx__reader *reader);
 typedef int (*abx__content_sink)(void *user, const void *data, size_t len, abx__error *error);
 int abx__content_stream(const abx__content *content, abx__content_sink piece, void *user,
                         abx__error *error);
+/* The same, but a hole is one part with NULL data. In memory, blocks of zeros count as holes. */
+int abx__content_stream_sparse(const abx__content *content, abx__content_sink piece, void *user,
+                               abx__error *error);
 /* Appends all of it; ABX_ELIMIT past out->max. */
 int abx__content_load(const abx__content *content, abx__buf *out, abx__error *error);
+/* At the end of a file, with its holes. */
 int abx__content_write(const abx__content *content, int fd, abx__error *error);
 /* 1 if the bytes are the same, whatever the modes; 0 if not; or an error. */
 int abx__content_equal(const abx__content *a, const abx__content *b, abx__error *error);

@@ -45,18 +45,29 @@ int abx__copier_text(abx__copier *copier, uint32_t parent, const char *name, con
 
 static int add_to_pack(copying *self, const void *data, size_t len) {
   const abx__scan *scan = &self->copier.scan;
-  self->bytes += len;
+  if (data) self->bytes += len;
   abx__job_progress(scan->job, "copying the workspace", ABX__MIN(self->bytes, scan->bytes),
                     scan->bytes, "bytes");
   return abx__pack_add(&self->pack, data, len, self->copier.error);
 }
 
+static int pour_hole(abx__copier *copier, abx__pack *pack, uint64_t len) {
+  ABX__TRY(abx__ext4_write(copier->disk, NULL, len, copier->error));
+  return pack ? abx__pack_add(pack, NULL, len, copier->error) : 0;
+}
+
 /* Reads to the end of `fd`, into the open file on the disk and `pack` unless that is NULL. */
-static int pour(abx__copier *copier, int fd, const char *path, abx__pack *pack, uint64_t size) {
+static int pour(abx__copier *copier, int fd, const char *path, abx__pack *pack,
+                const struct stat *status) {
   uint8_t piece[128 * 1024];
   const abx__scan *scan = &copier->scan;
+  uint64_t size = (uint64_t)status->st_size;
+  uint64_t data_end = abx__data_size(status) < size ? 0 : INT64_MAX;
   for (uint64_t done = 0;;) {
-    ssize_t len = read(fd, piece, sizeof piece);
+    uint64_t hole = done < data_end ? 0 : abx__find_hole(fd, done, INT64_MAX, &data_end);
+    if (hole) ABX__TRY(pour_hole(copier, pack, hole));
+    done += hole;
+    ssize_t len = pread(fd, piece, ABX__MIN(sizeof piece, data_end - done), (off_t)done);
     if (len < 0 && errno == EINTR) continue;
     if (len < 0) return abx__fail_errno(copier->error, "cannot read %s", ABX__SHOWN(path));
     if (abx__job_cancelled(scan->job)) return abx__fail(copier->error, ABX_ECANCELED, "cancelled");
@@ -81,7 +92,7 @@ int abx__copier_file(abx__copier *copier, uint32_t parent, const char *name, con
                ? abx__fail(copier->error, ABX_EINVAL, "%s is not a file", ABX__SHOWN(path))
                : abx__ext4_begin_file(copier->disk, parent, name, &copier->attributes, NULL,
                                       copier->error);
-  if (rc == 0) rc = pour(copier, fd, path, NULL, (uint64_t)status.st_size);
+  if (rc == 0) rc = pour(copier, fd, path, NULL, &status);
   abx__close(&fd);
   return rc;
 }
@@ -146,12 +157,21 @@ static int read_and_search(copying *self, const abx__scanned *item, int fd) {
   return abx__scan_admits(&self->copier.scan, item->path, &self->searched, abx__cur_of("", 0));
 }
 
-static int pour_searched(copying *self) {
+static int pour_part(void *user, const void *data, size_t len, abx__error *error) {
+  copying *self = user;
+  ABX__TRY(abx__ext4_write(self->copier.disk, data, len, error));
+  return add_to_pack(self, data, len);
+}
+
+static int pour_searched(copying *self, const struct stat *status) {
   abx__copier *copier = &self->copier;
   if (abx__job_cancelled(copier->scan.job))
     return abx__fail(copier->error, ABX_ECANCELED, "cancelled");
-  ABX__TRY(abx__ext4_write(copier->disk, self->searched.data, self->searched.len, copier->error));
-  ABX__TRY(add_to_pack(self, self->searched.data, self->searched.len));
+  abx__content bytes =
+      abx__content_of_bytes(ABX__MODE_FILE, self->searched.data, self->searched.len);
+  ABX__TRY(abx__data_size(status) < bytes.size
+               ? abx__content_stream_sparse(&bytes, pour_part, self, copier->error)
+               : pour_part(self, bytes.data, bytes.size, copier->error));
   return abx__ext4_end_file(copier->disk, copier->error);
 }
 
@@ -169,7 +189,8 @@ static int copy_file(copying *self, abx__scanned *item, uint32_t parent) {
   int rc = abx__ext4_begin_file(copier->disk, parent, abx__last_name(item->path), &attributes,
                                 &item->inode, copier->error);
   if (rc == 0)
-    rc = searches ? pour_searched(self) : pour(copier, fd, item->path, &self->pack, size);
+    rc = searches ? pour_searched(self, &item->status)
+                  : pour(copier, fd, item->path, &self->pack, &item->status);
   close(fd);
   return rc < 0 ? rc : record(self, item);
 }

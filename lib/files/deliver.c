@@ -1,13 +1,7 @@
 #include "files/deliver.h"
 
-static int send_piece(void *guest, const void *data, size_t len, abx__error *error) {
-  abx__transfer *channel = guest;
-  abx__transfer_send(channel, ABX__FILES_DATA, data, len);
-  return channel->send_errno ? abx__transfer_flush(channel, error) : 0;
-}
-
 static int send_content(abx__transfer *guest, const abx__content *content, abx__error *error) {
-  ABX__TRY(abx__content_stream(content, send_piece, guest, error));
+  ABX__TRY(abx__content_stream_sparse(content, abx__transfer_send_part, guest, error));
   abx__transfer_send(guest, ABX__FILES_END, NULL, 0);
   return 0;
 }

@@ -146,15 +146,17 @@ static int compose(freezing *self) {
   ABX__TRY(abx__table_check(&self->next.before, self->error));
   ABX__TRY(abx__table_check(&self->next.after, self->error));
 
-  uint64_t bytes = 0;
+  uint64_t bytes = 0, length = 0;
   const abx__entry *largest = &(abx__entry){.path = ""};
   for (size_t i = 0; i < self->next.after.count; i++) {
     const abx__entry *entry = &self->next.after.entries[i];
-    bytes += entry->content.size;
+    bytes += entry->content.size - entry->content.holes;
+    length += entry->content.size;
     if (entry->content.size > largest->content.size) largest = entry;
   }
   ABX__TRY(abx__check_totals(&freezer->spec->limits, self->next.after.count, bytes, largest->path,
                              self->error));
+  ABX__TRY(abx__check_length(&freezer->spec->limits, length, largest->path, self->error));
   for (size_t i = 0; i < freezer->fresh.count; i++)
     if (freezer->fresh.entries[i].content.mode)
       ABX__TRY(check_tree(self, freezer->fresh.entries[i].path));

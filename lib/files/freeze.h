@@ -46,6 +46,9 @@ bool abx__freezer_allows(const abx__freezer *freezer, const char *path);
 /* `largest` names the largest file, or is "". */
 int abx__check_totals(const abx__limits *limits, uint64_t files, uint64_t bytes,
                       const char *largest, abx__error *error);
-/* Passes a file's bytes, `size` at most, to `sink`, which may be NULL. */
+/* Holes do not count as bytes, but the length of the files with them has a limit too. */
+int abx__check_length(const abx__limits *limits, uint64_t length, const char *longest,
+                      abx__error *error);
+/* Passes a file's bytes, `size` at most, to `sink`, which may be NULL. NULL data is a hole. */
 int abx__receive_bytes(abx__job *job, abx__transfer *guest, uint64_t size, abx__content_sink sink,
                        void *user, abx__error *error);

@@ -35,7 +35,7 @@ static bool is_its_lfs_file(abx__git_copy *copy, const git_oid *id, const abx__c
   char hex[ABX__HASH_HEX_SIZE];
   abx__state state = abx__state_of(content);
   bool same = abx__starts_with(pointer, "version https://git-lfs") &&
-              abx__pour(content, -1, &state, NULL) == 0;
+              abx__content_sha256(content, state.hash, NULL) == 0;
   abx__hex(hex, state.hash, sizeof state.hash);
   same = same && strstr(pointer, hex);
   git_odb_object_free(blob);

@@ -34,6 +34,7 @@ static abx__swap swap_of(const abx__journal *journal, const abx__record *record)
 static int conclude(const abx__journal *journal, abx__record *record, abx__error *error) {
   abx__swap swap = swap_of(journal, record);
   if (!strcmp(record->name, "swapping")) {
+    ABX__TRY(abx__record_upgrade(journal, record, error));
     ABX__TRY(abx__swap_back(&swap, error));
     abx__swap_flush(&swap, NULL);
     ABX__TRY(abx__record_rename(journal, record, "staging", error));
@@ -159,14 +160,9 @@ typedef struct transaction {
 /* Copies `content` into the record, unless the same is there already. */
 static int keep(const transaction *work, const abx__edit *edit, const abx__state *state,
                 const abx__content *content, abx__error *error) {
-  char path[PATH_MAX];
-  ABX__TRY(abx__record_content_path(work->journal, work->record.name, state, path, error));
-  int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (fd < 0 && errno == EEXIST) return 0;
   abx__state copied = *state;
-  int rc = fd < 0 ? abx__fail_errno(error, "open") : abx__pour(content, fd, &copied, error);
-  if (rc == 0 && work->few && fsync(fd) < 0) rc = abx__fail_errno(error, "flush");
-  abx__close(&fd);
+  int rc = abx__record_keep_content(work->journal, work->record.name, content, work->few, &copied,
+                                    error);
   if (rc < 0)
     return abx__fail(error, rc, "cannot keep a copy of %s for undo in %s: %s",
                      ABX__SHOWN(edit->path), ABX__SHOWN(work->journal->folder), error->text);

@@ -51,7 +51,7 @@ int abx__journal_apply(abx__journal *journal, const abx__edits *edits, const abx
 
 /* ---- Records --------------------------------------------------------------------------------- */
 
-enum { ABX__RECORD_NAME_SIZE = 64 };
+enum { ABX__RECORD_NAME_SIZE = 64, ABX__RECORD_VERSION = 2 };
 
 /* A folder in the journal, with record.json and a copy of each `before` and `base`. */
 typedef struct abx__record {
@@ -68,15 +68,30 @@ int abx__journal_load(const abx__journal *journal, const char *name, abx__record
                       abx__error *error);
 int abx__journal_save(const abx__journal *journal, const abx__record *record, abx__error *error);
 void abx__record_free(abx__record *record);
-int abx__record_content_path(const abx__journal *journal, const char *name, const abx__state *state,
-                             char out[PATH_MAX], abx__error *error);
-int abx__record_open_content(const abx__journal *journal, const char *name, const abx__state *state,
-                             abx__opened *out, abx__error *error);
+/* Gives a record of version 1 today's hashes, in memory, where its files can still be found. */
+int abx__record_upgrade(const abx__journal *journal, abx__record *record, abx__error *error);
 int abx__record_rename(const abx__journal *journal, abx__record *record, const char *name,
                        abx__error *error);
 int abx__record_remove(const abx__journal *journal, const char *name, abx__error *error);
 /* Gives a record whose edits are all made its place among the finished ones. */
 int abx__record_file(const abx__journal *journal, abx__record *record, abx__error *error);
+
+/* ---- Their copies ---------------------------------------------------------------------------- */
+
+int abx__record_content_path(const abx__journal *journal, const char *name, const abx__state *state,
+                             char out[PATH_MAX], abx__error *error);
+/* Copies `content` into the record under the hash in `state`, unless that is there already, and
+ * then sets the hash of what was copied. */
+int abx__record_keep_content(const abx__journal *journal, const char *name,
+                             const abx__content *content, bool flush, abx__state *state,
+                             abx__error *error);
+int abx__record_open_content(const abx__journal *journal, const char *name, const abx__state *state,
+                             abx__opened *out, abx__error *error);
+/* Gives the record `to` a copy that `from` has, without taking more space. */
+int abx__record_share_content(const abx__journal *journal, const char *from, const char *to,
+                              const abx__state *state);
+/* Deletes the pieces that no record has any more. */
+void abx__journal_sweep(const abx__journal *journal);
 
 /* ---- Undo ------------------------------------------------------------------------------------ */
 

@@ -32,10 +32,14 @@ static int spool(abx__landing *plan, const abx__buf *text, uint32_t mode, abx__c
                  abx__error *error) {
   if (!plan->has_spool) ABX__TRY(plan->spool = abx__scratch_file(plan->scratch, error));
   plan->has_spool = true;
-  if (abx__write_all(plan->spool, text->data, text->len) < 0)
+  /* Blocks of zeros can become holes only if the text starts at a block. */
+  size_t gap = text->len && memchr(text->data, 0, text->len) ? -plan->spooled % ABX__HOLE_BLOCK : 0;
+  abx__content content = abx__content_of_bytes(mode, text->data, text->len);
+  if ((gap && abx__write_part(plan->spool, NULL, gap) < 0) ||
+      abx__content_write(&content, plan->spool, error) < 0)
     return abx__fail_errno(error, "cannot write in %s", ABX__SHOWN(plan->scratch));
-  *out = abx__content_of_fd(mode, plan->spool, plan->spooled, text->len);
-  plan->spooled += text->len;
+  *out = abx__content_of_fd(mode, plan->spool, plan->spooled + gap, text->len);
+  plan->spooled += gap + text->len;
   return 0;
 }
 

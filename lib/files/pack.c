@@ -1,8 +1,11 @@
 #include "files/pack.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <unistd.h>
 #include <zstd.h>
+
+#include "core/fs.h"
 
 enum { FLUSH_SIZE = 256 * 1024, SMALLEST_COMPRESSED = 256, LEVEL = -1 };
 
@@ -44,6 +47,7 @@ static int flush_if_full(abx__pack *pack, abx__error *error) {
 static int compress(abx__pack *pack, const void *data, size_t len, ZSTD_EndDirective how,
                     abx__error *error) {
   ZSTD_inBuffer input = {data, len, 0};
+  pack->in_frame = how != ZSTD_e_end;
   for (size_t left = 1; how == ZSTD_e_end ? left > 0 : input.pos < len;) {
     ZSTD_outBuffer output = {abx__buf_reserve(&pack->pending, FLUSH_SIZE), FLUSH_SIZE, 0};
     if (!output.dst) return abx__fail_memory(error);
@@ -58,6 +62,7 @@ static int compress(abx__pack *pack, const void *data, size_t len, ZSTD_EndDirec
 void abx__pack_begin(abx__pack *pack, uint32_t mode, uint64_t size_hint) {
   pack->current = abx__content_of_fd(mode, pack->fd, abx__pack_size(pack), 0);
   if (size_hint >= SMALLEST_COMPRESSED) pack->current.place = ABX__IN_ZSTD;
+  pack->in_frame = false;
   ZSTD_CCtx_reset(pack->zstd, ZSTD_reset_session_only);
 }
 
@@ -66,15 +71,38 @@ static int add_as_is(void *pack, const void *data, size_t len, abx__error *error
   return flush_if_full(pack, error);
 }
 
+static int end_frame(abx__pack *pack, abx__error *error) {
+  return pack->in_frame ? compress(pack, NULL, 0, ZSTD_e_end, error) : 0;
+}
+
+static int add_data(abx__pack *pack, const void *data, size_t len, abx__error *error) {
+  if (pack->current.place == ABX__IN_FILE) return add_as_is(pack, data, len, error);
+  return compress(pack, data, len, ZSTD_e_continue, error);
+}
+
+/* A short hole is stored as zeros, so that frames never take much more room than their data. */
+static int add_hole(abx__pack *pack, size_t len, abx__error *error) {
+  static const uint8_t zeros[ABX__HOLE_BLOCK];
+  if (len < sizeof zeros || pack->current.place == ABX__IN_FILE) {
+    for (size_t done = 0; done < len; done += sizeof zeros)
+      ABX__TRY(add_data(pack, zeros, ABX__MIN(len - done, sizeof zeros), error));
+    return 0;
+  }
+  ABX__TRY(end_frame(pack, error));
+  const uint64_t frame[] = {htole64(ABX__HOLE_FRAME_MAGIC | (uint64_t)sizeof(uint64_t) << 32),
+                            htole64(len)};
+  pack->current.holes += len;
+  return add_as_is(pack, frame, sizeof frame, error);
+}
+
 int abx__pack_add(void *pack, const void *data, size_t len, abx__error *error) {
   abx__pack *self = pack;
   self->current.size += len;
-  if (self->current.place == ABX__IN_FILE) return add_as_is(self, data, len, error);
-  return compress(self, data, len, ZSTD_e_continue, error);
+  return data ? add_data(self, data, len, error) : add_hole(self, len, error);
 }
 
 int abx__pack_end(abx__pack *pack, abx__content *out, abx__error *error) {
-  if (pack->current.place == ABX__IN_ZSTD) ABX__TRY(compress(pack, NULL, 0, ZSTD_e_end, error));
+  ABX__TRY(end_frame(pack, error));
   pack->current.stored = abx__pack_size(pack) - pack->current.offset;
   *out = pack->current;
   return 0;
@@ -88,7 +116,7 @@ int abx__pack_copy(abx__pack *pack, const abx__content *content, abx__content *o
   }
   if (content->place != ABX__IN_ZSTD) {
     abx__pack_begin(pack, content->mode, content->size);
-    ABX__TRY(abx__content_stream(content, abx__pack_add, pack, error));
+    ABX__TRY(abx__content_stream_sparse(content, abx__pack_add, pack, error));
     return abx__pack_end(pack, out, error);
   }
   abx__content frame = abx__content_of_fd(0, content->fd, content->offset, content->stored);

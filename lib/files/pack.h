@@ -3,8 +3,9 @@
 
 #include "files/content.h"
 
-/* The first bytes of every binary file in a store. The last one is the format's version. */
-#define ABX__STORE_MAGIC "abxfile\1"
+/* The first bytes of every binary file in a store. The last one is the format's version. Version 1
+ * is the same but has no holes. */
+#define ABX__STORE_MAGIC "abxfile\2"
 enum { ABX__STORE_MAGIC_SIZE = 8 };
 
 typedef struct abx__pack {
@@ -13,13 +14,15 @@ typedef struct abx__pack {
   abx__buf pending;
   struct ZSTD_CCtx_s *zstd;
   abx__content current;
+  bool in_frame;
 } abx__pack;
 
 /* Borrows `fd`, and goes on from its end. Free the pack even after a failure. */
 int abx__pack_open(abx__pack *pack, int fd, abx__error *error);
 void abx__pack_free(abx__pack *pack);
 
-/* `size_hint` may be wrong. `pack` is an abx__pack, so that adding is an abx__content_sink. */
+/* `size_hint` may be wrong. `pack` is an abx__pack, so that adding is an abx__content_sink.
+ * NULL data is a hole. */
 void abx__pack_begin(abx__pack *pack, uint32_t mode, uint64_t size_hint);
 int abx__pack_add(void *pack, const void *data, size_t len, abx__error *error);
 /* `out` can be read once the pack has been flushed. */

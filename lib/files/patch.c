@@ -12,6 +12,7 @@
 #include "core/text.h"
 #include "files/libgit.h"
 #include "files/merge.h"
+#include "files/patch_delta.h"
 
 enum { FLUSH_SIZE = 64 << 10, MAX_ID_SIZE = 32, BASE85_LINE = 52 };
 
@@ -195,16 +196,34 @@ static void add_header(abx__buf *out, const abx__file *file) {
   add_name_line(out, "rename to ", "", file->path);
 }
 
+typedef struct relay {
+  abx__job *job;
+  abx__content_sink sink;
+  void *user;
+} relay;
+
+static int relay_piece(void *user, const void *data, size_t len, abx__error *error) {
+  const relay *to = user;
+  if (abx__job_cancelled(to->job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
+  return to->sink(to->user, data, len, error);
+}
+
+/* With its holes as zeros, a file can take very long. */
+static int pass_on(const abx__patch_writer *writer, const abx__content *content,
+                   abx__content_sink sink, void *user, abx__error *error) {
+  return abx__content_stream(content, relay_piece, &(relay){writer->job, sink, user}, error);
+}
+
 static int digest_piece(void *user, const void *data, size_t len, abx__error *error) {
   return mbedtls_md_update(user, data, len) == 0 ? 0 : abx__fail_memory(error);
 }
 
 /* The id that git gives this content; it checks a binary patch against them. */
-static int blob_id(const abx__content *content, bool sha256, char out[2 * MAX_ID_SIZE + 1],
-                   abx__error *error) {
+static int blob_id(const abx__patch_writer *writer, const abx__content *content,
+                   char out[2 * MAX_ID_SIZE + 1], abx__error *error) {
   uint8_t id[MAX_ID_SIZE] = {0};
   const mbedtls_md_info_t *hash =
-      mbedtls_md_info_from_type(sha256 ? MBEDTLS_MD_SHA256 : MBEDTLS_MD_SHA1);
+      mbedtls_md_info_from_type(writer->sha256 ? MBEDTLS_MD_SHA256 : MBEDTLS_MD_SHA1);
   char header[32];
   int len = snprintf(header, sizeof header, "blob %llu", (unsigned long long)content->size);
   mbedtls_md_context_t digest;
@@ -212,7 +231,7 @@ static int blob_id(const abx__content *content, bool sha256, char out[2 * MAX_ID
   int rc = mbedtls_md_setup(&digest, hash, 0) == 0 && mbedtls_md_starts(&digest) == 0
                ? digest_piece(&digest, header, (size_t)len + 1, error)
                : abx__fail_memory(error);
-  if (rc == 0) rc = abx__content_stream(content, digest_piece, &digest, error);
+  if (rc == 0) rc = pass_on(writer, content, digest_piece, &digest, error);
   if (rc == 0 && content->mode && mbedtls_md_finish(&digest, id) != 0) rc = abx__fail_memory(error);
   mbedtls_md_free(&digest);
   abx__hex(out, id, mbedtls_md_get_size(hash));
@@ -223,8 +242,8 @@ static int add_index(abx__patch_writer *writer, const abx__file *file, int digit
                      abx__error *error) {
   abx__buf *out = &writer->pending;
   char old[2 * MAX_ID_SIZE + 1], new[2 * MAX_ID_SIZE + 1];
-  ABX__TRY(blob_id(&file->before, writer->sha256, old, error));
-  ABX__TRY(blob_id(&file->after, writer->sha256, new, error));
+  ABX__TRY(blob_id(writer, &file->before, old, error));
+  ABX__TRY(blob_id(writer, &file->after, new, error));
   abx__buf_printf(out, "index %.*s..%.*s", digits, old, digits, new);
   if (file->before.mode == file->after.mode) abx__buf_printf(out, " %o", file->after.mode);
   abx__buf_u8(out, '\n');
@@ -298,13 +317,19 @@ static int pack_piece(void *user, const void *data, size_t len, abx__error *erro
   return 0;
 }
 
-static int add_literal(abx__patch_writer *writer, const abx__content *content, abx__error *error) {
+/* The hunk that makes `to` of `from`. */
+static int add_binary_hunk(abx__patch_writer *writer, const abx__content *from,
+                           const abx__content *to, abx__error *error) {
+  uint64_t delta_size;
+  ABX__TRY(abx__delta_size(from, to, &delta_size, error));
   literal state = {.writer = writer};
   if (deflateInit(&state.stream, Z_BEST_SPEED) != Z_OK) return abx__fail_memory(error);
   state.stream.next_out = state.packed;
   state.stream.avail_out = sizeof state.packed;
-  abx__buf_printf(&writer->pending, "literal %llu\n", (unsigned long long)content->size);
-  int rc = content->size ? abx__content_stream(content, pack_piece, &state, error) : 0;
+  abx__buf_printf(&writer->pending, "%s %llu\n", delta_size ? "delta" : "literal",
+                  (unsigned long long)(delta_size ? delta_size : to->size));
+  int rc = delta_size ? abx__delta_stream(from, to, pack_piece, &state, error)
+                      : pass_on(writer, to, pack_piece, &state, error);
   if (rc == 0) rc = pack_piece(&state, NULL, 0, error);
   deflateEnd(&state.stream);
   abx__buf_u8(&writer->pending, '\n');
@@ -319,20 +344,33 @@ static int add_binary(abx__patch_writer *writer, const abx__file *file, abx__err
   }
   ABX__TRY(add_index(writer, file, 2 * MAX_ID_SIZE, error));
   abx__buf_text(&writer->pending, "GIT binary patch\n");
-  ABX__TRY(add_literal(writer, &file->after, error));
-  return add_literal(writer, &file->before, error);
+  ABX__TRY(add_binary_hunk(writer, &file->before, &file->after, error));
+  return add_binary_hunk(writer, &file->after, &file->before, error);
+}
+
+static bool is_too_large(const abx__patch_writer *writer, const abx__content *content) {
+  return (writer->max_binary && content->size > writer->max_binary) ||
+         (writer->max_holes && content->holes > writer->max_holes);
+}
+
+static int add_difference(abx__patch_writer *writer, const abx__file *file, abx__error *error) {
+  texts both = {0};
+  int rc = load_texts(file, &both, error);
+  if (rc == 0 && (is_too_large(writer, &file->before) || is_too_large(writer, &file->after))) {
+    add_name_line(&writer->pending, "# Left out for its size: ", "", file->path);
+  } else if (rc >= 0) {
+    add_header(&writer->pending, file);
+    rc = rc ? add_text(writer, file, &both, error) : add_binary(writer, file, error);
+  }
+  free_texts(&both);
+  return rc;
 }
 
 static int add_one(abx__patch_writer *writer, const abx__file *file, abx__error *error) {
   bool exists_on_both = file->before.mode && file->after.mode;
   int rc = exists_on_both ? abx__content_equal(&file->before, &file->after, error) : 0;
-  add_header(&writer->pending, file);
-  if (rc == 0) {
-    texts both = {0};
-    rc = load_texts(file, &both, error);
-    if (rc >= 0) rc = rc ? add_text(writer, file, &both, error) : add_binary(writer, file, error);
-    free_texts(&both);
-  }
+  if (rc > 0) add_header(&writer->pending, file);
+  if (rc == 0) rc = add_difference(writer, file, error);
   return rc < 0 ? rc : flush(writer, FLUSH_SIZE, error);
 }
 

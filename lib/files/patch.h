@@ -17,8 +17,11 @@ int abx__diff_pick(const abx__file *file, const json_t *take, abx__buf *out, abx
 /* Set `fd` and zero the rest. End it even after a failure. */
 typedef struct abx__patch_writer {
   int fd;
-  bool brief;  /* for reading: binary content is named, not included */
-  bool sha256; /* for a repository with such ids */
+  abx__job *job; /* may be NULL */
+  bool brief;    /* for reading: binary content is named, not included */
+  bool sha256;   /* for a repository with such ids */
+  /* A comment takes the place of a binary file with more bytes, or more in holes. 0 is no limit. */
+  uint64_t max_binary, max_holes;
   abx__buf pending;
 } abx__patch_writer;
 

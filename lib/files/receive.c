@@ -14,8 +14,9 @@ typedef struct receiver {
   const abx__limits *limits;
   abx__error *error;
   char path[PATH_MAX]; /* of the last record */
-  uint64_t files, bytes, expected_bytes;
-  json_t *repository; /* that the next refs belong to */
+  uint64_t files, bytes, length, expected_bytes;
+  uint64_t free_bytes; /* that the file being received may have whatever the limits */
+  json_t *repository;  /* that the next refs belong to */
   size_t refs, ref_bytes, tracked_bytes;
 } receiver;
 
@@ -45,13 +46,27 @@ int abx__check_totals(const abx__limits *limits, uint64_t files, uint64_t bytes,
   return 0;
 }
 
+int abx__check_length(const abx__limits *limits, uint64_t length, const char *longest,
+                      abx__error *error) {
+  if (length <= limits->size ||
+      (limits->size && length <= INT64_MAX && (length - 1) / limits->size < limits->expansion))
+    return 0;
+  return abx__fail(error, ABX_ELIMIT,
+                   "the changed files hold %s with their holes, and the limit is %llu times %s; "
+                   "one of them is %s. The box keeps the work: delete some there, or raise "
+                   "workspace.limits.size",
+                   ABX__SIZE_TEXT(length), (unsigned long long)limits->expansion,
+                   ABX__SIZE_TEXT(limits->size), ABX__SHOWN(longest));
+}
+
 int abx__receive_bytes(abx__job *job, abx__transfer *guest, uint64_t size, abx__content_sink sink,
                        void *user, abx__error *error) {
   for (;;) {
     abx__cur piece;
     int kind = abx__transfer_receive(guest, &piece, error);
     if (kind < 0 || kind == ABX__FILES_END) return kind;
-    if (kind != ABX__FILES_DATA || piece.left > size) return abx__transfer_nonsense(error);
+    if (!abx__transfer_is_part(kind, &piece) || piece.left > size)
+      return abx__transfer_nonsense(error);
     if (abx__job_cancelled(job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
     size -= piece.left;
     if (sink) ABX__TRY(sink(user, piece.at, piece.left, error));
@@ -162,26 +177,36 @@ static int note_gone(receiver *self) {
   return 0;
 }
 
+static uint64_t data_size(const abx__content *content) { return content->size - content->holes; }
+
 static int add_piece(void *user, const void *data, size_t len, abx__error *error) {
   receiver *self = user;
   abx__pack *pack = self->freezer->pack;
-  if (pack->current.mode == ABX__MODE_LINK && memchr(data, '\0', len))
+  if (pack->current.mode == ABX__MODE_LINK && (!data || memchr(data, '\0', len)))
     return abx__transfer_nonsense(error);
-  if (self->expected_bytes) {
-    uint64_t done = self->bytes + pack->current.size;
+  ABX__TRY(abx__pack_add(pack, data, len, error));
+  uint64_t bytes = data_size(&pack->current), done = self->bytes + bytes;
+  if (self->expected_bytes)
     abx__job_progress(self->freezer->spec->job, "reading the changes",
                       ABX__MIN(done, self->expected_bytes), self->expected_bytes, "bytes");
-  }
-  return abx__pack_add(pack, data, len, error);
+  if (bytes <= self->free_bytes) return 0;
+  return abx__check_totals(self->limits, self->files + 1, done, self->path, error);
+}
+
+static int charge_content(receiver *self, const abx__content *content) {
+  self->length += content->size;
+  return charge(self, data_size(content));
 }
 
 static int stage(receiver *self, abx__entry *entry, uint64_t size, const abx__content *base) {
   abx__pack *pack = self->freezer->pack;
   uint32_t mode = entry->content.mode;
   /* A file of the baseline's size may only have been touched, which no limit forbids. */
-  if (!base->mode || base->size != size)
-    ABX__TRY(abx__check_totals(self->limits, self->files + 1,
-                               self->bytes + ABX__MIN(size, UINT64_MAX - self->bytes), self->path,
+  bool same_size = base->mode && base->size == size;
+  self->free_bytes = same_size ? data_size(base) : 0;
+  if (!same_size)
+    ABX__TRY(abx__check_length(self->limits,
+                               self->length + ABX__MIN(size, UINT64_MAX - self->length), self->path,
                                self->error));
   abx__pack_begin(pack, mode, size);
   ABX__TRY(abx__receive_bytes(self->freezer->spec->job, self->guest, size, add_piece, self,
@@ -189,11 +214,12 @@ static int stage(receiver *self, abx__entry *entry, uint64_t size, const abx__co
   ABX__TRY(abx__pack_end(pack, &entry->content, self->error));
   if (mode == ABX__MODE_LINK && (entry->content.size == 0 || entry->content.size >= PATH_MAX))
     return abx__transfer_nonsense(self->error);
-  if (!base->mode || base->size != entry->content.size) return charge(self, entry->content.size);
+  if (!base->mode || base->size != entry->content.size)
+    return charge_content(self, &entry->content);
 
   ABX__TRY(abx__pack_flush(pack, self->error));
   int equal = abx__content_equal(base, &entry->content, self->error);
-  if (equal <= 0) return equal < 0 ? equal : charge(self, entry->content.size);
+  if (equal <= 0) return equal < 0 ? equal : charge_content(self, &entry->content);
   abx__pack_drop_last(pack);
   entry->content = *base;
   entry->content.mode = mode;

@@ -9,7 +9,7 @@
 #include "files/inherited.h"
 #include "files/journal.h"
 
-enum { RECORD_VERSION = 1, NUMBER_DIGITS = 10, SYNC_JOIN_SECONDS = 15 * 60 };
+enum { NUMBER_DIGITS = 10, SYNC_JOIN_SECONDS = 15 * 60 };
 
 static int is_record(const char *name) {
   return strspn(name, "0123456789") == NUMBER_DIGITS && name[NUMBER_DIGITS] == '.' &&
@@ -45,7 +45,7 @@ int abx__journal_load(const abx__journal *journal, const char *name, abx__record
   snprintf(out->name, sizeof out->name, "%s", name);
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/%s/record.json", journal->folder, name));
-  ABX__TRY(abx__json_load(path, RECORD_VERSION, &out->facts, error));
+  ABX__TRY(abx__json_load(path, ABX__RECORD_VERSION, &out->facts, error));
 
   const char *token = abx__json_string(out->facts, "token");
   int rc = token && strlen(token) <= 16 && !strchr(token, '/')
@@ -60,7 +60,7 @@ int abx__journal_save(const abx__journal *journal, const abx__record *record, ab
   ABX__TRY(abx__path(path, error, "%s/%s/record.json", journal->folder, record->name));
   if (json_object_set_new(record->facts, "edits", abx__edits_to_json(&record->edits)) < 0)
     return abx__fail_memory(error);
-  int rc = abx__json_save(path, record->facts, RECORD_VERSION, true, error);
+  int rc = abx__json_save(path, record->facts, ABX__RECORD_VERSION, true, error);
   json_object_del(record->facts, "edits");
   return rc;
 }
@@ -69,27 +69,6 @@ void abx__record_free(abx__record *record) {
   json_decref(record->facts);
   record->facts = NULL;
   abx__edits_free(&record->edits);
-}
-
-int abx__record_content_path(const abx__journal *journal, const char *name, const abx__state *state,
-                             char out[PATH_MAX], abx__error *error) {
-  char hash[ABX__HASH_HEX_SIZE];
-  abx__hex(hash, state->hash, sizeof state->hash);
-  return abx__path(out, error, "%s/%s/%s", journal->folder, name, hash);
-}
-
-int abx__record_open_content(const abx__journal *journal, const char *name, const abx__state *state,
-                             abx__opened *out, abx__error *error) {
-  char path[PATH_MAX];
-  ABX__TRY(abx__record_content_path(journal, name, state, path, error));
-  out->fd = open(path, O_RDONLY | O_CLOEXEC);
-  out->has_fd = out->fd >= 0;
-  if (!out->has_fd) return abx__fail_errno(error, "cannot read the copy %s", ABX__SHOWN(path));
-  uint32_t mode = state->kind == ABX__IS_LINK ? ABX__MODE_LINK
-                  : state->executable         ? ABX__MODE_EXECUTABLE
-                                              : ABX__MODE_FILE;
-  out->content = abx__content_of_fd(mode, out->fd, 0, state->size);
-  return 0;
 }
 
 static void flush_folder(const char *path) {
@@ -117,7 +96,9 @@ int abx__record_remove(const abx__journal *journal, const char *name, abx__error
   ABX__TRY(abx__path(path, error, "%s/%s", journal->folder, name));
   ABX__TRY(abx__path(trash, error, "%s/trash", journal->folder));
   ABX__TRY(abx__remove_tree(trash, error));
-  return abx__remove_tree(rename(path, trash) == 0 ? trash : path, error);
+  ABX__TRY(abx__remove_tree(rename(path, trash) == 0 ? trash : path, error));
+  abx__journal_sweep(journal);
+  return 0;
 }
 
 /* ---- Joining the records of --sync ----------------------------------------------------------- */
@@ -126,10 +107,15 @@ static bool same_fact(const abx__record *a, const abx__record *b, const char *ke
   return json_equal(json_object_get(a->facts, key), json_object_get(b->facts, key));
 }
 
+static bool is_older_version(const abx__record *record) {
+  return abx__json_int(record->facts, "version", ABX__RECORD_VERSION) < ABX__RECORD_VERSION;
+}
+
 /* Whether `next` carries on where `last` ended, so that one undo for both loses no edit. */
 static bool continues(const abx__record *last, const abx__record *next) {
   int64_t age = abx__json_int(next->facts, "time", 0) - abx__json_int(last->facts, "time", 0);
   if (!same_fact(last, next, "box_id") || age > SYNC_JOIN_SECONDS) return false;
+  if (is_older_version(last) || is_older_version(next)) return false;
   for (size_t i = 0; i < next->edits.count; i++) {
     const abx__edit *edit = &next->edits.items[i];
     const abx__edit *earlier = abx__edits_find(&last->edits, edit->path, strlen(edit->path));
@@ -138,13 +124,17 @@ static bool continues(const abx__record *last, const abx__record *next) {
   return true;
 }
 
-static int share_content(const abx__journal *journal, const abx__record *from,
-                         const abx__record *to, const abx__state *state) {
-  if (!abx__has_content(state)) return 0;
-  char source[PATH_MAX], target[PATH_MAX];
-  ABX__TRY(abx__record_content_path(journal, from->name, state, source, NULL));
-  ABX__TRY(abx__record_content_path(journal, to->name, state, target, NULL));
-  return link(source, target) == 0 || errno == EEXIST ? 0 : ABX_ESYS;
+/* Such as a temporary file that one round added and a later one deleted. */
+static void drop_passing_files(abx__edits *edits) {
+  size_t kept = 0;
+  for (size_t i = 0; i < edits->count; i++) {
+    const abx__edit *edit = &edits->items[i];
+    if (edit->before.kind || edit->after.kind || edit->base.kind)
+      edits->items[kept++] = *edit;
+    else
+      free(edit->path);
+  }
+  edits->count = edits->sorted = kept;
 }
 
 static int absorb(const abx__journal *journal, abx__record *last, const abx__record *next) {
@@ -154,17 +144,18 @@ static int absorb(const abx__journal *journal, abx__record *last, const abx__rec
     if (!joined) {
       if (!(joined = abx__edits_add(&last->edits, edit->path, strlen(edit->path))))
         return ABX_ENOMEM;
-      ABX__TRY(share_content(journal, next, last, &edit->before));
+      ABX__TRY(abx__record_share_content(journal, next->name, last->name, &edit->before));
       joined->before = edit->before;
     }
     if (!joined->has_base) {
-      ABX__TRY(share_content(journal, next, last, &edit->base));
+      ABX__TRY(abx__record_share_content(journal, next->name, last->name, &edit->base));
       joined->has_base = edit->has_base;
       joined->base = edit->base;
     }
     joined->after = edit->after;
   }
   abx__edits_sort(&last->edits);
+  drop_passing_files(&last->edits);
   if (json_object_set(last->facts, "token", json_object_get(next->facts, "token")) < 0)
     return ABX_ENOMEM;
   return abx__journal_save(journal, last, NULL);

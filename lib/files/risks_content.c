@@ -203,7 +203,8 @@ typedef struct scan {
 static int scan_piece(void *user, const void *data, size_t len, abx__error *error) {
   scan *state = user;
   abx__buf *window = &state->window;
-  abx__buf_add(window, data, len);
+  /* No placeholder has a NUL, so one of them stands for a hole. */
+  abx__buf_add(window, data ? data : "", data ? len : 1);
   if (window->bad) return abx__fail_memory(error);
   const char *name;
   json_t *placeholder;
@@ -228,7 +229,7 @@ int abx__content_risks(const abx__risk_rules *rules, abx__file *file, abx__error
   if (!earlier(file).mode) ABX__TRY(credential_risks(file, error));
   if (json_object_size(rules->placeholders) == 0) return 0;
   scan state = {.placeholders = rules->placeholders, .file = file};
-  int rc = abx__content_stream(&file->after, scan_piece, &state, error);
+  int rc = abx__content_stream_sparse(&file->after, scan_piece, &state, error);
   abx__buf_free(&state.window);
   return rc;
 }

@@ -54,7 +54,7 @@ static int add_item(walker *self, size_t parent, const struct stat *status) {
   scan->items = (void *)scan->memory.data;
   scan->count++;
   if (S_ISDIR(status->st_mode)) return 0;
-  scan->bytes += (uint64_t)status->st_size;
+  scan->bytes += abx__data_size(status);
   abx__job_progress(scan->job, "looking through the workspace", ++scan->files, 0, "files");
   return 0;
 }

@@ -12,7 +12,10 @@
 
 int abx__store_check_magic(abx__cur *bytes, const char *path, abx__error *error) {
   const uint8_t *magic = abx__cur_take(bytes, ABX__STORE_MAGIC_SIZE);
-  if (magic && memcmp(magic, ABX__STORE_MAGIC, ABX__STORE_MAGIC_SIZE) == 0) return 0;
+  enum { VERSION = ABX__STORE_MAGIC_SIZE - 1 };
+  if (magic && memcmp(magic, ABX__STORE_MAGIC, VERSION) == 0 && magic[VERSION] >= 1 &&
+      magic[VERSION] <= ABX__STORE_MAGIC[VERSION])
+    return 0;
   return abx__fail(error, ABX_EPROTO, "%s is damaged, or from a newer agentbox", ABX__SHOWN(path));
 }
 

@@ -145,7 +145,14 @@ static uint64_t end_of(const abx__table *origin) {
   return end;
 }
 
+/* An export that is cut short needs its set, to move the baseline later. */
+static bool is_exporting(const abx__store *store) {
+  char path[PATH_MAX];
+  return abx__path(path, NULL, "%s/exporting.json", store->folder) == 0 && access(path, F_OK) == 0;
+}
+
 void abx__store_trim(const abx__store *store, const char *latest, uint64_t limit) {
+  if (is_exporting(store)) return;
   trimming self = {.store = store, .latest = latest, .limit = limit};
   self.origin_end = end_of(&store->origin);
   self.wanted.room = ROOM_FOR_WANTED + self.origin_end;

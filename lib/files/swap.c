@@ -26,8 +26,8 @@ typedef int (*step)(const abx__swap *swap, const place *at, abx__error *error);
 static int open_place(const abx__swap *swap, size_t index, place *at, abx__error *error) {
   const abx__edit *edit = &swap->edits->items[index];
   *at = (place){.edit = edit, .anchor = -1, .parent = -1, .name = abx__last_name(edit->path)};
-  snprintf(at->staged, sizeof at->staged, ABX__TEMPORARY_PREFIX "%s-%zu", swap->token, index);
-  snprintf(at->moved, sizeof at->moved, ABX__TEMPORARY_PREFIX "%s-%zu-old", swap->token, index);
+  snprintf(at->staged, sizeof at->staged, ABX__STAGED_NAME, swap->token, index);
+  snprintf(at->moved, sizeof at->moved, ABX__STAGED_NAME "-old", swap->token, index);
   at->anchor = abx__open_folder(swap->root, edit->path, edit->anchor);
   if (at->anchor >= 0)
     at->parent = abx__open_folder(swap->root, edit->path, abx__parent_len(edit->path));

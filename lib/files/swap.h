@@ -11,6 +11,9 @@ typedef struct abx__swap {
   const abx__edits *edits; /* completed */
 } abx__swap;
 
+/* The temporary name of an edit's new content, in its anchor folder: a token and its index. */
+#define ABX__STAGED_NAME ABX__TEMPORARY_PREFIX "%s-%zu"
+
 /* Writes `content` under the edit's temporary name, and checks it against `after`. */
 int abx__swap_stage(const abx__swap *swap, size_t index, const abx__content *content, bool flush,
                     abx__error *error);

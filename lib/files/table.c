@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { COMPRESSED = 1, IN_OWN_FILE = 2 };
+enum { COMPRESSED = 1, IN_OWN_FILE = 2, HAS_HOLES = 4 };
 
 void abx__table_add(abx__table *table, const abx__entry *entry, bool copy_path) {
   abx__entry added = *entry;
@@ -101,10 +101,12 @@ void abx__table_encode(const abx__table *table, int pack_fd, abx__buf *out) {
     abx__buf_u32(out, content->mode);
     if (content->mode == ABX__MODE_ABSENT) continue;
     abx__buf_u8(out, (uint8_t)((content->place == ABX__IN_ZSTD ? COMPRESSED : 0) |
-                               (content->fd == pack_fd ? 0 : IN_OWN_FILE)));
+                               (content->fd == pack_fd ? 0 : IN_OWN_FILE) |
+                               (content->holes ? HAS_HOLES : 0)));
     const uint64_t numbers[] = {content->size, content->offset, content->stored, entry->guest_stamp,
                                 entry->host_stamp};
     for (size_t n = 0; n < ABX__COUNT(numbers); n++) abx__buf_u64(out, numbers[n]);
+    if (content->holes) abx__buf_u64(out, content->holes);
   }
 }
 
@@ -119,6 +121,7 @@ int abx__table_decode(abx__table *table, abx__cur *from, int pack_fd, int own_fd
       uint64_t *numbers[] = {&entry.content.size, &entry.content.offset, &entry.content.stored,
                              &entry.guest_stamp, &entry.host_stamp};
       for (size_t n = 0; n < ABX__COUNT(numbers); n++) *numbers[n] = abx__cur_u64(from);
+      if (flags & HAS_HOLES) entry.content.holes = abx__cur_u64(from);
     }
     abx__table_add(table, &entry, false);
   }

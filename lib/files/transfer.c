@@ -76,8 +76,50 @@ int abx__transfer_flush(abx__transfer *channel, abx__error *error) {
   return channel->send_errno ? fail_transfer(channel->send_errno, error) : 0;
 }
 
-static int fill(abx__transfer *channel, size_t len, abx__error *error) {
-  while (channel->in.len < len) {
+int abx__transfer_send_part(void *channel, const void *data, size_t len, abx__error *error) {
+  abx__transfer *self = channel;
+  if (data) {
+    abx__transfer_send(self, ABX__FILES_DATA, data, len);
+  } else {
+    abx__buf_u64(abx__transfer_begin(self, ABX__FILES_HOLE), len);
+    abx__transfer_end(self);
+  }
+  return self->send_errno ? fail_transfer(self->send_errno, error) : 0;
+}
+
+int abx__transfer_send_file(abx__transfer *channel, int fd, uint64_t max) {
+  uint8_t piece[ABX__FILES_PIECE];
+  for (uint64_t at = 0, data_end = 0; at < max && !channel->send_errno;) {
+    uint64_t hole = at < data_end ? 0 : abx__find_hole(fd, at, max, &data_end);
+    if (hole && lseek(fd, (off_t)(at + hole), SEEK_SET) < 0) return -1;
+    ssize_t got = hole ? (ssize_t)hole : read(fd, piece, ABX__MIN(data_end - at, sizeof piece));
+    if (got <= 0) return (int)got;
+    abx__transfer_send_part(channel, hole ? NULL : piece, (size_t)got, NULL);
+    at += (size_t)got;
+  }
+  return 0;
+}
+
+int abx__transfer_next(abx__transfer *channel, abx__cur *body, abx__error *error) {
+  abx__buf_consume(&channel->in, channel->taken);
+  channel->taken = 0;
+  if (channel->in.len < HEAD_SIZE) return ABX_EAGAIN;
+  abx__cur head = abx__cur_of(channel->in.data, HEAD_SIZE);
+  size_t len = abx__cur_u32(&head);
+  uint8_t kind = abx__cur_u8(&head);
+  /* Every DATA record makes progress, so that a file's size also bounds the time it can take. */
+  if (len > ABX__FILES_MAX || (kind == ABX__FILES_DATA && len == 0))
+    return abx__transfer_nonsense(error);
+  if (channel->in.len < HEAD_SIZE + len) return ABX_EAGAIN;
+  *body = abx__cur_of(channel->in.data + HEAD_SIZE, len);
+  channel->taken = HEAD_SIZE + len;
+  return kind;
+}
+
+int abx__transfer_receive(abx__transfer *channel, abx__cur *body, abx__error *error) {
+  ABX__TRY(abx__transfer_flush(channel, error));
+  int kind;
+  while ((kind = abx__transfer_next(channel, body, error)) == ABX_EAGAIN) {
     uint8_t *room = abx__buf_reserve(&channel->in, ABX__FILES_PIECE);
     if (!room) return abx__fail_memory(error);
     ssize_t got = read(channel->fd, room, ABX__FILES_PIECE);
@@ -85,24 +127,15 @@ static int fill(abx__transfer *channel, size_t len, abx__error *error) {
     if (got <= 0) return fail_transfer(got ? errno : 0, error);
     abx__buf_commit(&channel->in, (size_t)got);
   }
-  return 0;
+  return kind;
 }
 
-int abx__transfer_receive(abx__transfer *channel, abx__cur *body, abx__error *error) {
-  ABX__TRY(abx__transfer_flush(channel, error));
-  abx__buf_consume(&channel->in, channel->taken);
-  channel->taken = 0;
-  ABX__TRY(fill(channel, HEAD_SIZE, error));
-  abx__cur head = abx__cur_of(channel->in.data, HEAD_SIZE);
-  size_t len = abx__cur_u32(&head);
-  uint8_t kind = abx__cur_u8(&head);
-  /* Every DATA record makes progress, so that a file's size also bounds the time it can take. */
-  if (len > ABX__FILES_MAX || (kind == ABX__FILES_DATA && len == 0))
-    return abx__transfer_nonsense(error);
-  ABX__TRY(fill(channel, HEAD_SIZE + len, error));
-  *body = abx__cur_of(channel->in.data + HEAD_SIZE, len);
-  channel->taken = HEAD_SIZE + len;
-  return kind;
+bool abx__transfer_is_part(int kind, abx__cur *body) {
+  if (kind != ABX__FILES_HOLE) return kind == ABX__FILES_DATA;
+  uint64_t len = abx__cur_u64(body);
+  if (!abx__cur_done(body) || len == 0 || len > INT64_MAX) return false;
+  *body = (abx__cur){.left = len};
+  return true;
 }
 
 int abx__transfer_nonsense(abx__error *error) {

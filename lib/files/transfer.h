@@ -11,7 +11,7 @@
  *   OWNER                   answered by END
  *   CHECKPOINT              answered by CHECKPOINT, END
  *   KNOWN... PROBE          answered by VERDICTS, END
- * A file's bytes follow its record as DATA..., END. */
+ * A file's bytes follow its record as DATA or HOLE..., END. */
 #pragma once
 
 #include <sys/stat.h>
@@ -44,6 +44,8 @@ enum {
   ABX__FILES_TRACKED,     /* string path of a new file that git tracks and the rules may ignore */
   ABX__FILES_LEFTOVER,    /* u8 an ABX__LEFTOVER_*, string path */
   ABX__FILES_OUTSIDE,     /* u8 the layer's disk or 255, (string a file that the host wrote)... */
+  /* END, DATA and HOLE keep their numbers: agentbox.h has them, for the option `sparse`. */
+  ABX__FILES_HOLE = 64, /* u64 length */
 };
 
 /* A blank file has another stamp, and is empty or all zeros. */
@@ -76,10 +78,19 @@ abx__buf *abx__transfer_begin(abx__transfer *channel, uint8_t kind);
 void abx__transfer_end(abx__transfer *channel);
 /* Bytes of any length, as records of `kind`; always at least one. */
 void abx__transfer_send(abx__transfer *channel, uint8_t kind, const void *data, size_t len);
+/* As DATA, or as HOLE if `data` is NULL. `channel` is an abx__transfer. */
+int abx__transfer_send_part(void *channel, const void *data, size_t len, abx__error *error);
+/* The file's first `max` bytes, or fewer if it ends, without END. A failure to read gives -1 and
+ * errno. */
+int abx__transfer_send_file(abx__transfer *channel, int fd, uint64_t max);
 int abx__transfer_flush(abx__transfer *channel, abx__error *error);
 /* Flushes, then returns the next record's kind. `body` lasts until the next call. ABX_ESTALE when
  * the peer has hung up. */
 int abx__transfer_receive(abx__transfer *channel, abx__cur *body, abx__error *error);
+/* The same from what has been added to `in`, with no I/O. ABX_EAGAIN until a record is whole. */
+int abx__transfer_next(abx__transfer *channel, abx__cur *body, abx__error *error);
+/* Whether the record is a part of a file. For a hole, `body` then has its length at NULL. */
+bool abx__transfer_is_part(int kind, abx__cur *body);
 /* For a record that is malformed or out of place. */
 int abx__transfer_nonsense(abx__error *error);
 void abx__transfer_free(abx__transfer *channel);

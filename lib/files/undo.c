@@ -1,6 +1,7 @@
 /* Undo is an export of a record's edits in reverse, through the same journal. Its own record stays
  * until the box that the changes came from has seen it and offers them again. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "core/text.h"
 #include "files/inherited.h"
@@ -32,10 +33,12 @@ static json_t *files_of(const abx__edits *edits) {
 
 static json_t *describe(const abx__record *record) {
   const json_t *facts = record->facts;
+  const char *patch = abx__json_string(facts, "patch");
+  bool has_patch = patch && access(patch, F_OK) == 0;
   return json_pack("{sO? sI sO? sb so}", "box", json_object_get(facts, "box"), "time",
                    (json_int_t)abx__json_int(facts, "time", 0), "patch",
-                   json_object_get(facts, "patch"), "sync", abx__json_bool(facts, "sync"), "files",
-                   files_of(&record->edits));
+                   has_patch ? json_object_get(facts, "patch") : NULL, "sync",
+                   abx__json_bool(facts, "sync"), "files", files_of(&record->edits));
 }
 
 static int note_edited(undo *work, const char *path, abx__error *error) {
@@ -107,7 +110,8 @@ static int open_kept(void *user, const abx__edit *edit, const abx__state *state,
 }
 
 static int undo_record(undo *work, abx__undo_options options, abx__error *error) {
-  const abx__record *record = &work->record;
+  abx__record *record = &work->record;
+  ABX__TRY(abx__record_upgrade(work->journal, record, error));
   for (size_t i = 0; i < record->edits.count; i++)
     ABX__TRY(reverse(work, &record->edits.items[i], error));
   ABX__TRY(drop_blocked(work, error));

@@ -77,19 +77,6 @@ static int look_outside(guest_workspace *workspace, abx__cur request) {
   return 0;
 }
 
-static int send_bytes(guest_workspace *workspace, int fd, uint64_t left, const char *path,
-                      abx__error *error) {
-  static uint8_t piece[ABX__FILES_PIECE];
-  while (left && !workspace->channel.send_errno) {
-    ssize_t got = read(fd, piece, ABX__MIN(left, sizeof piece));
-    if (got < 0) return abx__fail_errno(error, "cannot read %s in the guest", ABX__SHOWN(path));
-    if (got == 0) break;
-    abx__transfer_send(&workspace->channel, ABX__FILES_DATA, piece, (size_t)got);
-    left -= (size_t)got;
-  }
-  return 0;
-}
-
 int guest_workspace_send(guest_workspace *workspace, const char *path, const char *as,
                          abx__error *error) {
   char target[PATH_MAX];
@@ -120,7 +107,9 @@ int guest_workspace_send(guest_workspace *workspace, const char *path, const cha
   abx__buf_u64(record, abx__settled_stamp_of(&status, 0));
   abx__transfer_end(&workspace->channel);
   if (fd < 0) abx__transfer_send(&workspace->channel, ABX__FILES_DATA, target, size);
-  int rc = fd < 0 ? 0 : send_bytes(workspace, fd, size, path, error);
+  int rc = fd >= 0 && abx__transfer_send_file(&workspace->channel, fd, size) < 0
+               ? abx__fail_errno(error, "cannot read %s in the guest", ABX__SHOWN(path))
+               : 0;
   abx__close(&fd);
   abx__transfer_send(&workspace->channel, ABX__FILES_END, NULL, 0);
   return rc < 0 ? rc : 1;

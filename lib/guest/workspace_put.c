@@ -58,13 +58,18 @@ static void look_at_old(put *self) {
   }
 }
 
-static int compare_piece(put *self, abx__cur piece) {
+static bool has_bytes(const put *self, abx__cur piece) {
   static uint8_t found[ABX__FILES_MAX];
+  return pread(self->old_fd, found, piece.left, (off_t)self->compared) == (ssize_t)piece.left &&
+         memcmp(found, piece.at, piece.left) == 0;
+}
+
+static int compare_piece(put *self, abx__cur piece) {
   if (self->matches && self->old_fd >= 0)
-    self->matches = abx__read_full(self->old_fd, found, piece.left) == (ssize_t)piece.left &&
-                    memcmp(found, piece.at, piece.left) == 0;
+    self->matches = piece.at ? has_bytes(self, piece)
+                             : abx__reads_as_zeros(self->old_fd, self->compared, piece.left);
   else if (self->matches)
-    self->matches = self->compared + piece.left <= self->old_target.len &&
+    self->matches = piece.at && self->compared + piece.left <= self->old_target.len &&
                     memcmp(self->old_target.data + self->compared, piece.at, piece.left) == 0;
   self->compared += piece.left;
   return 0;
@@ -75,16 +80,16 @@ static int fail_write(put *self) {
 }
 
 static int store_piece(put *self, abx__cur piece) {
-  if (S_ISLNK(self->mode)) abx__buf_add(&self->new_target, piece.at, piece.left);
+  if (S_ISLNK(self->mode) && piece.at) abx__buf_add(&self->new_target, piece.at, piece.left);
   if (self->new_fd < 0) return 0;
-  return abx__write_all(self->new_fd, piece.at, piece.left) < 0 ? fail_write(self) : 0;
+  return abx__write_part(self->new_fd, piece.at, piece.left) < 0 ? fail_write(self) : 0;
 }
 
 static int each_piece(put *self, int (*take)(put *self, abx__cur piece)) {
   for (;;) {
     abx__cur piece;
     int kind = abx__transfer_receive(&self->workspace->channel, &piece, self->error);
-    if (kind != ABX__FILES_DATA) return kind < 0 ? kind : 0;
+    if (!abx__transfer_is_part(kind, &piece)) return kind < 0 ? kind : 0;
     ABX__TRY(take(self, piece));
   }
 }

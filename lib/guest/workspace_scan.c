@@ -177,6 +177,7 @@ static int visit_file(scan *self, const place *here) {
   const char *path = remember(&self->differing, self->path, sizeof self->path);
   uint64_t size = (uint64_t)status.st_size;
   if (file && file->size == size) return 0;
+  size = abx__data_size(&status);
   self->sure_files++;
   self->sure_bytes += ABX__MIN(size, UINT64_MAX - self->sure_bytes);
   if (path && size >= self->largest_size) self->largest = path, self->largest_size = size;

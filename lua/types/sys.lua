@@ -16,6 +16,8 @@
 ---@field close_on_exec fun(fd: integer): true?, string?
 ---@field socketpair fun(): integer?, any
 ---@field stat fun(path: string): agentbox.sys.Status?, string?
+---The start and end of the next run of data. A file's end counts as the start of an endless one.
+---@field find_data fun(file: file*, at: integer): integer, integer
 ---@field realpath fun(path: string): string?, string?
 ---@field chmod fun(path: string, mode: integer): true?, string?
 ---@field mkdtemp fun(prefix: string): string?, string?

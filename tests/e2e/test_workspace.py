@@ -261,8 +261,9 @@ def test_the_home_folder_needs_saying_twice_and_state_never_goes_in(sandbox):
 
 
 def test_a_copy_that_fails_or_is_killed_leaves_no_half_box(sandbox):
-    with open(sandbox.project / "huge", "wb") as file:
-        file.truncate(15 << 30)
+    (sandbox.project / "huge").write_bytes(bytes(15 << 20))
+    for number in range(1023):
+        os.link(sandbox.project / "huge", sandbox.project / f"huge-{number}")
     said = sandbox("run", *BUSYBOX, "--disk", "1G", "--", "true", status=125).stderr
     assert "15 GiB" in said and "workspace.exclude" in said
     write_files(sandbox.root, {"start.lua": """
@@ -273,6 +274,8 @@ def test_a_copy_that_fails_or_is_killed_leaves_no_half_box(sandbox):
     time.sleep(0.1)
     owner.kill()
     owner.wait()
+    for link in sandbox.project.glob("huge-*"):
+        link.unlink()
     (sandbox.project / "huge").write_text("small\n")
     assert sandbox("run", "--name", "half", *BUSYBOX, "--", "cat", "huge").stdout == "small\n"
 

@@ -4,6 +4,7 @@ local sys = require "agentbox.sys"
 local ui = require "agentbox.cli.ui"
 
 local CHUNK = 64 * 1024
+local END, DATA, HOLE = 0, 1, 64
 
 ---Splits "NAME:PATH". NAME may be empty; a path with a slash before its colon is the host's.
 ---@param word string
@@ -11,6 +12,30 @@ local CHUNK = 64 * 1024
 local function in_box(word)
   local name, path = word:match("^([^/:]*):(.*)$")
   return name and { name = name ~= "" and name or nil, path = path }
+end
+
+---Writes a file's data and holes as the records that the option `sparse` takes.
+---@param file file*
+---@param write agentbox.Operation
+---@return string? message Why the file could not be read.
+local function send_records(file, write)
+  local at, data_end = 0, 0
+  repeat
+    local hole = ""
+    if at == data_end then
+      local start
+      start, data_end = sys.find_data(file, at)
+      if start > at then
+        hole, at = string.pack(">I4BI8", 8, HOLE, start - at), start
+        local moved, message = file:seek("set", at)
+        if not moved then return message end
+      end
+    end
+    local data, message = file:read(math.min(CHUNK, data_end - at))
+    if message then return message end
+    at = at + #(data or "")
+    local head = string.pack(">I4B", #(data or ""), data and DATA or END)
+  until not write:write(hole .. head .. (data or "")) or not data
 end
 
 ---@param from string
@@ -28,11 +53,10 @@ local function copy_in(from, to, args)
   if path == "" or path:find("/$") then path = path .. from:match("[^/]*$") end
 
   local box <close> = boxes.open(to.name)
-  local write <close> = box:begin("write", path, { user = args.user, mode = status.mode & 511 })
-  repeat
-    local data, read_message = file:read(CHUNK)
-    if read_message then ui.fail("cannot read %s: %s", from, read_message) end
-  until not data or not write:write(data)
+  local write <close> = box:begin("write", path,
+    { user = args.user, mode = status.mode & 511, sparse = true })
+  local read_message = send_records(file, write)
+  if read_message then ui.fail("cannot read %s: %s", from, read_message) end
   write:control("end_input")
   write:wait()
 end
