@@ -4,7 +4,9 @@
 
 #include "box/scrollback.h"
 #include "core/json.h"
+#include "files/credentials.h"
 #include "files/ignore.h"
+#include "files/mount_git.h"
 #include "files/paths.h"
 #include "http/encode.h"
 #include "vm/last_words.h"
@@ -98,6 +100,20 @@ static void check_ignores(abx__cur input) {
   free(path);
 }
 
+/* An export brings a guest's names and contents before these. */
+static void check_credentials(const uint8_t *data, size_t len, const char *text) {
+  char *backup = abx__format("%s~", text), *config = malloc(len);
+  if (abx__credential_by_name(text) == ABX__CREDENTIAL_YES && abx__starts_with(text, ".ssh/"))
+    require(abx__credential_by_name(backup) == ABX__CREDENTIAL_YES);
+  if (abx__holds_only_plain_settings(data, len)) require(!abx__holds_credential(data, len));
+  if (!memchr(data, 0, len))
+    require(!abx__holds_new_credential(data, len, abx__cur_of(data, len)) ||
+            memchr(data, 0xfe, len));
+  abx__redact_git_config(memcpy(config, data, len), len);
+  free(config);
+  free(backup);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   if (len == 0) return 0;
   char *text = text_of(abx__cur_of(data, len));
@@ -109,6 +125,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   if (worked(error.code, &error)) check_json(parsed);
   check_encodings(data, len, text);
   check_ignores(abx__cur_of(data, len));
+  check_credentials(data, len, text);
   free(text);
   return 0;
 }

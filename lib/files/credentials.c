@@ -95,11 +95,13 @@ bool abx__is_hidden_file(int folder_fd, const char *name, const char *path) {
   bool named = abx__is_credential_file(folder_fd, name, path);
   if (abx__is_installed_package(path)) return named;
   if (!named && !abx__file_holds_credential(folder_fd, name)) return false;
-  const char *tracked = tracked_name(path);
-  if (!tracked) return true;
-  if (abx__credential_by_name(path) == ABX__CREDENTIAL_NO) return false;
+  if (abx__credential_by_name(path) == ABX__CREDENTIAL_NO) return !tracked_name(path);
+  /* Its whole path comes first, since opening the repository costs far more. */
   abx__buf content = {0};
+  const char *tracked = NULL;
   bool harmless = abx__read_searchable(folder_fd, name, ABX__MAX_SEARCHED_FILE, &content) &&
+                  abx__is_harmless_if_tracked(path, content.data, content.len) &&
+                  (tracked = tracked_name(path)) &&
                   abx__is_harmless_if_tracked(tracked, content.data, content.len);
   abx__buf_free(&content);
   return !harmless;

@@ -109,6 +109,22 @@ def test_a_terminal_asks_once_for_each_token(sandbox):
     assert not any(new in path.read_text() for path in sandbox.state.glob("config/approvals/*"))
 
 
+def test_a_refresh_asks_too_and_an_interrupted_question_stays_open(sandbox):
+    secret = token()
+    sandbox.commit({".npmrc": "a=1\n"})
+    box = sandbox.start("work", *BUSYBOX)
+    sandbox.write({".npmrc": npmrc(secret)})
+    user = Terminal(sandbox, "run", *BUSYBOX, "--", "cat", ".npmrc")
+    user.expect(b"[y/N]")
+    user.type(b"\x03")
+    assert user.finish() == 130 and sandbox.names() == ["work"]
+    assert sandbox.json("refresh", "work")["sent"] == []
+    user = Terminal(sandbox, "refresh", "work")
+    user.expect(b"[y/N]")
+    user.type(b"y\n")
+    assert user.finish() == 0 and box.sh("cat .npmrc").stdout == npmrc(secret)
+
+
 MOUNTED = """
 git init -q packed; cd packed
 echo hello > a; echo save-exact=true > .npmrc; echo A=CANARY > .env; git add -A; git commit -qm one

@@ -161,6 +161,7 @@ def test_an_image_withholds_what_a_workspace_does(project):
     }"""
     names = ["kept", ".npmrc", ".env", "token.txt", "private/notes", "a/.git/config", "a/id_rsa"]
     project.write({name: "made-up" for name in names})
+    project.write({".env~": "made-up", "notes": "npm" + "_" + "Made4Up" * 6})
     trusted(project, {"agentbox.lua": policy, "Dockerfile": "FROM base:v1\nCOPY . /app\n"})
     found = project("run", "--", "sh", "-c", "cd /app; find * .[a-z]* -type f").stdout.split()
     assert sorted(found) == [".npmrc", "Dockerfile", "agentbox.lua", "kept"]
