@@ -300,8 +300,10 @@ ABX_API int32_t abx_box_inspect(abx_box *box, abx_op **out);
 ABX_API int32_t abx_box_stop(abx_box *box, abx_op **out);
 /* Stops and deletes it. ABX_EUNSAVED, with what would be lost, while it has unexported work.
  * Options: force (also if its holder does not answer); recoverable (if it may hold anything new,
- * keep it for abx_recover(): for a week, while there is room); dry_run (only check).
- * Result: recoverable (whether it was kept so). */
+ * keep it for abx_recover(): for a week, while there is room); keep_leftovers (the same, but only
+ * if it has leftovers); dry_run (only check). Result: recoverable (whether it was kept so);
+ * leftovers (the paths of what else it had made: ignored files, and things outside the workspace).
+ */
 ABX_API int32_t abx_box_remove(abx_box *box, const abx_value *options, abx_op **out);
 
 /* Runs a command, or with argc 0 the policy's `command`, else a shell.

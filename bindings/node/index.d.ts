@@ -313,8 +313,11 @@ export interface Box extends AsyncDisposable {
   inspect(): Promise<Inspection>;
   /** Ends the VM. The changes can still be read and exported. */
   stop(options?: Abortable): Promise<void>;
-  /** Deletes the box. Without `force`, it refuses to lose unexported work. */
-  remove(options?: Abortable & { force?: boolean }): Promise<void>;
+  /**
+   * Deletes the box. Without `force`, it refuses to lose unexported work. Gives the paths of what
+   * else it had made, such as ignored files.
+   */
+  remove(options?: Abortable & { force?: boolean }): Promise<string[]>;
   /** Stops a box that was started here, and discards it unless it has a name. */
   close(): Promise<void>;
 }

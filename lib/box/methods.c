@@ -22,9 +22,9 @@ static void check_next_part(abx_op *op, const abx__error *error);
 
 static int sweep(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   abx__removed_sweep(op->ctx);
-  bool recoverable = abx__json_bool(op->options, "recoverable");
-  if (recoverable) abx__removed_trim(op->ctx, job);
-  *result = json_pack("{sb}", "recoverable", recoverable);
+  if (abx__json_bool(op->options, "recoverable")) abx__removed_trim(op->ctx, job);
+  *result = json_pack("{sb sO}", "recoverable", abx__json_bool(op->options, "recoverable"),
+                      "leftovers", json_object_get(op->options, "leftovers"));
   return *result ? 0 : abx__fail_memory(error);
 }
 
@@ -50,14 +50,10 @@ static bool ended_badly(const abx_box *box) {
 }
 
 /* Once the box has stopped and been checked. What is in doubt counts as work. */
-static abx__worth worth_of(const abx_box *box) {
+static abx__worth worth_of(const abx_box *box, bool has_leftovers) {
   if (has_snapshots(box)) return ABX__WORTH_WORK;
   if (!may_hold_work(box)) return ABX__WORTH_NOTHING;
   if (box->life->has_work || ended_badly(box)) return ABX__WORTH_WORK;
-  if (!abx__workspace_store(box)) return ABX__WORTH_NOTHING;
-  json_t *leftovers = abx__leftovers_load(abx__workspace_store(box));
-  bool has_leftovers = !leftovers || json_array_size(leftovers);
-  json_decref(leftovers);
   return has_leftovers ? ABX__WORTH_LEFTOVERS : ABX__WORTH_NOTHING;
 }
 
@@ -71,17 +67,28 @@ static void retire_when_idle(abx_op *op) {
   }
   abx__box_proceed(op);
   bool was_there = !life->removed && !abx__claim_is_lost(box);
-  abx__worth worth =
-      was_there && abx__json_bool(op->options, "recoverable") ? worth_of(box) : ABX__WORTH_NOTHING;
+  const char *store = was_there ? abx__workspace_store(box) : NULL;
+  json_t *leftovers = store ? abx__leftovers_load(store) : json_array();
+  bool has_leftovers = json_array_size(leftovers);
+  bool recoverable = abx__json_bool(op->options, "recoverable") ||
+                     (has_leftovers && abx__json_bool(op->options, "keep_leftovers"));
+  abx__worth worth = was_there && recoverable ? worth_of(box, has_leftovers) : ABX__WORTH_NOTHING;
+  /* The options carry the result to sweep(). */
+  if (json_object_set_new(op->options, "leftovers", leftovers) < 0 ||
+      json_object_set_new(op->options, "recoverable", json_boolean(worth != ABX__WORTH_NOTHING)) <
+          0) {
+    abx__op_finish(op, NULL);
+    return;
+  }
   if (abx__claim_retire(box, worth, &error) < 0) {
     abx__op_conclude(op, &error);
     return;
   }
-  if (worth == ABX__WORTH_NOTHING) json_object_del(op->options, "recoverable");
   if (was_there)
     abx__audit_write(
         box->audit, "box",
-        json_pack("{ss sb}", "event", "remove", "recoverable", worth != ABX__WORTH_NOTHING));
+        json_pack("{ss sb sO*}", "event", "remove", "recoverable", worth != ABX__WORTH_NOTHING,
+                  "leftovers", has_leftovers ? leftovers : NULL));
   abx__op_run_job(op, sweep, NULL);
 }
 
@@ -154,7 +161,8 @@ static const abx__method methods[] = {
     {"ready", "", ABX__NEEDS_RUNNING, run_inspect},
     {"inspect", "", ABX__NEEDS_NOTHING, run_inspect},
     {"stop", "", ABX__NEEDS_NOTHING, run_stop},
-    {"remove", "force:bool recoverable:bool dry_run:bool", ABX__NEEDS_NOTHING, run_remove},
+    {"remove", "force:bool recoverable:bool keep_leftovers:bool dry_run:bool", ABX__NEEDS_NOTHING,
+     run_remove},
     {NULL},
 };
 

@@ -250,8 +250,9 @@ end
 
 ---Deletes the box. Without `force` it raises EUNSAVED while there is unexported work.
 ---@param options? {force?: boolean}
+---@return {leftovers: string[]} removal  what else it had made, such as ignored files
 function Box:remove(options)
-  handle_of(self):call("remove", options)
+  return (handle_of(self):call("remove", options))
 end
 
 ---Stops a box that this script started, and discards it unless it has a name.

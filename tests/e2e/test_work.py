@@ -157,3 +157,45 @@ def test_a_rename_is_checked_against_the_ignore_rules_of_today(sandbox):
     result = sandbox.json("export", "mover", "--yes", status=1)
     assert [file["path"] for file in result["applied"]] == ["moved"]
     assert [(file["path"], file["why"]) for file in result["held"]] == [("shown", "risk")]
+
+
+def said(result):
+    return [line for line in result.stderr.splitlines() if "slow emulation" not in line]
+
+
+def test_a_removal_is_quiet_about_what_tools_keep_for_themselves(sandbox):
+    sandbox.commit({".gitignore": "dist/\n"})
+    policy = sandbox.policy("""return { files = { ["~/AGENTS.md"] = "be brief" },
+        setup = { run = { "mkdir dist; echo 1 | tee dist/dep ~/tool" } } }""")
+    ran = sandbox("run", *BUSYBOX, "--policy", policy, "--", "sh", "-c",
+                  "mkdir -p ~/.cache/x dist/empty; echo 1 | tee ~/.cache/x/y ~/.history $(mktemp)")
+    assert [line for line in said(ran) if "setup" not in line] == []
+    assert sandbox.names() == sandbox.names("--removed") == []
+
+
+@pytest.mark.parametrize("options", [(), ("--rm",)])
+def test_an_automatic_removal_names_what_the_guest_hid_and_can_be_taken_back(sandbox, options):
+    sandbox.write({"a": "1\n"})
+    [line] = said(sandbox("run", *BUSYBOX, *options, "--", "sh", "-c",
+                          "echo '*' > .gitignore; echo work > 'new\033'"))
+    assert "also held .gitignore, new\\x1b; 'agentbox recover project'" in line
+    sandbox("recover", "project")
+    sandbox("export", "project", "--yes", "new\033")
+    assert (sandbox.project / "new\033").read_text() == "work\n"
+
+
+@pytest.mark.parametrize("how", ["stopped", "crashed"])
+def test_rm_names_ignored_output_and_what_is_outside_the_workspace(sandbox, how):
+    sandbox.commit({".gitignore": "dist/\n"})
+    box = sandbox.start("maker")
+    box.sh("mkdir dist; echo 1 | tee dist/app ~/report; git worktree add -q --detach ~/.tool/tree;"
+           "sync")
+    if how == "crashed":
+        crash(box)
+    else:
+        sandbox("stop", "maker")
+        for disk in box.folder / "layer.img", box.folder / "workspace/disk":
+            disk.unlink()
+    [line] = said(sandbox("rm", "maker"))
+    assert "also held /home/agent/.tool/tree/, /home/agent/report, dist/; " in line
+    assert sandbox.names("--removed") == ["maker"]

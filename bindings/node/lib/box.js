@@ -157,7 +157,7 @@ class Box {
   }
 
   async remove(options = {}) {
-    await this.#call("remove", [], options);
+    return (await this.#call("remove", [], options))?.leftovers ?? [];
   }
 
   close() {

@@ -375,9 +375,13 @@ class Box:
         """Ends the VM. The changes can still be read and exported."""
         await self._handle.begin("stop").run()
 
-    async def remove(self, *, force: bool = False) -> None:
-        """Deletes the box. Without `force`, it refuses to lose unexported work."""
-        await self._handle.begin("remove", {"force": force}).run()
+    async def remove(self, *, force: bool = False) -> list[str]:
+        """Deletes the box. Without `force`, it refuses to lose unexported work.
+
+        Returns the paths of what else it had made, such as ignored files.
+        """
+        result = await self._handle.begin("remove", {"force": force}).run()
+        return list((result or {}).get("leftovers", []))
 
     async def close(self) -> None:
         """Stops a box that was started here, and discards it unless it has a name."""

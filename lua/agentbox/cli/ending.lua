@@ -8,6 +8,7 @@ local ending = {}
 local RESULT_VERSION = 1
 local DEADLINE, FAILED = 124, 125
 local STOP_CHECK_INTERVAL = 0.02
+local LEFTOVERS_SHOWN = 5
 
 ---@class cli.Outcome
 ---@field status integer
@@ -69,10 +70,24 @@ local function write_file(path, fill)
   check(file:flush())
 end
 
+---The line that tells what else a removed box had made, if anything.
+---@param name string
+---@param removal {leftovers: string[]?, recoverable: boolean?}?  the result of the call "remove"
+---@return string?
+function ending.describe_leftovers(name, removal)
+  local paths, shown = removal and removal.leftovers or {}, {}
+  if not removal or not paths[1] then return nil end
+  for i = 1, math.min(#paths, LEFTOVERS_SHOWN) do shown[i] = api.escape(paths[i]) end
+  return ("removed box %s, which also held %s%s%s"):format(name, table.concat(shown, ", "),
+    #paths > #shown and (" and %d more"):format(#paths - #shown) or "",
+    removal.recoverable and ("; 'agentbox recover %s' brings it back"):format(name) or "")
+end
+
 ---@class cli.Ending
 ---@field outcome cli.Outcome
 ---@field kept boolean  whether the box still exists
 ---@field unsaved? boolean  it was kept only because of its work
+---@field leftovers? string  from describe_leftovers()
 ---@field changes? table  a set, frozen at the end
 ---@field lost_owner? boolean  the owner died, so no report has been written
 ---@field withheld table[]
@@ -104,9 +119,10 @@ end
 ---@param force boolean?
 ---@param report cli.Ending
 local function remove(box, force, report)
-  local ok, err = pcall(box.call, box, "remove", { force = force, recoverable = true })
-  report.kept, report.unsaved = not ok, errors.is(err, "EUNSAVED")
-  if not ok and not report.unsaved then error(err, 0) end
+  local ok, result = pcall(box.call, box, "remove", { force = force, recoverable = true })
+  report.kept, report.unsaved = not ok, errors.is(result, "EUNSAVED")
+  if not ok and not report.unsaved then error(result, 0) end
+  if ok then report.leftovers = ending.describe_leftovers(box.name, result) end
 end
 
 ---@param path string

@@ -45,6 +45,7 @@ end
 local function finish(launched, outcome)
   local report, name = launched:finish(outcome), launched.name
   for _, problem in ipairs(report.problems) do ui.say(problem) end
+  if report.leftovers then ui.say(report.leftovers) end
   if report.kept then ui.say("kept box %s: see its changes with 'agentbox diff %s'", name, name) end
 end
 

@@ -1,5 +1,6 @@
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
+local ending = require "agentbox.cli.ending"
 local errors = require "agentbox.errors"
 local launch = require "agentbox.cli.launch"
 local ui = require "agentbox.cli.ui"
@@ -13,7 +14,9 @@ local function remove(box, info, args)
     ui.fail("the owner of box %s is suspended; 'agentbox rm --force %s' removes the box without it",
       box.name, box.name)
   end
-  local ok, err = pcall(box.call, box, "remove", { force = args.force })
+  local ok, result = pcall(box.call, box, "remove",
+    { force = args.force, keep_leftovers = not args.force })
+  local err = not ok and result or {}
   if errors.is(err, "EUNSAVED") and not err.message:find("--force", 1, true) then
     err.message = ("%s\ntake it with 'agentbox export %s', or discard it with"
       .. " 'agentbox rm --force %s'"):format(err.message, box.name, box.name)
@@ -22,6 +25,8 @@ local function remove(box, info, args)
     err.message = ("kept %s: %s"):format(box.name, err.message)
   end
   if not ok then error(err, 0) end
+  local leftovers = ending.describe_leftovers(box.name, result)
+  if leftovers then ui.say(leftovers) end
   box:close()
   if info then launch.wait_for_owner(info) end
 end
@@ -61,8 +66,9 @@ return {
   summary = "stop and delete boxes",
   usage = "[--force] [--all] [--removed] [NAME...]",
   description = [[
-It refuses while a box has work that has not been exported. With --force it also deletes the copy
-that a removed box left, by its name or its id.]],
+It refuses while a box has work that has not been exported. If the box made other things, such as
+ignored files, it names them and leaves a copy for 'agentbox recover'. With --force it leaves none,
+and also deletes the copy that a removed box left, by its name or its id.]],
   options = {
     { name = "force", short = "f", help = "delete unexported work too, and wait for no owner" },
     { name = "all", short = "a", help = "every box, of every folder" },

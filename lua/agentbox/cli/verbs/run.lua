@@ -68,8 +68,10 @@ local function review(name, report, disposable)
   local box <close> = api.open(name)
   if not require("agentbox.cli.review").offer(box, report.changes) then return false end
   if not disposable then return true end
-  local ok, err = pcall(box.call, box, "remove", { recoverable = true })
-  if not ok and not errors.is(err, "EUNSAVED") then error(err, 0) end
+  local ok, result = pcall(box.call, box, "remove", { recoverable = true })
+  if not ok and not errors.is(result, "EUNSAVED") then error(result, 0) end
+  local leftovers = ok and ending.describe_leftovers(name, result)
+  if leftovers then ui.say(leftovers) end
   return ok
 end
 
@@ -148,6 +150,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     if report.lost_owner then report = finish_without_owner(launched.name, order, report) end
     local status = session.conclude(report.outcome)
     for _, problem in ipairs(report.problems) do ui.say(problem) end
+    if report.leftovers then ui.say(report.leftovers) end
     files:close()
     if report.kept then hand_over(launched.name, report, order) end
     return status == 0 and report.problems[1] and 125 or status
