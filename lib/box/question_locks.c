@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "box/record.h"
 #include "core/fs.h"
 
 struct abx__questions_part {
@@ -12,7 +13,9 @@ struct abx__questions_part {
 };
 
 static int open_folder(const abx_box *box) {
-  return box->folder ? open(box->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+  char folder[PATH_MAX];
+  if (abx__record_folder(box->ctx, box->name, folder, NULL) < 0) return -1;
+  return open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
 static struct flock byte_of(uint64_t id, short type) {
