@@ -20,9 +20,9 @@ static const struct way {
 static const struct kind {
   const char *name;
   bool cached;
-} kinds[] = {{"boxes"},       {"removed"},       {"images"},       {"volumes"},
-             {"journals"},    {"logs"},          {"staging"},      {"templates", true},
-             {"setup", true}, {"lookups", true}, {"kernels", true}};
+} kinds[] = {{"boxes"},       {"removed"},       {"images"},        {"volumes"},
+             {"journals"},    {"logs"},          {"staging"},       {"templates", true},
+             {"setup", true}, {"lookups", true}, {"history", true}, {"kernels", true}};
 
 /* The size of the entries of `kind` in a list of them, or with NULL of all. */
 static json_int_t size_of_kind(const json_t *list, const char *kind) {

@@ -230,7 +230,7 @@ static int prune_cached(void *user, const char *path, const char *name, abx__err
 }
 
 static int prune_rest(pruning *self, json_t *logs, abx__error *error) {
-  static const char *const caches[] = {"templates", "setup", "lookups"};
+  static const char *const caches[] = {"templates", "setup", "lookups", "history"};
   const abx__folders *folders = &self->ctx->folders;
   const char *id;
   json_t *paths;

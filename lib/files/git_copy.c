@@ -7,9 +7,6 @@
 
 #include "core/text.h"
 
-/* Searching more objects than this would add many seconds to each start. */
-enum { MAX_SEARCHED_OBJECTS = 200000 };
-
 bool abx__git_is_shared_ref(const char *name) {
   return abx__starts_with(name, "refs/heads/") || abx__starts_with(name, "refs/tags/") ||
          (abx__starts_with(name, "refs/remotes/") && !abx__ends_with(name, "/HEAD"));
@@ -128,36 +125,24 @@ static bool excludes_tracked_file(abx__git_copy *copy) {
   return found;
 }
 
-/* Returns 0 if the index has a blob that the box must not get, else 1 or an error. */
-static int admits_index(abx__git_copy *copy) {
-  int rc = 1;
-  for (size_t i = 0; rc > 0 && i < copy->from->entry_count; i++) {
-    const git_index_entry *entry = &copy->from->entries[i].git;
-    if (entry->mode != GIT_FILEMODE_COMMIT)
-      rc = abx__git_admits_blob(copy, entry->path, &entry->id);
-  }
-  return rc;
-}
-
 /* An excluded file or a token may be only in an older commit, or on another branch. If none is,
  * this search is the one that the copy needs anyway. Returns 1 if a token keeps the history out. */
 static int search_history(abx__git_copy *copy, bool despite_excluded) {
   abx__buf refs = {0};
-  int rc = abx__git_want(copy, &copy->host_head);
+  int rc = abx__git_want_settled_history(copy);
+  if (rc == 0) rc = abx__git_want(copy, &copy->host_head);
   if (rc == 0 && !*copy->from->prefix) rc = want_refs(copy, &refs);
   if (rc == 0 && !*copy->from->prefix) rc = want_unfinished_merge(copy);
   abx__buf_free(&refs);
   if (rc < 0) return rc;
   bool excluded = copy->met_withheld && !despite_excluded;
   if (!excluded) rc = abx__git_approve_tokens(copy);
-  /* What is copied as it is stored has the staged blobs too. */
-  if (rc > 0 && copy->whole) rc = admits_index(copy);
   if (rc != 0) return rc < 0 ? rc : 0;
   abx__oid_set_free(&copy->wanted);
   abx__tracked_tokens_free(&copy->tokens);
   abx__buf_free(&copy->old_credentials.text);
   copy->old_credentials.count = 0;
-  copy->with_history = copy->whole = false;
+  copy->with_history = false;
   return !excluded;
 }
 
@@ -169,9 +154,6 @@ static int choose_history(abx__git_copy *copy) {
   copy->head = copy->host_head;
   copy->with_history = asked ? json_is_true(asked) : !is_subfolder && !excludes_tracked_file(copy);
   if (is_subfolder && !born) copy->with_history = false;
-  uint64_t packed = 0;
-  if (copy->with_history) ABX__TRY(abx__git_count_packed(copy, &packed));
-  copy->whole = packed > MAX_SEARCHED_OBJECTS;
   int has_token = copy->with_history ? search_history(copy, asked) : 0;
   if (has_token < 0) return has_token;
   copy->made_up = born && (is_subfolder || !copy->with_history);
@@ -198,11 +180,6 @@ static void warn(abx__git_copy *copy) {
         "warning: the history that was copied from %s holds what look like credentials: "
         "%s   keep it out with workspace.history = false",
         top, abx__mentions_text(&copy->old_credentials));
-  if (copy->whole)
-    abx__job_notice(job, "workspace",
-                    "the history of %s is too large to search, so it was copied as it is stored, "
-                    "with any stashed files   keep it out with workspace.history = false",
-                    top);
 }
 
 static json_t *id_text(const git_oid *id) {
@@ -257,6 +234,7 @@ int abx__copy_repository(abx__copier *copier, const abx__scanned *top, json_t *r
   abx__tracked_tokens_free(&copy.tokens);
   abx__git_pack_free(&copy.pack);
   abx__buf_free(&copy.old_credentials.text);
+  abx__buf_free(&copy.credential_files);
   abx__buf_free(&copy.made_up_objects);
   return rc;
 }

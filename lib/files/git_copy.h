@@ -26,13 +26,13 @@ typedef struct abx__git_copy {
   abx__git_pack pack; /* for objects that cannot be copied in their files */
   bool made_up;       /* HEAD is a commit that the host does not have */
   bool with_history;
-  bool whole;               /* too large to search: every stored object is copied */
   git_oid head, host_head;  /* zero before the first commit */
   abx__buf made_up_objects; /* each a u8 type, a u64 size and the bytes */
   abx__mentions old_credentials;
   abx__tracked_tokens tokens; /* that are yet to be asked about */
   abx__oid_set read_for_tokens;
-  bool met_withheld; /* among what is wanted */
+  abx__buf credential_files; /* the same, each as its id and its name */
+  bool met_withheld;         /* among what is wanted */
   size_t searched;
   char *promisor; /* of a partial clone */
   abx__git_filters filters;
@@ -52,6 +52,10 @@ const char *abx__git_workspace_path(const abx__git_copy *copy, const char *name,
 /* `name` is the repository's. Whether it is outside the workspace or excluded from it. */
 bool abx__git_is_withheld(const abx__git_copy *copy, const char *name, bool is_folder);
 
+/* git_history_cache.c. Wants the older part of HEAD's history. Call it before anything else is
+ * wanted. */
+int abx__git_want_settled_history(abx__git_copy *copy);
+
 /* git_tokens.c. Notes the tokens in a blob of the history, to be asked about together. */
 int abx__git_note_tokens(abx__git_copy *copy, const char *name, const git_oid *id);
 /* Each returns 1 if the box may have them, 0 if not, or an error. */
@@ -62,7 +66,6 @@ int abx__git_admits_blob(abx__git_copy *copy, const char *name, const git_oid *i
 bool abx__git_is_shared_ref(const char *name);
 
 /* git_objects.c */
-int abx__git_count_packed(abx__git_copy *copy, uint64_t *count);
 int abx__git_copy_objects(abx__git_copy *copy);
 /* git_index.c */
 int abx__git_copy_index(abx__git_copy *copy);

@@ -6,9 +6,6 @@
 #include "files/git_copy.h"
 #include "files/paths.h"
 
-/* Of a history that is copied whole, only the newest trees and commits are searched. */
-enum { SEARCH_LIMIT = 20000 };
-
 static int fail_reading(abx__git_copy *copy, int result) {
   return result == GIT_ENOTFOUND ? 0
                                  : abx__git_check(result, "cannot read the history", copy->error);
@@ -44,7 +41,6 @@ static int want_old_file(abx__git_copy *copy, const char *name, const git_oid *i
 /* Returns 1 if the object is new and is to be looked into, else 0 or an error. */
 static int enter(abx__git_copy *copy, const git_oid *id) {
   abx__job *job = copy->copier->spec->job;
-  if (copy->whole && copy->searched >= SEARCH_LIMIT) return 0;
   if (abx__job_cancelled(job)) return abx__fail(copy->error, ABX_ECANCELED, "cancelled");
   int is_new = abx__oid_add(&copy->wanted, id, copy->error);
   if (is_new > 0) abx__job_progress(job, "reading the history", ++copy->searched, 0, "objects");

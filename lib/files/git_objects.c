@@ -15,9 +15,6 @@ typedef struct object_copy {
   abx__git_copy *copy;
   uint32_t objects, packs, fans[256]; /* inodes */
   abx__oid_set pack_names;
-  uint64_t packed_count;
-  int (*take_pack)(struct object_copy *self, const char *stem, const git_oid *name);
-  bool with_loose;
 } object_copy;
 
 typedef struct source_pack {
@@ -140,7 +137,6 @@ static int sort_out_pack(object_copy *self, const char *stem, const git_oid *nam
 
 static int copy_pack(object_copy *self, const char *stem, const git_oid *name) {
   abx__error *error = self->copy->error;
-  if (self->copy->whole) return copy_pack_files(self, stem, name);
   char path[PATH_MAX];
   abx__buf index = {0}, objects = {0};
   int rc = abx__path(path, error, "%s.idx", stem);
@@ -151,19 +147,6 @@ static int copy_pack(object_copy *self, const char *stem, const git_oid *name) {
     rc = sort_out_pack(self, stem, name, (void *)objects.data, objects.len / sizeof(abx__packed));
   abx__buf_free(&objects);
   return rc;
-}
-
-static int count_pack(object_copy *self, const char *stem, const git_oid *name) {
-  (void)name;
-  char path[PATH_MAX];
-  uint8_t head[12];
-  ABX__TRY(abx__path(path, self->copy->error, "%s.pack", stem));
-  int fd = open(path, O_RDONLY | O_CLOEXEC);
-  abx__cur count = abx__cur_of(head + 8, 4);
-  if (fd >= 0 && abx__read_full(fd, head, sizeof head) == sizeof head)
-    self->packed_count += abx__cur_u32(&count);
-  abx__close(&fd);
-  return 0;
 }
 
 static int visit_pack(object_copy *self, const char *folder, const char *name) {
@@ -178,7 +161,7 @@ static int visit_pack(object_copy *self, const char *folder, const char *name) {
   if (is_new <= 0) return is_new;
   ABX__TRY(abx__path(stem, self->copy->error, "%s/%.*s", folder,
                      (int)(strlen(name) - strlen(".idx")), name));
-  return self->take_pack(self, stem, &id);
+  return copy_pack(self, stem, &id);
 }
 
 static int visit_loose(object_copy *self, const char *folder, const char *name) {
@@ -189,7 +172,6 @@ static int visit_loose(object_copy *self, const char *folder, const char *name) 
   if (strlen(name) != 2 * ABX__OID_SIZE - 2 || !abx__unhex(id.id, fan, 1) ||
       !abx__unhex(id.id + 1, name, ABX__OID_SIZE - 1))
     return 0;
-  if (copy->whole) ABX__TRY(abx__oid_add(&copy->wanted, &id, copy->error));
   abx__oid_slot *slot = abx__oid_find(&copy->wanted, &id);
   if (!slot || slot->state != ABX__OID_WANTED) return 0;
   slot->state = ABX__OID_COPIED;
@@ -220,7 +202,7 @@ static int each_name(object_copy *self, const char *objects, const char *inner,
 static int visit_objects(object_copy *self, const char *objects, int depth) {
   char path[PATH_MAX], fan[3];
   ABX__TRY(each_name(self, objects, "pack", visit_pack));
-  for (unsigned i = 0; self->with_loose && i < ABX__COUNT(self->fans); i++) {
+  for (unsigned i = 0; i < ABX__COUNT(self->fans); i++) {
     abx__hex(fan, &(uint8_t){(uint8_t)i}, 1);
     ABX__TRY(each_name(self, objects, fan, visit_loose));
   }
@@ -247,13 +229,6 @@ static int visit_all(object_copy *self) {
   return rc;
 }
 
-int abx__git_count_packed(abx__git_copy *copy, uint64_t *count) {
-  object_copy self = {.copy = copy, .take_pack = count_pack};
-  int rc = visit_all(&self);
-  *count = self.packed_count;
-  return rc;
-}
-
 static int place_new_pack(object_copy *self) {
   abx__git_copy *copy = self->copy;
   char file[64], hex[ABX__OID_HEX_SIZE];
@@ -271,7 +246,7 @@ static int place_new_pack(object_copy *self) {
 }
 
 int abx__git_copy_objects(abx__git_copy *copy) {
-  object_copy self = {.copy = copy, .take_pack = copy_pack, .with_loose = true};
+  object_copy self = {.copy = copy};
   ABX__TRY(abx__copier_folder(copy->copier, copy->folder, "objects", &self.objects));
   ABX__TRY(abx__copier_folder(copy->copier, self.objects, "info", NULL));
   ABX__TRY(abx__copier_folder(copy->copier, self.objects, "pack", &self.packs));

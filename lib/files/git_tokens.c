@@ -30,6 +30,8 @@ static int read_tokens(abx__git_copy *copy, abx__tracked_tokens *tokens, const c
 int abx__git_note_tokens(abx__git_copy *copy, const char *name, const git_oid *id) {
   if (abx__oid_find(&copy->read_for_tokens, id) || !abx__credential_by_name(name)) return 0;
   ABX__TRY(abx__oid_add(&copy->read_for_tokens, id, copy->error));
+  abx__buf_add(&copy->credential_files, id->id, ABX__OID_SIZE);
+  abx__buf_string(&copy->credential_files, name);
   return read_tokens(copy, &copy->tokens, name, id);
 }
 
