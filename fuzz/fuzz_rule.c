@@ -73,7 +73,8 @@ static void check_glob(const char *glob, const char *text, size_t len) {
   abx__buf quoted = {0};
   for (size_t i = 0; text[i] && i < ABX__MAX_GLOB / 2; i++)
     abx__buf_printf(&quoted, "\\%c", text[i]);
-  if (quoted.len) require(abx__glob_match((char *)quoted.data, text, quoted.len / 2, ABX__GLOB_POLICY));
+  if (quoted.len)
+    require(abx__glob_match((char *)quoted.data, text, quoted.len / 2, ABX__GLOB_POLICY));
   abx__buf_free(&quoted);
 }
 

@@ -40,7 +40,8 @@ json_t *abx__dockerignore_read(const char *text) {
 bool abx__dockerignore_hides(const json_t *patterns, const char *path) {
   for (size_t i = json_array_size(patterns); i-- > 0;) {
     const char *pattern = json_string_value(json_array_get(patterns, i));
-    if (abx__glob_match(pattern + 1, path, strlen(path), ABX__GLOB_DOCKER | ABX__GLOB_BENEATH)) return pattern[0] != '!';
+    if (abx__glob_match(pattern + 1, path, strlen(path), ABX__GLOB_DOCKER | ABX__GLOB_BENEATH))
+      return pattern[0] != '!';
   }
   return false;
 }

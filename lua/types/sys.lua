@@ -34,7 +34,7 @@
 ---@field patience fun(seconds: integer)
 ---With `channel`, the child gets a session of its own, and only that descriptor, as number 3.
 ---@field spawn fun(program: string, argv: string[], fd?: integer, env?: string[]): integer?, string?
----@field host_program fun(name: string): {path: string, env: string[]}?  see abx_host_program()
+---@field host_program fun(name: string): {path: string, env: string[]}?
 ---The pid and channel of the owner that was started ahead of need, if any. Only once.
 ---@field take_spare_owner fun(): integer?, integer?
 ---@field pidfd fun(pid: integer): integer?, string?

@@ -71,7 +71,8 @@ def test_an_opened_box_knows_that_a_question_is_gone(box):
     [question] = wait_until(lambda: waiting(box))
     script = box.sandbox.policy('''local api = require "agentbox.api"
       local handle, id = api.open(arg[1]), math.tointeger(arg[2])
-      print(handle:decide(id + 1000, "allow"), handle:decide(id, "allow"), handle:decide(id, "deny"))
+      print(handle:decide(id + 1000, "allow"), handle:decide(id, "allow"),
+        handle:decide(id, "deny"))
       handle:call("questions")''', "decide.lua")
     for answers in ("false true false", "false false false"):
         assert box.sandbox(script, box.name, question["id"]).stdout.split() == answers.split()

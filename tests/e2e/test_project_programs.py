@@ -70,7 +70,8 @@ def test_a_secrets_command_inherits_nothing_that_leads_to_the_project(sandbox):
         "PYTHONPATH": f"{sandbox.project}:.:/opt/kept", "BASH_ENV": "env.sh", "KEPT": "a/b",
         "NODE_OPTIONS": f"--require={sandbox.root}/linked/x.js"}
     policy = sandbox.policy(f"""return {{ secrets = {{ KEY = {{ hosts = {{ "a.test" }}, from = {{
-      command = {{ "sh", "-c", "env >{sandbox.root}/env; echo made-up-value | cat" }} }} }} }} }}""")
+      command = {{ "sh", "-c",
+        "env >{sandbox.root}/env; echo made-up-value | cat" }} }} }} }} }}""")
     sandbox("run", "--rm", "--policy", policy, "--", "true", env=env)
     seen = dict(line.split("=", 1) for line in (sandbox.root / "env").read_text().splitlines())
     assert seen["PYTHONPATH"] == "/opt/kept" and seen["KEPT"] == "a/b"

@@ -122,7 +122,8 @@ static void globs_agree_with_their_definition(void **state) {
     char pattern[10], text[10];
     random_text(pattern, sizeof pattern, "ab/**?", &seed);
     random_text(text, sizeof text, "ab/", &seed);
-    if (abx__glob_match(pattern, text, strlen(text), ABX__GLOB_POLICY) != slow_glob(pattern, pattern, text))
+    if (abx__glob_match(pattern, text, strlen(text), ABX__GLOB_POLICY) !=
+        slow_glob(pattern, pattern, text))
       fail_msg("\"%s\" against \"%s\"", pattern, text);
   }
 }
@@ -135,15 +136,24 @@ static void classes_and_letter_case_follow_the_dialect(void **state) {
     unsigned flags;
     bool matches;
   } cases[] = {
-      {"/v[12]/**", "/v2", POLICY, true}, {"/v[12]/**", "/v3", POLICY, false},
-      {"a[!x]b", "a/b", POLICY, false}, {"[A]", "a", POLICY | FOLD, true},
-      {"[!a]", "A", POLICY | FOLD, true}, {"[!a]", "a", POLICY | FOLD, false},
-      {"*.O", "a.o", FOLD, true}, {"*.O", "a.o", 0, false},
-      {"[A-C]", "b", FOLD, true}, {"[A]", "A", FOLD, false},
-      {"[[:upper:]]", "a", FOLD, true}, {"[![:none:]]", "a", 0, false},
-      {"[]]", "]", 0, true}, {"[\\]", "]", 0, false},
-      {"[!a]", "b", 0, true}, {"[!a]", "b", ABX__GLOB_DOCKER, false},
-      {"a*", "ab/c", ABX__GLOB_BENEATH, true}, {"a", "ab/c", ABX__GLOB_BENEATH, false},
+      {"/v[12]/**", "/v2", POLICY, true},
+      {"/v[12]/**", "/v3", POLICY, false},
+      {"a[!x]b", "a/b", POLICY, false},
+      {"[A]", "a", POLICY | FOLD, true},
+      {"[!a]", "A", POLICY | FOLD, true},
+      {"[!a]", "a", POLICY | FOLD, false},
+      {"*.O", "a.o", FOLD, true},
+      {"*.O", "a.o", 0, false},
+      {"[A-C]", "b", FOLD, true},
+      {"[A]", "A", FOLD, false},
+      {"[[:upper:]]", "a", FOLD, true},
+      {"[![:none:]]", "a", 0, false},
+      {"[]]", "]", 0, true},
+      {"[\\]", "]", 0, false},
+      {"[!a]", "b", 0, true},
+      {"[!a]", "b", ABX__GLOB_DOCKER, false},
+      {"a*", "ab/c", ABX__GLOB_BENEATH, true},
+      {"a", "ab/c", ABX__GLOB_BENEATH, false},
   };
   for (size_t i = 0; i < ABX__COUNT(cases); i++)
     if (abx__glob_match(cases[i].pattern, cases[i].text, strlen(cases[i].text), cases[i].flags) !=
