@@ -345,7 +345,8 @@ def test_a_stopped_box_exports_only_under_its_policy_and_undo_outlives_it(sandbo
     sandbox("run", "--name", "short", "--image", "busybox", "--policy", policy, "--",
             "sh", "-c", "echo new > a")
     sandbox.policy("return {")
-    assert "+new" in sandbox("diff", "short").stdout
+    assert not sandbox("diff", "short", status=125).stdout
+    assert "+new" in sandbox("diff", "short", "--unchecked").stdout
     assert "policy.lua" in sandbox("export", "short", "--yes", status=125).stderr
     sandbox.policy("return {}")
     sandbox("export", "--yes")
