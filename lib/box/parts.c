@@ -20,6 +20,7 @@ const abx__part *const abx__parts[] = {
     &abx__http_part,
     &abx__network_part,
     &abx__root_part,
+    &abx__setup_check_part, /* before anything runs in the guest */
     &abx__startup_part,
     &abx__export_part,
     &abx__branch_part,

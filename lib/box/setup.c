@@ -6,7 +6,9 @@
  * agent left in it would get the set-up's secrets.
  *
  * For the cache, the guest itself copies what is new in the workspace onto the system disk, and
- * back again in the next VM. So a result is one disk, which the host only ever copies. */
+ * back again in the next VM. So a result is one disk, which the host only ever copies. It also
+ * lists what the set-up read in the workspace. A box that starts from it checks that before it runs
+ * anything, and if the list no longer holds, drops the disk and is set up after all. */
 #include "box/setup.h"
 
 #include <stdio.h>
@@ -20,34 +22,21 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "policy/load.h"
+#include "wire/setup.h"
 
-enum { DEFAULT_TIMEOUT_MS = 3600 * 1000, TAIL_SIZE = 4096, TAIL_LINES = 20, EDITED = 3 };
+enum { LIMIT_IN_HANGS = 10, DEFAULT_TIMEOUT_MS = 3600 * 1000, TAIL_SIZE = 4096, TAIL_LINES = 20 };
 
-#define STASH "/.agentbox-setup"
-#define LIST_FILES                                                                            \
-  "set -e; list() { find . -xdev -path ./.git -prune -o -print >" STASH                       \
-  "/$1; "                                                                                     \
-  "find . -xdev -path ./.git -prune -o ! -type d -exec stat -c '%i %s %y %f %n' {} + >" STASH \
-  "/$1.facts; }; "
-static const char note_script[] = LIST_FILES "mkdir -p " STASH "; list old";
-/* Only whole new files and folders can be put back over a later copy of the workspace. */
-static const char pack_script[] = LIST_FILES
-    "list new; "
-    "awk 'FILENAME ~ /new/ { now[$0]; next } !($0 in now) { exit 3 }' " STASH "/new.facts " STASH
-    "/old.facts; "
-    "awk 'NR == FNR { old[$0]; next } !($0 in old) { up = $0; sub(/\\/[^\\/]*$/, \"\", up); "
-    "if (up in old) print }' " STASH "/old " STASH "/new >" STASH
-    "/roots; "
-    "while IFS= read -r path; do mkdir -p " STASH
-    "/files/\"${path%/*}\"; "
-    "cp -a \"$path\" " STASH "/files/\"$path\"; done <" STASH
-    "/roots; "
-    "mv " STASH "/roots " STASH "/packed";
+#define STASH ABX__SETUP_STASH
+static const char pack_script[] =
+    "set -e; while IFS= read -r path; do mkdir -p " STASH "/files/\"${path%/*}\"; "
+    "cp -a \"$path\" " STASH "/files/\"$path\"; done <" STASH "/outputs; "
+    "mv " STASH "/outputs " STASH "/packed";
+/* A folder that is in the way, and cannot be removed, is one of the box's mounts. */
 static const char unpack_script[] =
-    "set -e; if [ -f " STASH
-    "/packed ]; then while IFS= read -r path; do "
-    "if [ -d \"${path%/*}\" ] && [ ! -e \"$path\" ] && [ ! -L \"$path\" ]; then "
-    "cp -a " STASH "/files/\"$path\" \"$path\"; fi; done <" STASH "/packed; fi; rm -rf " STASH;
+    "set -e; if [ -f " STASH "/packed ]; then while IFS= read -r path; do "
+    "if [ -d \"$path\" ]; then rmdir \"$path\" 2>/dev/null || continue; fi; rm -f \"$path\"; "
+    "[ ! -d \"${path%/*}\" ] || cp -a " STASH "/files/\"$path\" \"$path\"; "
+    "done <" STASH "/packed; fi; rm -rf " STASH;
 
 typedef enum stage { FINISHED, WANTED, RESTORED, RAN } stage;
 
@@ -57,6 +46,7 @@ typedef struct abx__setup_part {
   abx__policy *own_policy; /* the box's own, while the set-up's stands in its place */
   char marker[PATH_MAX];   /* exists from the first step to the last */
   char entry[PATH_MAX];    /* in the cache; empty if the result is not to be kept */
+  bool entry_is_stale;
   size_t next;             /* of setup.run */
   abx_op *op;              /* the command that is running */
   void (*then)(abx_box *box, int64_t status);
@@ -97,7 +87,7 @@ void abx__setup_begin(abx_box *box) {
 }
 
 bool abx__setup_is_over(const abx_box *box) {
-  return box->setting_up && box->setup->stage != WANTED;
+  return box->setup && !box->rescue && box->setting_up != (box->setup->stage == WANTED);
 }
 
 void abx__setup_end(abx_box *box) {
@@ -117,18 +107,17 @@ static int find_entry(const abx_box *box, const abx__policy *policy, char out[PA
   return abx__setup_cache_find(box, box->setup->spec, abx__policy_settings(policy), out, error);
 }
 
-static int restore(abx_box *box, abx__job *job, const char *disk, abx__error *error) {
+static int restore(abx_box *box, const char *disk, abx__error *error) {
   setup_part *part = box->setup;
   char draft[PATH_MAX];
   ABX__TRY(abx__write_file(part->marker, "", 0, false, error));
   ABX__TRY(find_entry(box, box->policy, part->entry, error));
   ABX__TRY(abx__path(draft, error, "%s.cached", disk));
-  if (!abx__setup_cache_has(part->entry)) return 0;
+  if (part->entry_is_stale || !abx__setup_cache_has(part->entry)) return 0;
   if (abx__copy_sparse(part->entry, draft, &(abx__error){0}) < 0 || rename(draft, disk) < 0) {
     unlink(draft);
     return 0;
   }
-  abx__job_notice(job, "setup", "setup: using the cached result");
   part->stage = RESTORED;
   return 0;
 }
@@ -148,7 +137,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   if (!part || box->rescue || part->stage == FINISHED) return 0;
   int layer = abx__box_layer_disk(box, error);
   if (layer < 0) return layer;
-  if (box->setting_up) return restore(box, job, box->plan.disks[layer].path, error);
+  if (box->setting_up) return restore(box, box->plan.disks[layer].path, error);
   if (part->stage == RAN && *part->entry) remember(box, job, box->plan.disks[layer].path);
   return 0;
 }
@@ -193,12 +182,33 @@ static void run_script(abx_box *box, const char *script, const char *user,
   abx__process_exec(part->op);
 }
 
-static void ask_guest(abx_box *box, const char *service,
+static void ask_guest(abx_box *box, const char *service, const abx__buf *request,
                       void (*done)(void *box, const abx__error *error)) {
   abx__error error;
-  abx__talk_spec spec = {.service = service, .done = done, .user = box};
-  abx__timer_start(box->life->step_limit, 3 * abx__life_hang_timeout(box));
+  abx__talk_spec spec = {.service = service, .request = request, .done = done, .user = box};
+  abx__timer_start(box->life->step_limit, LIMIT_IN_HANGS * abx__life_hang_timeout(box));
   if (abx__talk_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
+}
+
+static const json_t *workspace_of(const abx_box *box) {
+  return json_object_get(box->settings, "workspace");
+}
+
+static void survey(abx_box *box, uint8_t step, void (*done)(void *box, const abx__error *error)) {
+  abx__buf request = {0};
+  abx__buf_u8(&request, step);
+  abx__buf_string(&request, abx__json_string(workspace_of(box), "at"));
+  abx__buf_u8(&request, abx__json_bool(workspace_of(box), "read_only"));
+  ask_guest(box, "setup", &request, done);
+  abx__buf_free(&request);
+}
+
+/* Ends the step if the guest has gone. */
+static bool has_guest(abx_box *box, const abx__error *error) {
+  abx__timer_stop(box->life->step_limit);
+  if (box->link && !box->life->killed) return true;
+  abx__box_step_done(box, error);
+  return false;
 }
 
 static void show_tail(abx_box *box) {
@@ -215,27 +225,31 @@ static void show_tail(abx_box *box) {
   }
 }
 
-static bool has_files_to_pack(const abx_box *box) {
-  json_t *workspace = json_object_get(box->settings, "workspace");
-  return workspace && !abx__json_bool(workspace, "read_only");
-}
-
 static void on_flushed(void *user, const abx__error *error) {
   abx_box *box = user;
   if (!error) box->setup->stage = RAN;
   abx__box_step_done(box, error);
 }
 
-static void give_up_caching(abx_box *box, int64_t status) {
-  abx__box_notice(box, "setup", "setup: the result is not cached, since %s",
-                  status == EDITED ? "it changed files that were copied in"
-                                   : "the box could not copy it, which takes find, stat and awk");
+static void give_up_caching(abx_box *box, const char *why) {
+  abx__box_notice(box, "setup", "setup: the result is not cached, since %s", why);
   *box->setup->entry = '\0';
 }
 
 static void on_packed(abx_box *box, int64_t status) {
-  if (status != 0) give_up_caching(box, status);
-  ask_guest(box, "flush", on_flushed);
+  if (status != 0) give_up_caching(box, "the box could not copy it");
+  ask_guest(box, "flush", NULL, on_flushed);
+}
+
+static void on_compared(void *user, const abx__error *error) {
+  abx_box *box = user;
+  if (!has_guest(box, error)) return;
+  if (error) {
+    give_up_caching(box, error->text);
+    on_packed(box, 0);
+  } else {
+    run_script(box, pack_script, "root", on_packed);
+  }
 }
 
 static void on_quiet(void *user, const abx__error *error) {
@@ -243,8 +257,8 @@ static void on_quiet(void *user, const abx__error *error) {
   abx__timer_stop(box->life->step_limit);
   if (error || !box->link)
     abx__box_step_done(box, error);
-  else if (*box->setup->entry && has_files_to_pack(box))
-    run_script(box, pack_script, "root", on_packed);
+  else if (*box->setup->entry && workspace_of(box))
+    survey(box, ABX__SETUP_COMPARE, on_compared);
   else
     on_packed(box, 0);
 }
@@ -273,13 +287,41 @@ static void run_next(abx_box *box, int64_t status) {
     abx__box_notice(box, "setup", "setup: %s", ABX__SHOWN(command));
     run_script(box, command, NULL, run_next);
   } else {
-    ask_guest(box, "quiesce", on_quiet);
+    ask_guest(box, "quiesce", NULL, on_quiet);
   }
 }
 
-static void on_noted(abx_box *box, int64_t status) {
-  if (status != 0) give_up_caching(box, status);
+static void on_noted(void *user, const abx__error *error) {
+  abx_box *box = user;
+  if (!has_guest(box, error)) return;
+  if (error) give_up_caching(box, error->text);
   run_next(box, 0);
+}
+
+static void on_checked(void *user, const abx__error *stale) {
+  abx_box *box = user;
+  abx__error error = {0};
+  if (!has_guest(box, stale)) return;
+  if (!stale) {
+    abx__box_notice(box, "setup", "setup: using the cached result");
+  } else if (unlink(box->plan.disks[abx__box_layer_disk(box, NULL)].path) != 0) {
+    abx__fail_errno(&error, "setup: cannot drop its cached result");
+  } else {
+    abx__box_notice(box, "setup", "setup: running again, since %s", stale->text);
+    abx__box_forget_credentials(box);
+    box->setup->entry_is_stale = true;
+    box->setup->stage = WANTED;
+  }
+  abx__box_step_done(box, error.code ? &error : NULL);
+}
+
+static void check_inputs(abx_box *box) {
+  if (!box->setup || box->rescue || box->setup->stage != RESTORED)
+    abx__box_step_done(box, NULL);
+  else if (workspace_of(box))
+    survey(box, ABX__SETUP_CHECK, on_checked);
+  else
+    on_checked(box, NULL);
 }
 
 static void on_unpacked(abx_box *box, int64_t status) {
@@ -299,11 +341,11 @@ bool abx__setup_run(abx_box *box) {
   const setup_part *part = box->setup;
   if (!part || box->rescue || part->stage == FINISHED) return false;
   box->life->busy = true;
-  if (box->setting_up && *part->entry && has_files_to_pack(box))
-    run_script(box, note_script, "root", on_noted);
+  if (box->setting_up && *part->entry && workspace_of(box))
+    survey(box, ABX__SETUP_NOTE, on_noted);
   else if (box->setting_up)
     run_next(box, 0);
-  else if (has_files_to_pack(box))
+  else if (workspace_of(box))
     run_script(box, unpack_script, "root", on_unpacked);
   else
     on_unpacked(box, 0);
@@ -317,3 +359,4 @@ static void close_part(abx_box *box) {
 }
 
 const abx__part abx__setup_part = {.open = open_part, .prepare = prepare, .close = close_part};
+const abx__part abx__setup_check_part = {.attach = check_inputs};

@@ -5,7 +5,7 @@
 
 #include "box/box.h"
 
-extern const abx__part abx__setup_part;
+extern const abx__part abx__setup_part, abx__setup_check_part;
 
 /* Before each VM is prepared. May set box->setting_up, and swap the policy and the settings. */
 void abx__setup_begin(abx_box *box);

@@ -14,7 +14,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 
-enum { FORMAT_VERSION = 1, LIFETIME_S = 7 * 24 * 3600, MAX_LOCKFILE = 128 << 20, DIGITS = 32 };
+enum { FORMAT_VERSION = 2, LIFETIME_S = 7 * 24 * 3600, MAX_LOCKFILE = 128 << 20, DIGITS = 32 };
 
 // clang-format off
 static const char *const usual_lockfiles[] = {

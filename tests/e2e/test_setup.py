@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from sandbox import write_files
+from sandbox import need, write_files
 from unnamed import SMALL
 
 POLICY = """local to = "127.0.0.1:%d"
@@ -49,6 +49,54 @@ def test_setup_has_its_own_network_and_secrets_and_is_cached(sandbox, web):
     second = run(sandbox, policy, """set -e; cat 'deps/a b/pkg'; touch 'deps/a b/mine'
       test -s ~/token; test ! -e ~/poison; test ! -e /.agentbox-setup""")
     assert second.stdout == "hello\n" and "cached result" in second.stderr and downloads(web) == 1
+
+
+def test_a_result_is_reused_only_while_what_the_setup_read_is_unchanged(sandbox):
+    sandbox.write({"go.sum": "one", "src/read": "1\n", "src/unread": "a", "other/file": "a"})
+    policy = sandbox.policy("""return { volumes = { ["/workspace/kept"] = "kept" }, setup = { run = {
+      "cat src/read >out; [ ! -e src/extra ] || echo extra >>out; echo ran >>~/runs" } } }""")
+
+    def start(changes):
+        sandbox.write(changes)
+        result = run(sandbox, policy, "cat out ~/runs", "--rm")
+        return result.stdout.split(), "using the cached result" in result.stderr
+
+    assert start({}) == (["1", "ran"], False)
+    assert start({"src/read": "2\n"}) == (["2", "ran"], False)
+    assert start({"src/unread": "b", "other/new": "b"}) == (["2", "ran"], True)
+    assert start({"src/extra": ""}) == (["2", "extra", "ran"], False)
+
+
+@pytest.mark.slow
+def test_npm_ci_stays_cached_after_an_edit_with_its_changes_to_git(sandbox):
+    need("npm")
+    prepare = "git config core.hooksPath .hooks && mkdir -p .git/hooks && echo hi >.git/hooks/mine"
+    package = {"name": "app", "version": "1.0.0"}
+    sandbox.write({"package.json": json.dumps({**package, "scripts": {"prepare": prepare}}),
+                   "package-lock.json": json.dumps({"lockfileVersion": 3, "packages": {"": package}}),
+                   "index.js": "1", "src/app.js": "1"})
+    sandbox.git("init", "-q")
+    sandbox.git("add", ".")
+    sandbox.git("commit", "-qm", "First")
+    policy = sandbox.policy('return { setup = { run = { "npm ci --offline --no-audit" } } }')
+    start = ("run", "--rm", "--policy", policy, "--", "sh", "-c",
+             "git config core.hooksPath; cat .git/hooks/mine index.js")
+    assert sandbox(*start).stdout == ".hooks\nhi\n1"
+    sandbox.write({"index.js": "2", "src/app.js": "2", "src/new.js": ""})
+    second = sandbox(*start)
+    assert second.stdout == ".hooks\nhi\n2" and "using the cached result" in second.stderr
+
+
+@pytest.mark.slow
+def test_reads_are_known_after_the_kernel_has_forgotten_names(sandbox):
+    sandbox.write({"go.sum": "one", "src/read": "1", "src/unread": "1"})
+    policy = sandbox.policy("""return { user = "root", setup = { run = {
+      "cat src/read >out; sync; echo 2 >/proc/sys/vm/drop_caches" } } }""")
+    run(sandbox, policy, "true", "--rm")
+    sandbox.write({"src/unread": "2"})
+    assert "using the cached result" in run(sandbox, policy, "true", "--rm").stderr
+    sandbox.write({"src/read": "2"})
+    assert run(sandbox, policy, "cat out", "--rm").stdout == "2"
 
 
 def test_an_untrusted_box_leaves_nothing_in_the_cache(sandbox):
