@@ -27,15 +27,18 @@
 enum { LIMIT_IN_HANGS = 10, DEFAULT_TIMEOUT_MS = 3600 * 1000, TAIL_SIZE = 4096, TAIL_LINES = 20 };
 
 #define STASH ABX__SETUP_STASH
-static const char pack_script[] =
-    "set -e; while IFS= read -r path; do mkdir -p " STASH "/files/\"${path%/*}\"; "
-    "cp -a \"$path\" " STASH "/files/\"$path\"; done <" STASH "/outputs; "
-    "mv " STASH "/outputs " STASH "/packed";
+static const char pack_script[] = "set -e; while IFS= read -r path; do mkdir -p " STASH
+                                  "/files/\"${path%/*}\"; "
+                                  "cp -a \"$path\" " STASH "/files/\"$path\"; done <" STASH
+                                  "/outputs; "
+                                  "mv " STASH "/outputs " STASH "/packed";
 /* A folder that is in the way, and cannot be removed, is one of the box's mounts. */
 static const char unpack_script[] =
-    "set -e; if [ -f " STASH "/packed ]; then while IFS= read -r path; do "
+    "set -e; if [ -f " STASH
+    "/packed ]; then while IFS= read -r path; do "
     "if [ -d \"$path\" ]; then rmdir \"$path\" 2>/dev/null || continue; fi; rm -f \"$path\"; "
-    "[ ! -d \"${path%/*}\" ] || cp -a " STASH "/files/\"$path\" \"$path\"; "
+    "[ ! -d \"${path%/*}\" ] || cp -a " STASH
+    "/files/\"$path\" \"$path\"; "
     "done <" STASH "/packed; fi; rm -rf " STASH;
 
 typedef enum stage { FINISHED, WANTED, RESTORED, RAN } stage;
@@ -47,8 +50,8 @@ typedef struct abx__setup_part {
   char marker[PATH_MAX];   /* exists from the first step to the last */
   char entry[PATH_MAX];    /* in the cache; empty if the result is not to be kept */
   bool entry_is_stale;
-  size_t next;             /* of setup.run */
-  abx_op *op;              /* the command that is running */
+  size_t next; /* of setup.run */
+  abx_op *op;  /* the command that is running */
   void (*then)(abx_box *box, int64_t status);
   abx__buf tail; /* of its output */
 } setup_part;

@@ -58,7 +58,9 @@ static uint64_t nanoseconds(struct timespec time) {
 static uint64_t stamp_of(const struct stat *status) {
   uint64_t facts[] = {status->st_ino, status->st_mode, (uint64_t)status->st_size,
                       nanoseconds(status->st_mtim)};
-  return mix(DIGEST_START, facts, sizeof facts);
+  uint64_t stamp = DIGEST_START;
+  for (size_t i = 0; i < ABX__COUNT(facts); i++) stamp = (stamp ^ facts[i]) * DIGEST_PRIME;
+  return stamp;
 }
 
 static const struct dirent *next_entry(DIR *folder) {
