@@ -5,6 +5,7 @@
 #include "box/life.h"
 #include "box/resume.h"
 #include "box/setup.h"
+#include "box/volumes.h"
 #include "core/fs.h"
 
 /* A guest that answers pulses can still stall a step. Freezing a large workspace is one. */
@@ -186,12 +187,16 @@ static void stop_next(abx_box *box) {
   }
 }
 
+/* Whether the VM was only there to get the box ready, and another is to take its place. */
+static bool has_served(const abx_box *box) {
+  return abx__setup_is_over(box) || abx__volumes_were_merged(box);
+}
+
 /* Closing the link ends whatever step was waiting for the guest. */
 static void tear_down(abx_box *box) {
   abx__life *life = box->life;
   life->phase = ABX__PHASE_KILLING;
-  bool goes_on =
-      !life->failure.code && !life->wants_stop && (life->restarts || abx__setup_is_over(box));
+  bool goes_on = !life->failure.code && !life->wants_stop && (life->restarts || has_served(box));
   life->restarts &= goes_on;
   life->delays_stop = false;
   if (goes_on && box->state == ABX__BOX_RUNNING) abx__life_set_state(box, ABX__BOX_STARTING);
@@ -222,7 +227,7 @@ static void tear_down(abx_box *box) {
 void abx__run_advance(abx_box *box) {
   abx__life *life = box->life;
   bool cut_short = life->wants_stop && (life->hasty || life->phase < ABX__PHASE_UP);
-  bool is_over = life->between || (!life->busy && abx__setup_is_over(box));
+  bool is_over = life->between || (!life->busy && has_served(box));
   if (life->failure.code || cut_short || is_over || life->phase == ABX__PHASE_KILLING) {
     tear_down(box);
   } else if (life->busy) {

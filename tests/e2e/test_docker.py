@@ -60,10 +60,16 @@ def test_a_container_runs_on_after_a_restore_and_in_a_fork(sandbox):
         sandbox("restore", "--force", "docker", "one", timeout=PATIENCE)
         assert inside(box, "cat /state; fetch files.site.test hello") == "saved\ngreeting\n"
 
-        # The project's volume never goes back, and the daemon starts on it again.
+        # The box keeps its copy, and the daemon starts on it again.
+        inside(box, "echo restored >>/state")
         sandbox("stop", "docker", timeout=PATIENCE)
-        kept = box.sh("docker cp kept:/state - | tar xO", timeout=PATIENCE)
-        assert kept.stdout == "saved\nlater\n"
+        state = "docker cp kept:/state - | tar xO"
+        assert box.sh(state, timeout=PATIENCE).stdout == "saved\nrestored\n"
+
+        # The project's volume never goes back.
+        sandbox("stop", "docker", timeout=PATIENCE)
+        (box.folder / "volume-docker.img").unlink()
+        assert box.sh(state, timeout=PATIENCE).stdout == "saved\nlater\n"
 
 
 @pytest.mark.parametrize("flags, volumes", [((), ["docker"]), (("--use", "untrusted"), [])])

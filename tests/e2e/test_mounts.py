@@ -145,6 +145,7 @@ def test_a_volume_has_one_writer(sandbox):
     assert result.stdout == "first\n" and "volume own is in use" in result.stderr
     assert not (Box(sandbox, "second").folder / "volume-copies").exists()
     assert "in use" in sandbox("volumes", "--remove", "own", status=None).stderr
+    writer.sh("echo first > ~/.own/a")
     sandbox("stop", "writer")
     assert sandbox("run", "--policy", policy, "--", "sh", "-c", "cat ~/.own/a").stdout == "first\n"
     sandbox("volumes", "--remove", "own")
