@@ -129,6 +129,12 @@ int abx__resume_decide(abx_box *box, abx__job *job, abx__error *error) {
   return discard(box, box->resume->folder, error);
 }
 
+bool abx__resume_is_pending(const abx_box *box) {
+  char path[PATH_MAX];
+  return abx__path(path, NULL, "%s/" ABX__STATE_RESUME "/resume.json", box->folder) == 0 &&
+         access(path, F_OK) == 0;
+}
+
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   char folder[PATH_MAX], path[PATH_MAX];
   json_t *facts = NULL;
@@ -137,11 +143,13 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   ABX__TRY(abx__path(path, error, "%s/resume.json", folder));
   int rc = abx__json_load(path, ABX__RESUME_VERSION, &facts, error);
   if (rc == ABX_ENOENT) return abx__remove_tree(folder, error);
-  if (rc < 0 || box->rescue) {
-    abx__job_notice(job, "resume", ABX__FROM_DISKS "%s",
-                    rc < 0 ? error->text : "its workspace was needed before it was started");
-    json_decref(facts);
+  if (rc < 0) {
+    abx__job_notice(job, "resume", ABX__FROM_DISKS "%s", error->text);
     return discard(box, folder, error);
+  }
+  if (box->rescue) {
+    json_decref(facts);
+    return 0;
   }
   abx__resume_part *part = box->resume = calloc(1, sizeof *part);
   if (!part) {

@@ -23,6 +23,8 @@ typedef struct abx__resume_part {
   abx__captured captured; /* its `memory` is -1 unless the guest is to go on from it */
 } abx__resume_part;
 
+/* Whether the box was restored and has not started. Nothing may write to its disks meanwhile. */
+bool abx__resume_is_pending(const abx_box *box);
 /* Blocking, once the plan is whole. What a guest's memory relies on, by the policy's key for it. */
 json_t *abx__resume_layout(const abx_box *box);
 /* Blocking. Puts the captured volume that was mounted at `at` in the new file `path`. Gives 1 if

@@ -212,15 +212,8 @@ static void on_frozen(void *user, abx__changeset *set, const abx__error *error) 
   abx__state_save(op, on_saved);
 }
 
-static bool awaits_resuming(const abx_box *box) {
-  char path[PATH_MAX];
-  return abx__path(path, NULL, "%s/" ABX__STATE_RESUME "/resume.json", box->folder) == 0 &&
-         access(path, F_OK) == 0;
-}
-
 /* A restore needs to know which changes the snapshot has. A box that was restored and has not
- * started knows them already, and a rescue VM would cost it its processes. A snapshot is made all
- * the same if there are too many. */
+ * started knows them already. A snapshot is made all the same if there are too many. */
 static void on_tag_chosen(abx_op *op, json_t *result, const abx__error *error) {
   abx_box *box = op->box;
   if (error) {
@@ -228,7 +221,7 @@ static void on_tag_chosen(abx_op *op, json_t *result, const abx__error *error) {
     return;
   }
   if (abx__life_is_up(box)) abx__transit_freeze(box, true);
-  if (awaits_resuming(box) ||
+  if (abx__resume_is_pending(box) ||
       abx__workspace_freeze(box, op, NULL, on_frozen, op, &(abx__error){0}) < 0)
     abx__state_save(op, on_saved);
 }

@@ -6,6 +6,7 @@
 #include "box/export.h"
 #include "box/image.h"
 #include "box/life.h"
+#include "box/resume.h"
 #include "box/workspace_part.h"
 #include "core/text.h"
 #include "files/checkpoint.h"
@@ -160,10 +161,24 @@ static int add_identity(abx__plan *plan, abx__error *error) {
 static int find_layer(abx_box *box) {
   char path[PATH_MAX];
   if (!box->rescue) return abx__box_layer_disk(box, NULL);
-  bool wanted = !abx__store_is_current(box->workspace->store) &&
+  bool wanted = !abx__store_is_current(box->workspace->store) && !abx__resume_is_pending(box) &&
                 abx__path(path, NULL, "%s/" ABX__LAYER_FILE, box->folder) == 0 &&
                 access(path, R_OK | W_OK) == 0;
   return wanted ? abx__plan_disk(&box->plan, path, false, NULL, NULL) : -1;
+}
+
+static int scratch_disk(char out[PATH_MAX], const abx_box *box, abx__error *error) {
+  return abx__path(out, error, "%s/rescue.img", box->folder);
+}
+
+/* Mounting a disk writes to it, which a guest's saved memory would not survive. */
+static int choose_disk(const abx_box *box, char out[PATH_MAX], abx__error *error) {
+  char own[PATH_MAX];
+  ABX__TRY(abx__path(own, error, "%s/disk", box->workspace->store));
+  ABX__TRY(scratch_disk(out, box, error));
+  unlink(out); /* left by a crash */
+  if (box->rescue && abx__resume_is_pending(box)) return abx__copy_sparse(own, out, error);
+  return abx__path(out, error, "%s", own);
 }
 
 static bool follows_setup(const abx_box *box) {
@@ -189,7 +204,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   if (!at) at = "/workspace";
   free(box->plan.cwd);
   if (!(box->plan.cwd = strdup(at))) return abx__fail_memory(error);
-  ABX__TRY(abx__path(disk, error, "%s/disk", part->store));
+  ABX__TRY(choose_disk(box, disk, error));
   int index = abx__plan_disk(&box->plan, disk, part->read_only, at, error);
   if (index >= 0) part->disk = index;
   part->quiet = box->rescue;
@@ -310,6 +325,8 @@ static void stopping(abx_box *box) {
 }
 
 static void detach(abx_box *box) {
+  char scratch[PATH_MAX];
+  if (box->rescue && scratch_disk(scratch, box, NULL) == 0) unlink(scratch);
   if (box->workspace) box->workspace->disk = -1;
 }
 

@@ -1,5 +1,6 @@
 /* The method `refresh`. With nothing to send it never involves the guest, so it may be polled. */
 #include "box/export.h"
+#include "box/resume.h"
 #include "box/workspace_part.h"
 #include "files/refresh.h"
 
@@ -15,6 +16,8 @@ static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *
         error, ABX_ENOTSUP,
         "the workspace of '%s' is read-only; stop and start the box to get a fresh copy",
         box->name);
+  bool is_paused = abx__resume_is_pending(box);
+  if (is_paused) guest = NULL; /* it has only a copy of the disk */
   abx__journal journal;
   abx__scan scan = {job, &box->ctx->folders, part->root, settings, &part->asker, .root_fd = -1};
   abx__freeze_spec spec = {job, part->store, guest, NULL, abx__workspace_limits(box)};
@@ -23,6 +26,11 @@ static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *
   if (rc == 0) rc = abx__scan_run(&scan, error);
   if (rc == 0) rc = abx__refresh(&spec, &scan, &journal, &result, error);
   abx__journal_close(&journal);
+  if (rc == ABX_EAGAIN && is_paused)
+    rc = abx__fail(error, ABX_EBUSY,
+                   "the box '%s' was restored, and its processes need its files as they were; "
+                   "start it, and then refresh",
+                   box->name);
   if (rc == 0) abx__scan_report(&scan, part->told);
   op->state = result;
   abx__scan_free(&scan);

@@ -369,6 +369,26 @@ def test_a_copy_offers_what_was_undone_before_it_was_made(sandbox):
     assert changed(box) == ["a"]
 
 
+def test_a_restored_box_keeps_its_processes_through_a_diff_before_its_start(sandbox):
+    sandbox.write({"README": "old"})
+    box = sandbox.start("box", *BUSYBOX)
+    box.sh(COUNTER + " echo work >new.txt")
+    assert ask(box) == 1
+    sandbox("snapshot", "box", "one")
+    sandbox("stop", "box")
+    script(sandbox, 'agentbox.open("box"):restore("one", { force = true })')
+    assert "new.txt" in sandbox("diff", "box").stdout
+    sandbox("export", "--yes", "box")
+    assert (sandbox.project / "new.txt").read_text() == "work\n"
+    sandbox.write({"README": "new"})
+    assert "start it, and then refresh" in sandbox("refresh", "box", status=125).stderr
+    sandbox("start", "box")
+    assert ask(box) == 2
+    sandbox("refresh", "box")
+    assert box.sh("cat README new.txt").stdout == "newwork\n"
+    assert sandbox("diff", "box").stdout == ""
+
+
 @pytest.mark.slow
 def test_volumes_become_copies_and_never_go_back(sandbox):
     script(sandbox, """
