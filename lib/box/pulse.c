@@ -1,8 +1,13 @@
 /* Notices a guest that has hung, and keeps its clock right. Beats are counted rather than timed, so
- * that a host that slept does not blame the guest. */
+ * that a host that slept does not blame the guest.
+ *
+ * The guest caches the names of the `host` image for ever, so a beat also has it forget them when
+ * the host has installed something. */
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <time.h>
 
+#include "box/image.h"
 #include "box/life.h"
 #include "core/fs.h"
 
@@ -13,8 +18,36 @@ typedef struct abx__pulse {
   abx__stream *stream;
   abx__timer *timer;
   uint64_t interval_ms, silent_ms;
-  uint64_t token; /* random, so that only a guest that reads can answer; 0 once it has */
+  uint64_t installed; /* software_stamp(), as the guest last saw it */
+  uint64_t token;     /* random, so that only a guest that reads can answer; 0 once it has */
 } abx__pulse;
+
+static uint64_t software_stamp(const abx_box *box) {
+  static const char *const paths[] = {"/var/lib/dpkg/status",
+                                      "/var/lib/rpm/rpmdb.sqlite",
+                                      "/var/lib/pacman/local",
+                                      "/usr/bin",
+                                      "/usr/lib",
+                                      "/usr/local/bin",
+                                      "/usr/local/lib"};
+  uint64_t stamp = 0;
+  struct stat status;
+  if (!box->image || !box->image->built_in || box->plan.boot.has_busybox) return 0;
+  for (size_t i = 0; i < ABX__COUNT(paths); i++)
+    if (stat(paths[i], &status) == 0)
+      stamp += (uint64_t)status.st_ctim.tv_sec * 1000000000 + (uint64_t)status.st_ctim.tv_nsec;
+  return stamp;
+}
+
+static void ignore_outcome(void *user, const abx__error *error) { (void)user, (void)error; }
+
+static void follow_installs(abx__pulse *pulse) {
+  abx__talk_spec spec = {.service = "forget_names", .done = ignore_outcome};
+  uint64_t now = software_stamp(pulse->box);
+  if (now != pulse->installed && abx__life_is_up(pulse->box) &&
+      abx__talk_start(pulse->box->link, &spec, NULL, &(abx__error){0}) == 0)
+    pulse->installed = now;
+}
 
 static void beat(void *user) {
   abx__pulse *pulse = user;
@@ -30,6 +63,7 @@ static void beat(void *user) {
     if (pulse->silent_ms >= limit_ms) abx__box_fail(pulse->box, &error);
     return;
   }
+  follow_installs(pulse);
   struct timespec now;
   abx__buf message = {0};
   clock_gettime(CLOCK_REALTIME, &now);
@@ -68,6 +102,7 @@ int abx__pulse_start(abx_box *box, abx__error *error) {
   if (pulse) pulse->timer = abx__timer_new(box->ctx, beat, pulse);
   if (!pulse || !pulse->timer) return abx__fail_memory(error);
   pulse->box = box;
+  pulse->installed = box->resumed ? 0 : software_stamp(box);
   pulse->interval_ms = ABX__MIN(abx__life_hang_timeout(box) / MIN_BEATS + 1, MAX_INTERVAL_MS);
   abx__timer_start(pulse->timer, pulse->interval_ms);
   return abx__stream_open(abx__link_mux(box->link), "pulse", NULL, &events, pulse, &pulse->stream,

@@ -1,4 +1,4 @@
-/* The services of the box's life: "pulse", "quiesce" and "flush". */
+/* The services of the box's life: "pulse", "quiesce", "flush" and "forget_names". */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <time.h>
@@ -7,7 +7,7 @@
 #include "core/fs.h"
 #include "guest/guest.h"
 
-enum { SECOND = 1000000000, QUIESCE_POLL_US = 2000, QUIESCE_POLLS = 2500 };
+enum { SECOND = 1000000000, QUIESCE_POLL_US = 2000, QUIESCE_POLLS = 2500, FORGET_PASSES = 4 };
 
 /* A pulse that waited in a queue carries an old time, so small differences are left alone. */
 static void correct_clock(int64_t host_ns) {
@@ -63,6 +63,20 @@ static int flush(abx__cur request, int fd, abx__error *error) {
   return 0;
 }
 
+/* overlayfs takes no news of a change beneath it, but looks a name up afresh once it has left the
+ * cache. A name of the overlay holds one of the image, which can go only in the next pass. */
+static int forget_names(abx__cur request, int fd, abx__error *error) {
+  (void)request, (void)fd;
+  for (int pass = 0; pass < FORGET_PASSES; pass++) {
+    int control = open("/proc/sys/vm/drop_caches", O_WRONLY);
+    if (control < 0 || write(control, "2", 1) < 0)
+      return abx__fail_errno(error, "cannot drop the cache of names");
+    close(control);
+  }
+  return 0;
+}
+
+GUEST_SERVICE(forget_names, .name = "forget_names", .run = forget_names);
 GUEST_SERVICE(pulse, .name = "pulse", .open = open_pulse);
 GUEST_SERVICE(quiesce, .name = "quiesce", .open = open_quiesce);
 GUEST_SERVICE(flush, .name = "flush", .run = flush);
