@@ -200,7 +200,10 @@ int abx__step_copy(abx__step *step) {
     ABX__TRY(abx__build_context(step->builder, &copy.sources->from));
     ABX__TRY(find_sources(step, &copy));
     ABX__TRY(abx__sources_digest(copy.sources, copy.content, step->error));
+    abx__context_tell_passed_over(copy.sources->from);
   }
+  for (size_t i = 0; i < json_array_size(copy.remotes); i++)
+    ABX__TRY(abx__step_note_version(step, json_array_get(copy.remotes, i)));
   return abx__step_layer(step, inputs_of(step, &copy), make_layer, &copy);
 }
 

@@ -7,25 +7,41 @@
 #include "box/build_state.h"
 #include "core/text.h"
 #include "image/remote_source.h"
+#include "policy/policy.h"
+
+enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
 
 #define FILE_PATH "/file"
 #define BEGIN "mkdir /tmp/add; cd /tmp/add; exec 3>&1 >&2\n"
 #define END "tar -cf - . >&3\n"
 
-static const char file_script[] = BEGIN
-    "curl -q --globoff --fail --silent --show-error --location --proto =http,https --retry 2 "
-    "--speed-limit 1 --speed-time 300 --remote-time --dump-header ../head -o file --url \"$url\"\n"
+#define CURL                                                                                 \
+  "curl -q --globoff --fail --silent --show-error --location --proto =http,https --retry 2 " \
+  "--speed-limit 1 --speed-time 300 --url \"$url\" "
+#define SET_UP_GIT                                                                  \
+  "export GIT_ALLOW_PROTOCOL=http:https:git GIT_TERMINAL_PROMPT=0\n"                \
+  "cat >~/.gitconfig <<'END'\n"                                                     \
+  "[core]\nlogAllRefUpdates = false\n"                                              \
+  "[http]\nlowSpeedLimit = 1\nlowSpeedTime = 300\n"                                 \
+  "[credential]\nhelper = \"!f() { [ -z \\\"$GIT_AUTH_TOKEN\\\" ] || "              \
+  "printf 'username=x-access-token\\\\npassword=%s\\\\n' $GIT_AUTH_TOKEN; }; f\"\n" \
+  "END\n"
+
+/* These two leave a file that differs whenever the source does. Only a strong ETag, in the answer
+ * after the last redirect, spares the download. */
+static const char file_version_script[] = BEGIN CURL
+    "--head -o ../head 2>/dev/null || : >../head\n"
+    "tac ../head | sed '/^HTTP/q' | grep -i '^etag: *\"' >file ||\n"
+    "  { " CURL "-o ../body; sha256sum <../body >file; }\n" END;
+static const char git_version_script[] =
+    BEGIN SET_UP_GIT "git ls-remote \"$url\" \"${ref:-HEAD}\" >file\n" END;
+
+static const char file_script[] = BEGIN CURL
+    "--remote-time --dump-header ../head -o file\n"
     "grep -qi ^last-modified: ../head || touch -d @0 file\n"
     "chmod 600 file\n" END;
 
-static const char git_script[] = BEGIN
-    "export GIT_ALLOW_PROTOCOL=http:https:git GIT_TERMINAL_PROMPT=0\n"
-    "cat >~/.gitconfig <<'END'\n"
-    "[core]\nlogAllRefUpdates = false\n"
-    "[http]\nlowSpeedLimit = 1\nlowSpeedTime = 300\n"
-    "[credential]\nhelper = \"!f() { [ -z \\\"$GIT_AUTH_TOKEN\\\" ] || "
-    "printf 'username=x-access-token\\\\npassword=%s\\\\n' $GIT_AUTH_TOKEN; }; f\"\n"
-    "END\n"
+static const char git_script[] = BEGIN SET_UP_GIT
     "git init -q --template=\n"
     "git remote add origin \"$url\"\n"
     "if git fetch -q --depth=1 origin \"${ref:=HEAD}\"; then\n"
@@ -92,11 +108,10 @@ static json_t *variables_of(abx__step *step, const json_t *remote) {
   return variables;
 }
 
-static int download(abx__step *step, const json_t *remote, abx__context **out) {
+static int download(abx__step *step, const json_t *remote, const char *script, json_t **layers) {
   char digest[ABX__DIGEST_SIZE];
   ABX__TRY(need_program(step, is_repository(remote) ? "git" : "curl"));
-  json_t *argv =
-      json_pack("[sss]", "/bin/sh", "-ec", is_repository(remote) ? git_script : file_script);
+  json_t *argv = json_pack("[sss]", "/bin/sh", "-ec", script);
   abx__build_run run = {.is_download = true,
                         .argv = abx__step_keep(step, argv),
                         .env = variables_of(step, remote),
@@ -104,8 +119,51 @@ static int download(abx__step *step, const json_t *remote, abx__context **out) {
                         .cwd = "/"};
   if (!run.argv || !run.env) return abx__fail_memory(step->error);
   ABX__TRY(abx__build_in_box(step->builder, &run, digest));
-  json_t *layers = abx__step_keep(step, json_pack("[s]", digest));
-  return layers ? abx__build_view(step->builder, layers, out) : abx__fail_memory(step->error);
+  *layers = abx__step_keep(step, json_pack("[s]", digest));
+  return *layers ? 0 : abx__fail_memory(step->error);
+}
+
+static bool is_pinned(const json_t *remote) {
+  const char *ref = is_repository(remote) ? abx__json_string(remote, "ref") : "";
+  size_t len = strlen(ref);
+  return *abx__json_string(remote, "checksum") ||
+         ((len == SHA1_DIGITS || len == SHA256_DIGITS) && strspn(ref, "0123456789abcdef") == len);
+}
+
+/* The answer is cached too, for a build that is offline and so cannot ask. */
+static int ask_server(abx__step *step, const json_t *remote, json_t **layers) {
+  abx__builder *builder = step->builder;
+  char key[ABX__HASH_HEX_SIZE];
+  json_t *image = NULL;
+  json_t *inputs = json_pack("[sOo]", "version", remote, abx__json_text(builder->spec->context));
+  ABX__TRY(abx__images_hash(abx__step_keep(step, inputs), key, step->error));
+  if (abx__json_bool(abx__policy_settings(builder->spec->policy), "offline") &&
+      abx__images_recall(builder->store, key, &image, NULL) == 0) {
+    *layers = json_object_get(abx__step_keep(step, image), "layers");
+    return *layers ? 0 : abx__fail_memory(step->error);
+  }
+  ABX__TRY(download(step, remote, is_repository(remote) ? git_version_script : file_version_script,
+                    layers));
+  ABX__TRY(abx__images_put(builder->store, abx__step_keep(step, json_object()), *layers, false,
+                           &image, step->error));
+  int rc = abx__images_remember(builder->store, key, image, step->error);
+  json_decref(image);
+  return rc;
+}
+
+int abx__step_note_version(abx__step *step, json_t *remote) {
+  char version[ABX__HASH_HEX_SIZE];
+  json_t *layers;
+  if (is_pinned(remote)) return 0;
+  abx__sources answer = {.paths = abx__step_keep(step, json_pack("[s]", FILE_PATH))};
+  if (!answer.paths) return abx__fail_memory(step->error);
+  ABX__TRY(ask_server(step, remote, &layers));
+  ABX__TRY(abx__build_view(step->builder, layers, &answer.from));
+  int rc = abx__sources_digest(&answer, version, step->error);
+  answer.from->close(answer.from);
+  if (rc == 0 && json_object_set_new(remote, "version", json_string(version)) < 0)
+    rc = abx__fail_memory(step->error);
+  return rc;
 }
 
 static int add_to_hash(void *hash, const void *data, size_t len, abx__error *error) {
@@ -139,7 +197,9 @@ int abx__step_fetch(abx__step *step, const json_t *remote, abx__sources *out) {
   out->unpacks = abx__json_bool(remote, "unpacks");
   if (!(out->paths = abx__step_keep(step, json_pack("[o]", abx__json_text(path)))))
     return abx__fail_memory(step->error);
-  ABX__TRY(download(step, remote, &out->from));
+  json_t *layers;
+  ABX__TRY(download(step, remote, is_repository(remote) ? git_script : file_script, &layers));
+  ABX__TRY(abx__build_view(step->builder, layers, &out->from));
   ABX__TRY(abx__sources_at(out, 0, &source, step->error));
   if (subdir && !S_ISDIR(source.file.mode))
     return abx__fail(step->error, ABX_ENOENT, "the repository has no folder '%s'",

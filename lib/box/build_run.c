@@ -89,6 +89,7 @@ static int read_bind(abx__step *step, json_t *mount) {
   ABX__TRY(abx__build_context(step->builder, &context));
   ABX__TRY(abx__context_glob(context, path, false, paths, step->error));
   ABX__TRY(abx__sources_digest(&(abx__sources){context, paths}, content, step->error));
+  abx__context_tell_passed_over(context);
   if (json_object_set(mount, "paths", paths) < 0) return abx__fail_memory(step->error);
   return set_text(step, mount, "content", content);
 }

@@ -87,6 +87,8 @@ int abx__build_store(abx__builder *self, const abx__stage *stage, json_t **image
 
 /* Reads `word` and the step's flags for ADD. `*out` is borrowed: see image/remote_source.h. */
 int abx__step_read_remote(abx__step *step, const char *word, json_t **out);
+/* Adds the source's present `version` to it, unless it is pinned. A box asks the server. */
+int abx__step_note_version(abx__step *step, json_t *remote);
 /* Downloads it in a box. The caller closes `out->from`, also after a failure. */
 int abx__step_fetch(abx__step *step, const json_t *remote, abx__sources *out);
 

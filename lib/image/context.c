@@ -89,6 +89,30 @@ int abx__context_each(abx__context *self, const char *path, const abx__context_f
   return rc;
 }
 
+static bool passes_over(abx__context *self, const char *path, const abx__context_file *file) {
+  if (file->is_credential && !json_object_get(self->passed_over, path))
+    json_object_set_new_nocheck(self->passed_over, path, json_false());
+  return file->is_credential;
+}
+
+void abx__context_tell_passed_over(abx__context *self) {
+  const char *path, *first = NULL;
+  json_t *was_told;
+  size_t count = 0;
+  char more[48] = "";
+  json_object_foreach(self->passed_over, path, was_told) {
+    if (json_is_true(was_told)) continue;
+    if (!count++) first = path;
+    json_object_iter_set(self->passed_over, json_object_key_to_iter(path), json_true());
+  }
+  if (count > 1) snprintf(more, sizeof more, " and %zu more", count - 1);
+  if (first)
+    abx__job_notice(self->job, "credentials",
+                    "left out of the image as credentials: %s%s. To copy one, name it in a COPY "
+                    "or in workspace.include",
+                    ABX__SHOWN(first + 1), more);
+}
+
 typedef struct globbing {
   abx__context *context;
   const char *folder, *name, *rest; /* of the pattern; `name` has the wildcards */
@@ -106,7 +130,9 @@ static int glob_child(void *user, const char *path, const abx__context_file *fil
   globbing next = *(globbing *)user;
   char folder[PATH_MAX];
   const char *name = strrchr(path, '/') + 1;
-  if (!abx__glob_match(next.name, name, strlen(name), ABX__GLOB_DOCKER) && strcmp(next.name, name) != 0) return 0;
+  if (!abx__glob_match(next.name, name, strlen(name), ABX__GLOB_DOCKER) &&
+      strcmp(next.name, name) != 0)
+    return 0;
   ABX__TRY(abx__context_join(folder, next.folder, name, error));
   next.folder = folder;
   return glob_beneath(next, error);
@@ -129,6 +155,7 @@ static int glob_beneath(globbing self, abx__error *error) {
                      MAX_DEPTH);
   ABX__TRY(abx__context_resolve(self.context, self.folder, real, &file, error));
   if (!file.mode || (*self.rest && !S_ISDIR(file.mode))) return 0;
+  if (passes_over(self.context, real, &file)) return 0;
   if (!*self.rest)
     return json_array_append_new(self.paths, abx__json_text(self.folder)) ? abx__fail_memory(error)
                                                                           : 0;
@@ -166,8 +193,8 @@ int abx__sources_at(const abx__sources *all, size_t index, abx__source *out, abx
   return abx__context_resolve(all->from, out->path, out->real, &out->file, error);
 }
 
-bool abx__source_excludes(const abx__source *self, const char *path,
-                          const abx__context_file *file) {
+static bool matches_exclude(const abx__source *self, const char *path,
+                            const abx__context_file *file) {
   const json_t *patterns = self->all->excluded;
   const char *top = self->kept ? self->kept : S_ISDIR(self->file.mode) ? "" : self->name;
   const char *beneath = path + strlen(self->real);
@@ -177,6 +204,12 @@ bool abx__source_excludes(const abx__source *self, const char *path,
     return false;
   return abx__dockerignore_hides(patterns, seen + 1) &&
          !(S_ISDIR(file->mode) && abx__dockerignore_may_except(patterns, seen + 1));
+}
+
+bool abx__source_excludes(const abx__source *self, const char *path,
+                          const abx__context_file *file) {
+  return matches_exclude(self, path, file) ||
+         (strcmp(path, self->real) != 0 && passes_over(self->all->from, path, file));
 }
 
 typedef struct digesting {

@@ -13,6 +13,7 @@ typedef struct abx__context_file {
   uint64_t size, device, inode;
   int64_t mtime;
   bool has_other_names;
+  bool is_credential; /* so it is copied only by its own name */
 } abx__context_file;
 
 typedef int (*abx__context_sink)(void *user, const void *data, size_t len, abx__error *error);
@@ -22,6 +23,8 @@ typedef struct abx__context abx__context;
 struct abx__context {
   abx__job *job;
   const char *what; /* for messages */
+  /* The credential files that were passed over, each mapped to whether that was told; or NULL. */
+  json_t *passed_over;
   /* ABX_ENOENT if there is none. `hint` is 0 or what `list` gave. `target` gets a link's. */
   int (*look)(abx__context *self, const char *path, uint64_t hint, abx__context_file *out,
               char target[PATH_MAX], abx__error *error);
@@ -50,6 +53,8 @@ typedef struct abx__context_spec {
  * files of the policy's secrets, and agentbox's own state. */
 int abx__context_of_folder(const abx_ctx *ctx, abx__job *job, const abx__context_spec *spec,
                            abx__context **out, abx__error *error);
+/* Gives one notice for the credential files that were passed over since the last. */
+void abx__context_tell_passed_over(abx__context *self);
 /* Only for a disk that the host made. */
 int abx__context_of_disk(abx__job *job, const char *disk, abx__context **out, abx__error *error);
 

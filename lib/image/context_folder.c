@@ -40,24 +40,28 @@ static bool is_state(const folder_context *self, const struct stat *found) {
   return false;
 }
 
-/* What would undo the care that a workspace takes. `name` in `parent` is at `path`. */
-static bool is_withheld(const folder_context *self, int parent, const char *name, const char *path,
-                        bool is_folder) {
+typedef enum offer { OFFERED, ONLY_BY_NAME, WITHHELD } offer;
+
+/* An image must not undo the care that a workspace takes. `name` in `parent` is at `path`. */
+static offer offer_of(const folder_context *self, int parent, const char *name, const char *path,
+                      bool is_folder) {
   char full[PATH_MAX];
-  if (!path[1]) return false;
-  if (abx__path(full, NULL, "%s%s", self->real[1] ? self->real : "", path) < 0) return true;
+  if (!path[1]) return OFFERED;
+  if (abx__path(full, NULL, "%s%s", self->real[1] ? self->real : "", path) < 0) return WITHHELD;
   for (size_t i = 0; i < json_array_size(self->secret_files); i++)
-    if (strcmp(full, json_string_value(json_array_get(self->secret_files, i))) == 0) return true;
-  if (!self->is_for_box) return false;
+    if (strcmp(full, json_string_value(json_array_get(self->secret_files, i))) == 0)
+      return WITHHELD;
   const char *inside = *self->workspace ? abx__path_beneath(full + 1, self->workspace + 1) : NULL;
   /* The context itself may be a link to .git. */
-  if (strcasestr(inside && *inside ? inside - 1 : full, "/.git/") || strcasestr(path, "/.git/") ||
-      strcasecmp(name, ".git") == 0)
-    return true;
+  if (self->is_for_box && (strcasestr(inside && *inside ? inside - 1 : full, "/.git/") ||
+                           strcasestr(path, "/.git/") || strcasecmp(name, ".git") == 0))
+    return WITHHELD;
   abx__standing standing =
       inside && *inside ? abx__ignores_judge(&self->lists, inside, is_folder) : ABX__PLAIN;
-  if (standing != ABX__PLAIN) return abx__is_left_out(standing);
-  return !is_folder && abx__is_hidden_file(parent, name, full);
+  if (self->is_for_box && abx__is_left_out(standing)) return WITHHELD;
+  bool is_included = standing != ABX__PLAIN && !abx__is_left_out(standing);
+  if (is_included || is_folder || !abx__is_hidden_file(parent, name, full)) return OFFERED;
+  return self->is_for_box ? WITHHELD : ONLY_BY_NAME;
 }
 
 /* Borrowed, or -1 with errno. */
@@ -114,7 +118,8 @@ static int look(abx__context *base, const char *path, uint64_t hint, abx__contex
     return errno == ENOENT || errno == ENOTDIR ? ABX_ENOENT : fail_read(path, error);
   mode_t mode = found.st_mode;
   if (is_state(self, &found) || S_ISSOCK(mode) || S_ISCHR(mode) || S_ISBLK(mode)) return ABX_ENOENT;
-  if (is_withheld(self, parent, name, path, S_ISDIR(mode))) return ABX_ENOENT;
+  offer offered = offer_of(self, parent, name, path, S_ISDIR(mode));
+  if (offered == WITHHELD) return ABX_ENOENT;
   ssize_t len = S_ISLNK(mode) ? readlinkat(parent, name, target, PATH_MAX - 1) : 0;
   if (len < 0) return fail_read(path, error);
   target[len] = 0;
@@ -123,7 +128,8 @@ static int look(abx__context *base, const char *path, uint64_t hint, abx__contex
                              .device = found.st_dev,
                              .inode = found.st_ino,
                              .mtime = found.st_mtime,
-                             .has_other_names = found.st_nlink > 1};
+                             .has_other_names = found.st_nlink > 1,
+                             .is_credential = offered == ONLY_BY_NAME};
   if (!hidden) return 0;
   /* A folder that is left out is there only for the sake of an exception beneath it. */
   if (!S_ISDIR(mode) || faccessat(parent, name, R_OK | X_OK, AT_EACCESS) < 0) return ABX_ENOENT;
@@ -174,6 +180,7 @@ static void close_context(abx__context *base) {
   abx__close(&self->top);
   abx__close(&self->parent);
   json_decref(self->ignored);
+  json_decref(base->passed_over);
   abx__ignores_free(&self->lists);
   free(self);
 }
@@ -208,10 +215,11 @@ static int load_withheld(folder_context *self, const abx__context_spec *spec, ab
   self->secret_files = json_object_get(spec->settings, "secret_files");
   if (!realpath(spec->folder, self->real))
     return abx__fail_errno(error, "cannot use the context %s", ABX__SHOWN(spec->folder));
-  if (!(self->is_for_box = spec->is_for_box)) return 0;
-  self->base.what =
-      "the context, or is left out: by .dockerignore, by `workspace.exclude`, or as a credential "
-      "that `workspace.include` does not name";
+  if (!(self->base.passed_over = json_object())) return abx__fail_memory(error);
+  if ((self->is_for_box = spec->is_for_box))
+    self->base.what =
+        "the context, or is left out: by .dockerignore, by `workspace.exclude`, or as a credential "
+        "that `workspace.include` does not name";
   if (!workspace || !realpath(abx__json_string(workspace, "path"), self->workspace))
     *self->workspace = '\0';
   return abx__scan_add_lists(&self->lists, workspace, error);

@@ -99,6 +99,19 @@ def test_nothing_outside_the_context_is_read(project):
     assert not any(b"canary" in blob.read_bytes() for blob in image.blobs)
 
 
+def test_a_credential_file_is_copied_only_where_it_is_named(project):
+    project.write({".env": "KEY=made-up", "app/.env.local": "KEY=made-up", "app/main.js": "",
+                   ".dockerignore": "Dockerfile\n.dockerignore"})
+    image = project.build("FROM scratch\nCOPY . /all\nCOPY app/* /some/\nCOPY .env /named/")
+    assert {path for path in image.tree() if "." in path} == {
+        "/all/app/main.js", "/some/main.js", "/named/.env"}
+    assert project.said.count("as credentials") == 1 and ".env and 1 more" in project.said
+    policy = project.sandbox.policy(
+        f'return {{ workspace = {{ path = "{project.folder}", include = {{ ".env.local" }} }} }}')
+    tree = project.build("FROM scratch\nCOPY . /", "--policy", policy).tree()
+    assert "/app/.env.local" in tree and "/.env" not in tree
+
+
 def test_a_wildcard_that_goes_round_a_link_ends(project):
     folder = project.folder / ("a/" * 19)
     folder.mkdir(parents=True)

@@ -28,6 +28,10 @@ class Site(http.server.BaseHTTPRequestHandler):
         top, _, rest = unquote(path[1:]).partition("/")
         if top == "to":
             self.answer(302, {"Location": rest})
+        elif top in ("latest", "tagged"):
+            self.server.downloads += self.command == "GET"
+            body = self.server.latest
+            self.answer(200, {"ETag": f'"{body.hex()}"'} if top == "tagged" else {}, body)
         elif top == "private" and self.headers["Authorization"] != LOGIN:
             self.answer(401, {"WWW-Authenticate": "Basic realm=git"})
         elif top in ("git", "private"):
@@ -40,7 +44,7 @@ class Site(http.server.BaseHTTPRequestHandler):
         else:
             self.answer(404, {})
 
-    do_POST = do_GET
+    do_POST = do_HEAD = do_GET
 
     def run_git(self, path, query):
         env = {**self.server.env, "GIT_PROJECT_ROOT": self.server.repositories,
@@ -58,7 +62,8 @@ class Site(http.server.BaseHTTPRequestHandler):
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
     def log_message(self, *args):
         pass
@@ -69,6 +74,7 @@ def serve(sandbox, address="127.0.0.1", tls=None):
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
     server.requests, server.env, server.repositories = [], sandbox.env, sandbox.root / "served"
+    server.downloads = 0
     server.to = f"{address}:{server.server_port}"
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server
@@ -125,7 +131,7 @@ def logged(sandbox):
     return "".join(path.read_text() for path in sandbox.state.glob("data/logs/*.jsonl"))
 
 
-def test_downloads_give_buildahs_tree_and_a_rebuild_starts_no_vm(project, site):
+def test_downloads_give_buildahs_tree_and_a_rebuild_is_cached(project, site):
     write_context(project.folder, DOWNLOADS)
     flags = ("--build-arg", "SITE=http://files.test", *site.flags)
     image = project.build(None, *flags)
@@ -133,8 +139,32 @@ def test_downloads_give_buildahs_tree_and_a_rebuild_starts_no_vm(project, site):
     assert "mtime: 0x3b9aca00" in image.ask("stat /srv/main.js")
     assert "/vendor.tgz" in logged(project.sandbox)
     started = boxes_started(project.sandbox)
-    assert project.build(None, *flags).id == image.id
+    assert project.build(None, *flags, "--offline").id == image.id
     assert boxes_started(project.sandbox) == started
+
+
+@pytest.mark.parametrize("path", ["latest", pytest.param("tagged", marks=pytest.mark.slow)])
+def test_a_rebuild_asks_whether_a_file_has_changed(project, site, path):
+    site.latest = b"one"
+    image = project.build(SCRATCH + f"ADD http://files.test/{path} /file", *site.flags)
+    site.downloads = 0
+    assert project.build(None, *site.flags).id == image.id
+    assert site.downloads == (0 if path == "tagged" else 1)
+    site.latest = b"two"
+    assert project.build(None, *site.flags).read("/file") == "two"
+
+
+@pytest.mark.slow
+def test_a_rebuild_follows_a_branch(project, site):
+    sandbox, folder = project.sandbox, site.repositories / "moving.git"
+
+    def build(version):
+        write_files(folder, {"version": version})
+        for command in ("init", "-q"), ("add", "version"), ("commit", "-qm", version):
+            sandbox.git(*command, cwd=folder)
+        return project.build(SCRATCH + "ADD http://files.test/git/moving.git /", *site.flags)
+
+    assert [build(version).read("/version") for version in "12"] == ["1", "2"]
 
 
 @pytest.mark.slow
@@ -153,6 +183,9 @@ def test_a_checksum_is_checked_and_an_archive_unpacked_on_request(project, site)
     said = project.fail(add % ("0" * 64), *site.flags)
     assert f"Dockerfile:2: the download is sha256:{digest}, and --checksum says" in said
     assert project.build(add % digest, *site.flags).read("/v/pkg/tool") == "tool\n"
+    started = boxes_started(project.sandbox)
+    project.build(None, *site.flags)
+    assert boxes_started(project.sandbox) == started
 
 
 def test_a_redirect_needs_a_rule_of_its_own(project, site):
