@@ -20,6 +20,19 @@ static const uint8_t *find(abx__cur text, const char *word) {
   return memmem(text.at, text.left, word, strlen(word));
 }
 
+/* For a whole file. memchr() is many times quicker than memmem(), given a letter that is rare. */
+static const uint8_t *find_by(abx__cur text, const char *word, char rare) {
+  size_t len = strlen(word), offset = (size_t)(strchr(word, rare) - word);
+  for (size_t at = 0; at + len <= text.left; at++) {
+    const uint8_t *letter = memchr(text.at + at + offset, rare, text.left - len - at + 1);
+    if (!letter) break;
+    at = (size_t)(letter - text.at) - offset;
+    if (text.at[at] == (uint8_t)word[0] && memcmp(text.at + at, word, len) == 0)
+      return text.at + at;
+  }
+  return NULL;
+}
+
 static abx__cur from(abx__cur text, const uint8_t *start, size_t max) {
   return abx__cur_of(start, ABX__MIN(max, text.left - (size_t)(start - text.at)));
 }
@@ -75,7 +88,7 @@ static int report_key(const search *self, abx__cur key) {
 static int search_armour(const search *self) {
   static const char label[] = "PRIVATE KEY";
   abx__cur rest = self->file;
-  for (const uint8_t *at; (at = find(rest, label));) {
+  for (const uint8_t *at; (at = find_by(rest, label, 'Y'));) {
     size_t before = ABX__MIN((size_t)(at - rest.at), strlen("BEGIN SSH2 ENCRYPTED "));
     const uint8_t *begin = find(abx__cur_of(at - before, before), "BEGIN ");
     rest = from(rest, at + strlen(label), SIZE_MAX);
@@ -94,9 +107,9 @@ static int search_armour(const search *self) {
 }
 
 /* A format that has a mark of its own, and a field that only its private keys have. */
-static int search_fields(const search *self, const char *mark, const char *field) {
+static int search_fields(const search *self, const char *mark, char rare, const char *field) {
   abx__cur rest = self->file;
-  if (!find(rest, mark)) return 0;
+  if (!find_by(rest, mark, rare)) return 0;
   for (const uint8_t *at; (at = find(rest, field));) {
     rest = from(rest, at + strlen(field), SIZE_MAX);
     abx__cur body = from(rest, rest.at, MAX_KEY_HEADERS);
@@ -117,8 +130,8 @@ static bool is_der_key(abx__cur file) {
 static int search_text(const search *self) {
   abx__token token;
   int rc = search_armour(self);
-  if (rc == 0) rc = search_fields(self, "PuTTY-User-Key-File-", "Private-Lines:");
-  if (rc == 0) rc = search_fields(self, "\"kty\"", "\"d\":");
+  if (rc == 0) rc = search_fields(self, "PuTTY-User-Key-File-", 'Y', "Private-Lines:");
+  if (rc == 0) rc = search_fields(self, "\"kty\"", 'k', "\"d\":");
   for (abx__cur rest = self->file; rc == 0 && abx__token_next(&rest, &token);)
     rc = self->each(self->user, &token);
   return rc;
