@@ -320,7 +320,9 @@ ABX_API int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc,
  * Options: replay (if it has a terminal, first yield what redraws that). */
 ABX_API int32_t abx_box_attach(abx_box *box, const abx_value *options, abx_op **out);
 /* A guest file, as the box's user, relative to the workspace. Reading yields ABX_EVENT_STDOUT.
- * Writing replaces the file with the operation's input. Options: user; for writing, mode. */
+ * Writing replaces the file with the operation's input. Options: user; for writing, mode; sparse
+ * (true: the bytes go as records, each a big-endian u32 length, a u8 kind and that many bytes. Kind
+ * 1 has up to 256 KiB of data, 64 the u64 length of a hole, and 0 is the end). */
 ABX_API int32_t abx_box_read(abx_box *box, const char *path, const abx_value *options,
                              abx_op **out);
 ABX_API int32_t abx_box_write(abx_box *box, const char *path, const abx_value *options,
