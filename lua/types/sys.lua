@@ -33,7 +33,7 @@
 ---A caught signal ends the process after all, unless this is called again within `seconds` of it.
 ---@field patience fun(seconds: integer)
 ---With `channel`, the child gets a session of its own, and only that descriptor, as number 3.
----@field spawn fun(program: string, argv: string[], fd?: integer, env?: string[]): integer?, string?
+---@field spawn fun(path: string, argv: string[], fd?: integer, env?: string[]): integer?, string?
 ---@field host_program fun(name: string): {path: string, env: string[]}?
 ---The pid and channel of the owner that was started ahead of need, if any. Only once.
 ---@field take_spare_owner fun(): integer?, integer?
