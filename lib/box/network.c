@@ -85,7 +85,8 @@ static int start(abx_box *box, abx__error *error) {
   static const abx__stream_events events = {abx__stream_refuse, NULL, on_guest_configured};
   struct abx__network_part *part = box->network;
   part->report = abx__report_new(box->ctx, box->audit, box->name, on_notice, box);
-  part->ports = abx__ports_new(box->link, part->report);
+  part->ports =
+      abx__ports_new(box->link, part->report, abx__json_bool(box->settings, "share_ports"));
   if (!part->report || !part->ports) return abx__fail_memory(error);
   abx__net_spec spec = {.policy = box->policy,
                         .http = abx__box_http(box),

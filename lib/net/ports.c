@@ -3,11 +3,14 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/fs.h"
 #include "core/text.h"
 #include "net/descriptors.h"
+#include "net/peer.h"
 
 enum { FAMILIES = 2, RETRY_MS = 100, TRIES_FOR_A_FREE_PORT = 16 };
 
@@ -36,6 +39,7 @@ struct abx__ports {
   abx_ctx *ctx;
   abx__link *link;
   abx__report *report;
+  bool shared;
   abx__list publications;
   size_t visitor_count;
 };
@@ -71,6 +75,23 @@ static void admit(publication *owner, int fd) {
   abx__buf_free(&request);
 }
 
+static bool is_welcome(const publication *self, int fd) {
+  if (self->ports->shared) return true;
+  uid_t user;
+  bool known = abx__peer_user(fd, &user);
+  if (known && (user == geteuid() || user == 0)) return true;
+  /* A probe that has gone and sent nothing loses nothing. */
+  ssize_t sent = known ? 1 : recv(fd, &(char){0}, 1, MSG_PEEK);
+  if (sent == 0 || (sent < 0 && errno != EAGAIN)) return false;
+  char text[160];
+  snprintf(
+      text, sizeof text,
+      "refused a connection to port %u from %s; share_ports = true in the policy admits anyone",
+      self->host_port, known ? "another user" : "a user who could not be identified");
+  abx__report_trouble(self->ports->report, text);
+  return false;
+}
+
 static void listen_again(void *user) {
   publication *self = user;
   for (int i = 0; i < FAMILIES; i++)
@@ -86,7 +107,10 @@ static void on_connection(void *user, int events) {
     int fd = accept4(self->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0 && errno == EAGAIN) return;
     if (fd < 0) break;
-    admit(self->owner, fd);
+    if (is_welcome(self->owner, fd))
+      admit(self->owner, fd);
+    else
+      abx__close(&fd);
   }
   abx__watch_set(self->watch, 0);
   abx__timer_start(self->owner->retry, RETRY_MS);
@@ -221,9 +245,9 @@ int abx__port_parse(const char *text, uint16_t *host_port, uint16_t *port, abx__
                    ABX__SHOWN(text));
 }
 
-abx__ports *abx__ports_new(abx__link *link, abx__report *report) {
+abx__ports *abx__ports_new(abx__link *link, abx__report *report, bool shared) {
   abx__ports *ports = malloc(sizeof *ports);
-  if (ports) *ports = (abx__ports){abx__link_ctx(link), link, report};
+  if (ports) *ports = (abx__ports){abx__link_ctx(link), link, report, shared};
   return ports;
 }
 

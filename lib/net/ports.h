@@ -9,7 +9,8 @@ enum { ABX__MAX_PORTS = 256, ABX__MAX_PORT_CONNECTIONS = 1024 };
 
 typedef struct abx__ports abx__ports;
 
-abx__ports *abx__ports_new(abx__link *link, abx__report *report);
+/* Unless they are `shared`, only this user and root can connect. */
+abx__ports *abx__ports_new(abx__link *link, abx__report *report, bool shared);
 /* Accepts NULL. */
 void abx__ports_free(abx__ports *ports);
 /* A `host_port` of 0 becomes a free one. Publishing the same pair again is no error. */
