@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sandbox import free_port, wait_until, write_files
+from sandbox import AGENTBOX, free_port, wait_until, write_files
 
 USERS_OWN = "Host *\n  ForwardAgent yes\n  User someone\n"
 
@@ -64,6 +64,48 @@ def test_a_port_is_forwarded_and_the_agent_is_not(module_sandbox, box):
     # The client must not even ask, since a guest's sshd could say yes.
     log = client.communicate(timeout=120)[1]
     assert b"Sending command" in log and b"agent forwarding" not in log
+
+
+def with_options(sandbox, options):
+    """ssh's arguments for a user who has these in their own configuration."""
+    config = sandbox.root / "own.conf"
+    config.write_text(f"Include {sandbox.home}/.ssh/agentbox/config\n{options}\n")
+    return "ssh", "-vF", config
+
+
+@pytest.mark.parametrize("option, named", [
+    ("SendEnv LANG MADE_*", "MADE_UP"), ("RemoteForward /tmp/S.gpg-agent {}/gpg", "RemoteForward")])
+def test_an_option_for_every_host_gives_a_box_nothing(module_sandbox, box, option, named):
+    client = with_options(module_sandbox, "Host *\n" + option.format(module_sandbox.root))
+    log = module_sandbox.host(*client, "web.agentbox", "true", env={"MADE_UP": "1"},
+                              status=255).stderr
+    assert named in log and "Host * !*.agentbox" in log and "Remote protocol version" not in log
+
+
+def test_harmless_options_and_those_for_the_box_work(module_sandbox, box):
+    client = with_options(module_sandbox, f"""Host *
+        SendEnv LANG LC_* NOT_SET
+        SetEnv LC_PRIVATE=made-up
+        Host * !*.agentbox
+        RemoteForward 7001 127.0.0.1:{free_port()}
+        Host web.agentbox
+        RemoteForward 7002 127.0.0.1:{free_port()}""")
+    result = module_sandbox.host(*client, "web.agentbox", "echo $LC_PAPER$LC_PRIVATE",
+                                 env={"LC_PAPER": "C"})
+    assert result.stdout == "C\n" and "listen 7002" in result.stderr
+
+
+def test_a_guest_that_refuses_our_key_is_offered_no_other(module_sandbox, box):
+    own = module_sandbox.root / "own-key"
+    module_sandbox.host("ssh-keygen", "-qt", "ed25519", "-N", "", "-f", own)
+    other = module_sandbox.root / "other-keys"
+    module_sandbox("ssh-config", "--keys", other)
+    (other / "host").write_bytes((module_sandbox.home / ".ssh/agentbox/host").read_bytes())
+    refusing = f"ProxyCommand={AGENTBOX} ssh-config --keys {other} --proxy %r@%n"
+    client = with_options(module_sandbox, f"Host *\nIdentityFile {own}")
+    log = module_sandbox.host(*client, "-o", refusing, "web.agentbox", "true", status=255).stderr
+    offered = [line for line in log.splitlines() if "Offering public key" in line]
+    assert len(offered) == 1 and "agentbox/client" in offered[0]
 
 
 def test_install_goes_first_and_only_once(module_sandbox, box):

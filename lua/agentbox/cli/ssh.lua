@@ -3,6 +3,7 @@
 -- because the protocol wants them, and open nothing else.
 local boxes = require "agentbox.cli.boxes"
 local ending = require "agentbox.cli.ending"
+local inherited = require "agentbox.cli.ssh_inherited"
 local process = require "agentbox.cli.process"
 local session = require "agentbox.cli.session"
 local sys = require "agentbox.sys"
@@ -25,6 +26,10 @@ for key in client host; do ssh-keygen -q -t ed25519 -N '' -C agentbox -f "$new/$
 mv -T "$new" "$1"
 ]]
 
+-- ssh adds up IdentityFile, and a guest that refuses our key would be shown the user's own. So our
+-- key has a certificate, and ssh is told to offer nothing but certificates.
+local CERTIFY = [[ssh-keygen -q -s "$1/client" -I agentbox -n agentbox "$1/client.pub"]]
+
 -- In the guest. sshd gives a session a bare environment, so each enters through a script that
 -- restores the box's variables and working folder.
 local SERVE = [[
@@ -46,7 +51,8 @@ trap 'rm -rf "$dir"' EXIT
 trap exit HUP TERM
 printf %s "$AGENTBOX_HOST_KEY" >"$dir/host"
 chmod 600 "$dir/host"
-printf %s "$AGENTBOX_CLIENT_KEY" >"$dir/client"
+printf '%s\n' "$AGENTBOX_CLIENT_KEY" "cert-authority,principals=\"agentbox\" $AGENTBOX_CLIENT_KEY" \
+  >"$dir/client"
 unset AGENTBOX_HOST_KEY AGENTBOX_CLIENT_KEY TERM
 export AGENTBOX_FOLDER="$PWD"
 export -p >"$dir/enter"
@@ -148,11 +154,16 @@ function ssh.configuration(keys)
     "PreferredAuthentications publickey", "HostKeyAlias agentbox",
     "UserKnownHostsFile " .. config_path(keys .. "/known_hosts"), "StrictHostKeyChecking yes",
     "UpdateHostKeys no", "CanonicalizeHostname no", "ForwardAgent no", "ForwardX11 no",
+    "PubkeyAcceptedKeyTypes ssh-ed25519-cert-v01@openssh.com", "SetEnv AGENTBOX_SSH=1",
   }
   if not sys.stat(keys .. "/known_hosts")
     and process.run { "sh", "-c", MAKE_KEYS, "sh", keys } ~= 0 then
     ui.fail("cannot make keys in %s; that needs ssh-keygen, and the folder must be new or empty",
       keys)
+  end
+  if not sys.stat(keys .. "/client-cert.pub")
+    and process.run { "sh", "-c", CERTIFY, "sh", keys } ~= 0 then
+    ui.fail("cannot make a certificate in %s; that needs ssh-keygen", keys)
   end
   return table.concat(lines, "\n  ") .. "\n"
 end
@@ -185,6 +196,7 @@ function ssh.proxy(destination, keys)
   if not host_key or not client_key then
     ui.fail("%s lacks its keys; remove it, and run 'agentbox ssh-config' again", keys)
   end
+  inherited.check()
   require("agentbox.cli.verbs.start").run { name }
   local box <close> = boxes.open(name)
   local outcome = session.run(box, { "/bin/sh", "-c", SERVE }, { no_tty = true }, {
