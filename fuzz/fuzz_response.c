@@ -8,7 +8,7 @@
 #include "http/login.h"
 #include "support/kernel_fixture.h"
 
-enum { MAX_BODY = 1 << 20 };
+enum { MAX_BODY = 1 << 20, ZSTD_BLOCK = 128 << 10 };
 
 #define PLACEHOLDER "agentbox_placeholder_00112233445566778899aabbccddeeff"
 static char value[] = "Zq7-the-real-value";
@@ -33,6 +33,23 @@ static bool pump(abx__filter *filter, const abx__credentials *request, abx__cur 
   return rc >= 0 && filter->out.ended;
 }
 
+/* Appends what a client would make of the body. False unless that is well formed. */
+static bool decode(const char *coding, abx__buf *body, abx__buf *out) {
+  abx__inflater *inflater = abx__inflater_new(coding);
+  abx__buf taken = {0};
+  bool good = true;
+  for (bool moved = true; good && moved && out->len < MAX_BODY;) {
+    size_t before = taken.len + out->len;
+    good = abx__inflater_step(inflater, body, &taken, out, 1 << 16);
+    moved =
+        taken.len + out->len > before || abx__inflater_position(inflater).place != ABX__IN_BLOCK;
+  }
+  good = good && abx__inflater_at_end(inflater);
+  abx__inflater_free(inflater);
+  abx__buf_free(&taken);
+  return good;
+}
+
 /* Whether all of it came through. `coding`, unless NULL, replaces the head's. */
 static bool pass(abx__cur head_text, const char *coding, abx__cur body, size_t piece,
                  abx__buf *out) {
@@ -45,15 +62,20 @@ static bool pass(abx__cur head_text, const char *coding, abx__cur body, size_t p
   abx__masker_add_secret(&filter.masker, value);
   bool whole = abx__h1_read_head(&(abx__h1_parser){0}, ABX__H1_RESPONSE, &text, &head) == 1 &&
                (!coding || abx__headers_set(&head.fields, "content-encoding", coding) == 0) &&
-               !abx__filter_head(&filter, &request, &head, true);
+               !abx__filter_head(&filter, &request, &head, head.status != 101);
   for (size_t i = 0; whole && i < head.fields.count; i++)
     require(!strstr(head.fields.items[i].value, value));
   require(!whole || !strstr(head.reason, value));
   whole = whole && pump(&filter, &request, body, piece);
+  if (!filter.inflater) {
+    abx__buf_add(out, filter.out.data.data, filter.out.data.len);
+  } else if (!decode(abx__headers_get(&head.fields, "content-encoding"), &filter.out.data, out)) {
+    require(!whole || out->len >= MAX_BODY);
+    whole = false;
+  }
   /* The heads of frames are not masked, and could be made to spell it. */
-  require(head.status == 101 || !shows(&filter.out.data, value));
+  require(head.status == 101 || !shows(out, value));
   require(secrets.issued.len <= (size_t)ABX__MAX_ISSUED * ABX__ISSUED_DIGEST);
-  abx__buf_add(out, filter.out.data.data, filter.out.data.len);
   abx__filter_free(&filter);
   abx__head_free(&head);
   abx__buf_free(&text);
@@ -76,10 +98,12 @@ static void check_filter(abx__cur head, abx__cur body, size_t piece) {
     require_alike(&whole, &split, has_frames);
   abx__buf_clear(&whole);
   abx__buf_clear(&split);
-  if (piece % 8 < 2 && pass(head, "identity", body, SIZE_MAX, &whole)) {
+  /* Past its first block, a zstd frame with a secret is cut off. */
+  if (piece % 8 < 2 && !has_frames && body.left < ZSTD_BLOCK &&
+      pass(head, "identity", body, SIZE_MAX, &whole)) {
     abx__buf packed = fixture_pack(body, piece % 2 ? PACK_GZIP : PACK_ZSTD);
     require(pass(head, piece % 2 ? "gzip" : "zstd", view(&packed), piece, &split));
-    require_alike(&whole, &split, has_frames);
+    require_alike(&whole, &split, false);
     abx__buf_free(&packed);
   }
   abx__buf_free(&whole);

@@ -58,7 +58,8 @@ void abx__exchange_refuse(abx__exchange *exchange, int status, const char *rule,
   verdict->allowed = false;
   verdict->rule = rule;
   snprintf(verdict->reason, sizeof verdict->reason, "%.255s", why);
-  explain(exchange, status, "blocked a request to", why);
+  explain(exchange, status, "blocked a request to",
+          verdict->hook_failed ? "a hook of the policy failed; the audit log says why" : why);
   const abx__http_conn *conn = exchange->conn;
   if (status == 403 && conn->events->blocked) conn->events->blocked(conn->user, why);
 }

@@ -139,6 +139,7 @@ struct abx__exchange {
   abx__judgement judgement;
   abx__verdict verdict;
   abx__credentials credentials;
+  abx__secret_set masked; /* the bound ones, and those that a value would bind */
   abx__headers guest_fields, secret_fields;
   abx__buf path;
   abx__filter filter;

@@ -95,6 +95,10 @@ bool abx__exchange_examine(abx__exchange *exchange) {
                               .size = request->length > 0 ? (uint64_t)request->length : 0};
   if (conn->target.is_address) abx__address_parse(conn->host, &question->address);
   if (!read_target(exchange, question) || !check_host_field(exchange)) return false;
+  /* A shared front end would serve that host in place of the one that is judged. */
+  for (size_t i = request->fields.count; i-- > 0;)
+    if (abx__header_overrides_host(&request->fields.items[i]))
+      abx__headers_remove_at(&request->fields, i);
 
   request->websocket &= strcmp(request->method, "GET") == 0 && !request->old_version &&
                         !request->chunked && request->length <= 0;

@@ -86,6 +86,8 @@ static void judge_request(abx__exchange *exchange) {
       .host = conn->host,
       .bound = abx__secrets_bound_to(spec->secrets, conn->host, conn->target.port),
       .tls = conn->guest.tls != NULL};
+  exchange->masked = abx__secrets_naming(spec->secrets, conn->host, conn->target.port);
+  abx__segments_restore(&exchange->credentials, &exchange->judgement.question, &exchange->path);
   if (exchange->credentials.bound && abx__policy_has_hook(spec->policy, ABX__ON_REQUEST) &&
       abx__headers_copy(&exchange->guest_fields, &exchange->request.fields) < 0) {
     abx__exchange_fail(exchange, "out of memory");
@@ -131,6 +133,7 @@ static void check_credentials(abx__exchange *exchange) {
     abx__exchange_refuse(exchange, 403, "secrets", "%s", error.text);
     return;
   }
+  abx__credentials_confine(&exchange->credentials, &exchange->judgement.question);
   if (!exchange->expects_continue) abx__headers_set(&exchange->request.fields, "expect", NULL);
   move_to(exchange, ABX__NEEDS_SECRETS);
 }
@@ -144,7 +147,7 @@ static void mask_secrets(abx__exchange *exchange) {
   exchange->changes_masked = credentials->secrets->changes;
   for (size_t i = 0; i < credentials->secrets->count; i++) {
     const abx__secret *secret = &credentials->secrets->items[i];
-    if (!(credentials->bound >> i & 1)) continue;
+    if (!(exchange->masked >> i & 1)) continue;
     if (secret->value) abx__masker_add_secret(masker, secret->value);
     if (secret->previous) abx__masker_add_secret(masker, secret->previous);
   }
@@ -170,9 +173,10 @@ static void make_outgoing(abx__exchange *exchange) {
   const char *query = exchange->judgement.question.query;
   exchange->fields = &exchange->request.fields;
   exchange->target.max = ABX__MAX_HEADER_BYTES;
-  abx__buf_add(&exchange->target, exchange->path.data, exchange->path.len);
+  abx__segments_inject(&exchange->credentials, exchange->judgement.question.path,
+                       &exchange->target);
   if (query) abx__buf_text(&exchange->target, "?");
-  if (exchange->credentials.bound)
+  if (exchange->masked)
     rc = put_in_secrets(exchange, query);
   else if (query)
     abx__buf_text(&exchange->target, query);
@@ -250,10 +254,10 @@ static void judge_response(abx__exchange *exchange) {
   abx__head *response = &exchange->response;
   /* It would only send the client to QUIC, which is refused. */
   abx__headers_set(&response->fields, "alt-svc", NULL);
-  if (exchange->credentials.bound || may_quote_password(exchange)) {
+  if (exchange->masked || may_quote_password(exchange)) {
     /* Only a bound host was told which encodings we can read. */
-    bool inflates = exchange->credentials.bound && !exchange->bodiless && response->status != 101 &&
-                    response->length != 0;
+    bool inflates =
+        exchange->masked && !exchange->bodiless && response->status != 101 && response->length != 0;
     const char *why =
         abx__filter_head(&exchange->filter, &exchange->credentials, response, inflates);
     if (why) {
@@ -290,7 +294,9 @@ static void run_filter(abx__exchange *exchange) {
     /* One that brings nothing out must not keep the loop to itself. */
     if (rc > 0 && exchange->answer->data.len == 0) break;
   }
-  if (rc < 0)
+  if (rc == ABX_ELIMIT)
+    abx__exchange_fail(exchange, "its response may hold a secret where it cannot be masked");
+  else if (rc < 0)
     abx__exchange_fail(exchange, "its response is damaged, so it cannot be searched for secrets");
 }
 
@@ -336,7 +342,8 @@ static void drop_late_fields(abx__exchange *exchange) {
     const char *name = trailers->items[i].name;
     bool is_credential = credentials->bound && (abx__is_credential_field(name) ||
                                                 abx__secrets_going_in(credentials->secrets, name));
-    if (is_credential || abx__header_overrides_method(name) || abx__header_overrides_path(name))
+    if (is_credential || abx__header_overrides_method(name) || abx__header_overrides_path(name) ||
+        abx__header_overrides_host(&trailers->items[i]))
       abx__headers_remove_at(trailers, i);
   }
   exchange->trailers_checked = trailers->count;

@@ -25,8 +25,8 @@ static const char *choose_inflater(abx__filter *filter, abx__head *response) {
   if (!filter->inflater)
     return "its response has a Content-Encoding that was not asked for, in which an echoed secret "
            "could not be masked";
+  /* The length changes if a secret turns up. */
   response->length = ABX__UNKNOWN_LENGTH;
-  abx__headers_set(fields, "content-encoding", NULL);
   abx__headers_set(fields, "content-length", NULL);
   return NULL;
 }
@@ -56,8 +56,13 @@ static void seek_tokens(abx__filter *filter, const abx__credentials *request,
 }
 
 static bool finish(abx__filter *filter, abx__pipe *in) {
-  if (filter->inflater && !abx__inflater_at_end(filter->inflater)) return false;
-  if (!filter->is_websocket) abx__masker_finish(&filter->masker, &filter->out.data);
+  if (filter->inflater) {
+    if (!abx__inflater_at_end(filter->inflater)) return false;
+    abx__masker_finish(&filter->masker, &filter->recoder.content);
+    abx__recoder_finish(&filter->recoder, &filter->out.data);
+  } else if (!filter->is_websocket) {
+    abx__masker_finish(&filter->masker, &filter->out.data);
+  }
   abx__masker_apply_fields(&filter->masker, &in->trailers);
   filter->out.trailers = in->trailers;
   in->trailers = (abx__headers){0};
@@ -65,36 +70,52 @@ static bool finish(abx__filter *filter, abx__pipe *in) {
   return !filter->out.data.bad;
 }
 
-int abx__filter_step(abx__filter *filter, const abx__credentials *request, abx__pipe *in) {
-  if (filter->out.ended) return 0;
+static int step_compressed(abx__filter *filter, const abx__credentials *request, abx__pipe *in) {
+  abx__recoder *recoder = &filter->recoder;
+  abx__buf *piece = &filter->inflated;
   size_t before = in->data.len;
-  abx__buf *source = filter->inflater ? &filter->inflated : &in->data;
-  if (filter->inflater && !abx__inflater_step(filter->inflater, &in->data, source, STEP))
+  abx__buf_clear(piece);
+  if (!abx__inflater_step(filter->inflater, &in->data, &recoder->taken, piece, STEP))
     return ABX_EPROTO;
-  abx__buf piece = {.data = source->data, .len = ABX__MIN(source->len, (size_t)STEP)};
-  if (piece.len == 0) {
-    if (in->data.len < before) return 1;
-    if (!in->ended) return 0;
-    return finish(filter, in) ? 1 : ABX_EPROTO;
-  }
+  abx__inflated at = abx__inflater_position(filter->inflater);
+  if (piece->len == 0 && in->data.len == before && at.place == ABX__IN_BLOCK) return 0;
+  if (filter->seeks_tokens && piece->len > 0) seek_tokens(filter, request, piece);
+  abx__masker_feed(&filter->masker, piece->data, piece->len, &recoder->content);
+  if (!abx__recoder_step(recoder, &filter->masker, at, piece->len > 0, &filter->out.data))
+    return ABX_ELIMIT;
+  return filter->out.data.bad ? ABX_EPROTO : 1;
+}
+
+static int step_plain(abx__filter *filter, const abx__credentials *request, abx__pipe *in) {
+  abx__buf piece = {.data = in->data.data, .len = ABX__MIN(in->data.len, (size_t)STEP)};
+  if (piece.len == 0) return 0;
   if (filter->seeks_tokens) seek_tokens(filter, request, &piece);
   abx__buf *out = &filter->out.data;
   if (!filter->is_websocket)
     abx__masker_feed(&filter->masker, piece.data, piece.len, out);
   else if (!abx__frame_masker_feed(&filter->frames, &filter->masker, piece.data, piece.len, out))
     return ABX_EPROTO;
-  abx__buf_consume(source, piece.len);
+  abx__buf_consume(&in->data, piece.len);
   return out->bad ? ABX_EPROTO : 1;
 }
 
+int abx__filter_step(abx__filter *filter, const abx__credentials *request, abx__pipe *in) {
+  if (filter->out.ended) return 0;
+  int rc = (filter->inflater ? step_compressed : step_plain)(filter, request, in);
+  if (rc != 0 || !in->ended) return rc;
+  return finish(filter, in) ? 1 : ABX_EPROTO;
+}
+
 size_t abx__filter_size(const abx__filter *filter) {
-  return filter->out.data.len + filter->inflated.len + filter->document.len;
+  return filter->out.data.len + filter->inflated.len + filter->document.len +
+         filter->recoder.taken.len + filter->recoder.content.len;
 }
 
 void abx__filter_free(abx__filter *filter) {
   abx__masker_free(&filter->masker);
   abx__pipe_free(&filter->out);
   abx__inflater_free(filter->inflater);
+  abx__recoder_free(&filter->recoder);
   abx__frame_masker_free(&filter->frames);
   abx__buf_free(&filter->inflated);
   abx__wipe_buf(&filter->document);

@@ -1,10 +1,10 @@
-/* What a bound host's response passes through: decompression, the mask, and a look for tokens that
- * the host issues. No I/O. */
+/* What a bound host's response passes through: the mask, also inside a compressed body, and a look
+ * for tokens that the host issues. No I/O. */
 #pragma once
 
 #include "http/credentials.h"
-#include "http/inflate.h"
 #include "http/message.h"
+#include "http/recode.h"
 
 /* Zero it to start. */
 typedef struct abx__filter {
@@ -13,6 +13,7 @@ typedef struct abx__filter {
 
   /* Private. */
   abx__inflater *inflater;
+  abx__recoder recoder;
   abx__frame_masker frames;
   abx__buf inflated, document;
   bool is_websocket, seeks_tokens;
@@ -23,8 +24,8 @@ int abx__filter_request(abx__headers *fields);
 /* Masks the head, and edits it to match the body that will come out. Returns NULL, or why not. */
 const char *abx__filter_head(abx__filter *filter, const abx__credentials *request,
                              abx__head *response, bool has_body);
-/* Moves a bounded piece from `in` to filter->out. 1 if it moved anything, 0 if not, or ABX_EPROTO.
- */
+/* Moves a bounded piece from `in` to filter->out. 1 if it moved anything, 0 if not, ABX_EPROTO
+ * for damage, or ABX_ELIMIT for a secret that it cannot mask. */
 int abx__filter_step(abx__filter *filter, const abx__credentials *request, abx__pipe *in);
 /* How many bytes of the body it holds. */
 size_t abx__filter_size(const abx__filter *filter);

@@ -12,6 +12,36 @@ static const abx__secret *secret_at(const abx__credentials *request, abx__secret
   return NULL;
 }
 
+void abx__credentials_confine(abx__credentials *request, const abx__question *question) {
+  if (request->tls) request->used |= abx__segments_in(request, question->path);
+  request->withheld = 0;
+  for (size_t i = 0; i < request->secrets->count; i++)
+    if (request->used >> i & 1 &&
+        !abx__secret_serves(&request->secrets->items[i], request->host, question))
+      request->withheld |= (abx__secret_set)1 << i;
+  request->used &= ~request->withheld;
+}
+
+static bool holds_withheld(const abx__credentials *request, abx__cur text) {
+  for (; request->withheld && text.left > 0; abx__cur_take(&text, 1))
+    if (secret_at(request, request->withheld, text)) return true;
+  return false;
+}
+
+/* A server would refuse the placeholder even for what is public. */
+static void remove_withheld(const abx__credentials *request, abx__headers *fields) {
+  for (size_t i = fields->count; request->withheld && i-- > 0;) {
+    const abx__header *field = &fields->items[i];
+    if (!abx__secrets_going_in(request->secrets, field->name)) continue;
+    abx__buf login = {0};
+    if (holds_withheld(request, abx__basic_decode(field->value, &login)
+                                    ? abx__cur_of(login.data, login.len)
+                                    : abx__cur_of(field->value, field->value_len)))
+      abx__headers_remove_at(fields, i);
+    abx__buf_free(&login);
+  }
+}
+
 /* Returns whether it replaced anything. */
 static bool replace(const abx__credentials *request, const char *field_name, abx__cur text,
                     abx__buf *out) {
@@ -80,10 +110,12 @@ static void inject_parameter(const abx__credentials *request, const abx__pair *p
 
 int abx__credentials_inject(const abx__credentials *request, abx__headers *fields,
                             const char *query, abx__buf *new_query, abx__masker *masker) {
+  remove_withheld(request, fields);
   for (size_t i = 0; i < fields->count; i++)
     if (request->used & abx__secrets_going_in(request->secrets, fields->items[i].name))
       ABX__TRY(inject_field(request, fields, i, masker));
   for (abx__pair pair; abx__next_pair(&query, '&', &pair);) {
+    if (holds_withheld(request, pair.value)) continue;
     inject_parameter(request, &pair, new_query);
     if (query) abx__buf_text(new_query, "&");
   }

@@ -66,17 +66,18 @@ void abx__masker_add_secret(abx__masker *masker, const char *value) {
 }
 
 /* Finds in `from` and overwrites in `to`, which may be the same. */
-static void overwrite(abx__cur pattern, const uint8_t *from, uint8_t *to, size_t len) {
+static bool overwrite(abx__cur pattern, const uint8_t *from, uint8_t *to, size_t len) {
   size_t masked_to = 0;
   for (size_t at = 0; at < len;) {
     const uint8_t *found = memmem(from + at, len - at, pattern.at, pattern.left);
-    if (!found) return;
+    if (!found) break;
     size_t start = (size_t)(found - from), end = start + pattern.left;
     at = start + 1;
     if (start < masked_to) start = masked_to;
     memset(to + start, '*', end - start);
     masked_to = end;
   }
+  return masked_to > 0;
 }
 
 static bool is_token_byte(uint8_t byte) {
@@ -107,7 +108,7 @@ void abx__masker_feed(abx__masker *masker, const void *data, size_t len, abx__bu
   }
   size_t keep = 0, hold = 0, due = masker->held + len;
   for (abx__cur all = patterns_of(masker), pattern; next_pattern(&all, &pattern);) {
-    overwrite(pattern, seen->data, made->data, seen->len);
+    masker->found |= overwrite(pattern, seen->data, made->data, seen->len);
     size_t reach = ABX__MIN(pattern.left - 1, seen->len), tail = suspect_tail(pattern, seen);
     if (reach > keep) keep = reach;
     if (tail > hold) hold = tail;

@@ -16,6 +16,7 @@ typedef struct abx__masker {
   abx__buf patterns;   /* blobs */
   abx__buf seen, made; /* the end of the input, and the same with masks */
   size_t held;         /* how much of that has not been given out */
+  bool found;          /* it has masked something in the stream */
 } abx__masker;
 
 /* A pattern has no newline; one under ABX__MIN_MASKED bytes is ignored. */

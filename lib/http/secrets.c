@@ -58,6 +58,7 @@ int abx__secrets_new(abx_ctx *ctx, json_t *settings, const json_t *placeholders,
     *secret = (abx__secret){.name = name,
                             .header = abx__json_string(one, "header"),
                             .query = abx__json_string(one, "query"),
+                            .segment = abx__json_string(one, "segment"),
                             .settings = one,
                             .owner = secrets,
                             .due = UINT64_MAX};
@@ -115,16 +116,39 @@ abx__secret *abx__secrets_find(abx__secrets *secrets, const char *name) {
   return NULL;
 }
 
+static bool lists_host(const json_t *map, const char *key, const char *host, uint16_t port) {
+  const json_t *hosts = json_object_get(map, key);
+  for (size_t i = 0; i < json_array_size(hosts); i++)
+    if (abx__host_matches(json_string_value(json_array_get(hosts, i)), host, port)) return true;
+  return false;
+}
+
+abx__secret_set abx__secrets_naming(const abx__secrets *secrets, const char *host, uint16_t port) {
+  abx__secret_set naming = 0;
+  for (size_t i = 0; i < secrets->count; i++)
+    if (lists_host(secrets->items[i].settings, "hosts", host, port) ||
+        lists_host(secrets->items[i].settings, "guarded_hosts", host, port))
+      naming |= (abx__secret_set)1 << i;
+  return naming;
+}
+
 abx__secret_set abx__secrets_bound_to(const abx__secrets *secrets, const char *host,
                                       uint16_t port) {
-  abx__secret_set bound = 0;
-  for (size_t i = 0; i < secrets->count; i++) {
-    const json_t *hosts = json_object_get(secrets->items[i].settings, "hosts");
-    for (size_t h = 0; h < json_array_size(hosts) && !secrets->items[i].left_out; h++)
-      if (abx__host_matches(json_string_value(json_array_get(hosts, h)), host, port))
-        bound |= (abx__secret_set)1 << i;
-  }
+  abx__secret_set bound = abx__secrets_naming(secrets, host, port);
+  for (size_t i = 0; i < secrets->count; i++)
+    if (secrets->items[i].left_out) bound &= ~((abx__secret_set)1 << i);
   return bound;
+}
+
+bool abx__secret_serves(const abx__secret *secret, const char *host, const abx__question *request) {
+  const json_t *scopes = json_object_get(secret->settings, "scopes");
+  for (size_t i = 0; i < json_array_size(scopes); i++) {
+    const json_t *scope = json_array_get(scopes, i);
+    if (lists_host(scope, "hosts", host, request->port) &&
+        abx__paths_allow(json_object_get(scope, "paths"), request))
+      return true;
+  }
+  return !scopes && lists_host(secret->settings, "hosts", host, request->port);
 }
 
 static int refresh_work(abx__job *job, void *user, abx__error *error) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/job.h"
+#include "policy/policy.h"
 
 enum { ABX__MAX_SECRETS = 64, ABX__MAX_SECRET_SIZE = 16 << 10, ABX__PLACEHOLDER_SIZE = 54 };
 
@@ -11,9 +12,10 @@ typedef uint64_t abx__secret_set;
 typedef struct abx__secret {
   const char *name, *header, *query; /* the last two may be NULL */
   char placeholder[ABX__PLACEHOLDER_SIZE];
-  char *value;    /* NULL until it has one */
-  char *previous; /* the value before it, which a server may still echo; or NULL */
-  bool left_out;  /* it is optional and has no value, so it binds no host */
+  char *value;         /* NULL until it has one */
+  char *previous;      /* the value before it, which a server may still echo; or NULL */
+  const char *segment; /* what stands for it in a path, or NULL */
+  bool left_out;       /* it is optional and has no value, so it binds no host */
 
   /* Private. */
   json_t *settings;
@@ -56,7 +58,12 @@ int abx__secrets_load(abx__secrets *secrets, abx__job *job, abx__error *error);
 abx__secret *abx__secrets_find(abx__secrets *secrets, const char *name);
 /* Takes `value`, which is from abx__secret_clean(). */
 void abx__secret_set_value(abx__secret *secret, char *value);
+/* Those that name this host, with or without a value. */
+abx__secret_set abx__secrets_naming(const abx__secrets *secrets, const char *host, uint16_t port);
+/* The same, less those that are left out. */
 abx__secret_set abx__secrets_bound_to(const abx__secrets *secrets, const char *host, uint16_t port);
+/* Whether a secret that is bound to `host` may go with this request. */
+bool abx__secret_serves(const abx__secret *secret, const char *host, const abx__question *request);
 /* 0 when each of `wanted` has a value that has not expired, ABX_EAGAIN until `refreshed`, or an
  * error that is fit for the guest to read. */
 int abx__secrets_freshen(abx__secrets *secrets, abx__secret_set wanted, abx__error *error);

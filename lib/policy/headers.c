@@ -125,6 +125,14 @@ bool abx__header_overrides_path(const char *name) {
   return is_named(name, "x-original-url") || is_named(name, "x-rewrite-url");
 }
 
+bool abx__header_overrides_host(const abx__header *field) {
+  static const char *const names[] = {"x-forwarded-host", "x-forwarded-server", "x-host",
+                                      "x-original-host", "x-http-host-override"};
+  for (size_t i = 0; i < ABX__COUNT(names); i++)
+    if (is_named(field->name, names[i])) return true;
+  return is_named(field->name, "forwarded") && strcasestr(field->value, "host");
+}
+
 const char *abx__header_separator(const char *name) {
   return abx__ascii_same(name, "cookie") ? "; " : ", ";
 }

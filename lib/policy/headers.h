@@ -24,9 +24,10 @@ bool abx__header_name_valid(const char *name, size_t len);
 bool abx__header_value_valid(const char *value, size_t len);
 /* Host, and the fields that frame a message or belong to one hop: no hook may set these. */
 bool abx__header_is_reserved(const char *name);
-/* Many servers let these stand in for a request's method or path. */
+/* Many servers let these stand in for a request's method, path or host. */
 bool abx__header_overrides_method(const char *name);
 bool abx__header_overrides_path(const char *name);
+bool abx__header_overrides_host(const abx__header *field);
 /* What stands between the values of a repeated field. */
 const char *abx__header_separator(const char *name);
 

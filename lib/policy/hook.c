@@ -258,6 +258,7 @@ void abx__hook_abandon(abx__trial *trial) {
 
 static bool fail(abx__trial *trial, abx__answer *answer, const char *message) {
   answer->verdict = ABX_DENY;
+  answer->failed = true;
   snprintf(answer->reason, sizeof answer->reason, "%s failed: %s",
            abx__hook_names[trial->judgement->question.hook], message);
   lua_settop(trial->policy->sandbox.main, 0);

@@ -249,7 +249,7 @@ static const char *put_question(abx__trial *trial, bool to_user) {
 static void run_hook(abx__trial *trial) {
   const abx__layer *layer = ABX__OWNER(trial->layer, abx__layer, node);
   abx__hook hook = trial->judgement->question.hook;
-  abx__answer answer;
+  abx__answer answer = {0};
   if (!layer->hooks[hook]) {
     trial->layer = trial->layer->next;
   } else if (layer->hooks[hook] == ABX__EMBEDDER) {
@@ -276,6 +276,7 @@ static void conclude(abx__trial *trial) {
     char plain[32];
     snprintf(plain, sizeof plain, "denied by %s", hook_name(trial));
     deny(trial, hook_name(trial), *answer->reason ? answer->reason : plain);
+    judgement->verdict.hook_failed = answer->failed;
   } else if (judgement->reply) {
     abx__verdict_deny(&judgement->verdict, hook_name(trial), "answered by on_request");
     trial->state = ABX__TRIAL_DECIDED;
@@ -413,6 +414,7 @@ static int settle(abx__trial *trial, uint32_t verdict, const json_t *options, ab
                    "read_only is for an ask about a TCP connection to a host that no rule names");
   if (rc < 0) {
     answer.verdict = ABX_DENY;
+    answer.failed = true;
     reason = why.text;
     abx__fail(error, rc, "%s", why.text);
   }

@@ -44,20 +44,26 @@ static void remove_keys(json_t *from, json_t *map) {
 }
 
 static int add_secret(json_t *settings, const char *name, json_t *login) {
+  /* The sign-in box of a login that is stored already has its secret. */
+  if (json_object_get(login, "secret")) return 0;
   char secret[sizeof SECRET_PREFIX + MAX_NAME] = SECRET_PREFIX;
   for (char *to = secret + strlen(secret), *from = (char *)name; *from; from++)
     *to++ = (char)(*from == '-' ? '_' : abx__ascii_upper(*from));
   json_t *secrets = json_object_get(settings, "secrets"), *replaced;
   size_t i;
+  /* The shortest ttl: the store is read again, since another box may have renewed the token. */
+  json_t *added = json_pack("{sO s{ss} si sb s[]}", "hosts", json_object_get(login, "hosts"),
+                            "from", "login", name, "ttl", 1, "optional", false, "guarded_hosts");
+  ABX__TRY(json_object_set_new(secrets, secret, added));
   json_array_foreach(json_object_get(login, "replaces"), i, replaced) {
+    /* A replaced key's rules stay, so its hosts must go on refusing anyone else's key. */
+    json_t *hosts = json_object_get(json_object_get(secrets, json_string_value(replaced)), "hosts");
+    if (json_object_get(secrets, json_string_value(replaced)) == added) continue;
+    if (hosts) ABX__TRY(json_array_extend(json_object_get(added, "guarded_hosts"), hosts));
     if (json_object_del(secrets, json_string_value(replaced)) == 0)
       ABX__TRY(json_array_append(json_object_get(settings, "dropped_secrets"), replaced));
   }
-  ABX__TRY(json_object_set_new(login, "secret", json_string(secret)));
-  /* The shortest ttl: the store is read again, since another box may have renewed the token. */
-  return json_object_set_new(secrets, secret,
-                             json_pack("{sO s{ss} si sb}", "hosts", json_object_get(login, "hosts"),
-                                       "from", "login", name, "ttl", 1, "optional", false));
+  return json_object_set_new(login, "secret", json_string(secret));
 }
 
 static int add_rules(abx__policy *policy, const json_t *rules, abx__error *error) {

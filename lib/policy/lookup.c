@@ -15,8 +15,10 @@
 #include "core/hash.h"
 #include "core/projects.h"
 #include "core/text.h"
+#include "policy/ascii.h"
 
 enum { CACHE_VERSION = 1, CACHE_SECONDS = 24 * 60 * 60, TIMEOUT_MS = 60 * 1000 };
+enum { MIN_PATH_TOKEN = 16 };
 
 bool abx__lookup_resolve(const char *path, char real[PATH_MAX]) {
   return !abx__from_project(path) && realpath(path, real);
@@ -73,14 +75,20 @@ static bool recall(const char *path, abx__buf *out) {
   return text != NULL;
 }
 
-/* Profiles ask for addresses only, so a credential could be in one's user part or query. */
+/* Profiles ask for addresses only, so a credential could be in one's user part, query or path. This
+ * covers each segment that profiles/lib/url.lua takes for a token. */
 static bool may_hold_credential(const abx__buf *output) {
-  bool in_url = false;
+  bool in_url = false, is_mixed = false;
+  size_t slashes = 0, segment = 0;
   for (size_t i = 0; i < output->len; i++) {
     const uint8_t *at = output->data + i;
-    if (output->len - i >= 3 && memcmp(at, "://", 3) == 0) in_url = true;
+    if (output->len - i >= 3 && memcmp(at, "://", 3) == 0) in_url = true, slashes = 0;
     if (*at == '\n') in_url = false;
     if (in_url && (*at == '@' || *at == '?')) return true;
+    slashes += *at == '/';
+    segment = abx__ascii_alnum(*at) || (*at && strchr("_=.~-", *at)) ? segment + 1 : 0;
+    is_mixed = segment > 0 && (is_mixed || abx__ascii_digit(*at) || (*at >= 'A' && *at <= 'Z'));
+    if (in_url && slashes > 2 && segment >= MIN_PATH_TOKEN && is_mixed) return true;
   }
   return false;
 }

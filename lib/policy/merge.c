@@ -175,6 +175,20 @@ int abx__policy_bind_host(abx__policy *policy, const char *name, const char *hos
   return 0;
 }
 
+/* A layer's `paths` confine only the `hosts` beside them, and the layers add up as rules do. */
+static int add_scopes(const abx__policy *policy, const char *name, json_t *secret) {
+  if (!json_object_get(secret, "paths")) return 0;
+  json_t *scopes = json_array();
+  ABX__TRY(json_object_set_new(secret, "scopes", scopes));
+  EACH_LAYER(layer, policy) {
+    json_t *part = json_object_get(json_object_get(layer->table, "secrets"), name);
+    json_t *hosts = json_object_get(part, "hosts"), *paths = json_object_get(part, "paths");
+    if (hosts)
+      ABX__TRY(json_array_append_new(scopes, json_pack("{sOsO*}", "hosts", hosts, "paths", paths)));
+  }
+  return 0;
+}
+
 static int finish_secrets(abx__policy *policy, abx__error *error) {
   json_t *secret, *host;
   const char *name;
@@ -183,7 +197,8 @@ static int finish_secrets(abx__policy *policy, abx__error *error) {
     json_t *hosts = json_object_get(secret, "hosts");
     if (!json_array_size(hosts))
       return refuse_secret(policy, name, "needs hosts = { ... }: where it may be sent", error);
-    if (fill_in(secret, json_pack("{s{ss}sb}", "from", "env", name, "optional", false)) < 0)
+    if (fill_in(secret, json_pack("{s{ss}sb}", "from", "env", name, "optional", false)) < 0 ||
+        add_scopes(policy, name, secret) < 0)
       return abx__fail_memory(error);
     json_array_foreach(hosts, i, host)
         ABX__TRY(abx__policy_bind_host(policy, name, json_string_value(host), NULL, error));

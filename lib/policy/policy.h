@@ -69,6 +69,7 @@ typedef struct abx__verdict {
   const char *rule; /* for the audit log: a rule's text, a hook's name, "default"...; never NULL */
   char reason[256]; /* one line, already escaped; may be empty when allowed */
   bool unnamed;     /* denied only because no rule allows it, so `agentbox allow` would help */
+  bool hook_failed; /* the reason is an error's text, which is not for the guest */
 
   /* Connect. */
   abx__handling handling;
@@ -113,6 +114,9 @@ void abx__judge_body(abx__judgement *judgement, const void *data, size_t len, bo
  * in those two cases. The verdict stays. */
 void abx__judge_end(abx__judgement *judgement);
 
+/* Whether an allow rule with these `paths`, or NULL for any, would cover the request's path. */
+bool abx__paths_allow(json_t *paths, const abx__question *request);
+
 /* Whether any layer has this hook. Without one, responses and exports are always allowed. */
 bool abx__policy_has_hook(const abx__policy *policy, abx__hook hook);
 
@@ -154,6 +158,7 @@ bool abx__policy_revoked(const abx__policy *policy, const abx__question *questio
  *   mounts      {~GUEST_PATH: HOST_PATH}       tools     [HOST_PATH]
  *   volumes     {~GUEST_PATH: {name, shared: bool}}
  *   ports       [{host_port, port}]            "3000" gives 3000 twice; host_port 0: any free one
+ *   share_ports? bool
  *   allow, deny [string]                       for display only
  *   default     "deny" or "ask"                offline, no_secrets   bool
  *   ca          [HOST_PATH]
@@ -167,8 +172,10 @@ bool abx__policy_revoked(const abx__policy *policy, const abx__question *questio
  * Absent under no_secrets. secret_files?     [HOST_PATH]: what secrets are read from, dropped ones
  * too; links resolved dropped_secrets   [NAME]: those that no_secrets took away; ${NAME} in `files`
  * is then empty risks       {GLOB: reason, or false to clear one}, the `risks` profile first
- *   policy_files      [HOST_PATH]: each file that a layer came from, with links resolved
- *   hooks       [name]: those that some layer has
+ *   A secret may also have segment, paths, scopes: [{hosts, paths?}] (where its value goes, if not
+ * to all of its hosts) and guarded_hosts (bound hosts that never get it). policy_files [HOST_PATH]:
+ * each file that a layer came from, with links resolved hooks       [name]: those that some layer
+ * has
  */
 
 /* settings.proxy with its password, or NULL. Any thread. */

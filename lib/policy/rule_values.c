@@ -74,7 +74,7 @@ static json_t *read_denied_method(abx__item item) {
                           "on_request");
 }
 
-static json_t *read_path(abx__item item) {
+json_t *abx__read_allowed_path(abx__item item) {
   const char *text = abx__item_text(item);
   if (!text || (*text != '/' && !abx__starts_with(text, "**")) || strlen(text) > ABX__MAX_GLOB)
     return abx__item_expect(item, "a path or a glob such as \"/repos/acme/**\"");
@@ -87,10 +87,14 @@ static json_t *read_path(abx__item item) {
 }
 
 static const abx__field allow_fields[] = {
-    {"1", abx__read_string},     {"methods", read_method, true},
-    {"paths", read_path, true},  {"max_upload", abx__read_size},
-    {"inspect", abx__read_bool}, {"private", abx__read_bool},
-    {"to", abx__read_string},    {0},
+    {"1", abx__read_string},
+    {"methods", read_method, true},
+    {"paths", abx__read_allowed_path, true},
+    {"max_upload", abx__read_size},
+    {"inspect", abx__read_bool},
+    {"private", abx__read_bool},
+    {"to", abx__read_string},
+    {0},
 };
 
 static const abx__field deny_fields[] = {{"1", abx__read_string},

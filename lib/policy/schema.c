@@ -248,6 +248,8 @@ static json_t *read_secret(abx__item item) {
       {"hosts", abx__read_secret_host, true},
       {"header", read_secret_header},
       {"query", abx__read_word},
+      {"segment", read_name},
+      {"paths", abx__read_allowed_path, true},
       {"ttl", abx__read_duration},
       {"from", read_secret_source},
       {"optional", abx__read_bool},
@@ -258,7 +260,11 @@ static json_t *read_secret(abx__item item) {
     return abx__item_refuse(item,
                             "must be like { hosts = { \"api.example.com\" } }; a secret's "
                             "value never goes in a policy");
-  return abx__read_record(item, fields);
+  json_t *secret = abx__read_record(item, fields), *paths = json_object_get(secret, "paths");
+  if (!paths || (json_array_size(paths) && json_array_size(json_object_get(secret, "hosts"))))
+    return secret;
+  json_decref(secret);
+  return abx__item_refuse(item, "paths must list a path, and have hosts beside it");
 }
 
 static json_t *read_secret_name(abx__item item) {
@@ -359,6 +365,7 @@ static const abx__field policy_fields[] = {
     {"tools", abx__read_host_path, true},
     {"volumes", read_volumes},
     {"ports", read_port, true},
+    {"share_ports", abx__read_bool},
     {"allow", abx__read_allow, true},
     {"deny", abx__read_deny, true},
     {"default", read_default},

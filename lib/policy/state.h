@@ -69,6 +69,7 @@ json_t *abx__policy_rule_origin(abx__policy *policy, const char *rule);
 typedef struct abx__answer {
   uint32_t verdict; /* ABX_DENY, ABX_ALLOW, ABX_ASK or ABX_PASS */
   char reason[320];
+  bool failed; /* the reason is the text of an error */
 } abx__answer;
 
 typedef enum abx__trial_state {

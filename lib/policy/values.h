@@ -36,6 +36,7 @@ json_t *abx__read_map(abx__item item, abx__reader *read_key, abx__reader *read);
 json_t *abx__read_record(abx__item item, const abx__field *fields);
 json_t *abx__read_integer(abx__item item, int64_t least, int64_t most);
 json_t *abx__read_size_from(abx__item item, int64_t least);
+json_t *abx__read_allowed_path(abx__item item);
 
 abx__reader abx__read_bool, abx__read_string, abx__read_word, abx__read_bytes, abx__read_size,
     abx__read_duration, abx__read_host_path, abx__read_guest_path;

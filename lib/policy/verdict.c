@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/text.h"
+#include "http/encode.h"
 #include "policy/ascii.h"
 
 #define EACH_RULE(rule, candidates)                            \
@@ -33,7 +34,7 @@ void abx__verdict_deny(abx__verdict *verdict, const char *rule, const char *form
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   abx__escape_into(verdict->reason, sizeof verdict->reason, text, strlen(text));
-  verdict->allowed = verdict->unnamed = false;
+  verdict->allowed = verdict->unnamed = verdict->hook_failed = false;
   verdict->rule = rule;
 }
 
@@ -60,18 +61,52 @@ static bool lists_method(const abx__rule *rule, const char *method) {
   return false;
 }
 
+/* PHP reads a dot in a parameter's name as "_". */
+static bool parameter_overrides_method(const char *name) {
+  return abx__ascii_same(name, "_method") || abx__ascii_same(name, ".method") ||
+         abx__ascii_same(name, "$httpMethod") || abx__header_overrides_method(name);
+}
+
+/* Of the methods that a request names in headers and parameters, besides its own. */
+typedef struct overrides {
+  size_t count, listed;
+} overrides;
+
+static void count_override(overrides *found, const abx__rule *rule, const char *method) {
+  found->count++;
+  found->listed += rule && lists_method(rule, method);
+}
+
+static overrides find_overrides(const abx__question *question, const abx__rule *rule) {
+  overrides found = {0};
+  for (size_t i = 0; question->headers && i < question->headers->count; i++)
+    if (abx__header_overrides_method(question->headers->items[i].name))
+      count_override(&found, rule, question->headers->items[i].value);
+  abx__buf text = {0};
+  for (const char *at = question->query; at && *at; at += strspn(at, "&;")) {
+    size_t len = strcspn(at, "&;");
+    abx__buf_clear(&text);
+    abx__percent_decode(&text, at, len);
+    at += len;
+    if (text.bad) count_override(&found, NULL, NULL);
+    char *method = text.len && !text.bad ? memchr(text.data, '=', text.len) : NULL;
+    if (!method) continue;
+    *method++ = '\0';
+    char *name = (char *)text.data + strspn((char *)text.data, " +");
+    name[strcspn(name, "[")] = '\0';
+    if (*method && parameter_overrides_method(name)) count_override(&found, rule, method);
+  }
+  abx__buf_free(&text);
+  return found;
+}
+
 /* An allow rule must list every method that the request might be taken for, and a deny rule any. */
 static bool method_matches(const abx__rule *rule, const abx__question *question) {
   if (!rule->methods) return true;
-  bool any = lists_method(rule, question->method), all = any;
-  for (size_t i = 0; question->headers && i < question->headers->count; i++) {
-    const abx__header *field = &question->headers->items[i];
-    if (!abx__header_overrides_method(field->name)) continue;
-    bool listed = lists_method(rule, field->value);
-    any |= listed;
-    all &= listed;
-  }
-  return rule->kind == ABX__RULE_DENY ? any : all;
+  bool listed = lists_method(rule, question->method);
+  overrides others = find_overrides(question, rule);
+  return rule->kind == ABX__RULE_DENY ? listed || others.listed > 0
+                                      : listed && others.listed == others.count;
 }
 
 static bool lists_path(const abx__rule *rule, const char *path, size_t len, bool ignore_case) {
@@ -100,6 +135,13 @@ static bool path_matches(inquiry *in, const abx__rule *rule) {
     return !in->climbs && lists_path(rule, path, strlen(path), false);
   return in->climbs || lists_path(rule, path, strlen(path), true) ||
          lists_path(rule, (char *)in->loose_path.data, in->loose_path.len, true);
+}
+
+bool abx__paths_allow(json_t *paths, const abx__question *request) {
+  inquiry in = {.question = request};
+  bool allowed = path_matches(&in, &(abx__rule){.kind = ABX__RULE_ALLOW, .paths = paths});
+  abx__buf_free(&in.loose_path);
+  return allowed;
 }
 
 static bool denies(inquiry *in, const abx__rule *rule) {
@@ -189,8 +231,7 @@ static void allow_connection(const inquiry *in, bool named, abx__verdict *out) {
 static void allow_only_reading(const abx__question *question, abx__verdict *out) {
   bool reads = !question->size && (abx__ascii_same(question->method, "GET") ||
                                    abx__ascii_same(question->method, "HEAD"));
-  for (size_t i = 0; question->headers && i < question->headers->count; i++)
-    reads &= !abx__header_overrides_method(question->headers->items[i].name);
+  reads &= find_overrides(question, NULL).count == 0;
   out->max_upload = 0;
   if (reads)
     abx__verdict_allow(out, "connection");

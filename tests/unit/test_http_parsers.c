@@ -174,18 +174,21 @@ static void frames_that_cannot_be_searched_are_refused(void **state) {
 static void check_inflates(const char *coding, const uint8_t *packed, size_t len, size_t expected) {
   enum { STEP = 1000 };
   abx__inflater *inflater = abx__inflater_new(coding);
-  abx__buf in = {0}, out = {0};
+  abx__buf in = {0}, taken = {0}, out = {0};
   size_t total = 0;
   for (size_t at = 0; at < len || in.len > 0 || out.len > 0; total += out.len) {
     if (at == len - 1) assert_false(abx__inflater_at_end(inflater));
     if (at < len) abx__buf_u8(&in, packed[at++]);
     abx__buf_clear(&out);
-    assert_true(abx__inflater_step(inflater, &in, &out, STEP));
+    assert_true(abx__inflater_step(inflater, &in, &taken, &out, STEP));
     assert_in_range(out.len, 0, STEP);
   }
   assert_int_equal(total, expected);
   assert_true(abx__inflater_at_end(inflater));
+  assert_int_equal(taken.len, len);
+  assert_memory_equal(taken.data, packed, len);
   abx__inflater_free(inflater);
+  abx__buf_free(&taken);
   abx__buf_free(&in);
   abx__buf_free(&out);
 }

@@ -49,7 +49,6 @@ local LOGIN = {
   ports = { 1455 }, -- where the browser is sent back to
   allow = agent.routes(assert(url.parse(ISSUER)), { "POST /api/accounts/deviceauth/*" }),
   token_url = ISSUER .. "/oauth/token",
-  -- The key's rules stay, and only a host that is bound to a secret refuses a stranger's key.
   hosts = { "chatgpt.com", "api.openai.com" },
   rules = agent.routes(assert(url.parse(CHATGPT)), {
     "POST /codex/responses", "POST /codex/responses/compact", "GET /codex/models",

@@ -53,8 +53,12 @@ return function(parameters)
     local push = beneath("/git-receive-pack")
     allow[#allow + 1] = { "github.com:443", methods = { "POST" }, paths = push }
   end
-  -- The token is used only when it is confined to one repository.
-  local token = repo and { hosts = { "github.com", "api.github.com" }, optional = not write }
+  -- The token serves only this repository, whatever other rules allow on its hosts.
+  local token = repo and {
+    hosts = { "github.com", "api.github.com" },
+    paths = { "/repos" .. root .. "/**", table.unpack(beneath("/**")) },
+    optional = not write,
+  }
   if token then token.from = token_source() end
   return {
     allow = allow,

@@ -99,7 +99,7 @@ fi
 local function install(spec, policy)
   local grant = downloads "npm"
   local packages = { spec.package .. "*", table.unpack(spec.needs or {}) }
-  policy.files[FOLDER .. "/npmrc"] = node.registries(grant, packages)
+  policy.files[FOLDER .. "/npmrc"] = grant:conceal(node.registries(grant, packages))
   local granted = grant:finish()
   table.move(granted.allow, 1, #granted.allow, #policy.allow + 1, policy.allow)
   for name, secret in pairs(granted.secrets) do policy.secrets[name] = secret end

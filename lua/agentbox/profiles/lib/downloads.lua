@@ -8,6 +8,7 @@ local url = require "agentbox.profiles.lib.url"
 ---@field policy table
 ---@field given? profiles.Url  the parameter `registry`
 ---@field private settled boolean  the user has named hosts, so nothing is left to ask
+---@field private segments table<string, string>  for each token in a path, the name of its secret
 local Downloads = {}
 Downloads.__index = Downloads
 
@@ -17,7 +18,7 @@ Downloads.__index = Downloads
 ---@return profiles.Downloads
 local function new(tool, registry, hosts)
   local policy = { allow = {}, secrets = {}, files = {}, env = {}, ca = {} }
-  local self = { tool = tool, policy = policy, given = url.parse(registry) }
+  local self = { tool = tool, policy = policy, given = url.parse(registry), segments = {} }
   self.settled = hosts ~= nil
   setmetatable(self, Downloads)
   if registry ~= nil and (not self.given or self.given.user) then
@@ -34,6 +35,7 @@ end
 ---@param address profiles.Url
 ---@param paths? string[]  default: all beneath the address
 function Downloads:allow(address, paths)
+  self:keep_tokens(address)
   table.insert(self.policy.allow, {
     address.target,
     methods = { "GET", "HEAD" },
@@ -50,6 +52,44 @@ local function fnv1a(text)
   return hash
 end
 
+---@param label string
+---@return string
+function Downloads:secret_name(label)
+  return ("%s_TOKEN_%016X"):format(self.tool:upper(), fnv1a(label))
+end
+
+---Gives `text` with each token of a path replaced by the name of its secret.
+---@param text string
+---@return string
+function Downloads:conceal(text)
+  if not next(self.segments) then return text end
+  return (text:gsub("%f[^/][%w_=.~-]+", self.segments))
+end
+
+---Makes a secret of each token in the path. Its name is derived from the rest of the address only.
+---@private
+---@param address profiles.Url
+function Downloads:keep_tokens(address)
+  local blanked = url.format(address):gsub("[^/]+", function(segment)
+    return segment ~= address.authority and url.is_token(segment) and "..." or nil
+  end)
+  local secrets = self.policy.secrets
+  for segment, after in address.path:gmatch("([^/]+)()") do
+    if url.is_token(segment) then
+      local label = ("the path of %s in your %s configuration"):format(blanked, self.tool)
+      while secrets[self:secret_name(label)] do label = label .. "+" end
+      local name = self.segments[segment] or self:secret_name(label)
+      self.segments[segment] = name
+      if address.scheme == "https" then
+        secrets[name] = secrets[name]
+          or { hosts = {}, paths = {}, segment = name, from = host.keep(label, segment) }
+        table.insert(secrets[name].hosts, address.target)
+        table.insert(secrets[name].paths, self:conceal(address.path:sub(1, after - 1)) .. "/**")
+      end
+    end
+  end
+end
+
 ---Gives the text that stands for the secret in a file, or nil: none is sent without TLS.
 ---@param address profiles.Url
 ---@param make fun(label: string): table  the secret, whose `hosts` default to the address
@@ -57,8 +97,10 @@ end
 function Downloads:bind(address, make)
   if address.scheme ~= "https" then return nil end
   -- Layers merge secrets by name, so two addresses must never share one.
-  local label = ("your %s configuration, for %s"):format(self.tool, url.format(address))
-  local name = ("%s_TOKEN_%016X"):format(self.tool:upper(), fnv1a(label))
+  self:keep_tokens(address)
+  local place = self:conceal(url.format(address))
+  local label = ("your %s configuration, for %s"):format(self.tool, place)
+  local name = self:secret_name(label)
   local secret = make(label)
   secret.hosts = secret.hosts or { address.target }
   self.policy.secrets[name] = secret
@@ -107,6 +149,12 @@ end
 ---@return table policy
 function Downloads:finish()
   if #self.policy.allow == 0 then self:ask() end
+  local function conceal_all(texts)
+    for key, text in pairs(texts) do texts[key] = self:conceal(text) end
+  end
+  conceal_all(self.policy.files)
+  conceal_all(self.policy.env)
+  for _, rule in ipairs(self.policy.allow) do conceal_all(rule.paths or {}) end
   return self.policy
 end
 

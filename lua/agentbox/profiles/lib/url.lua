@@ -39,6 +39,32 @@ function url.parse(text)
   }
 end
 
+local MIN_TOKEN = 16 -- as in lookup.c, which caches no address that may hold one
+
+---Whether it is like "release", "PyPI", "ubuntu2204", "20240131" or "MyPackages".
+---@param text string
+---@return boolean
+local function is_word(text)
+  local letters, digits = text:match("^(%a*)(%d*)$")
+  if #text <= 5 then return true end
+  if not letters or #digits > 8 then return false end
+  if not letters:find("%l") then return #letters <= 12 end
+  return not letters:gsub("%u%l%l+", "-"):gsub("%u%l", "-", 1):find("%u")
+end
+
+---Whether a segment of a path looks random, as a token does and a name does not.
+---@param segment string
+---@return boolean
+function url.is_token(segment)
+  if #segment < MIN_TOKEN or segment:find("[^%w_=.~-]") or not segment:find("[%u%d]") then
+    return false
+  end
+  for part in segment:gmatch("%w+") do
+    if not is_word(part) then return true end
+  end
+  return false
+end
+
 ---Without its login, unless one is given.
 ---@param address profiles.Url
 ---@param user? string
