@@ -99,6 +99,18 @@ def test_reads_are_known_after_the_kernel_has_forgotten_names(sandbox):
     assert run(sandbox, policy, "cat out", "--rm").stdout == "2"
 
 
+@pytest.mark.slow
+def test_a_read_only_workspace_is_compared_too(sandbox):
+    sandbox.write({"go.sum": "one", "read": "1", "unread": "1"})
+    policy = sandbox.policy("""return { workspace = { path = "project", read_only = true },
+      setup = { run = { "cp read ~" } } }""")
+    run(sandbox, policy, "true", "--rm")
+    sandbox.write({"unread": "2"})
+    assert "using the cached result" in run(sandbox, policy, "true", "--rm").stderr
+    sandbox.write({"read": "2"})
+    assert run(sandbox, policy, "cat ~/read", "--rm").stdout == "2"
+
+
 def test_an_untrusted_box_leaves_nothing_in_the_cache(sandbox):
     sandbox.write({"go.sum": "one"})
     policy = sandbox.policy('return { setup = { run = { "cp who ~" } } }')
