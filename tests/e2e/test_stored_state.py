@@ -83,4 +83,7 @@ def test_a_removed_box_its_sync_and_its_setup(stored):
     assert not (stored.root / "synced/file").exists()
     again = stored("run", "--rm", "-C", "/srv/synced", "--policy", "/srv/home/setup.lua", "--",
                    "sh", "-c", "cat ~/installed")
-    assert again.stdout == "installed\n" and "cached result" in again.stderr
+    # That result does not say what its set-up read, so it may be stale, and a new one replaces it.
+    assert again.stdout == "installed\n" and "cached result" not in again.stderr
+    [old] = (stored.root / "setups").iterdir()
+    assert not (stored.setups / old.name).exists()
