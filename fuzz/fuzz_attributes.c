@@ -2,7 +2,7 @@
  * decides that file's filter. */
 #include <stdlib.h>
 
-#include "files/attributes.h"
+#include "workspace/git/attributes.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   abx__buf text = {0};

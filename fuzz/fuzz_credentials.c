@@ -2,9 +2,9 @@
  * comes out in its own places, and nothing passes for a host that it is not bound to. */
 #include <stdlib.h>
 
-#include "http/credentials.h"
-#include "http/h1.h"
-#include "policy/ascii.h"
+#include "core/ascii.h"
+#include "http/message/h1.h"
+#include "secrets/credentials.h"
 
 #define PLACEHOLDER "agentbox_placeholder_00112233445566778899aabbccddeeff"
 static char value[] = "Zq7-the-real-value";

@@ -2,7 +2,7 @@
  * no file as its image, and what is printed of it has no control character. */
 #include <stdlib.h>
 
-#include "policy/devcontainer.h"
+#include "policy/load/devcontainer.h"
 
 static void check_printable(const char *text) {
   for (; *text; text++)

@@ -4,10 +4,10 @@
  * exception brings back. */
 #include <stdlib.h>
 
+#include "build/context/context.h"
+#include "build/dockerfile.h"
+#include "build/remote_source.h"
 #include "core/text.h"
-#include "image/context.h"
-#include "image/dockerfile.h"
-#include "image/remote_source.h"
 
 static void check_word(const char *word, char escape) {
   json_t *variables = json_pack("{ss ss ss}", "A", "a.b/c d", "EMPTY", "", "Q", "$A'\"");

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "files/risks.h"
 #include "support/host_tree.h"
+#include "workspace/risks/risks.h"
 
 enum { MAX_TEXT = 512, MAX_CHANGES = 16 };
 

@@ -3,10 +3,10 @@
  * changes nothing, a release is safe as a folder's name, and no stream that is cut short passes. */
 #include "fuzz.h"
 
-#include "files/git_pack.h"
-#include "image/kernel_format.h"
 #include "image/trust.h"
+#include "kernel/format.h"
 #include "support/kernel_fixture.h"
+#include "workspace/git/pack.h"
 
 enum { MAX_UNPACKED = 16 << 20 };
 

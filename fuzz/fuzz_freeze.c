@@ -1,12 +1,12 @@
 /* The input is a guest's answer to a scan. Whatever it says, nothing outside the store's sets
- * changes, and a set that comes of it keeps each promise of files/changeset.h. */
+ * changes, and a set that comes of it keeps each promise of workspace/sets/changeset.h. */
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "core/text.h"
-#include "files/paths.h"
 #include "support/store_rig.h"
+#include "workspace/path/paths.h"
 
 static char folder[] = "/tmp/abx-fuzz-XXXXXX";
 static store_rig rig;

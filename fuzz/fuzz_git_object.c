@@ -2,9 +2,9 @@
  * same links in it, and no name that git would refuse. */
 #include <stdlib.h>
 
-#include "files/git_verify.h"
-#include "files/libgit.h"
-#include "files/paths.h"
+#include "workspace/branch/verify.h"
+#include "workspace/git/libgit.h"
+#include "workspace/path/paths.h"
 
 #include <git2/sys/mempack.h>
 

@@ -13,14 +13,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "box/control.h"
+#include "box/control/control.h"
 #include "box/record.h"
-#include "files/libgit.h"
-#include "files/transfer.h"
-#include "image/kernel.h"
+#include "kernel/kernel.h"
 #include "support/box_life.h"
 #include "support/host_tree.h"
 #include "wire/process.h"
+#include "wire/transfer.h"
+#include "workspace/git/libgit.h"
 
 static const char *const services[] = {"workspace", "exec",    "read",  "write", "root",
                                        "network",   "quiesce", "flush", "fuse",  "pulse"};
@@ -117,7 +117,7 @@ static void answer(void *user, abx__stream *stream, const char *name, abx__cur r
     abx__stream_close(stream, NULL);
 }
 
-/* ---- In the place of vm/vm.c and image/kernel.c, which the linker then leaves out ---- */
+/* ---- In the place of vm/vm.c and kernel/kernel.c, which the linker then leaves out ---- */
 
 struct abx__vm {
   abx_ctx *ctx;

@@ -1,7 +1,7 @@
 /* How the bytes are split does not change what is read, and what we write reads back as itself. */
 #include <stdlib.h>
 
-#include "http/h1.h"
+#include "http/message/h1.h"
 
 static void write_message(const abx__head *head, abx__pipe *body, abx__buf *out) {
   if (head->method)

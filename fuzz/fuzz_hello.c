@@ -1,7 +1,7 @@
 /* A ClientHello means the same however it is cut into records, and none of its starts is whole. */
 #include <stdlib.h>
 
-#include "http/hello.h"
+#include "tls/hello.h"
 
 static void check_cut(const abx__hello *hello, size_t piece) {
   abx__buf wire = {0};

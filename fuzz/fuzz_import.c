@@ -7,8 +7,8 @@
 #include "tar_writer.h"
 
 #include "core/tree.h"
-#include "files/paths.h"
-#include "image/import.h"
+#include "image/oci/import.h"
+#include "workspace/path/paths.h"
 
 enum { MAX_MEMBERS = 10 };
 

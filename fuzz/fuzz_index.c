@@ -1,7 +1,7 @@
 /* The input is a git index. Whatever it says, its paths are strings and are within their cap. */
 #include <stdlib.h>
 
-#include "files/index_paths.h"
+#include "workspace/path/index_paths.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   abx__index index;

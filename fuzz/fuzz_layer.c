@@ -11,9 +11,9 @@
 #include <ext2fs/ext2fs.h>
 #include <sys/stat.h>
 
-#include "http/ca.h"
 #include "image/layer.h"
 #include "image/stored.h"
+#include "tls/ca.h"
 
 enum { MAX_LAYERS = 4, MAX_INODES = 4096, LONGEST = 4096 };
 

@@ -3,8 +3,8 @@
  * value in a challenge passes for another parameter. */
 #include <stdlib.h>
 
-#include "image/manifest.h"
-#include "image/registry.h"
+#include "image/oci/manifest.h"
+#include "image/oci/registry.h"
 
 static void check_manifest(const uint8_t *data, size_t len) {
   static abx__manifest manifest;

@@ -2,7 +2,7 @@
  * keeps its length, each secret is masked but for its first bytes at most, and nothing else is. */
 #include <stdlib.h>
 
-#include "http/mask.h"
+#include "secrets/mask.h"
 
 static void check(abx__cur secret, abx__cur text, const abx__buf *out) {
   if (out->len != text.left) abort();

@@ -2,7 +2,7 @@
  * request that we send it. */
 #include <stdlib.h>
 
-#include "net/parent.h"
+#include "net/dial/upstream_proxy.h"
 
 static void check_reply(const uint8_t *data, size_t len) {
   int status, again;

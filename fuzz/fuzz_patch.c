@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "files/merge.h"
-#include "files/patch.h"
-#include "files/paths.h"
-#include "files/risks.h"
+#include "workspace/diff/merge.h"
+#include "workspace/diff/patch.h"
+#include "workspace/path/paths.h"
+#include "workspace/risks/risks.h"
 
 static abx__content content_of(abx__cur bytes) {
   return abx__content_of_bytes(ABX__MODE_FILE, bytes.at, bytes.left);

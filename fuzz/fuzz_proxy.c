@@ -7,10 +7,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/loop.h"
 #include "core/text.h"
 #include "http/conn.h"
-#include "http/h1.h"
+#include "http/message/h1.h"
+#include "loop/loop.h"
 #include "support/proxy_rig.h"
 
 #define SECRET "the-secret-value"

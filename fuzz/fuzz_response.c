@@ -3,9 +3,9 @@
  * body is also read as each message of a token endpoint, and the guest is shown no token. */
 #include "fuzz.h"
 
-#include "http/filter.h"
-#include "http/h1.h"
-#include "http/login.h"
+#include "http/message/h1.h"
+#include "login/login.h"
+#include "secrets/filter.h"
 #include "support/kernel_fixture.h"
 
 enum { MAX_BODY = 1 << 20, ZSTD_BLOCK = 128 << 10 };

@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <zstd.h>
 
-#include "box/snapshot_file.h"
+#include "box/snapshot/snapshot_file.h"
 #include "core/fs.h"
 
 enum { HEADER_SIZE = 28, LONGEST = 1 << 16 };

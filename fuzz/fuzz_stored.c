@@ -4,8 +4,9 @@
  * The input is edits to sound files, so it stays of use when a format changes: a file u8, a kind
  * u8, a position u16, a length u8 and bytes. Then all is read, exported, undone and pruned.
  *
- * Each failure has a printable reason, a set that loads keeps the promises of files/changeset.h,
- * and nothing changes outside the workspace and the state, or in .git, or that no export touched.
+ * Each failure has a printable reason, a set that loads keeps the promises of
+ * workspace/sets/changeset.h, and nothing changes outside the workspace and the state, or in .git,
+ * or that no export touched.
  */
 #include "fuzz.h"
 
@@ -16,18 +17,18 @@
 
 #include "box/record.h"
 #include "core/tree.h"
-#include "files/patch.h"
-#include "files/paths.h"
-#include "files/store.h"
-#include "http/ca.h"
-#include "http/login.h"
 #include "image/store.h"
+#include "login/login.h"
 #include "net/names.h"
-#include "policy/saved_rules.h"
-#include "policy/trust.h"
+#include "policy/user/saved_rules.h"
+#include "policy/user/trust.h"
 #include "support/host_tree.h"
 #include "support/store_rig.h"
+#include "tls/ca.h"
 #include "vm/template.h"
+#include "workspace/diff/patch.h"
+#include "workspace/path/paths.h"
+#include "workspace/sets/store.h"
 
 enum { MAX_FILES = 40, MAX_EDITS = 8, TEMPLATE_MEMORY = 4096 };
 enum { OVERWRITE, INSERT, CUT, DELETE, REPLACE_VALUE, DROP_VALUE, INTERRUPT_EXPORT, KINDS };

@@ -2,14 +2,14 @@
  * terminal a question. JSON, Base64, percent signs and stored ignore rules read back as written. */
 #include "fuzz.h"
 
-#include "box/scrollback.h"
+#include "box/exec/scrollback.h"
 #include "core/json.h"
-#include "files/credentials.h"
-#include "files/ignore.h"
-#include "files/mount_git.h"
-#include "files/paths.h"
-#include "http/encode.h"
-#include "vm/last_words.h"
+#include "mount/git.h"
+#include "secrets/encode.h"
+#include "vm/output_tail.h"
+#include "workspace/path/credentials.h"
+#include "workspace/path/ignore.h"
+#include "workspace/path/paths.h"
 
 static void check_scrollback(const uint8_t *data, size_t len) {
   static const char *const questions[] = {"\33[6n", "\33[c", "\33]11;?", "\33P+q", "\33Z"};

@@ -30,17 +30,17 @@ target_link_libraries(agentbox_dependencies INTERFACE
   agentbox_host_flags agentbox_mbedtls PkgConfig::AGENTBOX_LUA PkgConfig::UV PkgConfig::AGENTBOX_DEPS
   Threads::Threads m)
 
-file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.c)
+file(GLOB_RECURSE guest_sources CONFIGURE_DEPENDS guest/*.c)
 add_executable(agentbox-guest ${guest_sources}
   core/buf.c core/error.c core/fs.c core/glob.c core/text.c wire/mux.c
-  files/ignore.c files/index_paths.c files/paths.c files/transfer.c)
+  workspace/path/ignore.c workspace/path/index_paths.c workspace/path/paths.c wire/transfer.c)
 target_include_directories(agentbox-guest PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(agentbox-guest PRIVATE -O2 -ffunction-sections)
 target_link_options(agentbox-guest PRIVATE -static -s -Wl,--gc-sections)
 set_target_properties(agentbox-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 
-file(GLOB sources CONFIGURE_DEPENDS
-  core/*.c wire/*.c policy/*.c net/*.c http/*.c files/*.c image/*.c vm/*.c box/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM sources ${guest_sources})
 add_library(agentbox_objects OBJECT ${sources})
 target_include_directories(agentbox_objects PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(agentbox_objects PRIVATE

@@ -13,7 +13,7 @@ target_link_libraries(agentbox_test_support PUBLIC agentbox_internals PkgConfig:
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/*/test_*.c)
 foreach(source ${unit_tests})
   get_filename_component(program ${source} NAME_WE)
   string(REPLACE test_ unit. name ${program})

@@ -1,4 +1,4 @@
-// These boot real VMs. tests/e2e/test_go.py runs them, in an empty folder and with a rule for its
+// These boot real VMs. tests/e2e/bindings/test_go.py runs them, in an empty folder and with a rule for its
 // web server in $DOCS_RULE.
 package agentbox_test
 
@@ -24,7 +24,7 @@ var ctx = context.Background()
 
 func TestMain(m *testing.M) {
 	if os.Getenv("DOCS_RULE") == "" {
-		os.Stderr.WriteString("run these with tests/e2e/run build tests/e2e/test_go.py\n")
+		os.Stderr.WriteString("run these with tests/e2e/run build tests/e2e/bindings/test_go.py\n")
 		os.Exit(2)
 	}
 	os.Exit(m.Run())

@@ -2,8 +2,8 @@
  * part's functions in the order of abx__parts; a part keeps its own state, and offers methods. */
 #pragma once
 
-#include "core/audit.h"
-#include "core/op.h"
+#include "loop/audit.h"
+#include "loop/op.h"
 #include "vm/vm.h"
 #include "wire/link.h"
 

@@ -7,13 +7,13 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "box/control.h"
+#include "box/control/control.h"
 #include "box/life.h"
 #include "box/record.h"
-#include "core/holders.h"
 #include "core/shortage.h"
 #include "core/text.h"
-#include "policy/load.h"
+#include "os/lock_holders.h"
+#include "policy/load/load.h"
 
 enum { RETRY_MS = 20, PATIENCE_MS = 60000, AUDIT_VERSION = 1, MAX_NUMBER = 100000 };
 

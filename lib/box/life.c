@@ -5,13 +5,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "box/control.h"
-#include "box/fork.h"
-#include "box/image.h"
-#include "box/main_command.h"
+#include "box/control/control.h"
+#include "box/exec/main_command.h"
+#include "box/parts/image.h"
 #include "box/record.h"
+#include "box/snapshot/fork.h"
 #include "core/text.h"
-#include "policy/load.h"
+#include "policy/load/load.h"
 
 enum { DEFAULT_HANG_TIMEOUT_MS = 60000 };
 

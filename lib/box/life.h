@@ -4,7 +4,7 @@
  * wait for it. Everything else only notes what happened and calls abx__life_wake(). */
 #pragma once
 
-#include "box/removed.h"
+#include "box/storage/removed.h"
 
 typedef enum abx__phase {
   ABX__PHASE_AWAY,    /* another process has it, or nothing has been asked of it yet */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "box/control.h"
+#include "box/control/control.h"
 #include "box/life.h"
 
 typedef struct abx__listener {

@@ -1,9 +1,9 @@
 /* The life cycle's methods: ready, inspect, stop and remove. */
+#include "box/changes/workspace.h"
 #include "box/life.h"
 #include "box/record.h"
-#include "box/workspace.h"
 #include "core/usage.h"
-#include "files/leftovers.h"
+#include "workspace/sets/leftovers.h"
 
 static void run_inspect(abx_op *op) { abx__op_finish(op, abx__life_describe(op->box)); }
 

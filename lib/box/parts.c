@@ -1,10 +1,10 @@
 /* The parts of a box in the order of their steps, and the plan that they fill. */
 #include <stdlib.h>
 
-#include "box/abandoned.h"
+#include "box/exec/main_command.h"
 #include "box/life.h"
-#include "box/main_command.h"
-#include "box/setup.h"
+#include "box/parts/setup.h"
+#include "box/storage/abandoned.h"
 
 // clang-format off
 const abx__part *const abx__parts[] = {

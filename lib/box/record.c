@@ -9,9 +9,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "core/holders.h"
 #include "core/text.h"
 #include "core/usage.h"
+#include "os/lock_holders.h"
 
 enum { FORMAT_VERSION = 1, MIN_ID_DIGITS = 4 };
 

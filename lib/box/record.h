@@ -9,9 +9,9 @@
  * removal can cut off one that does not answer. */
 #pragma once
 
-#include "core/ctx.h"
 #include "core/fs.h"
 #include "core/json.h"
+#include "loop/ctx.h"
 
 #define ABX__DISPOSABLE_FILE "disposable"
 

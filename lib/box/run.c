@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "box/life.h"
-#include "box/resume.h"
-#include "box/setup.h"
-#include "box/volumes.h"
+#include "box/parts/setup.h"
+#include "box/parts/volumes.h"
+#include "box/snapshot/resume.h"
 #include "core/fs.h"
 
 /* A guest that answers pulses can still stall a step. Freezing a large workspace is one. */

@@ -1,8 +1,8 @@
 /* The one parser of sizes and durations. It ignores the embedder's locale. */
 #include "core/units.h"
 
+#include "core/ascii.h"
 #include "core/buf.h"
-#include "policy/ascii.h"
 
 bool abx__scan_number(const char **text, double *out) {
   const char *at = *text + strspn(*text, " ");

@@ -8,8 +8,8 @@
 
 #include "core/fs.h"
 #include "core/text.h"
-#include "files/transfer.h"
 #include "guest/guest.h"
+#include "wire/transfer.h"
 
 /* Becomes the request's user and makes its path absolute. */
 static int enter(abx__cur request, char path[PATH_MAX], mode_t *mode, bool *sparse,

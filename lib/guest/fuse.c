@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "guest/boot.h"
+#include "guest/boot/boot.h"
 
 typedef struct pump {
   abx__stream *stream;

@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "guest/boot.h"
+#include "guest/boot/boot.h"
 
 enum { MAX_DESCRIPTORS = 1 << 20, CHANNEL_CHUNK = 256 * 1024, PAGE = 4096 };
 

@@ -1,9 +1,9 @@
 /* The service "merge", which adds what a box wrote on a copy of a volume to the volume.
  *
  * Its request is u8 the volume's disk, and then for each copy u8 its disk, u64 `since` and u64
- * `base` (box/volumes.h). No file's content is lost: where both have changed one, the volume's
- * keeps the name and the copy's goes beside it. Nothing else runs in this VM, and no link is
- * followed. To merge a copy twice does no harm. */
+ * `base` (box/parts/volumes.h). No file's content is lost: where both have changed one, the
+ * volume's keeps the name and the copy's goes beside it. Nothing else runs in this VM, and no link
+ * is followed. To merge a copy twice does no harm. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

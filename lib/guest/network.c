@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 
 #include "core/fs.h"
-#include "guest/boot.h"
+#include "guest/boot/boot.h"
 #include "net/packet.h"
 
 static bool configured;

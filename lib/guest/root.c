@@ -15,7 +15,7 @@
 
 #include "core/fs.h"
 #include "core/text.h"
-#include "guest/boot.h"
+#include "guest/boot/boot.h"
 #include "wire/root.h"
 
 #define LAYER_FOLDER "/.layer"

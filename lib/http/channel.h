@@ -2,9 +2,9 @@
  * says when it is full, which is how back-pressure gets from one end to the other. */
 #pragma once
 
-#include "core/sock.h"
-#include "http/message.h"
-#include "http/tls.h"
+#include "http/message/message.h"
+#include "loop/sock.h"
+#include "tls/tls.h"
 
 enum { ABX__WINDOW = ABX__MAX_HEAD }; /* how much waits at each stage before its source pauses */
 

@@ -12,11 +12,11 @@
  * pump frees exchanges, upstreams and the connection. */
 #pragma once
 
-#include "core/loop.h"
 #include "http/channel.h"
-#include "http/filter.h"
 #include "http/proxy.h"
-#include "http/roots.h"
+#include "loop/loop.h"
+#include "secrets/filter.h"
+#include "tls/roots.h"
 
 /* For one box. */
 enum {

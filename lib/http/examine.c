@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/ascii.h"
 #include "core/text.h"
 #include "http/conn.h"
-#include "policy/ascii.h"
 
 static uint16_t default_port(const abx__http_conn *conn) { return conn->guest.tls ? 443 : 80; }
 

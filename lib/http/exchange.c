@@ -3,7 +3,7 @@
 
 #include "core/text.h"
 #include "http/conn.h"
-#include "http/encode.h"
+#include "secrets/encode.h"
 
 enum { MAX_TRIES = 3 };
 

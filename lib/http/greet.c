@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "http/conn.h"
-#include "http/hello.h"
+#include "tls/hello.h"
 
 enum { DECODE_ERROR = 50, PROTOCOL_VERSION = 70, INTERNAL_ERROR = 80, UNRECOGNIZED_NAME = 112 };
 

@@ -4,7 +4,7 @@
  * socket itself: it asks the network to dial, and only once a request has been allowed. */
 #pragma once
 
-#include "core/ctx.h"
+#include "loop/ctx.h"
 #include "policy/policy.h"
 
 typedef struct abx__http abx__http;

@@ -1,12 +1,12 @@
 /* Making a box's HTTP proxy. http.h has the network's side of it. */
 #pragma once
 
-#include "core/audit.h"
-#include "http/ca.h"
 #include "http/http.h"
-#include "http/login.h"
-#include "http/secrets.h"
+#include "login/login.h"
+#include "loop/audit.h"
 #include "policy/policy.h"
+#include "secrets/secrets.h"
+#include "tls/ca.h"
 
 /* All of it outlives the proxy, but for `extra_roots`, which is copied. */
 typedef struct abx__http_spec {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "http/conn.h"
-#include "http/encode.h"
+#include "secrets/encode.h"
 
 enum { HANDSHAKE_MS = 60 * 1000 };
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "http/conn.h"
-#include "http/h1.h"
+#include "http/message/h1.h"
 
 typedef struct server {
   abx__h1_parser parser;

@@ -4,10 +4,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "core/child.h"
-#include "core/environment.h"
 #include "core/fs.h"
 #include "image/image.h"
+#include "loop/child.h"
+#include "loop/environment.h"
 #include "wire/root.h"
 
 enum { LIST_TIMEOUT_MS = 30 * 1000, MAX_LIST = 64 * 1024 };

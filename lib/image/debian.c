@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/child.h"
-#include "core/environment.h"
 #include "core/text.h"
-#include "image/apt.h"
+#include "kernel/apt.h"
+#include "loop/child.h"
+#include "loop/environment.h"
 
 #define PACKAGES "--include=ca-certificates curl git less netbase openssh-client procps"
 

@@ -6,7 +6,7 @@
 
 #include "core/embedded.h"
 #include "core/text.h"
-#include "files/git_setting.h"
+#include "workspace/git/setting.h"
 
 enum { AGENT_ID = 1000, MAX_ID = 60000 };
 

@@ -4,7 +4,7 @@
 
 #include "core/fs.h"
 #include "core/json.h"
-#include "files/mount_tree.h"
+#include "mount/tree.h"
 
 /* Who commands run as. */
 typedef struct abx__account {

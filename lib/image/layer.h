@@ -1,7 +1,7 @@
 /* From an image's layers to one ext4 disk, in a single pass over each. Blocking. */
 #pragma once
 
-#include "core/job.h"
+#include "loop/job.h"
 
 #define ABX__MAX_IMAGE_SIZE (UINT64_C(64) << 30)
 enum { ABX__MAX_LAYERS = 512 };

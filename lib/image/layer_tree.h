@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "core/ext4.h"
+#include "ext4/ext4.h"
 
 /* What is not a folder. Its content is already on the disk, in an inode with no name. */
 typedef struct abx__tree_file {

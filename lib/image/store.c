@@ -9,9 +9,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/holders.h"
 #include "core/text.h"
 #include "image/layer.h"
+#include "os/lock_holders.h"
 
 enum { FORMAT_VERSION = 1 };
 

@@ -11,8 +11,8 @@
 
 #include "core/fs.h"
 #include "core/hash.h"
-#include "core/job.h"
-#include "image/reference.h"
+#include "image/oci/reference.h"
+#include "loop/job.h"
 
 /* One piece of work on the store. While any is open, nothing is pruned. Blobs that it adds stay
  * in `staging` until an image that uses them is put. */

@@ -1,9 +1,9 @@
 /* The inside of the network: the gate, and the three kinds of traffic that it sorts frames into. */
 #pragma once
 
-#include "core/sock.h"
+#include "loop/sock.h"
 #include "net/net.h"
-#include "net/tcp.h"
+#include "net/tcp/tcp.h"
 
 enum { ABX__MAX_WAITING_LOOKUPS = 256, ABX__MAX_DATAGRAM_EXCHANGES = 512 };
 

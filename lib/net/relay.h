@@ -2,7 +2,7 @@
  * has taken everything, and passes half-closes on. */
 #pragma once
 
-#include "core/loop.h"
+#include "loop/loop.h"
 
 typedef struct abx__relay abx__relay;
 

@@ -1,9 +1,9 @@
 /* What the network tells the audit log and the user, within bounds that hold under a flood. */
 #pragma once
 
-#include "core/audit.h"
-#include "core/loop.h"
-#include "net/dial.h"
+#include "loop/audit.h"
+#include "loop/loop.h"
+#include "net/dial/dial.h"
 
 enum { ABX__MAX_HINTS = 64, ABX__MAX_HINTS_PER_HOST = 3 };
 

@@ -2,8 +2,8 @@
  * resolved or dialled. With no owner and no body nothing can wait, so no loop is needed. */
 #include <stdlib.h>
 
+#include "core/ascii.h"
 #include "core/text.h"
-#include "policy/ascii.h"
 #include "policy/state.h"
 
 typedef struct url {

@@ -2,8 +2,8 @@
  * fresh tables, so none can change what another sees. Functions that take a lua_State may raise. */
 #include <stdio.h>
 
+#include "core/ascii.h"
 #include "core/text.h"
-#include "policy/ascii.h"
 #include "policy/state.h"
 
 enum { HOOK_BUDGET_MS = 250, DEFAULT_BODY = 1 << 20 };

@@ -1,7 +1,7 @@
 /* A policy while its box runs: resolved addresses, and rules that are added. */
 #include "core/text.h"
+#include "policy/load/values.h"
 #include "policy/state.h"
-#include "policy/values.h"
 
 enum { MAX_LIVE_RULES = 10000 };
 

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "core/list.h"
-#include "policy/address.h"
-#include "policy/headers.h"
-#include "policy/load.h"
-#include "policy/match.h"
+#include "http/message/headers.h"
+#include "policy/load/load.h"
+#include "policy/rules/address.h"
+#include "policy/rules/match.h"
 
 typedef enum abx__hook {
   ABX__ON_DNS,

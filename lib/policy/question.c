@@ -1,8 +1,8 @@
 /* What a hook sees of a question and may do to it: the same for Lua and for the embedder. */
 #include <stdlib.h>
 
+#include "core/ascii.h"
 #include "core/text.h"
-#include "policy/ascii.h"
 #include "policy/state.h"
 
 const char *abx__verdict_name(uint32_t verdict) {

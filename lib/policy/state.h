@@ -5,8 +5,8 @@
 
 #include "core/embedded.h"
 #include "core/hash.h"
-#include "core/loop.h"
-#include "policy/layer.h"
+#include "loop/loop.h"
+#include "policy/load/layer.h"
 #include "policy/owner.h"
 #include "policy/verdict.h"
 

@@ -3,9 +3,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "core/ascii.h"
 #include "core/text.h"
-#include "http/encode.h"
-#include "policy/ascii.h"
+#include "secrets/encode.h"
 
 #define EACH_RULE(rule, candidates)                            \
   for (size_t level = 0; level < (candidates)->count; level++) \

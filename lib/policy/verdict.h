@@ -1,7 +1,7 @@
 /* What the rules alone say, before any hook. */
 #pragma once
 
-#include "policy/rule.h"
+#include "policy/rules/rule.h"
 
 typedef enum abx__ruling {
   ABX__FORBIDDEN,   /* by a deny rule; nothing overrides it */

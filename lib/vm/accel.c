@@ -11,7 +11,7 @@
 
 #include "core/hash.h"
 #include "core/text.h"
-#include "vm/host.h"
+#include "os/host.h"
 
 #define RECORD "%s/kvm-failed-%s.json"
 

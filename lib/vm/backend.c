@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "core/child.h"
-#include "core/environment.h"
 #include "core/fs.h"
 #include "core/text.h"
-#include "vm/host.h"
+#include "loop/child.h"
+#include "loop/environment.h"
+#include "os/host.h"
 
 enum { VERSION_TIMEOUT_MS = 30 * 1000, MAX_VERSION_TEXT = 4096 };
 

@@ -61,7 +61,7 @@ typedef struct abx__command {
   abx__buf words; /* the arguments, each with its NUL */
   int fds[ABX__MAX_DISKS + 16];
   size_t fd_count;
-  bool memory_through_stdin; /* see vm/confine.h */
+  bool memory_through_stdin; /* see os/jail.h */
 } abx__command;
 
 /* A paused VM that is to be saved. */
@@ -79,7 +79,7 @@ struct abx__backend {
   uint32_t oldest;     /* ABX__VMM_VERSION() */
   uint32_t max_cpus;
   bool can_emulate;
-  bool uses_vsock;            /* we connect the control socket, channel and frames: vm/vsock.h */
+  bool uses_vsock; /* we connect the control socket, channel and frames: vm/backends/vsock.h */
   bool announces_all_disks;   /* not only the writable ones */
   bool saves_disk_access;     /* so a template serves one pattern of read-only disks */
   bool capture_hangs_up;      /* saving a VM ends its vsock connections, even if it goes on */

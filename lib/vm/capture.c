@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
-#include "vm/vsock.h"
+#include "vm/backends/vsock.h"
 #include "wire/handshake.h"
 #include "wire/park.h"
 

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "core/loop.h"
-#include "core/sock.h"
-#include "vm/room.h"
+#include "loop/loop.h"
+#include "loop/sock.h"
+#include "vm/free_space.h"
 
 /* The patience is less than the time after which a silent guest counts as hung. */
 enum { MAX_LINE = 64 * 1024, RETRY_MS = 1500, PATIENCE_TRIES = 30 };

@@ -11,10 +11,10 @@
 
 #include "core/shortage.h"
 #include "core/text.h"
+#include "os/host.h"
+#include "vm/backends/vsock.h"
 #include "vm/blank.h"
 #include "vm/capture.h"
-#include "vm/host.h"
-#include "vm/vsock.h"
 #include "wire/handshake.h"
 
 enum {

@@ -11,10 +11,10 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "core/cache.h"
 #include "core/hash.h"
 #include "core/shortage.h"
 #include "core/text.h"
+#include "loop/cache.h"
 
 #define PREFIX "template-"
 #define MAGIC UINT64_C(0x6162782d746d706c) /* "abx-tmpl" */

@@ -8,7 +8,7 @@
  * once, and a VMM that does not work on KVM gives way to the next choice (vm/choice.h). */
 #include "vm/vm.h"
 #include "core/shortage.h"
-#include "vm/confine.h"
+#include "os/jail.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -237,7 +237,7 @@ static void on_captured(void *user, const abx__error *error) {
   abx__capturing *self = &vm->capturing;
   vm->job = NULL;
   abx__monitor_take_back(vm->monitor);
-  /* Saving the devices alone draws a complaint: see vm/vsock.h. */
+  /* Saving the devices alone draws a complaint: see vm/backends/vsock.h. */
   if (self->guest_goes_on && abx__vmm_pid(vm->vmm)) abx__vmm_forget_errors(vm->vmm);
   if (!self->guest_goes_on) abx__close(&self->new_frames);
   if (self->new_frames < 0) abx__close(&self->channel);

@@ -2,9 +2,9 @@
  * Nothing outside this folder knows which VMM runs. */
 #pragma once
 
-#include "core/job.h"
+#include "loop/job.h"
 
-/* What image/kernel.h finds and assembles. */
+/* What kernel/kernel.h finds and assembles. */
 typedef struct abx__boot_files {
   char *vmlinux, *initramfs;
   char *identity;   /* changes whenever either does */
@@ -16,7 +16,7 @@ typedef struct abx__disk {
   char *path;
   bool read_only;
   /* The first disk only: a layer that was just made, for a built-in image. It may be replaced by
-   * another such, which the guest has mounted already (guest/boot_root.c). */
+   * another such, which the guest has mounted already (guest/boot/root.c). */
   bool blank;
 } abx__disk;
 

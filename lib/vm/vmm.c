@@ -7,10 +7,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/child.h"
-#include "core/loop.h"
-#include "vm/confine.h"
-#include "vm/last_words.h"
+#include "loop/child.h"
+#include "loop/loop.h"
+#include "os/jail.h"
+#include "vm/output_tail.h"
 
 enum { MAX_ARGUMENTS = 256, SIGNALLED = 128, READ_SIZE = 16 * 1024, LAST_READS = 64 };
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "core/fs.h"
-#include "core/loop.h"
-#include "core/sock.h"
+#include "loop/loop.h"
+#include "loop/sock.h"
 #include "wire/link.h"
 
 struct abx__bridge {

@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/loop.h"
 #include "core/shortage.h"
+#include "loop/loop.h"
 
 enum { READ_SIZE = 256 * 1024 };
 

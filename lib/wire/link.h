@@ -1,7 +1,7 @@
 /* A mux on a socket of the loop, and streams as sockets. For the host only. */
 #pragma once
 
-#include "core/job.h"
+#include "loop/job.h"
 #include "wire/mux.h"
 
 typedef struct abx__link abx__link;

@@ -6,7 +6,8 @@ add_test(NAME e2e.prepare
                  sh -c "\"$AGENTBOX_TEST_BUILD/agentbox\" doctor --prepare")
 set_tests_properties(e2e.prepare PROPERTIES FIXTURES_SETUP machine LABELS e2e TIMEOUT 900)
 
-file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_LIST_DIR}/test_*.py)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${CMAKE_CURRENT_LIST_DIR}/*/test_*.py)
 foreach(file ${files})
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${file})
   file(STRINGS ${PROJECT_SOURCE_DIR}/${file} slow_marks REGEX "mark\\.slow")

@@ -1,6 +1,6 @@
 /* usage: copy_in FOLDER STORE. Copies a workspace in with no VM, and prints its peak memory in KiB.
  */
-#include "files/copy_in.h"
+#include "workspace/copy_in/copy_in.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "core/fs.h"
-#include "core/loop.h"
-#include "http/tls.h"
+#include "loop/loop.h"
 #include "support/proxy_rig.h"
+#include "tls/tls.h"
 
 enum { MAX_ROUTES = 32 };
 

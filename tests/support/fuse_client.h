@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <linux/fuse.h>
 
-#include "files/mount.h"
+#include "mount/mount.h"
 
 /* In every file of the fixture that a guest must not read. */
 #define FUSE_CANARY "do-not-leak"

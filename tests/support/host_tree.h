@@ -1,8 +1,8 @@
 /* A workspace on the host for tests of export, and exports into it without a box. */
 #pragma once
 
-#include "files/landing.h"
 #include "support/unit.h"
+#include "workspace/apply/plan.h"
 
 typedef struct host_tree {
   char root[128], data[128];

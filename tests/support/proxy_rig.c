@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "core/fs.h"
-#include "core/loop.h"
-#include "http/roots.h"
+#include "loop/loop.h"
+#include "tls/roots.h"
 
 typedef struct flow {
   proxy_rig *rig;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "files/copy_in.h"
+#include "workspace/copy_in/copy_in.h"
 
 static void must(const store_rig *rig, int rc) {
   if (rc >= 0) return;

@@ -1,7 +1,7 @@
 /* A small workspace that has been copied into a store, and a guest that says what it is told to. */
 #pragma once
 
-#include "files/freeze.h"
+#include "workspace/sets/freeze.h"
 
 /* The workspace has a ("one\n"), dir/b ("two\n"), and a .gitignore that covers *.log. */
 typedef struct store_rig {

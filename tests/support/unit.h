@@ -9,7 +9,7 @@
 #include <cmocka.h>
 // clang-format on
 
-#include "core/ctx.h"
+#include "loop/ctx.h"
 
 #define assert_contains(text, part)                                               \
   do {                                                                            \

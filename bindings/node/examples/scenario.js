@@ -1,4 +1,4 @@
-// The scenario of tests/e2e/scenario.py. usage: node scenario.js LUA_POLICY
+// The scenario of tests/e2e/support/scenario.py. usage: node scenario.js LUA_POLICY
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { setTimeout } from "node:timers/promises";

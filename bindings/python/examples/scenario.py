@@ -1,4 +1,4 @@
-"""The scenario of tests/e2e/scenario.py. usage: scenario.py blocking|asyncio LUA_POLICY"""
+"""The scenario of tests/e2e/support/scenario.py. usage: scenario.py blocking|asyncio LUA_POLICY"""
 import asyncio
 import sys
 import time

@@ -1,4 +1,4 @@
-//! The scenario that every binding runs; tests/e2e/scenario.py describes its steps.
+//! The scenario that every binding runs; tests/e2e/support/scenario.py describes its steps.
 use agentbox::{Command, Config, Ended, Hook, Port, Question, Result, Sandbox, Verdict};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::{env, thread, time::Duration};

@@ -1,4 +1,4 @@
-//! These boot real VMs. tests/e2e/test_rust.py runs them one at a time, in an empty folder and with
+//! These boot real VMs. tests/e2e/bindings/test_rust.py runs them one at a time, in an empty folder and with
 //! a rule for its web server in $DOCS_RULE.
 use agentbox::*;
 use std::io::{self, Read, Write};
@@ -8,7 +8,7 @@ use std::{env, ffi::OsStr, fmt::Debug, fs, path::PathBuf, thread, time::Duration
 
 fn config() -> Config {
     let rule =
-        env::var("DOCS_RULE").expect("run these with tests/e2e/run build tests/e2e/test_rust.py");
+        env::var("DOCS_RULE").expect("run these with tests/e2e/run build tests/e2e/bindings/test_rust.py");
     Config::new().image("busybox").allow(&rule)
 }
 

@@ -1,0 +1,174 @@
+/* The public functions that start a method: each puts its arguments among the options. */
+#include "box/control/question_locks.h"
+#include "box/life.h"
+#include "policy/load/load.h"
+
+/* Takes `arguments`, whose NULL means that there was no memory for them. */
+static int32_t start(abx_ctx *ctx, abx_box *box, const char *method, const abx_value *options,
+                     json_t *arguments, abx_op **out) {
+  json_t *given = abx__json_of(options);
+  if (out) *out = NULL;
+  int rc = ctx ? 0 : ABX_EINVAL;
+  if (rc == 0 && !out) rc = abx__fail(&ctx->error, ABX_EINVAL, "'out' must not be NULL");
+  if (rc == 0 && box && box->life->closing)
+    rc = abx__fail(&ctx->error, ABX_ESTALE, "the box '%s' has been closed", box->name);
+  if (rc == 0) rc = abx__json_check_built(given, &ctx->error);
+  if (rc == 0 && given && !json_is_object(given)) rc = abx__json_check(given, "", &ctx->error);
+  if (rc == 0 && json_is_object(given)) {
+    json_t *copy = json_deep_copy(given);
+    if (json_object_update_missing(arguments, copy) < 0) rc = abx__fail_memory(&ctx->error);
+    json_decref(copy);
+  }
+  if (rc < 0 || !ctx || !out) {
+    json_decref(arguments);
+    return rc;
+  }
+  ABX__TRY(abx__dispatch(ctx, box, method, arguments, out));
+  (*out)->is_public = true;
+  ctx->user_handles++;
+  return 0;
+}
+
+static int32_t start_on(abx_box *box, const char *method, const abx_value *options,
+                        json_t *arguments, abx_op **out) {
+  return start(box ? box->ctx : NULL, box, method, options, arguments, out);
+}
+
+/* A NULL string becomes null, which no shape accepts. */
+static json_t *argument(const char *name, const char *text) {
+  return json_pack("{so}", name, abx__json_text(text));
+}
+
+#define BOX_METHOD(name)                                                         \
+  int32_t abx_box_##name(abx_box *box, const abx_value *options, abx_op **out) { \
+    return start_on(box, #name, options, json_object(), out);                    \
+  }
+#define PLAIN_BOX_METHOD(name)                             \
+  int32_t abx_box_##name(abx_box *box, abx_op **out) {     \
+    return start_on(box, #name, NULL, json_object(), out); \
+  }
+// NOLINTBEGIN(bugprone-macro-parentheses): `key` is a name
+#define TEXT_BOX_METHOD(name, key)                                                                \
+  int32_t abx_box_##name(abx_box *box, const char *key, const abx_value *options, abx_op **out) { \
+    return start_on(box, #name, options, argument(#key, key), out);                               \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+#define CONTEXT_METHOD(name)                                                 \
+  int32_t abx_##name(abx_ctx *ctx, const abx_value *options, abx_op **out) { \
+    return start(ctx, NULL, #name, options, json_object(), out);             \
+  }
+
+PLAIN_BOX_METHOD(ready)
+PLAIN_BOX_METHOD(inspect)
+PLAIN_BOX_METHOD(stop)
+BOX_METHOD(remove)
+BOX_METHOD(snapshot)
+BOX_METHOD(snapshots)
+BOX_METHOD(attach)
+BOX_METHOD(ports)
+BOX_METHOD(changes)
+BOX_METHOD(patch)
+BOX_METHOD(content)
+BOX_METHOD(export)
+BOX_METHOD(export_branch)
+BOX_METHOD(refresh)
+BOX_METHOD(copy_out)
+TEXT_BOX_METHOD(restore, tag)
+TEXT_BOX_METHOD(read, path)
+TEXT_BOX_METHOD(write, path)
+TEXT_BOX_METHOD(allow, rule)
+TEXT_BOX_METHOD(deny, rule)
+CONTEXT_METHOD(undo)
+CONTEXT_METHOD(list)
+CONTEXT_METHOD(doctor)
+CONTEXT_METHOD(volumes)
+CONTEXT_METHOD(logins)
+CONTEXT_METHOD(trust)
+CONTEXT_METHOD(save_rule)
+CONTEXT_METHOD(approvals)
+CONTEXT_METHOD(profiles)
+CONTEXT_METHOD(import)
+CONTEXT_METHOD(images)
+CONTEXT_METHOD(prune)
+CONTEXT_METHOD(disk_usage)
+CONTEXT_METHOD(audit_logs)
+
+int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc, const abx_value *options,
+                     abx_op **out) {
+  json_t *words = json_array();
+  for (size_t i = 0; words && i < argc; i++) {
+    if (json_array_append_new(words, abx__json_text(argv ? argv[i] : NULL)) == 0) continue;
+    json_decref(words);
+    words = NULL;
+  }
+  return start_on(box, "exec", options, json_pack("{so}", "argv", words), out);
+}
+
+int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
+                       const abx_value *options) {
+  abx_op *op;
+  bool elsewhere = box && !box->life->closing && (box->remote || !box->life->parts_open);
+  if (elsewhere && !abx__question_waits(box, question))
+    return abx__fail(&box->ctx->error, ABX_ESTALE, "the question has been answered, or has ended");
+  ABX__TRY(start_on(
+      box, "decide", options,
+      json_pack("{sI sI}", "question", (json_int_t)question, "verdict", (json_int_t)verdict), &op));
+  if (elsewhere) abx__question_answered(box, question);
+  int rc = op->error.code; /* known at once, unless another process owns the box */
+  if (rc < 0) box->ctx->error = op->error;
+  abx__op_detach(op);
+  return rc;
+}
+
+int32_t abx_box_questions(abx_box *box, abx_op **out) {
+  return start_on(box, "questions", NULL, json_object(), out);
+}
+
+int32_t abx_box_question_body(abx_box *box, uint64_t question, uint64_t max, abx_op **out) {
+  json_t *arguments = json_pack("{sI sI}", "question", (json_int_t)question, "max",
+                                (json_int_t)ABX__MIN(max, (uint64_t)INT64_MAX));
+  return start_on(box, "question_body", NULL, arguments, out);
+}
+
+int32_t abx_box_set_secret(abx_box *box, const char *name, const char *value, abx_op **out) {
+  json_t *arguments =
+      json_pack("{so so}", "name", abx__json_text(name), "value", abx__json_text(value));
+  return start_on(box, "set_secret", NULL, arguments, out);
+}
+
+int32_t abx_recover(abx_ctx *ctx, const char *name, abx_op **out) {
+  return start(ctx, NULL, "recover", NULL, argument("name", name), out);
+}
+
+int32_t abx_discard(abx_ctx *ctx, const char *name, abx_op **out) {
+  return start(ctx, NULL, "discard", NULL, argument("name", name), out);
+}
+
+int32_t abx_audit_log(abx_ctx *ctx, const char *name, abx_op **out) {
+  return start(ctx, NULL, "audit_log", NULL, argument("name", name), out);
+}
+
+static int32_t start_with(abx_ctx *ctx, const char *method, const abx_config *config,
+                          const abx_value *options, abx_op **out) {
+  if (out) *out = NULL;
+  ABX__TRY(abx__config_check_built(config, ctx ? &ctx->error : NULL));
+  json_t *document = config ? json_deep_copy(abx__config_document(config)) : json_null();
+  return start(ctx, NULL, method, options, json_pack("{so}", "config", document), out);
+}
+
+int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
+  return start_with(ctx, "check", config, options, out);
+}
+
+int32_t abx_build(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
+  return start_with(ctx, "build", config, options, out);
+}
+
+int32_t abx_pull(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
+  return start_with(ctx, "pull", config, options, out);
+}
+
+int32_t abx_explain(abx_ctx *ctx, const abx_config *config, const abx_value *options,
+                    abx_op **out) {
+  return start_with(ctx, "explain", config, options, out);
+}

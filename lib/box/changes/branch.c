@@ -1,0 +1,140 @@
+/* The method `export_branch`: fetch in a turn, put the files to export's checks, then land. */
+#include "workspace/branch/branch.h"
+
+#include <stdlib.h>
+
+#include "box/changes/export.h"
+#include "box/changes/workspace_part.h"
+
+typedef struct request {
+  abx__branch branch;
+  abx__error failure;
+} request;
+
+static int fetch(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
+  abx_op *op = user;
+  request *self = op->state;
+  abx__changeset *set;
+  abx__branch_clear(&self->branch);
+  ABX__TRY(abx__workspace_freeze_now(op->box, job, guest, NULL, &set, error));
+  int rc = abx__branch_fetch(&self->branch, job, guest, set, error);
+  abx__changeset_free(set);
+  return rc;
+}
+
+static json_t *result_of(const abx__branch *branch) {
+  json_t *repositories = abx__branch_describe(branch);
+  size_t commits = 0;
+  for (size_t i = 0; i < json_array_size(repositories); i++)
+    commits += json_array_size(json_object_get(json_array_get(repositories, i), "commits"));
+  return json_pack("{so sI so sO}", "branch", abx__json_text(branch->spec.name), "commits",
+                   (json_int_t)commits, "repositories", repositories, "held", branch->held);
+}
+
+/* Also after a failure, since removing the scratch folder blocks. */
+static int land(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  request *self = op->state;
+  int rc = self->failure.code;
+  if (rc < 0) *error = self->failure;
+  if (rc == 0 && !(*result = result_of(&self->branch))) rc = abx__fail_memory(error);
+  if (rc == 0 && json_array_size(self->branch.held) == 0)
+    rc = abx__branch_land(&self->branch, job, error);
+  abx__branch_clear(&self->branch);
+  return rc;
+}
+
+static void landed(abx_op *op, json_t *result, const abx__error *error) {
+  request *self = op->state;
+  abx__branch_clear(&self->branch);
+  free(self);
+  op->box->workspace->exporting_branch = false;
+  if (error) {
+    json_decref(result);
+    abx__op_conclude(op, error);
+    return;
+  }
+  json_t *held = json_object_get(result, "held");
+  abx__audit_write(op->box->audit, "export",
+                   json_pack("{ss sO sO sO}", "verdict", json_array_size(held) ? "deny" : "allow",
+                             "branch", json_object_get(result, "branch"), "commits",
+                             json_object_get(result, "commits"), "held", held));
+  abx__op_finish(op, result);
+}
+
+/* Several commits may change one file. */
+static int add_held(json_t *all, json_t *more) {
+  size_t i;
+  json_t *each, *listed = json_object();
+  int failed = json_array_extend(all, more);
+  json_t *given = json_copy(all);
+  json_array_clear(all);
+  json_array_foreach(given, i, each) {
+    const char *path = abx__json_string(each, "path");
+    json_t *last = path ? json_object_get(listed, path) : NULL;
+    if (last && json_equal(last, each)) continue;
+    failed |= json_array_append(all, each) | (path && json_object_set_nocheck(listed, path, each));
+  }
+  failed |= !given;
+  json_decref(given);
+  json_decref(listed);
+  return failed;
+}
+
+static void checked(void *user, json_t *held, const abx__error *error) {
+  abx_op *op = user;
+  request *self = op->state;
+  if (error)
+    self->failure = *error;
+  else if (add_held(self->branch.held, held))
+    abx__fail_memory(&self->failure);
+  abx__op_run_job(op, land, landed);
+}
+
+static void fetched(void *user, const abx__error *error) {
+  abx_op *op = user;
+  const abx__branch *branch = &((request *)op->state)->branch;
+  abx__error cause;
+  if (error || abx__export_check(op, branch->changes, branch->count, branch->spec.accepted, checked,
+                                 op, &cause) < 0)
+    checked(op, NULL, error ? error : &cause);
+}
+
+static void export_branch(abx_op *op) {
+  abx_box *box = op->box;
+  if (!box->workspace) {
+    abx__op_fail(op, ABX_ENOENT, "the box '%s' has no workspace", box->name);
+    return;
+  }
+  if (box->workspace->exporting_branch) {
+    abx__op_fail(op, ABX_EBUSY, "the commits of '%s' are being exported already", box->name);
+    return;
+  }
+  abx__error error;
+  request *self = op->state = calloc(1, sizeof *self);
+  int rc = self ? 0 : abx__fail_memory(&error);
+  if (self) {
+    self->branch = (abx__branch){.spec = {.store = abx__workspace_store(box),
+                                          .name = abx__json_string(op->options, "branch"),
+                                          .ref = abx__json_string(op->options, "ref"),
+                                          .repository = abx__json_string(op->options, "repository"),
+                                          .accepted = json_object_get(op->options, "risky"),
+                                          .limits = abx__workspace_limits(box),
+                                          .asker = &box->workspace->asker},
+                                 .scratch = -1};
+    rc = abx__workspace_turn(box, op, &(abx__turn_spec){fetch, fetched, op}, &error);
+  }
+  if (rc == 0) {
+    box->workspace->exporting_branch = true;
+    return;
+  }
+  free(self);
+  abx__op_conclude(op, &error);
+}
+
+static const abx__method methods[] = {
+    {"export_branch", "branch:string! ref:string repository:string risky:list", ABX__NEEDS_PARTS,
+     export_branch, .exports = true},
+    {0},
+};
+
+const abx__part abx__branch_part = {.methods = methods};

@@ -1,0 +1,143 @@
+/* The methods that only look: changes, patch and content. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "box/changes/export_pipeline.h"
+#include "box/changes/workspace.h"
+#include "core/text.h"
+#include "workspace/diff/patch.h"
+#include "workspace/git/object_format.h"
+#include "workspace/sets/store.h"
+
+static int open_root(const abx_box *box, abx__error *error) {
+  const char *root = abx__workspace_root(box);
+  int fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  return fd < 0 ? abx__fail_errno(error, "cannot open the workspace %s", ABX__SHOWN(root)) : fd;
+}
+
+static int find_conflicts(abx__flow *flow, abx__job *job, abx__error *error) {
+  if (abx__export_folder_is_gone(flow->box)) {
+    abx__job_notice(job, "export", "%s has moved or gone, so conflicts were not looked for",
+                    ABX__SHOWN(abx__workspace_root(flow->box)));
+    return 0;
+  }
+  abx__journal host = {.job = job, .root = open_root(flow->box, error)};
+  ABX__TRY(host.root);
+  flow->landing.journal = &host;
+  flow->landing.for_show = true;
+  int rc = abx__landing_plan(&flow->landing, error);
+  flow->landing.journal = NULL;
+  close(host.root);
+  return rc;
+}
+
+static int list_changes(abx__flow *flow, abx__job *job, abx__error *error) {
+  ABX__TRY(find_conflicts(flow, job, error));
+  bool unchecked = abx__json_bool(flow->op->options, "check") && !flow->judges;
+  if (unchecked)
+    abx__job_notice(job, "export", "warning: on_export has not seen these changes: %s",
+                    flow->box->policy_error.text);
+  ABX__TRY(abx__report_changes(flow->box, flow->set, &flow->listing, job, &flow->result, error));
+  if (unchecked && json_object_set_new(flow->result, "unchecked", json_true()) < 0)
+    return abx__fail_memory(error);
+  if (!abx__json_bool(flow->op->options, "shown")) return 0;
+  ABX__TRY(abx__changeset_pin(abx__workspace_store(flow->box), flow->set->id, error));
+  return abx__shown_save(flow->box, flow->set->id, false, error);
+}
+
+static void start_changes(void *user) {
+  static const abx__flow_kind kind = {.needs_risks = true, .work = list_changes};
+  abx_op *op = user;
+  abx__flow_start(op, &kind, abx__json_bool(op->options, "check"));
+}
+
+void abx__method_changes(abx_op *op) {
+  if (abx__json_string(op->options, "set"))
+    start_changes(op);
+  else
+    abx__sync_flush(op->box, start_changes, op);
+}
+
+/* A folder that has moved is taken to be as it was. */
+static bool wants_sha256(const abx_box *box) {
+  if (!abx__export_folder_is_gone(box)) return abx__uses_sha256(abx__workspace_root(box));
+  json_t *facts = NULL;
+  abx__store_load_facts(abx__workspace_store(box), &facts, &(abx__error){0});
+  bool wants = abx__json_bool(facts, "sha256");
+  json_decref(facts);
+  return wants;
+}
+
+static int write_patch(abx__flow *flow, abx__job *job, abx__error *error) {
+  int fd = abx__scratch_file(flow->box->folder, error);
+  ABX__TRY(fd);
+  flow->output = fd;
+  abx__patch_writer writer = {.fd = fd,
+                              .job = job,
+                              .brief = abx__json_bool(flow->op->options, "brief"),
+                              .sha256 = wants_sha256(flow->box)};
+  int rc = 0;
+  for (size_t i = 0; rc == 0 && i < flow->listing.count; i++) {
+    abx__file *file = &flow->listing.files[i];
+    file->accept_risks = true;
+    abx__job_progress(job, "writing the patch", i, flow->listing.count, "files");
+    if (abx__job_cancelled(job))
+      rc = abx__fail(error, ABX_ECANCELED, "cancelled");
+    else if (file->selected && !file->denied)
+      rc = abx__patch_add(&writer, file, error);
+  }
+  int ended = abx__patch_end(&writer, rc < 0 ? NULL : error);
+  ABX__TRY(rc < 0 ? rc : ended);
+  lseek(fd, 0, SEEK_SET);
+  flow->result =
+      json_pack("{ss so}", "set", flow->set->id, "withheld", abx__report_held(&flow->listing));
+  return 0;
+}
+
+void abx__method_patch(abx_op *op) {
+  static const abx__flow_kind kind = {.work = write_patch};
+  abx__flow_start(op, &kind, abx__json_bool(op->options, "allowed_only"));
+}
+
+static int open_side(const abx__flow *flow, const abx__file *file, abx__opened *out,
+                     abx__error *error) {
+  const char *side = abx__json_string(flow->op->options, "side");
+  if (!side || !strcmp(side, "new") || !strcmp(side, "old")) {
+    out->content = side && !strcmp(side, "old") ? file->before : file->after;
+    return 0;
+  }
+  if (strcmp(side, "host") != 0)
+    return abx__fail(error, ABX_EINVAL, "side is \"old\", \"new\" or \"host\"");
+  int root = open_root(flow->box, error);
+  ABX__TRY(root);
+  abx__state state;
+  const char *path = file->old_path ? file->old_path : file->path;
+  int rc = abx__look(root, path, &state, error);
+  if (rc == 0 && abx__has_content(&state)) rc = abx__open_content(root, path, out, error);
+  close(root);
+  return rc;
+}
+
+static int write_content(abx__flow *flow, abx__job *job, abx__error *error) {
+  (void)job;
+  const char *path = abx__json_string(flow->op->options, "path");
+  const abx__file *file = abx__listing_find(&flow->listing, path);
+  if (!file) return abx__fail(error, ABX_ENOENT, "there is no change to %s", ABX__SHOWN(path));
+  int fd = abx__scratch_file(flow->box->folder, error);
+  ABX__TRY(fd);
+  flow->output = fd;
+
+  abx__opened side = {0};
+  int rc = open_side(flow, file, &side, error);
+  if (rc == 0) rc = abx__content_write(&side.content, fd, error);
+  flow->result =
+      json_pack("{sb sI}", "exists", side.content.mode != 0, "size", (json_int_t)side.content.size);
+  abx__opened_close(&side);
+  lseek(fd, 0, SEEK_SET);
+  return rc;
+}
+
+void abx__method_content(abx_op *op) {
+  static const abx__flow_kind kind = {.work = write_content};
+  abx__flow_start(op, &kind, false);
+}

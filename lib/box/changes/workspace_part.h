@@ -1,0 +1,52 @@
+/* Private to the workspace and branch parts. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "box/changes/workspace.h"
+#include "workspace/copy_in/scan.h"
+#include "workspace/sets/freeze.h"
+
+struct abx__workspace_part {
+  char *root, *store;
+  bool copied;         /* the store exists */
+  bool read_only;      /* so the disk never changes */
+  atomic_bool quiet;   /* no command runs in this VM any more */
+  int disk;            /* its index in this VM, or -1 */
+  int layer;           /* the same, of the layer */
+  bool looked_outside; /* in this VM; for turns only */
+  char at[PATH_MAX];   /* where commands see it */
+  int64_t copied_at;
+  uint32_t owner;  /* of its files */
+  abx__list turns; /* the first one runs */
+  abx__task next;
+  bool has_damage; /* this boot could not repair the disk, and has marked the files */
+  bool exporting_branch;
+  abx__asker asker;
+  size_t told[ABX__MENTION_KINDS]; /* see abx__scan_report() */
+};
+
+/* Work on the store, one piece at a time. It is tried first without a guest unless one is running;
+ * if it then gives ABX_EAGAIN, it runs again once there is one. */
+typedef struct abx__turn_spec {
+  /* In a job. `guest` is NULL, or is ready for a request. */
+  int (*work)(abx__job *job, abx__transfer *guest, void *user, abx__error *error);
+  void (*done)(void *user, const abx__error *error);
+  void *user;
+  bool in_step;    /* part of `attach` or `stopping`: the guest is there, whatever the state */
+  bool host_first; /* try without the guest even if it is running */
+} abx__turn_spec;
+
+/* As the functions of box/changes/workspace.h. */
+int abx__workspace_turn(abx_box *box, abx_op *op, const abx__turn_spec *spec, abx__error *error);
+void abx__workspace_await_guest(abx_op *op);
+
+/* In a turn. */
+int abx__workspace_freeze_now(abx_box *box, abx__job *job, abx__transfer *guest, json_t *named,
+                              abx__changeset **out, abx__error *error);
+/* Once no command runs any more, notes what they made outside the workspace. */
+int abx__workspace_look_outside(abx_box *box, abx__transfer *guest, abx__error *error);
+abx__limits abx__workspace_limits(const abx_box *box);
+
+void abx__workspace_check_saved(abx_op *op, void (*answer)(abx_op *op, const abx__error *error));
+void abx__workspace_refresh(abx_op *op);

@@ -1,0 +1,60 @@
+/* Takes, drops and tests the locks that stand for waiting questions. */
+#include "box/control/question_locks.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "box/record.h"
+#include "core/fs.h"
+
+struct abx__questions_part {
+  int folder;
+};
+
+static int open_folder(const abx_box *box) {
+  char folder[PATH_MAX];
+  if (abx__record_folder(box->ctx, box->name, folder, NULL) < 0) return -1;
+  return open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static struct flock byte_of(uint64_t id, short type) {
+  return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)id, .l_len = 1};
+}
+
+void abx__question_lock(abx_box *box, uint64_t id) {
+  if (!box->questions && (box->questions = malloc(sizeof *box->questions)))
+    box->questions->folder = -1;
+  if (!box->questions) return;
+  if (box->questions->folder < 0) box->questions->folder = open_folder(box);
+  struct flock lock = byte_of(id, F_RDLCK);
+  fcntl(box->questions->folder, F_OFD_SETLK, &lock);
+}
+
+void abx__question_unlock(abx_box *box, uint64_t id) {
+  struct flock lock = byte_of(id, F_UNLCK);
+  if (box->questions) fcntl(box->questions->folder, F_OFD_SETLK, &lock);
+}
+
+void abx__question_locks_close(abx_box *box) {
+  if (box->questions) abx__close(&box->questions->folder);
+  free(box->questions);
+  box->questions = NULL;
+}
+
+bool abx__question_waits(const abx_box *box, uint64_t id) {
+  if (!id || id >= INT64_MAX) return false;
+  for (size_t i = 0; i < ABX__COUNT(box->answered); i++)
+    if (box->answered[i] == id) return false;
+  int folder = open_folder(box);
+  struct flock lock = byte_of(id, F_WRLCK);
+  /* Where locks cannot be tested, the owner has the last word. */
+  bool waits = folder >= 0 && (fcntl(folder, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK);
+  abx__close(&folder);
+  return waits;
+}
+
+void abx__question_answered(abx_box *box, uint64_t id) {
+  memmove(box->answered + 1, box->answered, sizeof box->answered - sizeof *box->answered);
+  box->answered[0] = id;
+}

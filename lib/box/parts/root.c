@@ -1,0 +1,424 @@
+/* Builds the guest's root from the plan, and serves its mounts.
+ *
+ * The root is an overlay: the box's layer above the image, which one mount server shows; of a
+ * stored image, which is a disk, that server shows only what agentbox adds. A second
+ * server shows all `mounts` and a third all `tools`, as numbered folders that the guest binds into
+ * place. So a box's threads and descriptors do not grow with its mounts. */
+#include "wire/root.h"
+#include "core/shortage.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "box/parts/image.h"
+#include "box/snapshot/resume.h"
+#include "core/fs.h"
+#include "core/text.h"
+#include "mount/mount.h"
+
+#define RESOLVER "/etc/resolv.conf"
+
+enum { MAX_SHARES = 256, MAX_WARNINGS = 16, STATE_FOLDERS = 3 };
+enum { IMAGE, MOUNTS, TOOLS, SERVERS };
+
+/* The image never expires, since overlayfs cannot take a change beneath it. */
+static const struct {
+  const char *folder;
+  abx__mount_options options;
+} kinds[SERVERS] = {
+    [IMAGE] = {ABX__IMAGE_FOLDER, {.public_only = true}},
+    [MOUNTS] = {"/.mounts",
+                {.cache_seconds = 1, .checks_opens = true, .search = ABX__SEARCH_AT_LOOKUP}},
+    [TOOLS] = {"/.tools", {.cache_seconds = 60, .search = ABX__SEARCH_AT_READ}},
+};
+
+typedef struct server {
+  struct abx__root_part *root;
+  abx__graft_tree tree;
+  abx__mount_options options;
+  abx__mount_keeper keeper;
+  abx__talk *talk;
+} server;
+
+/* From `prepare` until the VM and all servers have ended. */
+typedef struct abx__root_part {
+  abx_box *box;
+  server servers[SERVERS];
+  char **hidden; /* agentbox's own folders, the secrets' files, and NULL */
+  char hostname[64];
+  abx__buf steps;
+  size_t layout_len; /* of the steps */
+  size_t users, warnings;
+} root_part;
+
+/* A disk, or with `disk` -1 a numbered folder of a server. */
+typedef struct mount_point {
+  char *at;
+  int disk;
+  size_t kind, share;
+  bool read_only;
+} mount_point;
+
+typedef struct mount_table {
+  mount_point points[MAX_SHARES + ABX__MAX_DISKS];
+  size_t count, shares;
+  const char *home;
+} mount_table;
+
+static void release(root_part *root) {
+  if (!root || --root->users > 0) return;
+  for (size_t i = 0; i < SERVERS; i++) {
+    abx__graft_tree_free(&root->servers[i].tree);
+    abx__buf_free(&root->servers[i].keeper.saved);
+  }
+  for (size_t i = 0; root->hidden && root->hidden[i]; i++) free(root->hidden[i]);
+  free((void *)root->hidden);
+  abx__buf_free(&root->steps);
+  free(root);
+}
+
+/* A folder that does not exist yet is resolved as far as it does. */
+static char *resolved(const char *path) {
+  char head[PATH_MAX], real[PATH_MAX];
+  if (abx__path(head, NULL, "%s", path) < 0) return NULL;
+  while (!realpath(head, real)) {
+    char *slash = strrchr(head, '/');
+    if (!slash || slash == head) return strdup(path);
+    *slash = '\0';
+  }
+  return abx__format("%s%s", real, path + strlen(head));
+}
+
+static int hide_state(root_part *root, abx__error *error) {
+  const abx__folders *folders = &root->box->ctx->folders;
+  const char *paths[STATE_FOLDERS] = {folders->config, folders->data, folders->cache};
+  const json_t *files = json_object_get(root->box->settings, "secret_files");
+  size_t count = STATE_FOLDERS + json_array_size(files);
+  if (!(root->hidden = (char **)calloc(count + 1, sizeof(char *)))) return abx__fail_memory(error);
+  for (size_t i = 0; i < count; i++) {
+    const char *path =
+        i < STATE_FOLDERS ? paths[i] : json_string_value(json_array_get(files, i - STATE_FOLDERS));
+    if (!(root->hidden[i] = resolved(path))) return abx__fail_memory(error);
+  }
+  return 0;
+}
+
+static int add_point(mount_table *table, const char *at, mount_point point, abx__error *error) {
+  char path[PATH_MAX];
+  ABX__TRY(abx__guest_path(path, at, table->home, error));
+  if (strcmp(path, "/dev") == 0 || abx__path_within(path, "/proc") ||
+      abx__path_within(path, "/sys"))
+    return abx__fail(error, ABX_EINVAL, "the guest needs its own %s; mount somewhere else",
+                     ABX__SHOWN(path));
+  for (size_t i = 0; i < table->count; i++)
+    if (strcmp(table->points[i].at, path) == 0)
+      return abx__fail(error, ABX_EINVAL,
+                       "two of workspace, mounts, tools and volumes are at %s; move one",
+                       ABX__SHOWN(path));
+  if (table->count == ABX__COUNT(table->points))
+    return abx__fail(error, ABX_ELIMIT, "the box has too many mounts");
+  if (!(point.at = strdup(path))) return abx__fail_memory(error);
+  table->points[table->count++] = point;
+  return 0;
+}
+
+static int add_share(root_part *root, mount_table *table, size_t kind, const char *at,
+                     const char *host, abx__error *error) {
+  if (table->shares == MAX_SHARES)
+    return abx__fail(error, ABX_ELIMIT, "a box has at most %d mounts and tools", MAX_SHARES);
+  char name[24];
+  snprintf(name, sizeof name, "%zu", table->shares);
+  const abx__graft *graft = abx__graft_host(&root->servers[kind].tree, name, host);
+  if (!graft) return abx__fail_errno(error, "cannot mount %s", ABX__SHOWN(host));
+  if (graft->kind != ABX__GRAFT_FOLDER)
+    return abx__fail(error, ABX_EINVAL, "cannot mount %s: it is not a folder; use `files` or `cp`",
+                     ABX__SHOWN(host));
+  for (size_t i = 0; i < STATE_FOLDERS; i++)
+    if (abx__path_within(graft->host, root->hidden[i]))
+      return abx__fail(error, ABX_EPOLICY, "cannot mount %s: it holds agentbox's own state",
+                       ABX__SHOWN(host));
+  return add_point(table, at, (mount_point){.disk = -1, .kind = kind, .share = table->shares++},
+                   error);
+}
+
+static int add_shares(root_part *root, mount_table *table, abx__error *error) {
+  const char *at;
+  json_t *host;
+  json_object_foreach(json_object_get(root->box->settings, "mounts"), at, host)
+      ABX__TRY(add_share(root, table, MOUNTS, at, json_string_value(host), error));
+  const json_t *tools = json_object_get(root->box->settings, "tools");
+  for (size_t i = 0; i < json_array_size(tools); i++) {
+    const json_t *tool = json_array_get(tools, i);
+    bool repeated = false; /* two profiles may name the same one */
+    for (size_t j = 0; j < i; j++) repeated |= json_equal(tool, json_array_get(tools, j));
+    at = json_string_value(tool);
+    if (!repeated) ABX__TRY(add_share(root, table, TOOLS, at, at, error));
+  }
+  return 0;
+}
+
+static int add_disks(const abx__plan *plan, mount_table *table, abx__error *error) {
+  for (size_t i = 0; i < json_array_size(plan->disk_mounts); i++) {
+    const json_t *entry = json_array_get(plan->disk_mounts, i);
+    mount_point point = {.disk = (int)abx__json_int(entry, "disk", 0),
+                         .read_only = abx__json_bool(entry, "read_only")};
+    ABX__TRY(add_point(table, abx__json_string(entry, "at"), point, error));
+  }
+  return 0;
+}
+
+/* A folder sorts before what is inside it. */
+static int by_path(const void *a, const void *b) {
+  return strcmp(((const mount_point *)a)->at, ((const mount_point *)b)->at);
+}
+
+static void mount_step(abx__buf *steps, const mount_point *point) {
+  abx__buf_u8(steps, point->disk < 0 ? ABX__STEP_SHARE : ABX__STEP_DISK);
+  abx__buf_string(steps, point->at);
+  if (point->disk >= 0) {
+    abx__buf_u8(steps, (uint8_t)point->disk);
+    abx__buf_u8(steps, point->read_only);
+    return;
+  }
+  char source[64];
+  snprintf(source, sizeof source, "%s/%zu", kinds[point->kind].folder, point->share);
+  abx__buf_string(steps, source);
+}
+
+static int plan_mounts(root_part *root, const char *home, abx__error *error) {
+  mount_table table = {.home = home};
+  int rc = add_disks(&root->box->plan, &table, error);
+  if (rc == 0 && !root->box->rescue) rc = add_shares(root, &table, error);
+  qsort(table.points, table.count, sizeof *table.points, by_path);
+  for (size_t i = 0; i < table.count; i++) {
+    mount_step(&root->steps, &table.points[i]);
+    free(table.points[i].at);
+  }
+  return rc;
+}
+
+static int plan_files(root_part *root, const char *home, abx__error *error) {
+  const json_t *files = root->box->plan.files;
+  for (size_t i = 0; i < json_array_size(files); i++) {
+    const json_t *file = json_array_get(files, i), *content = json_object_get(file, "content");
+    char path[PATH_MAX];
+    ABX__TRY(abx__guest_path(path, abx__json_string(file, "path"), home, error));
+    /* It is in the image, and no earlier run can have changed it. */
+    if (root->box->plan.disks[0].blank && strcmp(abx__json_string(file, "path"), RESOLVER) == 0)
+      continue;
+    abx__buf_u8(&root->steps, ABX__STEP_FILE);
+    abx__buf_string(&root->steps, path);
+    abx__buf_u32(&root->steps, (uint32_t)abx__json_int(file, "mode", 0644) & 0777);
+    abx__buf_blob(&root->steps, json_string_value(content), json_string_length(content));
+  }
+  return 0;
+}
+
+/* A box's name may have characters that a host name may not. A captured guest keeps its own. */
+static void hostname_of(const abx_box *box, char out[64]) {
+  static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+  const char *own = box->resume ? abx__json_string(box->resume->facts, "hostname") : NULL;
+  snprintf(out, 64, "%s", own ? own : box->name);
+  for (char *c = out; *c; c++)
+    if (!strchr(allowed, *c)) *c = '-';
+}
+
+/* With this in its image, the guest finds the file up to date, and writes nothing to the layer. */
+static const char *resolver_of(const abx_box *box) {
+  const char *content = NULL;
+  for (size_t i = 0; i < json_array_size(box->plan.files); i++) {
+    const json_t *file = json_array_get(box->plan.files, i);
+    if (strcmp(abx__json_string(file, "path"), RESOLVER) == 0)
+      content = abx__json_string(file, "content");
+  }
+  return content;
+}
+
+static int lay_out_built_in(abx_box *box, abx__graft_tree *tree, const char *hostname,
+                            abx__error *error) {
+  const abx__image *image = box->image->built_in;
+  const abx__account *account = &box->image->account;
+  ABX__TRY(image->fill(tree, box->plan.boot.has_busybox, error));
+  const char *search_path = abx__json_string(box->plan.env, "PATH");
+  abx__image_add_system(tree, account, image->shell(), hostname, search_path ? search_path : "");
+  if (resolver_of(box)) abx__graft_text(tree, RESOLVER, resolver_of(box));
+  ABX__TRY(abx__image_add_git_config(tree, box->plan.git_config, error));
+  ABX__TRY(abx__image_add_trust(tree, box->plan.ca_pem, account, box->plan.env, error));
+  return tree->bad ? abx__fail_memory(error) : 0;
+}
+
+static int lay_out_additions(abx_box *box, abx__graft_tree *tree, const char *hostname,
+                             abx__error *error) {
+  abx__additions spec = {.user = &box->image->user,
+                         .hostname = hostname,
+                         .ca_pem = box->plan.ca_pem,
+                         .cwd = box->image->cwd,
+                         .resolver = resolver_of(box),
+                         .git_config = box->plan.git_config,
+                         .env = box->plan.env};
+  return abx__stored_add(box->image->disk, &spec, tree, error);
+}
+
+static int plan_image(root_part *root, abx__error *error) {
+  abx_box *box = root->box;
+  bool is_stored = !box->image->built_in;
+  char *hostname = root->hostname;
+  hostname_of(box, hostname);
+  ABX__TRY((is_stored ? lay_out_additions : lay_out_built_in)(box, &root->servers[IMAGE].tree,
+                                                              hostname, error));
+  int layer = abx__box_layer_disk(box, error);
+  if (layer < 0) return layer;
+  if (is_stored) {
+    abx__buf_u8(&root->steps, ABX__STEP_BASE);
+    abx__buf_u8(&root->steps, (uint8_t)box->image->disk_index);
+  }
+  abx__buf_u8(&root->steps, ABX__STEP_LAYERED_ROOT);
+  abx__buf_u8(&root->steps, (uint8_t)layer);
+  abx__buf_string(&root->steps, kinds[IMAGE].folder);
+  abx__buf_u8(&root->steps, ABX__STEP_HOSTNAME);
+  abx__buf_string(&root->steps, hostname);
+  return 0;
+}
+
+static size_t largest_file(const abx_box *box) {
+  size_t largest = 0;
+  for (size_t i = 0; i < json_array_size(box->plan.files); i++) {
+    size_t len = json_string_length(json_object_get(json_array_get(box->plan.files, i), "content"));
+    if (len > largest) largest = len;
+  }
+  return largest;
+}
+
+static int prepare(abx_box *box, abx__job *job, abx__error *error) {
+  (void)job;
+  const abx__account account = box->image->account;
+  root_part *root = box->root = calloc(1, sizeof *root);
+  if (!root) return abx__fail_memory(error);
+  *root = (root_part){.box = box, .users = 1, .steps.max = ABX__WIRE_MAX_REQUEST - 64};
+  ABX__TRY(hide_state(root, error));
+  for (size_t i = 0; i < SERVERS; i++) {
+    server *self = &root->servers[i];
+    *self = (server){
+        .root = root, .options = kinds[i].options, .keeper.lock = PTHREAD_MUTEX_INITIALIZER};
+    self->options.hidden = (const char *const *)root->hidden;
+    if (i != IMAGE) self->options.uid = account.uid, self->options.gid = account.gid;
+  }
+
+  if (box->rescue)
+    abx__buf_u8(&root->steps, ABX__STEP_EMPTY_ROOT);
+  else
+    ABX__TRY(plan_image(root, error));
+  abx__buf_u8(&root->steps, ABX__STEP_HOME);
+  abx__buf_string(&root->steps, account.home);
+  abx__buf_u32(&root->steps, account.uid);
+  abx__buf_u32(&root->steps, account.gid);
+  ABX__TRY(plan_mounts(root, account.home, error));
+  root->layout_len = root->steps.len;
+  if (!box->rescue) ABX__TRY(plan_files(root, account.home, error));
+  if (!root->steps.bad) return 0;
+  if (abx__buf_lacked_memory(&root->steps, largest_file(box) + 2 * PATH_MAX))
+    return abx__fail_memory(error);
+  return abx__fail(error, ABX_ELIMIT, "`files` holds more than %s; use `mounts` for large files",
+                   ABX__SIZE_TEXT(ABX__WIRE_MAX_REQUEST));
+}
+
+const char *abx__root_hostname(const abx_box *box) { return box->root->hostname; }
+
+abx__cur abx__root_layout(const abx_box *box) {
+  return abx__cur_of(box->root->steps.data, box->root->layout_len);
+}
+
+void abx__root_save_mounts(abx_box *box, abx__buf *out) {
+  for (size_t i = 0; i < SERVERS; i++) {
+    abx__buf saved = {0};
+    abx__mount_keeper_save(&box->root->servers[i].keeper, &saved);
+    abx__buf_blob(out, saved.data, saved.len);
+    out->bad |= saved.bad;
+    abx__buf_free(&saved);
+  }
+}
+
+static void hand_out_mounts(root_part *root, abx__buf *all) {
+  abx__cur rest = abx__cur_of(all->data, all->len);
+  for (size_t i = 0; i < SERVERS; i++) {
+    abx__cur saved = abx__cur_blob(&rest);
+    abx__buf_add(&root->servers[i].keeper.saved, saved.at, saved.left);
+  }
+  abx__buf_free(all);
+}
+
+static int serve(abx__job *job, int fd, void *user, abx__error *error) {
+  (void)job;
+  server *self = user;
+  return abx__mount_serve(&self->options, &self->keeper, fd, error);
+}
+
+static void on_served(void *user, const abx__error *error) {
+  server *self = user;
+  root_part *root = self->root;
+  abx_box *box = root->box;
+  self->talk = NULL;
+  bool vm_is_gone = box->root != root || (error && error->code == ABX_ESTALE);
+  if (error && !vm_is_gone) abx__box_fail(box, error);
+  release(root);
+  abx__box_release(box);
+}
+
+static int start_server(server *self, const char *folder, abx__error *error) {
+  if (!(self->options.root = self->tree.root)) return 0;
+  abx__buf request = {0};
+  abx__buf_string(&request, folder);
+  abx__talk_spec spec = {
+      .service = "fuse", .request = &request, .work = serve, .done = on_served, .user = self};
+  int rc = abx__talk_start(self->root->box->link, &spec, &self->talk, error);
+  abx__buf_free(&request);
+  if (rc < 0) return rc;
+  self->root->users++;
+  abx__box_hold(self->root->box);
+  return 0;
+}
+
+static bool on_warning(void *user, uint8_t kind, abx__cur body) {
+  root_part *root = user;
+  while (kind == ABX__PIPE_DATA && body.left > 0 && root->warnings < MAX_WARNINGS) {
+    const uint8_t *end = memchr(body.at, '\n', body.left);
+    size_t len = end ? (size_t)(end - body.at) : body.left;
+    char text[320];
+    abx__box_notice(root->box, "files", "%s", abx__escape_into(text, sizeof text, body.at, len));
+    abx__cur_take(&body, len + (end != NULL));
+    root->warnings++;
+  }
+  return true;
+}
+
+static void on_built(void *user, const abx__error *error) {
+  abx__box_step_done(((root_part *)user)->box, error);
+}
+
+static void attach(abx_box *box) {
+  static const abx__stream_events events = {.message = on_warning, .closed = on_built};
+  root_part *root = box->root;
+  abx__error error;
+  abx__stream *stream;
+  int rc = 0;
+  if (box->resumed) hand_out_mounts(root, &box->resume->mounts);
+  for (size_t i = 0; i < SERVERS && rc >= 0; i++)
+    rc = start_server(&root->servers[i], kinds[i].folder, &error);
+  if (rc >= 0 && box->resumed)
+    abx__box_step_done(box, NULL);
+  else if (rc >= 0)
+    rc = abx__stream_open(abx__link_mux(box->link), "root", &root->steps, &events, root, &stream,
+                          &error);
+  if (rc < 0) abx__box_step_done(box, &error);
+}
+
+static void detach(abx_box *box) {
+  root_part *root = box->root;
+  box->root = NULL;
+  for (size_t i = 0; root && i < SERVERS; i++)
+    if (root->servers[i].talk) abx__talk_cancel(root->servers[i].talk);
+  release(root);
+}
+
+const abx__part abx__root_part = {.prepare = prepare, .attach = attach, .detach = detach};

@@ -1,0 +1,59 @@
+/* The guest's side of a checkpoint (workspace/sets/checkpoint.h): flushing the disk, and finding
+ * the files that a crash has damaged. */
+#include <fcntl.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "core/fs.h"
+#include "guest/workspace/workspace.h"
+
+/* Only root sees this attribute, and it fits in the inode, so a full disk has room for it. */
+static const char attribute[] = "trusted.agentbox.checkpoint";
+
+static uint32_t read_number(int root) {
+  uint32_t number = 0;
+  return fgetxattr(root, attribute, &number, sizeof number) == sizeof number ? number : 0;
+}
+
+void guest_workspace_checkpoint(guest_workspace *workspace, uint32_t wanted) {
+  int root = workspace->root;
+  uint32_t number = read_number(root);
+  if (wanted && syncfs(root) == 0 && fsetxattr(root, attribute, &wanted, sizeof wanted, 0) == 0 &&
+      fsync(root) == 0)
+    number = wanted;
+  abx__buf_u32(abx__transfer_begin(&workspace->channel, ABX__FILES_CHECKPOINT), number);
+  abx__transfer_end(&workspace->channel);
+}
+
+static bool is_blank(int root, const char *path, uint64_t size) {
+  int fd = openat(root, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  bool blank = fd >= 0 && abx__reads_as_zeros(fd, 0, size);
+  abx__close(&fd);
+  return blank;
+}
+
+static uint8_t probe_file(int root, const char *path, uint64_t stamp) {
+  struct stat status;
+  if (fstatat(root, path, &status, AT_SYMLINK_NOFOLLOW) != 0) return ABX__PROBE_OTHER;
+  if (abx__stamp_of(&status) == stamp) return ABX__PROBE_SAME_STAMP;
+  return S_ISREG(status.st_mode) && is_blank(root, path, (uint64_t)status.st_size)
+             ? ABX__PROBE_BLANK
+             : ABX__PROBE_OTHER;
+}
+
+int guest_workspace_probe(guest_workspace *workspace, abx__error *error) {
+  abx__buf findings = {0};
+  abx__cur known = abx__cur_of(workspace->known.data, workspace->known.len);
+  while (known.left && !known.bad) {
+    const char *path = abx__cur_string(&known);
+    uint64_t stamp = abx__cur_u64(&known);
+    abx__cur_u64(&known);
+    abx__buf_u8(&findings, probe_file(workspace->root, path, stamp));
+  }
+  if (findings.bad || workspace->known.bad) return abx__fail_memory(error);
+  if (findings.len)
+    abx__transfer_send(&workspace->channel, ABX__FILES_VERDICTS, findings.data, findings.len);
+  abx__buf_free(&findings);
+  abx__buf_clear(&workspace->known);
+  return 0;
+}

@@ -1,0 +1,182 @@
+/* The distribution's kernel, without installing it. apt checks the packages' signatures. */
+#include <archive.h>
+#include <archive_entry.h>
+#include <ctype.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/text.h"
+#include "kernel/apt.h"
+#include "kernel/source.h"
+#include "loop/child.h"
+
+enum {
+  MAX_PACKAGES = 6,
+  BLOCK = 64 * 1024,
+  QUERY_TIMEOUT_MS = 120 * 1000,
+  DOWNLOAD_TIMEOUT_MS = 30 * 60 * 1000,
+};
+
+/* ---- Asking apt ---- */
+
+/* A command whose last words are package names. */
+typedef struct package_command {
+  const char *argv[3 + MAX_PACKAGES + 1];
+  size_t count;
+} package_command;
+
+/* The parts of one release, as against firmware, extra modules and tools. */
+static bool is_kernel_package(const char *name) {
+  static const char *const kinds[] = {"linux-image-", "linux-binary-", "linux-modules-"};
+  for (size_t i = 0; i < ABX__COUNT(kinds); i++)
+    if (abx__starts_with(name, kinds[i]) && isdigit((unsigned char)name[strlen(kinds[i])]))
+      return true;
+  return false;
+}
+
+/* Adds the kernel packages that `query` names as dependencies. They point into `answer`. */
+static int add_dependencies(abx__job *job, const char *const *query, abx__buf *answer,
+                            package_command *to, abx__error *error) {
+  ABX__TRY(abx__apt_run(job, query, NULL, QUERY_TIMEOUT_MS, answer, error));
+  char *rest = NULL, *line = answer->len ? strtok_r((char *)answer->data, "\n", &rest) : NULL;
+  for (; line && to->count + 1 < ABX__COUNT(to->argv); line = strtok_r(NULL, "\n", &rest)) {
+    const char *name = strstr(line, "Depends: ");
+    if (name && is_kernel_package(name + strlen("Depends: ")))
+      to->argv[to->count++] = name + strlen("Depends: ");
+  }
+  return 0;
+}
+
+/* Debian and Ubuntu each know one of the two names. Ubuntu's image leaves its modules to a further
+ * package. */
+static int download(abx__job *job, const char *folder, char package[PATH_MAX], abx__error *error) {
+  const char *query[] = {"apt-cache",           "depends", "--important", "linux-image-cloud-amd64",
+                         "linux-image-virtual", NULL};
+  package_command get = {.argv = {"apt-get", "download", "--quiet"}, .count = 3};
+  abx__buf images = {0}, parts = {0};
+  int rc = add_dependencies(job, query, &images, &get, error);
+  if (rc == 0 && get.count == 3) rc = abx__fail(error, ABX_ENOENT, "apt knows of no kernel");
+  if (rc == 0) rc = abx__path(package, error, "%s", get.argv[3]);
+  if (rc == 0) {
+    query[3] = package;
+    query[4] = NULL;
+    rc = add_dependencies(job, query, &parts, &get, error);
+  }
+  if (rc == 0) {
+    abx__job_notice(job, "kernel", "downloading the kernel %s, once", ABX__SHOWN(package));
+    rc = abx__apt_run(job, get.argv, folder, DOWNLOAD_TIMEOUT_MS, NULL, error);
+  }
+  abx__buf_free(&images);
+  abx__buf_free(&parts);
+  return rc;
+}
+
+/* ---- Reading a package ---- */
+
+/* Where a file of a package goes beneath our folder: `*within`, then the result. NULL: nowhere. */
+static const char *destination(const char *path, const char **within) {
+  *within = "";
+  if (abx__starts_with(path, "./")) path += strlen("./");
+  if (abx__starts_with(path, "boot/vmlinuz-")) return "vmlinuz";
+  if (abx__starts_with(path, "usr/")) path += strlen("usr/");
+  if (!abx__starts_with(path, "lib/modules/") || strstr(path, "/../")) return NULL;
+  const char *after_release = strchr(path + strlen("lib/modules/"), '/');
+  if (after_release && strcmp(after_release, "/vmlinuz") == 0) return "vmlinuz";
+  *within = "modules";
+  return after_release;
+}
+
+static int archive_failure(struct archive *archive, abx__error *error) {
+  const char *why = archive_error_string(archive);
+  return abx__fail(error, ABX_EPROTO, "cannot unpack the kernel's package: %s",
+                   ABX__SHOWN(why ? why : "it holds no files"));
+}
+
+static int save_file(struct archive *tar, char *path, abx__error *error) {
+  char *slash = strrchr(path, '/');
+  *slash = '\0';
+  ABX__TRY(abx__make_folders(path, 0700, error));
+  *slash = '/';
+  int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+  if (fd < 0) return abx__fail_errno(error, "cannot write %s", ABX__SHOWN(path));
+  int rc = archive_read_data_into_fd(tar, fd) == ARCHIVE_OK ? 0 : archive_failure(tar, error);
+  close(fd);
+  return rc;
+}
+
+/* Only regular files are made, so no path can lead out through a link. */
+static int save_files(abx__job *job, struct archive *tar, const char *folder, abx__error *error) {
+  struct archive_entry *entry;
+  int status;
+  for (uint64_t count = 0;
+       (status = archive_read_next_header(tar, &entry)) == ARCHIVE_OK || status == ARCHIVE_WARN;) {
+    if (abx__job_cancelled(job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
+    const char *name = archive_entry_pathname(entry), *within = NULL;
+    const char *rest = name ? destination(name, &within) : NULL;
+    if (!rest || archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry))
+      continue;
+    char path[PATH_MAX];
+    ABX__TRY(abx__path(path, error, "%s/%s%s", folder, within, rest));
+    ABX__TRY(save_file(tar, path, error));
+    abx__job_progress(job, "unpacking the kernel", ++count, 0, "files");
+  }
+  return status == ARCHIVE_EOF ? 0 : archive_failure(tar, error);
+}
+
+static la_ssize_t read_member(struct archive *tar, void *package, const void **data) {
+  size_t len = 0;
+  la_int64_t offset = 0;
+  int status = archive_read_data_block(package, data, &len, &offset);
+  if (status == ARCHIVE_OK || status == ARCHIVE_EOF) return (la_ssize_t)len;
+  archive_copy_error(tar, package);
+  return -1;
+}
+
+static int open_data(struct archive *package, struct archive *tar, const char *deb,
+                     abx__error *error) {
+  struct archive_entry *member;
+  archive_read_support_format_ar(package);
+  archive_read_support_format_tar(tar);
+  archive_read_support_filter_gzip(tar);
+  archive_read_support_filter_xz(tar);
+  archive_read_support_filter_zstd(tar);
+  archive_read_support_filter_bzip2(tar);
+  if (archive_read_open_filename(package, deb, BLOCK) == ARCHIVE_OK)
+    while (archive_read_next_header(package, &member) == ARCHIVE_OK) {
+      const char *name = archive_entry_pathname(member);
+      if (!name || !abx__starts_with(name, "data.tar")) continue;
+      bool opened = archive_read_open(tar, package, NULL, read_member, NULL) == ARCHIVE_OK;
+      return opened ? 0 : archive_failure(tar, error);
+    }
+  return archive_failure(package, error);
+}
+
+int abx__kernel_extract(abx__job *job, const char *deb, const char *folder, abx__error *error) {
+  struct archive *package = archive_read_new(), *tar = archive_read_new();
+  int rc = package && tar ? open_data(package, tar, deb, error) : abx__fail_memory(error);
+  if (rc == 0) rc = save_files(job, tar, folder, error);
+  archive_read_free(tar);
+  archive_read_free(package);
+  return rc;
+}
+
+static int is_package(const struct dirent *entry) { return abx__ends_with(entry->d_name, ".deb"); }
+
+int abx__kernel_download(abx__job *job, const char *folder, char package[PATH_MAX],
+                         abx__error *error) {
+  ABX__TRY(download(job, folder, package, error));
+  struct dirent **entries = NULL;
+  int count = scandir(folder, &entries, is_package, alphasort);
+  int rc = count < 0 ? abx__fail_errno(error, "cannot read %s", ABX__SHOWN(folder)) : 0;
+  for (int i = 0; i < count; i++) {
+    char deb[PATH_MAX];
+    if (rc == 0) rc = abx__path(deb, error, "%s/%s", folder, entries[i]->d_name);
+    if (rc == 0) rc = abx__kernel_extract(job, deb, folder, error);
+    if (rc == 0) unlink(deb);
+    free(entries[i]);
+  }
+  free(entries);
+  return rc;
+}

@@ -1,0 +1,209 @@
+/* A node is reached by its whole path, with the kernel refusing every link on the way. Grafts have
+ * resolved paths and the other components are plain names, so no race on the host leads outside.
+ * What was opened is then judged by its descriptor. */
+#include "mount/host.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "core/fs.h"
+#include "mount/secrets.h"
+
+static bool is_generated(const abx__graft *graft) { return graft && !graft->host; }
+
+static int host_path(const abx__mount_node *node, char out[PATH_MAX]) {
+  size_t len = 0;
+  const abx__mount_node *top = node;
+  for (; !top->graft; top = top->parent) len += 1 + strlen(top->name);
+  const char *base = len && strcmp(top->graft->host, "/") == 0 ? "" : top->graft->host;
+  size_t end = strlen(base) + len;
+  if (end >= PATH_MAX) return -ENAMETOOLONG;
+  memcpy(out, base, end - len);
+  out[end] = '\0';
+  for (; node != top; node = node->parent) {
+    size_t name_len = strlen(node->name);
+    end -= name_len;
+    memcpy(out + end, node->name, name_len);
+    out[--end] = '/';
+  }
+  return 0;
+}
+
+static int stat_at(int folder, const char *name, abx__mount_stat *out) {
+  int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | (*name ? 0 : AT_EMPTY_PATH);
+  struct statx *info = &out->info;
+  *out = (abx__mount_stat){.from_host = true};
+  if (statx(folder, name, flags, STATX_BASIC_STATS | STATX_BTIME, info) != 0) return -errno;
+  out->identity =
+      (abx__file_identity){makedev(info->stx_dev_major, info->stx_dev_minor), info->stx_ino, 0};
+  if (info->stx_mask & STATX_BTIME)
+    out->identity.born = (uint64_t)info->stx_btime.tv_sec * 1000000000U + info->stx_btime.tv_nsec;
+  return 0;
+}
+
+int abx__mount_stat_fd(int fd, abx__mount_stat *out) { return stat_at(fd, "", out); }
+
+static void stat_generated(const abx__graft *graft, abx__mount_stat *out) {
+  uint32_t type = graft->kind == ABX__GRAFT_FOLDER ? S_IFDIR
+                  : graft->kind == ABX__GRAFT_LINK ? S_IFLNK
+                                                   : S_IFREG;
+  *out = (abx__mount_stat){.graft = graft, .identity.inode = graft->number};
+  out->info.stx_mode = (uint16_t)(type | graft->mode);
+  out->info.stx_size = graft->len;
+  out->info.stx_nlink = 1;
+}
+
+/* These look like plain files, but hold the host's processes, memory and environment. */
+static bool is_kernel_interface(int fd) {
+  static const unsigned long types[] = {
+      PROC_SUPER_MAGIC, SYSFS_MAGIC,   CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC,
+      DEBUGFS_MAGIC,    TRACEFS_MAGIC, SECURITYFS_MAGIC,   EFIVARFS_MAGIC,
+      PSTOREFS_MAGIC,   BPF_FS_MAGIC,  DEVPTS_SUPER_MAGIC, NSFS_MAGIC,
+  };
+  struct statfs system;
+  if (fstatfs(fd, &system) != 0) return true;
+  for (size_t i = 0; i < ABX__COUNT(types); i++)
+    if ((unsigned long)system.f_type == types[i]) return true;
+  return false;
+}
+
+static bool is_shown(const abx__mount_options *options, const char *path, const struct statx *info,
+                     bool reading) {
+  uint32_t mode = info->stx_mode;
+  if (!S_ISDIR(mode) && !S_ISREG(mode) && !S_ISLNK(mode)) return false;
+  uint32_t everyone = S_ISDIR(mode) ? 05 : 04;
+  if (options->public_only && (mode & everyone) != everyone) return false;
+  for (const char *const *hidden = options->hidden; hidden && *hidden; hidden++)
+    if (abx__path_within(path, *hidden)) return false;
+  return S_ISDIR(mode) || !abx__mount_hides_file(options, path, info, reading);
+}
+
+static int open_shown(const abx__mount_options *options, const char *path, int flags,
+                      abx__mount_stat *out) {
+  struct open_how how = {.flags = (unsigned)(flags | O_NOFOLLOW | O_CLOEXEC),
+                         .resolve = RESOLVE_NO_SYMLINKS};
+  int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+  if (fd < 0) return errno == ELOOP || errno == ENOTDIR ? -ENOENT : -errno;
+  int rc = abx__mount_stat_fd(fd, out);
+  if (rc == 0 &&
+      (is_kernel_interface(fd) || !is_shown(options, path, &out->info, !(flags & O_PATH))))
+    rc = -ENOENT;
+  if (rc == 0) return fd;
+  close(fd);
+  return rc;
+}
+
+static int open_node(const abx__mount_options *options, const abx__mount_node *node, int flags,
+                     char path[PATH_MAX], abx__mount_stat *out) {
+  *out = (abx__mount_stat){0};
+  ABX__TRY(host_path(node, path));
+  int fd = open_shown(options, path, flags, out);
+  if (fd < 0) return fd == -ENOENT ? -ESTALE : fd;
+  out->graft = node->graft;
+  if ((out->info.stx_mode & S_IFMT) == node->type &&
+      (node->type == S_IFDIR || abx__same_file(&node->identity, &out->identity)))
+    return fd;
+  close(fd);
+  return -ESTALE;
+}
+
+int abx__mount_open(const abx__mount_options *options, const abx__mount_node *node,
+                    abx__mount_stat *out) {
+  char path[PATH_MAX];
+  int flags = node->type == S_IFREG ? O_RDONLY | O_NONBLOCK | O_NOCTTY : O_PATH;
+  return open_node(options, node, flags, path, out);
+}
+
+int abx__mount_redact(const abx__mount_options *options, const abx__mount_node *node, int fd,
+                      uint64_t offset, uint8_t *data, size_t len) {
+  char path[PATH_MAX];
+  ABX__TRY(host_path(node, path));
+  abx__mount_git_redact(&options->secrets->git, path, fd, offset, data, len);
+  return 0;
+}
+
+int abx__mount_stat_node(const abx__mount_options *options, const abx__mount_node *node,
+                         abx__mount_stat *out) {
+  char path[PATH_MAX];
+  int fd = is_generated(node->graft) ? -ESTALE : open_node(options, node, O_PATH, path, out);
+  if (fd >= 0) return close(fd), 0;
+  /* A grafted folder is there, and empty, even while the host's is not. */
+  if (!node->graft || node->graft->kind == ABX__GRAFT_HOST_FILE) return fd;
+  stat_generated(node->graft, out);
+  return 0;
+}
+
+int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_node *node,
+                           abx__mount_folder *out) {
+  out->graft = node->graft;
+  out->fd = -1;
+  if (node->type != S_IFDIR) return -ENOTDIR;
+  if (is_generated(node->graft)) return 0;
+  abx__mount_stat unused;
+  int fd = open_node(options, node, O_PATH, out->path, &unused);
+  if (fd < 0) return node->graft && fd == -ESTALE ? 0 : fd;
+  out->fd = fd;
+  if (strcmp(out->path, "/") == 0) out->path[0] = '\0';
+  return 0;
+}
+
+static int find_graft(const abx__mount_options *options, const abx__graft *graft,
+                      abx__mount_stat *out) {
+  if (graft->kind == ABX__GRAFT_HIDDEN) return -ENOENT;
+  int fd = graft->host ? open_shown(options, graft->host, O_PATH, out) : -ENOENT;
+  if (fd >= 0) close(fd);
+  uint32_t type = graft->kind == ABX__GRAFT_FOLDER ? S_IFDIR : S_IFREG;
+  if (fd >= 0 && (out->info.stx_mode & S_IFMT) == type) {
+    out->graft = graft;
+    return 0;
+  }
+  if (graft->kind == ABX__GRAFT_HOST_FILE) return fd < 0 ? fd : -ENOENT;
+  stat_generated(graft, out);
+  return 0;
+}
+
+int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_folder *folder,
+                           const char *name, abx__mount_stat *out) {
+  if (!*name || strchr(name, '/') || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+    return -EINVAL;
+  const abx__graft *graft = abx__graft_child(folder->graft, name);
+  if (graft) return find_graft(options, graft, out);
+  if (folder->fd < 0) return -ENOENT;
+  char path[PATH_MAX];
+  if (strlen(name) > NAME_MAX || abx__path(path, NULL, "%s/%s", folder->path, name) < 0)
+    return -ENAMETOOLONG;
+  ABX__TRY(stat_at(folder->fd, name, out));
+  if (folder->graft && folder->graft->links_only && !S_ISLNK(out->info.stx_mode)) return -ENOENT;
+  if (!(out->info.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+    return is_shown(options, path, &out->info, false) ? 0 : -ENOENT;
+  int fd = open_shown(options, path, O_PATH, out);
+  return fd < 0 ? fd : (close(fd), 0);
+}
+
+int abx__mount_folder_names(const abx__mount_folder *folder, abx__buf *names) {
+  for (const abx__graft *child = folder->graft ? folder->graft->children : NULL; child;
+       child = child->next)
+    abx__buf_add(names, child->name, strlen(child->name) + 1);
+  if (folder->fd < 0) return names->bad ? -EOVERFLOW : 0;
+
+  int fd = openat(folder->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+  if (!listing) {
+    abx__close(&fd);
+    return -errno;
+  }
+  const struct dirent *entry;
+  while (errno = 0, !names->bad && (entry = readdir(listing)))
+    if (!abx__graft_child(folder->graft, entry->d_name))
+      abx__buf_add(names, entry->d_name, strlen(entry->d_name) + 1);
+  int rc = names->bad ? -EOVERFLOW : -errno;
+  closedir(listing);
+  return rc;
+}

@@ -1,0 +1,42 @@
+/* All of the mount server's access to the host's files, and the rules for what it shows.
+ * Failures are negative errno values, as FUSE has them. */
+#pragma once
+
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "mount/nodes.h"
+
+/* What is known of one file that the guest may see. */
+typedef struct abx__mount_stat {
+  const abx__graft *graft;
+  bool from_host;
+  abx__file_identity identity;
+  struct statx info;
+} abx__mount_stat;
+
+/* A folder, for the length of one request. */
+typedef struct abx__mount_folder {
+  const abx__graft *graft;
+  int fd; /* -1 if it has no host side */
+  char path[PATH_MAX];
+} abx__mount_folder;
+
+int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_node *node,
+                           abx__mount_folder *out);
+/* -ENOENT for what is hidden. */
+int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_folder *folder,
+                           const char *name, abx__mount_stat *out);
+/* Appends each name that may be in it, with its NUL. */
+int abx__mount_folder_names(const abx__mount_folder *folder, abx__buf *names);
+
+/* Opens the very file that a host node stands for, to read it; -ESTALE if its path has another. */
+int abx__mount_open(const abx__mount_options *options, const abx__mount_node *node,
+                    abx__mount_stat *out);
+/* Blanks what is secret in `data`, which was read at `offset` of the node's file `fd`. */
+int abx__mount_redact(const abx__mount_options *options, const abx__mount_node *node, int fd,
+                      uint64_t offset, uint8_t *data, size_t len);
+int abx__mount_stat_fd(int fd, abx__mount_stat *out);
+/* The same check without opening it to read; for any node. */
+int abx__mount_stat_node(const abx__mount_options *options, const abx__mount_node *node,
+                         abx__mount_stat *out);

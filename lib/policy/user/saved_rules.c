@@ -1,0 +1,116 @@
+#include "policy/user/saved_rules.h"
+
+#include <stdlib.h>
+
+#include "core/text.h"
+#include "os/lock_holders.h"
+#include "policy/load/layer.h"
+#include "policy/owner.h"
+#include "policy/user/user_record.h"
+#include "policy/verdict.h"
+
+static bool has_rule_lists(const json_t *record) {
+  return json_is_array(json_object_get(record, "allow")) &&
+         json_is_array(json_object_get(record, "deny"));
+}
+
+int abx__saved_rules_load(const abx__folders *state, const char *project, json_t **out,
+                          abx__error *error) {
+  char real[PATH_MAX], file[PATH_MAX];
+  ABX__TRY(abx__resolve_links(project, real, NULL, error));
+  ABX__TRY(abx__user_record_path(state, "rules", real, file, error));
+  json_t *record = NULL;
+  int rc = abx__json_load(file, ABX__USER_RECORD_VERSION, &record, error);
+  if (rc == ABX_ENOENT) record = json_pack("{s[]s[]}", "allow", "deny");
+  if (rc < 0 && rc != ABX_ENOENT) return rc;
+  json_t *setup = json_object_get(record, "setup");
+  *out = has_rule_lists(record) && (!setup || has_rule_lists(setup))
+             ? json_pack("{sososOsOsO*}", "path", abx__json_text(file), "folder",
+                         abx__json_text(real), "allow", json_object_get(record, "allow"), "deny",
+                         json_object_get(record, "deny"), "setup", setup)
+             : NULL;
+  json_decref(record);
+  if (*out) return 0;
+  return abx__fail(error, ABX_EPROTO, "the saved rules in %s are damaged; mend or remove that file",
+                   ABX__SHOWN(file));
+}
+
+static void drop_rule(json_t *list, const char *rule) {
+  size_t len = strlen(rule);
+  for (size_t i = json_array_size(list); i-- > 0;) {
+    const json_t *entry = json_array_get(list, i);
+    const char *text =
+        json_string_value(json_is_object(entry) ? json_object_get(entry, "1") : entry);
+    if (text && strcspn(text, "=") == len && memcmp(text, rule, len) == 0)
+      json_array_remove(list, i);
+  }
+}
+
+static json_t *saved_form(const json_t *rule) {
+  char *text = abx__rule_string(rule);
+  json_t *methods = json_object_get(rule, "methods");
+  json_t *entry = !methods ? json_string(text)
+                           : json_pack("{sssOsO*}", "1", text, "methods", methods, "max_upload",
+                                       json_object_get(rule, "max_upload"));
+  free(text);
+  return entry;
+}
+
+/* Fails if one of the saved `denials` leaves nothing of the allow rule `text`. */
+static int check_not_denied(const json_t *denials, bool of_setup, const char *text,
+                            abx__error *error) {
+  abx__target target;
+  abx__rules rules = {0};
+  int rc = abx__target_parse(text, &target, error);
+  for (size_t i = 0; rc == 0 && i < json_array_size(denials); i++) {
+    const char *entry = json_string_value(json_array_get(denials, i));
+    json_t *source = NULL;
+    if (!entry || abx__rule_from_text(entry, false, &source, &(abx__error){0}) < 0) continue;
+    rc = abx__rules_add(&rules, ABX__RULE_DENY, source, NULL, error);
+    json_decref(source);
+  }
+  const abx__rule *denial = rc == 0 ? abx__rules_overruling(&rules, &target, text) : NULL;
+  if (denial)
+    rc = abx__fail(error, ABX_EPOLICY,
+                   "the saved deny rule %s would still win; allow exactly that, with --save and "
+                   "%s --setup, to take it back",
+                   denial->text, of_setup ? "with" : "without");
+  abx__rules_free(&rules);
+  return rc;
+}
+
+static int save_rule(json_t *saved, bool of_setup, bool allows, const json_t *rule,
+                     abx__error *error) {
+  char file[PATH_MAX];
+  ABX__TRY(abx__path(file, error, "%s", abx__json_string(saved, "path")));
+  json_object_del(saved, "path");
+  if (of_setup)
+    json_object_update_missing_new(saved, json_pack("{s{s[]s[]}}", "setup", "allow", "deny"));
+  json_t *lists = of_setup ? json_object_get(saved, "setup") : saved;
+  const char *text = abx__json_string(rule, "rule");
+  drop_rule(json_object_get(lists, "allow"), text);
+  drop_rule(json_object_get(lists, "deny"), text);
+  /* The box's own deny rules hold in its set-up too. */
+  if (allows) ABX__TRY(check_not_denied(json_object_get(saved, "deny"), false, text, error));
+  if (allows && of_setup)
+    ABX__TRY(check_not_denied(json_object_get(lists, "deny"), true, text, error));
+  int rc =
+      json_array_append_new(json_object_get(lists, allows ? "allow" : "deny"), saved_form(rule));
+  return rc < 0 ? abx__fail_memory(error)
+                : abx__json_save(file, saved, ABX__USER_RECORD_VERSION, true, error);
+}
+
+int abx__saved_rules_add(abx__job *job, const abx__folders *state, const char *project,
+                         bool of_setup, bool allows, const json_t *rule, abx__error *error) {
+  char lock_path[PATH_MAX];
+  ABX__TRY(abx__user_record_folder(state, "rules", error));
+  ABX__TRY(abx__path(lock_path, error, "%s/rules/lock", state->config));
+  int lock = abx__lock_waiting(job, lock_path, "another command to save its rule", false, error);
+  if (lock < 0) return lock;
+  json_t *saved = NULL;
+  int rc = abx__saved_rules_load(state, project, &saved, error);
+  if (rc == 0) rc = save_rule(saved, of_setup, allows, rule, error);
+  json_decref(saved);
+  abx__close(&lock);
+  return rc;
+}

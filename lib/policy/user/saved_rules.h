@@ -1,0 +1,15 @@
+/* The allow and deny rules that the user has saved for a project. Blocking. */
+#pragma once
+
+#include "core/json.h"
+#include "loop/ctx.h"
+#include "loop/job.h"
+
+/* Gives {allow, deny, setup?: {allow, deny}}, lists of rules as a policy has them, and the `path`
+ * of the file that holds them. */
+int abx__saved_rules_load(const abx__folders *state, const char *project, json_t **out,
+                          abx__error *error);
+/* `rule` is abx__rule_from_text()'s or abx__read_only_rule()'s. It displaces saved rules of the
+ * same string form. */
+int abx__saved_rules_add(abx__job *job, const abx__folders *state, const char *project,
+                         bool of_setup, bool allows, const json_t *rule, abx__error *error);

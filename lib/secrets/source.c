@@ -1,0 +1,113 @@
+/* Reading a secret's value. No message here quotes a value, or what a command printed. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/fs.h"
+#include "core/shortage.h"
+#include "core/text.h"
+#include "http/message/headers.h"
+#include "login/login.h"
+#include "loop/child.h"
+#include "loop/projects.h"
+#include "secrets/encode.h"
+#include "secrets/secrets.h"
+
+enum { COMMAND_TIMEOUT_MS = 120 * 1000 }; /* long enough to type a passphrase */
+
+static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
+
+int abx__secret_clean(const char *name, const char *text, size_t len, char **out,
+                      abx__error *error) {
+  if (len >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) text += 3, len -= 3;
+  while (len > 0 && is_space(text[0])) text++, len--;
+  while (len > 0 && is_space(text[len - 1])) len--;
+  if (len == 0) return abx__fail(error, ABX_ENOENT, "the secret %s is empty", ABX__SHOWN(name));
+  if (len > ABX__MAX_SECRET_SIZE)
+    return abx__fail(error, ABX_ELIMIT, "the secret %s is longer than 16 KiB", ABX__SHOWN(name));
+  if (!abx__header_value_valid(text, len))
+    return abx__fail(error, ABX_EINVAL,
+                     "the secret %s has more than one line, or a control character, so it cannot "
+                     "go in a request; give the credential alone",
+                     ABX__SHOWN(name));
+  return (*out = strndup(text, len)) ? 0 : abx__fail_memory(error);
+}
+
+static int read_variable(const char *name, const char *variable, abx__buf *out, abx__error *error) {
+  const char *value = getenv(variable);
+  if (!value || !*value)
+    return abx__fail(error, ABX_ENOENT,
+                     "the secret %s has no value: set the environment variable %s, or run with "
+                     "--no-secrets",
+                     ABX__SHOWN(name), ABX__SHOWN(variable));
+  abx__buf_text(out, value);
+  if (abx__buf_lacked_memory(out, strlen(value))) return abx__fail_memory(error);
+  return out->bad ? abx__fail(error, ABX_ELIMIT, "the secret %s is too long", ABX__SHOWN(name)) : 0;
+}
+
+static int read_file(const char *name, const char *path, abx__buf *out, abx__error *error) {
+  int rc = abx__read_file(path, out, error);
+  if (rc == 0) return 0;
+  return abx__fail(error, rc, "the secret %s has no value: %s", ABX__SHOWN(name), error->text);
+}
+
+static int run_command(abx__job *job, const abx__secret *secret, const json_t *from, abx__buf *out,
+                       abx__error *error) {
+  const char *name = secret->name;
+  const json_t *words = json_object_get(from, "command");
+  size_t count = json_array_size(words);
+  if (!count)
+    return abx__fail(error, ABX_EPOLICY, "the secret %s has no source here", ABX__SHOWN(name));
+  const char **argv = calloc(count + 1, sizeof *argv);
+  if (!argv) return abx__fail_memory(error);
+  for (size_t i = 0; i < count; i++) argv[i] = json_string_value(json_array_get(words, i));
+  abx__child_spec spec = {.argv = argv,
+                          .host_variables = true,
+                          .cwd = abx__json_string(from, "cwd"),
+                          .same_session = true};
+  /* Only a path that a policy spells out can be the project's; the user wrote no built-in one. */
+  int rc = abx__json_bool(from, "built_in") && strchr(argv[0], '/') && abx__from_project(argv[0])
+               ? abx__fail(error, ABX_ENOENT, "%s is in the project", ABX__SHOWN(argv[0]))
+               : abx__child_run(job, &spec, COMMAND_TIMEOUT_MS, out, error);
+  if (rc == ABX_ESYS) /* that message quotes stderr, where a script may have traced the value */
+    abx__fail(error, rc, "the secret %s has no value: its command, %s, failed; run it to see why",
+              ABX__SHOWN(name), ABX__SHOWN(argv[0]));
+  else if (rc < 0)
+    abx__fail(error, rc, "the secret %s has no value: %s", ABX__SHOWN(name), error->text);
+  free((void *)argv);
+  return rc;
+}
+
+/* The parser's own message could quote the value. */
+static int take_member(const char *name, const char *member, const abx__buf *text, char **out,
+                       abx__error *error) {
+  size_t mark = text->len >= 3 && memcmp(text->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+  json_t *json = text->len ? abx__json_parse(text->data + mark, text->len - mark, NULL) : NULL;
+  const json_t *value = json_object_get(json, member);
+  int rc =
+      json_is_string(value)
+          ? abx__secret_clean(name, json_string_value(value), json_string_length(value), out, error)
+          : abx__fail(error, ABX_ENOENT,
+                      "the secret %s has no value: its source is not a JSON object with the "
+                      "string \"%s\"",
+                      ABX__SHOWN(name), ABX__SHOWN(member));
+  json_decref(json);
+  return rc;
+}
+
+int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__error *error) {
+  const char *name = secret->name;
+  const json_t *settings = secret->settings, *from = json_object_get(settings, "from");
+  const char *variable = abx__json_string(from, "env"), *path = abx__json_string(from, "file");
+  abx__buf text = {.max = 4 * (size_t)ABX__MAX_SECRET_SIZE};
+  const json_t *login = json_object_get(settings, "login");
+  int rc = login      ? abx__login_access_token(job, login, &text, error)
+           : variable ? read_variable(name, variable, &text, error)
+           : path     ? read_file(name, path, &text, error)
+                      : run_command(job, secret, from, &text, error);
+  const char *member = abx__json_string(from, "json");
+  if (rc == 0)
+    rc = member ? take_member(name, member, &text, out, error)
+                : abx__secret_clean(name, (const char *)text.data, text.len, out, error);
+  abx__wipe_buf(&text);
+  return rc;
+}

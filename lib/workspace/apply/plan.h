@@ -1,0 +1,30 @@
+/* From a listing to edits of the host's workspace: what applies, what merges and what conflicts.
+ * Blocking. */
+#pragma once
+
+#include "workspace/apply/journal.h"
+#include "workspace/diff/listing.h"
+
+/* Fill in the first group and zero the rest. Free it even after a failure. */
+typedef struct abx__landing {
+  abx__journal *journal; /* not needed for picking hunks */
+  const char *scratch;   /* a folder for merged text */
+  abx__listing *listing;
+  bool for_show; /* only the outlooks are wanted, as if no risk or hook held anything back */
+
+  abx__edits edits;
+  struct abx__planned *planned; /* private */
+  bool has_spool;
+  int spool;
+  uint64_t spooled;
+} abx__landing;
+
+/* Narrows `after` to the hunks in the list `take`. It then lives as long as the plan. */
+int abx__landing_pick_hunks(abx__landing *plan, abx__file *file, const json_t *take,
+                            abx__error *error);
+/* Sets each selected file's outlook, and whether it is taken. */
+int abx__landing_plan(abx__landing *plan, abx__error *error);
+/* Whether applying would change anything on the host. */
+bool abx__landing_changes_host(const abx__landing *plan);
+int abx__landing_apply(abx__landing *plan, const abx__record_info *info, abx__error *error);
+void abx__landing_free(abx__landing *plan);

@@ -1,0 +1,115 @@
+/* Brings a guest's commits to the host. Blocking.
+ *
+ * The guest sends its new object files, which go to a scratch folder. A confined child unpacks and
+ * checks what the tip leads to. The parent hashes and checks those plain bytes again, and lists the
+ * files in them. Only when these have been approved is anything written to the user's repository.
+ */
+#pragma once
+
+#include "workspace/branch/verify.h"
+#include "workspace/git/attributes.h"
+#include "workspace/sets/freeze.h"
+#include "workspace/sets/pack.h"
+
+typedef struct abx__branch_spec {
+  const char *store;
+  const char *name;       /* of the new branch */
+  const char *ref;        /* the guest's; NULL for HEAD */
+  const char *repository; /* its folder in the workspace; NULL for each one with new commits */
+  json_t *accepted;       /* NULL, or paths whose risks the user accepts */
+  abx__limits limits;
+  abx__asker *asker; /* or NULL */
+} abx__branch_spec;
+
+/* One repository's share. */
+typedef struct abx__incoming {
+  json_t *facts; /* its entry in the store's */
+  const char *path, *prefix;
+  char folder[PATH_MAX];
+  abx__repository *repository;
+  git_repository *host; /* the repository's own */
+  git_repository *view; /* also has the checked objects */
+  git_odb *host_objects, *objects;
+  bool is_made_up;
+  git_oid tip, made_up, host_head;
+  abx__oid_set unsure, promised;
+  abx__buf guest_commits, commits; /* of git_oid, parents first: as they were; as they will land */
+  abx__buf lfs_files;              /* SHA-256 sums in hex, each with a NUL */
+  uint64_t received;
+} abx__incoming;
+
+typedef struct abx__branch {
+  abx__branch_spec spec;
+  abx__job *job;
+  abx__error *error;
+  json_t *facts;
+  char folder[PATH_MAX];
+  abx__incoming *repositories;
+  size_t repository_count;
+
+  /* For the checks: every file that any of the commits changes, and what is held already. */
+  abx__change *changes;
+  size_t count;
+  json_t *held;
+  abx__buf change_memory;
+  uint64_t bytes, steps;
+  int scratch;
+  abx__pack pack;
+} abx__branch;
+
+/* Zero it, and set `spec` and a `scratch` of -1. `set` has the guest's refs. Gives ABX_EAGAIN
+ * without a guest, unless it fails before one is needed. */
+int abx__branch_fetch(abx__branch *branch, abx__job *job, abx__transfer *guest,
+                      const abx__changeset *set, abx__error *error);
+/* Result: a list of {path, id, commits: [{id, subject}]}. */
+json_t *abx__branch_describe(const abx__branch *branch);
+int abx__branch_land(abx__branch *branch, abx__job *job, abx__error *error);
+/* Leaves it ready for another fetch. */
+void abx__branch_clear(abx__branch *branch);
+
+/* ---- Private --------------------------------------------------------------------------------- */
+
+/* branch_objects.c: fills in `view`, `objects` and `guest_commits`. */
+int abx__branch_take_objects(abx__branch *branch, abx__incoming *from, abx__transfer *guest);
+abx__git_walk abx__branch_walk(const abx__branch *branch, const abx__incoming *from);
+/* branch_graft.c: fills in `commits`, and moves `tip` to the last of them. */
+int abx__branch_graft(abx__branch *branch, abx__incoming *from);
+/* branch_files.c */
+enum { ABX__STEPS_PER_FILE = 2000 };
+/* Fails once `steps` is more than the limit on files allows. */
+int abx__branch_check_steps(abx__branch *branch);
+/* `why` is "risk", which the user may have accepted, or "policy". */
+int abx__branch_hold(abx__branch *branch, const char *path, const char *why, const char *reason);
+/* The path of a file in the host's Git LFS storage. */
+int abx__branch_lfs_path(const abx__incoming *from, const char *sum, char out[PATH_MAX],
+                         abx__error *error);
+int abx__branch_list_files(abx__branch *branch, abx__incoming *from);
+/* Calls `each` for every file, link or submodule that differs. Either tree, and either entry, may
+ * be NULL. Unlike libgit2's, this diff gives up on a tree that unfolds to billions of paths. */
+typedef int (*abx__tree_change_cb)(void *user, const char *path, const git_tree_entry *before,
+                                   const git_tree_entry *after);
+int abx__branch_diff(abx__branch *branch, git_repository *view, const git_oid *before,
+                     const git_oid *after, abx__tree_change_cb each, void *user);
+
+/* branch_filters.c */
+enum { ABX__AS_ON_THE_HOST, ABX__AS_COPIED, ABX__AS_COMMITTED, ABX__ATTRIBUTE_VIEWS };
+
+typedef struct abx__filter_check {
+  abx__branch *branch;
+  abx__incoming *from;
+  json_t *names, *deleted; /* as keys: the user's filters; filtered paths that a commit deletes */
+  bool adds_files;
+  const git_commit *commit;
+  git_tree *start, *tree; /* of the host's HEAD at the copy; of the commit */
+  abx__attributes views[ABX__ATTRIBUTE_VIEWS];
+} abx__filter_check;
+
+/* Free it even after a failure. */
+int abx__filter_check_start(abx__filter_check *check, abx__branch *branch, abx__incoming *from);
+/* Comes before the commit's files, and borrows it for them. */
+int abx__filter_check_commit(abx__filter_check *check, const git_commit *commit);
+/* `name` is the repository's, and `path` the workspace's. */
+int abx__filter_check_file(abx__filter_check *check, const char *name, const char *path,
+                           const git_tree_entry *before, const git_tree_entry *after);
+int abx__filter_check_finish(abx__filter_check *check);
+void abx__filter_check_free(abx__filter_check *check);

@@ -1,0 +1,260 @@
+/* Lists the files that incoming commits change. Every commit counts, not only the last: what one
+ * adds and the next deletes still ends up in the user's history. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "core/text.h"
+#include "workspace/branch/branch.h"
+#include "workspace/branch/unsaved.h"
+#include "workspace/file/beneath.h"
+
+typedef struct differ {
+  abx__branch *branch;
+  git_repository *view;
+  abx__tree_change_cb each;
+  void *user;
+  char path[PATH_MAX];
+} differ;
+
+static int fail_git(abx__branch *branch, int result) {
+  return abx__git_check(result, "cannot read the box's commits", branch->error);
+}
+
+int abx__branch_check_steps(abx__branch *branch) {
+  if (branch->steps / ABX__STEPS_PER_FILE <= branch->spec.limits.files) return 0;
+  return abx__fail(branch->error, ABX_ELIMIT,
+                   "the commits change more than %llu files; raise workspace.limits.files",
+                   (unsigned long long)branch->spec.limits.files);
+}
+
+static bool is_tree(const git_tree_entry *entry) {
+  return entry && git_tree_entry_type(entry) == GIT_OBJECT_TREE;
+}
+
+static int diff_trees(differ *self, const git_oid *before, const git_oid *after, size_t len,
+                      size_t depth);
+
+static int diff_entries(differ *self, const git_tree_entry *before, const git_tree_entry *after,
+                        size_t len, size_t depth) {
+  abx__branch *branch = self->branch;
+  const abx__limits *limits = &branch->spec.limits;
+  if (before && after && git_tree_entry_filemode(before) == git_tree_entry_filemode(after) &&
+      git_oid_equal(git_tree_entry_id(before), git_tree_entry_id(after)))
+    return 0;
+  branch->steps += ABX__STEPS_PER_FILE / 8;
+  len += (size_t)snprintf(self->path + len, PATH_MAX - len, "%s%s", len ? "/" : "",
+                          git_tree_entry_name(after ? after : before));
+  if (len >= PATH_MAX || (!before && depth > limits->depth))
+    return abx__fail(branch->error, ABX_ELIMIT,
+                     "%s in the commits is too long, or more than %llu levels deep "
+                     "(workspace.limits.depth)",
+                     ABX__SHOWN(self->path), (unsigned long long)limits->depth);
+  const git_tree_entry *old_file = is_tree(before) ? NULL : before;
+  const git_tree_entry *new_file = is_tree(after) ? NULL : after;
+  if (old_file || new_file) ABX__TRY(self->each(self->user, self->path, old_file, new_file));
+  if (!is_tree(before) && !is_tree(after)) return 0;
+  return diff_trees(self, is_tree(before) ? git_tree_entry_id(before) : NULL,
+                    is_tree(after) ? git_tree_entry_id(after) : NULL, len, depth + 1);
+}
+
+static int diff_trees(differ *self, const git_oid *before, const git_oid *after, size_t len,
+                      size_t depth) {
+  abx__branch *branch = self->branch;
+  git_tree *old = NULL, *new = NULL;
+  int rc = before ? fail_git(branch, git_tree_lookup(&old, self->view, before)) : 0;
+  if (rc == 0 && after) rc = fail_git(branch, git_tree_lookup(&new, self->view, after));
+  size_t old_count = old ? git_tree_entrycount(old) : 0;
+  size_t new_count = new ? git_tree_entrycount(new) : 0;
+  branch->steps += old_count + new_count;
+  if (rc == 0) rc = abx__branch_check_steps(branch);
+  if (abx__job_cancelled(branch->job)) rc = abx__fail(branch->error, ABX_ECANCELED, "cancelled");
+  for (size_t i = 0; rc == 0 && i < old_count; i++) {
+    const git_tree_entry *entry = git_tree_entry_byindex(old, i);
+    const char *name = git_tree_entry_name(entry);
+    rc = diff_entries(self, entry, new ? git_tree_entry_byname(new, name) : NULL, len, depth);
+  }
+  for (size_t i = 0; rc == 0 && i < new_count; i++) {
+    const git_tree_entry *entry = git_tree_entry_byindex(new, i);
+    if (!old || !git_tree_entry_byname(old, git_tree_entry_name(entry)))
+      rc = diff_entries(self, NULL, entry, len, depth);
+  }
+  git_tree_free(old);
+  git_tree_free(new);
+  return rc;
+}
+
+int abx__branch_diff(abx__branch *branch, git_repository *view, const git_oid *before,
+                     const git_oid *after, abx__tree_change_cb each, void *user) {
+  differ self = {branch, view, each, user};
+  return diff_trees(&self, before, after, 0, 1);
+}
+
+typedef struct lister {
+  abx__branch *branch;
+  abx__incoming *from;
+  abx__filter_check filters;
+} lister;
+
+int abx__branch_hold(abx__branch *branch, const char *path, const char *why, const char *reason) {
+  size_t i;
+  json_t *each;
+  json_array_foreach(strcmp(why, "risk") == 0 ? branch->spec.accepted : NULL, i, each) {
+    if (json_is_string(each) && abx__path_within(path, json_string_value(each))) return 0;
+  }
+  json_t *held = json_pack("{so ss so}", "path", abx__json_text(path), "why", why, "reason",
+                           abx__json_text(reason));
+  return json_array_append_new(branch->held, held) ? abx__fail_memory(branch->error) : 0;
+}
+
+static bool host_will_have(const abx__branch *branch, const char *path, const git_oid *commit) {
+  for (size_t i = 0; i < branch->repository_count; i++) {
+    const abx__incoming *each = &branch->repositories[i];
+    if (strcmp(each->path, path) == 0 && each->commits.len &&
+        memmem(each->commits.data, each->commits.len, commit, sizeof *commit))
+      return true;
+  }
+  git_odb *objects = abx__repository_objects(abx__copied_repository(branch->facts, path));
+  bool has = objects && git_odb_exists(objects, commit);
+  git_odb_free(objects);
+  return has;
+}
+
+int abx__branch_lfs_path(const abx__incoming *from, const char *sum, char out[PATH_MAX],
+                         abx__error *error) {
+  char storage[PATH_MAX];
+  ABX__TRY(abx__repository_place(from->repository, ABX__LFS_STORAGE, storage, error));
+  return abx__path(out, error, "%s/objects/%.2s/%.2s/%.64s", storage, sum, sum + 2, sum);
+}
+
+/* The checks see the file in its pointer's place. But where no filter runs the pointer itself is
+ * what lands, and git never filters its own files. */
+static bool is_plain_pointer(const char *path, const char *pointer, uint64_t size) {
+  int len = 0;
+  sscanf(pointer,
+         "version https://git-lfs.github.com/spec/v1 oid sha256:%*64[0-9a-f] size %*[0-9] %n",
+         &len);
+  return (uint64_t)len == size && strncasecmp(abx__last_name(path), ".git", 4) != 0;
+}
+
+/* Replaces a Git LFS pointer with the file that it stands for, if the guest sent that. */
+static int follow_pointer(lister *self, const char *path, const char *pointer, abx__content *out) {
+  abx__branch *branch = self->branch;
+  char file[PATH_MAX], hex[ABX__HASH_HEX_SIZE];
+  const char *sum = strstr(pointer, "\noid sha256:");
+  if (!sum || strspn(sum += strlen("\noid sha256:"), "0123456789abcdef") != sizeof hex - 1)
+    return 0;
+  if (!is_plain_pointer(path, pointer, out->size))
+    ABX__TRY(
+        abx__branch_hold(branch, path, "risk", "its Git LFS pointer may hide what the file does"));
+  ABX__TRY(abx__path(file, branch->error, "%s/lfs/%.64s", self->from->folder, sum));
+  int fd = open(file, O_RDONLY | O_CLOEXEC);
+  if (fd < 0) {
+    ABX__TRY(abx__branch_lfs_path(self->from, sum, file, branch->error));
+    return access(file, F_OK) == 0
+               ? 0
+               : abx__branch_hold(branch, path, "risk", "neither side has this Git LFS file");
+  }
+  abx__content content = abx__content_of_fd(out->mode, fd, 0, (uint64_t)lseek(fd, 0, SEEK_END));
+  abx__state state = abx__state_of(&content);
+  branch->bytes += content.size;
+  int rc = abx__content_sha256(&content, state.hash, branch->error);
+  abx__hex(hex, state.hash, sizeof state.hash);
+  if (rc == 0 && strncmp(hex, sum, sizeof hex - 1) != 0)
+    rc = abx__fail(branch->error, ABX_EGUEST, "the Git LFS file %s is damaged", ABX__SHOWN(path));
+  if (rc == 0) rc = abx__pack_copy(&branch->pack, &content, out, branch->error);
+  close(fd);
+  abx__buf_add(&self->from->lfs_files, hex, sizeof hex);
+  return rc == 0 && self->from->lfs_files.bad ? abx__fail_memory(branch->error) : rc;
+}
+
+static int load(lister *self, const char *path, const git_tree_entry *entry, bool is_new,
+                abx__content *out) {
+  abx__branch *branch = self->branch;
+  git_odb_object *blob;
+  if (!entry || git_tree_entry_type(entry) != GIT_OBJECT_BLOB) return 0;
+  int rc = git_odb_read(&blob, self->from->objects, git_tree_entry_id(entry));
+  if (rc == GIT_ENOTFOUND && !is_new) return 0; /* in a partial clone */
+  ABX__TRY(fail_git(branch, rc));
+  const char *data = git_odb_object_data(blob);
+  abx__content content = abx__content_of_bytes(abx__mode_of(git_tree_entry_filemode(entry)), data,
+                                               git_odb_object_size(blob));
+  branch->bytes += content.size;
+  rc = abx__check_totals(&branch->spec.limits, branch->count + 1, branch->bytes, path,
+                         branch->error);
+  if (rc == 0) rc = abx__pack_copy(&branch->pack, &content, out, branch->error);
+  if (rc == 0 && is_new && content.mode != ABX__MODE_LINK && content.size <= ABX__MAX_LFS_POINTER &&
+      abx__starts_with(data, "version https://git-lfs"))
+    rc = follow_pointer(self, path, data, out);
+  git_odb_object_free(blob);
+  return rc;
+}
+
+static int list_file(void *user, const char *name, const git_tree_entry *before,
+                     const git_tree_entry *after) {
+  lister *self = user;
+  abx__branch *branch = self->branch;
+  const abx__incoming *from = self->from;
+  char path[PATH_MAX];
+  if (!abx__starts_with(name, from->prefix))
+    return abx__fail(branch->error, ABX_EGUEST, "the commits change %s, outside the workspace",
+                     ABX__SHOWN(name));
+  ABX__TRY(abx__path(path, branch->error, "%s%s%s", from->path, *from->path ? "/" : "",
+                     name + strlen(from->prefix)));
+  if (after && git_tree_entry_type(after) == GIT_OBJECT_COMMIT) {
+    branch->steps += ABX__STEPS_PER_FILE;
+    ABX__TRY(abx__check_totals(&branch->spec.limits, branch->steps / ABX__STEPS_PER_FILE, 0, "",
+                               branch->error));
+    if (!host_will_have(branch, path, git_tree_entry_id(after)))
+      ABX__TRY(abx__branch_hold(branch, path, "risk",
+                                "this submodule points to a commit that the host lacks"));
+  }
+  ABX__TRY(abx__filter_check_file(&self->filters, name, path, before, after));
+  abx__change change = {0};
+  ABX__TRY(load(self, path, before, false, &change.before));
+  ABX__TRY(load(self, path, after, true, &change.after));
+  if (!change.before.mode && !change.after.mode) return 0;
+  char *copy = strdup(path);
+  change.path = copy;
+  if (copy) abx__buf_add(&branch->change_memory, &change, sizeof change);
+  if (!copy || branch->change_memory.bad) {
+    free(copy);
+    return abx__fail_memory(branch->error);
+  }
+  branch->changes = (void *)branch->change_memory.data;
+  branch->count++;
+  return 0;
+}
+
+/* Each parent of a merge counts: the branch of any of them can be fast-forwarded to it. */
+static int list_commit(lister *self, const git_commit *commit) {
+  int rc = abx__filter_check_commit(&self->filters, commit);
+  unsigned parents = git_commit_parentcount(commit);
+  for (unsigned i = 0; rc == 0 && (i == 0 || i < parents); i++) {
+    git_commit *parent = NULL;
+    if (parents) rc = fail_git(self->branch, git_commit_parent(&parent, commit, i));
+    if (rc == 0)
+      rc = abx__branch_diff(self->branch, self->from->view,
+                            parent ? git_commit_tree_id(parent) : NULL, git_commit_tree_id(commit),
+                            list_file, self);
+    git_commit_free(parent);
+  }
+  return rc;
+}
+
+int abx__branch_list_files(abx__branch *branch, abx__incoming *from) {
+  const git_oid *ids = (void *)from->commits.data;
+  lister self = {branch, from};
+  int rc = abx__filter_check_start(&self.filters, branch, from);
+  for (size_t i = 0; rc == 0 && i < from->commits.len / sizeof *ids; i++) {
+    git_commit *commit = NULL;
+    rc = fail_git(branch, git_commit_lookup(&commit, from->view, &ids[i]));
+    if (rc == 0) rc = list_commit(&self, commit);
+    git_commit_free(commit);
+  }
+  if (rc == 0) rc = abx__filter_check_finish(&self.filters);
+  abx__filter_check_free(&self.filters);
+  return rc;
+}

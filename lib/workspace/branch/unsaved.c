@@ -1,0 +1,177 @@
+#include "workspace/branch/unsaved.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "core/text.h"
+#include "workspace/copy_in/scan.h"
+#include "workspace/file/beneath.h"
+#include "workspace/sets/store.h"
+
+json_t *abx__copied_repository(const json_t *facts, const char *path) {
+  size_t i;
+  json_t *each;
+  json_array_foreach(json_object_get(facts, "repositories"), i, each) {
+    if (strcmp(abx__json_string_or_empty(each, "path"), path) == 0) return each;
+  }
+  return NULL;
+}
+
+/* A loose ref comes after the packed one that it replaces. */
+static const char *find_ref(const json_t *refs, const char *repository, const char *prefix,
+                            const char *name) {
+  for (size_t i = json_array_size(refs); i--;) {
+    const json_t *ref = json_array_get(refs, i);
+    const char *found = abx__json_string_or_empty(ref, "ref");
+    if (abx__starts_with(found, prefix) && strcmp(found + strlen(prefix), name) == 0 &&
+        strcmp(abx__json_string_or_empty(ref, "repository"), repository) == 0)
+      return abx__json_string_or_empty(ref, "id");
+  }
+  return NULL;
+}
+
+const char *abx__guest_ref(const abx__changeset *set, const char *repository, const char *name) {
+  const char *id = find_ref(set->refs, repository, "", name);
+  if (!id) id = find_ref(set->refs, repository, "refs/heads/", name);
+  if (id && abx__starts_with(id, "ref: ")) id = find_ref(set->refs, repository, "", id + 5);
+  return id;
+}
+
+/* A file that the user has made the same by other means is not lost. */
+static bool host_has(int root, const abx__change *change) {
+  abx__opened opened = {0};
+  struct stat status;
+  bool same =
+      !change->after.mode
+          ? fstatat(root, change->path, &status, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT
+          : abx__open_content(root, change->path, &opened, NULL) == 0 &&
+                abx__content_same(&opened.content, &change->after, NULL) == 1;
+  abx__opened_close(&opened);
+  return same;
+}
+
+static bool set_has(const abx__changeset *set, const abx__change *change) {
+  const abx__change *own = set ? abx__changeset_find(set, change->path) : NULL;
+  return own && abx__content_same(&own->after, &change->after, NULL) == 1;
+}
+
+static void mention_files(const char *root, const abx__changeset *set, const abx__changeset *kept,
+                          abx__mentions *lost) {
+  int fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  for (size_t i = 0; i < set->count; i++)
+    if (!set_has(kept, &set->changes[i]) && (fd < 0 || !host_has(fd, &set->changes[i])))
+      abx__mention(lost, set->changes[i].path);
+  abx__close(&fd);
+}
+
+/* Of one repository's refs, from `first` up to `end`. */
+typedef struct ref_check {
+  const json_t *refs, *copied;
+  size_t first, end;
+  json_t *latest, *pushed; /* by name; by id, with those that are kept otherwise */
+  git_odb *odb;
+} ref_check;
+
+static bool is_saved(const ref_check *check, const char *id) {
+  git_oid oid;
+  if (abx__starts_with(id, "ref: ") || json_object_get(check->pushed, id) ||
+      strcmp(id, abx__json_string_or_empty(check->copied, "made_up")) == 0 ||
+      json_object_get(json_object_get(check->copied, "exported"), id))
+    return true;
+  if (json_object_get(json_object_get(check->copied, "landing"), id)) return false;
+  return check->odb && strlen(id) == ABX__OID_HEX_SIZE - 1 && git_oid_fromstr(&oid, id) == 0 &&
+         git_odb_exists_ext(check->odb, &oid, GIT_ODB_LOOKUP_NO_REFRESH);
+}
+
+static void mention_ref(const char *name, const char *folder, abx__mentions *lost) {
+  char shown[PATH_MAX];
+  bool is_branch = abx__starts_with(name, "refs/heads/");
+  if (is_branch) name += strlen("refs/heads/");
+  if (!is_branch && strcmp(name, "refs/stash") == 0) name = "the stash";
+  snprintf(shown, sizeof shown, "%s%s%s%s", is_branch ? "branch " : "", name, *folder ? " in " : "",
+           folder);
+  abx__mention(lost, shown);
+}
+
+static int mention_refs(ref_check *check, const char *folder, abx__mentions *lost) {
+  int failed = 0;
+  for (size_t i = check->first; i < check->end; i++) {
+    json_t *ref = json_array_get(check->refs, i);
+    failed |= json_object_set_nocheck(check->latest, abx__json_string_or_empty(ref, "ref"), ref);
+    if (abx__starts_with(abx__json_string_or_empty(ref, "ref"), "refs/remotes/"))
+      failed |=
+          json_object_set_nocheck(check->pushed, abx__json_string_or_empty(ref, "id"), json_true());
+  }
+  const char *name;
+  json_t *ref;
+  json_object_foreach(check->latest, name, ref) {
+    if (!is_saved(check, abx__json_string_or_empty(ref, "id"))) mention_ref(name, folder, lost);
+  }
+  return failed ? ABX_ENOMEM : 0;
+}
+
+/* A ref that is listed twice is loose as well as packed, and only the later id is reachable. */
+static void add_kept_ids(json_t *ids, const json_t *kept, const char *folder) {
+  json_t *by_name = json_object(), *ref;
+  const char *name;
+  for (size_t i = 0; i < json_array_size(kept); i++) {
+    ref = json_array_get(kept, i);
+    if (strcmp(abx__json_string_or_empty(ref, "repository"), folder) == 0)
+      json_object_set_nocheck(by_name, abx__json_string_or_empty(ref, "ref"), ref);
+  }
+  json_object_foreach(by_name, name, ref)
+      json_object_set_nocheck(ids, abx__json_string_or_empty(ref, "id"), json_true());
+  json_decref(by_name);
+}
+
+static int mention_commits(const json_t *facts, const json_t *refs, const json_t *kept,
+                           abx__mentions *lost) {
+  int rc = 0;
+  for (size_t first = 0, end; rc == 0 && first < json_array_size(refs); first = end) {
+    const char *folder = abx__json_string_or_empty(json_array_get(refs, first), "repository");
+    for (end = first; end < json_array_size(refs); end++)
+      if (strcmp(abx__json_string_or_empty(json_array_get(refs, end), "repository"), folder) != 0)
+        break;
+    ref_check check = {
+        refs, abx__copied_repository(facts, folder), first, end, json_object(), json_object()};
+    check.odb = abx__repository_objects(check.copied);
+    add_kept_ids(check.pushed, kept, folder);
+    rc = mention_refs(&check, folder, lost);
+    git_odb_free(check.odb);
+    json_decref(check.latest);
+    json_decref(check.pushed);
+  }
+  return rc;
+}
+
+int abx__check_saved(const char *store, const char *root, const abx__changeset *set,
+                     const abx__changeset *kept, abx__error *error) {
+  json_t *facts;
+  ABX__TRY(abx__store_load_facts(store, &facts, error));
+  abx__mentions files = {0}, commits = {0};
+  abx__buf text = {0};
+  mention_files(root, set, kept, &files);
+  int rc = mention_commits(facts, set->refs, kept ? kept->refs : NULL, &commits) < 0
+               ? abx__fail_memory(error)
+               : 0;
+  if (files.count)
+    abx__buf_printf(&text, "%zu changed file%s (%s)", files.count, files.count == 1 ? "" : "s",
+                    abx__mentions_text(&files));
+  if (commits.count)
+    abx__buf_printf(&text, "%scommits (%s)", files.count ? " and " : "",
+                    abx__mentions_text(&commits));
+  if (rc == 0 && (files.count || commits.count))
+    rc = abx__fail(error, ABX_EUNSAVED,
+                   "the box has work that has not been exported: %s. Bring it back with %s, or "
+                   "discard it with rm --force",
+                   text.data ? (const char *)text.data : "",
+                   !commits.count ? "export"
+                   : files.count  ? "export and export --branch NAME"
+                                  : "export --branch NAME");
+  abx__buf_free(&text);
+  abx__buf_free(&files.text);
+  abx__buf_free(&commits.text);
+  json_decref(facts);
+  return rc;
+}

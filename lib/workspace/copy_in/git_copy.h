@@ -1,0 +1,89 @@
+/* Private to the files that write a repository's .git folder on a box's disk. Nothing of the
+ * user's .git is copied as it stands but objects: the rest is made anew from what is known safe. */
+#pragma once
+
+#include "workspace/copy_in/copy_in.h"
+#include "workspace/copy_in/tracked_tokens.h"
+#include "workspace/git/attributes.h"
+#include "workspace/git/pack.h"
+
+#define ABX__OUTER_ATTRIBUTES "outer-attributes" /* in .git/info */
+
+typedef struct abx__git_filters {
+  abx__attributes attributes;
+  json_t *names, *used; /* as keys: the user's filters; those that the guest has a stand-in for */
+  json_t *contents;     /* the path of each filtered file, by the id of its unfiltered content */
+  uint32_t folder;      /* the inode of the stand-in's */
+} abx__git_filters;
+
+typedef struct abx__git_copy {
+  abx__copier *copier;
+  const abx__scanned *top;
+  const abx__repository *from; /* the one at `top` */
+  git_odb *odb;
+  uint32_t folder; /* the inode of .git */
+  abx__oid_set wanted;
+  abx__git_pack pack; /* for objects that cannot be copied in their files */
+  bool made_up;       /* HEAD is a commit that the host does not have */
+  bool with_history;
+  git_oid head, host_head;  /* zero before the first commit */
+  abx__buf made_up_objects; /* each a u8 type, a u64 size and the bytes */
+  abx__mentions old_credentials;
+  abx__tracked_tokens tokens; /* that are yet to be asked about */
+  abx__oid_set read_for_tokens;
+  abx__buf credential_files; /* the same, each as its id and its name */
+  bool met_withheld;         /* among what is wanted */
+  size_t searched;
+  char *promisor; /* of a partial clone */
+  abx__git_filters filters;
+  bool has_outer_attributes;
+  abx__error *error;
+} abx__git_copy;
+
+/* git_history.c: what is wanted. Each takes an object of any kind, and passes over a missing one.
+ */
+int abx__git_want(abx__git_copy *copy, const git_oid *id);
+int abx__git_want_blob(abx__git_copy *copy, const git_oid *id);
+/* Sets `head` to a new commit with the workspace's part of HEAD, less what is excluded. */
+int abx__git_make_up_head(abx__git_copy *copy);
+/* The workspace's path for a name in the repository, or NULL if it has none. */
+const char *abx__git_workspace_path(const abx__git_copy *copy, const char *name,
+                                    char out[PATH_MAX]);
+/* `name` is the repository's. Whether it is outside the workspace or excluded from it. */
+bool abx__git_is_withheld(const abx__git_copy *copy, const char *name, bool is_folder);
+
+/* git_history_cache.c. Wants the older part of HEAD's history. Call it before anything else is
+ * wanted. */
+int abx__git_want_settled_history(abx__git_copy *copy);
+
+/* git_tokens.c. Notes the tokens in a blob of the history, to be asked about together. */
+int abx__git_note_tokens(abx__git_copy *copy, const char *name, const git_oid *id);
+/* Each returns 1 if the box may have them, 0 if not, or an error. */
+int abx__git_approve_tokens(abx__git_copy *copy);
+int abx__git_admits_blob(abx__git_copy *copy, const char *name, const git_oid *id);
+
+/* git_copy.c. Whether it is a branch, a tag or a remote-tracking branch. */
+bool abx__git_is_shared_ref(const char *name);
+
+/* git_objects.c */
+int abx__git_copy_objects(abx__git_copy *copy);
+/* git_index.c */
+int abx__git_copy_index(abx__git_copy *copy);
+/* git_attributes.c */
+int abx__git_copy_attributes(abx__git_copy *copy, uint32_t info);
+
+/* git_filters.c */
+int abx__git_start_filters(abx__git_copy *copy);
+void abx__git_free_filters(abx__git_copy *copy);
+/* Gives the filter, other than Git LFS, that the host runs on a file of the repository; or NULL. */
+int abx__git_find_filter(abx__git_copy *copy, const char *name, const char **filter);
+int abx__git_note_unfiltered(abx__git_copy *copy, const git_oid *content_id, const char *path);
+/* Tells the stand-in that `content` is the guest's `entry`. */
+int abx__git_add_filtered(abx__git_copy *copy, const char *filter, const git_index_entry *entry,
+                          const git_oid *content_id, const abx__content *content);
+void abx__git_add_filter_settings(const abx__git_copy *copy, abx__buf *out);
+
+/* git_config.c */
+int abx__git_copy_config(abx__git_copy *copy);
+/* Appends `value` without the password or token that it may hold if it is a URL. */
+void abx__git_strip_credentials(const char *value, abx__buf *out);

@@ -1,0 +1,135 @@
+/* A box has neither the user's filter programs nor their keys. In their place its git gets a script
+ * that knows both forms of each file as it was copied, so an untouched file keeps its blob. Other
+ * content passes as it is, and branch_filters.c keeps that off the user's branches. */
+#include <stdio.h>
+
+#include "core/text.h"
+#include "workspace/copy_in/git_copy.h"
+#include "workspace/git/attributes.h"
+#include "workspace/git/setting.h"
+
+#define FOLDER "filter"
+
+/* A file here is named clean-CONTENT-PATH and holds a blob's id, or smudge-BLOB-PATH and holds the
+ * content. Git converts line endings before it smudges. */
+static const char script[] =
+    "# Stands in for the host's git filters. usage: run clean|smudge|lfs PATH\n"
+    "here=${0%/*}\n"
+    "if [ \"$1\" = lfs ] && command -v git-lfs >/dev/null; then\n"
+    "  exec git-lfs clean -- \"$2\"\n"
+    "fi\n"
+    "given=$(mktemp) || exit\n"
+    "trap 'rm -f \"$given\"' EXIT\n"
+    "cat >\"$given\" || exit\n"
+    "id() { git hash-object --no-filters --stdin; }\n"
+    "path=$(printf %s \"$2\" | id)\n"
+    "known=$here/$1-$(id <\"$given\")-$path\n"
+    "if [ \"$1\" = smudge ] && [ ! -e \"$known\" ]; then\n"
+    "  known=$here/$1-$(tr -d '\\r' <\"$given\" | id)-$path\n"
+    "fi\n"
+    "if [ \"$1\" = lfs ] && [ -s \"$given\" ] &&\n"
+    "  ! head -c 23 \"$given\" | grep -q '^version https://git-lfs'; then\n"
+    "  sum=$(sha256sum <\"$given\" | cut -c1-64)\n"
+    "  store=$here/../lfs/objects/$(echo \"$sum\" | sed 's,\\(..\\)\\(..\\).*,\\1/\\2,')\n"
+    "  mkdir -p \"$store\" && cp \"$given\" \"$store/$sum\" || exit\n"
+    "  printf 'version https://git-lfs.github.com/spec/v1\\noid sha256:%s\\nsize %d\\n' \\\n"
+    "    \"$sum\" \"$(wc -c <\"$given\")\"\n"
+    "elif [ ! -e \"$known\" ]; then cat \"$given\"\n"
+    "elif [ \"$1\" = clean ]; then git cat-file blob \"$(cat \"$known\")\"\n"
+    "else cat \"$known\"\n"
+    "fi\n";
+
+static int start_folder(abx__git_copy *copy) {
+  if (copy->filters.folder) return 0;
+  ABX__TRY(abx__copier_folder(copy->copier, copy->folder, FOLDER, &copy->filters.folder));
+  abx__buf text = {.data = (uint8_t *)script, .len = strlen(script)};
+  return abx__copier_text(copy->copier, copy->filters.folder, "run", &text);
+}
+
+int abx__git_start_filters(abx__git_copy *copy) {
+  abx__git_filters *self = &copy->filters;
+  self->attributes = (abx__attributes){copy->from, copy->copier->spec->job};
+  self->names = json_object();
+  self->used = json_object();
+  self->contents = json_object();
+  if (!self->used || !self->contents || !abx__repository_filters(copy->from, self->names))
+    return abx__fail_memory(copy->error);
+  return json_object_get(self->names, "lfs") ? start_folder(copy) : 0;
+}
+
+void abx__git_free_filters(abx__git_copy *copy) {
+  abx__attributes_free(&copy->filters.attributes);
+  json_decref(copy->filters.names);
+  json_decref(copy->filters.used);
+  json_decref(copy->filters.contents);
+}
+
+int abx__git_find_filter(abx__git_copy *copy, const char *name, const char **filter) {
+  const json_t *names = copy->filters.names;
+  *filter = NULL;
+  if (json_object_size(names) == (json_object_get(names, "lfs") != NULL)) return 0;
+  ABX__TRY(abx__attributes_filter(&copy->filters.attributes, name, filter, copy->error));
+  if (!json_object_get(names, *filter) || strcmp(*filter, "lfs") == 0) *filter = NULL;
+  return 0;
+}
+
+int abx__git_note_unfiltered(abx__git_copy *copy, const git_oid *content_id, const char *path) {
+  char hex[ABX__OID_HEX_SIZE];
+  return json_object_set_new(copy->filters.contents, git_oid_tostr(hex, sizeof hex, content_id),
+                             abx__json_text(path))
+             ? abx__fail_memory(copy->error)
+             : 0;
+}
+
+static int write_piece(void *disk, const void *data, size_t len, abx__error *error) {
+  return abx__ext4_write(disk, data, len, error);
+}
+
+static int write_form(abx__git_copy *copy, const char *way, const git_oid *given, const char *name,
+                      const abx__content *result) {
+  abx__copier *copier = copy->copier;
+  char file[128], given_hex[ABX__OID_HEX_SIZE], name_hex[ABX__OID_HEX_SIZE];
+  git_oid name_id;
+  ABX__TRY(abx__git_check(git_odb_hash(&name_id, name, strlen(name), GIT_OBJECT_BLOB),
+                          "cannot hash a name", copy->error));
+  snprintf(file, sizeof file, "%s-%s-%s", way, git_oid_tostr(given_hex, sizeof given_hex, given),
+           git_oid_tostr(name_hex, sizeof name_hex, &name_id));
+  ABX__TRY(abx__ext4_begin_file(copier->disk, copy->filters.folder, file, &copier->attributes, NULL,
+                                copy->error));
+  ABX__TRY(abx__content_stream(result, write_piece, copier->disk, copy->error));
+  return abx__ext4_end_file(copier->disk, copy->error);
+}
+
+int abx__git_add_filtered(abx__git_copy *copy, const char *filter, const git_index_entry *entry,
+                          const git_oid *content_id, const abx__content *content) {
+  char hex[ABX__OID_HEX_SIZE];
+  abx__content blob_id =
+      abx__content_of_bytes(0, git_oid_tostr(hex, sizeof hex, &entry->id), sizeof hex - 1);
+  if (json_object_set_nocheck(copy->filters.used, filter, json_true()))
+    return abx__fail_memory(copy->error);
+  ABX__TRY(start_folder(copy));
+  ABX__TRY(write_form(copy, "clean", content_id, entry->path, &blob_id));
+  return write_form(copy, "smudge", &entry->id, entry->path, content);
+}
+
+static void add_program(abx__buf *out, const char *filter, const char *way, const char *mode) {
+  char key[PATH_MAX], command[128];
+  snprintf(command, sizeof command,
+           "sh \"$(git rev-parse --git-common-dir)/" FOLDER "/run\" %s %%f", mode);
+  if (abx__path(key, NULL, "filter.%s.%s", filter, way) == 0)
+    abx__git_add_setting(out, key, command);
+}
+
+void abx__git_add_filter_settings(const abx__git_copy *copy, abx__buf *out) {
+  const char *name;
+  json_t *value;
+  json_object_foreach(copy->filters.used, name, value) {
+    add_program(out, name, "clean", "clean");
+    add_program(out, name, "smudge", "smudge");
+  }
+  if (!json_object_get(copy->filters.names, "lfs")) return;
+  add_program(out, "lfs", "clean", "lfs");
+  abx__git_add_setting(out, "filter.lfs.smudge",
+                       "if command -v git-lfs >/dev/null; then git-lfs smudge --skip -- %f; "
+                       "else cat; fi");
+}

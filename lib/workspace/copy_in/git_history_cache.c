@@ -1,0 +1,109 @@
+/* Remembers the search of a long history, so that a later start reads only the newest commits.
+ *
+ * The cache has all the objects that one commit leads to, and is used while HEAD descends from that
+ * commit. It lies a little below HEAD, where an amendment or a rebase seldom reaches. */
+#include <stdio.h>
+#include <zlib.h>
+
+#include "core/hash.h"
+#include "loop/cache.h"
+#include "workspace/copy_in/git_copy.h"
+
+enum { WORTH_SAVING = 2000, KEPT = 16 };
+static const char settled_commit[] = "HEAD~50^{commit}";
+
+/* What the search finds also depends on `exclude`, and on the credential names of this version. */
+static int locate(const abx__git_copy *copy, char folder[PATH_MAX], char path[PATH_MAX]) {
+  const abx__repository *from = copy->from;
+  const abx__copy_spec *spec = copy->copier->spec;
+  abx__buf key = {0};
+  char name[ABX__HASH_HEX_SIZE];
+  abx__buf_string(&key, ABX_VERSION);
+  abx__buf_string(&key, git_repository_commondir(from->git));
+  abx__buf_string(&key, from->path);
+  abx__buf_string(&key, from->prefix);
+  const json_t *exclude = json_object_get(spec->settings, "exclude");
+  if (exclude) abx__json_dump(&key, exclude, true);
+  bool whole = !key.bad;
+  if (whole) abx__hash_hex(key.data, key.len, name);
+  abx__buf_free(&key);
+  if (!whole) return abx__fail_memory(copy->error);
+  ABX__TRY(abx__path(folder, copy->error, "%s/history", spec->folders->cache));
+  return abx__path(path, copy->error, "%s/objects-%.32s", folder, name);
+}
+
+static uint32_t checksum(abx__cur bytes) { return (uint32_t)crc32_z(0, bytes.at, bytes.left); }
+
+static bool take_id(abx__cur *bytes, git_oid *id) {
+  const uint8_t *raw = abx__cur_take(bytes, ABX__OID_SIZE);
+  return raw && git_oid_fromraw(id, raw) == 0;
+}
+
+static bool descends(const abx__git_copy *copy, const git_oid *commit, const git_oid *ancestor) {
+  return git_oid_equal(commit, ancestor) ||
+         git_graph_descendant_of(copy->from->git, commit, ancestor) == 1;
+}
+
+/* Leaves `base` zero if the cache is damaged or no longer applies. */
+static int load(abx__git_copy *copy, abx__cur bytes, git_oid *base) {
+  git_oid commit, id;
+  uint32_t stored_checksum = abx__cur_u32(&bytes);
+  if (stored_checksum != checksum(bytes) || !take_id(&bytes, &commit) ||
+      !descends(copy, &copy->host_head, &commit))
+    return 0;
+  *base = commit;
+  copy->met_withheld = abx__cur_u8(&bytes);
+  for (uint64_t count = abx__cur_u64(&bytes); count && take_id(&bytes, &id); count--)
+    ABX__TRY(abx__oid_add(&copy->wanted, &id, copy->error));
+  while (bytes.left && take_id(&bytes, &id))
+    ABX__TRY(abx__git_note_tokens(copy, abx__cur_string(&bytes), &id));
+  return 0;
+}
+
+/* A cache that cannot be written costs only time. */
+static void save(const abx__git_copy *copy, const git_oid *base, const char *folder,
+                 const char *path) {
+  abx__buf body = {0}, file = {0};
+  abx__buf_add(&body, base->id, ABX__OID_SIZE);
+  abx__buf_u8(&body, copy->met_withheld);
+  abx__buf_u64(&body, copy->wanted.count);
+  for (size_t i = 0; i < copy->wanted.capacity; i++)
+    if (copy->wanted.slots[i].state)
+      abx__buf_add(&body, copy->wanted.slots[i].id.id, ABX__OID_SIZE);
+  abx__buf_add(&body, copy->credential_files.data, copy->credential_files.len);
+  abx__buf_u32(&file, checksum(abx__cur_of(body.data, body.len)));
+  abx__buf_add(&file, body.data, body.len);
+  if (!body.bad && !file.bad && !copy->credential_files.bad &&
+      abx__make_folders(folder, 0700, NULL) == 0 &&
+      abx__write_file(path, file.data, file.len, false, NULL) == 0)
+    abx__cache_trim(folder, "objects-", KEPT);
+  abx__buf_free(&body);
+  abx__buf_free(&file);
+}
+
+int abx__git_want_settled_history(abx__git_copy *copy) {
+  git_repository *git = copy->from->git;
+  git_object *commit;
+  /* A shallow or partial clone gains objects beneath its old commits. */
+  if (copy->promisor || git_repository_is_shallow(git) ||
+      git_revparse_single(&commit, git, settled_commit) != 0)
+    return 0;
+  git_oid settled = *git_object_id(commit), base = {0};
+  git_object_free(commit);
+
+  char folder[PATH_MAX], path[PATH_MAX];
+  ABX__TRY(locate(copy, folder, path));
+  abx__buf bytes = {0};
+  int rc = abx__read_file(path, &bytes, NULL) == 0
+               ? load(copy, abx__cur_of(bytes.data, bytes.len), &base)
+               : 0;
+  abx__buf_free(&bytes);
+  ABX__TRY(rc);
+  abx__cache_touch(path);
+  size_t remembered = copy->wanted.count;
+  ABX__TRY(abx__git_want(copy, &settled));
+  if (copy->wanted.count - remembered >= WORTH_SAVING &&
+      (git_oid_is_zero(&base) || descends(copy, &settled, &base)))
+    save(copy, &settled, folder, path);
+  return 0;
+}

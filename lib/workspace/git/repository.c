@@ -1,0 +1,134 @@
+/* Opens a repository, and asks the user before following its files to another's. */
+#include "workspace/git/repository.h"
+
+#include <stdlib.h>
+
+#include "core/text.h"
+#include "workspace/copy_in/scan.h"
+#include "workspace/git/libgit.h"
+
+int abx__git_check(int result, const char *what, abx__error *error) {
+  if (result >= 0) return 0;
+  const git_error *last = git_error_last();
+  const char *cause = last && last->message ? last->message : "libgit2 gave no reason";
+  return abx__fail(error, ABX_ESYS, "%s: %s", what, ABX__SHOWN(cause));
+}
+
+static void close_git(abx__repository *self) {
+  git_repository_free(self->git);
+  self->git = NULL;
+}
+
+/* Free `out` even after a failure. */
+static int locate(const char *top, const char *path, const char *prefix, abx__repository **out,
+                  abx__error *error) {
+  abx__repository *self = *out = calloc(1, sizeof *self);
+  if (!self) return abx__fail_memory(error);
+  self->path = strdup(path);
+  self->prefix = strdup(prefix);
+  self->top = strdup(top);
+  self->outside = json_object();
+  self->settings = json_array();
+  if (!self->path || !self->prefix || !self->top || !self->outside || !self->settings)
+    return abx__fail_memory(error);
+  ABX__TRY(abx__git_start(error));
+  ABX__TRY(abx__repository_locate(self, error));
+  /* This way of opening makes no check of the owner, and takes no notice of core.worktree. */
+  if (*self->gitdir)
+    abx__git_check(git_repository_open_bare(&self->git, self->gitdir), "cannot open it",
+                   &self->problem);
+  return 0;
+}
+
+static void check_format(abx__repository *self) {
+  static const char *const usual[][2] = {{"extensions.objectformat", "sha1"},
+                                         {"extensions.refstorage", "files"}};
+  const char *format = abx__repository_setting(self, usual[0][0]);
+  self->id_size = format && strcmp(format, "sha256") == 0 ? ABX__MAX_OID_SIZE : ABX__OID_SIZE;
+  for (size_t i = 0; i < ABX__COUNT(usual); i++) {
+    const char *value = abx__repository_setting(self, usual[i][0]);
+    if (value && strcmp(value, usual[i][1]) != 0)
+      abx__fail(&self->problem, ABX_ENOTSUP, "libgit2 cannot read %s", ABX__SHOWN(value));
+  }
+}
+
+static int read_contents(abx__repository *self, abx__job *job, abx__error *error) {
+  ABX__TRY(abx__repository_read_config(self, job, error));
+  self->any_case = abx__repository_flag(self, "core.ignorecase");
+  check_format(self);
+  if (self->problem.code) close_git(self);
+  abx__error cause;
+  int rc = *self->gitdir ? abx__repository_read_index(self, job, &cause) : 0;
+  if (rc == ABX_ENOMEM || rc == ABX_ECANCELED) return abx__fail(error, rc, "%s", cause.text);
+  if (rc < 0) {
+    self->problem = cause;
+    abx__repository_free_index(self);
+    close_git(self);
+  }
+  return 0;
+}
+
+int abx__repository_open(abx__job *job, const char *top, const char *path, const char *prefix,
+                         abx__repository **out, abx__error *error) {
+  int rc = locate(top, path, prefix, out, error);
+  if (rc == 0) rc = read_contents(*out, job, error);
+  if (rc == 0) return 0;
+  abx__repository_free(*out);
+  *out = NULL;
+  return rc;
+}
+
+int abx__repository_approve(abx__repository *repository, abx__asker *asker, abx__job *job,
+                            const json_t *approved, abx__error *error) {
+  json_t *subjects = json_array(), *value;
+  abx__mentions places = {0};
+  const char *place;
+  bool failed = !subjects;
+  json_object_foreach(repository->outside, place, value) {
+    if (json_object_get(approved, place)) continue;
+    char *subject = abx__format("git files lead to %s", place);
+    failed |= !subject || json_array_append_new(subjects, abx__json_text(subject)) < 0;
+    free(subject);
+    abx__mention(&places, place);
+  }
+  char *question =
+      abx__format("The git files of %s lead outside it, to %s. May boxes read from there?",
+                  ABX__SHOWN(repository->top), abx__mentions_text(&places));
+  int rc = failed || !question ? abx__fail_memory(error)
+                               : abx__approve_each(asker, job, subjects, question, NULL, error);
+  if (rc <= 0) {
+    repository->refused = true;
+    abx__fail(&repository->problem, ABX_EPOLICY,
+              "its git files lead outside it, which needs your yes: see agentbox approve");
+    close_git(repository);
+  }
+  free(question);
+  abx__buf_free(&places.text);
+  json_decref(subjects);
+  return rc < 0 ? rc : 0;
+}
+
+git_odb *abx__repository_objects(const json_t *copied) {
+  abx__repository *self = NULL;
+  git_odb *objects = NULL;
+  const char *top = abx__json_string(copied, "top");
+  const json_t *approved = json_object_get(copied, "outside");
+  /* A box without that list was made before there was one. */
+  if (top && locate(top, "", "", &self, NULL) == 0 &&
+      (!approved || abx__repository_approve(self, NULL, NULL, approved, NULL) == 0) && self->git)
+    git_repository_odb(&objects, self->git);
+  abx__repository_free(self);
+  return objects;
+}
+
+void abx__repository_free(abx__repository *repository) {
+  if (!repository) return;
+  abx__repository_free_index(repository);
+  git_repository_free(repository->git);
+  json_decref(repository->settings);
+  json_decref(repository->outside);
+  free(repository->path);
+  free(repository->prefix);
+  free(repository->top);
+  free(repository);
+}

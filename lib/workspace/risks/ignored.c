@@ -1,0 +1,26 @@
+/* The host's `git status` would never show such a file, and a checkout overwrites it unasked. */
+#include "workspace/risks/ignored.h"
+
+static bool is_accepted(const abx__store *store, const json_t *named, const char *path) {
+  for (size_t i = 0; i < json_array_size(named); i++) {
+    const char *name = json_string_value(json_array_get(named, i));
+    if (abx__path_within(path, name) &&
+        abx__ignores_judge(&store->rules, name, strcmp(name, path) != 0) == ABX__IGNORED)
+      return true;
+  }
+  return false;
+}
+
+int abx__flag_ignored(const abx__store *store, const json_t *tracked, const json_t *named,
+                      abx__listing *listing, abx__error *error) {
+  for (abx__file *file = listing->files; file < listing->files + listing->count; file++) {
+    bool is_new = file->after.mode && (!file->before.mode || file->old_path) &&
+                  !abx__store_find(store, &store->moved, file->path)->content.mode;
+    if (is_new && (!tracked || abx__sorted_list_has(tracked, file->path)) &&
+        abx__ignores_judge(&store->rules, file->path, false) == ABX__IGNORED &&
+        !is_accepted(store, named, file->path))
+      ABX__TRY(abx__file_add_risk(file, "your ignore rules cover it, but git tracks it in the box",
+                                  error));
+  }
+  return 0;
+}
