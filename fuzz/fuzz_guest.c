@@ -23,7 +23,7 @@
 #include "workspace/git/libgit.h"
 
 static const char *const services[] = {"workspace", "exec",    "read",  "write", "root",
-                                       "network",   "quiesce", "flush", "fuse",  "pulse"};
+                                       "network",   "quiesce", "flush", "fuse",  "heartbeat"};
 enum { WORKSPACE, EXEC, FIRST_LASTING = 8, CALL = ABX__COUNT(services), CONTROL, SUBJECTS };
 enum { CLOSE = 0xff, MAX_CALLS = 12 }; /* CLOSE has nothing, or an error's code u8 and text */
 

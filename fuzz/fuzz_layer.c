@@ -139,12 +139,12 @@ static void check_additions(abx__image_disk *disk, const char *name) {
     abx__ca_write_pem(ca, &pem);
     abx__ca_free(ca);
   }
-  abx__graft_tree tree = {0};
+  abx__vfs tree = {0};
   abx__additions spec = {&user,   "box", "nameserver 1", (char *)pem.data,
                          "/work", NULL,  json_object()};
   worked(abx__stored_add(disk, &spec, &tree, &error), &error);
   json_decref(spec.env);
-  abx__graft_tree_free(&tree);
+  abx__vfs_free(&tree);
 }
 
 static void check_reading(const image *self, const char *path, abx__cur input) {

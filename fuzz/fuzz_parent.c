@@ -6,26 +6,26 @@
 
 static void check_reply(const uint8_t *data, size_t len) {
   int status, again;
-  size_t head = abx__parent_reply(data, len, &status);
-  if (head && (abx__parent_reply(data, head, &again) != head || again != status ||
-               abx__parent_reply(data, head - 1, &again) != 0))
+  size_t head = abx__upstream_proxy_reply(data, len, &status);
+  if (head && (abx__upstream_proxy_reply(data, head, &again) != head || again != status ||
+               abx__upstream_proxy_reply(data, head - 1, &again) != 0))
     abort();
 }
 
 static void check_url(const char *text) {
-  abx__parents parents;
-  if (abx__parents_load(&parents, text, NULL) < 0) return;
+  abx__upstream_proxies parents;
+  if (abx__upstream_proxies_load(&parents, text, NULL) < 0) return;
   free(parents.exceptions);
   parents.exceptions = strdup(text);
-  abx__parent_for(&parents, "a.test", 443, false);
-  abx__parent_for(&parents, "192.0.2.1", 443, false);
+  abx__upstream_proxy_for(&parents, "a.test", 443, false);
+  abx__upstream_proxy_for(&parents, "192.0.2.1", 443, false);
   abx__buf request = {0};
-  abx__parent_request(&request, &parents.tunnel, "a.test", 443);
+  abx__upstream_proxy_request(&request, &parents.tunnel, "a.test", 443);
   size_t lines = 0;
   for (size_t i = 0; i < request.len; i++) lines += request.data[i] == '\n';
   if (lines != (parents.tunnel.authorization ? 4u : 3u)) abort();
   abx__buf_free(&request);
-  abx__parents_free(&parents);
+  abx__upstream_proxies_free(&parents);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {

@@ -39,11 +39,11 @@ static void check_escaping(const uint8_t *data, size_t len) {
   require(is_printable(abx__escape_into(cut, sizeof cut, data, len)));
 
   abx__error error = {ABX_EGUEST, "it ended"};
-  abx__last_words_add(&heard, data, len);
-  abx__last_words_quote(&heard, "the guest", &error);
+  abx__output_tail_add(&heard, data, len);
+  abx__output_tail_quote(&heard, "the guest", &error);
   require(is_printable(error.text) && error.code == ABX_EGUEST);
-  require(!abx__last_words_show_panic(&heard) || strstr(error.text, " said: "));
-  require(!abx__last_words_show_halt(&heard) || data[len - 1] == '\n');
+  require(!abx__output_tail_show_panic(&heard) || strstr(error.text, " said: "));
+  require(!abx__output_tail_show_halt(&heard) || data[len - 1] == '\n');
   abx__buf_free(&whole);
   abx__buf_free(&heard);
 }
@@ -78,7 +78,7 @@ static void check_encodings(const uint8_t *data, size_t len, const char *text) {
 static void check_ignores(abx__cur input) {
   static abx__ignores rules, stored;
   char *path = text_of(take_until(&input, "\n"));
-  abx__rule_kind kind = input.left % ABX__RULES_ASKED;
+  abx__ignore_kind kind = input.left % ABX__RULES_ASKED;
   const char *prefix = kind == ABX__RULES_OUTSIDE ? "up/" : "";
   abx__buf outside = {0};
   require(abx__ignores_add(&rules, kind, "", prefix, input.at, input.left, NULL) == 0);

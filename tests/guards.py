@@ -56,7 +56,7 @@ GUARDS = [
           "workspace/test_export.py::test_edits_on_both_sides"),
     Guard("rm refuses unexported work", "workspace/branch/unsaved.c", "(files.count || commits.count))",
           "false)", "workspace/test_workspace.py::test_a_stopped_box_needs_no_vm_and_guards_its_work"),
-    Guard("a hung guest is ended", "box/heartbeat.c", "pulse->silent_ms >= limit_ms", "false",
+    Guard("a hung guest is ended", "box/heartbeat.c", "heartbeat->silent_ms >= limit_ms", "false",
           "box/test_boxes.py::test_a_hostile_guest_ends_its_own_box_and_the_work_survives[hang]"),
     Guard("the signal mask is left alone", "loop/job.c",
           "pthread_sigmask(SIG_SETMASK, &before, NULL);", "",

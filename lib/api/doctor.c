@@ -50,11 +50,11 @@ static void check_installed_vmm(report *to, abx__job *job, const abx__machine *m
 }
 
 static void check_vmm(report *to, abx__job *job, const char *cache) {
-  abx__choice choice;
+  abx__vmm_choice choice;
   abx__machine chosen = {.backend = &abx__qemu_backend}, machine = {0};
   abx__error error;
-  int rc = abx__choice_init(&choice, NULL, NULL, &error);
-  if (rc == 0) rc = abx__choice_make(&choice, cache, &chosen, &error);
+  int rc = abx__vmm_choice_init(&choice, NULL, NULL, &error);
+  if (rc == 0) rc = abx__vmm_choice_make(&choice, cache, &chosen, &error);
   for (size_t i = 0; i < ABX__BACKENDS; i++) {
     const abx__backend *backend = abx__backends[i];
     bool is_chosen = backend == chosen.backend;

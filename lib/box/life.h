@@ -44,7 +44,7 @@ typedef struct abx__life {
   size_t step, prepared;
   abx__job *job;
   abx__vm *vm;
-  struct abx__pulse *pulse;
+  struct abx__heartbeat *heartbeat;
   abx__timer *step_limit, *deadline;
   abx__error failure;
   const char *ended;
@@ -115,9 +115,9 @@ struct abx__listener *abx__listener_new(abx_ctx *ctx); /* plain free() undoes it
 /* Delivers what is queued, then ABX_EVENT_CLOSED, and frees the listener and the handle. */
 void abx__listener_close(abx_box *box);
 
-/* pulse.c */
-int abx__pulse_start(abx_box *box, abx__error *error);
-void abx__pulse_free(struct abx__pulse *pulse);
+/* heartbeat.c */
+int abx__heartbeat_start(abx_box *box, abx__error *error);
+void abx__heartbeat_free(struct abx__heartbeat *heartbeat);
 
 /* parts.c */
 int abx__plan_reset(abx__plan *plan, abx__error *error);

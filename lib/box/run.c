@@ -8,7 +8,7 @@
 #include "box/snapshot/resume.h"
 #include "core/fs.h"
 
-/* A guest that answers pulses can still stall a step. Freezing a large workspace is one. */
+/* A guest that answers heartbeats can still stall a step. Freezing a large workspace is one. */
 enum { ATTACH_LIMIT_IN_HANGS = 3, STOP_LIMIT_IN_HANGS = 30, FLUSH_LIMIT_IN_HANGS = 3 };
 
 void abx__box_fail(abx_box *box, const abx__error *error) {
@@ -71,15 +71,15 @@ static void drop_link(abx_box *box) {
   abx__life *life = box->life;
   abx__link_free(box->link, life->failure.code ? &life->failure : NULL);
   box->link = NULL;
-  abx__pulse_free(life->pulse);
-  life->pulse = NULL;
+  abx__heartbeat_free(life->heartbeat);
+  life->heartbeat = NULL;
   abx__close(&box->frames);
 }
 
 static void on_link_failed(void *user, const abx__error *cause) {
   abx_box *box = user;
   abx__error error;
-  /* The VM is ending, and will say why. If it does not, the pulse ends the box. */
+  /* The VM is ending, and will say why. If it does not, the heartbeat ends the box. */
   if (cause->code == ABX_ESTALE && box->life->vm) return;
   if (cause->code == ABX_ENOMEM)
     abx__fail(&error, ABX_ENOMEM, "the host ran out of memory, so the box was ended");
@@ -96,7 +96,7 @@ static void on_vm_ready(void *user, int channel, int frames) {
   box->frames = frames;
   box->resumed = abx__vm_resumed(box->life->vm);
   box->link = abx__link_new(box->ctx, channel, &events, box);
-  int rc = box->link ? abx__pulse_start(box, &error) : abx__fail_memory(&error);
+  int rc = box->link ? abx__heartbeat_start(box, &error) : abx__fail_memory(&error);
   if (rc < 0) abx__box_fail(box, &error);
   abx__life_wake(box);
 }

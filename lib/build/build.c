@@ -11,8 +11,8 @@
 
 enum { MAX_STAGE_DEPTH = 64 };
 
-static int build_stage(abx__builder *self, abx__stage *stage);
-static int take_step(abx__builder *self, abx__stage *stage, const json_t *json);
+static int build_stage(abx__builder *self, abx__build_stage *stage);
+static int take_step(abx__builder *self, abx__build_stage *stage, const json_t *json);
 
 static bool is_named(const json_t *step, const char *name) {
   return strcmp(abx__json_string(step, "name"), name) == 0;
@@ -26,7 +26,7 @@ static int blame(abx__builder *self, const json_t *step, int rc) {
                    (int)abx__json_int(step, "line", 0), self->error->text);
 }
 
-static abx__stage *find_stage(abx__builder *self, const char *name, size_t count) {
+static abx__build_stage *find_stage(abx__builder *self, const char *name, size_t count) {
   for (size_t i = 0; i < count; i++)
     if (self->stages[i].name && strcasecmp(self->stages[i].name, name) == 0)
       return &self->stages[i];
@@ -46,7 +46,7 @@ static int obtain(abx__step *step, const char *name, json_t **image) {
 
 int abx__step_layers_of(abx__step *step, const char *name, json_t **out) {
   abx__builder *self = step->builder;
-  abx__stage *stage = find_stage(self, name, self->stage_count);
+  abx__build_stage *stage = find_stage(self, name, self->stage_count);
   json_t *image;
   if (!stage && *name && strspn(name, "0123456789") == strlen(name)) {
     unsigned long index = strtoul(name, NULL, 10);
@@ -92,7 +92,7 @@ static int add_default_path(json_t *config) {
 
 static int from(abx__step *step) {
   abx__builder *self = step->builder;
-  abx__stage *stage = step->stage;
+  abx__build_stage *stage = step->stage;
   const char *name, *platform;
   json_t *image = NULL;
   ABX__TRY(abx__step_expand(step, abx__word_at(step->words, 0), &name));
@@ -105,7 +105,7 @@ static int from(abx__step *step) {
   if (!*name)
     return abx__fail(self->error, ABX_EINVAL,
                      "the image's name is empty; FROM sees only an ARG before the first FROM");
-  abx__stage *base = find_stage(self, name, (size_t)(stage - self->stages));
+  abx__build_stage *base = find_stage(self, name, (size_t)(stage - self->stages));
   if (base) ABX__TRY(build_stage(self, base));
   abx__step_announce(step);
   if (!base) ABX__TRY(obtain(step, name, &image));
@@ -119,7 +119,7 @@ static int from(abx__step *step) {
   return run_triggers(step);
 }
 
-static json_t *variables_of(const abx__builder *self, const abx__stage *stage) {
+static json_t *variables_of(const abx__builder *self, const abx__build_stage *stage) {
   json_t *variables = json_copy(stage && stage->args ? stage->args : self->global_args);
   const json_t *env = json_object_get(stage ? stage->config : NULL, "Env");
   const char *entry;
@@ -134,7 +134,7 @@ static json_t *variables_of(const abx__builder *self, const abx__stage *stage) {
   return variables;
 }
 
-static int take_step(abx__builder *self, abx__stage *stage, const json_t *json) {
+static int take_step(abx__builder *self, abx__build_stage *stage, const json_t *json) {
   abx__step step = {.builder = self,
                     .stage = stage,
                     .error = self->error,
@@ -155,7 +155,7 @@ static int take_step(abx__builder *self, abx__stage *stage, const json_t *json) 
   return blame(self, json, rc);
 }
 
-static int build_stage(abx__builder *self, abx__stage *stage) {
+static int build_stage(abx__builder *self, abx__build_stage *stage) {
   if (stage->state == ABX__STAGE_BUILT) return 0;
   if (stage->state == ABX__STAGE_BUILDING)
     return abx__fail(self->error, ABX_EINVAL, "this needs a stage that needs it in turn");
@@ -178,7 +178,7 @@ static int list_stages(abx__builder *self) {
         return blame(self, step,
                      abx__fail(self->error, ABX_EINVAL, "an earlier stage is also called '%s'",
                                ABX__SHOWN(name)));
-      self->stages[self->stage_count++] = (abx__stage){.first = i, .name = name};
+      self->stages[self->stage_count++] = (abx__build_stage){.first = i, .name = name};
     }
     if (self->stage_count)
       self->stages[self->stage_count - 1].end = i + 1;
@@ -198,8 +198,8 @@ static int build_target(abx__builder *self, json_t **image) {
                        ABX__SHOWN(name));
   }
   ABX__TRY(list_stages(self));
-  abx__stage *target = spec->target ? find_stage(self, spec->target, self->stage_count)
-                                    : &self->stages[self->stage_count - 1];
+  abx__build_stage *target = spec->target ? find_stage(self, spec->target, self->stage_count)
+                                          : &self->stages[self->stage_count - 1];
   if (!target)
     return abx__fail(self->error, ABX_ENOENT, "%s has no stage called '%s'", ABX__SHOWN(self->name),
                      ABX__SHOWN(spec->target));

@@ -5,7 +5,7 @@
 #include "build/context/context.h"
 #include "build/dockerfile.h"
 
-typedef struct abx__stage {
+typedef struct abx__build_stage {
   size_t first, end; /* of its steps; the first is its FROM */
   const char *name;  /* or NULL */
   enum { ABX__STAGE_UNBUILT, ABX__STAGE_BUILDING, ABX__STAGE_BUILT } state;
@@ -13,7 +13,7 @@ typedef struct abx__stage {
   json_t *layers;
   json_t *args;
   bool has_own_command;
-} abx__stage;
+} abx__build_stage;
 
 typedef struct abx__builder {
   const abx_ctx *ctx;
@@ -23,7 +23,7 @@ typedef struct abx__builder {
   const char *name; /* of the Dockerfile, in messages */
   json_t *steps;
   char escape;
-  abx__stage *stages;
+  abx__build_stage *stages;
   size_t stage_count, depth, expanded;
   json_t *global_args, *used_args;
   abx__context *context; /* opened when it is first needed */
@@ -34,7 +34,7 @@ typedef struct abx__builder {
 /* One instruction at work. */
 typedef struct abx__step {
   abx__builder *builder;
-  abx__stage *stage;
+  abx__build_stage *stage;
   abx__error *error;
   const json_t *json, *words;
   json_t *variables; /* the stage's ARG and ENV, as they were before it */
@@ -83,7 +83,7 @@ int abx__build_path(abx__builder *self, const char *name, char out[PATH_MAX]);
 int abx__build_disk(abx__builder *self, json_t *layers, char out[PATH_MAX]);
 int abx__build_view(abx__builder *self, json_t *layers, abx__context **out);
 /* Stores the stage as an image, with its disk. */
-int abx__build_store(abx__builder *self, const abx__stage *stage, json_t **image);
+int abx__build_store(abx__builder *self, const abx__build_stage *stage, json_t **image);
 
 /* Reads `word` and the step's flags for ADD. `*out` is borrowed: see build/remote_source.h. */
 int abx__step_read_remote(abx__step *step, const char *word, json_t **out);

@@ -118,7 +118,7 @@ static int add_layer(abx__builder *self, json_t *layers, const char *digest) {
 
 int abx__step_layer(abx__step *step, json_t *inputs, abx__layer_maker make, void *user) {
   abx__builder *self = step->builder;
-  abx__stage *stage = step->stage;
+  abx__build_stage *stage = step->stage;
   char key[ABX__HASH_HEX_SIZE], digest[ABX__DIGEST_SIZE] = "";
   json_t *image = NULL, *no_config = abx__step_keep(step, json_object());
   json_t *all = abx__step_keep(step, json_pack("[iOo]", CACHE_VERSION, stage->layers, inputs));
@@ -140,7 +140,7 @@ int abx__step_layer(abx__step *step, json_t *inputs, abx__layer_maker make, void
   return rc;
 }
 
-int abx__build_store(abx__builder *self, const abx__stage *stage, json_t **image) {
+int abx__build_store(abx__builder *self, const abx__build_stage *stage, json_t **image) {
   char stored[PATH_MAX], own[PATH_MAX];
   ABX__TRY(disk_paths(self, stage->layers, stored, own));
   /* If this fails, the store makes the disk again. */

@@ -1,4 +1,4 @@
-/* The services of the box's life: "pulse", "quiesce", "flush" and "forget_names". */
+/* The services of the box's life: "heartbeat", "quiesce", "flush" and "forget_names". */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <time.h>
@@ -9,14 +9,14 @@
 
 enum { SECOND = 1000000000, QUIESCE_POLL_US = 2000, QUIESCE_POLLS = 2500, FORGET_PASSES = 4 };
 
-/* A pulse that waited in a queue carries an old time, so small differences are left alone. */
+/* A heartbeat that waited in a queue carries an old time, so small differences are left alone. */
 static void correct_clock(int64_t host_ns) {
   struct timespec now, host = {host_ns / SECOND, host_ns % SECOND};
   clock_gettime(CLOCK_REALTIME, &now);
   if (llabs((long long)(now.tv_sec - host.tv_sec)) > 2) clock_settime(CLOCK_REALTIME, &host);
 }
 
-static bool on_pulse(void *user, uint8_t kind, abx__cur body) {
+static bool on_heartbeat(void *user, uint8_t kind, abx__cur body) {
   const uint8_t *token = abx__cur_take(&body, 8);
   int64_t host_ns = (int64_t)abx__cur_u64(&body);
   if (!abx__cur_done(&body)) return false;
@@ -25,11 +25,11 @@ static bool on_pulse(void *user, uint8_t kind, abx__cur body) {
   return true;
 }
 
-static void on_pulse_closed(void *user, const abx__error *error) { (void)user, (void)error; }
+static void on_heartbeat_closed(void *user, const abx__error *error) { (void)user, (void)error; }
 
-static void open_pulse(abx__stream *stream, abx__cur request) {
+static void open_heartbeat(abx__stream *stream, abx__cur request) {
   (void)request;
-  static const abx__stream_events events = {.message = on_pulse, .closed = on_pulse_closed};
+  static const abx__stream_events events = {.message = on_heartbeat, .closed = on_heartbeat_closed};
   abx__stream_listen(stream, &events, stream);
 }
 
@@ -77,6 +77,6 @@ static int forget_names(abx__cur request, int fd, abx__error *error) {
 }
 
 GUEST_SERVICE(forget_names, .name = "forget_names", .run = forget_names);
-GUEST_SERVICE(pulse, .name = "pulse", .open = open_pulse);
+GUEST_SERVICE(heartbeat, .name = "heartbeat", .open = open_heartbeat);
 GUEST_SERVICE(quiesce, .name = "quiesce", .open = open_quiesce);
 GUEST_SERVICE(flush, .name = "flush", .run = flush);

@@ -86,7 +86,7 @@ void abx__conn_serve(abx__http_conn *conn, const abx__guest_side *side);
 
 /* ---- Exchanges ------------------------------------------------------------------------------- */
 
-typedef enum abx__stage {
+typedef enum abx__exchange_stage {
   ABX__READING, /* the guest side is filling in `request` */
   ABX__ASKED,
   ABX__JUDGING,
@@ -99,12 +99,12 @@ typedef enum abx__stage {
   ABX__JUDGING_RESPONSE,
   ABX__RESPONSE_JUDGED,
   ABX__ANSWERED, /* the guest side may send `response` and `answer` */
-} abx__stage;
+} abx__exchange_stage;
 
 struct abx__exchange {
   abx__node node;
   abx__http_conn *conn;
-  abx__stage stage;
+  abx__exchange_stage stage;
   abx__head request, response; /* the request never holds a secret */
   abx__pipe upload, download;
   abx__pipe *answer; /* the download, or what the filter makes of it */

@@ -50,7 +50,7 @@ bool abx__exchange_is_over(const abx__exchange *exchange) {
                                    exchange->upload.ended && exchange->response.status < 300);
 }
 
-static void move_to(abx__exchange *exchange, abx__stage stage) {
+static void move_to(abx__exchange *exchange, abx__exchange_stage stage) {
   exchange->stage = stage;
   abx__conn_again(exchange->conn);
 }
@@ -71,7 +71,7 @@ static void on_body_wanted(abx__judgement *judgement, size_t max) {
 }
 
 /* `waiting` is followed by the stage that has the verdict. */
-static void judge(abx__exchange *exchange, abx__stage waiting) {
+static void judge(abx__exchange *exchange, abx__exchange_stage waiting) {
   exchange->judgement.done = on_verdict;
   move_to(exchange, waiting);
   if (abx__judge(exchange->conn->http->spec.policy, &exchange->judgement)) exchange->stage++;

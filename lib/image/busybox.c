@@ -60,27 +60,27 @@ void abx__busybox_free(abx__busybox *busybox) {
   abx__buf_free(&busybox->commands);
 }
 
-static int link_commands(abx__graft_tree *tree, const char *program, abx__error *error) {
+static int link_commands(abx__vfs *tree, const char *program, abx__error *error) {
   abx__buf commands = {0};
   int rc = list_commands(program, &commands, error);
   for (const char *path = (char *)commands.data; rc == 0 && *path; path += strlen(path) + 1)
-    abx__graft_link(tree, path, "busybox");
+    abx__vfs_link(tree, path, "busybox");
   abx__buf_free(&commands);
   return rc;
 }
 
-static int fill(abx__graft_tree *tree, bool is_resident, abx__error *error) {
+static int fill(abx__vfs *tree, bool is_resident, abx__error *error) {
   char program[PATH_MAX];
-  bool found = abx__busybox_find(program) && abx__graft_host(tree, ABX__BUSYBOX_FILE, program);
+  bool found = abx__busybox_find(program) && abx__vfs_host(tree, ABX__BUSYBOX_FILE, program);
   if (tree->bad || (!found && errno == ENOMEM)) return abx__fail_memory(error);
   if (!found)
     return abx__fail(error, ABX_ENOENT,
                      "the busybox image needs a static busybox; install the package busybox-static "
                      "(Debian, Ubuntu) or busybox (Fedora, Arch)");
-  abx__graft_link(tree, "/bin", "usr/bin");
-  abx__graft_link(tree, "/sbin", "usr/bin");
-  abx__graft_link(tree, "/usr/sbin", "bin");
-  abx__graft_folder(tree, "/usr/local/bin", 0755);
+  abx__vfs_link(tree, "/bin", "usr/bin");
+  abx__vfs_link(tree, "/sbin", "usr/bin");
+  abx__vfs_link(tree, "/usr/sbin", "bin");
+  abx__vfs_folder(tree, "/usr/local/bin", 0755);
   return is_resident ? 0 : link_commands(tree, program, error);
 }
 

@@ -44,20 +44,20 @@ static bool is_reachable_by_all(const char *path) {
 }
 
 /* A link stays a link, so it cannot bring in a file that is not listed. */
-static abx__graft *show(abx__graft_tree *tree, const char *path) {
+static abx__vfs_entry *show(abx__vfs *tree, const char *path) {
   char text[PATH_MAX];
   if (!is_reachable_by_all(path)) return NULL;
   ssize_t len = readlink(path, text, sizeof text - 1);
-  if (len < 0) return abx__graft_host(tree, path, path);
+  if (len < 0) return abx__vfs_host(tree, path, path);
   text[len] = '\0';
-  return abx__graft_link(tree, path, text);
+  return abx__vfs_link(tree, path, text);
 }
 
-static int fill(abx__graft_tree *tree, bool is_resident, abx__error *error) {
+static int fill(abx__vfs *tree, bool is_resident, abx__error *error) {
   (void)is_resident;
-  if (!abx__graft_host(tree, "/usr", "/usr") || access("/bin/sh", X_OK) != 0)
+  if (!abx__vfs_host(tree, "/usr", "/usr") || access("/bin/sh", X_OK) != 0)
     return abx__fail(error, ABX_ENOTSUP, "this host has no /usr with a shell; use --image busybox");
-  for (size_t i = 0; i < ABX__COUNT(hidden); i++) abx__graft_hide(tree, hidden[i]);
+  for (size_t i = 0; i < ABX__COUNT(hidden); i++) abx__vfs_hide(tree, hidden[i]);
   for (size_t i = 0; i < ABX__COUNT(shown); i++) show(tree, shown[i]);
   for (size_t i = 0; i < ABX__COUNT(shown_patterns); i++) {
     glob_t found = {0};
@@ -66,7 +66,7 @@ static int fill(abx__graft_tree *tree, bool is_resident, abx__error *error) {
     globfree(&found);
   }
   for (size_t i = 0; i < ABX__COUNT(links_only); i++) {
-    abx__graft *folder = abx__graft_host(tree, links_only[i], links_only[i]);
+    abx__vfs_entry *folder = abx__vfs_host(tree, links_only[i], links_only[i]);
     if (folder) folder->links_only = true;
   }
   return 0;

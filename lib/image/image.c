@@ -44,20 +44,20 @@ int abx__account_find(const char *user, abx__account *out, abx__error *error) {
   return 0;
 }
 
-static void add_folders(abx__graft_tree *tree) {
+static void add_folders(abx__vfs *tree) {
   /* /root is open, since the `tools` of a host's root user lie beneath it. */
   static const char *const plain[] = {"/dev",     "/proc",    "/sys",       "/run",
                                       "/mnt",     "/opt",     "/root",      "/srv",
                                       "/var/lib", "/var/log", "/var/cache", "/etc/profile.d"};
-  for (size_t i = 0; i < ABX__COUNT(plain); i++) abx__graft_folder(tree, plain[i], 0755);
-  abx__graft_folder(tree, "/tmp", 01777);
-  abx__graft_folder(tree, "/var/tmp", 01777);
-  abx__graft_link(tree, "/var/run", "/run");
-  abx__graft_link(tree, "/var/lock", "/run/lock");
-  abx__graft_link(tree, "/etc/mtab", "../proc/self/mounts");
+  for (size_t i = 0; i < ABX__COUNT(plain); i++) abx__vfs_folder(tree, plain[i], 0755);
+  abx__vfs_folder(tree, "/tmp", 01777);
+  abx__vfs_folder(tree, "/var/tmp", 01777);
+  abx__vfs_link(tree, "/var/run", "/run");
+  abx__vfs_link(tree, "/var/lock", "/run/lock");
+  abx__vfs_link(tree, "/etc/mtab", "../proc/self/mounts");
 }
 
-static void add_accounts(abx__graft_tree *tree, const abx__account *account, const char *shell) {
+static void add_accounts(abx__vfs *tree, const abx__account *account, const char *shell) {
   uint32_t uid = account->uid ? account->uid : AGENT_ID;
   uint32_t gid = account->uid ? account->gid : AGENT_ID;
   abx__buf text = {0};
@@ -66,28 +66,28 @@ static void add_accounts(abx__graft_tree *tree, const abx__account *account, con
                   "agent:x:%u:%u:agent:/home/agent:%s\n"
                   "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
                   account->uid ? 0 : account->gid, shell, uid, gid, shell);
-  abx__graft_buf(tree, "/etc/passwd", &text);
+  abx__vfs_buf(tree, "/etc/passwd", &text);
   abx__buf_printf(&text, "root:x:0:\ntty:x:5:\nagent:x:%u:\nnogroup:x:65534:\n", gid);
-  abx__graft_buf(tree, "/etc/group", &text);
-  abx__graft *shadow =
-      abx__graft_text(tree, "/etc/shadow", "root:*:::::::\nagent:*:::::::\nnobody:*:::::::\n");
+  abx__vfs_buf(tree, "/etc/group", &text);
+  abx__vfs_entry *shadow =
+      abx__vfs_text(tree, "/etc/shadow", "root:*:::::::\nagent:*:::::::\nnobody:*:::::::\n");
   if (shadow) shadow->mode = 0600;
-  abx__graft *home = abx__graft_folder(tree, "/home/agent", 0755);
+  abx__vfs_entry *home = abx__vfs_folder(tree, "/home/agent", 0755);
   if (home) home->uid = uid, home->gid = gid;
 }
 
-static void add_names(abx__graft_tree *tree, const char *hostname) {
+static void add_names(abx__vfs *tree, const char *hostname) {
   abx__buf text = {0};
   abx__buf_printf(&text, "%s\n", hostname);
-  abx__graft_buf(tree, "/etc/hostname", &text);
+  abx__vfs_buf(tree, "/etc/hostname", &text);
   abx__buf_printf(&text, "127.0.0.1\tlocalhost\n127.0.1.1\t%s\n", hostname);
-  abx__graft_buf(tree, "/etc/hosts", &text);
-  abx__graft_text(tree, "/etc/nsswitch.conf",
-                  "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"
-                  "networks: files\nprotocols: files\nservices: files\n");
+  abx__vfs_buf(tree, "/etc/hosts", &text);
+  abx__vfs_text(tree, "/etc/nsswitch.conf",
+                "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"
+                "networks: files\nprotocols: files\nservices: files\n");
 }
 
-static void add_profile(abx__graft_tree *tree, const char *shell, const char *search_path) {
+static void add_profile(abx__vfs *tree, const char *shell, const char *search_path) {
   static const char prompt[] = "if [ -n \"${PS1-}\" ]; then PS1='\\u@\\h:\\w\\$ '; fi\n";
   abx__buf text = {0};
   abx__buf_text(&text, "export PATH='");
@@ -97,21 +97,21 @@ static void add_profile(abx__graft_tree *tree, const char *shell, const char *se
                   "'\n%sfor file in /etc/profile.d/*.sh; do\n"
                   "  if [ -r \"$file\" ]; then . \"$file\"; fi\ndone\nunset file\n",
                   prompt);
-  abx__graft_buf(tree, "/etc/profile", &text);
-  abx__graft_text(tree, "/etc/bash.bashrc", prompt);
+  abx__vfs_buf(tree, "/etc/profile", &text);
+  abx__vfs_text(tree, "/etc/bash.bashrc", prompt);
   abx__buf_printf(&text, "/bin/sh\n%s\n", shell);
-  abx__graft_buf(tree, "/etc/shells", &text);
+  abx__vfs_buf(tree, "/etc/shells", &text);
 }
 
-void abx__image_add_system(abx__graft_tree *tree, const abx__account *account, const char *shell,
+void abx__image_add_system(abx__vfs *tree, const abx__account *account, const char *shell,
                            const char *hostname, const char *search_path) {
   add_folders(tree);
   add_accounts(tree, account, shell);
   add_names(tree, hostname);
   add_profile(tree, shell, search_path);
   const abx__embedded *agent = abx__embedded_find("guest");
-  abx__graft_borrowed(tree, "/usr/bin/sudo", agent->start, (size_t)(agent->end - agent->start),
-                      04755);
+  abx__vfs_borrowed(tree, "/usr/bin/sudo", agent->start, (size_t)(agent->end - agent->start),
+                    04755);
 }
 
 static bool is_git_word(const char *text, size_t len) {
@@ -130,7 +130,7 @@ static bool add_git_setting(abx__buf *out, const char *key, const char *value) {
   return true;
 }
 
-int abx__image_add_git_config(abx__graft_tree *tree, const json_t *pairs, abx__error *error) {
+int abx__image_add_git_config(abx__vfs *tree, const json_t *pairs, abx__error *error) {
   abx__buf text = {0};
   /* Otherwise git refuses the user's repositories to root. */
   add_git_setting(&text, "safe.directory", "*");
@@ -141,5 +141,5 @@ int abx__image_add_git_config(abx__graft_tree *tree, const json_t *pairs, abx__e
     abx__buf_free(&text);
     return abx__fail(error, ABX_EINVAL, "\"%s\" is not a git setting", ABX__SHOWN(key ? key : ""));
   }
-  return abx__graft_buf(tree, "/etc/gitconfig", &text) ? 0 : abx__fail_memory(error);
+  return abx__vfs_buf(tree, "/etc/gitconfig", &text) ? 0 : abx__fail_memory(error);
 }

@@ -16,7 +16,7 @@ typedef struct abx__image {
   const char *name;
   /* Adds the image's own files, which must include /bin/sh unless it `is_resident` (wire/root.h).
    */
-  int (*fill)(abx__graft_tree *tree, bool is_resident, abx__error *error);
+  int (*fill)(abx__vfs *tree, bool is_resident, abx__error *error);
   const char *(*shell)(void);
   bool has_host_tools; /* so the host's PATH entries under /usr apply */
 } abx__image;
@@ -38,11 +38,11 @@ const abx__image *abx__image_built_in(const char *name);
 int abx__account_find(const char *user, abx__account *out, abx__error *error);
 
 /* What every built-in image has: the top folders, accounts, name look-up, a shell profile, sudo. */
-void abx__image_add_system(abx__graft_tree *tree, const abx__account *account, const char *shell,
+void abx__image_add_system(abx__vfs *tree, const abx__account *account, const char *shell,
                            const char *hostname, const char *search_path);
 /* `pairs` is [[key, value]]. */
-int abx__image_add_git_config(abx__graft_tree *tree, const json_t *pairs, abx__error *error);
+int abx__image_add_git_config(abx__vfs *tree, const json_t *pairs, abx__error *error);
 /* Makes the guest trust the host's roots and those of `ca_pem`, unless that is NULL. Sets in `env`
  * the variables that it does not have yet. */
-int abx__image_add_trust(abx__graft_tree *tree, const char *ca_pem, const abx__account *account,
+int abx__image_add_trust(abx__vfs *tree, const char *ca_pem, const abx__account *account,
                          json_t *env, abx__error *error);

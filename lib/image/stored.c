@@ -16,7 +16,7 @@ enum { MAX_FILE = 16 << 20 };
 
 typedef struct adding {
   abx__image_disk *disk;
-  abx__graft_tree *tree;
+  abx__vfs *tree;
 } adding;
 
 static void copy_folders_above(const adding *self, const char *path) {
@@ -26,7 +26,7 @@ static void copy_folders_above(const adding *self, const char *path) {
     if (abx__path(above, NULL, "%.*s", (int)(slash - path), path) < 0 ||
         !abx__image_disk_find(self->disk, above, false, &found) || !found.inode)
       return;
-    abx__graft *folder = abx__graft_folder(self->tree, above, found.mode & 07777);
+    abx__vfs_entry *folder = abx__vfs_folder(self->tree, above, found.mode & 07777);
     if (folder) folder->uid = found.uid, folder->gid = found.gid;
   }
 }
@@ -36,7 +36,7 @@ static void replace(const adding *self, const char *path, bool follow, abx__buf 
   abx__image_file found;
   if (abx__image_disk_find(self->disk, path, follow, &found) && !S_ISDIR(found.mode)) {
     copy_folders_above(self, found.path);
-    abx__graft *file = abx__graft_buf(self->tree, found.path, content);
+    abx__vfs_entry *file = abx__vfs_buf(self->tree, found.path, content);
     if (file && follow && found.inode)
       file->mode = found.mode & 0777, file->uid = found.uid, file->gid = found.gid;
   }
@@ -53,18 +53,18 @@ static bool append(const adding *self, const char *path, const char *text, bool 
   return true;
 }
 
-static void add_if_missing(const adding *self, const abx__graft *wanted, const char *path) {
-  bool is_folder = wanted->kind == ABX__GRAFT_FOLDER;
+static void add_if_missing(const adding *self, const abx__vfs_entry *wanted, const char *path) {
+  bool is_folder = wanted->kind == ABX__VFS_FOLDER;
   abx__image_file found;
   if (!abx__image_disk_find(self->disk, path, is_folder, &found) || found.inode) return;
   copy_folders_above(self, found.path);
-  abx__graft *made;
+  abx__vfs_entry *made;
   if (is_folder)
-    made = abx__graft_folder(self->tree, found.path, wanted->mode);
+    made = abx__vfs_folder(self->tree, found.path, wanted->mode);
   else if (wanted->owns_data)
-    made = abx__graft_file(self->tree, found.path, wanted->data, wanted->len);
+    made = abx__vfs_file(self->tree, found.path, wanted->data, wanted->len);
   else
-    made = abx__graft_borrowed(self->tree, found.path, wanted->data, wanted->len, wanted->mode);
+    made = abx__vfs_borrowed(self->tree, found.path, wanted->data, wanted->len, wanted->mode);
   if (!made) return;
   made->kind = wanted->kind;
   made->mode = wanted->mode;
@@ -72,9 +72,9 @@ static void add_if_missing(const adding *self, const abx__graft *wanted, const c
   made->gid = wanted->gid;
 }
 
-static void add_missing(const adding *self, const abx__graft *folder, char path[PATH_MAX]) {
+static void add_missing(const adding *self, const abx__vfs_entry *folder, char path[PATH_MAX]) {
   size_t len = strlen(path);
-  for (const abx__graft *child = folder->children; child; child = child->next) {
+  for (const abx__vfs_entry *child = folder->children; child; child = child->next) {
     if (len + strlen(child->name) + 2 > PATH_MAX) continue;
     stpcpy(stpcpy(path + len, "/"), child->name);
     add_if_missing(self, child, path);
@@ -83,8 +83,8 @@ static void add_missing(const adding *self, const abx__graft *folder, char path[
   path[len] = '\0';
 }
 
-static void want_folder(abx__graft_tree *wanted, const char *path, const abx__stored_user *owner) {
-  abx__graft *folder = abx__graft_folder(wanted, path, 0755);
+static void want_folder(abx__vfs *wanted, const char *path, const abx__stored_user *owner) {
+  abx__vfs_entry *folder = abx__vfs_folder(wanted, path, 0755);
   if (folder) folder->uid = owner->uid, folder->gid = owner->gid;
 }
 
@@ -92,19 +92,19 @@ static int add_defaults(const adding *self, const abx__additions *spec, abx__err
   static const char *const mount_points[] = {"/dev", "/proc", "/sys", "/run"};
   const abx__stored_user *user = spec->user;
   abx__account account = {user->name, user->home, user->uid, user->gid};
-  abx__graft_tree wanted = {0};
+  abx__vfs wanted = {0};
   for (size_t i = 0; i < ABX__COUNT(mount_points); i++)
-    abx__graft_folder(&wanted, mount_points[i], 0755);
+    abx__vfs_folder(&wanted, mount_points[i], 0755);
   const abx__embedded *agent = abx__embedded_find("guest");
-  abx__graft_folder(&wanted, "/tmp", 01777);
+  abx__vfs_folder(&wanted, "/tmp", 01777);
   want_folder(&wanted, spec->cwd, user);
   want_folder(&wanted, user->home, user);
-  abx__graft_borrowed(&wanted, "/usr/bin/sudo", agent->start, (size_t)(agent->end - agent->start),
-                      04755);
+  abx__vfs_borrowed(&wanted, "/usr/bin/sudo", agent->start, (size_t)(agent->end - agent->start),
+                    04755);
   int rc = abx__image_add_trust(&wanted, spec->ca_pem, &account, spec->env, error);
   if (rc == 0 && !wanted.bad) add_missing(self, wanted.root, (char[PATH_MAX]){0});
   self->tree->bad |= wanted.bad;
-  abx__graft_tree_free(&wanted);
+  abx__vfs_free(&wanted);
   return rc;
 }
 
@@ -153,18 +153,18 @@ static void add_agent(const adding *self, const abx__stored_user *user) {
 }
 
 static int add_git_config(const adding *self, const json_t *pairs, abx__error *error) {
-  abx__graft_tree own = {0};
+  abx__vfs own = {0};
   int rc = abx__image_add_git_config(&own, pairs, error);
-  const abx__graft *file = abx__graft_child(abx__graft_child(own.root, "etc"), "gitconfig");
+  const abx__vfs_entry *file = abx__vfs_child(abx__vfs_child(own.root, "etc"), "gitconfig");
   if (rc == 0) append(self, "/etc/gitconfig", (const char *)file->data, true);
-  abx__graft_tree_free(&own);
+  abx__vfs_free(&own);
   return rc;
 }
 
-int abx__stored_add(abx__image_disk *disk, const abx__additions *spec, abx__graft_tree *tree,
+int abx__stored_add(abx__image_disk *disk, const abx__additions *spec, abx__vfs *tree,
                     abx__error *error) {
   adding self = {disk, tree};
-  abx__graft_folder(tree, "/", 0755);
+  abx__vfs_folder(tree, "/", 0755);
   ABX__TRY(add_defaults(&self, spec, error));
   if (spec->ca_pem) extend_bundles(&self, spec->ca_pem, spec->env);
   add_names(&self, spec);

@@ -24,5 +24,5 @@ typedef struct abx__additions {
 } abx__additions;
 
 /* Fills the folder that lies between the image and the layer. */
-int abx__stored_add(abx__image_disk *disk, const abx__additions *spec, abx__graft_tree *tree,
+int abx__stored_add(abx__image_disk *disk, const abx__additions *spec, abx__vfs *tree,
                     abx__error *error);

@@ -129,26 +129,25 @@ void abx__trust_host_roots(abx__buf *bundle) {
   abx__buf_free(&file);
 }
 
-static void add_stores(abx__graft_tree *tree, const char *ca_pem) {
+static void add_stores(abx__vfs *tree, const char *ca_pem) {
   abx__buf bundle = {0}, java = {0};
   abx__trust_host_roots(&bundle);
   if (ca_pem) abx__trust_bundle(&bundle, abx__cur_of(ca_pem, strlen(ca_pem)));
   abx__trust_java_store(&java, abx__cur_of(bundle.data, bundle.len));
-  abx__graft_buf(tree, BUNDLE, &bundle);
-  abx__graft_buf(tree, JAVA_STORE, &java);
-  for (size_t i = 1; abx__trust_bundles[i]; i++)
-    abx__graft_link(tree, abx__trust_bundles[i], BUNDLE);
-  abx__graft_link(tree, "/etc/pki/java/cacerts", JAVA_STORE);
+  abx__vfs_buf(tree, BUNDLE, &bundle);
+  abx__vfs_buf(tree, JAVA_STORE, &java);
+  for (size_t i = 1; abx__trust_bundles[i]; i++) abx__vfs_link(tree, abx__trust_bundles[i], BUNDLE);
+  abx__vfs_link(tree, "/etc/pki/java/cacerts", JAVA_STORE);
 }
 
 /* Browsers bring roots of their own, and take more from a policy file. */
-static void add_browser_policies(abx__graft_tree *tree, const char *ca_pem) {
+static void add_browser_policies(abx__vfs *tree, const char *ca_pem) {
   static const char *const others[] = {
       "/etc/opt/chrome/policies/managed/agentbox.json",
       "/etc/opt/chrome_for_testing/policies/managed/agentbox.json"};
   static const char chromium[] = "/etc/chromium/policies/managed/agentbox.json";
-  abx__graft_text(tree, "/etc/firefox/policies/policies.json",
-                  "{\"policies\": {\"Certificates\": {\"Install\": [\"" CA_FILE "\"]}}}\n");
+  abx__vfs_text(tree, "/etc/firefox/policies/policies.json",
+                "{\"policies\": {\"Certificates\": {\"Install\": [\"" CA_FILE "\"]}}}\n");
   abx__cur pem = abx__cur_of(ca_pem, strlen(ca_pem)), base64;
   abx__buf text = {0};
   abx__buf_text(&text, "{\"CACertificates\": [");
@@ -160,31 +159,30 @@ static void add_browser_policies(abx__graft_tree *tree, const char *ca_pem) {
     abx__buf_u8(&text, '"');
   }
   abx__buf_text(&text, "]}\n");
-  abx__graft_buf(tree, chromium, &text);
-  for (size_t i = 0; i < ABX__COUNT(others); i++) abx__graft_link(tree, others[i], chromium);
+  abx__vfs_buf(tree, chromium, &text);
+  for (size_t i = 0; i < ABX__COUNT(others); i++) abx__vfs_link(tree, others[i], chromium);
 }
 
-static void give_to(const abx__account *account, abx__graft *graft) {
+static void give_to(const abx__account *account, abx__vfs_entry *graft) {
   if (graft) graft->uid = account->uid, graft->gid = account->gid;
 }
 
-static void add_nss_store(abx__graft_tree *tree, const mbedtls_x509_crt *ca,
-                          const abx__account *account) {
+static void add_nss_store(abx__vfs *tree, const mbedtls_x509_crt *ca, const abx__account *account) {
   char path[PATH_MAX];
   abx__buf certificates = {0}, keys = {0};
   abx__trust_nss_store(&certificates, &keys, ca);
   snprintf(path, sizeof path, "%s/.pki", account->home);
-  give_to(account, abx__graft_folder(tree, path, 0700));
+  give_to(account, abx__vfs_folder(tree, path, 0700));
   snprintf(path, sizeof path, "%s/.pki/nssdb", account->home);
-  give_to(account, abx__graft_folder(tree, path, 0700));
+  give_to(account, abx__vfs_folder(tree, path, 0700));
   snprintf(path, sizeof path, "%s/.pki/nssdb/cert9.db", account->home);
-  give_to(account, abx__graft_buf(tree, path, &certificates));
+  give_to(account, abx__vfs_buf(tree, path, &certificates));
   snprintf(path, sizeof path, "%s/.pki/nssdb/key4.db", account->home);
-  give_to(account, abx__graft_buf(tree, path, &keys));
+  give_to(account, abx__vfs_buf(tree, path, &keys));
 }
 
 /* The stores that are indexed by what is in a certificate. */
-static int add_indexed(abx__graft_tree *tree, const char *ca_pem, const abx__account *account,
+static int add_indexed(abx__vfs *tree, const char *ca_pem, const abx__account *account,
                        abx__error *error) {
   abx__cur pem = abx__cur_of(ca_pem, strlen(ca_pem));
   abx__buf der = {0};
@@ -198,7 +196,7 @@ static int add_indexed(abx__graft_tree *tree, const char *ca_pem, const abx__acc
     char path[64];
     if (!abx__trust_subject_hash(ca, &hash)) continue;
     snprintf(path, sizeof path, "/etc/ssl/certs/%08x.0", hash);
-    abx__graft_link(tree, path, CA_FILE);
+    abx__vfs_link(tree, path, CA_FILE);
   }
   if (count) add_nss_store(tree, &roots, account);
   if (count && account->uid) add_nss_store(tree, &roots, &(abx__account){.home = "/root"});
@@ -223,14 +221,14 @@ static int set_variables(json_t *env) {
   return failed;
 }
 
-int abx__image_add_trust(abx__graft_tree *tree, const char *ca_pem, const abx__account *account,
+int abx__image_add_trust(abx__vfs *tree, const char *ca_pem, const abx__account *account,
                          json_t *env, abx__error *error) {
   add_stores(tree, ca_pem);
   if (!ca_pem) return 0;
-  abx__graft_text(tree, CA_FILE, ca_pem);
+  abx__vfs_text(tree, CA_FILE, ca_pem);
   /* So that it survives update-ca-certificates and update-ca-trust. */
-  abx__graft_text(tree, "/usr/local/share/ca-certificates/agentbox.crt", ca_pem);
-  abx__graft_text(tree, "/etc/pki/ca-trust/source/anchors/agentbox.crt", ca_pem);
+  abx__vfs_text(tree, "/usr/local/share/ca-certificates/agentbox.crt", ca_pem);
+  abx__vfs_text(tree, "/etc/pki/ca-trust/source/anchors/agentbox.crt", ca_pem);
   add_browser_policies(tree, ca_pem);
   ABX__TRY(add_indexed(tree, ca_pem, account, error));
   return set_variables(env) ? abx__fail_memory(error) : 0;

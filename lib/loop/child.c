@@ -247,8 +247,8 @@ static int run_captured(abx__job *job, const abx__child_spec *spec, uint64_t tim
 int abx__child_run(abx__job *job, const abx__child_spec *spec, uint64_t timeout_ms, abx__buf *out,
                    abx__error *error) {
   if (spec->fd_count > MAX_FDS) return abx__fail(error, ABX_ELIMIT, "too many descriptors");
-  abx__buf last_words = {0};
-  capture pipes[2] = {{{-1, -1}, out, 0}, {{-1, -1}, &last_words, LAST_WORDS}};
+  abx__buf output_tail = {0};
+  capture pipes[2] = {{{-1, -1}, out, 0}, {{-1, -1}, &output_tail, LAST_WORDS}};
   int fds[MAX_FDS] = {-1, -1, -1}, rc = 0;
   for (size_t i = 0; i < spec->fd_count; i++) fds[i] = spec->fds[i];
   for (int i = 0; i < 2 && rc == 0; i++) {
@@ -268,6 +268,6 @@ int abx__child_run(abx__job *job, const abx__child_spec *spec, uint64_t timeout_
   if (rc == 0) rc = run_captured(job, &captured, timeout_ms, pipes, error);
   abx__variables_free(&variables);
   for (int i = 0; i < 4; i++) abx__close(&pipes[i / 2].ends[i % 2]);
-  abx__buf_free(&last_words);
+  abx__buf_free(&output_tail);
   return rc;
 }

@@ -16,7 +16,7 @@
 #include "core/fs.h"
 #include "mount/secrets.h"
 
-static bool is_generated(const abx__graft *graft) { return graft && !graft->host; }
+static bool is_generated(const abx__vfs_entry *graft) { return graft && !graft->host; }
 
 static int host_path(const abx__mount_node *node, char out[PATH_MAX]) {
   size_t len = 0;
@@ -50,10 +50,10 @@ static int stat_at(int folder, const char *name, abx__mount_stat *out) {
 
 int abx__mount_stat_fd(int fd, abx__mount_stat *out) { return stat_at(fd, "", out); }
 
-static void stat_generated(const abx__graft *graft, abx__mount_stat *out) {
-  uint32_t type = graft->kind == ABX__GRAFT_FOLDER ? S_IFDIR
-                  : graft->kind == ABX__GRAFT_LINK ? S_IFLNK
-                                                   : S_IFREG;
+static void stat_generated(const abx__vfs_entry *graft, abx__mount_stat *out) {
+  uint32_t type = graft->kind == ABX__VFS_FOLDER ? S_IFDIR
+                  : graft->kind == ABX__VFS_LINK ? S_IFLNK
+                                                 : S_IFREG;
   *out = (abx__mount_stat){.graft = graft, .identity.inode = graft->number};
   out->info.stx_mode = (uint16_t)(type | graft->mode);
   out->info.stx_size = graft->len;
@@ -135,7 +135,7 @@ int abx__mount_stat_node(const abx__mount_options *options, const abx__mount_nod
   int fd = is_generated(node->graft) ? -ESTALE : open_node(options, node, O_PATH, path, out);
   if (fd >= 0) return close(fd), 0;
   /* A grafted folder is there, and empty, even while the host's is not. */
-  if (!node->graft || node->graft->kind == ABX__GRAFT_HOST_FILE) return fd;
+  if (!node->graft || node->graft->kind == ABX__VFS_HOST_FILE) return fd;
   stat_generated(node->graft, out);
   return 0;
 }
@@ -154,17 +154,17 @@ int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_n
   return 0;
 }
 
-static int find_graft(const abx__mount_options *options, const abx__graft *graft,
+static int find_graft(const abx__mount_options *options, const abx__vfs_entry *graft,
                       abx__mount_stat *out) {
-  if (graft->kind == ABX__GRAFT_HIDDEN) return -ENOENT;
+  if (graft->kind == ABX__VFS_HIDDEN) return -ENOENT;
   int fd = graft->host ? open_shown(options, graft->host, O_PATH, out) : -ENOENT;
   if (fd >= 0) close(fd);
-  uint32_t type = graft->kind == ABX__GRAFT_FOLDER ? S_IFDIR : S_IFREG;
+  uint32_t type = graft->kind == ABX__VFS_FOLDER ? S_IFDIR : S_IFREG;
   if (fd >= 0 && (out->info.stx_mode & S_IFMT) == type) {
     out->graft = graft;
     return 0;
   }
-  if (graft->kind == ABX__GRAFT_HOST_FILE) return fd < 0 ? fd : -ENOENT;
+  if (graft->kind == ABX__VFS_HOST_FILE) return fd < 0 ? fd : -ENOENT;
   stat_generated(graft, out);
   return 0;
 }
@@ -173,7 +173,7 @@ int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_f
                            const char *name, abx__mount_stat *out) {
   if (!*name || strchr(name, '/') || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
     return -EINVAL;
-  const abx__graft *graft = abx__graft_child(folder->graft, name);
+  const abx__vfs_entry *graft = abx__vfs_child(folder->graft, name);
   if (graft) return find_graft(options, graft, out);
   if (folder->fd < 0) return -ENOENT;
   char path[PATH_MAX];
@@ -188,7 +188,7 @@ int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_f
 }
 
 int abx__mount_folder_names(const abx__mount_folder *folder, abx__buf *names) {
-  for (const abx__graft *child = folder->graft ? folder->graft->children : NULL; child;
+  for (const abx__vfs_entry *child = folder->graft ? folder->graft->children : NULL; child;
        child = child->next)
     abx__buf_add(names, child->name, strlen(child->name) + 1);
   if (folder->fd < 0) return names->bad ? -EOVERFLOW : 0;
@@ -201,7 +201,7 @@ int abx__mount_folder_names(const abx__mount_folder *folder, abx__buf *names) {
   }
   const struct dirent *entry;
   while (errno = 0, !names->bad && (entry = readdir(listing)))
-    if (!abx__graft_child(folder->graft, entry->d_name))
+    if (!abx__vfs_child(folder->graft, entry->d_name))
       abx__buf_add(names, entry->d_name, strlen(entry->d_name) + 1);
   int rc = names->bad ? -EOVERFLOW : -errno;
   closedir(listing);

@@ -9,7 +9,7 @@
 
 /* What is known of one file that the guest may see. */
 typedef struct abx__mount_stat {
-  const abx__graft *graft;
+  const abx__vfs_entry *graft;
   bool from_host;
   abx__file_identity identity;
   struct statx info;
@@ -17,7 +17,7 @@ typedef struct abx__mount_stat {
 
 /* A folder, for the length of one request. */
 typedef struct abx__mount_folder {
-  const abx__graft *graft;
+  const abx__vfs_entry *graft;
   int fd; /* -1 if it has no host side */
   char path[PATH_MAX];
 } abx__mount_folder;

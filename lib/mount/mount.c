@@ -224,7 +224,7 @@ static int on_read(request *r) {
   if (!take(r, &in, sizeof in) || r->node->type != S_IFREG) return -EINVAL;
   if (in.size > ABX__MOUNT_MAX_READ || in.offset > INT64_MAX - ABX__MOUNT_MAX_READ) return -EINVAL;
   if (is_in_memory(r->node)) {
-    const abx__graft *file = r->node->graft;
+    const abx__vfs_entry *file = r->node->graft;
     if (in.offset >= file->len) return 0;
     return answer(r, file->data + in.offset, ABX__MIN(in.size, file->len - in.offset));
   }

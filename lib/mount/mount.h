@@ -28,7 +28,7 @@ typedef struct abx__mount_secrets abx__mount_secrets;
 
 /* All of it is borrowed for the server's life. */
 typedef struct abx__mount_options {
-  const abx__graft *root;
+  const abx__vfs_entry *root;
   uint32_t cache_seconds;    /* how long the guest keeps what it has learnt; 0: for ever */
   bool checks_opens;         /* each open gets the file that is there now, for two more requests */
   bool public_only;          /* show only what every user of the host may read */

@@ -77,7 +77,7 @@ static abx__mount_node *add(abx__mount_nodes *nodes, const abx__mount_node *want
   return node;
 }
 
-bool abx__mount_nodes_init(abx__mount_nodes *nodes, const abx__graft *root, size_t max) {
+bool abx__mount_nodes_init(abx__mount_nodes *nodes, const abx__vfs_entry *root, size_t max) {
   *nodes = (abx__mount_nodes){.max = max};
   /* overlayfs stores number and serial on the layer, where they must not match a later run's. */
   if (abx__random(&nodes->serial, sizeof nodes->serial, NULL) < 0) return false;
@@ -152,11 +152,11 @@ void abx__mount_nodes_save(const abx__mount_nodes *nodes, abx__buf *out) {
   free(saved);
 }
 
-static uint32_t type_of(const abx__graft *graft) {
-  if (graft->kind == ABX__GRAFT_HIDDEN) return 0;
-  return graft->kind == ABX__GRAFT_FOLDER ? S_IFDIR
-         : graft->kind == ABX__GRAFT_LINK ? S_IFLNK
-                                          : S_IFREG;
+static uint32_t type_of(const abx__vfs_entry *graft) {
+  if (graft->kind == ABX__VFS_HIDDEN) return 0;
+  return graft->kind == ABX__VFS_FOLDER ? S_IFDIR
+         : graft->kind == ABX__VFS_LINK ? S_IFLNK
+                                        : S_IFREG;
 }
 
 /* Whether a lookup could give such a node. What the host has there is checked at each use. */
@@ -186,7 +186,7 @@ static bool load_node(abx__mount_nodes *nodes, abx__cur *saved) {
     return false;
   while (number > nodes->capacity)
     if (!grow(nodes)) return false;
-  wanted.graft = abx__graft_child(wanted.parent->graft, name);
+  wanted.graft = abx__vfs_child(wanted.parent->graft, name);
   abx__mount_node *node = place(nodes, &wanted, name, number);
   if (!node) return false;
   node->serial = wanted.serial;

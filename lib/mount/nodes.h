@@ -11,7 +11,7 @@ typedef struct abx__file_identity {
 
 typedef struct abx__mount_node {
   struct abx__mount_node *parent, *next_alike;
-  const abx__graft *graft; /* NULL for what was found in a host folder */
+  const abx__vfs_entry *graft; /* NULL for what was found in a host folder */
   /* A file or link is one file for life. A folder is whatever has its path. */
   abx__file_identity identity;
   uint64_t lookups;
@@ -34,7 +34,7 @@ static inline bool abx__same_file(const abx__file_identity *a, const abx__file_i
 }
 
 /* The root gets the number 1. */
-bool abx__mount_nodes_init(abx__mount_nodes *nodes, const abx__graft *root, size_t max);
+bool abx__mount_nodes_init(abx__mount_nodes *nodes, const abx__vfs_entry *root, size_t max);
 void abx__mount_nodes_free(abx__mount_nodes *nodes);
 /* NULL if there is none. */
 abx__mount_node *abx__mount_node_at(const abx__mount_nodes *nodes, uint64_t number);

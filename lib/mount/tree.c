@@ -6,13 +6,13 @@
 
 #include "core/fs.h"
 
-static abx__graft *failed(abx__graft_tree *tree) {
+static abx__vfs_entry *failed(abx__vfs *tree) {
   tree->bad = true;
   return NULL;
 }
 
-static abx__graft *new_graft(abx__graft_tree *tree, const char *name, size_t len) {
-  abx__graft *graft = len <= NAME_MAX ? calloc(1, sizeof *graft + len + 1) : NULL;
+static abx__vfs_entry *new_graft(abx__vfs *tree, const char *name, size_t len) {
+  abx__vfs_entry *graft = len <= NAME_MAX ? calloc(1, sizeof *graft + len + 1) : NULL;
   if (!graft) return failed(tree);
   memcpy(graft->name, name, len);
   graft->number = ++tree->count;
@@ -20,9 +20,9 @@ static abx__graft *new_graft(abx__graft_tree *tree, const char *name, size_t len
   return graft;
 }
 
-static void empty(abx__graft *graft) {
+static void empty(abx__vfs_entry *graft) {
   while (graft->children) {
-    abx__graft *child = graft->children;
+    abx__vfs_entry *child = graft->children;
     graft->children = child->next;
     empty(child);
     free(child);
@@ -36,7 +36,7 @@ static void empty(abx__graft *graft) {
 }
 
 /* A folder made inside a host folder goes on showing what the host has there, if anyone may. */
-static void inherit_host(abx__graft_tree *tree, const abx__graft *parent, abx__graft *child) {
+static void inherit_host(abx__vfs *tree, const abx__vfs_entry *parent, abx__vfs_entry *child) {
   char path[PATH_MAX];
   struct stat info;
   if (!parent->host || parent->links_only) return;
@@ -45,13 +45,13 @@ static void inherit_host(abx__graft_tree *tree, const abx__graft *parent, abx__g
   if (!(child->host = strdup(path))) failed(tree);
 }
 
-static abx__graft *reach(abx__graft_tree *tree, const char *path) {
+static abx__vfs_entry *reach(abx__vfs *tree, const char *path) {
   if (!tree->root && !(tree->root = new_graft(tree, "", 0))) return NULL;
-  abx__graft *at = tree->root;
+  abx__vfs_entry *at = tree->root;
   for (path += strspn(path, "/"); *path; path += strspn(path, "/")) {
     size_t len = strcspn(path, "/");
-    if (at->kind != ABX__GRAFT_FOLDER) return failed(tree);
-    abx__graft **slot = &at->children;
+    if (at->kind != ABX__VFS_FOLDER) return failed(tree);
+    abx__vfs_entry **slot = &at->children;
     while (*slot && (strncmp((*slot)->name, path, len) != 0 || (*slot)->name[len]))
       slot = &(*slot)->next;
     if (!*slot) {
@@ -64,32 +64,31 @@ static abx__graft *reach(abx__graft_tree *tree, const char *path) {
   return at;
 }
 
-static abx__graft *place(abx__graft_tree *tree, const char *path, abx__graft_kind kind,
-                         uint32_t mode) {
-  abx__graft *graft = reach(tree, path);
+static abx__vfs_entry *place(abx__vfs *tree, const char *path, abx__vfs_kind kind, uint32_t mode) {
+  abx__vfs_entry *graft = reach(tree, path);
   if (!graft) return NULL;
-  if (kind != ABX__GRAFT_FOLDER || graft->kind != kind) empty(graft);
+  if (kind != ABX__VFS_FOLDER || graft->kind != kind) empty(graft);
   graft->kind = kind;
   graft->mode = mode;
   return graft;
 }
 
-abx__graft *abx__graft_folder(abx__graft_tree *tree, const char *path, uint32_t mode) {
-  return place(tree, path, ABX__GRAFT_FOLDER, mode);
+abx__vfs_entry *abx__vfs_folder(abx__vfs *tree, const char *path, uint32_t mode) {
+  return place(tree, path, ABX__VFS_FOLDER, mode);
 }
 
-abx__graft *abx__graft_borrowed(abx__graft_tree *tree, const char *path, const void *data,
-                                size_t len, uint32_t mode) {
-  abx__graft *graft = place(tree, path, ABX__GRAFT_FILE, mode);
+abx__vfs_entry *abx__vfs_borrowed(abx__vfs *tree, const char *path, const void *data, size_t len,
+                                  uint32_t mode) {
+  abx__vfs_entry *graft = place(tree, path, ABX__VFS_FILE, mode);
   if (!graft) return NULL;
   graft->data = data;
   graft->len = len;
   return graft;
 }
 
-abx__graft *abx__graft_file(abx__graft_tree *tree, const char *path, const void *data, size_t len) {
+abx__vfs_entry *abx__vfs_file(abx__vfs *tree, const char *path, const void *data, size_t len) {
   uint8_t *copy = calloc(1, len + 1);
-  abx__graft *graft = copy ? abx__graft_borrowed(tree, path, copy, len, 0644) : NULL;
+  abx__vfs_entry *graft = copy ? abx__vfs_borrowed(tree, path, copy, len, 0644) : NULL;
   if (!graft) {
     free(copy);
     return failed(tree);
@@ -99,29 +98,29 @@ abx__graft *abx__graft_file(abx__graft_tree *tree, const char *path, const void 
   return graft;
 }
 
-abx__graft *abx__graft_text(abx__graft_tree *tree, const char *path, const char *text) {
-  return abx__graft_file(tree, path, text, strlen(text));
+abx__vfs_entry *abx__vfs_text(abx__vfs *tree, const char *path, const char *text) {
+  return abx__vfs_file(tree, path, text, strlen(text));
 }
 
-abx__graft *abx__graft_buf(abx__graft_tree *tree, const char *path, abx__buf *buf) {
-  abx__graft *graft = buf->bad ? failed(tree) : abx__graft_file(tree, path, buf->data, buf->len);
+abx__vfs_entry *abx__vfs_buf(abx__vfs *tree, const char *path, abx__buf *buf) {
+  abx__vfs_entry *graft = buf->bad ? failed(tree) : abx__vfs_file(tree, path, buf->data, buf->len);
   abx__buf_free(buf);
   return graft;
 }
 
-abx__graft *abx__graft_link(abx__graft_tree *tree, const char *path, const char *target) {
-  abx__graft *graft = abx__graft_text(tree, path, target);
+abx__vfs_entry *abx__vfs_link(abx__vfs *tree, const char *path, const char *target) {
+  abx__vfs_entry *graft = abx__vfs_text(tree, path, target);
   if (!graft) return NULL;
-  graft->kind = ABX__GRAFT_LINK;
+  graft->kind = ABX__VFS_LINK;
   graft->mode = 0777;
   return graft;
 }
 
-abx__graft *abx__graft_hide(abx__graft_tree *tree, const char *path) {
-  return place(tree, path, ABX__GRAFT_HIDDEN, 0);
+abx__vfs_entry *abx__vfs_hide(abx__vfs *tree, const char *path) {
+  return place(tree, path, ABX__VFS_HIDDEN, 0);
 }
 
-abx__graft *abx__graft_host(abx__graft_tree *tree, const char *path, const char *host) {
+abx__vfs_entry *abx__vfs_host(abx__vfs *tree, const char *path, const char *host) {
   char real[PATH_MAX];
   struct stat info;
   if (!realpath(host, real) || stat(real, &info) != 0) return NULL;
@@ -129,22 +128,22 @@ abx__graft *abx__graft_host(abx__graft_tree *tree, const char *path, const char 
     errno = ENOTDIR;
     return NULL;
   }
-  abx__graft *graft =
-      place(tree, path, S_ISDIR(info.st_mode) ? ABX__GRAFT_FOLDER : ABX__GRAFT_HOST_FILE, 0755);
+  abx__vfs_entry *graft =
+      place(tree, path, S_ISDIR(info.st_mode) ? ABX__VFS_FOLDER : ABX__VFS_HOST_FILE, 0755);
   if (!graft) return NULL;
   free(graft->host);
   graft->host = strdup(real);
   return graft->host ? graft : failed(tree);
 }
 
-const abx__graft *abx__graft_child(const abx__graft *folder, const char *name) {
-  for (const abx__graft *child = folder ? folder->children : NULL; child; child = child->next)
+const abx__vfs_entry *abx__vfs_child(const abx__vfs_entry *folder, const char *name) {
+  for (const abx__vfs_entry *child = folder ? folder->children : NULL; child; child = child->next)
     if (strcmp(child->name, name) == 0) return child;
   return NULL;
 }
 
-void abx__graft_tree_free(abx__graft_tree *tree) {
+void abx__vfs_free(abx__vfs *tree) {
   if (tree->root) empty(tree->root);
   free(tree->root);
-  *tree = (abx__graft_tree){0};
+  *tree = (abx__vfs){0};
 }

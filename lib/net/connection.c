@@ -16,7 +16,7 @@ typedef struct connection {
   abx__node node;
   abx__flow *flow;
   abx__judgement judgement;
-  abx__entry entry;
+  abx__traffic_record entry;
   bool guest_ended, closing;
   abx__buf addresses; /* each that was dialled, for a deny rule that comes later */
 

@@ -23,7 +23,7 @@ typedef struct exchange {
   abx__node node;   /* the least recently used comes first */
   abx__packet last; /* from the guest, without its payload */
   abx__judgement judgement;
-  abx__entry entry;
+  abx__traffic_record entry;
   abx__dial *dial;
   abx__buf early;
   int fd;

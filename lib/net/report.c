@@ -146,14 +146,14 @@ void abx__report_inbound(abx__report *report, uint16_t host_port, uint16_t port)
         json_pack("{ss si si}", "event", "inbound", "host_port", host_port, "port", port));
 }
 
-void abx__report_open(abx__report *report, abx__entry *entry, const abx__judgement *judgement,
-                      const abx__dialled *result) {
+void abx__report_open(abx__report *report, abx__traffic_record *entry,
+                      const abx__judgement *judgement, const abx__dialled *result) {
   if (!may_record(report, CONNECTS_ALLOWED)) return;
   json_t *record = verdict_record(&judgement->question, &judgement->verdict);
   if (result && result->fd < 0) {
     abx__json_set_text(record, "error", result->error);
   } else {
-    *entry = (abx__entry){++report->last_id, uv_now(report->ctx->loop)};
+    *entry = (abx__traffic_record){++report->last_id, uv_now(report->ctx->loop)};
     set_number(record, "id", entry->id);
   }
   if (result && result->address)
@@ -162,8 +162,9 @@ void abx__report_open(abx__report *report, abx__entry *entry, const abx__judgeme
   abx__audit_write(report->audit, "connect", record);
 }
 
-void abx__report_close(abx__report *report, abx__entry *entry, const abx__question *question,
-                       uint64_t sent, uint64_t received, const char *reason) {
+void abx__report_close(abx__report *report, abx__traffic_record *entry,
+                       const abx__question *question, uint64_t sent, uint64_t received,
+                       const char *reason) {
   if (!entry->id) return;
   json_t *record = json_object();
   abx__json_set_text(record, "event", "close");

@@ -38,13 +38,14 @@ void abx__report_failed_dial(abx__report *report, const abx__question *question,
 void abx__report_inbound(abx__report *report, uint16_t host_port, uint16_t port);
 
 /* Joins the two records of an allowed connection. Zero it to start. */
-typedef struct abx__entry {
+typedef struct abx__traffic_record {
   uint64_t id, opened_ms;
-} abx__entry;
+} abx__traffic_record;
 
 /* `result` is NULL if nothing has been dialled. */
-void abx__report_open(abx__report *report, abx__entry *entry, const abx__judgement *judgement,
-                      const abx__dialled *result);
+void abx__report_open(abx__report *report, abx__traffic_record *entry,
+                      const abx__judgement *judgement, const abx__dialled *result);
 /* Does nothing unless the entry is open. `reason` is NULL for an orderly end. */
-void abx__report_close(abx__report *report, abx__entry *entry, const abx__question *question,
-                       uint64_t sent, uint64_t received, const char *reason);
+void abx__report_close(abx__report *report, abx__traffic_record *entry,
+                       const abx__question *question, uint64_t sent, uint64_t received,
+                       const char *reason);

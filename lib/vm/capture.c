@@ -85,8 +85,8 @@ int abx__capture_open(abx__startup *startup, abx__error *error) {
     return abx__fail(error, ABX_ENOTSUP, "its memory was saved by another version of agentbox");
 
   /* What ran it is preferred to what is best now, but not to what was asked for. */
-  abx__choice choice = startup->choice, then;
-  ABX__TRY(abx__choice_init(&then, vmm, kvm ? "kvm" : "tcg", error));
+  abx__vmm_choice choice = startup->choice, then;
+  ABX__TRY(abx__vmm_choice_init(&then, vmm, kvm ? "kvm" : "tcg", error));
   if (!choice.named) choice.named = then.named;
   if (choice.accel == ABX__ACCEL_BEST) choice.accel = then.accel;
   ABX__TRY(abx__startup_choose(startup, &choice, error));

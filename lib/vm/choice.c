@@ -5,8 +5,9 @@
 
 #include "core/text.h"
 
-int abx__choice_init(abx__choice *choice, const char *vmm, const char *accel, abx__error *error) {
-  *choice = (abx__choice){0};
+int abx__vmm_choice_init(abx__vmm_choice *choice, const char *vmm, const char *accel,
+                         abx__error *error) {
+  *choice = (abx__vmm_choice){0};
   ABX__TRY(abx__accel_parse(accel, &choice->accel, error));
   if (!vmm) vmm = getenv("AGENTBOX_VMM");
   if (!vmm || !*vmm || strcasecmp(vmm, "auto") == 0) return 0;
@@ -24,7 +25,7 @@ static uint32_t bit_of(const abx__backend *backend) {
   return bit;
 }
 
-static const abx__kvm_obstacle *find_obstacle(const abx__choice *choice, const char *cache,
+static const abx__kvm_obstacle *find_obstacle(const abx__vmm_choice *choice, const char *cache,
                                               const abx__machine *machine) {
   if (choice->failed & bit_of(machine->backend)) return &abx__kvm_boots_nothing;
   const abx__kvm_obstacle *obstacle =
@@ -33,7 +34,7 @@ static const abx__kvm_obstacle *find_obstacle(const abx__choice *choice, const c
   return obstacle == &abx__kvm_boots_nothing && no_other_way ? NULL : obstacle;
 }
 
-static int try_backend(abx__choice *choice, const char *cache, const abx__backend *backend,
+static int try_backend(abx__vmm_choice *choice, const char *cache, const abx__backend *backend,
                        abx__machine *machine, abx__error *error) {
   ABX__TRY(abx__backend_find(backend, machine, error));
   if (machine->cpus > backend->max_cpus)
@@ -53,8 +54,8 @@ static int try_backend(abx__choice *choice, const char *cache, const abx__backen
 }
 
 /* When none will do, the last one's reason is given: that is QEMU, which distributions package. */
-int abx__choice_make(abx__choice *choice, const char *cache, abx__machine *machine,
-                     abx__error *error) {
+int abx__vmm_choice_make(abx__vmm_choice *choice, const char *cache, abx__machine *machine,
+                         abx__error *error) {
   if (choice->named) return try_backend(choice, cache, choice->named, machine, error);
   int rc = -1;
   for (size_t i = 0; rc < 0 && i < ABX__BACKENDS; i++)
@@ -62,18 +63,18 @@ int abx__choice_make(abx__choice *choice, const char *cache, abx__machine *machi
   return rc;
 }
 
-bool abx__choice_has_fallback(const abx__choice *choice, const abx__machine *machine) {
+bool abx__vmm_choice_has_fallback(const abx__vmm_choice *choice, const abx__machine *machine) {
   if (!machine->kvm) return false;
   return machine->backend->can_emulate ? choice->accel == ABX__ACCEL_BEST : !choice->named;
 }
 
-bool abx__choice_reject(abx__choice *choice, const abx__machine *machine) {
-  if (!abx__choice_has_fallback(choice, machine)) return false;
+bool abx__vmm_choice_reject(abx__vmm_choice *choice, const abx__machine *machine) {
+  if (!abx__vmm_choice_has_fallback(choice, machine)) return false;
   choice->failed |= bit_of(machine->backend);
   return true;
 }
 
-void abx__choice_confirm(const abx__choice *choice, const char *cache) {
+void abx__vmm_choice_confirm(const abx__vmm_choice *choice, const char *cache) {
   abx__machine machine = {0};
   for (size_t i = 0; i < ABX__BACKENDS; i++)
     if (choice->failed >> i & 1 && abx__backend_find(abx__backends[i], &machine, NULL) == 0)

@@ -6,9 +6,10 @@
 
 enum { QUOTED_LINES = 3, QUOTED_LINE_SIZE = 200 };
 
-void abx__last_words_add(abx__buf *heard, const void *data, size_t len) {
+void abx__output_tail_add(abx__buf *heard, const void *data, size_t len) {
   abx__buf_add(heard, data, len);
-  if (heard->len > ABX__LAST_WORDS_KEPT) abx__buf_consume(heard, heard->len - ABX__LAST_WORDS_KEPT);
+  if (heard->len > ABX__OUTPUT_TAIL_SIZE)
+    abx__buf_consume(heard, heard->len - ABX__OUTPUT_TAIL_SIZE);
 }
 
 static const uint8_t *find_panic(const abx__buf *heard) {
@@ -19,9 +20,9 @@ static const uint8_t *find_panic(const abx__buf *heard) {
   return last;
 }
 
-bool abx__last_words_show_panic(const abx__buf *heard) { return find_panic(heard) != NULL; }
+bool abx__output_tail_show_panic(const abx__buf *heard) { return find_panic(heard) != NULL; }
 
-bool abx__last_words_show_halt(const abx__buf *heard) {
+bool abx__output_tail_show_halt(const abx__buf *heard) {
   static const char *const endings[] = {"] reboot: System halted\r\n", "] reboot: Power down\r\n",
                                         ": System halted instead\r\n"};
   for (size_t i = 0; i < ABX__COUNT(endings); i++) {
@@ -50,7 +51,7 @@ static bool tells_something(const uint8_t *line, size_t len) {
   return false;
 }
 
-void abx__last_words_quote(const abx__buf *heard, const char *who, abx__error *error) {
+void abx__output_tail_quote(const abx__buf *heard, const char *who, abx__error *error) {
   char lines[QUOTED_LINES][QUOTED_LINE_SIZE];
   size_t count = 0;
   for (size_t end = end_of_news(heard); end > 0 && count < QUOTED_LINES;) {

@@ -56,7 +56,7 @@ int abx__startup_init(abx__startup *startup, const char *cache, const abx__vm_sp
       .connected = {-1, -1, -1},
   };
   ABX__TRY(check_spec(spec, error));
-  ABX__TRY(abx__choice_init(&startup->choice, spec->vmm, spec->accel, error));
+  ABX__TRY(abx__vmm_choice_init(&startup->choice, spec->vmm, spec->accel, error));
   bool copied = copy_text(&startup->folder, spec->folder) &&
                 copy_text(&startup->boot.vmlinux, spec->boot->vmlinux) &&
                 copy_text(&startup->boot.initramfs, spec->boot->initramfs) &&
@@ -159,10 +159,10 @@ static int open_template(abx__startup *startup, abx__error *error) {
                             error);
 }
 
-int abx__startup_choose(abx__startup *startup, abx__choice *choice, abx__error *error) {
+int abx__startup_choose(abx__startup *startup, abx__vmm_choice *choice, abx__error *error) {
   abx__machine *machine = &startup->machine;
   startup->version[0] = '\0';
-  int rc = abx__choice_make(choice, startup->cache, machine, error);
+  int rc = abx__vmm_choice_make(choice, startup->cache, machine, error);
   if (rc < 0 && startup->setback.code) *error = startup->setback;
   if (rc < 0) return error->code;
   machine->read_only_disks = 0;
@@ -175,7 +175,7 @@ int abx__startup_choose(abx__startup *startup, abx__choice *choice, abx__error *
 
 bool abx__startup_fall_back(abx__startup *startup, const abx__error *failure) {
   const abx__backend *backend = startup->machine.backend;
-  if (!abx__choice_reject(&startup->choice, &startup->machine)) return false;
+  if (!abx__vmm_choice_reject(&startup->choice, &startup->machine)) return false;
   if (!backend->can_emulate && !startup->setback.code)
     abx__fail(&startup->setback, failure->code, "%s does not work here: %s", backend->title,
               failure->text);
@@ -258,7 +258,7 @@ static int keep_template(abx__startup *startup, abx__job *job, abx__error *error
 int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error) {
   const abx__backend *backend = startup->machine.backend;
   const abx__launch *launch = &startup->launch;
-  bool on_trial = abx__choice_has_fallback(&startup->choice, &startup->machine);
+  bool on_trial = abx__vmm_choice_has_fallback(&startup->choice, &startup->machine);
   abx__dialog dialog = abx__dialog_begin(on_trial ? KVM_TRIAL_MS : BOOT_MS);
   ABX__TRY(reach_vmm(startup, &dialog, error));
   if (backend->boot) ABX__TRY(backend->boot(&dialog, startup->control, launch, error));
@@ -307,7 +307,7 @@ int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error) {
   ABX__TRY(startup->machine.backend->restore(&dialog, startup->control, &startup->launch, error));
   ABX__TRY(reach_guest(startup, &dialog, error));
   ABX__TRY(greet(startup, &dialog, error));
-  abx__choice_confirm(&startup->choice, startup->cache);
+  abx__vmm_choice_confirm(&startup->choice, startup->cache);
   if (startup->setback.code)
     abx__job_notice(job, "vmm", "using %s, since %s", startup->machine.backend->title,
                     startup->setback.text);

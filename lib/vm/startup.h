@@ -8,7 +8,7 @@ typedef struct abx__startup {
   /* What was asked for. */
   const char *cache;
   char *folder;
-  abx__choice choice;
+  abx__vmm_choice choice;
   abx__boot_files boot;
   abx__disk disks[ABX__MAX_DISKS];
   bool writes_little;
@@ -42,7 +42,7 @@ int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error);
 /* Restores the template and greets its guest. */
 int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error);
 /* Sets `machine` and `template_path`. */
-int abx__startup_choose(abx__startup *startup, abx__choice *choice, abx__error *error);
+int abx__startup_choose(abx__startup *startup, abx__vmm_choice *choice, abx__error *error);
 /* Greets the guest with `word`, and waits for its answer (wire/handshake.h). */
 int abx__startup_greet(abx__dialog *dialog, int channel, const char *word, uint32_t disks,
                        uint32_t announced, abx__error *error);

@@ -36,7 +36,7 @@ struct abx__vmm {
 static bool listen_once(voice *from) {
   char chunk[READ_SIZE];
   ssize_t got = read(from->fd, chunk, sizeof chunk);
-  if (got > 0) abx__last_words_add(&from->heard, chunk, (size_t)got);
+  if (got > 0) abx__output_tail_add(&from->heard, chunk, (size_t)got);
   if (got == 0 || (got < 0 && errno != EAGAIN)) abx__watch_set(from->watch, 0);
   return got > 0;
 }
@@ -51,7 +51,7 @@ static void on_errors(void *user, int events) {
 static void on_console(void *user, int events) {
   abx__vmm *vmm = user;
   (void)events;
-  if (!listen_once(&vmm->console) || !abx__last_words_show_halt(&vmm->console.heard)) return;
+  if (!listen_once(&vmm->console) || !abx__output_tail_show_halt(&vmm->console.heard)) return;
   vmm->halted = true;
   abx__vmm_kill(vmm);
 }
@@ -184,7 +184,7 @@ static bool ended_on_reset(const abx__vmm *vmm) {
 }
 
 static void explain_status(const abx__vmm *vmm, abx__error *out) {
-  if (abx__last_words_show_panic(&vmm->console.heard))
+  if (abx__output_tail_show_panic(&vmm->console.heard))
     abx__fail(out, ABX_EGUEST, "the guest's kernel panicked");
   else if (vmm->status == 0 || vmm->halted || ended_on_reset(vmm))
     abx__fail(out, ABX_EGUEST, "the guest shut itself down");
@@ -205,8 +205,8 @@ void abx__vmm_explain(const abx__vmm *vmm, const abx__error *reason, abx__error 
     *out = *reason;
   else
     explain_status(vmm, out);
-  if (!ended_on_reset(vmm)) abx__last_words_quote(&vmm->errors.heard, vmm->title, out);
-  abx__last_words_quote(&vmm->console.heard, "the guest", out);
+  if (!ended_on_reset(vmm)) abx__output_tail_quote(&vmm->errors.heard, vmm->title, out);
+  abx__output_tail_quote(&vmm->console.heard, "the guest", out);
 }
 
 void abx__vmm_free(abx__vmm *vmm) {

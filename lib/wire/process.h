@@ -20,7 +20,7 @@ enum { ABX__EXITED, ABX__SIGNALLED, ABX__NOT_STARTED };
 /* "read" and "write". Request: user, cwd, path, mode u32 (0: keep it). A byte pipe with the
  * content; a write takes effect only at ABX__PIPE_END.
  *
- * "pulse". The host sends a token u64 and its clock in nanoseconds u64. The guest puts its own
+ * "heartbeat". The host sends a token u64 and its clock in nanoseconds u64. The guest puts its own
  * clock right and returns the token.
  *
  * "quiesce" kills every command. "flush" puts every file system's writes on its disk. */

@@ -48,14 +48,14 @@ void fuse_fixture_make(fuse_fixture *fixture) {
 
   must(realpath(fuse_fixture_path(fixture, "root/state", path), fixture->state) != NULL);
   fixture->hidden[0] = fixture->state;
-  must(abx__graft_host(&fixture->tree, "/", fuse_fixture_path(fixture, "root", path)) != NULL);
-  abx__graft_text(&fixture->tree, "/made", "generated");
+  must(abx__vfs_host(&fixture->tree, "/", fuse_fixture_path(fixture, "root", path)) != NULL);
+  abx__vfs_text(&fixture->tree, "/made", "generated");
   fixture->options = (abx__mount_options){
       .root = fixture->tree.root, .checks_opens = true, .hidden = fixture->hidden};
 }
 
 void fuse_fixture_free(fuse_fixture *fixture) {
-  abx__graft_tree_free(&fixture->tree);
+  abx__vfs_free(&fixture->tree);
   abx__remove_tree(fixture->folder, NULL);
 }
 

@@ -14,7 +14,7 @@
 typedef struct fuse_fixture {
   char folder[64], state[PATH_MAX];
   const char *hidden[2];
-  abx__graft_tree tree;
+  abx__vfs tree;
   abx__mount_options options;
 } fuse_fixture;
 

@@ -121,7 +121,7 @@ static void export_branch(abx_op *op) {
                                           .limits = abx__workspace_limits(box),
                                           .asker = &box->workspace->asker},
                                  .scratch = -1};
-    rc = abx__workspace_turn(box, op, &(abx__turn_spec){fetch, fetched, op}, &error);
+    rc = abx__workspace_enqueue(box, op, &(abx__workspace_task){fetch, fetched, op}, &error);
   }
   if (rc == 0) {
     box->workspace->exporting_branch = true;

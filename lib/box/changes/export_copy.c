@@ -47,7 +47,7 @@ static const char *beneath_root(const copying *copy) {
 
 /* Copying a file onto its own original is an export in effect: once both sides are found equal, the
  * baseline moves. So the record names the box and the baseline, for an undo to move it back. */
-static int apply_as_export(abx_box *box, abx__landing *landing, abx__error *error) {
+static int apply_as_export(abx_box *box, abx__export_plan *landing, abx__error *error) {
   abx__file *file = landing->listing->files;
   abx__state *base = &landing->edits.items->base;
   abx__baseline *baseline;
@@ -57,8 +57,8 @@ static int apply_as_export(abx_box *box, abx__landing *landing, abx__error *erro
   *base = abx__state_of(&file->before);
   int rc = file->before.mode ? abx__pour(&file->before, -1, base, error) : 0;
   if (rc == 0)
-    rc = abx__landing_apply(landing, &(abx__record_info){.box = box->name, .box_id = box->id},
-                            error);
+    rc = abx__export_plan_apply(landing, &(abx__record_info){.box = box->name, .box_id = box->id},
+                                error);
   file->before = (abx__content){0};
   abx__baseline_close(baseline);
   return rc;
@@ -69,18 +69,18 @@ static int put_in_place(abx_op *op, abx__job *job, json_t **result, abx__error *
   abx__file *file = copy->listing.files;
   file->path = beneath_root(copy);
   abx__journal journal;
-  abx__landing landing = {
+  abx__export_plan landing = {
       .journal = &journal, .listing = &copy->listing, .scratch = op->box->folder};
   int rc = abx__journal_open(&journal, job, op->ctx->folders.data, copy->root, error);
-  if (rc == 0) rc = abx__landing_plan(&landing, error);
+  if (rc == 0) rc = abx__export_plan_make(&landing, error);
   if (rc == 0 && !file->taken)
     rc = abx__fail(error, ABX_EEXIST, "cannot copy to %s: %s%s", ABX__SHOWN(copy->to), file->reason,
                    file->overwrite ? "" : "; --force replaces a file");
-  if (rc == 0 && abx__landing_changes_host(&landing))
+  if (rc == 0 && abx__export_plan_changes_host(&landing))
     rc = copy->in_workspace && strcmp(copy->guest_path, file->path) == 0
              ? apply_as_export(op->box, &landing, error)
-             : abx__landing_apply(&landing, &(abx__record_info){.box = op->box->name}, error);
-  abx__landing_free(&landing);
+             : abx__export_plan_apply(&landing, &(abx__record_info){.box = op->box->name}, error);
+  abx__export_plan_free(&landing);
   abx__journal_close(&journal);
   *result = json_pack("{so sI}", "to", abx__json_text(copy->to), "size", (json_int_t)copy->size);
   return rc;

@@ -22,8 +22,8 @@ enum {
   ROOM_FOR_EARLIER = 16 << 20,
 };
 
-static int open_patch(const abx__flow *flow, abx__saved_patch *patch, abx__error *error) {
-  const abx_box *box = flow->box;
+static int open_patch(const abx__pipeline *pipeline, abx__saved_patch *patch, abx__error *error) {
+  const abx_box *box = pipeline->box;
   char stem[PATH_MAX], stamp[32];
   ABX__TRY(abx__path(stem, error, "%s/logs", box->ctx->folders.data));
   ABX__TRY(abx__make_folders(stem, 0700, error));
@@ -33,9 +33,9 @@ static int open_patch(const abx__flow *flow, abx__saved_patch *patch, abx__error
   struct tm parts;
   clock_gettime(CLOCK_REALTIME, &now);
   strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%S", gmtime_r(&now.tv_sec, &parts));
-  ABX__TRY(flow->kind->syncs ? abx__path(patch->path, error, "%s.sync.patch", stem)
-                             : abx__path(patch->path, error, "%s.%s.%03ld.patch", stem, stamp,
-                                         now.tv_nsec / 1000000));
+  ABX__TRY(pipeline->kind->syncs ? abx__path(patch->path, error, "%s.sync.patch", stem)
+                                 : abx__path(patch->path, error, "%s.%s.%03ld.patch", stem, stamp,
+                                             now.tv_nsec / 1000000));
   struct stat status;
   char older[PATH_MAX];
   if (stat(patch->path, &status) == 0 && status.st_size > SYNC_PATCH_MAX &&
@@ -47,18 +47,19 @@ static int open_patch(const abx__flow *flow, abx__saved_patch *patch, abx__error
   return 0;
 }
 
-int abx__saved_patch_write(const abx__flow *flow, abx__job *job, abx__saved_patch *patch,
+int abx__saved_patch_write(const abx__pipeline *pipeline, abx__job *job, abx__saved_patch *patch,
                            abx__error *error) {
-  ABX__TRY(open_patch(flow, patch, error));
+  ABX__TRY(open_patch(pipeline, patch, error));
   abx__patch_writer writer = {.fd = patch->fd,
                               .job = job,
-                              .sha256 = abx__uses_sha256(abx__workspace_root(flow->box)),
-                              .max_binary = flow->kind->syncs ? SYNC_BINARY_MAX : 0,
+                              .sha256 = abx__uses_sha256(abx__workspace_root(pipeline->box)),
+                              .max_binary = pipeline->kind->syncs ? SYNC_BINARY_MAX : 0,
                               .max_holes = HOLES_MAX};
   int rc = 0;
-  for (size_t i = 0; rc == 0 && i < flow->listing.count; i++) {
-    abx__job_progress(job, "saving the patch", i, flow->listing.count, "files");
-    if (flow->listing.files[i].taken) rc = abx__patch_add(&writer, &flow->listing.files[i], error);
+  for (size_t i = 0; rc == 0 && i < pipeline->listing.count; i++) {
+    abx__job_progress(job, "saving the patch", i, pipeline->listing.count, "files");
+    if (pipeline->listing.files[i].taken)
+      rc = abx__patch_add(&writer, &pipeline->listing.files[i], error);
   }
   int ended = abx__patch_end(&writer, rc < 0 ? NULL : error);
   if (rc == 0) rc = ended;
@@ -95,8 +96,8 @@ static void trim_earlier(const abx_box *box, const char *newest) {
   free((void *)entries);
 }
 
-void abx__saved_patch_close(const abx__flow *flow, abx__saved_patch *patch, bool exported) {
-  if (exported && !flow->kind->syncs) trim_earlier(flow->box, patch->path);
+void abx__saved_patch_close(const abx__pipeline *pipeline, abx__saved_patch *patch, bool exported) {
+  if (exported && !pipeline->kind->syncs) trim_earlier(pipeline->box, patch->path);
   if (!exported && patch->fd >= 0 && (patch->start == 0 || ftruncate(patch->fd, patch->start) < 0))
     unlink(patch->path);
   abx__close(&patch->fd);

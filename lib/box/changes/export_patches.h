@@ -10,8 +10,8 @@ typedef struct abx__saved_patch {
   off_t start;
 } abx__saved_patch;
 
-/* Writes the files that the flow takes. */
-int abx__saved_patch_write(const abx__flow *flow, abx__job *job, abx__saved_patch *patch,
+/* Writes the files that the pipeline takes. */
+int abx__saved_patch_write(const abx__pipeline *pipeline, abx__job *job, abx__saved_patch *patch,
                            abx__error *error);
 /* Takes back what was written unless it was `exported`, and otherwise trims the earlier patches. */
-void abx__saved_patch_close(const abx__flow *flow, abx__saved_patch *patch, bool exported);
+void abx__saved_patch_close(const abx__pipeline *pipeline, abx__saved_patch *patch, bool exported);

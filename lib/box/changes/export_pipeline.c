@@ -11,73 +11,73 @@
 #include "workspace/sets/leftovers.h"
 #include "workspace/sets/store.h"
 
-static void drop_set(abx__flow *flow) {
-  abx__landing_free(&flow->landing);
-  abx__listing_free(&flow->listing);
-  abx__changeset_free(flow->set);
-  json_decref(flow->result);
-  flow->set = NULL;
-  flow->result = NULL;
+static void drop_set(abx__pipeline *pipeline) {
+  abx__export_plan_free(&pipeline->landing);
+  abx__listing_free(&pipeline->listing);
+  abx__changeset_free(pipeline->set);
+  json_decref(pipeline->result);
+  pipeline->set = NULL;
+  pipeline->result = NULL;
 }
 
-void abx__flow_end(abx__flow *flow, const abx__error *error) {
+void abx__pipeline_end(abx__pipeline *pipeline, const abx__error *error) {
   if (error) {
-    abx__close(&flow->output);
-    abx__op_conclude(flow->op, error);
-  } else if (flow->output >= 0) {
-    abx__op_yield_file(flow->op, flow->output, json_incref(flow->result));
+    abx__close(&pipeline->output);
+    abx__op_conclude(pipeline->op, error);
+  } else if (pipeline->output >= 0) {
+    abx__op_yield_file(pipeline->op, pipeline->output, json_incref(pipeline->result));
   } else {
-    abx__op_finish(flow->op, json_incref(flow->result));
+    abx__op_finish(pipeline->op, json_incref(pipeline->result));
   }
-  drop_set(flow);
-  abx__changeset_free(flow->later_set);
-  json_decref(flow->placeholders);
-  json_decref(flow->named);
-  free(flow);
+  drop_set(pipeline);
+  abx__changeset_free(pipeline->later_set);
+  json_decref(pipeline->placeholders);
+  json_decref(pipeline->named);
+  free(pipeline);
 }
 
-static void freeze(abx__flow *flow);
+static void freeze(abx__pipeline *pipeline);
 
-/* False when the flow has ended or started over. */
-static bool goes_on(abx__flow *flow, const abx__error *error) {
+/* False when the pipeline has ended or started over. */
+static bool goes_on(abx__pipeline *pipeline, const abx__error *error) {
   if (error) {
-    abx__flow_end(flow, error);
+    abx__pipeline_end(pipeline, error);
     return false;
   }
-  if (!flow->again && flow->set) return true;
-  freeze(flow);
+  if (!pipeline->again && pipeline->set) return true;
+  freeze(pipeline);
   return false;
 }
 
 static int work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   (void)result;
-  abx__flow *flow = op->state;
-  return flow->kind->work(flow, job, error);
+  abx__pipeline *pipeline = op->state;
+  return pipeline->kind->work(pipeline, job, error);
 }
 
 static void worked(abx_op *op, json_t *result, const abx__error *error) {
   (void)result;
-  abx__flow *flow = op->state;
-  if (!goes_on(flow, error)) return;
-  if (flow->kind->after)
-    flow->kind->after(flow);
+  abx__pipeline *pipeline = op->state;
+  if (!goes_on(pipeline, error)) return;
+  if (pipeline->kind->after)
+    pipeline->kind->after(pipeline);
   else
-    abx__flow_end(flow, NULL);
+    abx__pipeline_end(pipeline, NULL);
 }
 
 static void judged(void *user, const abx__error *error) {
-  abx__flow *flow = user;
-  if (goes_on(flow, error)) abx__op_run_job(flow->op, work, worked);
+  abx__pipeline *pipeline = user;
+  if (goes_on(pipeline, error)) abx__op_run_job(pipeline->op, work, worked);
 }
 
 static void assessed(abx_op *op, json_t *result, const abx__error *error) {
   (void)result;
-  abx__flow *flow = op->state;
-  if (!goes_on(flow, error)) return;
-  if (flow->judges)
-    abx__export_judge(op, &flow->listing, judged, flow);
+  abx__pipeline *pipeline = op->state;
+  if (!goes_on(pipeline, error)) return;
+  if (pipeline->judges)
+    abx__export_judge(op, &pipeline->listing, judged, pipeline);
   else
-    judged(flow, NULL);
+    judged(pipeline, NULL);
 }
 
 /* 1 if the baseline has `content` at the path, and `other` at the old path of a rename. */
@@ -104,10 +104,10 @@ int abx__export_mark_known(abx__listing *listing, const abx__baseline *baseline,
   return 0;
 }
 
-static int mark_known(abx__flow *flow, abx__error *error) {
+static int mark_known(abx__pipeline *pipeline, abx__error *error) {
   abx__baseline *baseline = NULL;
-  ABX__TRY(abx__baseline_open(abx__workspace_store(flow->box), &baseline, error));
-  int rc = abx__export_mark_known(&flow->listing, baseline, error);
+  ABX__TRY(abx__baseline_open(abx__workspace_store(pipeline->box), &baseline, error));
+  int rc = abx__export_mark_known(&pipeline->listing, baseline, error);
   abx__baseline_close(baseline);
   return rc;
 }
@@ -119,32 +119,33 @@ static bool all_exported(const abx__listing *listing) {
 }
 
 /* No set has such paths unless they are named, so the one that `diff` showed has no say in them. */
-static bool names_only_leftovers(const abx__flow *flow) {
-  const json_t *named = flow->named;
+static bool names_only_leftovers(const abx__pipeline *pipeline) {
+  const json_t *named = pipeline->named;
   for (size_t i = 0; i < json_array_size(named); i++) {
     const char *path = json_string_value(json_array_get(named, i));
-    if (!abx__leftovers_cover(flow->set->hidden, path) &&
-        !abx__leftovers_cover(flow->set->ignored, path))
+    if (!abx__leftovers_cover(pipeline->set->hidden, path) &&
+        !abx__leftovers_cover(pipeline->set->ignored, path))
       return false;
   }
   return json_array_size(named) > 0;
 }
 
-static int choose_files(abx__flow *flow, abx__error *error) {
-  int rc = abx__export_select(&flow->landing, flow->op->options, flow->kind->exports, error);
-  if (rc != ABX_ENOENT || !*flow->shown.id) return rc;
-  flow->again = flow->shown.tried || names_only_leftovers(flow);
-  if (flow->again) return 0;
+static int choose_files(abx__pipeline *pipeline, abx__error *error) {
+  int rc =
+      abx__export_select(&pipeline->landing, pipeline->op->options, pipeline->kind->exports, error);
+  if (rc != ABX_ENOENT || !*pipeline->shown.id) return rc;
+  pipeline->again = pipeline->shown.tried || names_only_leftovers(pipeline);
+  if (pipeline->again) return 0;
   return abx__fail(error, rc, "%s in the set that diff showed; run diff again, or add --latest",
                    error->text);
 }
 
-static bool renames_touched_file(const abx__flow *flow, const abx__store *store) {
-  for (size_t i = 0; i < flow->listing.count; i++) {
-    const char *old = flow->listing.files[i].old_path;
+static bool renames_touched_file(const abx__pipeline *pipeline, const abx__store *store) {
+  for (size_t i = 0; i < pipeline->listing.count; i++) {
+    const char *old = pipeline->listing.files[i].old_path;
     char path[PATH_MAX];
     struct stat status;
-    if (old && (abx__path(path, NULL, "%s/%s", abx__workspace_root(flow->box), old) < 0 ||
+    if (old && (abx__path(path, NULL, "%s/%s", abx__workspace_root(pipeline->box), old) < 0 ||
                 (lstat(path, &status) == 0 &&
                  abx__stamp_of(&status) != abx__store_find(store, &store->moved, old)->host_stamp)))
       return true;
@@ -154,96 +155,102 @@ static bool renames_touched_file(const abx__flow *flow, const abx__store *store)
 
 /* A rename carries the user's edits along, so it is checked against the ignore rules of today.
  * Those cost a scan. If they cannot be read, everything counts as ignored. */
-static int find_risks(abx__flow *flow, const abx__store *store, abx__job *job, abx__error *error) {
-  abx_box *box = flow->box;
-  abx__risk_rules rules = {.placeholders = flow->placeholders,
-                           .repositories = flow->set->new_repositories,
-                           .ignores = &store->rules,
-                           .deleted_before = (size_t)abx__json_int(flow->op->options, "deleted", 0),
-                           .unreviewed = flow->kind->syncs};
+static int find_risks(abx__pipeline *pipeline, const abx__store *store, abx__job *job,
+                      abx__error *error) {
+  abx_box *box = pipeline->box;
+  abx__risk_rules rules = {
+      .placeholders = pipeline->placeholders,
+      .repositories = pipeline->set->new_repositories,
+      .ignores = &store->rules,
+      .deleted_before = (size_t)abx__json_int(pipeline->op->options, "deleted", 0),
+      .unreviewed = pipeline->kind->syncs};
   abx__scan scan = {job, &box->ctx->folders, abx__workspace_root(box),
                     json_object_get(box->settings, "workspace"), .root_fd = -1};
   int rc = 0;
-  if (!rules.unreviewed && renames_touched_file(flow, store)) {
+  if (!rules.unreviewed && renames_touched_file(pipeline, store)) {
     rules.ignores = &scan.rules;
     if (abx__scan_run(&scan, &(abx__error){0}) < 0)
       rc = abx__ignores_add(&scan.rules, ABX__RULES_EXCLUDE, "", "", "*", 1, error);
   }
-  if (rc == 0 && flow->set->tracked)
-    rc = abx__flag_ignored(store, flow->set->tracked, flow->kind->exports ? flow->named : NULL,
-                           &flow->listing, error);
-  if (rc == 0) rc = abx__export_find_risks(box, rules, &flow->listing, job, error);
+  if (rc == 0 && pipeline->set->tracked)
+    rc = abx__flag_ignored(store, pipeline->set->tracked,
+                           pipeline->kind->exports ? pipeline->named : NULL, &pipeline->listing,
+                           error);
+  if (rc == 0) rc = abx__export_find_risks(box, rules, &pipeline->listing, job, error);
   abx__scan_free(&scan);
   return rc;
 }
 
 static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   (void)result;
-  abx__flow *flow = op->state;
-  const abx__flow_kind *kind = flow->kind;
-  abx__listing *listing = &flow->listing;
-  flow->landing = (abx__landing){.listing = listing, .scratch = flow->box->folder};
-  ABX__TRY(abx__listing_make(flow->set->changes, flow->set->count, listing, error));
+  abx__pipeline *pipeline = op->state;
+  const abx__pipeline_kind *kind = pipeline->kind;
+  abx__listing *listing = &pipeline->listing;
+  pipeline->landing = (abx__export_plan){.listing = listing, .scratch = pipeline->box->folder};
+  ABX__TRY(abx__listing_make(pipeline->set->changes, pipeline->set->count, listing, error));
   ABX__TRY(abx__listing_pair_renames(listing, job, error));
-  if (kind->needs_risks && !flow->fresh) ABX__TRY(mark_known(flow, error));
+  if (kind->needs_risks && !pipeline->fresh) ABX__TRY(mark_known(pipeline, error));
   /* A set that was shown stands until an export has been through it, even if it is empty. */
-  flow->again = flow->shown.tried && all_exported(listing);
-  if (!flow->again) ABX__TRY(choose_files(flow, error));
-  if (flow->again || (!kind->needs_risks && !flow->judges)) return 0;
+  pipeline->again = pipeline->shown.tried && all_exported(listing);
+  if (!pipeline->again) ABX__TRY(choose_files(pipeline, error));
+  if (pipeline->again || (!kind->needs_risks && !pipeline->judges)) return 0;
 
-  ABX__TRY(abx__undone_flag(flow->box, listing, kind->syncs, error));
+  ABX__TRY(abx__undone_flag(pipeline->box, listing, kind->syncs, error));
   abx__store store;
-  int rc = abx__store_open(&store, abx__workspace_store(flow->box), error);
-  if (rc == 0) rc = find_risks(flow, &store, job, error);
+  int rc = abx__store_open(&store, abx__workspace_store(pipeline->box), error);
+  if (rc == 0) rc = find_risks(pipeline, &store, job, error);
   abx__store_close(&store);
   return rc;
 }
 
 static void frozen(void *user, abx__changeset *set, const abx__error *error) {
-  abx__flow *flow = user;
-  flow->set = set;
-  if (!error && !flow->kind->syncs)
-    abx__changeset_announce(abx__workspace_store(flow->box), set->id);
-  const char *unless = abx__json_string(flow->op->options, "unless");
+  abx__pipeline *pipeline = user;
+  pipeline->set = set;
+  if (!error && !pipeline->kind->syncs)
+    abx__changeset_announce(abx__workspace_store(pipeline->box), set->id);
+  const char *unless = abx__json_string(pipeline->op->options, "unless");
   if (error) {
-    abx__flow_end(flow, error);
-  } else if (flow->kind->syncs && (set->count == 0 || (unless && !strcmp(unless, set->id)))) {
-    flow->result = json_pack("{ss}", "set", set->id);
-    abx__flow_end(flow, NULL);
+    abx__pipeline_end(pipeline, error);
+  } else if (pipeline->kind->syncs && (set->count == 0 || (unless && !strcmp(unless, set->id)))) {
+    pipeline->result = json_pack("{ss}", "set", set->id);
+    abx__pipeline_end(pipeline, NULL);
   } else {
-    abx__op_run_job(flow->op, assess, assessed);
+    abx__op_run_job(pipeline->op, assess, assessed);
   }
 }
 
-static void freeze(abx__flow *flow) {
-  drop_set(flow);
-  flow->fresh = true;
-  flow->again = false;
-  flow->shown = (abx__shown){0};
+static void freeze(abx__pipeline *pipeline) {
+  drop_set(pipeline);
+  pipeline->fresh = true;
+  pipeline->again = false;
+  pipeline->shown = (abx__shown){0};
   abx__error error;
-  if (abx__workspace_freeze(flow->box, flow->op, flow->named, frozen, flow, &error) < 0)
-    abx__flow_end(flow, &error);
+  if (abx__workspace_freeze(pipeline->box, pipeline->op, pipeline->named, frozen, pipeline,
+                            &error) < 0)
+    abx__pipeline_end(pipeline, &error);
 }
 
 /* Loads and assesses the set that is meant, or leaves none so that one is frozen. */
 static int choose_set(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  abx__flow *flow = op->state;
-  const char *store = abx__workspace_store(flow->box), *id = abx__json_string(op->options, "set");
-  ABX__TRY(abx__export_catch_up(flow->box, job, error));
-  if (!id && flow->kind->exports && !flow->kind->syncs && !abx__json_bool(op->options, "latest")) {
-    flow->shown = abx__shown_load(flow->box);
-    if (*flow->shown.id) id = flow->shown.id;
+  abx__pipeline *pipeline = op->state;
+  const char *store = abx__workspace_store(pipeline->box),
+             *id = abx__json_string(op->options, "set");
+  ABX__TRY(abx__export_catch_up(pipeline->box, job, error));
+  if (!id && pipeline->kind->exports && !pipeline->kind->syncs &&
+      !abx__json_bool(op->options, "latest")) {
+    pipeline->shown = abx__shown_load(pipeline->box);
+    if (*pipeline->shown.id) id = pipeline->shown.id;
   }
   if (!id) return 0;
-  int rc = abx__changeset_load(store, id, &flow->set, error);
-  if (rc == ABX_ENOENT && flow->shown.tried) return 0;
+  int rc = abx__changeset_load(store, id, &pipeline->set, error);
+  if (rc == ABX_ENOENT && pipeline->shown.tried) return 0;
   if (rc == ABX_ENOENT)
     return abx__fail(error, rc, "%s has no set %s; `agentbox diff %s` freezes a new one",
-                     flow->box->name, ABX__SHOWN(id), flow->box->name);
+                     pipeline->box->name, ABX__SHOWN(id), pipeline->box->name);
   return rc < 0 ? rc : assess(op, job, result, error);
 }
 
-static int check_request(abx_op *op, const abx__flow_kind *kind, abx__error *error) {
+static int check_request(abx_op *op, const abx__pipeline_kind *kind, abx__error *error) {
   if (!abx__workspace_root(op->box))
     return abx__fail(error, ABX_ENOENT, "%s has no workspace, so it has no changes", op->box->name);
   if (abx__json_string(op->options, "set") && abx__json_bool(op->options, "latest"))
@@ -256,29 +263,29 @@ static int check_request(abx_op *op, const abx__flow_kind *kind, abx__error *err
   return needs_policy ? abx__export_need_policy(op->box, error) : 0;
 }
 
-void abx__flow_start(abx_op *op, const abx__flow_kind *kind, bool judges) {
+void abx__pipeline_start(abx_op *op, const abx__pipeline_kind *kind, bool judges) {
   static const abx__op_handler no_handler = {0};
   abx__error error;
   if (check_request(op, kind, &error) < 0) {
     abx__op_conclude(op, &error);
     return;
   }
-  abx__flow *flow = malloc(sizeof *flow);
-  json_t *placeholders = flow ? abx__export_placeholders(op->box) : NULL;
+  abx__pipeline *pipeline = malloc(sizeof *pipeline);
+  json_t *placeholders = pipeline ? abx__export_placeholders(op->box) : NULL;
   if (!placeholders) {
-    free(flow);
+    free(pipeline);
     abx__op_finish(op, NULL);
     return;
   }
-  *flow = (abx__flow){.kind = kind,
-                      .op = op,
-                      .box = op->box,
-                      .judges = judges && op->box->policy,
-                      .placeholders = placeholders,
-                      .output = -1};
-  abx__op_handle(op, &no_handler, flow);
-  if (abx__export_asked_for(op->options, &flow->named, &error) < 0)
-    abx__flow_end(flow, &error);
+  *pipeline = (abx__pipeline){.kind = kind,
+                              .op = op,
+                              .box = op->box,
+                              .judges = judges && op->box->policy,
+                              .placeholders = placeholders,
+                              .output = -1};
+  abx__op_handle(op, &no_handler, pipeline);
+  if (abx__export_asked_for(op->options, &pipeline->named, &error) < 0)
+    abx__pipeline_end(pipeline, &error);
   else
     abx__op_run_job(op, choose_set, assessed);
 }

@@ -67,7 +67,7 @@ int abx__export_accept(abx__listing *listing, const json_t *paths, abx__error *e
   return flag(listing, paths, offsetof(abx__file, accept_risks), FILE_AND_FOLDER, false, error);
 }
 
-static int pick_hunks(abx__landing *landing, const json_t *choice, abx__error *error) {
+static int pick_hunks(abx__export_plan *landing, const json_t *choice, abx__error *error) {
   if (!json_is_object(choice))
     return abx__fail(error, ABX_EINVAL, "each item of hunks is {path, take}");
   ABX__TRY(abx__json_check(choice, "path:string! take:array!", error));
@@ -77,10 +77,10 @@ static int pick_hunks(abx__landing *landing, const json_t *choice, abx__error *e
   if (!file) return fail_unknown(path, error);
   if (file->partial) return abx__fail(error, ABX_EINVAL, "hunks names %s twice", ABX__SHOWN(path));
   file->selected = true;
-  return abx__landing_pick_hunks(landing, file, json_object_get(choice, "take"), error);
+  return abx__export_plan_pick_hunks(landing, file, json_object_get(choice, "take"), error);
 }
 
-int abx__export_select(abx__landing *landing, const json_t *options, bool strict,
+int abx__export_select(abx__export_plan *landing, const json_t *options, bool strict,
                        abx__error *error) {
   abx__listing *listing = landing->listing;
   const json_t *paths = json_object_get(options, "paths");

@@ -15,40 +15,41 @@ static int open_root(const abx_box *box, abx__error *error) {
   return fd < 0 ? abx__fail_errno(error, "cannot open the workspace %s", ABX__SHOWN(root)) : fd;
 }
 
-static int find_conflicts(abx__flow *flow, abx__job *job, abx__error *error) {
-  if (abx__export_folder_is_gone(flow->box)) {
+static int find_conflicts(abx__pipeline *pipeline, abx__job *job, abx__error *error) {
+  if (abx__export_folder_is_gone(pipeline->box)) {
     abx__job_notice(job, "export", "%s has moved or gone, so conflicts were not looked for",
-                    ABX__SHOWN(abx__workspace_root(flow->box)));
+                    ABX__SHOWN(abx__workspace_root(pipeline->box)));
     return 0;
   }
-  abx__journal host = {.job = job, .root = open_root(flow->box, error)};
+  abx__journal host = {.job = job, .root = open_root(pipeline->box, error)};
   ABX__TRY(host.root);
-  flow->landing.journal = &host;
-  flow->landing.for_show = true;
-  int rc = abx__landing_plan(&flow->landing, error);
-  flow->landing.journal = NULL;
+  pipeline->landing.journal = &host;
+  pipeline->landing.for_show = true;
+  int rc = abx__export_plan_make(&pipeline->landing, error);
+  pipeline->landing.journal = NULL;
   close(host.root);
   return rc;
 }
 
-static int list_changes(abx__flow *flow, abx__job *job, abx__error *error) {
-  ABX__TRY(find_conflicts(flow, job, error));
-  bool unchecked = abx__json_bool(flow->op->options, "check") && !flow->judges;
+static int list_changes(abx__pipeline *pipeline, abx__job *job, abx__error *error) {
+  ABX__TRY(find_conflicts(pipeline, job, error));
+  bool unchecked = abx__json_bool(pipeline->op->options, "check") && !pipeline->judges;
   if (unchecked)
     abx__job_notice(job, "export", "warning: on_export has not seen these changes: %s",
-                    flow->box->policy_error.text);
-  ABX__TRY(abx__report_changes(flow->box, flow->set, &flow->listing, job, &flow->result, error));
-  if (unchecked && json_object_set_new(flow->result, "unchecked", json_true()) < 0)
+                    pipeline->box->policy_error.text);
+  ABX__TRY(abx__report_changes(pipeline->box, pipeline->set, &pipeline->listing, job,
+                               &pipeline->result, error));
+  if (unchecked && json_object_set_new(pipeline->result, "unchecked", json_true()) < 0)
     return abx__fail_memory(error);
-  if (!abx__json_bool(flow->op->options, "shown")) return 0;
-  ABX__TRY(abx__changeset_pin(abx__workspace_store(flow->box), flow->set->id, error));
-  return abx__shown_save(flow->box, flow->set->id, false, error);
+  if (!abx__json_bool(pipeline->op->options, "shown")) return 0;
+  ABX__TRY(abx__changeset_pin(abx__workspace_store(pipeline->box), pipeline->set->id, error));
+  return abx__shown_save(pipeline->box, pipeline->set->id, false, error);
 }
 
 static void start_changes(void *user) {
-  static const abx__flow_kind kind = {.needs_risks = true, .work = list_changes};
+  static const abx__pipeline_kind kind = {.needs_risks = true, .work = list_changes};
   abx_op *op = user;
-  abx__flow_start(op, &kind, abx__json_bool(op->options, "check"));
+  abx__pipeline_start(op, &kind, abx__json_bool(op->options, "check"));
 }
 
 void abx__method_changes(abx_op *op) {
@@ -68,19 +69,19 @@ static bool wants_sha256(const abx_box *box) {
   return wants;
 }
 
-static int write_patch(abx__flow *flow, abx__job *job, abx__error *error) {
-  int fd = abx__scratch_file(flow->box->folder, error);
+static int write_patch(abx__pipeline *pipeline, abx__job *job, abx__error *error) {
+  int fd = abx__scratch_file(pipeline->box->folder, error);
   ABX__TRY(fd);
-  flow->output = fd;
+  pipeline->output = fd;
   abx__patch_writer writer = {.fd = fd,
                               .job = job,
-                              .brief = abx__json_bool(flow->op->options, "brief"),
-                              .sha256 = wants_sha256(flow->box)};
+                              .brief = abx__json_bool(pipeline->op->options, "brief"),
+                              .sha256 = wants_sha256(pipeline->box)};
   int rc = 0;
-  for (size_t i = 0; rc == 0 && i < flow->listing.count; i++) {
-    abx__file *file = &flow->listing.files[i];
+  for (size_t i = 0; rc == 0 && i < pipeline->listing.count; i++) {
+    abx__file *file = &pipeline->listing.files[i];
     file->accept_risks = true;
-    abx__job_progress(job, "writing the patch", i, flow->listing.count, "files");
+    abx__job_progress(job, "writing the patch", i, pipeline->listing.count, "files");
     if (abx__job_cancelled(job))
       rc = abx__fail(error, ABX_ECANCELED, "cancelled");
     else if (file->selected && !file->denied)
@@ -89,26 +90,26 @@ static int write_patch(abx__flow *flow, abx__job *job, abx__error *error) {
   int ended = abx__patch_end(&writer, rc < 0 ? NULL : error);
   ABX__TRY(rc < 0 ? rc : ended);
   lseek(fd, 0, SEEK_SET);
-  flow->result =
-      json_pack("{ss so}", "set", flow->set->id, "withheld", abx__report_held(&flow->listing));
+  pipeline->result = json_pack("{ss so}", "set", pipeline->set->id, "withheld",
+                               abx__report_held(&pipeline->listing));
   return 0;
 }
 
 void abx__method_patch(abx_op *op) {
-  static const abx__flow_kind kind = {.work = write_patch};
-  abx__flow_start(op, &kind, abx__json_bool(op->options, "allowed_only"));
+  static const abx__pipeline_kind kind = {.work = write_patch};
+  abx__pipeline_start(op, &kind, abx__json_bool(op->options, "allowed_only"));
 }
 
-static int open_side(const abx__flow *flow, const abx__file *file, abx__opened *out,
+static int open_side(const abx__pipeline *pipeline, const abx__file *file, abx__opened *out,
                      abx__error *error) {
-  const char *side = abx__json_string(flow->op->options, "side");
+  const char *side = abx__json_string(pipeline->op->options, "side");
   if (!side || !strcmp(side, "new") || !strcmp(side, "old")) {
     out->content = side && !strcmp(side, "old") ? file->before : file->after;
     return 0;
   }
   if (strcmp(side, "host") != 0)
     return abx__fail(error, ABX_EINVAL, "side is \"old\", \"new\" or \"host\"");
-  int root = open_root(flow->box, error);
+  int root = open_root(pipeline->box, error);
   ABX__TRY(root);
   abx__state state;
   const char *path = file->old_path ? file->old_path : file->path;
@@ -118,19 +119,19 @@ static int open_side(const abx__flow *flow, const abx__file *file, abx__opened *
   return rc;
 }
 
-static int write_content(abx__flow *flow, abx__job *job, abx__error *error) {
+static int write_content(abx__pipeline *pipeline, abx__job *job, abx__error *error) {
   (void)job;
-  const char *path = abx__json_string(flow->op->options, "path");
-  const abx__file *file = abx__listing_find(&flow->listing, path);
+  const char *path = abx__json_string(pipeline->op->options, "path");
+  const abx__file *file = abx__listing_find(&pipeline->listing, path);
   if (!file) return abx__fail(error, ABX_ENOENT, "there is no change to %s", ABX__SHOWN(path));
-  int fd = abx__scratch_file(flow->box->folder, error);
+  int fd = abx__scratch_file(pipeline->box->folder, error);
   ABX__TRY(fd);
-  flow->output = fd;
+  pipeline->output = fd;
 
   abx__opened side = {0};
-  int rc = open_side(flow, file, &side, error);
+  int rc = open_side(pipeline, file, &side, error);
   if (rc == 0) rc = abx__content_write(&side.content, fd, error);
-  flow->result =
+  pipeline->result =
       json_pack("{sb sI}", "exists", side.content.mode != 0, "size", (json_int_t)side.content.size);
   abx__opened_close(&side);
   lseek(fd, 0, SEEK_SET);
@@ -138,6 +139,6 @@ static int write_content(abx__flow *flow, abx__job *job, abx__error *error) {
 }
 
 void abx__method_content(abx_op *op) {
-  static const abx__flow_kind kind = {.work = write_content};
-  abx__flow_start(op, &kind, false);
+  static const abx__pipeline_kind kind = {.work = write_content};
+  abx__pipeline_start(op, &kind, false);
 }

@@ -218,8 +218,8 @@ static void step_done(void *box, const abx__error *error) { abx__box_step_done(b
 static void take_step(abx_box *box, int (*work)(abx__job *job, abx__transfer *guest, void *user,
                                                 abx__error *error)) {
   abx__error error;
-  abx__turn_spec spec = {work, step_done, box, .in_step = true};
-  if (abx__workspace_turn(box, NULL, &spec, &error) < 0) abx__box_step_done(box, &error);
+  abx__workspace_task spec = {work, step_done, box, .in_step = true};
+  if (abx__workspace_enqueue(box, NULL, &spec, &error) < 0) abx__box_step_done(box, &error);
 }
 
 static int hand_over(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
@@ -290,12 +290,12 @@ static void disk_checked(void *user, const abx__error *error) {
 static void attach(abx_box *box) {
   struct abx__workspace_part *part = box->workspace;
   abx__error error;
-  abx__turn_spec check = {check_disk, disk_checked, box, .in_step = true};
+  abx__workspace_task check = {check_disk, disk_checked, box, .in_step = true};
   if (!part || part->disk < 0 || part->read_only)
     abx__box_step_done(box, NULL);
   else if (box->resumed || !abx__checkpoint_needs_check(part->store))
     open_for_commands(box);
-  else if (abx__workspace_turn(box, NULL, &check, &error) < 0)
+  else if (abx__workspace_enqueue(box, NULL, &check, &error) < 0)
     abx__box_step_done(box, &error);
 }
 

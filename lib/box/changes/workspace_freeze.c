@@ -57,9 +57,9 @@ static int freeze(abx__job *job, abx__transfer *guest, void *user, abx__error *e
 static void frozen(void *user, const abx__error *error);
 
 static int take_turn(freeze_request *request, abx__error *error) {
-  abx__turn_spec spec = {freeze, frozen, request};
+  abx__workspace_task spec = {freeze, frozen, request};
   spec.host_first = request->box->workspace && request->box->workspace->read_only;
-  return abx__workspace_turn(request->box, request->op, &spec, error);
+  return abx__workspace_enqueue(request->box, request->op, &spec, error);
 }
 
 static void frozen(void *user, const abx__error *error) {

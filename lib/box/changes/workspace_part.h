@@ -28,17 +28,18 @@ struct abx__workspace_part {
 
 /* Work on the store, one piece at a time. It is tried first without a guest unless one is running;
  * if it then gives ABX_EAGAIN, it runs again once there is one. */
-typedef struct abx__turn_spec {
+typedef struct abx__workspace_task {
   /* In a job. `guest` is NULL, or is ready for a request. */
   int (*work)(abx__job *job, abx__transfer *guest, void *user, abx__error *error);
   void (*done)(void *user, const abx__error *error);
   void *user;
   bool in_step;    /* part of `attach` or `stopping`: the guest is there, whatever the state */
   bool host_first; /* try without the guest even if it is running */
-} abx__turn_spec;
+} abx__workspace_task;
 
 /* As the functions of box/changes/workspace.h. */
-int abx__workspace_turn(abx_box *box, abx_op *op, const abx__turn_spec *spec, abx__error *error);
+int abx__workspace_enqueue(abx_box *box, abx_op *op, const abx__workspace_task *spec,
+                           abx__error *error);
 void abx__workspace_await_guest(abx_op *op);
 
 /* In a turn. */

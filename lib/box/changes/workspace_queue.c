@@ -12,7 +12,7 @@ typedef struct turn {
   abx__node node;
   abx_box *box;
   abx_op *op;
-  abx__turn_spec spec;
+  abx__workspace_task spec;
   bool started, awaited_guest, needs_guest;
   int disk;
   abx__job *job;
@@ -129,7 +129,7 @@ static int work_with_guest(abx__job *job, int fd, void *user, abx__error *error)
 }
 
 static void grant(turn *self) {
-  abx__turn_spec spec = self->spec;
+  abx__workspace_task spec = self->spec;
   abx__timer_stop(self->cancel_poll);
   self->spec.done = NULL;
   spec.done(spec.user, NULL);
@@ -174,7 +174,8 @@ static void poll_for_cancel(void *user) {
     finish(self, &cancelled);
 }
 
-int abx__workspace_turn(abx_box *box, abx_op *op, const abx__turn_spec *spec, abx__error *error) {
+int abx__workspace_enqueue(abx_box *box, abx_op *op, const abx__workspace_task *spec,
+                           abx__error *error) {
   if (!box->workspace || !box->workspace->copied)
     return abx__fail(error, ABX_ENOENT, "the box '%s' has no workspace", box->name);
   turn *self = calloc(1, sizeof *self);
@@ -193,7 +194,8 @@ int abx__workspace_turn(abx_box *box, abx_op *op, const abx__turn_spec *spec, ab
 int abx__workspace_reserve(abx_box *box, abx_op *op,
                            void (*granted)(void *user, const abx__error *error), void *user,
                            abx__error *error) {
-  return abx__workspace_turn(box, op, &(abx__turn_spec){.done = granted, .user = user}, error);
+  return abx__workspace_enqueue(box, op, &(abx__workspace_task){.done = granted, .user = user},
+                                error);
 }
 
 void abx__workspace_release(abx_box *box) {

@@ -49,7 +49,7 @@ static void refreshed(void *user, const abx__error *error) {
 
 void abx__workspace_refresh(abx_op *op) {
   abx__error error;
-  abx__turn_spec spec = {refresh, refreshed, op, .host_first = true};
+  abx__workspace_task spec = {refresh, refreshed, op, .host_first = true};
   op->state = NULL;
-  if (abx__workspace_turn(op->box, op, &spec, &error) < 0) abx__op_conclude(op, &error);
+  if (abx__workspace_enqueue(op->box, op, &spec, &error) < 0) abx__op_conclude(op, &error);
 }

@@ -40,8 +40,9 @@ void abx__workspace_check_kept(abx_op *op, const abx__changeset *kept,
   abx__error error;
   check *self = malloc(sizeof *self);
   if (self) *self = (check){op, answer, kept};
-  if ((self ? abx__workspace_turn(op->box, op, &(abx__turn_spec){look, looked, self}, &error)
-            : abx__fail_memory(&error)) < 0) {
+  if ((self
+           ? abx__workspace_enqueue(op->box, op, &(abx__workspace_task){look, looked, self}, &error)
+           : abx__fail_memory(&error)) < 0) {
     free(self);
     answer(op, &error);
   }

@@ -35,7 +35,7 @@ static const struct {
 
 typedef struct server {
   struct abx__root_part *root;
-  abx__graft_tree tree;
+  abx__vfs tree;
   abx__mount_options options;
   abx__mount_keeper keeper;
   abx__talk *talk;
@@ -69,7 +69,7 @@ typedef struct mount_table {
 static void release(root_part *root) {
   if (!root || --root->users > 0) return;
   for (size_t i = 0; i < SERVERS; i++) {
-    abx__graft_tree_free(&root->servers[i].tree);
+    abx__vfs_free(&root->servers[i].tree);
     abx__buf_free(&root->servers[i].keeper.saved);
   }
   for (size_t i = 0; root->hidden && root->hidden[i]; i++) free(root->hidden[i]);
@@ -129,9 +129,9 @@ static int add_share(root_part *root, mount_table *table, size_t kind, const cha
     return abx__fail(error, ABX_ELIMIT, "a box has at most %d mounts and tools", MAX_SHARES);
   char name[24];
   snprintf(name, sizeof name, "%zu", table->shares);
-  const abx__graft *graft = abx__graft_host(&root->servers[kind].tree, name, host);
+  const abx__vfs_entry *graft = abx__vfs_host(&root->servers[kind].tree, name, host);
   if (!graft) return abx__fail_errno(error, "cannot mount %s", ABX__SHOWN(host));
-  if (graft->kind != ABX__GRAFT_FOLDER)
+  if (graft->kind != ABX__VFS_FOLDER)
     return abx__fail(error, ABX_EINVAL, "cannot mount %s: it is not a folder; use `files` or `cp`",
                      ABX__SHOWN(host));
   for (size_t i = 0; i < STATE_FOLDERS; i++)
@@ -235,20 +235,19 @@ static const char *resolver_of(const abx_box *box) {
   return content;
 }
 
-static int lay_out_built_in(abx_box *box, abx__graft_tree *tree, const char *hostname,
-                            abx__error *error) {
+static int lay_out_built_in(abx_box *box, abx__vfs *tree, const char *hostname, abx__error *error) {
   const abx__image *image = box->image->built_in;
   const abx__account *account = &box->image->account;
   ABX__TRY(image->fill(tree, box->plan.boot.has_busybox, error));
   const char *search_path = abx__json_string(box->plan.env, "PATH");
   abx__image_add_system(tree, account, image->shell(), hostname, search_path ? search_path : "");
-  if (resolver_of(box)) abx__graft_text(tree, RESOLVER, resolver_of(box));
+  if (resolver_of(box)) abx__vfs_text(tree, RESOLVER, resolver_of(box));
   ABX__TRY(abx__image_add_git_config(tree, box->plan.git_config, error));
   ABX__TRY(abx__image_add_trust(tree, box->plan.ca_pem, account, box->plan.env, error));
   return tree->bad ? abx__fail_memory(error) : 0;
 }
 
-static int lay_out_additions(abx_box *box, abx__graft_tree *tree, const char *hostname,
+static int lay_out_additions(abx_box *box, abx__vfs *tree, const char *hostname,
                              abx__error *error) {
   abx__additions spec = {.user = &box->image->user,
                          .hostname = hostname,

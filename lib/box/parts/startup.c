@@ -114,7 +114,7 @@ static void add_environment(abx__buf *request, json_t *env) {
   }
 }
 
-/* Takes `request`. These steps may take far longer than others; the pulse still guards them. */
+/* Takes `request`. These steps may take far longer than others; the heartbeat still guards them. */
 static void ask_guest(abx_box *box, abx__talk_spec spec, abx__buf *request, uint64_t limit_ms) {
   abx__error error;
   int64_t deadline = abx__json_int(box->settings, "timeout", 0);

@@ -14,7 +14,7 @@
 
 typedef struct capturing {
   abx_op *op;
-  abx__transit_step next;
+  abx__state_op_step next;
   abx__timer *patience;
   abx__captured captured;
   json_t *main_command;
@@ -103,7 +103,7 @@ static void on_captured(void *user, const abx__error *error, int channel, int fr
     abx__link_go_on(box->link, channel);
   else
     abx__close(&channel);
-  abx__transit_freeze(box, false);
+  abx__state_op_freeze(box, false);
   conclude(self, error);
 }
 
@@ -153,7 +153,7 @@ static int park(capturing *self, abx__error *error) {
   return 0;
 }
 
-void abx__state_capture(abx_op *op, abx__transit_step next) {
+void abx__state_capture(abx_op *op, abx__state_op_step next) {
   abx__error error;
   capturing *self = calloc(1, sizeof *self);
   if (!self) {

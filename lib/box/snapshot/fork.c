@@ -64,13 +64,13 @@ static void on_identity_copied(abx_op *op, json_t *result, const abx__error *err
         op->box->audit, "box",
         json_pack("{ss sO* sO*}", "event", "fork", "to", json_object_get(op->options, "name"),
                   "tag", json_object_get(op->options, "snapshot")));
-  abx__transit_end(op, describe_source(op->box), error);
+  abx__state_op_end(op, describe_source(op->box), error);
 }
 
 /* After the capture, so that `names` has every address that the guest knows. */
 static void on_saved(abx_op *op, const abx__error *error) {
   if (error) {
-    abx__transit_end(op, NULL, error);
+    abx__state_op_end(op, NULL, error);
     return;
   }
   abx__box_save_issued(op->box);
@@ -94,7 +94,7 @@ static void begin_copy(abx_op *op) {
     abx__state_save(op, on_saved);
 }
 
-void abx__method_fork_out(abx_op *op) { abx__transit_begin(op, begin_copy); }
+void abx__method_fork_out(abx_op *op) { abx__state_op_begin(op, begin_copy); }
 
 /* ---- The fork's side ---- */
 

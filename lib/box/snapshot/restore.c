@@ -17,9 +17,9 @@ static void finish_when_settled(abx_op *op) {
     abx__error error;
     abx__fail(&error, life->failure.code, "the box was restored, but did not start again: %s",
               life->failure.text);
-    abx__transit_end(op, NULL, &error);
+    abx__state_op_end(op, NULL, &error);
   } else {
-    abx__transit_end(op, abx__life_describe(box), NULL);
+    abx__state_op_end(op, abx__life_describe(box), NULL);
   }
 }
 
@@ -31,19 +31,19 @@ static void install(abx_box *box) {
                               : abx__state_install(box, box->snapshots->state, &error);
   if (rc == 0) rc = abx__workspace_reload(box, &error);
   if (rc < 0) {
-    abx__transit_end(op, NULL, &error);
+    abx__state_op_end(op, NULL, &error);
     return;
   }
   abx__audit_write(
       box->audit, "box",
       json_pack("{ss sO}", "event", "restore", "tag", json_object_get(op->options, "tag")));
-  abx__transit_release(box);
-  abx__transit_wait(op, finish_when_settled);
+  abx__state_op_release(box);
+  abx__state_op_wait(op, finish_when_settled);
 }
 
 static void replace_vm(abx_op *op, const abx__error *error) {
   if (error) {
-    abx__transit_end(op, NULL, error);
+    abx__state_op_end(op, NULL, error);
     return;
   }
   op->checked_stopped = !abx__life_is_up(op->box);
@@ -60,14 +60,14 @@ static void on_flushed(abx_op *op, const abx__error *error) {
 /* Volumes outlive the VM, so they get what the guest has written. */
 static void on_reserved(abx_op *op, const abx__error *error) {
   if (!error && op->box->state == ABX__BOX_RUNNING && op->box->volumes)
-    abx__transit_ask(op, "flush", on_flushed);
+    abx__state_op_ask(op, "flush", on_flushed);
   else
     replace_vm(op, error);
 }
 
 static void on_checked(abx_op *op, const abx__error *error) {
   if (!error) {
-    abx__transit_reserve(op, on_reserved);
+    abx__state_op_reserve(op, on_reserved);
     return;
   }
   abx__error refusal = *error;
@@ -76,7 +76,7 @@ static void on_checked(abx_op *op, const abx__error *error) {
     *advice = '\0';
     abx__fail(&refusal, refusal.code, "%srestore --force", refusal.text);
   }
-  abx__transit_end(op, NULL, &refusal);
+  abx__state_op_end(op, NULL, &refusal);
 }
 
 /* An export moves the baseline, which must be the one that its set was frozen against. */
@@ -86,7 +86,7 @@ static void check_when_quiet(abx_op *op) {
   abx__box_proceed(op);
   if (abx__life_is_up(box)) {
     box->life->delays_stop = true;
-    abx__transit_freeze(box, true);
+    abx__state_op_freeze(box, true);
   }
   if (abx__json_bool(op->options, "force"))
     on_checked(op, NULL);
@@ -119,13 +119,13 @@ static int unpack(abx_op *op, abx__job *job, json_t **result, abx__error *error)
 
 static void on_unpacked(abx_op *op, json_t *result, const abx__error *error) {
   if (error) {
-    abx__transit_end(op, result, error);
+    abx__state_op_end(op, result, error);
     return;
   }
   op->box->restoring = true;
-  abx__transit_wait(op, check_when_quiet);
+  abx__state_op_wait(op, check_when_quiet);
 }
 
 static void begin(abx_op *op) { abx__op_run_job(op, unpack, on_unpacked); }
 
-void abx__method_restore(abx_op *op) { abx__transit_begin(op, begin); }
+void abx__method_restore(abx_op *op) { abx__state_op_begin(op, begin); }

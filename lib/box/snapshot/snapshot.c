@@ -188,7 +188,7 @@ static int sync_name(abx_op *op, abx__job *job, json_t **result, abx__error *err
 static void on_packed(abx_op *op, json_t *result, const abx__error *failure) {
   abx__error error;
   if (failure || publish(op, &error) < 0) {
-    abx__transit_end(op, result, failure ? failure : &error);
+    abx__state_op_end(op, result, failure ? failure : &error);
     return;
   }
   abx__audit_write(
@@ -196,12 +196,12 @@ static void on_packed(abx_op *op, json_t *result, const abx__error *failure) {
       json_pack("{ss sO sO*}", "event", "snapshot", "tag", json_object_get(op->options, "tag"),
                 "memory", json_object_get(result, "memory")));
   op->state = result;
-  abx__op_run_job(op, sync_name, abx__transit_end);
+  abx__op_run_job(op, sync_name, abx__state_op_end);
 }
 
 static void on_saved(abx_op *op, const abx__error *error) {
   if (error)
-    abx__transit_end(op, NULL, error);
+    abx__state_op_end(op, NULL, error);
   else
     abx__op_run_job(op, pack, on_packed);
 }
@@ -217,17 +217,17 @@ static void on_frozen(void *user, abx__changeset *set, const abx__error *error) 
 static void on_tag_chosen(abx_op *op, json_t *result, const abx__error *error) {
   abx_box *box = op->box;
   if (error) {
-    abx__transit_end(op, result, error);
+    abx__state_op_end(op, result, error);
     return;
   }
-  if (abx__life_is_up(box)) abx__transit_freeze(box, true);
+  if (abx__life_is_up(box)) abx__state_op_freeze(box, true);
   if (abx__resume_is_pending(box) ||
       abx__workspace_freeze(box, op, NULL, on_frozen, op, &(abx__error){0}) < 0)
     abx__state_save(op, on_saved);
 }
 
 static void begin_snapshot(abx_op *op) { abx__op_run_job(op, choose_tag, on_tag_chosen); }
-static void run_snapshot(abx_op *op) { abx__transit_begin(op, begin_snapshot); }
+static void run_snapshot(abx_op *op) { abx__state_op_begin(op, begin_snapshot); }
 
 /* ---- The part. It comes last, so that all is in place when a resumed guest's commands go on. ----
  */
@@ -240,7 +240,7 @@ static int open_part(abx_box *box, abx__error *error) {
 }
 
 static void on_disconnected(void *box, const abx__error *error) {
-  if (!error) abx__transit_freeze(box, false);
+  if (!error) abx__state_op_freeze(box, false);
   abx__box_step_done(box, error);
 }
 

@@ -43,7 +43,7 @@ static int copy_rest(abx_op *op, abx__job *job, json_t **result, abx__error *err
 static void conclude(abx_op *op, json_t *result, const abx__error *error) {
   static const abx__error removed = {ABX_ENOENT, "the box was removed meanwhile"};
   json_decref(result);
-  abx__transit_release(op->box);
+  abx__state_op_release(op->box);
   op->box->snapshots->saved(op, op->box->life->removed ? &removed : error);
 }
 
@@ -80,7 +80,7 @@ static void on_reserved(abx_op *op, const abx__error *error);
 static void retry_when_stopped(abx_op *op) {
   if (op->box->state != ABX__BOX_STOPPED) return;
   abx__box_proceed(op);
-  abx__transit_reserve(op, on_reserved);
+  abx__state_op_reserve(op, on_reserved);
 }
 
 /* The flush is for a guest that will have only its disks. */
@@ -90,17 +90,17 @@ static void on_reserved(abx_op *op, const abx__error *error) {
     conclude(op, NULL, error);
   } else if (abx__life_is_up(box)) {
     box->life->delays_stop = true;
-    abx__transit_freeze(box, true);
-    abx__transit_ask(op, "flush", on_flushed);
+    abx__state_op_freeze(box, true);
+    abx__state_op_ask(op, "flush", on_flushed);
   } else if (box->state == ABX__BOX_STOPPED) {
-    abx__transit_wait(op, copy_when_idle);
+    abx__state_op_wait(op, copy_when_idle);
   } else {
-    abx__transit_release(box);
-    abx__transit_wait(op, retry_when_stopped);
+    abx__state_op_release(box);
+    abx__state_op_wait(op, retry_when_stopped);
   }
 }
 
-void abx__state_save(abx_op *op, abx__transit_step next) {
+void abx__state_save(abx_op *op, abx__state_op_step next) {
   op->box->snapshots->saved = next;
-  abx__transit_reserve(op, on_reserved);
+  abx__state_op_reserve(op, on_reserved);
 }

@@ -10,7 +10,7 @@
 static void ignore_outcome(void *user, const abx__error *error) { (void)user, (void)error; }
 
 /* The guest does it before anything that is asked later, so nobody needs to wait. */
-void abx__transit_freeze(abx_box *box, bool frozen) {
+void abx__state_op_freeze(abx_box *box, bool frozen) {
   static const abx__stream_events events = {.message = abx__stream_refuse,
                                             .closed = ignore_outcome};
   abx__stream *stream;
@@ -21,7 +21,7 @@ void abx__transit_freeze(abx_box *box, bool frozen) {
     abx__box_fail(box, &error);
 }
 
-void abx__transit_release(abx_box *box) {
+void abx__state_op_release(abx_box *box) {
   if (box->snapshots->has_workspace_turn) abx__workspace_release(box);
   box->snapshots->has_workspace_turn = false;
 }
@@ -46,8 +46,8 @@ static void start_sweep(abx_box *box) {
 static void leave(abx_op *op) {
   abx_box *box = op->box;
   abx__snapshot_part *part = box->snapshots;
-  abx__transit_release(box);
-  if (part->frozen) abx__transit_freeze(box, false);
+  abx__state_op_release(box);
+  if (part->frozen) abx__state_op_freeze(box, false);
   if (*part->staging.id) {
     abx__staging_close(&part->staging);
     start_sweep(box);
@@ -59,7 +59,7 @@ static void leave(abx_op *op) {
   abx__life_wake(box);
 }
 
-void abx__transit_end(abx_op *op, json_t *result, const abx__error *error) {
+void abx__state_op_end(abx_op *op, json_t *result, const abx__error *error) {
   leave(op);
   if (!error) {
     abx__op_finish(op, result);
@@ -69,7 +69,7 @@ void abx__transit_end(abx_op *op, json_t *result, const abx__error *error) {
   abx__op_conclude(op, error);
 }
 
-void abx__transit_wait(abx_op *op, void (*resume)(abx_op *op)) {
+void abx__state_op_wait(abx_op *op, void (*resume)(abx_op *op)) {
   op->failed = leave;
   abx__box_wait(op, resume);
 }
@@ -97,12 +97,12 @@ static void begin_when_free(abx_op *op) {
   abx__box_proceed(op);
   box->snapshots->op = op;
   if (open_state(op, &error) < 0)
-    abx__transit_end(op, NULL, &error);
+    abx__state_op_end(op, NULL, &error);
   else
     op->then(op);
 }
 
-void abx__transit_begin(abx_op *op, void (*then)(abx_op *op)) {
+void abx__state_op_begin(abx_op *op, void (*then)(abx_op *op)) {
   op->then = then;
   abx__box_wait(op, begin_when_free);
 }
@@ -118,14 +118,14 @@ static void on_reserved(void *user, const abx__error *error) {
   take_next_step(user, error);
 }
 
-void abx__transit_reserve(abx_op *op, abx__transit_step next) {
+void abx__state_op_reserve(abx_op *op, abx__state_op_step next) {
   abx__error error;
   op->box->snapshots->next = next;
   int rc = abx__workspace_reserve(op->box, op, on_reserved, op, &error);
   if (rc < 0) next(op, rc == ABX_ENOENT ? NULL : &error);
 }
 
-void abx__transit_ask(abx_op *op, const char *service, abx__transit_step next) {
+void abx__state_op_ask(abx_op *op, const char *service, abx__state_op_step next) {
   enum { PATIENCE_IN_HANGS = 3 };
   abx_box *box = op->box;
   abx__error error;

@@ -23,13 +23,13 @@ struct abx__dial {
   /* The next hop. */
   char host[ABX__HOST_SIZE];
   uint16_t port;
-  const abx__parent *parent;
+  const abx__upstream_proxy *parent;
   bool plain, guarded;
 
   abx__task task;
   abx__timer *deadline;
   abx__resolution resolution;
-  abx__race *race;
+  abx__happy_eyeballs *race;
   abx__address address;
   int fd;
   abx__watch *watch;
@@ -46,7 +46,7 @@ void abx__dial_cancel(abx__dial *dial) {
   abx__task_cancel(&dial->task);
   abx__timer_free(dial->deadline);
   abx__resolve_cancel(&dial->resolution);
-  abx__race_free(dial->race);
+  abx__happy_eyeballs_free(dial->race);
   abx__watch_free(dial->watch);
   abx__close(&dial->fd);
   abx__buf_free(&dial->reply);
@@ -137,7 +137,7 @@ static void on_tunnel_readable(void *user, int events) {
   size_t before = dial->reply.len;
   int status;
   abx__buf_add(&dial->reply, chunk, (size_t)len);
-  size_t head = abx__parent_reply(dial->reply.data, dial->reply.len, &status);
+  size_t head = abx__upstream_proxy_reply(dial->reply.data, dial->reply.len, &status);
   if (dial->reply.bad || recv(dial->fd, chunk, head ? head - before : (size_t)len, 0) < 0)
     on_tunnel_status(dial, 0);
   else if (head)
@@ -147,7 +147,8 @@ static void on_tunnel_readable(void *user, int events) {
 /* The request is far smaller than a fresh socket's buffer, so it goes in one write. */
 static void ask_for_tunnel(abx__dial *dial) {
   abx__buf request = {0};
-  abx__parent_request(&request, dial->parent, ABX__HOST_OF(dial->question), dial->question->port);
+  abx__upstream_proxy_request(&request, dial->parent, ABX__HOST_OF(dial->question),
+                              dial->question->port);
   dial->watch = abx__watch_new(dial->dialler->resolver.ctx, dial->fd, on_tunnel_readable, dial);
   errno = ENOMEM;
   bool sent = dial->watch && !request.bad &&
@@ -162,7 +163,7 @@ static void ask_for_tunnel(abx__dial *dial) {
 
 static void on_raced(void *user, int fd, const abx__address *address, int number) {
   abx__dial *dial = user;
-  abx__race_free(dial->race);
+  abx__happy_eyeballs_free(dial->race);
   dial->race = NULL;
   if (fd < 0) {
     fail_with_errno(dial, number);
@@ -207,8 +208,8 @@ static void connect_to(abx__dial *dial, const abx__address *addresses, size_t co
   } else if (dial->question->protocol != ABX__TCP) {
     open_datagrams(dial, passed, passed_count);
   } else {
-    dial->race = abx__race_start(dial->dialler->resolver.ctx, passed, passed_count, dial->port,
-                                 on_raced, dial);
+    dial->race = abx__happy_eyeballs_start(dial->dialler->resolver.ctx, passed, passed_count,
+                                           dial->port, on_raced, dial);
     if (!dial->race) fail_with_errno(dial, ENOMEM);
   }
 }
@@ -241,7 +242,7 @@ static void choose_next_hop(abx__dial *dial) {
   const char *host = ABX__HOST_OF(dial->question);
   dial->port = dial->question->port;
   if (!verdict->to_host && dial->question->protocol == ABX__TCP)
-    dial->parent = abx__parent_for(&dial->dialler->parents, host, dial->port, dial->plain);
+    dial->parent = abx__upstream_proxy_for(&dial->dialler->parents, host, dial->port, dial->plain);
   if (verdict->to_host) {
     host = verdict->to_host;
     if (verdict->to_port) dial->port = verdict->to_port;

@@ -10,7 +10,7 @@ enum { ABX__DIAL_TIMEOUT_MS = 30 * 1000 };
 
 typedef struct abx__dialler {
   abx__policy *policy;
-  abx__parents parents;
+  abx__upstream_proxies parents;
   abx__resolver resolver;
 } abx__dialler;
 
@@ -30,7 +30,7 @@ typedef struct abx__dialled {
   const abx__verdict *refusal; /* if denied */
   const abx__address *address; /* what `fd` is connected to */
   bool guarded;                /* `address` is the destination's own, not a parent's or a `to` */
-  const abx__parent *parent;   /* if not NULL, `fd` leads to it with no tunnel */
+  const abx__upstream_proxy *parent; /* if not NULL, `fd` leads to it with no tunnel */
 } abx__dialled;
 
 typedef struct abx__dial abx__dial;

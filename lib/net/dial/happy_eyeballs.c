@@ -11,15 +11,15 @@
 enum { HEAD_START_MS = 250 };
 
 typedef struct attempt {
-  abx__race *race;
+  abx__happy_eyeballs *race;
   abx__address address;
   int fd;
   abx__watch *watch;
 } attempt;
 
-struct abx__race {
+struct abx__happy_eyeballs {
   abx_ctx *ctx;
-  abx__race_done done;
+  abx__happy_eyeballs_done done;
   void *user;
   abx__timer *timer;
   uint16_t port;
@@ -49,7 +49,7 @@ static void stop_attempt(attempt *self) {
 
 /* A refusal says more than a missing route in the other family does. */
 static void note_failure(attempt *self, int number) {
-  abx__race *race = self->race;
+  abx__happy_eyeballs *race = self->race;
   bool no_route = number == ENETUNREACH || number == EADDRNOTAVAIL || number == EAFNOSUPPORT;
   if (!race->failure || (race->failure != ECONNREFUSED && !no_route)) race->failure = number;
   race->failed++;
@@ -61,7 +61,7 @@ static void advance(void *user);
 static void on_writable(void *user, int events) {
   (void)events;
   attempt *self = user;
-  abx__race *race = self->race;
+  abx__happy_eyeballs *race = self->race;
   int number = 0, fd = self->fd;
   socklen_t len = sizeof number;
   if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &number, &len) < 0) number = errno;
@@ -80,7 +80,7 @@ static void on_writable(void *user, int events) {
 }
 
 static void advance(void *user) {
-  abx__race *race = user;
+  abx__happy_eyeballs *race = user;
   while (race->started < race->count) {
     attempt *self = &race->attempts[race->started++];
     self->fd = abx__socket_to(&self->address, race->port, SOCK_STREAM, 0);
@@ -96,7 +96,7 @@ static void advance(void *user) {
   if (race->failed == race->count) race->done(race->user, -1, NULL, race->failure);
 }
 
-static void take_turns(abx__race *race, const abx__address *addresses) {
+static void take_turns(abx__happy_eyeballs *race, const abx__address *addresses) {
   bool taken[ABX__MAX_ADDRESSES] = {0}, want_v4 = abx__address_is_v4(&addresses[0]);
   for (size_t placed = 0; placed < race->count; want_v4 = !want_v4) {
     size_t i = 0;
@@ -107,11 +107,13 @@ static void take_turns(abx__race *race, const abx__address *addresses) {
   }
 }
 
-abx__race *abx__race_start(abx_ctx *ctx, const abx__address *addresses, size_t count, uint16_t port,
-                           abx__race_done done, void *user) {
-  abx__race *race = malloc(sizeof *race + count * sizeof(attempt));
+abx__happy_eyeballs *abx__happy_eyeballs_start(abx_ctx *ctx, const abx__address *addresses,
+                                               size_t count, uint16_t port,
+                                               abx__happy_eyeballs_done done, void *user) {
+  abx__happy_eyeballs *race = malloc(sizeof *race + count * sizeof(attempt));
   if (!race) return NULL;
-  *race = (abx__race){.ctx = ctx, .done = done, .user = user, .port = port, .count = count};
+  *race =
+      (abx__happy_eyeballs){.ctx = ctx, .done = done, .user = user, .port = port, .count = count};
   race->timer = abx__timer_new(ctx, advance, race);
   if (!race->timer) {
     free(race);
@@ -122,7 +124,7 @@ abx__race *abx__race_start(abx_ctx *ctx, const abx__address *addresses, size_t c
   return race;
 }
 
-void abx__race_free(abx__race *race) {
+void abx__happy_eyeballs_free(abx__happy_eyeballs *race) {
   if (!race) return;
   for (size_t i = 0; i < race->started; i++) stop_attempt(&race->attempts[i]);
   abx__timer_free(race->timer);

@@ -42,7 +42,7 @@ static char *basic_authorization(const char *user_info, size_t len) {
   return abx__buf_detach(&value);
 }
 
-static bool parse_authority(abx__parent *parent, const char *text) {
+static bool parse_authority(abx__upstream_proxy *parent, const char *text) {
   char copy[ABX__HOST_SIZE + 8];
   size_t len = strcspn(text, "/ \t\r\n");
   if (len >= sizeof copy) return false;
@@ -58,7 +58,8 @@ static bool parse_authority(abx__parent *parent, const char *text) {
   return port >= 0;
 }
 
-static int parse_url(abx__parent *parent, const char *origin, const char *url, abx__error *error) {
+static int parse_url(abx__upstream_proxy *parent, const char *origin, const char *url,
+                     abx__error *error) {
   if (!url) return 0;
   parent->origin = origin;
   url += strspn(url, " \t");
@@ -77,8 +78,8 @@ static const char *variable(const char *lower, const char *upper) {
   return value && *value ? value : NULL;
 }
 
-int abx__parents_load(abx__parents *out, const char *url, abx__error *error) {
-  *out = (abx__parents){0};
+int abx__upstream_proxies_load(abx__upstream_proxies *out, const char *url, abx__error *error) {
+  *out = (abx__upstream_proxies){0};
   const char *exceptions = variable("no_proxy", "NO_PROXY");
   if (exceptions && !(out->exceptions = strdup(exceptions))) return abx__fail_memory(error);
   int rc = parse_url(&out->plain, url ? "proxy" : "HTTP_PROXY",
@@ -86,15 +87,15 @@ int abx__parents_load(abx__parents *out, const char *url, abx__error *error) {
   if (rc == 0)
     rc = parse_url(&out->tunnel, url ? "proxy" : "HTTPS_PROXY",
                    url ? url : variable("https_proxy", "HTTPS_PROXY"), error);
-  if (rc < 0) abx__parents_free(out);
+  if (rc < 0) abx__upstream_proxies_free(out);
   return rc;
 }
 
-void abx__parents_free(abx__parents *parents) {
+void abx__upstream_proxies_free(abx__upstream_proxies *parents) {
   free(parents->plain.authorization);
   free(parents->tunnel.authorization);
   free(parents->exceptions);
-  *parents = (abx__parents){0};
+  *parents = (abx__upstream_proxies){0};
 }
 
 static bool range_covers(char *range, const abx__address *address) {
@@ -124,9 +125,9 @@ static bool exception_covers(char *entry, const char *host, uint16_t port) {
   return before == 0 || host[before - 1] == '.';
 }
 
-const abx__parent *abx__parent_for(const abx__parents *parents, const char *host, uint16_t port,
-                                   bool plain) {
-  const abx__parent *parent = plain ? &parents->plain : &parents->tunnel;
+const abx__upstream_proxy *abx__upstream_proxy_for(const abx__upstream_proxies *parents,
+                                                   const char *host, uint16_t port, bool plain) {
+  const abx__upstream_proxy *parent = plain ? &parents->plain : &parents->tunnel;
   if (!parent->origin) return NULL;
   for (const char *at = parents->exceptions; at && *at; at += *at != '\0') {
     char entry[ABX__HOST_SIZE + 16];
@@ -138,8 +139,8 @@ const abx__parent *abx__parent_for(const abx__parents *parents, const char *host
   return parent;
 }
 
-void abx__parent_request(abx__buf *out, const abx__parent *parent, const char *host,
-                         uint16_t port) {
+void abx__upstream_proxy_request(abx__buf *out, const abx__upstream_proxy *parent, const char *host,
+                                 uint16_t port) {
   abx__buf_printf(out, "CONNECT %s:%u HTTP/1.1\r\nHost: %s:%u\r\n", host, port, host, port);
   if (parent->authorization)
     abx__buf_printf(out, "Proxy-Authorization: %s\r\n", parent->authorization);
@@ -154,7 +155,7 @@ static int status_of(const uint8_t *head, size_t len) {
   return status >= 100 ? (int)status : 0;
 }
 
-size_t abx__parent_reply(const uint8_t *data, size_t len, int *status) {
+size_t abx__upstream_proxy_reply(const uint8_t *data, size_t len, int *status) {
   *status = 0;
   for (size_t i = 1; i < len; i++) {
     size_t before = i > 1 && data[i - 1] == '\r' ? i - 2 : i - 1;

@@ -6,21 +6,21 @@
 #include "core/buf.h"
 
 /* Past that many in a box, further downloads go at libslirp's pace. */
-enum { ABX__MAX_LEAD = 384 * 1024, ABX__MAX_LEADS = 16 };
+enum { ABX__MAX_EARLY_ACK = 384 * 1024, ABX__MAX_EARLY_ACK_FLOWS = 16 };
 
 /* Zero it to start. It holds memory only while it has bytes. */
-typedef struct abx__lead {
+typedef struct abx__early_ack {
   abx__buf bytes;
   uint32_t start; /* the sequence number of the first */
-} abx__lead;
+} abx__early_ack;
 
 static inline bool abx__sequence_after(uint32_t a, uint32_t b) {
   return a != b && a - b < 0x80000000u;
 }
 
 /* Takes bytes on their first way to the guest. After a gap, it takes none until it is empty. */
-void abx__lead_keep(abx__lead *lead, uint32_t sequence, const uint8_t *data, size_t len);
+void abx__early_ack_keep(abx__early_ack *lead, uint32_t sequence, const uint8_t *data, size_t len);
 /* Drops what the guest has acknowledged. */
-void abx__lead_trim(abx__lead *lead, uint32_t acked);
+void abx__early_ack_trim(abx__early_ack *lead, uint32_t acked);
 /* What libslirp may be told, when the guest has acknowledged `acked`. */
-uint32_t abx__lead_ack(const abx__lead *lead, uint32_t acked);
+uint32_t abx__early_ack_ack(const abx__early_ack *lead, uint32_t acked);

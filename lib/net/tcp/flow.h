@@ -25,7 +25,7 @@ struct abx__flow {
   abx__node bucket_node, ending_node, owing_node, leading_node;
   abx__packet syn;
   abx__packet owed; /* while owing: libslirp's latest bare ack */
-  abx__lead lead;
+  abx__early_ack lead;
   abx__stack_socket socket;
   abx__timer *reset_timer;
   uint16_t number;

@@ -101,7 +101,7 @@ static bool is_acceptable(const abx__flow *flow, const abx__packet *segment) {
       (segment->flags & (ABX__TCP_SYN | ABX__TCP_ACK)) != ABX__TCP_ACK)
     return false;
   if (flow->state == ABX__FLOW_HANDSHAKE) return segment->ack == flow->our_next;
-  return flow->our_next - segment->ack <= ABX__MAX_LEAD + 4 * ABX__MTU;
+  return flow->our_next - segment->ack <= ABX__MAX_EARLY_ACK + 4 * ABX__MTU;
 }
 
 static void request(abx__tcp *tcp, const abx__packet *syn) {

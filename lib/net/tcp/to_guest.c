@@ -57,9 +57,9 @@ static void owe_ack(abx__flow *flow, const abx__packet *ack) {
 /* A full segment starts a lead. */
 static void keep_new_bytes(abx__flow *flow, const abx__packet *segment, size_t len) {
   bool may_start =
-      flow->syn.scales && len == flow->mss && flow->tcp->leading.count < ABX__MAX_LEADS;
+      flow->syn.scales && len == flow->mss && flow->tcp->leading.count < ABX__MAX_EARLY_ACK_FLOWS;
   if (!flow->leading_node.list && !may_start) return;
-  abx__lead_keep(&flow->lead, flow->our_next, segment->payload + segment->len - len, len);
+  abx__early_ack_keep(&flow->lead, flow->our_next, segment->payload + segment->len - len, len);
   abx__flow_file_lead(flow);
 }
 

@@ -12,7 +12,7 @@ abx__packet abx__flow_for_stack(const abx__flow *flow, abx__packet segment) {
 
 /* Gives a segment for libslirp its ack and window. Returns whether either is news. */
 static bool tell_progress(abx__flow *flow, abx__packet *segment) {
-  uint32_t ack = abx__lead_ack(&flow->lead, flow->our_acked);
+  uint32_t ack = abx__early_ack_ack(&flow->lead, flow->our_acked);
   if (abx__sequence_after(flow->told_ack, ack)) ack = flow->told_ack;
   uint32_t window =
       abx__sequence_after(flow->our_limit, ack) ? ABX__MIN(flow->our_limit - ack, UINT16_MAX) : 0;
@@ -88,7 +88,7 @@ static bool follow_ack(abx__flow *flow, const abx__packet *segment) {
   bool moved = segment->ack != flow->our_acked || limit != flow->our_limit;
   flow->our_acked = segment->ack;
   flow->our_limit = limit;
-  abx__lead_trim(&flow->lead, segment->ack);
+  abx__early_ack_trim(&flow->lead, segment->ack);
   abx__flow_file_lead(flow);
   if (flow->we_sent_fin && segment->ack == flow->our_next) flow->we_finished = true;
   return moved;

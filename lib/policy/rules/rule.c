@@ -52,7 +52,7 @@ char *abx__rule_string(const json_t *source) {
   return abx__format("%s%s%s", abx__json_string(source, "rule"), to ? "=" : "", to ? to : "");
 }
 
-static abx__choice choice(const json_t *source, const char *key) {
+static abx__tristate choice(const json_t *source, const char *key) {
   json_t *value = json_object_get(source, key);
   if (!value) return ABX__UNSET;
   return json_is_true(value) ? ABX__YES : ABX__NO;
@@ -74,7 +74,7 @@ static bool make_room(abx__rules *rules) {
   return true;
 }
 
-int abx__rules_add(abx__rules *rules, abx__rule_kind kind, json_t *source, abx__rule **out,
+int abx__rules_add(abx__rules *rules, abx__network_rule_kind kind, json_t *source, abx__rule **out,
                    abx__error *error) {
   abx__target target;
   const char *text = abx__json_string(source, "rule"), *to = abx__json_string(source, "to");

@@ -38,20 +38,20 @@ int abx__target_parse_to(const char *text, abx__target *target, abx__error *erro
 /* The one spelling of it, without `to`. Returns `out`. */
 const char *abx__target_text(const abx__target *target, char out[ABX__TARGET_TEXT_SIZE]);
 
-typedef enum abx__rule_kind {
+typedef enum abx__network_rule_kind {
   ABX__RULE_ALLOW,
   ABX__RULE_DENY,
   ABX__RULE_IMPLIED, /* by a secret; counts only while no layer's allow rule names the host */
-} abx__rule_kind;
+} abx__network_rule_kind;
 
-typedef enum abx__choice { ABX__UNSET, ABX__YES, ABX__NO } abx__choice;
+typedef enum abx__tristate { ABX__UNSET, ABX__YES, ABX__NO } abx__tristate;
 
 typedef struct abx__rule {
   struct abx__rule *older; /* of the same host */
-  abx__rule_kind kind;
+  abx__network_rule_kind kind;
   abx__scheme scheme;
   uint16_t first_port, last_port, to_port;
-  abx__choice inspect, private_ok;
+  abx__tristate inspect, private_ok;
   bool private_by_default; /* an exact name, or a network that is itself private */
   bool live;               /* added while the box runs */
   bool removable;          /* by a later `allow`: it is live or saved */
@@ -75,7 +75,7 @@ typedef struct abx__rules {
 json_t *abx__rule_source(const abx__target *target);
 /* "host:80=127.0.0.1:8000", for free(). */
 char *abx__rule_string(const json_t *source);
-int abx__rules_add(abx__rules *rules, abx__rule_kind kind, json_t *source, abx__rule **out,
+int abx__rules_add(abx__rules *rules, abx__network_rule_kind kind, json_t *source, abx__rule **out,
                    abx__error *error);
 void abx__rules_free(abx__rules *rules);
 

@@ -28,7 +28,7 @@ static int set_conflict(abx__file *file, const char *reason, abx__error *error) 
 }
 
 /* Moves text that was made here out of memory. */
-static int spool(abx__landing *plan, const abx__buf *text, uint32_t mode, abx__content *out,
+static int spool(abx__export_plan *plan, const abx__buf *text, uint32_t mode, abx__content *out,
                  abx__error *error) {
   if (!plan->has_spool) ABX__TRY(plan->spool = abx__scratch_file(plan->scratch, error));
   plan->has_spool = true;
@@ -43,8 +43,8 @@ static int spool(abx__landing *plan, const abx__buf *text, uint32_t mode, abx__c
   return 0;
 }
 
-int abx__landing_pick_hunks(abx__landing *plan, abx__file *file, const json_t *take,
-                            abx__error *error) {
+int abx__export_plan_pick_hunks(abx__export_plan *plan, abx__file *file, const json_t *take,
+                                abx__error *error) {
   abx__buf text = {0};
   int rc = abx__diff_pick(file, take, &text, error);
   file->partial = rc == 1;
@@ -67,14 +67,14 @@ static int is_impossible_link(const abx__content *content, abx__error *error) {
 }
 
 /* A hash is needed only to compare versions of equal size, or for the journal. */
-static int version_of(const abx__landing *plan, const abx__content *content, bool comparable,
+static int version_of(const abx__export_plan *plan, const abx__content *content, bool comparable,
                       abx__state *out, abx__error *error) {
   *out = abx__state_of(content);
   return content->mode && (comparable || !plan->for_show) ? abx__pour(content, -1, out, error) : 0;
 }
 
 /* 1 with the merge as the result, 0 for a conflict, or an error. */
-static int merge_with_host(abx__landing *plan, planned *item, abx__state *result,
+static int merge_with_host(abx__export_plan *plan, planned *item, abx__state *result,
                            abx__error *error) {
   abx__file *file = item->file;
   abx__opened host = {0};
@@ -102,7 +102,7 @@ static const char *clash_of(const abx__file *file, const versions *is) {
 }
 
 /* Finds what the path is to hold, or leaves the reason for a conflict in `clash`. */
-static int reconcile(abx__landing *plan, planned *item, const versions *is, abx__state *result,
+static int reconcile(abx__export_plan *plan, planned *item, const versions *is, abx__state *result,
                      const char **clash, abx__error *error) {
   abx__file *file = item->file;
   abx__state host = is->host;
@@ -147,7 +147,7 @@ static const char *reconcile_taken_name(planned *item, const versions *is, abx__
   return "the host has a different file under its new name";
 }
 
-static int add_edit(abx__landing *plan, const planned *item, const char *path,
+static int add_edit(abx__export_plan *plan, const planned *item, const char *path,
                     const abx__state *before, const abx__state *after, const abx__state *base,
                     abx__error *error) {
   abx__edit *edit = abx__edits_add(&plan->edits, path, strlen(path));
@@ -160,7 +160,7 @@ static int add_edit(abx__landing *plan, const planned *item, const char *path,
   return 0;
 }
 
-static int plan_file(abx__landing *plan, planned *item, abx__error *error) {
+static int plan_file(abx__export_plan *plan, planned *item, abx__error *error) {
   static const abx__state absent = {0};
   abx__file *file = item->file;
   const char *source = file->old_path ? file->old_path : file->path;
@@ -212,7 +212,7 @@ static void drop_untaken(abx__edits *edits) {
 }
 
 /* A file that stays may stand in the way of another, which may in turn block a third. */
-static int drop_blocked(abx__landing *plan, abx__error *error) {
+static int drop_blocked(abx__export_plan *plan, abx__error *error) {
   abx__edits_sort(&plan->edits);
   for (bool again = true; again; drop_untaken(&plan->edits)) {
     again = false;
@@ -229,7 +229,7 @@ static int drop_blocked(abx__landing *plan, abx__error *error) {
   return 0;
 }
 
-int abx__landing_plan(abx__landing *plan, abx__error *error) {
+int abx__export_plan_make(abx__export_plan *plan, abx__error *error) {
   abx__listing *listing = plan->listing;
   abx__job *job = plan->journal->job;
   plan->planned = calloc(listing->count + 1, sizeof *plan->planned);
@@ -244,7 +244,7 @@ int abx__landing_plan(abx__landing *plan, abx__error *error) {
   return drop_blocked(plan, error);
 }
 
-bool abx__landing_changes_host(const abx__landing *plan) {
+bool abx__export_plan_changes_host(const abx__export_plan *plan) {
   for (size_t i = 0; i < plan->edits.count; i++)
     if (abx__edit_change(&plan->edits.items[i])) return true;
   return false;
@@ -252,7 +252,7 @@ bool abx__landing_changes_host(const abx__landing *plan) {
 
 static int open_source(void *user, const abx__edit *edit, const abx__state *state, abx__opened *out,
                        abx__error *error) {
-  const abx__landing *plan = user;
+  const abx__export_plan *plan = user;
   const planned *item = edit->source;
   const abx__file *file = item->file;
   out->content = state == &edit->base ? file->before : item->result;
@@ -261,14 +261,15 @@ static int open_source(void *user, const abx__edit *edit, const abx__state *stat
                            error);
 }
 
-int abx__landing_apply(abx__landing *plan, const abx__record_info *info, abx__error *error) {
+int abx__export_plan_apply(abx__export_plan *plan, const abx__record_info *info,
+                           abx__error *error) {
   ABX__TRY(abx__edits_complete(plan->journal->root, &plan->edits, true, error));
   return abx__journal_apply(plan->journal, &plan->edits, info, open_source, plan, error);
 }
 
-void abx__landing_free(abx__landing *plan) {
+void abx__export_plan_free(abx__export_plan *plan) {
   abx__edits_free(&plan->edits);
   free(plan->planned);
   if (plan->has_spool) close(plan->spool);
-  *plan = (abx__landing){0};
+  *plan = (abx__export_plan){0};
 }

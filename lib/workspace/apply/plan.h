@@ -6,7 +6,7 @@
 #include "workspace/diff/listing.h"
 
 /* Fill in the first group and zero the rest. Free it even after a failure. */
-typedef struct abx__landing {
+typedef struct abx__export_plan {
   abx__journal *journal; /* not needed for picking hunks */
   const char *scratch;   /* a folder for merged text */
   abx__listing *listing;
@@ -17,14 +17,14 @@ typedef struct abx__landing {
   bool has_spool;
   int spool;
   uint64_t spooled;
-} abx__landing;
+} abx__export_plan;
 
 /* Narrows `after` to the hunks in the list `take`. It then lives as long as the plan. */
-int abx__landing_pick_hunks(abx__landing *plan, abx__file *file, const json_t *take,
-                            abx__error *error);
+int abx__export_plan_pick_hunks(abx__export_plan *plan, abx__file *file, const json_t *take,
+                                abx__error *error);
 /* Sets each selected file's outlook, and whether it is taken. */
-int abx__landing_plan(abx__landing *plan, abx__error *error);
+int abx__export_plan_make(abx__export_plan *plan, abx__error *error);
 /* Whether applying would change anything on the host. */
-bool abx__landing_changes_host(const abx__landing *plan);
-int abx__landing_apply(abx__landing *plan, const abx__record_info *info, abx__error *error);
-void abx__landing_free(abx__landing *plan);
+bool abx__export_plan_changes_host(const abx__export_plan *plan);
+int abx__export_plan_apply(abx__export_plan *plan, const abx__record_info *info, abx__error *error);
+void abx__export_plan_free(abx__export_plan *plan);

@@ -17,7 +17,7 @@
 #include "workspace/sets/pack.h"
 
 typedef struct edit {
-  abx__entry host; /* its content is a copy in the scratch file */
+  abx__file_entry host; /* its content is a copy in the scratch file */
   abx__content base;
   bool settled, merged; /* the guest has it already; it gets a merge */
   const char *conflict;
@@ -37,7 +37,7 @@ typedef struct refreshing {
   abx__error *error;
 } refreshing;
 
-static int add_edit(refreshing *self, const abx__entry *host, const abx__content *base) {
+static int add_edit(refreshing *self, const abx__file_entry *host, const abx__content *base) {
   if (!self->spec->guest) return abx__fail(self->error, ABX_EAGAIN, "refresh needs the guest");
   if (self->scratch < 0) {
     int fd = abx__scratch_file(self->spec->store, self->error);
@@ -51,7 +51,7 @@ static int add_edit(refreshing *self, const abx__entry *host, const abx__content
 }
 
 /* What is sent is the very bytes that were searched. */
-static int add_searched_edit(refreshing *self, abx__entry host, const abx__content *base) {
+static int add_searched_edit(refreshing *self, abx__file_entry host, const abx__content *base) {
   abx__buf text = {0}, known = {0};
   int rc = abx__content_load(&host.content, &text, self->error);
   if (rc == 0) rc = abx__content_head(base, ABX__MAX_SEARCHED_FILE, &known, self->error);
@@ -63,7 +63,8 @@ static int add_searched_edit(refreshing *self, abx__entry host, const abx__conte
   return rc;
 }
 
-static int look_at_file(refreshing *self, const abx__entry *found, const abx__entry *base) {
+static int look_at_file(refreshing *self, const abx__file_entry *found,
+                        const abx__file_entry *base) {
   if (base->content.mode && found->host_stamp && found->host_stamp == base->host_stamp) return 0;
   abx__opened opened = {0};
   int rc = 0;
@@ -71,7 +72,7 @@ static int look_at_file(refreshing *self, const abx__entry *found, const abx__en
     if (faccessat(self->scan->root_fd, found->path, F_OK, 0) == 0)
       abx__mention(&self->scan->mentions[ABX__UNREADABLE], found->path);
   } else {
-    abx__entry host = {found->path, opened.content, .host_stamp = found->host_stamp};
+    abx__file_entry host = {found->path, opened.content, .host_stamp = found->host_stamp};
     rc = abx__content_same(&host.content, &base->content, self->error);
     bool searches = self->scan->items[found->guest_stamp].needs_search &&
                     host.content.size <= ABX__MAX_SEARCHED_FILE;
@@ -88,7 +89,7 @@ static int look_at_file(refreshing *self, const abx__entry *found, const abx__en
 }
 
 /* The scan passes over what is left out or unreadable, and that is no deletion. */
-static int look_for_missing(refreshing *self, const char *path, const abx__entry *base) {
+static int look_for_missing(refreshing *self, const char *path, const abx__file_entry *base) {
   struct stat status;
   int folder = abx__open_folder(self->scan->root_fd, path, abx__parent_len(path));
   bool exists =
@@ -96,13 +97,13 @@ static int look_for_missing(refreshing *self, const char *path, const abx__entry
   bool gone = exists ? !abx__mode_of(status.st_mode) : errno == ENOENT || errno == ENOTDIR;
   abx__close(&folder);
   if (abx__ignores_judge(&self->scan->rules, path, false) == ABX__EXCLUDED) return 0;
-  return gone ? add_edit(self, &(abx__entry){.path = path}, &base->content) : 0;
+  return gone ? add_edit(self, &(abx__file_entry){.path = path}, &base->content) : 0;
 }
 
 static int find_edits(refreshing *self) {
   const abx__scan *scan = self->scan;
   for (const abx__scanned *item = scan->items; item < scan->items + scan->count; item++) {
-    abx__entry entry = {
+    abx__file_entry entry = {
         item->path, .host_stamp = abx__settled_stamp_of(&item->status, ABX__HOST_CLOCK_MARGIN_MS)};
     entry.guest_stamp = (uint64_t)(item - scan->items);
     if (!S_ISDIR(item->status.st_mode)) abx__table_add(&self->found, &entry, false);
@@ -112,9 +113,9 @@ static int find_edits(refreshing *self) {
 
   abx__join join = {.tables = {&self->store.origin, &self->store.moved, &self->found}};
   for (const char *path; (path = abx__join_step(&join));) {
-    const abx__entry *base = join.found[1]   ? join.found[1]
-                             : join.found[0] ? join.found[0]
-                                             : &(abx__entry){0};
+    const abx__file_entry *base = join.found[1]   ? join.found[1]
+                                  : join.found[0] ? join.found[0]
+                                                  : &(abx__file_entry){0};
     if (abx__job_cancelled(scan->job)) return abx__fail(self->error, ABX_ECANCELED, "cancelled");
     if (join.found[2])
       ABX__TRY(look_at_file(self, join.found[2], base));
@@ -198,7 +199,7 @@ static int send_edits(refreshing *self) {
 }
 
 /* An export may have moved the baseline meanwhile, and that is the newer knowledge. */
-static int move_baseline(refreshing *self, abx__baseline *baseline, const abx__entry *to,
+static int move_baseline(refreshing *self, abx__baseline *baseline, const abx__file_entry *to,
                          const abx__content *from) {
   abx__content now = abx__baseline_get(baseline, to->path);
   if (now.mode != from->mode || now.offset != from->offset) return 0;

@@ -92,7 +92,7 @@ static int fetch_one(abx__branch *branch, abx__incoming *from, abx__transfer *gu
       abx__path(from->folder, branch->error, "%s/%zu", branch->folder, branch->repository_count));
   ABX__TRY(abx__remove_tree(from->folder, branch->error));
   ABX__TRY(abx__branch_take_objects(branch, from, guest));
-  return abx__branch_graft(branch, from);
+  return abx__branch_replay(branch, from);
 }
 
 static int start(abx__branch *branch) {

@@ -73,7 +73,7 @@ void abx__branch_clear(abx__branch *branch);
 int abx__branch_take_objects(abx__branch *branch, abx__incoming *from, abx__transfer *guest);
 abx__git_walk abx__branch_walk(const abx__branch *branch, const abx__incoming *from);
 /* branch_graft.c: fills in `commits`, and moves `tip` to the last of them. */
-int abx__branch_graft(abx__branch *branch, abx__incoming *from);
+int abx__branch_replay(abx__branch *branch, abx__incoming *from);
 /* branch_files.c */
 enum { ABX__STEPS_PER_FILE = 2000 };
 /* Fails once `steps` is more than the limit on files allows. */

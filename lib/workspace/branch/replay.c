@@ -42,7 +42,7 @@ static int note_change(void *user, const char *name, const git_tree_entry *befor
   return after ? add_update(user, name, after) : 0;
 }
 
-static int graft_tree(grafter *self, const git_oid *guest_tree, git_oid *out) {
+static int replay_tree(grafter *self, const git_oid *guest_tree, git_oid *out) {
   git_repository *view = self->from->view;
   int rc = abx__branch_diff(self->branch, view, &self->made_up_tree, guest_tree, note_change, self);
   *out = *git_tree_id(self->host_tree);
@@ -85,11 +85,11 @@ static void add_headers(const git_commit *commit, abx__buf *text) {
   }
 }
 
-static int graft_commit(grafter *self, const git_commit *commit) {
+static int replay_commit(grafter *self, const git_commit *commit) {
   abx__incoming *from = self->from;
   char hex[ABX__OID_HEX_SIZE];
   git_oid id;
-  ABX__TRY(graft_tree(self, git_commit_tree_id(commit), &id));
+  ABX__TRY(replay_tree(self, git_commit_tree_id(commit), &id));
   abx__buf text = {0};
   abx__buf_printf(&text, "tree %s\n", git_oid_tostr(hex, sizeof hex, &id));
   int rc = git_commit_parentcount(commit) ? 0 : add_parent(self, &from->made_up, &text);
@@ -110,7 +110,7 @@ static int graft_commit(grafter *self, const git_commit *commit) {
   return self->grafted.bad ? abx__fail_memory(self->branch->error) : 0;
 }
 
-static int graft_all(grafter *self) {
+static int replay_all(grafter *self) {
   abx__incoming *from = self->from;
   git_commit *commit;
   ABX__TRY(fail_git(self, git_commit_lookup(&commit, from->view, &from->made_up)));
@@ -122,15 +122,15 @@ static int graft_all(grafter *self) {
   const git_oid *ids = (void *)from->guest_commits.data;
   for (size_t i = 0; rc == 0 && i < from->guest_commits.len / sizeof *ids; i++) {
     ABX__TRY(fail_git(self, git_commit_lookup(&commit, from->view, &ids[i])));
-    rc = graft_commit(self, commit);
+    rc = replay_commit(self, commit);
     git_commit_free(commit);
   }
   return rc;
 }
 
-int abx__branch_graft(abx__branch *branch, abx__incoming *from) {
+int abx__branch_replay(abx__branch *branch, abx__incoming *from) {
   grafter self = {.branch = branch, .from = from};
-  int rc = from->is_made_up ? graft_all(&self) : 0;
+  int rc = from->is_made_up ? replay_all(&self) : 0;
   if (!from->is_made_up)
     abx__buf_add(&from->commits, from->guest_commits.data, from->guest_commits.len);
   git_tree_free(self.host_tree);

@@ -106,7 +106,7 @@ static abx__ext4_attributes attributes_of(const abx__copier *copier, const struc
 
 static int record(copying *self, abx__scanned *item) {
   abx__copier *copier = &self->copier;
-  abx__entry entry = {.path = item->path};
+  abx__file_entry entry = {.path = item->path};
   ABX__TRY(abx__pack_end(&self->pack, &entry.content, copier->error));
   mode_t type = item->status.st_mode & S_IFMT;
   struct stat in_guest = {

@@ -96,7 +96,7 @@ static int describe_file(abx__git_copy *copy, const git_index_entry *from, git_i
   char path[PATH_MAX];
   const char *top = copy->from->path, *filter;
   if (abx__path(path, NULL, "%s%s%s", top, *top ? "/" : "", entry->path) < 0) return 0;
-  const abx__entry *copied = abx__table_find(&copier->by_path, path);
+  const abx__file_entry *copied = abx__table_find(&copier->by_path, path);
   if (!copied && !(entry->flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE) &&
       host_still_has(copy, path))
     entry->flags_extended |= GIT_INDEX_ENTRY_SKIP_WORKTREE;

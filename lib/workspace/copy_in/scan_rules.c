@@ -17,7 +17,7 @@ enum { MAX_IGNORE_FILE = 16 << 20 };
 /* Where the rules of a file go. */
 typedef struct destination {
   abx__ignores *rules;
-  abx__rule_kind kind;
+  abx__ignore_kind kind;
   const char *folder, *prefix;
 } destination;
 
@@ -107,7 +107,7 @@ int abx__scan_ignore_all(abx__scan *scan, abx__error *error) {
 }
 
 /* Frees `text`. */
-static int add_text(abx__ignores *rules, abx__rule_kind kind, abx__buf *text, abx__error *error) {
+static int add_text(abx__ignores *rules, abx__ignore_kind kind, abx__buf *text, abx__error *error) {
   int rc = text->bad ? abx__fail_memory(error) : 0;
   if (rc == 0 && text->len)
     rc = abx__ignores_add(rules, kind, "", "", text->data, text->len, error);
@@ -127,7 +127,7 @@ static void add_in_any_case(abx__buf *text, const char *pattern) {
   }
 }
 
-static int add_list(abx__ignores *rules, abx__rule_kind kind, const json_t *list,
+static int add_list(abx__ignores *rules, abx__ignore_kind kind, const json_t *list,
                     abx__error *error) {
   abx__buf text = {0};
   size_t i;

@@ -13,7 +13,7 @@ typedef struct pattern {
 
 typedef struct abx__rule_layer {
   struct abx__rule_layer *next; /* the one added before */
-  abx__rule_kind kind;
+  abx__ignore_kind kind;
   bool any_case, host_only;
   const char *folder, *prefix;
   size_t folder_len, count;

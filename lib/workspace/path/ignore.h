@@ -5,7 +5,7 @@
 
 #include "core/buf.h"
 
-typedef enum abx__rule_kind {
+typedef enum abx__ignore_kind {
   ABX__RULES_IGNORE,     /* ignore patterns; of those for one folder, the later win */
   ABX__RULES_OUTSIDE,    /* the same, from a file that is not in the workspace */
   ABX__RULES_REPOSITORY, /* the same, and rules of folders above do not reach past it */
@@ -13,7 +13,7 @@ typedef enum abx__rule_kind {
   ABX__RULES_INCLUDE,    /* these beat ignore patterns */
   ABX__RULES_ASKED,      /* one literal path that is wanted whatever the others say */
   ABX__RULES_KINDS,
-} abx__rule_kind;
+} abx__ignore_kind;
 
 /* These may be added to a kind. */
 enum {

@@ -36,7 +36,7 @@ bool abx__is_set_id(const char *id) {
 /* What workspace/sets/changeset.h promises of each change. */
 static bool are_sound(const abx__table *before, const abx__table *after) {
   for (size_t i = 0; i < after->count; i++) {
-    const abx__entry *entry = &after->entries[i];
+    const abx__file_entry *entry = &after->entries[i];
     uint32_t old = before->entries[i].content.mode, new = entry->content.mode;
     if (!abx__is_plain_path(entry->path) || abx__has_git_part(entry->path) ||
         (i && strcmp(entry[-1].path, entry->path) >= 0) || old != abx__mode_of(old) ||
@@ -136,7 +136,7 @@ int abx__changeset_load_in(const abx__store *store, const char *id, abx__changes
 
 const abx__change *abx__changeset_find(const abx__changeset *set, const char *path) {
   const abx__table *after = &set->storage->tables.after;
-  const abx__entry *entry = abx__table_find(after, path);
+  const abx__file_entry *entry = abx__table_find(after, path);
   return entry ? &set->changes[entry - after->entries] : NULL;
 }
 

@@ -109,8 +109,8 @@ static int list_changed(repair *self) {
   const abx__table *seen = self->latest ? &self->latest->storage->tables.seen : &store->moved;
   for (size_t i = 0; i < store->moved.count; i++) {
     const char *path = store->moved.entries[i].path;
-    const abx__entry *original = abx__table_find(&store->origin, path);
-    abx__table_add(&self->changed, original ? original : &(abx__entry){.path = path}, false);
+    const abx__file_entry *original = abx__table_find(&store->origin, path);
+    abx__table_add(&self->changed, original ? original : &(abx__file_entry){.path = path}, false);
   }
   for (size_t i = 0; i < seen->count; i++) abx__table_add(&self->changed, &seen->entries[i], false);
 
@@ -120,14 +120,14 @@ static int list_changed(repair *self) {
                                 : NULL;
   for (size_t i = 0; i < json_array_size(delivered); i++) {
     const char *path = json_string_value(json_array_get(delivered, i));
-    const abx__entry *entry = path ? abx__table_find(&store->moved, path) : NULL;
+    const abx__file_entry *entry = path ? abx__table_find(&store->moved, path) : NULL;
     if (entry) abx__table_add(&self->changed, entry, false);
   }
   abx__table_sort(&self->changed);
   return abx__table_check(&self->changed, self->error);
 }
 
-static void plan(repair *self, const abx__entry *entry) {
+static void plan(repair *self, const abx__file_entry *entry) {
   abx__delivery delivery = {entry->path, entry->content, entry->content, .if_different = true};
   abx__buf_add(&self->deliveries, &delivery, sizeof delivery);
 }
@@ -135,7 +135,7 @@ static void plan(repair *self, const abx__entry *entry) {
 static int send_probe(repair *self) {
   abx__join join = {.tables = {&self->store.origin, &self->changed}};
   while (abx__join_step(&join)) {
-    const abx__entry *entry = join.found[1] ? join.found[1] : join.found[0];
+    const abx__file_entry *entry = join.found[1] ? join.found[1] : join.found[0];
     if (!entry->content.mode) continue;
     abx__table_add(&self->probed, entry, false);
     abx__buf *record = abx__transfer_begin(self->guest, ABX__FILES_KNOWN);
@@ -150,7 +150,7 @@ static int send_probe(repair *self) {
 
 /* A journal keeps a file's times through a crash, but not always its bytes. Any other difference
  * on a disk that has reached the checkpoint is an edit that came after it. */
-static void weigh(repair *self, const abx__entry *entry, uint8_t finding) {
+static void weigh(repair *self, const abx__file_entry *entry, uint8_t finding) {
   bool has_changed = abx__table_find(&self->changed, entry->path) != NULL;
   if (has_changed && self->behind) return;
   if ((finding == ABX__PROBE_BLANK && entry->content.size) ||

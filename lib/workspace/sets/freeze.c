@@ -70,14 +70,14 @@ static int need_guest(abx__error *error) {
 
 /* Adds one path to the next set. `seen` is NULL if neither the latest set nor the guest named it.
  */
-static int compare(freezing *self, const char *path, const abx__entry *seen) {
+static int compare(freezing *self, const char *path, const abx__file_entry *seen) {
   const abx__store *store = &self->freezer.store;
-  const abx__entry *original = abx__table_find(&store->origin, path);
-  abx__entry before = *abx__store_find(store, &store->moved, path);
-  abx__entry after = seen ? *seen : original ? *original : (abx__entry){0};
+  const abx__file_entry *original = abx__table_find(&store->origin, path);
+  abx__file_entry before = *abx__store_find(store, &store->moved, path);
+  abx__file_entry after = seen ? *seen : original ? *original : (abx__file_entry){0};
   before.path = after.path = path;
   if (!abx__freezer_covers(&self->freezer, path)) {
-    abx__table_add(&self->next.seen, seen ? seen : &(abx__entry){path, before.content}, false);
+    abx__table_add(&self->next.seen, seen ? seen : &(abx__file_entry){path, before.content}, false);
     return 0;
   }
   if (!seen && !original && before.content.mode && !self->freezer.spec->guest)
@@ -147,9 +147,9 @@ static int compose(freezing *self) {
   ABX__TRY(abx__table_check(&self->next.after, self->error));
 
   uint64_t bytes = 0, length = 0;
-  const abx__entry *largest = &(abx__entry){.path = ""};
+  const abx__file_entry *largest = &(abx__file_entry){.path = ""};
   for (size_t i = 0; i < self->next.after.count; i++) {
-    const abx__entry *entry = &self->next.after.entries[i];
+    const abx__file_entry *entry = &self->next.after.entries[i];
     bytes += entry->content.size - entry->content.holes;
     length += entry->content.size;
     if (entry->content.size > largest->content.size) largest = entry;
@@ -191,7 +191,7 @@ static int write_set(freezing *self) {
       ABX__TRY(abx__pack_copy(&self->pack, content, content, self->error));
   }
   for (size_t i = 0; i < next->after.count; i++) {
-    const abx__entry *seen = abx__table_find(&next->seen, next->after.entries[i].path);
+    const abx__file_entry *seen = abx__table_find(&next->seen, next->after.entries[i].path);
     if (seen) next->after.entries[i].content = seen->content;
   }
   uint64_t tail = abx__pack_size(&self->pack);

@@ -91,8 +91,8 @@ static int ask(const abx__freezer *freezer, abx__transfer *guest) {
   abx__join join = {.tables = {&store->origin, &store->moved, &freezer->known}};
   abx__buf *record = abx__transfer_begin(guest, ABX__FILES_KNOWN);
   for (const char *path; (path = abx__join_step(&join));) {
-    const abx__entry *base = join.found[1] ? join.found[1] : join.found[0];
-    const abx__entry *seen = join.found[2] ? join.found[2] : join.found[0];
+    const abx__file_entry *base = join.found[1] ? join.found[1] : join.found[0];
+    const abx__file_entry *seen = join.found[2] ? join.found[2] : join.found[0];
     bool present = seen && seen->content.mode;
     bool has_base = base && base->content.mode;
     if ((!present && !has_base) || !abx__freezer_covers(freezer, path)) continue;
@@ -173,7 +173,7 @@ static int note_gone(receiver *self) {
   abx__freezer *freezer = self->freezer;
   if (!abx__store_find(&freezer->store, &freezer->known, self->path)->content.mode)
     return charge(self, 0);
-  abx__table_add(&freezer->fresh, &(abx__entry){.path = self->path}, true);
+  abx__table_add(&freezer->fresh, &(abx__file_entry){.path = self->path}, true);
   return 0;
 }
 
@@ -198,7 +198,7 @@ static int charge_content(receiver *self, const abx__content *content) {
   return charge(self, data_size(content));
 }
 
-static int stage(receiver *self, abx__entry *entry, uint64_t size, const abx__content *base) {
+static int stage(receiver *self, abx__file_entry *entry, uint64_t size, const abx__content *base) {
   abx__pack *pack = self->freezer->pack;
   uint32_t mode = entry->content.mode;
   /* A file of the baseline's size may only have been touched, which no limit forbids. */
@@ -229,7 +229,7 @@ static int stage(receiver *self, abx__entry *entry, uint64_t size, const abx__co
 static int take_file(receiver *self, abx__cur body) {
   const abx__store *store = &self->freezer->store;
   const char *path = abx__cur_string(&body);
-  abx__entry entry = {.path = self->path, .content.mode = abx__mode_of(abx__cur_u32(&body))};
+  abx__file_entry entry = {.path = self->path, .content.mode = abx__mode_of(abx__cur_u32(&body))};
   uint64_t size = abx__cur_u64(&body);
   entry.guest_stamp = abx__cur_u64(&body);
   ABX__TRY(take_path(self, path, &body));

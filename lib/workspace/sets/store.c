@@ -104,10 +104,10 @@ void abx__store_close(abx__store *store) {
   abx__buf_free(&store->moved_bytes);
 }
 
-const abx__entry *abx__store_find(const abx__store *store, const abx__table *over,
-                                  const char *path) {
-  static const abx__entry absent = {0};
-  const abx__entry *entry = abx__table_find(over, path);
+const abx__file_entry *abx__store_find(const abx__store *store, const abx__table *over,
+                                       const char *path) {
+  static const abx__file_entry absent = {0};
+  const abx__file_entry *entry = abx__table_find(over, path);
   if (!entry) entry = abx__table_find(&store->origin, path);
   return entry ? entry : &absent;
 }
@@ -163,7 +163,7 @@ int abx__baseline_set_stamped(abx__baseline *baseline, const char *path,
                               const abx__content *content, uint64_t host_stamp, abx__error *error) {
   if (!abx__is_plain_path(path) || abx__has_git_part(path))
     return abx__fail(error, ABX_EINVAL, "%s is no path in a workspace", ABX__SHOWN(path));
-  abx__entry entry = {.path = path, .content = abx__baseline_get(baseline, path)};
+  abx__file_entry entry = {.path = path, .content = abx__baseline_get(baseline, path)};
   int same = abx__content_same(&entry.content, content, error);
   if (same < 0) return same;
   if (!same) ABX__TRY(abx__pack_copy(&baseline->pack, content, &entry.content, error));

@@ -26,8 +26,8 @@ typedef struct abx__store {
 int abx__store_open(abx__store *store, const char *folder, abx__error *error);
 void abx__store_close(abx__store *store);
 /* The entry in `over`, else the origin's, else an absent one. */
-const abx__entry *abx__store_find(const abx__store *store, const abx__table *over,
-                                  const char *path);
+const abx__file_entry *abx__store_find(const abx__store *store, const abx__table *over,
+                                       const char *path);
 
 /* The table borrows from `bytes`. */
 int abx__store_load_table(const abx__store *store, const char *name, abx__buf *bytes,

@@ -51,7 +51,7 @@ static int newest_first(const void *a, const void *b) {
   return (left.tv_nsec < right.tv_nsec) - (left.tv_nsec > right.tv_nsec);
 }
 
-static bool is_in_baseline(const trimming *self, const abx__entry *entry) {
+static bool is_in_baseline(const trimming *self, const abx__file_entry *entry) {
   const abx__content *now = &abx__store_find(self->store, &self->moved, entry->path)->content;
   return now->mode == entry->content.mode && now->offset == entry->content.offset;
 }

@@ -4,8 +4,8 @@
 
 enum { COMPRESSED = 1, IN_OWN_FILE = 2, HAS_HOLES = 4 };
 
-void abx__table_add(abx__table *table, const abx__entry *entry, bool copy_path) {
-  abx__entry added = *entry;
+void abx__table_add(abx__table *table, const abx__file_entry *entry, bool copy_path) {
+  abx__file_entry added = *entry;
   if (copy_path) {
     char *copy = strdup(entry->path);
     abx__buf_add(&table->owned, &copy, sizeof copy);
@@ -26,19 +26,19 @@ int abx__table_check(const abx__table *table, abx__error *error) {
 }
 
 static int compare_places(const void *a, const void *b) {
-  const abx__entry *left = *(abx__entry *const *)a, *right = *(abx__entry *const *)b;
+  const abx__file_entry *left = *(abx__file_entry *const *)a, *right = *(abx__file_entry *const *)b;
   int order = strcmp(left->path, right->path);
   return order ? order : (left > right) - (left < right);
 }
 
 void abx__table_sort(abx__table *table) {
-  abx__entry **places = calloc(table->count + 1, sizeof(abx__entry *));
+  abx__file_entry **places = calloc(table->count + 1, sizeof(abx__file_entry *));
   if (!places) {
     table->memory.bad = true;
     return;
   }
   for (size_t i = 0; i < table->count; i++) places[i] = &table->entries[i];
-  qsort(places, table->count, sizeof(abx__entry *), compare_places);
+  qsort(places, table->count, sizeof(abx__file_entry *), compare_places);
   abx__table sorted = {.owned = table->owned};
   for (size_t i = 0; i < table->count; i++)
     if (i + 1 == table->count || strcmp(places[i]->path, places[i + 1]->path) != 0)
@@ -69,14 +69,14 @@ size_t abx__table_seek(const abx__table *table, const char *path) {
   return low;
 }
 
-const abx__entry *abx__table_find(const abx__table *table, const char *path) {
+const abx__file_entry *abx__table_find(const abx__table *table, const char *path) {
   size_t at = abx__table_seek(table, path);
   return at < table->count && strcmp(table->entries[at].path, path) == 0 ? &table->entries[at]
                                                                          : NULL;
 }
 
 const char *abx__join_step(abx__join *join) {
-  const abx__entry *least = NULL;
+  const abx__file_entry *least = NULL;
   for (size_t i = 0; i < ABX__COUNT(join->tables); i++) {
     const abx__table *table = join->tables[i];
     join->found[i] = table && join->next[i] < table->count ? &table->entries[join->next[i]] : NULL;
@@ -95,7 +95,7 @@ const char *abx__join_step(abx__join *join) {
 void abx__table_encode(const abx__table *table, int pack_fd, abx__buf *out) {
   abx__buf_u64(out, table->count);
   for (size_t i = 0; i < table->count; i++) {
-    const abx__entry *entry = &table->entries[i];
+    const abx__file_entry *entry = &table->entries[i];
     const abx__content *content = &entry->content;
     abx__buf_string(out, entry->path);
     abx__buf_u32(out, content->mode);
@@ -113,7 +113,7 @@ void abx__table_encode(const abx__table *table, int pack_fd, abx__buf *out) {
 int abx__table_decode(abx__table *table, abx__cur *from, int pack_fd, int own_fd,
                       abx__error *error) {
   for (uint64_t left = abx__cur_u64(from); left && !from->bad; left--) {
-    abx__entry entry = {.path = abx__cur_string(from)};
+    abx__file_entry entry = {.path = abx__cur_string(from)};
     if ((entry.content.mode = abx__cur_u32(from)) != ABX__MODE_ABSENT) {
       uint8_t flags = abx__cur_u8(from);
       entry.content.place = flags & COMPRESSED ? ABX__IN_ZSTD : ABX__IN_FILE;

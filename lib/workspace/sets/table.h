@@ -3,22 +3,22 @@
 
 #include "workspace/file/content.h"
 
-typedef struct abx__entry {
+typedef struct abx__file_entry {
   const char *path;
   abx__content content; /* absent in a table that lies over another: the file is gone */
   /* Of that side's file when it had this content; see wire/transfer.h. */
   uint64_t guest_stamp, host_stamp;
-} abx__entry;
+} abx__file_entry;
 
 /* Zero it to start. A failure to grow sticks, and shows in abx__table_check(). */
 typedef struct abx__table {
-  abx__entry *entries;
+  abx__file_entry *entries;
   size_t count;
   abx__buf memory, owned;
 } abx__table;
 
 /* Borrows the path, unless `copy_path`. */
-void abx__table_add(abx__table *table, const abx__entry *entry, bool copy_path);
+void abx__table_add(abx__table *table, const abx__file_entry *entry, bool copy_path);
 int abx__table_check(const abx__table *table, abx__error *error);
 /* Of entries with one path, it keeps the one that was added last. */
 void abx__table_sort(abx__table *table);
@@ -26,13 +26,13 @@ void abx__table_free(abx__table *table);
 
 /* The index of the first entry that is not before `path`. */
 size_t abx__table_seek(const abx__table *table, const char *path);
-const abx__entry *abx__table_find(const abx__table *table, const char *path);
+const abx__file_entry *abx__table_find(const abx__table *table, const char *path);
 
 /* Goes through up to three tables together. Each step gives the next path that any of them has, and
  * sets found[i] to table i's entry for it, or NULL. It gives NULL at the end. */
 typedef struct abx__join {
   const abx__table *tables[3];
-  const abx__entry *found[3];
+  const abx__file_entry *found[3];
   size_t next[3];
 } abx__join;
 const char *abx__join_step(abx__join *join);

@@ -4,11 +4,11 @@
 #include "image/trust.h"
 #include "support/unit.h"
 
-static const abx__graft *at(const abx__graft_tree *tree, const char *path) {
+static const abx__vfs_entry *at(const abx__vfs *tree, const char *path) {
   char copy[PATH_MAX], *rest = copy;
   snprintf(copy, sizeof copy, "%s", path + 1);
-  const abx__graft *graft = tree->root;
-  for (const char *name; (name = strsep(&rest, "/"));) graft = abx__graft_child(graft, name);
+  const abx__vfs_entry *graft = tree->root;
+  for (const char *name; (name = strsep(&rest, "/"));) graft = abx__vfs_child(graft, name);
   return graft;
 }
 
@@ -48,7 +48,7 @@ static void only_bare_names_are_built_in(void **state) {
 
 static void git_settings_stay_text(void **state) {
   (void)state;
-  abx__graft_tree tree = {0};
+  abx__vfs tree = {0};
   json_t *pairs = json_pack("[[s,s],[s,s]]", "user.name", "A\"\n[core] #\\",
                             "url.https://a.test/.insteadOf", "git@a.test:");
   assert_int_equal(abx__image_add_git_config(&tree, pairs, NULL), 0);
@@ -58,7 +58,7 @@ static void git_settings_stay_text(void **state) {
   json_array_append_new(pairs, json_pack("[s,s]", "a]\n[core.x", ""));
   assert_int_equal(abx__image_add_git_config(&tree, pairs, NULL), ABX_EINVAL);
   json_decref(pairs);
-  abx__graft_tree_free(&tree);
+  abx__vfs_free(&tree);
 }
 
 static void a_bundle_holds_only_certificates(void **state) {
@@ -81,13 +81,13 @@ static void the_host_image_has_none_of_the_hosts_settings(void **state) {
       "/etc/passwd", "/etc/gitconfig",  "/etc/ssh",        "/etc/environment",
       "/etc/npmrc",  "/etc/pip.conf",   "/etc/apt",        "/etc/maven/settings.xml",
       "/home",       "/etc/machine-id", "/etc/ssl/private"};
-  abx__graft_tree tree = {0};
+  abx__vfs tree = {0};
   assert_int_equal(abx__host_image.fill(&tree, false, NULL), 0);
   assert_false(tree.bad);
   assert_null(at(&tree, "/etc")->host);
   for (size_t i = 0; i < ABX__COUNT(absent); i++) assert_null(at(&tree, absent[i]));
-  assert_int_equal(at(&tree, "/usr/local/etc")->kind, ABX__GRAFT_HIDDEN);
-  abx__graft_tree_free(&tree);
+  assert_int_equal(at(&tree, "/usr/local/etc")->kind, ABX__VFS_HIDDEN);
+  abx__vfs_free(&tree);
 }
 
 int main(void) {

@@ -130,7 +130,7 @@ static void hides_credentials_state_and_special_files(void **state) {
 
 static void hides_the_kernels_file_systems(void **state) {
   (void)state;
-  assert_non_null(abx__graft_host(&fixture.tree, "/process", "/proc/self"));
+  assert_non_null(abx__vfs_host(&fixture.tree, "/process", "/proc/self"));
   assert_int_equal(find(find(1, "process"), "comm"), 0);
 }
 
@@ -143,7 +143,7 @@ static void an_image_shows_only_what_everyone_may_read(void **state) {
   restart();
   assert_int_equal(find(1, "private"), 0);
   assert_int_equal(find(1, "sub"), 0);
-  abx__graft_text(&fixture.tree, "/sub/added", "");
+  abx__vfs_text(&fixture.tree, "/sub/added", "");
   assert_int_equal(find(find(1, "sub"), "inner"), 0);
   int file = find(1, "file");
   assert_int_equal(chmod(HOST("root/file"), 0600), 0);
@@ -152,15 +152,15 @@ static void an_image_shows_only_what_everyone_may_read(void **state) {
 
 static void grafts_cover_and_join_the_hosts_files(void **state) {
   (void)state;
-  abx__graft_text(&fixture.tree, "/sub/added", "added");
-  abx__graft_hide(&fixture.tree, "/file");
-  abx__graft_host(&fixture.tree, "/links", HOST("root"))->links_only = true;
+  abx__vfs_text(&fixture.tree, "/sub/added", "added");
+  abx__vfs_hide(&fixture.tree, "/file");
+  abx__vfs_host(&fixture.tree, "/links", HOST("root"))->links_only = true;
   assert_string_equal(content(find(find(1, "sub"), "added")), "added");
   assert_string_equal(content(find(find(1, "sub"), "inner")), "inner");
   assert_int_equal(find(1, "file"), 0);
   assert_int_equal(find(find(1, "links"), "file"), 0);
   assert_true(find(find(1, "links"), "link") > 0);
-  assert_null(abx__graft_text(&fixture.tree, "/made/beneath", ""));
+  assert_null(abx__vfs_text(&fixture.tree, "/made/beneath", ""));
   assert_true(fixture.tree.bad);
 }
 
@@ -282,8 +282,8 @@ static void another_server_goes_on_where_one_was(void **state) {
 static void a_loaded_node_shows_only_what_the_new_server_does(void **state) {
   (void)state;
   int sub = find(1, "sub"), inner = find(sub, "inner"), file = find(1, "file");
-  abx__graft_hide(&fixture.tree, "/sub");
-  abx__graft_folder(&fixture.tree, "/file", 0755);
+  abx__vfs_hide(&fixture.tree, "/sub");
+  abx__vfs_folder(&fixture.tree, "/file", 0755);
   move_to_new_server();
   move_to_new_server();
   assert_int_equal(read_node(inner), -ESTALE);

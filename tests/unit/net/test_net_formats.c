@@ -146,9 +146,9 @@ static void reads_parent_urls(void **state) {
       {"http://"},
   };
   for (size_t i = 0; i < ABX__COUNT(cases); i++) {
-    abx__parents parents;
-    assert_int_equal(abx__parents_load(&parents, cases[i].url, NULL), 0);
-    const abx__parent *parent = &parents.tunnel;
+    abx__upstream_proxies parents;
+    assert_int_equal(abx__upstream_proxies_load(&parents, cases[i].url, NULL), 0);
+    const abx__upstream_proxy *parent = &parents.tunnel;
     assert_int_equal(parent->unusable, !cases[i].host);
     if (cases[i].host) {
       assert_string_equal(parent->host, cases[i].host);
@@ -156,7 +156,7 @@ static void reads_parent_urls(void **state) {
       assert_string_equal(parent->authorization ? parent->authorization : "",
                           cases[i].authorization ? cases[i].authorization : "");
     }
-    abx__parents_free(&parents);
+    abx__upstream_proxies_free(&parents);
   }
 }
 
@@ -165,20 +165,20 @@ static void follows_the_proxy_variables(void **state) {
   setenv("HTTPS_PROXY", "http://upper.test:1", 1);
   setenv("https_proxy", "http://lower.test:1", 1);
   setenv("NO_PROXY", " .Corp.test, *.b.test,c.test:22,,10.0.0.0/8 192.0.2.7,::1", 1);
-  abx__parents parents;
-  assert_int_equal(abx__parents_load(&parents, NULL, NULL), 0);
-  assert_null(abx__parent_for(&parents, "a.test", 80, true));
-  assert_string_equal(abx__parent_for(&parents, "a.test", 443, false)->host, "lower.test");
+  abx__upstream_proxies parents;
+  assert_int_equal(abx__upstream_proxies_load(&parents, NULL, NULL), 0);
+  assert_null(abx__upstream_proxy_for(&parents, "a.test", 80, true));
+  assert_string_equal(abx__upstream_proxy_for(&parents, "a.test", 443, false)->host, "lower.test");
   static const char *const direct[] = {"corp.test", "x.y.corp.test", "a.b.test", "10.1.2.3",
                                        "192.0.2.7"};
   static const char *const proxied[] = {"notcorp.test", "corp.test.x", "c.test", "11.0.0.1",
                                         "192.0.2.70"};
   for (size_t i = 0; i < ABX__COUNT(direct); i++) {
-    assert_null(abx__parent_for(&parents, direct[i], 443, false));
-    assert_non_null(abx__parent_for(&parents, proxied[i], 443, false));
+    assert_null(abx__upstream_proxy_for(&parents, direct[i], 443, false));
+    assert_non_null(abx__upstream_proxy_for(&parents, proxied[i], 443, false));
   }
-  assert_null(abx__parent_for(&parents, "c.test", 22, false));
-  abx__parents_free(&parents);
+  assert_null(abx__upstream_proxy_for(&parents, "c.test", 22, false));
+  abx__upstream_proxies_free(&parents);
   clearenv();
 }
 

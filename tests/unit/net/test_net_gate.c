@@ -407,9 +407,10 @@ static void a_silent_family_does_not_hold_up_the_other(void **state) {
   listen(silent, 0); /* once its backlog is full, it ignores a SYN */
   int filler = abx__socket_to(&addresses[0], tcp_port, SOCK_STREAM, 0);
   bool won = false;
-  abx__race *race = abx__race_start(guest.ctx, addresses, 2, tcp_port, on_raced, &won);
+  abx__happy_eyeballs *race =
+      abx__happy_eyeballs_start(guest.ctx, addresses, 2, tcp_port, on_raced, &won);
   test_run_until(guest.ctx, &won);
-  abx__race_free(race);
+  abx__happy_eyeballs_free(race);
   close(filler);
   close(silent);
 }

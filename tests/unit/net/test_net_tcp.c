@@ -295,7 +295,8 @@ static size_t download_unacknowledged(test_tcp *to) {
 
 static void download_runs_ahead_up_to_a_cap(void **state) {
   (void)state;
-  assert_in_range(download_unacknowledged(&tcp), ABX__MAX_LEAD / 2, ABX__MAX_LEAD + UINT16_MAX);
+  assert_in_range(download_unacknowledged(&tcp), ABX__MAX_EARLY_ACK / 2,
+                  ABX__MAX_EARLY_ACK + UINT16_MAX);
   tcp.mute = false;
   test_tcp_signal(&guest, &tcp, 0);
   serve_until(&tcp, 2 << 20, 2 << 20);
@@ -310,14 +311,14 @@ static void download_stays_in_the_guests_window(void **state) {
 
 static void few_downloads_run_ahead_at_once(void **state) {
   (void)state;
-  static test_tcp many[ABX__MAX_LEADS + 1];
+  static test_tcp many[ABX__MAX_EARLY_ACK_FLOWS + 1];
   int servers[ABX__COUNT(many)];
   for (size_t i = 0; i < ABX__COUNT(many); i++) {
     many[i] = (test_tcp){.wide = true};
     test_tcp_connect(&guest, &many[i], db, 7);
     servers[i] = server;
     server = accept_one();
-    assert_int_equal(download_unacknowledged(&many[i]) > UINT16_MAX, i < ABX__MAX_LEADS);
+    assert_int_equal(download_unacknowledged(&many[i]) > UINT16_MAX, i < ABX__MAX_EARLY_ACK_FLOWS);
   }
   for (size_t i = 0; i < ABX__COUNT(many); i++) close(servers[i]);
 }

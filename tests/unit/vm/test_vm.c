@@ -190,16 +190,16 @@ static void a_vmms_answers_are_bounded_and_quoted(void **state) {
 
 static const char *quoted(const char *flood, const char *said) {
   abx__buf heard = {0};
-  for (int i = 0; flood && i < 100000; i++) abx__last_words_add(&heard, flood, strlen(flood));
-  abx__last_words_add(&heard, said, strlen(said));
-  assert_true(heard.len <= ABX__LAST_WORDS_KEPT);
+  for (int i = 0; flood && i < 100000; i++) abx__output_tail_add(&heard, flood, strlen(flood));
+  abx__output_tail_add(&heard, said, strlen(said));
+  assert_true(heard.len <= ABX__OUTPUT_TAIL_SIZE);
   abx__fail(&error, ABX_EGUEST, "ended");
-  abx__last_words_quote(&heard, "it", &error);
+  abx__output_tail_quote(&heard, "it", &error);
   abx__buf_free(&heard);
   return error.text;
 }
 
-static void last_words_are_few_and_harmless(void **state) {
+static void output_tail_are_few_and_harmless(void **state) {
   (void)state;
   assert_string_equal(quoted(NULL, "\r\n"), "ended");
   assert_string_equal(quoted("noise\n", "a\r\n\r\nb\x1b[2J\nc"),
@@ -254,7 +254,7 @@ int main(void) {
       env_test(a_vmm_with_a_folder_can_listen_there_and_never_connect),
       env_test(only_plain_files_are_taken_from_a_vmm),
       cmocka_unit_test(a_vmms_answers_are_bounded_and_quoted),
-      cmocka_unit_test(last_words_are_few_and_harmless),
+      cmocka_unit_test(output_tail_are_few_and_harmless),
       cmocka_unit_test(a_silent_peer_meets_the_deadline),
       cmocka_unit_test(old_vmms_are_refused),
   };
