@@ -75,6 +75,9 @@ def test_a_removed_box_its_sync_and_its_setup(stored):
     # Both are kept for a week, so they are made young again.
     [removed] = stored.state.glob("data/removed/*")
     removed.rename(removed.with_name(f"{int(time.time()) + 3600}-{removed.name.split('-')[1]}"))
+    [old] = (stored.root / "setups").iterdir()
+    for earlier in stored.setups.glob(old.name.split("-")[0] + "-*"):  # the cache outlives a test
+        earlier.unlink()
     stored.host("cp", "-rT", "/srv/setups", stored.setups)
 
     stored("recover", "synced")
@@ -85,5 +88,4 @@ def test_a_removed_box_its_sync_and_its_setup(stored):
                    "sh", "-c", "cat ~/installed")
     # That result does not say what its set-up read, so it may be stale, and a new one replaces it.
     assert again.stdout == "installed\n" and "cached result" not in again.stderr
-    [old] = (stored.root / "setups").iterdir()
     assert not (stored.setups / old.name).exists()
