@@ -227,9 +227,9 @@ ABX_API void abx_op_free(abx_op *op);
 
 /* ---- Configuration --------------------------------------------------------------------------- */
 
-/* A configuration is a list of policy layers (docs/policy.md). A fresh one grants nothing. Layers
- * are read and checked when they are used, and a mistake is reported there. Once a call below has
- * failed on a configuration, each use of it fails too. */
+/* A configuration is a list of policy layers (docs/reference/policy.md). A fresh one grants
+ * nothing. Layers are read and checked when they are used, and a mistake is reported there. Once a
+ * call below has failed on a configuration, each use of it fails too. */
 ABX_API int32_t abx_config_new(abx_config **out);
 ABX_API void abx_config_free(abx_config *config);
 /* One key in text form: ("memory", "2G"), ("workspace.path", "."), ("env.CI", "1"). For a list,
@@ -328,7 +328,7 @@ ABX_API int32_t abx_box_read(abx_box *box, const char *path, const abx_value *op
 ABX_API int32_t abx_box_write(abx_box *box, const char *path, const abx_value *options,
                               abx_op **out);
 
-/* ---- Snapshots and forks (docs/snapshots.md) ------------------------------------------------- */
+/* ---- Snapshots and forks (docs/guides/snapshots.md) ------------------------------------------ */
 
 /* Saves the box's disks, and if it is running its memory too; it then runs on.
  * Options: tag (default: the next number), replace (one of that tag).
@@ -383,7 +383,7 @@ ABX_API int32_t abx_box_ports(abx_box *box, const abx_value *options, abx_op **o
 /* Gives a secret of the policy a new value. */
 ABX_API int32_t abx_box_set_secret(abx_box *box, const char *name, const char *value, abx_op **out);
 
-/* ---- Changes (docs/changes.md lists their options and results) ------------------------------- */
+/* ---- Changes (docs/guides/changes.md lists their options and results) ------------------------ */
 
 /* Freezes what differs in the workspace as a set, or gives a set that was frozen before. */
 ABX_API int32_t abx_box_changes(abx_box *box, const abx_value *options, abx_op **out);
@@ -417,11 +417,11 @@ ABX_API int32_t abx_build(abx_ctx *ctx, const abx_config *config, const abx_valu
 ABX_API int32_t abx_import(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Result: a list of {name, id, added, size, layers}. Options: remove (a name, to forget). */
 ABX_API int32_t abx_images(abx_ctx *ctx, const abx_value *options, abx_op **out);
-/* Deletes what nothing needs (docs/image-store.md). Options: dry_run; older_than_ms (only what is
- * older, in place of the 30 days that logs and journals get); builds, cache (empty the build cache,
- * or the templates and set-ups, too); work (also recoverable boxes, and the volumes of folders that
- * are gone). Result: freed (bytes), logs (a count of files), and the lists of {kind, name, size}
- * `deleted` and `held_back` (what only `work` deletes). */
+/* Deletes what nothing needs (docs/reference/image-store.md). Options: dry_run; older_than_ms (only
+ * what is older, in place of the 30 days that logs and journals get); builds, cache (empty the
+ * build cache, or the templates and set-ups, too); work (also recoverable boxes, and the volumes of
+ * folders that are gone). Result: freed (bytes), logs (a count of files), and the lists of {kind,
+ * name, size} `deleted` and `held_back` (what only `work` deletes). */
 ABX_API int32_t abx_prune(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Result: size and reclaimable (bytes), folders (data, cache, config), and kinds, a list of {kind,
  * size, reclaimable, how (a command)}. It has no options yet. */

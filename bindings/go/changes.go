@@ -5,8 +5,8 @@ import "C"
 
 import "context"
 
-// Changes is a frozen set of what differs in the workspace (docs/changes.md). Whatever the guest
-// does later, this is what Patch shows and Export applies.
+// Changes is a frozen set of what differs in the workspace (docs/guides/changes.md). Whatever the
+// guest does later, this is what Patch shows and Export applies.
 type Changes struct {
 	Set     string   `json:"set"` // its id
 	Files   []Change `json:"files"`

@@ -6,7 +6,8 @@ import "C"
 // Config says what a box may do, and how it is started. The zero Config grants nothing: no
 // workspace, no network.
 type Config struct {
-	// The layers of the policy (docs/policy.md), in the order in which they apply. Each is optional.
+	// The layers of the policy (docs/reference/policy.md), in the order in which they apply. Each is
+	// optional.
 	Project    string         // a folder, for the layers that the command line starts with there
 	PolicyFile string         // a Lua policy's path
 	Lua        string         // a Lua policy's source

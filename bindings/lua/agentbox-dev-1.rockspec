@@ -1,4 +1,4 @@
--- From the top of a checkout, with libagentbox installed (docs/scripts.md):
+-- From the top of a checkout, with libagentbox installed (docs/reference/scripts.md):
 --   luarocks --lua-version 5.4 make bindings/lua/agentbox-dev-1.rockspec
 rockspec_format = "3.0"
 package = "agentbox"

@@ -1,5 +1,5 @@
-# What `cmake --install` and CPack lay down (docs/embedding.md). Each file finds the others by a
-# relative path, so an installed tree can be moved.
+# What `cmake --install` and CPack lay down (docs/guides/embedding.md). Each file finds the others
+# by a relative path, so an installed tree can be moved.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 

@@ -1,4 +1,4 @@
--- Boxes for Lua programs (docs/scripts.md). Calls look blocking, but let other tasks run.
+-- Boxes for Lua programs (docs/reference/scripts.md). Calls look blocking, but let other tasks run.
 local api = require "agentbox.api"
 local box = require "agentbox.box"
 local core = require "agentbox.core"
@@ -8,7 +8,7 @@ local starting = require "agentbox.starting"
 
 local agentbox = { version = core.version }
 
----A policy's table (docs/policy.md), with how the box is to be started.
+---A policy's table (docs/reference/policy.md), with how the box is to be started.
 ---@class agentbox.Policy
 ---@field name? string  keep the box under this name, or resume it
 ---@field snapshot? string  for box:fork(): copy this snapshot, not the box as it is now

@@ -3,8 +3,8 @@ use crate::{sys, Result, Sandbox, Value};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// A frozen set of what differs in the workspace (docs/changes.md). Whatever the guest does later,
-/// this is what [`patch`](Self::patch) shows and [`export`](Self::export) applies.
+/// A frozen set of what differs in the workspace (docs/guides/changes.md). Whatever the guest does
+/// later, this is what [`patch`](Self::patch) shows and [`export`](Self::export) applies.
 #[derive(Clone)]
 pub struct Changes {
     handle: Arc<Handle>,

@@ -64,8 +64,8 @@ enum Layer {
 }
 
 /// What a sandbox may do, and how it is started. A new one grants nothing: no workspace, no network.
-/// The layers of policy (docs/policy.md) apply in the order of the calls, and a mistake in one is
-/// reported by the start.
+/// The layers of policy (docs/reference/policy.md) apply in the order of the calls, and a mistake
+/// in one is reported by the start.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Config {

@@ -53,7 +53,7 @@ pub struct Question {
 }
 
 impl Question {
-    /// Every field that docs/policy.md lists for the hook.
+    /// Every field that docs/reference/policy.md lists for the hook.
     pub fn fields(&self) -> &Value {
         &self.fields
     }

@@ -1,4 +1,4 @@
-/* The keys of a policy. docs/policy.md describes each. */
+/* The keys of a policy. docs/reference/policy.md describes each. */
 #include <stdlib.h>
 
 #include "core/ascii.h"

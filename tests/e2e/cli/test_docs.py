@@ -37,7 +37,16 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert not [page for page in PAGES[1:] if f"{page.name})" not in PAGES[0].read_text()]
+    readme = PAGES[0].read_text()
+    assert not [page for page in PAGES[1:] if f"({page.relative_to(SOURCE)})" not in readme]
+
+
+def test_the_pages_that_code_names_exist():
+    mention = re.compile(r"docs/(?:guides/|reference/|internals/)?[a-z-]+\.md")
+    folders = [SOURCE / name for name in ("include", "lib", "lua")]
+    named = {name for folder in folders for path in folder.rglob("*") if path.is_file()
+             for name in mention.findall(path.read_text(errors="replace"))}
+    assert named and not [name for name in named if not (SOURCE / name).exists()]
 
 
 def commands_in(line):
