@@ -3,11 +3,11 @@
 #include "fuzz.h"
 
 #include "box/exec/scrollback.h"
+#include "core/encode.h"
 #include "core/json.h"
 #include "mount/git.h"
-#include "secrets/encode.h"
 #include "vm/output_tail.h"
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/path/ignore.h"
 #include "workspace/path/paths.h"
 

@@ -10,7 +10,7 @@
 
 #include "core/fs.h"
 #include "guest/boot/boot.h"
-#include "net/packet.h"
+#include "wire/network.h"
 
 static bool configured;
 

@@ -10,7 +10,7 @@
 
 #include "core/fs.h"
 #include "guest/guest.h"
-#include "net/packet.h"
+#include "wire/network.h"
 
 static void set_frozen(abx__stream *stream, const char *value) {
   mkdir(GUEST_COMMAND_GROUPS, 0755);

@@ -6,7 +6,7 @@
 
 #include "core/fs.h"
 #include "guest/guest.h"
-#include "net/packet.h"
+#include "wire/network.h"
 
 enum { LOOPBACK_V4, LOOPBACK_V6, ETHERNET, PLACE_COUNT };
 

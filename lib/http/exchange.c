@@ -1,9 +1,9 @@
 /* A request's way through the policy and the secrets, and its response's way back. */
 #include <stdlib.h>
 
+#include "core/encode.h"
 #include "core/text.h"
 #include "http/conn.h"
-#include "secrets/encode.h"
 
 enum { MAX_TRIES = 3 };
 

@@ -2,8 +2,8 @@
  * upstream is given a request only once its certificate has been verified. */
 #include <stdlib.h>
 
+#include "core/encode.h"
 #include "http/conn.h"
-#include "secrets/encode.h"
 
 enum { HANDSHAKE_MS = 60 * 1000 };
 

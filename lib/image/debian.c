@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
-#include "kernel/apt.h"
+#include "image/apt.h"
 #include "loop/child.h"
 #include "loop/environment.h"
 

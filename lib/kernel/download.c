@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
-#include "kernel/apt.h"
+#include "image/apt.h"
 #include "kernel/source.h"
 #include "loop/child.h"
 

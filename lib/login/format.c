@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "core/ascii.h"
+#include "core/encode.h"
 #include "core/text.h"
 #include "login/login.h"
 #include "secrets/credentials.h"
-#include "secrets/encode.h"
 
 /* {"alg":"none","typ":"JWT"} */
 #define UNSIGNED_HEADER "eyJhbGciOiJub25lIiwidHlwIjoiSldUIn0"

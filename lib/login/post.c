@@ -3,10 +3,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "core/encode.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "login/login.h"
-#include "secrets/encode.h"
 #include "wire/trust.h"
 
 enum { TIMEOUT_SECONDS = 30, MAX_ROOTS = 16 << 20 };

@@ -7,10 +7,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "core/encode.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "login/login.h"
-#include "secrets/encode.h"
 
 enum { VERSION = 1, LOCK_POLL_MS = 25, LOCK_PATIENCE_MS = 90 * 1000, RETRY_MS = 5000 };
 

@@ -9,8 +9,8 @@
 #include "core/ascii.h"
 #include "core/text.h"
 #include "workspace/copy_in/git_copy.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/file/beneath.h"
-#include "workspace/path/credentials.h"
 
 enum { MAX_CONFIG = 1024 * 1024 };
 

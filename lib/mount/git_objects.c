@@ -8,9 +8,9 @@
 #include "core/text.h"
 #include "mount/git.h"
 #include "workspace/copy_in/git_copy.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/libgit.h"
-#include "workspace/path/credentials.h"
 
 /* A larger repository would hold up the mount for many seconds. */
 enum { MAX_OBJECTS = 500000, MAX_REPOSITORIES = 16 };

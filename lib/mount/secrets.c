@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <time.h>
 
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 
 /* A file that has just changed may change again and keep its times. */
 enum { SETTLING_SECONDS = 2 };

@@ -3,16 +3,10 @@
 #pragma once
 
 #include "core/buf.h"
+#include "wire/network.h"
 
-/* The guest's link. Addresses are in host byte order throughout. */
-#define ABX__GATEWAY_ADDRESS 0xc6120001u /* 198.18.0.1, which is also the name server */
-#define ABX__GUEST_ADDRESS 0xc6120002u
-#define ABX__GUEST_NETMASK 0xfffffffcu
-#define ABX__GUEST_MAC \
-  { 0x52, 0x54, 0x00, 0xab, 0x00, 0x02 }
-
+/* Addresses are in host byte order throughout. */
 enum {
-  ABX__MTU = 65520,
   ABX__MAX_FRAME = ABX__MTU + 14,
   ABX__MAX_PACKET_HEADERS = 14 + 20 + 28,
   ABX__MAX_DATAGRAM = ABX__MTU - 28,

@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "core/ascii.h"
+#include "core/encode.h"
 #include "core/text.h"
-#include "secrets/encode.h"
 
 #define EACH_RULE(rule, candidates)                            \
   for (size_t level = 0; level < (candidates)->count; level++) \

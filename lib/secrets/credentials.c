@@ -4,9 +4,9 @@
 #include "secrets/credentials.h"
 
 #include "core/ascii.h"
+#include "core/encode.h"
 #include "core/text.h"
 #include "core/tokens.h"
-#include "secrets/encode.h"
 
 enum {
   MAX_WORD = 24,            /* a scheme such as "Bearer", or the "token" of token="..." */

@@ -1,7 +1,7 @@
 #include "secrets/filter.h"
 
 #include "core/ascii.h"
-#include "secrets/encode.h"
+#include "core/encode.h"
 
 enum { STEP = 64 << 10, MAX_TOKEN_DOCUMENT = 256 << 10 };
 

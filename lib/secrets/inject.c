@@ -1,5 +1,5 @@
+#include "core/encode.h"
 #include "secrets/credentials.h"
-#include "secrets/encode.h"
 
 enum { PLACEHOLDER_LEN = ABX__PLACEHOLDER_SIZE - 1 };
 

@@ -1,7 +1,7 @@
 #include "secrets/mask.h"
 
 #include "core/ascii.h"
-#include "secrets/encode.h"
+#include "core/encode.h"
 
 static bool next_pattern(abx__cur *all, abx__cur *pattern) {
   if (all->left == 0) return false;

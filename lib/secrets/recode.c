@@ -2,7 +2,7 @@
 
 #include <zlib.h>
 
-#include "secrets/encode.h"
+#include "core/encode.h"
 
 enum {
   LONG_BLOCK = 1 << 20, /* one that is passed on in parts */

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "core/encode.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "policy/rules/match.h"
-#include "secrets/encode.h"
 
 /* Letters, digits and _ only, so that it survives a URL, a shell and any configuration file. */
 #define PLACEHOLDER_PREFIX "agentbox_placeholder_"

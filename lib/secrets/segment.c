@@ -1,7 +1,7 @@
 /* Secrets that are a segment of a URL's path. Rules, hooks and the log see the secret's `segment`.
  */
+#include "core/encode.h"
 #include "secrets/credentials.h"
-#include "secrets/encode.h"
 
 static bool next_segment(const char **rest, abx__cur *segment) {
   if (**rest != '/') return false;

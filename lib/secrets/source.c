@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "core/encode.h"
 #include "core/fs.h"
 #include "core/shortage.h"
 #include "core/text.h"
@@ -9,7 +10,6 @@
 #include "login/login.h"
 #include "loop/child.h"
 #include "loop/projects.h"
-#include "secrets/encode.h"
 #include "secrets/secrets.h"
 
 enum { COMMAND_TIMEOUT_MS = 120 * 1000 }; /* long enough to type a passphrase */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "secrets/encode.h"
+#include "core/encode.h"
 #include "tls/cert.h"
 #include "tls/memo.h"
 

@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "core/encode.h"
 #include "core/hash.h"
 #include "core/text.h"
-#include "secrets/encode.h"
 
 enum {
   SEQUENCE = MBEDTLS_ASN1_CONSTRUCTED | MBEDTLS_ASN1_SEQUENCE,

@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/encode.h"
 #include "policy/rules/match.h"
-#include "secrets/encode.h"
 #include "tls/memo.h"
 
 #if MBEDTLS_VERSION_MAJOR >= 3 && defined(MBEDTLS_SSL_PROTO_TLS1_3)

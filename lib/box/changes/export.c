@@ -6,7 +6,7 @@
 #include "box/changes/export_part.h"
 #include "box/changes/workspace.h"
 #include "core/text.h"
-#include "workspace/sets/inherited.h"
+#include "workspace/apply/inherited.h"
 
 enum { STORED_VERSION = 1 };
 

@@ -18,6 +18,22 @@ abx__limits abx__workspace_limits(const abx_box *box) {
   return abx__limits_of(json_object_get(box->settings, "workspace"));
 }
 
+/* One named path comes out whatever its size. The guest could fill that much of the host's disk
+ * anyway. The count of files still bounds the host's memory. */
+static abx__limits limits_for(const freeze_request *request) {
+  enum { FILES_OF_ONE_PATH = 500000 };
+  abx__limits limits = abx__workspace_limits(request->box);
+  char disk[PATH_MAX];
+  struct stat status;
+  if (!request->only_named || json_array_size(request->named) != 1 ||
+      abx__path(disk, NULL, "%s/disk", request->box->workspace->store) < 0 ||
+      stat(disk, &status) != 0)
+    return limits;
+  if (limits.size < (uint64_t)status.st_size) limits.size = (uint64_t)status.st_size;
+  if (limits.files < FILES_OF_ONE_PATH) limits.files = FILES_OF_ONE_PATH;
+  return limits;
+}
+
 int abx__workspace_look_outside(abx_box *box, abx__transfer *guest, abx__error *error) {
   struct abx__workspace_part *part = box->workspace;
   if (!guest || !part->quiet || part->looked_outside) return 0;
@@ -34,7 +50,7 @@ static int freeze_now(const freeze_request *request, abx__job *job, abx__transfe
                            store,
                            box->workspace->read_only ? NULL : guest,
                            request->named,
-                           abx__workspace_limits(box),
+                           limits_for(request),
                            request->only_named};
   bool lasting = guest && box->workspace->quiet;
   if (!abx__store_is_current(store)) ABX__TRY(abx__workspace_look_outside(box, guest, error));

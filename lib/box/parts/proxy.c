@@ -6,11 +6,11 @@
 #include <stdlib.h>
 
 #include "box/parts/login.h"
+#include "core/encode.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "http/proxy.h"
 #include "secrets/credentials.h"
-#include "secrets/encode.h"
 #include "tls/roots.h"
 
 enum { STORED_VERSION = 1 };

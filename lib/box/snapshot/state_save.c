@@ -7,7 +7,7 @@
 #include "box/parts/image.h"
 #include "box/snapshot/state.h"
 #include "core/tree.h"
-#include "workspace/sets/inherited.h"
+#include "workspace/apply/inherited.h"
 
 static int copy_part(const abx_box *box, const char *name, abx__error *error) {
   char from[PATH_MAX], to[PATH_MAX];

@@ -10,7 +10,7 @@
 #include "build/context/context.h"
 #include "core/text.h"
 #include "workspace/copy_in/scan.h"
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/path/ignore.h"
 #include "workspace/path/paths.h"
 

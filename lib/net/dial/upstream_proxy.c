@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "core/encode.h"
 #include "core/text.h"
 #include "policy/rules/address.h"
-#include "secrets/encode.h"
 
 /* A whole decimal number of at most `max`, or -1. */
 static long number_of(const char *text, long max) {

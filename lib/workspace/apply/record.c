@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "workspace/apply/inherited.h"
 #include "workspace/apply/journal.h"
-#include "workspace/sets/inherited.h"
 
 enum { NUMBER_DIGITS = 10, SYNC_JOIN_SECONDS = 15 * 60 };
 

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/diff/merge.h"
 #include "workspace/file/beneath.h"
-#include "workspace/path/credentials.h"
 #include "workspace/sets/checkpoint.h"
 #include "workspace/sets/deliver.h"
 #include "workspace/sets/pack.h"

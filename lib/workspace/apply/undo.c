@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "workspace/apply/inherited.h"
 #include "workspace/apply/journal.h"
-#include "workspace/sets/inherited.h"
 
 enum { NAMED_PATHS = 5 };
 

@@ -5,8 +5,9 @@
 #include <stdio.h>
 
 #include "core/text.h"
-#include "workspace/copy_in/scan.h"
 #include "workspace/file/beneath.h"
+#include "workspace/git/repository.h"
+#include "workspace/path/mentions.h"
 #include "workspace/sets/store.h"
 
 json_t *abx__copied_repository(const json_t *facts, const char *path) {

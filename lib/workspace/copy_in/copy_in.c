@@ -9,9 +9,9 @@
 
 #include "core/text.h"
 #include "wire/transfer.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/object_format.h"
-#include "workspace/path/credentials.h"
 #include "workspace/sets/pack.h"
 #include "workspace/sets/store.h"
 

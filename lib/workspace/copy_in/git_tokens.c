@@ -1,7 +1,7 @@
 /* Looks for credentials in the blobs that a box would get. Only those that have the name of a
  * credential file are read. */
 #include "workspace/copy_in/git_copy.h"
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 
 /* One that is also in the workspace has been mentioned already. */
 static void mention_suspect(abx__git_copy *copy, const char *name, const char *path) {

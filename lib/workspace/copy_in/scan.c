@@ -9,11 +9,9 @@
 
 #include "core/text.h"
 #include "workspace/copy_in/tracked_tokens.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/file/beneath.h"
-#include "workspace/path/credentials.h"
 #include "workspace/path/paths.h"
-
-enum { MENTIONS_SHOWN = 6 };
 
 /* The folder that is being read. */
 typedef struct place {
@@ -29,19 +27,6 @@ typedef struct walker {
   char path[PATH_MAX + NAME_MAX + 2];
   abx__error *error;
 } walker;
-
-void abx__mention(abx__mentions *mentions, const char *path) {
-  if (mentions->count++ >= MENTIONS_SHOWN) return;
-  char shown[160];
-  abx__buf_printf(&mentions->text, "%s%s", mentions->count > 1 ? ", " : "",
-                  abx__escape_into(shown, sizeof shown, path, strlen(path)));
-}
-
-const char *abx__mentions_text(abx__mentions *mentions) {
-  if (mentions->count > MENTIONS_SHOWN)
-    abx__buf_printf(&mentions->text, " and %zu more", mentions->count - MENTIONS_SHOWN);
-  return mentions->text.data ? (const char *)mentions->text.data : "";
-}
 
 static int add_item(walker *self, size_t parent, const struct stat *status) {
   abx__scan *scan = self->scan;

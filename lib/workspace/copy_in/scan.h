@@ -7,6 +7,7 @@
 #include "policy/user/approvals.h"
 #include "workspace/git/repository.h"
 #include "workspace/path/ignore.h"
+#include "workspace/path/mentions.h"
 
 /* A file, a link or a folder. */
 typedef struct abx__scanned {
@@ -17,15 +18,6 @@ typedef struct abx__scanned {
   bool needs_search;           /* whoever reads it must first ask abx__scan_admits() */
   uint32_t inode;              /* for copy-in: on the box's disk, or 0 if it is not there */
 } abx__scanned;
-
-/* Paths to tell the user about: how many, and the first few. */
-typedef struct abx__mentions {
-  size_t count;
-  abx__buf text;
-} abx__mentions;
-void abx__mention(abx__mentions *mentions, const char *path);
-/* Such as "a, b, c and 4 more". Ask only once. */
-const char *abx__mentions_text(abx__mentions *mentions);
 
 enum {
   ABX__LEFT_OUT,

@@ -6,7 +6,7 @@
 
 #include "core/hash.h"
 #include "core/text.h"
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 
 typedef struct finding {
   abx__tracked_tokens *tokens;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "core/text.h"
-#include "workspace/copy_in/scan.h"
 #include "workspace/git/libgit.h"
+#include "workspace/path/mentions.h"
 
 int abx__git_check(int result, const char *what, abx__error *error) {
   if (result >= 0) return 0;

@@ -3,9 +3,9 @@
 #include <strings.h>
 
 #include "core/text.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/diff/merge.h"
 #include "workspace/file/beneath.h"
-#include "workspace/path/credentials.h"
 #include "workspace/risks/risks.h"
 
 enum {

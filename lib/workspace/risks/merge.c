@@ -1,9 +1,9 @@
 /* Risks that arise only where a change meets the user's own edits to the same file. */
 #include <strings.h>
 
+#include "workspace/credentials/credentials.h"
 #include "workspace/diff/merge.h"
 #include "workspace/file/beneath.h"
-#include "workspace/path/credentials.h"
 #include "workspace/risks/risks.h"
 
 /* Whether the next refresh might then send the box what has been kept from it: under another name,

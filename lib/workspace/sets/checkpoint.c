@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
-#include "workspace/copy_in/scan.h"
+#include "workspace/path/mentions.h"
 #include "workspace/sets/deliver.h"
 #include "workspace/sets/store.h"
 

@@ -99,6 +99,18 @@ def test_a_named_path_comes_out_of_a_stopped_box_that_is_over_its_cap(sandbox):
     assert "the limit is 3" in sandbox("rm", "big", status=125).stderr
 
 
+def test_one_named_path_comes_out_although_it_is_itself_over_the_caps(sandbox):
+    policy = sandbox.policy("return { workspace = { limits = { files = 3, size = '1M' } } }")
+    sandbox("run", "--name", "big", *BUSYBOX, "--policy", policy, "--", "sh", "-c",
+            "mkdir out; seq 9 | (cd out; xargs touch); head -c 2000000 /dev/urandom >model")
+    assert "the limit is" in sandbox("export", "big", "--yes", "out", "model", status=125).stderr
+    for path in "out", "model":
+        sandbox("export", "big", "--yes", path)
+    assert (sandbox.project / "model").stat().st_size == 2000000
+    assert len(list((sandbox.project / "out").iterdir())) == 9
+    sandbox("rm", "big")
+
+
 def test_a_rescue_vm_finds_tracked_files_and_rm_guards_them(sandbox):
     sandbox.commit({".gitignore": "lib/\n"})
     box = sandbox.start("crash")

@@ -4,7 +4,7 @@
 #include "core/text.h"
 #include "mount/git.h"
 #include "support/unit.h"
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 
 #define ALNUM "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 

@@ -7,7 +7,7 @@
 #include "loop/child.h"
 #include "support/unit.h"
 #include "workspace/copy_in/git_copy.h"
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/path/paths.h"
 
 static const char *pick(unsigned *seed, const char *const *words, size_t count) {

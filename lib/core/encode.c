@@ -1,4 +1,4 @@
-#include "secrets/encode.h"
+#include "core/encode.h"
 
 #include <mbedtls/base64.h>
 #include <stdlib.h>

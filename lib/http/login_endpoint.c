@@ -2,11 +2,11 @@
 #include <stdlib.h>
 
 #include "core/ascii.h"
+#include "core/encode.h"
 #include "core/text.h"
 #include "http/conn.h"
 #include "login/login.h"
 #include "policy/load/logins.h"
-#include "secrets/encode.h"
 
 typedef struct abx__sign_in {
   /* The loop's. */

@@ -1,4 +1,4 @@
-#include "kernel/apt.h"
+#include "image/apt.h"
 
 #include "core/text.h"
 #include "loop/environment.h"

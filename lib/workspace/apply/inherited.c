@@ -1,4 +1,4 @@
-#include "workspace/sets/inherited.h"
+#include "workspace/apply/inherited.h"
 
 #include <stdio.h>
 #include <unistd.h>

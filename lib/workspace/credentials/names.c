@@ -3,7 +3,7 @@
 
 #include "core/ascii.h"
 #include "core/text.h"
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 
 /* A pattern is a name, or a name with one * in it. All are in lower case. */
 // clang-format off

@@ -1,4 +1,4 @@
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 
 #include <errno.h>
 #include <fcntl.h>

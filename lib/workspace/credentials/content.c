@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "core/ascii.h"
-#include "workspace/path/credentials.h"
+#include "workspace/credentials/credentials.h"
 
 enum {
   MIN_KEY_LINE = 40,

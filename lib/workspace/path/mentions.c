@@ -1,0 +1,18 @@
+#include "workspace/path/mentions.h"
+
+#include "core/text.h"
+
+enum { MENTIONS_SHOWN = 6 };
+
+void abx__mention(abx__mentions *mentions, const char *path) {
+  if (mentions->count++ >= MENTIONS_SHOWN) return;
+  char shown[160];
+  abx__buf_printf(&mentions->text, "%s%s", mentions->count > 1 ? ", " : "",
+                  abx__escape_into(shown, sizeof shown, path, strlen(path)));
+}
+
+const char *abx__mentions_text(abx__mentions *mentions) {
+  if (mentions->count > MENTIONS_SHOWN)
+    abx__buf_printf(&mentions->text, " and %zu more", mentions->count - MENTIONS_SHOWN);
+  return mentions->text.data ? (const char *)mentions->text.data : "";
+}
