@@ -19,7 +19,7 @@ foreach(source ${unit_tests})
   string(REPLACE test_ unit. name ${program})
   add_executable(${program} ${source})
   target_link_libraries(${program} PRIVATE agentbox_test_support)
-  add_test(NAME ${name} COMMAND env -i $<TARGET_FILE:${program}>)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/unit/run $<TARGET_FILE:${program}>)
   set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 300)
 endforeach()
 

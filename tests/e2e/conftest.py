@@ -6,6 +6,7 @@ import pytest
 from http_peers import Authority, Origin
 from peers import Resolver
 from sandbox import VMM, Sandbox, WebServer
+from skips import expected_skip
 
 
 def pytest_addoption(parser):
@@ -16,7 +17,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("isolated") and "AGENTBOX_TEST_ISOLATED" not in os.environ:
         pytest.skip("this kernel allows the tests no namespaces of their own")
     if item.get_closest_marker("qemu") and VMM != "qemu":
-        pytest.skip("only QEMU does this")
+        expected_skip("only QEMU does this")
 
 
 def _sandbox(tmp_path_factory):

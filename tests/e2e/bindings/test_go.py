@@ -1,14 +1,14 @@
 """The Go binding, under the race detector. tests/bindings builds its programs."""
-import pytest
 
 from sandbox import BUILD
 from scenario import host_environment, run_scenario
+from skips import expected_skip_if
 
 PROGRAMS = BUILD / "tests/go"
 ENV = {"LD_LIBRARY_PATH": str(BUILD)}
 
-pytestmark = pytest.mark.skipif(bool(host_environment()),
-                                reason="the race detector cannot share a process with ASan")
+pytestmark = expected_skip_if(bool(host_environment()),
+                              "the race detector cannot share a process with ASan")
 
 
 def test_scenario(sandbox, web):

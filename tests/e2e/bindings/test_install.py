@@ -9,9 +9,10 @@ from bindings import clone_checkout, without_checkout
 from manual import examples
 from sandbox import BUILD, SOURCE
 from scenario import host_environment
+from skips import expected_skip, expected_skip_if
 
 pytestmark = [pytest.mark.isolated,
-              pytest.mark.skipif(bool(host_environment()), reason="sanitizers are not packaged")]
+              expected_skip_if(bool(host_environment()), "sanitizers are not packaged")]
 
 PACKAGES = BUILD / "tests/packages"
 HEADER = (SOURCE / "include/agentbox.h").read_text()
@@ -138,7 +139,7 @@ def test_fetch_content(sandbox, repository, consumer):
 def test_the_deb(sandbox):
     deb = PACKAGES / f"agentbox_{VERSION}_amd64.deb"
     if not Path("/etc/debian_version").exists():
-        pytest.skip("only Debian and its kin can build a .deb")
+        expected_skip("only Debian and its kin can build a .deb")
     depends = sandbox.host("dpkg-deb", "--field", deb, "Depends").stdout
     assert all(name in depends for name in ("qemu-system-x86", "libuv1", "libslirp0", "libgit2"))
     listing = sandbox.host("dpkg-deb", "--contents", deb).stdout.splitlines()

@@ -7,13 +7,16 @@ import pytest
 
 from bindings import NODE, without_checkout
 from sandbox import SOURCE, write_files
-from scenario import run_scenario
+from scenario import host_environment, run_scenario
+from skips import expected_skip
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _needs_node():
+    if host_environment():
+        expected_skip("the addon is not built with sanitizers")
     if not (NODE / "agentbox.node").exists() or not shutil.which("node"):
-        pytest.skip("needs Node with its headers, and a build without sanitizers")
+        pytest.skip("needs Node with its headers")
     if int(subprocess.check_output(["node", "-v"])[1:].split(b".")[0]) < 20:
         pytest.skip("needs Node 20 or newer")
 

@@ -18,13 +18,14 @@ import pytest
 from bindings import PYTHON, clone_checkout, python_environment, tool, without_checkout
 from sandbox import BUILD, TIMEOUT, WebServer, wait_until
 from scenario import host_environment, run_scenario
+from skips import expected_skip
 
 
 @pytest.fixture(scope="module")
 def agentbox():
     """The package, in this process."""
     if host_environment():
-        pytest.skip("the tests' own process cannot load a library with sanitizers")
+        expected_skip("the tests' own process cannot load a library with sanitizers")
     ctypes.CDLL(str(BUILD / "libagentbox.so.0"))
     sys.path.append(str(PYTHON))
     import agentbox

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import oci
-from sandbox import Sandbox, wait_until
-from test_logins import CALL, SIGN_IN, expire, install_profile, store
+from logins import CALL, SIGN_IN, expire, install_profile, store
+from sandbox import AGENTBOX, Sandbox, wait_until
 
 PAGE = 4096
 SMALL = ("--image", "busybox", "--disk", "64M")
@@ -211,3 +211,15 @@ def test_a_login_is_not_renewed_while_its_new_tokens_could_not_be_kept(disk):
     disk.make_room()
     wait_until(lambda: '"known": true' in box.sh(CALL).stdout, what="the renewal")
     service.shutdown()
+
+
+@pytest.mark.slow
+def test_a_box_can_be_removed_from_a_disk_with_no_room(sandbox):
+    if sandbox.host("unshare", "-Urm", "true", status=None).returncode:
+        pytest.skip("this kernel allows the tests no namespaces of their own")
+    sandbox.state.mkdir(exist_ok=True)
+    script = f"""mount -t tmpfs -o nr_inodes=100 tmpfs $AGENTBOX_HOME &&
+        {AGENTBOX} run --name full --image busybox -- touch a || exit
+        i=0; while touch $AGENTBOX_HOME/$i; do i=$((i + 1)); done
+        {AGENTBOX} rm --force full && ls $AGENTBOX_HOME/data/boxes"""
+    assert sandbox.host("unshare", "-Urm", "sh", "-c", script).stdout == ""

@@ -247,7 +247,7 @@ def test_memory_that_no_longer_fits_leaves_the_disks(sandbox):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.environ.get("AGENTBOX_VMM", "qemu") != "qemu", reason="it is about QEMU")
+@pytest.mark.qemu
 @pytest.mark.parametrize("cause", ["upgrade", "refusal"])
 def test_another_qemu_opens_a_snapshot_from_its_disks(sandbox, cause):
     box = sandbox.start("old", *BUSYBOX)

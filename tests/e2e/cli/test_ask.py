@@ -5,7 +5,7 @@ import time
 import pytest
 
 from sandbox import AGENTBOX, wait_until
-from test_review import Terminal
+from tmux import Tmux
 from unnamed import SMALL, AnyHost
 
 SETTLE = 0.9
@@ -51,7 +51,7 @@ def test_like_questions_are_merged_and_wait_for_a_later_watch(box, internet):
     client = fetch(box, *["http://once.test/"] * 3)
     wait_until(lambda: [question["count"] for question in waiting(box)] == [3])
     assert "once.test" not in internet.hosts()
-    with Terminal(box.sandbox, "watch", box.name) as screen:
+    with Tmux(box.sandbox, "watch", box.name) as screen:
         screen.expect("once.test:80 (3 waiting)")
         answer(screen, "once.test:80", "o", "allowed once.test:80 once")
         out, err = client.communicate(timeout=120)
@@ -80,7 +80,7 @@ def test_an_opened_box_knows_that_a_question_is_gone(box):
 
 
 def test_answers_last_for_the_box_or_the_project(box):
-    with Terminal(box.sandbox, "watch", box.name) as screen:
+    with Tmux(box.sandbox, "watch", box.name) as screen:
         for host, key, said, output, later in [
                 ("box.test", "b", "allowed box.test for this box", "hello\n", "ask"),
                 ("always.test", "a", "allowed always.test for this project", "hello\n", "allow"),
@@ -96,7 +96,7 @@ def test_one_key_blocks_a_host_and_a_named_one_is_not_asked_about(box):
     box.sh("wget -qO- --post-data x http://read.test/", status=1)
     box.sandbox("allow", box.name, "last.test")
     box.sh("wget -qO- http://last.test/")
-    with Terminal(box.sandbox, "watch", box.name) as screen:
+    with Tmux(box.sandbox, "watch", box.name) as screen:
         shown = screen.expect("allow last.test")
         assert "deny  read.test" in shown, shown
         screen.press("End", "last.test: by the rule")
@@ -107,7 +107,7 @@ def test_one_key_blocks_a_host_and_a_named_one_is_not_asked_about(box):
 
 def test_a_hook_asks_about_one_request(box):
     client = fetch(box, "http://read.test/delicate")
-    with Terminal(box.sandbox, "watch", box.name) as screen:
+    with Tmux(box.sandbox, "watch", box.name) as screen:
         keys = screen.expect("The policy says: it is delicate").splitlines()[-1]
         assert "once" in keys and "always" not in keys
         answer(screen, "GET read.test:80/delicate", "o", "allowed GET")
@@ -116,7 +116,7 @@ def test_a_hook_asks_about_one_request(box):
 
 def test_the_commands_terminal_rings_but_takes_no_answer(box, internet):
     command = ("exec", box.name, "--", "sh", "-c", "wget -qO- http://bell.test/ & head -n 1; wait")
-    with Terminal(box.sandbox, *command) as screen:
+    with Tmux(box.sandbox, *command) as screen:
         screen.expect("agentbox watch asking")
         assert screen.tmux("display", "-p", "#{window_bell_flag}").strip() == "1"
         screen.press("o b a y Enter", "obay\nobay")
@@ -167,7 +167,7 @@ def test_a_rule_is_not_saved_beneath_a_saved_denial(sandbox):
 
 def test_text_typed_into_watch_answers_nothing(box, internet):
     client = fetch(box, "http://typed.test/")
-    with Terminal(box.sandbox, "watch", box.name) as screen:
+    with Tmux(box.sandbox, "watch", box.name) as screen:
         screen.expect("Allow typed.test:80?")
         time.sleep(SETTLE)
         for keys in ("a d d Space a", "l s Space - l a", "o Enter", "b q", "Tab a b"):
@@ -191,7 +191,7 @@ def test_an_answer_for_a_package_manager_is_read_only(sandbox, internet):
     def run(script):
         return sandbox.spawn(AGENTBOX, "exec", box.name, "--", "sh", "-c", script, text=True,
                              stdout=subprocess.PIPE)
-    with Terminal(sandbox, "watch", box.name) as screen:
+    with Tmux(sandbox, "watch", box.name) as screen:
         for options, output in (("", "hello\n"), ("--post-data x", "")):
             client = run(f"wget -qO- {options} http://brief.test:5000/")
             screen.expect("1 question waiting")
@@ -223,7 +223,7 @@ def test_an_answer_during_setup_is_remembered_for_the_setup_alone(sandbox, inter
     run = sandbox.spawn(AGENTBOX, *command, "new", *script, env=internet.env,
                         stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     assert any("agentbox watch new" in line for line in run.stderr)
-    with Terminal(sandbox, "watch", "new") as screen:
+    with Tmux(sandbox, "watch", "new") as screen:
         screen.expect("For the setup only. Read-only")
         answer(screen, "registry.test:80", "a", "box new has stopped")
     assert run.communicate(timeout=60)[0] == "hello\nrefused\n" and run.returncode == 1

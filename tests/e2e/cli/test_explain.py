@@ -1,7 +1,7 @@
 """explain, trust, init and the profile `untrusted`."""
 import pytest
 
-from test_review import Terminal
+from tmux import Tmux
 from unnamed import SMALL
 
 POLICY = """return {
@@ -52,7 +52,7 @@ def test_trust_shows_the_grants_and_the_changes_before_it_asks(sandbox):
     sandbox.write({"agentbox.lua": edited})
     attempts = [("Enter", "", 1), ("y Enter", "-- later", 125), ("y Enter", "", 0)]
     for keys, change, status in attempts:
-        with Terminal(sandbox, "trust", rows=50, columns=200) as screen:
+        with Tmux(sandbox, "trust", rows=50, columns=200) as screen:
             shown = screen.expect("[y/N]")
             assert '-    3    allow = { "a.test" }' in shown and "[2K" in shown
             assert '+    3    allow = { "b.test" }' in shown and "cpus = 1" not in shown

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from test_review import Terminal
+from tmux import Tmux
 from unnamed import SMALL, AnyHost
 
 WORK = """set -e
@@ -64,7 +64,7 @@ def test_the_same_work_passes_and_an_unseen_host_does_not(learned):
     assert {json.loads(line)["host"] for line in denied} == {"unseen.test"}
 
     output = sandbox.root / "asked.lua"
-    with Terminal(sandbox, "learn", "again", "-o", str(output)) as screen:
+    with Tmux(sandbox, "learn", "again", "-o", str(output)) as screen:
         screen.expect("Blocked (1 of 1): unseen.test")
         screen.press("a Enter", "status 0")
     assert allows(sandbox, output, "http://unseen.test/")

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from sandbox import AGENTBOX, BUILD, SOURCE, TIMEOUT, is_alive, wait_until
+from skips import expected_skip
 
 PRELUDE = """local agentbox = require "agentbox"; local function fails(code, f, ...) \
 local ok, err = pcall(f, ...); assert(not ok and err.code == code, tostring(err)); return err end
@@ -226,8 +227,10 @@ def test_a_script_gets_its_arguments_however_it_was_saved(sandbox):
 
 def test_the_module_loads_into_a_stock_interpreter(sandbox):
     module = BUILD / "lua/agentbox/core.so"
-    if not shutil.which("lua5.4") or b"__asan_init" in module.read_bytes():
-        pytest.skip("needs lua5.4 and a build without sanitizers")
+    if b"__asan_init" in module.read_bytes():
+        expected_skip("a stock interpreter cannot load a module with sanitizers")
+    if not shutil.which("lua5.4"):
+        pytest.skip("lua5.4 is not installed")
     path = save(sandbox, """
         local box <close> = agentbox.start { image = "busybox" }
         io.write(box:exec { "echo", "hello" }.stdout)""")

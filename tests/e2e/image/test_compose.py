@@ -6,6 +6,7 @@ import urllib.request
 import pytest
 from dockerd import BASE, DOCKERFILE, PATIENCE, docker_box
 from sandbox import SOURCE, free_port, wait_until
+from skips import expected_skip
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +43,7 @@ def test_two_services_find_each_other_under_the_policy(sandbox, origin):
     flags = ["-p", f"{port}:8080"]
     if origin == "plugin":
         if not PLUGINS.exists():
-            pytest.skip("Compose 2 is not in build-tools; ./dev test --all fetches it")
+            expected_skip("only ./dev test --all fetches Compose 2")
         compose = "docker compose"
         flags += ["--policy", sandbox.policy(
             f'return {{ mounts = {{ ["~/.docker/cli-plugins"] = "{PLUGINS}" }} }}')]

@@ -9,8 +9,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from profile_peers import Model, holders
+from profile_user import agent_search_path
 from sandbox import AGENTBOX, wait_until, write_files
-from test_agents import search_path
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +62,7 @@ def sign_in(sandbox, name, env):
 
 @pytest.mark.parametrize("name", HOSTS)
 def test_the_agent_signs_in_and_then_works_with_no_key(sandbox, name):
-    env = {"PATH": search_path(sandbox, name)}
+    env = {"PATH": agent_search_path(sandbox, name)}
     with Service(sandbox, HOSTS[name], "true") as service:
         write_files(sandbox.state, {"config/profiles/default.lua": open(service.policy).read()})
         sign_in(sandbox, name, env)

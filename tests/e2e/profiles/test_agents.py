@@ -3,12 +3,12 @@ import time
 
 import pytest
 
-from profile_peers import COPILOT_MODEL, TOOLS, Model, Registry, holders, npm_package
+from profile_peers import COPILOT_MODEL, Model, Registry, holders, npm_package
+from profile_user import agent_search_path
 from sandbox import AGENTBOX, need, wait_until, write_files
 
 pytestmark = pytest.mark.slow
 
-PROGRAMS = TOOLS / "agents" / "node_modules" / ".bin"
 KEY = "made-up-key-5f1c09d2b7e84a63"
 EDIT = "echo edited >> notes.txt; env > seen.txt"
 AGENTS = {
@@ -20,12 +20,6 @@ AGENTS = {
     "copilot": ("api.githubcopilot.com", "COPILOT_GITHUB_TOKEN", "Authorization",
                 ["--model", COPILOT_MODEL, "-i"]),
 }
-
-
-def search_path(sandbox, name):
-    if not (PROGRAMS / name).exists():
-        pytest.skip(f"{name} is not in build-tools; ./dev test --all fetches it")
-    return f"{PROGRAMS}:{sandbox.env['PATH']}"
 
 
 def run_on_terminal(sandbox, model, arguments, env):
@@ -51,7 +45,7 @@ def run_on_terminal(sandbox, model, arguments, env):
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_agent_edits_a_file_and_never_sees_its_key(sandbox, name):
     host, variable, header, arguments = AGENTS[name]
-    env = {"PATH": search_path(sandbox, name), variable: KEY}
+    env = {"PATH": agent_search_path(sandbox, name), variable: KEY}
     sandbox.commit({"notes.txt": "original\n"})
     with Model(sandbox, [host, "api.github.com"], EDIT) as model:
         run_on_terminal(sandbox, model, [name, "--", *arguments, "Edit the notes"], env)

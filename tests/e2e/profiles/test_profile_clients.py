@@ -10,6 +10,7 @@ import zipfile
 import pytest
 
 from profile_peers import TOOLS, Registry, holders, npm_package, tarball
+from profile_user import ONE_ROOT
 from sandbox import write_files
 
 pytestmark = pytest.mark.slow
@@ -115,10 +116,6 @@ def served(module_sandbox):
 
 
 # Under emulation, parsing every public root takes minutes, and Go gives up its handshake.
-ONE_ROOT = "export SSL_CERT_DIR=/nonexistent " + " ".join(
-    f"{name}=/etc/agentbox/ca.crt" for name in (
-        "SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
-        "NIX_SSL_CERT_FILE"))
 APT = "apt-get -o Dir=$PWD -o Dir::Etc=/etc/apt -o Dir::Etc::SourceList=$PWD/list"
 GRADLE_BUILD = ('repositories { mavenCentral() }; configurations { wanted }; '
                 'dependencies { wanted "test:hello:1@pom" }; '

@@ -9,8 +9,8 @@ import pytest
 import oci
 from dockerd import PATIENCE
 from profile_peers import Server, holders
+from profile_user import ONE_ROOT
 from sandbox import SOURCE, free_port, is_listening, need, wait_until, write_files
-from test_profile_clients import ONE_ROOT
 
 pytestmark = pytest.mark.slow
 

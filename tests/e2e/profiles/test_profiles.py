@@ -5,10 +5,9 @@ import shutil
 
 import pytest
 
-from profile_peers import holders
+from profile_user import TOKEN, User
 from sandbox import need, write_files
 
-TOKEN = "made-up-token-91be44"
 ELF = b"\x7fELF"
 TOOLS = ["npm", "pip", "cargo", "go", "maven", "apt", "nix", "docker"]
 AGENTS = {
@@ -19,41 +18,6 @@ AGENTS = {
     "opencode": ("ANTHROPIC_API_KEY", "https://api.anthropic.com/v1", "/messages"),
     "copilot": ("COPILOT_GITHUB_TOKEN", "https://api.githubcopilot.com", "/chat/completions"),
 }
-
-
-class User:
-    """Has only the programs that a test gives them."""
-
-    def __init__(self, sandbox):
-        self.sandbox, self.home, self.bin = sandbox, sandbox.home, sandbox.home / "bin"
-        self.bin.mkdir()
-        self.cache = sandbox.root / "cache"
-        self.env = {"PATH": str(self.bin), "AGENTBOX_CACHE": str(self.cache)}
-
-    def program(self, path, content, link=None):
-        write_files(self.home, {path: content})
-        (self.home / path).chmod(0o755)
-        if link:
-            (self.bin / link).symlink_to(self.home / path)
-
-    def borrow(self, *names):
-        for name in names:
-            (self.bin / name).symlink_to(need(name))
-
-    def options(self, use):
-        return "--policy", self.sandbox.policy(f"return {{ use = {{ {use} }} }}")
-
-    def settings(self, use):
-        output = self.sandbox("explain", "--json", *self.options(use), env=self.env).stdout
-        assert TOKEN not in output and not holders(self.sandbox.state, TOKEN)
-        assert not holders(self.cache, TOKEN)
-        return json.loads(output)["settings"]
-
-    def may(self, use, url, method="GET"):
-        result = self.sandbox("check", "--method", method, *self.options(use), url, env=self.env,
-                              status=None)
-        assert result.stdout, result.stderr
-        return result.returncode == 0
 
 
 @pytest.fixture
@@ -153,16 +117,19 @@ def test_with_no_tool_to_ask_a_profile_asks_the_user(user, name):
     ('{ "opencode", provider = "nobody" }', "one of anthropic"),
 ])
 def test_bad_parameters_are_refused(user, use, message):
-    result = user.sandbox("explain", *user.options(use), env=user.env, status=None)
-    assert result.returncode and message in result.stderr and TOKEN not in result.stderr
+    result = user.sandbox("explain", *user.options(use), env=user.env, status=125)
+    assert message in result.stderr and TOKEN not in result.stderr
 
 
-def test_other_policies_cannot_look_at_the_host(user):
-    for source in ('require "agentbox.profiles.lib.host"',
-                   'return { secrets = { A = { hosts = { "a.test" }, from = { found = "x" } } } }'):
-        result = user.sandbox("explain", "--use", "npm", "--policy", user.sandbox.policy(source),
-                              env=user.env, status=None)
-        assert "require" in result.stderr or "only for built-in" in result.stderr
+@pytest.mark.parametrize("source, message", [
+    ('require "agentbox.profiles.lib.host"; return {}', "require"),
+    ('return { secrets = { A = { hosts = { "a.test" }, from = { found = "x" } } } }',
+     "only for built-in"),
+])
+def test_other_policies_cannot_look_at_the_host(user, source, message):
+    result = user.sandbox("explain", "--use", "npm", "--policy", user.sandbox.policy(source),
+                          env=user.env, status=125)
+    assert message in result.stderr and not result.stdout
 
 
 def test_npm_follows_the_user_and_never_the_project(user):

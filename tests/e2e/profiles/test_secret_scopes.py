@@ -8,8 +8,8 @@ import pytest
 
 from http_peers import Proxy, Scripted, read_until
 from profile_peers import Server, holders
+from profile_user import User
 from sandbox import TIMEOUT, write_files
-from test_profiles import User
 
 TOKEN = "Zk3vQ9xW1bTfL7mRa2Yd"
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from sandbox import AGENTBOX, TIMEOUT, VMM, Sandbox, is_alive, wait_until, write_files
+from skips import expected_skip, expected_skip_if
 
 BARE = ("--image", "busybox", "--no-workspace")
 KERNEL = Path(os.environ["AGENTBOX_CACHE"]) / "kernels" / "default"
@@ -124,7 +125,7 @@ def test_the_guest_knows_to_flush_its_disks(box):
     assert box.sh("cat /sys/block/vda/queue/write_cache").stdout == "write back\n"
 
 
-@pytest.mark.skipif(VMM == "firecracker", reason="Firecracker has no discard")
+@expected_skip_if(VMM == "firecracker", "Firecracker has no discard")
 def test_discarding_frees_space_on_the_host(box):
     def used():
         return sum(path.stat().st_blocks * 512 for path in box.folder.rglob("*") if path.is_file())
@@ -246,7 +247,7 @@ def test_missing_qemu_names_the_package(sandbox):
 
 def test_a_missing_kernel_names_the_package(sandbox):
     if any(Path("/lib/modules").glob("*/modules.builtin")):
-        pytest.skip("this host has a kernel of its own")
+        expected_skip("this host has a kernel of its own")
     env = {"AGENTBOX_CACHE": str(sandbox.root / "cache"), **only_busybox_in_path(sandbox)}
     assert "linux-image-cloud-amd64" in run(sandbox, "true", env=env, status=125).stderr
 

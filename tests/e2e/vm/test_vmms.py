@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from sandbox import VMM, Box, WebServer, free_port, write_files
+from skips import expected_skip_if
 
 # With two CPUs, a guest inside an emulated one can stall for minutes.
 MACHINE = ("--image", "busybox", "--cpus", "1")
@@ -23,8 +24,8 @@ def smoke(test):
     return pytest.mark.smoke(pytest.mark.slow(test))
 
 
-needs_kvm = pytest.mark.skipif(os.environ.get("AGENTBOX_ACCEL") != "kvm",
-                               reason="this needs KVM: see ./dev test --nested")
+needs_kvm = expected_skip_if(os.environ.get("AGENTBOX_ACCEL") != "kvm",
+                             "this needs KVM: see ./dev test --nested")
 
 
 def fake_vmms(sandbox, versions):

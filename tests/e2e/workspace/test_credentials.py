@@ -185,3 +185,16 @@ def test_a_mount_follows_new_commits(mounted):
                          "git commit -qm b")
     wait_until(lambda: mounted.sh("cd /ref/live; git show HEAD:a; git show HEAD:.env",
                                   status=None).stdout == "new\n")
+
+
+@pytest.mark.parametrize("flags", [[], pytest.param(["--no-secrets"], marks=pytest.mark.slow)])
+def test_the_file_of_a_secret_is_neither_copied_nor_mounted(sandbox, flags):
+    sandbox.write({"conf/token [1].txt": "CANARY-one", "conf/other": "CANARY-plain\n"})
+    write_files(sandbox.root, {"shared/token": "CANARY-two", "shared/other": "CANARY-shared\n"})
+    (sandbox.root / "link").symlink_to("shared/token")
+    policy = sandbox.policy("""return { mounts = { ["/shared"] = "shared" }, secrets = {
+        A = { hosts = { "a.test" }, from = { file = "project/conf/token [1].txt" } },
+        B = { hosts = { "b.test" }, from = { file = "link" } } } }""")
+    found = sandbox("run", "--image", "busybox", "--policy", policy, *flags, "--",
+                    "grep", "-rh", "CANARY", ".", "/shared")
+    assert found.stdout.split() == ["CANARY-plain", "CANARY-shared"]
