@@ -1,37 +1,11 @@
 /* The public functions that start a method: each puts its arguments among the options. */
+#include "api/calls.h"
 #include "box/control/question_locks.h"
 #include "box/life.h"
-#include "policy/load/load.h"
-
-/* Takes `arguments`, whose NULL means that there was no memory for them. */
-static int32_t start(abx_ctx *ctx, abx_box *box, const char *method, const abx_value *options,
-                     json_t *arguments, abx_op **out) {
-  json_t *given = abx__json_of(options);
-  if (out) *out = NULL;
-  int rc = ctx ? 0 : ABX_EINVAL;
-  if (rc == 0 && !out) rc = abx__fail(&ctx->error, ABX_EINVAL, "'out' must not be NULL");
-  if (rc == 0 && box && box->life->closing)
-    rc = abx__fail(&ctx->error, ABX_ESTALE, "the box '%s' has been closed", box->name);
-  if (rc == 0) rc = abx__json_check_built(given, &ctx->error);
-  if (rc == 0 && given && !json_is_object(given)) rc = abx__json_check(given, "", &ctx->error);
-  if (rc == 0 && json_is_object(given)) {
-    json_t *copy = json_deep_copy(given);
-    if (json_object_update_missing(arguments, copy) < 0) rc = abx__fail_memory(&ctx->error);
-    json_decref(copy);
-  }
-  if (rc < 0 || !ctx || !out) {
-    json_decref(arguments);
-    return rc;
-  }
-  ABX__TRY(abx__dispatch(ctx, box, method, arguments, out));
-  (*out)->is_public = true;
-  ctx->user_handles++;
-  return 0;
-}
 
 static int32_t start_on(abx_box *box, const char *method, const abx_value *options,
                         json_t *arguments, abx_op **out) {
-  return start(box ? box->ctx : NULL, box, method, options, arguments, out);
+  return abx__call(box ? box->ctx : NULL, box, method, options, arguments, out);
 }
 
 /* A NULL string becomes null, which no shape accepts. */
@@ -55,12 +29,22 @@ static json_t *argument(const char *name, const char *text) {
 // NOLINTEND(bugprone-macro-parentheses)
 #define CONTEXT_METHOD(name)                                                 \
   int32_t abx_##name(abx_ctx *ctx, const abx_value *options, abx_op **out) { \
-    return start(ctx, NULL, #name, options, json_object(), out);             \
+    return abx__call(ctx, NULL, #name, options, json_object(), out);         \
+  }
+#define NAMED_CONTEXT_METHOD(method)                                         \
+  int32_t abx_##method(abx_ctx *ctx, const char *name, abx_op **out) {       \
+    return abx__call(ctx, NULL, #method, NULL, argument("name", name), out); \
+  }
+#define CONFIG_METHOD(name)                                                            \
+  int32_t abx_##name(abx_ctx *ctx, const abx_config *config, const abx_value *options, \
+                     abx_op **out) {                                                   \
+    return abx_call(ctx, #name, config, options, out);                                 \
   }
 
 PLAIN_BOX_METHOD(ready)
 PLAIN_BOX_METHOD(inspect)
 PLAIN_BOX_METHOD(stop)
+PLAIN_BOX_METHOD(questions)
 BOX_METHOD(remove)
 BOX_METHOD(snapshot)
 BOX_METHOD(snapshots)
@@ -92,6 +76,15 @@ CONTEXT_METHOD(images)
 CONTEXT_METHOD(prune)
 CONTEXT_METHOD(disk_usage)
 CONTEXT_METHOD(audit_logs)
+NAMED_CONTEXT_METHOD(recover)
+NAMED_CONTEXT_METHOD(discard)
+NAMED_CONTEXT_METHOD(audit_log)
+NAMED_CONTEXT_METHOD(remove_image)
+NAMED_CONTEXT_METHOD(remove_login)
+CONFIG_METHOD(check)
+CONFIG_METHOD(build)
+CONFIG_METHOD(pull)
+CONFIG_METHOD(explain)
 
 int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc, const abx_value *options,
                      abx_op **out) {
@@ -120,10 +113,6 @@ int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
   return rc;
 }
 
-int32_t abx_box_questions(abx_box *box, abx_op **out) {
-  return start_on(box, "questions", NULL, json_object(), out);
-}
-
 int32_t abx_box_question_body(abx_box *box, uint64_t question, uint64_t max, abx_op **out) {
   json_t *arguments = json_pack("{sI sI}", "question", (json_int_t)question, "max",
                                 (json_int_t)ABX__MIN(max, (uint64_t)INT64_MAX));
@@ -136,39 +125,18 @@ int32_t abx_box_set_secret(abx_box *box, const char *name, const char *value, ab
   return start_on(box, "set_secret", NULL, arguments, out);
 }
 
-int32_t abx_recover(abx_ctx *ctx, const char *name, abx_op **out) {
-  return start(ctx, NULL, "recover", NULL, argument("name", name), out);
+int32_t abx_box_remove_snapshot(abx_box *box, const char *tag, abx_op **out) {
+  return start_on(box, "remove_snapshot", NULL, argument("tag", tag), out);
 }
 
-int32_t abx_discard(abx_ctx *ctx, const char *name, abx_op **out) {
-  return start(ctx, NULL, "discard", NULL, argument("name", name), out);
+int32_t abx_box_add_port(abx_box *box, const char *port, abx_op **out) {
+  return start_on(box, "add_port", NULL, argument("port", port), out);
 }
 
-int32_t abx_audit_log(abx_ctx *ctx, const char *name, abx_op **out) {
-  return start(ctx, NULL, "audit_log", NULL, argument("name", name), out);
+int32_t abx_box_remove_port(abx_box *box, const char *port, abx_op **out) {
+  return start_on(box, "remove_port", NULL, argument("port", port), out);
 }
 
-static int32_t start_with(abx_ctx *ctx, const char *method, const abx_config *config,
-                          const abx_value *options, abx_op **out) {
-  if (out) *out = NULL;
-  ABX__TRY(abx__config_check_built(config, ctx ? &ctx->error : NULL));
-  json_t *document = config ? json_deep_copy(abx__config_document(config)) : json_null();
-  return start(ctx, NULL, method, options, json_pack("{so}", "config", document), out);
-}
-
-int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
-  return start_with(ctx, "check", config, options, out);
-}
-
-int32_t abx_build(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
-  return start_with(ctx, "build", config, options, out);
-}
-
-int32_t abx_pull(abx_ctx *ctx, const abx_config *config, const abx_value *options, abx_op **out) {
-  return start_with(ctx, "pull", config, options, out);
-}
-
-int32_t abx_explain(abx_ctx *ctx, const abx_config *config, const abx_value *options,
-                    abx_op **out) {
-  return start_with(ctx, "explain", config, options, out);
+int32_t abx_remove_volume(abx_ctx *ctx, const char *name, const abx_value *options, abx_op **out) {
+  return abx__call(ctx, NULL, "remove_volume", options, argument("name", name), out);
 }

@@ -1,4 +1,6 @@
 /* The public face of core/json.h, and the mark of a value that failed to build. */
+#include <math.h>
+
 #include "core/json.h"
 #include "core/text.h"
 
@@ -94,6 +96,37 @@ int32_t abx_value_append(abx_value *list, abx_value *item) {
   return json_array_append_new(json, abx__json_of(item)) < 0 ? mark(json, ABX_ENOMEM) : 0;
 }
 
+/* Takes `item`. Its NULL is a lack of memory, unless the argument that it is made of was wrong. */
+static abx_value *checked(bool valid, abx_value *item) {
+  if (valid) return item;
+  abx_value_free(item);
+  return failed_value(ABX_EINVAL, "an item was NULL or not finite");
+}
+
+int32_t abx_value_set_bool(abx_value *map, const char *key, int32_t truth) {
+  return abx_value_set(map, key, abx_value_bool(truth));
+}
+
+int32_t abx_value_set_int(abx_value *map, const char *key, int64_t number) {
+  return abx_value_set(map, key, abx_value_int(number));
+}
+
+int32_t abx_value_set_float(abx_value *map, const char *key, double number) {
+  return abx_value_set(map, key, checked(isfinite(number), abx_value_float(number)));
+}
+
+int32_t abx_value_set_string(abx_value *map, const char *key, const char *text) {
+  return abx_value_set(map, key, checked(text != NULL, abx_value_string(text)));
+}
+
+int32_t abx_value_set_bytes(abx_value *map, const char *key, const void *data, size_t len) {
+  return abx_value_set(map, key, checked(data || !len, abx_value_bytes(data, len)));
+}
+
+int32_t abx_value_append_string(abx_value *list, const char *text) {
+  return abx_value_append(list, checked(text != NULL, abx_value_string(text)));
+}
+
 int32_t abx_value_kind(const abx_value *value) {
   static const int32_t kinds[] = {
       [JSON_OBJECT] = ABX_VALUE_MAP,    [JSON_ARRAY] = ABX_VALUE_LIST,
@@ -135,6 +168,63 @@ const char *abx_value_as_string(const abx_value *string, size_t *len) {
   if (is_message(string)) string = NULL;
   if (len) *len = json_string_length(abx__json_of(string));
   return json_string_value(abx__json_of(string));
+}
+
+/* `wanted` is where the caller's result goes, which is only checked here. */
+static int member(const abx_value *map, const char *key, int32_t kind, const void *wanted,
+                  const abx_value **out) {
+  if (!key || !wanted || abx_value_kind(map) != ABX_VALUE_MAP || abx_value_error(map))
+    return ABX_EINVAL;
+  const abx_value *item = abx_value_get(map, key);
+  int32_t found = abx_value_kind(item);
+  if (found == ABX_VALUE_NULL) return ABX_ENOENT;
+  if (found != kind && !(found == ABX_VALUE_INT && kind == ABX_VALUE_FLOAT)) return ABX_EINVAL;
+  *out = item;
+  return 0;
+}
+
+int32_t abx_value_get_bool(const abx_value *map, const char *key, int32_t *truth) {
+  const abx_value *item;
+  ABX__TRY(member(map, key, ABX_VALUE_BOOL, truth, &item));
+  *truth = (int32_t)abx_value_as_int(item);
+  return 0;
+}
+
+int32_t abx_value_get_int(const abx_value *map, const char *key, int64_t *number) {
+  const abx_value *item;
+  ABX__TRY(member(map, key, ABX_VALUE_INT, number, &item));
+  *number = abx_value_as_int(item);
+  return 0;
+}
+
+int32_t abx_value_get_float(const abx_value *map, const char *key, double *number) {
+  const abx_value *item;
+  ABX__TRY(member(map, key, ABX_VALUE_FLOAT, number, &item));
+  *number = abx_value_as_float(item);
+  return 0;
+}
+
+int32_t abx_value_get_string(const abx_value *map, const char *key, const char **text) {
+  const abx_value *item;
+  ABX__TRY(member(map, key, ABX_VALUE_STRING, (const void *)text, &item));
+  const char *plain = abx__json_string(abx__json_of(map), key);
+  if (plain) *text = plain;
+  return plain ? 0 : ABX_EINVAL;
+}
+
+int32_t abx_value_get_bytes(const abx_value *map, const char *key, const char **data, size_t *len) {
+  const abx_value *item;
+  ABX__TRY(member(map, key, ABX_VALUE_STRING, data ? len : NULL, &item));
+  *data = abx_value_as_string(item, len);
+  return 0;
+}
+
+int32_t abx_value_get_list(const abx_value *map, const char *key, const abx_value **list) {
+  return member(map, key, ABX_VALUE_LIST, (const void *)list, list);
+}
+
+int32_t abx_value_get_map(const abx_value *map, const char *key, const abx_value **inner) {
+  return member(map, key, ABX_VALUE_MAP, (const void *)inner, inner);
 }
 
 char *abx_value_to_json(const abx_value *value, int32_t lossless) {

@@ -10,17 +10,11 @@
 #include "box/parts/image.h"
 #include "box/record.h"
 #include "box/snapshot/fork.h"
+#include "box/start_options.h"
 #include "core/text.h"
 #include "policy/load/load.h"
 
 enum { DEFAULT_HANG_TIMEOUT_MS = 60000 };
-
-#define COMMON_SHAPE                                                                          \
-  "name:string new:bool name_hint:string keep:bool folder:string allow_broad_workspace:bool " \
-  "learn:bool audit:string pcap:string sync:bool vmm:string accel:string kernel:string "      \
-  "hang_timeout_ms:int require_jail:bool dedicated:bool await_approval:bool "
-static const char start_shape[] = COMMON_SHAPE "login:string";
-static const char fork_shape[] = COMMON_SHAPE "snapshot:string inherit:bool";
 
 uint64_t abx__life_hang_timeout(const abx_box *box) {
   const char *text = getenv("AGENTBOX_HANG_TIMEOUT_MS");
@@ -319,7 +313,8 @@ static int start(abx_ctx *ctx, abx_box *source, const abx_config *config, const 
   if (source && source->life->closing)
     return abx__fail(error, ABX_ESTALE, "the box '%s' has been closed", source->name);
   ABX__TRY(abx__config_check_built(config, error));
-  ABX__TRY(abx__json_check(abx__json_of(options), source ? fork_shape : start_shape, error));
+  ABX__TRY(
+      abx__json_check(abx__json_of(options), source ? ABX__FORK_SHAPE : ABX__START_SHAPE, error));
   const char *name = abx__json_string(abx__json_of(options), "name");
   if (name) ABX__TRY(abx__name_check(name, error));
   if (!name && !config && !source)

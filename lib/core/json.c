@@ -211,18 +211,23 @@ static const char *misfit(const json_t *json, const char *type) {
   return NULL;
 }
 
+void abx__shape_parse(const char *shape, abx__shape *out) {
+  char *rest = out->words;
+  *(char *)mempcpy(rest, shape ? shape : "", shape ? strnlen(shape, sizeof out->words - 1) : 0) = 0;
+  for (out->count = 0; rest && *rest && out->count < ABX__COUNT(out->names); out->count++) {
+    out->names[out->count] = strsep(&rest, ":");
+    out->types[out->count] = rest ? strsep(&rest, " ") : "any";
+  }
+}
+
 int abx__json_check(const json_t *options, const char *shape, abx__error *error) {
   ABX__TRY(abx__json_check_built(options, error));
   if (options && misfit(options, "map"))
     return abx__fail(error, ABX_EINVAL, "the options must be a map");
-  char words[1024], *rest = words;
-  const char *names[64], *types[64];
-  size_t count = 0;
-  *(char *)mempcpy(words, shape ? shape : "", shape ? strnlen(shape, sizeof words - 1) : 0) = 0;
-  while (rest && *rest && count < ABX__COUNT(names)) {
-    names[count] = strsep(&rest, ":");
-    types[count++] = rest ? strsep(&rest, " ") : "any";
-  }
+  abx__shape keys;
+  abx__shape_parse(shape, &keys);
+  const char **names = keys.names, **types = keys.types;
+  size_t count = keys.count;
 
   const char *key;
   json_t *value;

@@ -40,3 +40,12 @@ int abx__json_check_built(const json_t *options, abx__error *error);
  * set:string!", where ! marks a required key. Types: bool, int, string, bytes, list (of strings),
  * array, map, any. */
 int abx__json_check(const json_t *options, const char *shape, abx__error *error);
+
+/* The keys of a shape. A type keeps its !, and the strings point into `words`. */
+typedef struct abx__shape {
+  const char *names[64], *types[64];
+  size_t count;
+  char words[1024];
+} abx__shape;
+
+void abx__shape_parse(const char *shape, abx__shape *out);

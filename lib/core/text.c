@@ -39,6 +39,10 @@ bool abx__utf8_valid(const void *data, size_t len) {
   return true;
 }
 
+size_t abx__bom_length(const void *data, size_t len) {
+  return len >= 3 && memcmp(data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
 bool abx__is_invisible(uint32_t code_point) {
   static const uint32_t ranges[][2] = {
       {0x00, 0x1f},     {0x7f, 0x9f},     {0xad, 0xad},     {0x34f, 0x34f},   {0x61c, 0x61c},

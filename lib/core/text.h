@@ -9,6 +9,8 @@ char *abx__format(const char *format, ...) ABX__PRINTF(1, 2);
 /* The length of the UTF-8 sequence at the start of `data`, or 0 if it is not valid. */
 size_t abx__utf8_decode(const uint8_t *data, size_t len, uint32_t *code_point);
 bool abx__utf8_valid(const void *data, size_t len);
+/* The length of the UTF-8 byte-order mark that `data` starts with, or 0. */
+size_t abx__bom_length(const void *data, size_t len);
 /* Whether a terminal would act on it, or hide it, rather than show it. */
 bool abx__is_invisible(uint32_t code_point);
 

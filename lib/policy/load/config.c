@@ -11,21 +11,34 @@
 
 struct abx_config {
   json_t *document;
-  int failure; /* of the first call that failed; the missing layer might have been a restriction */
+  /* Of the first call that failed. The missing layer might have been a restriction. */
+  abx__error failure;
 };
 
 json_t *abx__config_document(const abx_config *config) { return config->document; }
 
 int abx__config_check_built(const abx_config *config, abx__error *error) {
-  if (!config || !config->failure) return 0;
-  return abx__fail(error, config->failure,
+  if (!abx_config_error(config)) return 0;
+  const abx__error *failure = &config->failure;
+  if (failure->code == ABX_EPOLICY) return abx__fail(error, failure->code, "%s", failure->text);
+  return abx__fail(error, failure->code,
                    "the configuration is incomplete, since a set or an add on it failed: %s",
-                   abx_strerror(config->failure));
+                   failure->text);
+}
+
+const char *abx_config_error(const abx_config *config) {
+  return config && config->failure.code ? config->failure.text : NULL;
+}
+
+static int fail_with(abx_config *config, const abx__error *error) {
+  if (config && !config->failure.code) config->failure = *error;
+  return error->code;
 }
 
 static int fail(abx_config *config, int code) {
-  if (config && !config->failure) config->failure = code;
-  return code;
+  abx__error error;
+  abx__fail(&error, code, "%s", abx_strerror(code));
+  return fail_with(config, &error);
 }
 
 int32_t abx_config_new(abx_config **out) {
@@ -61,17 +74,33 @@ static int add_layer(abx_config *config, json_t *layer) {
              : 0;
 }
 
+/* Whether a policy has no such key. A mistake in the text waits for the load, since a key that is
+ * set later may mend it. */
+static bool is_unknown_key(const char *key, const char *text, abx__error *error) {
+  char origin[] = "configuration", root[] = "/";
+  abx__layer layer = {.origin = origin, .base = root, .from_text = true};
+  json_t *raw = json_object();
+  if (abx__layer_set_text(raw, key, text, error) == 0) abx__layer_check(&layer, raw, root, error);
+  json_decref(raw);
+  json_decref(layer.table);
+  json_decref(layer.lines);
+  free(layer.proxy);
+  return layer.unknown_key;
+}
+
 int32_t abx_config_set(abx_config *config, const char *key, const char *text) {
   if (!config || !key || !text || !abx__utf8_valid(key, strlen(key)))
     return fail(config, ABX_EINVAL);
+  abx__error error;
+  if (is_unknown_key(key, text, &error)) return fail_with(config, &error);
   return add_layer(config, json_pack("{sssossso}", "kind", "set", "base", absolute("."), "key", key,
                                      "text", abx__json_text(text)));
 }
 
 int32_t abx_config_add(abx_config *config, const char *origin, const abx_value *table) {
   const json_t *json = abx__json_of(table);
-  int rc = abx__json_check_built(json, NULL);
-  if (rc < 0) return fail(config, rc);
+  abx__error error;
+  if (abx__json_check_built(json, &error) < 0) return fail_with(config, &error);
   if (!config || !(json_is_object(json) || json_is_array(json))) return fail(config, ABX_EINVAL);
   return add_layer(config, json_pack("{sssososo}", "kind", "table", "origin",
                                      abx__json_text(origin ? origin : "configuration"), "base",
@@ -94,8 +123,9 @@ int32_t abx_config_add_file(abx_config *config, const char *path) {
 int32_t abx_config_add_project(abx_config *config, const char *folder, const abx_value *options) {
   const json_t *given = abx__json_of(options);
   if (!config || !folder || !*folder) return fail(config, ABX_EINVAL);
-  int rc = abx__json_check(given, "policy:string no_project_policy:bool use:array", NULL);
-  if (rc < 0) return fail(config, rc);
+  abx__error error;
+  if (abx__json_check(given, "policy:string no_project_policy:bool use:array", &error) < 0)
+    return fail_with(config, &error);
   const char *policy = abx__json_string(given, "policy");
   json_t *use = json_object_get(given, "use");
   json_t *layer = json_pack("{sssosbso}", "kind", "project", "folder", absolute(folder),

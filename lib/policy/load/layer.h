@@ -12,14 +12,15 @@ typedef struct abx__layer {
   char *origin; /* its name in messages */
   char *base;   /* the folder that its relative paths start at */
   bool built_in, saved;
-  bool lent;       /* to a set-up's policy by the box's own: it grants nothing, and its hooks only
-                      restrict */
-  bool from_text;  /* made by abx_config_set(), so numbers and booleans may be strings */
-  abx__buf source; /* its Lua, as UTF-8; empty if it came as a table */
-  json_t *lines;   /* see abx__layer_line() */
-  json_t *table;   /* checked, in the shape of the settings */
-  char *proxy;     /* with its password, which `table` hides */
-  json_t *file;    /* see abx__policy_file_read(); NULL if it is not one */
+  bool lent;        /* to a set-up's policy by the box's own: it grants nothing, and its hooks only
+                       restrict */
+  bool from_text;   /* made by abx_config_set(), so numbers and booleans may be strings */
+  bool unknown_key; /* abx__layer_check() failed for a key, and not for its value */
+  abx__buf source;  /* its Lua, as UTF-8; empty if it came as a table */
+  json_t *lines;    /* see abx__layer_line() */
+  json_t *table;    /* checked, in the shape of the settings */
+  char *proxy;      /* with its password, which `table` hides */
+  json_t *file;     /* see abx__policy_file_read(); NULL if it is not one */
   json_t *parameters;         /* of a profile, or NULL */
   struct abx__lookup *lookup; /* set only while a built-in profile runs */
   /* References in the Lua registry, or ABX__EMBEDDER; 0: none. */

@@ -30,11 +30,14 @@ json_t *abx__item_expect(abx__item item, const char *wanted) {
       [JSON_FALSE] = "false",
       [JSON_NULL] = "a function",
   };
+  /* In text form only a dotted key makes a table, so here it goes on past its last part. */
+  abx__layer *layer = item.reading->layer;
+  if (layer->from_text && json_is_object(item.value)) layer->unknown_key = true;
   const char *text = abx__item_text(item);
   if (text) return abx__item_refuse(item, "must be %s, not \"%s\"", wanted, ABX__SHOWN(text));
   if (json_is_number(item.value))
     return abx__item_refuse(item, "must be %s, not %.15g", wanted, json_number_value(item.value));
-  bool is_null = json_is_null(item.value) && !item.reading->layer->source.len;
+  bool is_null = json_is_null(item.value) && !layer->source.len;
   return abx__item_refuse(item, "must be %s, not %s", wanted,
                           is_null ? "null" : kinds[json_typeof(item.value)]);
 }
@@ -94,6 +97,7 @@ static json_t *refuse_key(abx__item item, const char *name, const abx__field *fi
     abx__buf_printf(&all, "%s%s", count ? ", " : "", fields->name);
     names[count++] = fields->name;
   }
+  item.reading->layer->unknown_key = true;
   const char *nearest = abx__nearest(name, names, count), *keys = all.len ? (char *)all.data : "";
   if (!item.place->key)
     abx__item_refuse(item, "this item needs a key; the keys are %s", keys);

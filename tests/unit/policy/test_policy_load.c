@@ -191,7 +191,7 @@ static void setters_mean_what_lua_means(void **state) {
   abx__policy_free(set);
   abx__policy_free(lua);
   config = TEST_CONFIG(NULL);
-  assert_int_equal(abx_config_set(config, "workspace.pth", "/a"), 0);
+  assert_int_equal(abx_config_set(config, "workspace.pth", "/a"), ABX_EPOLICY);
   assert_int_equal(abx_config_add_hook(config, "on_nothing"), ABX_EINVAL);
   test_policy_refused(*state, config, ABX_EPOLICY, "workspace.pth: unknown key; did you mean");
 }
