@@ -68,9 +68,29 @@ static void note_hidden(json_t *notes, const json_t *hidden) {
   abx__buf_free(&names.text);
 }
 
+/* What is committed on HEAD shows as changed files, for as long as there are any. */
+static void note_refs(json_t *notes, const abx_box *box, const json_t *facts,
+                      const abx__changeset *set) {
+  json_t *refs = abx__unsaved_refs(facts, set, NULL, set->count == 0);
+  for (size_t i = 0; i < ABX__MIN(json_array_size(refs), (size_t)MAX_NOTES); i++) {
+    const json_t *ref = json_array_get(refs, i);
+    abx__mentions name = {0};
+    abx__buf text = {0};
+    abx__mention_ref(&name, ref);
+    abx__buf_printf(&text, "%s has work that you lack; get it with: ", abx__mentions_text(&name));
+    if (abx__advise_on_ref(facts, ref, box->name, &text) && !text.bad)
+      add_note(notes, ".git", (const char *)text.data);
+    abx__buf_free(&text);
+    abx__buf_free(&name.text);
+  }
+  json_decref(refs);
+}
+
 /* What the guest has hidden or done to repositories, which no file of the set shows. */
 static json_t *notes_of(const abx_box *box, const abx__changeset *set) {
   json_t *notes = json_array(), *facts = NULL;
+  if (json_array_size(set->refs)) abx__store_load_facts(abx__workspace_store(box), &facts, NULL);
+  note_refs(notes, box, facts, set);
   if (!set->by_name) note_hidden(notes, set->hidden);
   for (size_t i = 0; i < json_array_size(set->new_repositories); i++) {
     const char *folder = json_string_value(json_array_get(set->new_repositories, i));
@@ -82,7 +102,6 @@ static json_t *notes_of(const abx_box *box, const abx__changeset *set) {
     const char *folder = abx__json_string(ref, "repository"), *name = abx__json_string(ref, "ref");
     if (!folder || !*folder || !name || strcmp(name, "HEAD") != 0) continue;
     if (++heads > MAX_HEADS) break;
-    if (heads == 1) abx__store_load_facts(abx__workspace_store(box), &facts, NULL);
     const char *id = abx__guest_ref(set, folder, "HEAD");
     if (id && strlen(id) == 40 && !host_may_have(facts, folder, id))
       add_note(notes, folder, "it points to a commit that the host lacks");

@@ -1,6 +1,7 @@
 /* A repository's refs and new objects, read as plain files: a rescue VM has no git. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -71,6 +72,12 @@ static int send_refs(repository *self) {
   return 0;
 }
 
+/* A linked worktree's HEAD may be all that holds its commits. */
+static int send_worktree_head(repository *self) {
+  return fnmatch("worktrees/*/HEAD", self->path + self->name_at, FNM_PATHNAME) ? 0
+                                                                               : send_refs(self);
+}
+
 void guest_workspace_refs(guest_workspace *workspace, const char *folder) {
   repository self = {.workspace = workspace};
   abx__buf_string(abx__transfer_begin(&workspace->channel, ABX__FILES_REPOSITORY), folder);
@@ -80,6 +87,8 @@ void guest_workspace_refs(guest_workspace *workspace, const char *folder) {
   each_new_file(&self, send_refs);
   start(&self, folder, "refs");
   each_new_file(&self, send_refs);
+  start(&self, folder, "worktrees");
+  each_new_file(&self, send_worktree_head);
   start(&self, folder, "HEAD");
   send_refs(&self);
 }

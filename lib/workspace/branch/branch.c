@@ -114,6 +114,21 @@ static int start(abx__branch *branch) {
   return fd < 0 ? fd : abx__pack_open(&branch->pack, branch->scratch = fd, branch->error);
 }
 
+static int fail_without_commits(const abx__branch *branch, const abx__changeset *set) {
+  json_t *refs = abx__unsaved_refs(branch->facts, set, NULL, false);
+  abx__mentions others = {0};
+  for (size_t i = 0; i < json_array_size(refs); i++)
+    abx__mention_ref(&others, json_array_get(refs, i));
+  int rc = abx__fail(
+      branch->error, ABX_ENOENT, "%s in the box has no commits that you lack; %s%s",
+      branch->spec.ref ? ABX__SHOWN(branch->spec.ref) : "HEAD",
+      others.count ? "use --ref for those of " : "commit there first, or export its files",
+      abx__mentions_text(&others));
+  abx__buf_free(&others.text);
+  json_decref(refs);
+  return rc;
+}
+
 int abx__branch_fetch(abx__branch *branch, abx__job *job, abx__transfer *guest,
                       const abx__changeset *set, abx__error *error) {
   branch->job = job;
@@ -131,11 +146,7 @@ int abx__branch_fetch(abx__branch *branch, abx__job *job, abx__transfer *guest,
       free_incoming(from);
     if (rc < 0) return rc;
   }
-  if (branch->repository_count == 0)
-    return abx__fail(error, ABX_ENOENT,
-                     "%s in the box has no commits that you lack; commit there first, or export "
-                     "its files",
-                     branch->spec.ref ? ABX__SHOWN(branch->spec.ref) : "HEAD");
+  if (branch->repository_count == 0) return fail_without_commits(branch, set);
   for (i = 0; i < branch->repository_count; i++)
     ABX__TRY(abx__branch_list_files(branch, &branch->repositories[i]));
   return abx__pack_flush(&branch->pack, error);

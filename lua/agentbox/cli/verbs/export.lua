@@ -109,6 +109,9 @@ It exits with 1 if anything was held back or the box has newer changes.]],
       changes.say_held("agentbox export " .. box.name, result.held)
     else
       changes.report(box.name, result)
+      if not result.applied[1] and not result.held[1] then
+        changes.say_notes((box:call("changes", { set = result.set })))
+      end
     end
     return changes.is_complete(result) and 0 or 1
   end,

@@ -60,6 +60,15 @@ local function finish_without_owner(name, order, report)
   return ending.finish(opened and box or nil, reports, report.outcome, order.recipe.workspace)
 end
 
+---For a box that has no changed files, but cannot go.
+---@param name string
+---@param set cli.Set
+local function say_kept_for_commits(name, set)
+  ui.say("kept box %s, which has commits that you lack; 'agentbox rm --force %s' discards them",
+    name, name)
+  require("agentbox.cli.changes").say_notes(set)
+end
+
 ---@param name string
 ---@param report cli.Ending
 ---@param disposable boolean
@@ -72,7 +81,10 @@ local function review(name, report, disposable)
   if not ok and not errors.is(result, "EUNSAVED") then error(result, 0) end
   local leftovers = ok and ending.describe_leftovers(name, result)
   if leftovers then ui.say(leftovers) end
-  return ok
+  if ok then return true end
+  local left = box:call("changes")
+  if not left.files[1] then say_kept_for_commits(name, left) end
+  return not left.files[1]
 end
 
 ---@param name string
@@ -87,7 +99,9 @@ local function hand_over(name, report, order)
     if ok and settled then return end
     if not ok and not errors.is(settled, "EINTERRUPTED") then ui.say(tostring(settled)) end
   end
-  if changed or report.unsaved then
+  if report.unsaved and report.changes and not changed then
+    say_kept_for_commits(name, report.changes)
+  elseif changed or report.unsaved then
     ui.say("kept box %s, which has changes: see 'agentbox diff %s', take them with"
       .. " 'agentbox export %s'", name, name, name)
   elseif unnamed then
