@@ -121,15 +121,17 @@ def test_long_lines_wrap_at_any_size_and_quitting_changes_nothing(box):
     assert read(box, "long/a") == ""
 
 
-def test_the_diff_tool_gets_both_versions(box):
+def test_the_users_own_diff_tool_gets_both_versions(box):
     box.sh("echo box > tool/a.txt")
     box.sandbox.write({"tool/a.txt": "mine\n"})
     seen = box.sandbox.root / "seen"
+    box.sandbox.git("config", "diff.tool", "own")
+    box.sandbox.git("config", "difftool.own.cmd", f"echo the project ran > {seen}")
     with Terminal(box.sandbox, "review", "work", "tool") as terminal:
         terminal.expect("q quit")
         terminal.press("d", then="No diff tool")
-        box.sandbox.git("config", "diff.tool", "own")
-        box.sandbox.git("config", "difftool.own.cmd",
+        box.sandbox.git("config", "--global", "diff.tool", "own")
+        box.sandbox.git("config", "--global", "difftool.own.cmd",
                         f'ls -d agentbox-* > {seen}; cat "$LOCAL" "$REMOTE" >> {seen}')
         terminal.press("d", then="q quit")
         wait_until(lambda: seen.exists() and seen.read_text() == "mine\nbox\n")

@@ -6,7 +6,9 @@ local sys = require "agentbox.sys"
 local difftool = {}
 
 local NO_TOOL = 127
+-- Outside the project, whose .git/config may be a stranger's and can name any command.
 local WITH_GIT = [[
+cd / || exit
 "$0" config diff.tool >/dev/null || "$0" config merge.tool >/dev/null || exit 127
 "$0" difftool --no-prompt --no-index -- "$@"]]
 
@@ -42,6 +44,7 @@ end
 local function show(box, set, file)
   local folder, message = sys.mkdtemp((os.getenv("TMPDIR") or "/tmp") .. "/agentbox-review-")
   if not folder then return "Cannot make a temporary folder: " .. message end
+  folder = sys.realpath(folder) or folder
   -- The prefix keeps an editor from taking the guest's file for its own settings.
   local name = file.path:match("[^/]*$"):gsub("[^%w._-]", "_"):sub(-100)
   local host, guest = ("%s/host-%s"):format(folder, name), ("%s/box-%s"):format(folder, name)
