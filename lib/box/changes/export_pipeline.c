@@ -118,14 +118,21 @@ static bool all_exported(const abx__listing *listing) {
   return true;
 }
 
-/* No set has such paths unless they are named, so the one that `diff` showed has no say in them. */
+/* No set has such paths unless they are named, so the one that `diff` showed has no say in them.
+ * The lists are the guest's, and must not free a file that was shown from the version shown. */
 static bool names_only_leftovers(const abx__pipeline *pipeline) {
-  const json_t *named = pipeline->named;
+  const json_t *named = pipeline->named, *options = pipeline->op->options;
+  /* `named` leaves out ".". */
+  if (json_array_size(named) < json_array_size(json_object_get(options, "paths")) ||
+      json_array_size(json_object_get(options, "files")))
+    return false;
   for (size_t i = 0; i < json_array_size(named); i++) {
     const char *path = json_string_value(json_array_get(named, i));
     if (!abx__leftovers_cover(pipeline->set->hidden, path) &&
         !abx__leftovers_cover(pipeline->set->ignored, path))
       return false;
+    for (size_t j = 0; j < pipeline->listing.count; j++)
+      if (abx__file_within(&pipeline->listing.files[j], path)) return false;
   }
   return json_array_size(named) > 0;
 }

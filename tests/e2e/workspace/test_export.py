@@ -304,6 +304,20 @@ def test_theirs_does_not_bring_back_an_install_script_unflagged(agentbox, box):
     assert "postinstall" in held["reason"]
 
 
+def test_the_guests_list_of_hidden_files_cannot_unfreeze_what_was_shown(agentbox, box):
+    # A list that is full may cover any path.
+    box.sh("mkdir listed; cd listed; echo '*.o' > .gitignore; echo shown > a;"
+           "seq 1001 | sed s/$/.o/ | xargs touch")
+    assert "and 994 more" in agentbox("diff", "work").stderr
+    box.sh("echo unseen > listed/a")
+    for shown in "listed/a", "listed", ".":
+        said = agentbox("export", "work", "--yes", shown, "listed/1.o", status=125).stderr
+        assert "in the set that diff showed" in said
+    agentbox("export", "work", "--yes", "listed/1.o")
+    assert [path.name for path in (agentbox.project / "listed").iterdir()] == ["1.o"]
+    box.sh("cd listed; rm a .gitignore [02-9]*.o 1?*.o")
+
+
 def test_cp_goes_through_the_same_checks(agentbox, box):
     source, out = agentbox.root / "tool", agentbox.root / "out"
     source.write_bytes(bytes(range(256)) * 1000)
