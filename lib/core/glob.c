@@ -61,6 +61,10 @@ const char *abx__glob_class_end(const char *bracket) {
   return scan_class(bracket + 1, 0, 0, &(bool){false});
 }
 
+const char *abx__glob_folders_end(const char *glob) {
+  return memrchr(glob, '/', strcspn(glob, "*?[\\!"));
+}
+
 /* What follows the pattern's first item if that matches `byte`, else NULL. */
 static const char *match_one(const char *at, uint8_t byte, unsigned flags) {
   if (!*at || (at[0] == '\\' && !at[1])) return NULL;

@@ -22,3 +22,5 @@ bool abx__glob_match(const char *pattern, const char *text, size_t len, unsigned
 
 /* What follows the class that opens at `bracket`, or NULL if it is malformed. */
 const char *abx__glob_class_end(const char *bracket);
+/* The slash after the leading folders that have no wildcard, or NULL if there are none. */
+const char *abx__glob_folders_end(const char *glob);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "core/fs.h"
+#include "core/glob.h"
 #include "core/text.h"
 #include "policy/load/globs.h"
 
@@ -64,7 +65,7 @@ static int follow_links(const anchoring *self, const char *glob, char **out) {
   char head[PATH_MAX], real[PATH_MAX], root[PATH_MAX];
   *out = NULL;
   glob += *glob == '/';
-  const char *rest = memrchr(glob, '/', strcspn(glob, "*?[\\!"));
+  const char *rest = abx__glob_folders_end(glob);
   if (!rest || abx__path(head, NULL, "%s/%.*s", self->root, (int)(rest - glob), glob) < 0 ||
       !realpath(head, real) || !realpath(self->root, root) || !abx__path_within(real, root))
     return 0;

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/glob.h"
 #include "core/text.h"
 #include "workspace/diff/merge.h"
 #include "workspace/file/beneath.h"
@@ -308,6 +309,25 @@ static void survey_secrets(survey *state) {
   }
 }
 
+/* What is kept out by way of a link would go in once that link led elsewhere. */
+static void survey_withheld(survey *state) {
+  static const char reason[] = "it leads to files that are kept out of boxes";
+  const json_t *settings = state->rules->settings;
+  const char *name;
+  size_t i;
+  json_t *value;
+  json_array_foreach(json_object_get(json_object_get(settings, "workspace"), "exclude"), i, value) {
+    char folder[PATH_MAX];
+    const char *glob = json_string_value(value), *end = abx__glob_folders_end(glob);
+    if (end && abx__path(folder, NULL, "./%.*s", (int)(end - glob), glob) == 0)
+      mark_links(state, state->rules->workspace, folder, reason, &(int){MAX_LINKS});
+  }
+  json_object_foreach(json_object_get(settings, "secrets"), name, value) {
+    const char *file = abx__json_string(json_object_get(value, "from"), "file");
+    if (file) mark_links(state, "", file, reason, &(int){MAX_LINKS});
+  }
+}
+
 int abx__find_host_risks(const abx__risk_rules *rules, int root, const abx__listing *listing,
                          json_t *found, abx__error *error) {
   ABX__TRY(abx__git_start(error));
@@ -318,6 +338,7 @@ int abx__find_host_risks(const abx__risk_rules *rules, int root, const abx__list
   abx__survey_mark(&state, "", abx__json_string(json_object_get(settings, "image"), "dockerfile"),
                    "the policy builds its image from it");
   survey_secrets(&state);
+  survey_withheld(&state);
   abx__survey_environment(&state);
   for (const char *const *own = rules->own; own && *own; own++)
     abx__survey_mark(&state, "", *own, "it is part of agentbox's own configuration or state");

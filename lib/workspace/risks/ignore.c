@@ -84,8 +84,11 @@ static int try_on_host(int root, const char *path, const abx__buf *patterns, abx
   hunt self = {0};
   int folder = abx__open_folder(root, path, abx__parent_len(path));
   if (folder < 0) return 0;
-  int rc = abx__ignores_add(&self.patterns, ABX__RULES_IGNORE, "", "", patterns->data,
-                            patterns->len, error);
+  /* With core.ignoreCase and without, since neither matches all that the other does. */
+  static const unsigned kinds[] = {ABX__RULES_IGNORE, ABX__RULES_IGNORE | ABX__RULES_ANY_CASE};
+  int rc = 0;
+  for (size_t i = 0; rc == 0 && i < ABX__COUNT(kinds); i++)
+    rc = abx__ignores_add(&self.patterns, kinds[i], "", "", patterns->data, patterns->len, error);
   if (rc == 0 && abx__each_name(folder, find_match, &self) > 0) {
     char reason[400];
     snprintf(reason, sizeof reason, "it may stop ignoring your %s, which could then go into a box",

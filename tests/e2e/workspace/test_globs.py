@@ -23,3 +23,6 @@ def test_exclude_and_risks_cover_what_their_writer_meant(sandbox):
     files = sandbox.json("diff", "b")
     assert {file["path"]: file["risks"] for file in files} == {
         **{name: ["r"] for name in risky}, **{name: [] for name in plain}}
+    sandbox("exec", "b", "--", "rm", "alias")
+    (link,) = sandbox.json("diff", "b", "alias")
+    assert link["risks"] == ["it leads to files that are kept out of boxes"]

@@ -16,6 +16,7 @@ static int set_up(void **state) {
       "return { risks = { ['deploy/**'] = 'runs in production', ['.ci/**'] = false }, secrets = {"
       "A = { hosts = { 'a.test' }, from = { command = { '../bin/token' } } },"
       "B = { hosts = { 'b.test' }, from = { command = { 'sh', 'plain', 'unknown' } } },"
+      "D = { hosts = { 'd.test' }, from = { file = '../current/value' } },"
       "C = { hosts = { 'c.test' }, from = { command = { 'sh', '-c', '. ./lib.sh; key' } } } } }";
   test_env_setup(state);
   tree = host_tree_new(state, "project");
@@ -236,6 +237,12 @@ static void what_gets_a_secret(void **state) {
   expect_new("conf/plain", "to get a secret");
   expect_new("conf/lib.sh", "to get a secret");
   expect_new("conf/unknown", NULL);
+  host_write(&tree, "v1/value", "");
+  char link[PATH_MAX];
+  snprintf(link, sizeof link, "%s/current", tree.root);
+  assert_int_equal(symlink("v1", link), 0);
+  expect(&(abx__change){"current", link_content("v1")}, 1, "kept out of boxes");
+  expect_new("v1/other", NULL);
 }
 
 static void ignore_files_that_uncover_the_users_files(void **state) {
@@ -248,6 +255,7 @@ static void ignore_files_that_uncover_the_users_files(void **state) {
   expect_edit(".gitignore", old, "*.log\n!keep.log\nprivate/\n", "your app/data/users.db");
   expect_edit(".gitignore", old, "*.log\n!keep.log\n*.db\nprivate/\n!users.*", "users.db");
   expect_edit(".gitignore", "!*.db\n*.db\n", "*.db\n!*.db\n", "users.db");
+  expect_edit(".gitignore", "*.db\n", "*.db\n!USERS.DB\n", "users.db");
   expect_edit(".gitignore", "*.db\r\n", "", "users.db");
   expect_edit("app/.gitignore", NULL, "\xef\xbb\xbf!/data/*\n", "your data/users.db");
   expect_edit("new/.gitignore", NULL, "*\n!*.db\n", NULL);
