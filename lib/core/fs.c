@@ -220,6 +220,11 @@ uint64_t abx__data_size(const struct stat *status) {
   return ABX__MIN((uint64_t)status->st_size, (uint64_t)status->st_blocks * 512);
 }
 
+uint64_t abx__hole_savings(uint64_t at, uint64_t len) {
+  uint64_t to_block = -at % ABX__HOLE_BLOCK;
+  return len > to_block ? (len - to_block) / ABX__HOLE_BLOCK * ABX__HOLE_BLOCK : 0;
+}
+
 int abx__write_part(int fd, const void *data, size_t len) {
   if (data) return abx__write_all(fd, data, len);
   off_t end = lseek(fd, (off_t)len, SEEK_CUR);

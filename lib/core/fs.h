@@ -19,6 +19,9 @@ bool abx__search_path(const char *name, bool (*may_use)(const char *path), char 
 enum { ABX__HOLE_BLOCK = 4096 };
 /* A file's size without its holes, at most. */
 uint64_t abx__data_size(const struct stat *status);
+/* How much of a hole at `at` is whole blocks. The rest may share a block with data, and so take
+ * space on a disk. */
+uint64_t abx__hole_savings(uint64_t at, uint64_t len);
 
 /* These retry short transfers and set errno. Writing to a closed socket raises no SIGPIPE. */
 int abx__write_all(int fd, const void *data, size_t len);

@@ -170,8 +170,8 @@ static void assessed(abx_op *op, json_t *result, const abx__error *error) {
 }
 
 static int store_part(copying *copy, abx__cur part) {
+  copy->data_size += part.left - (part.at ? 0 : abx__hole_savings(copy->size, part.left));
   copy->size += part.left;
-  if (part.at || part.left < ABX__HOLE_BLOCK) copy->data_size += part.left;
   if (copy->data_size > copy->limits.size)
     return abx__fail(&copy->error, ABX_ELIMIT, "%s is larger than %s (workspace.limits.size)",
                      ABX__SHOWN(copy->guest_path), ABX__SIZE_TEXT(copy->limits.size));

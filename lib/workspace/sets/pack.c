@@ -91,7 +91,7 @@ static int add_hole(abx__pack *pack, size_t len, abx__error *error) {
   ABX__TRY(end_frame(pack, error));
   const uint64_t frame[] = {htole64(ABX__HOLE_FRAME_MAGIC | (uint64_t)sizeof(uint64_t) << 32),
                             htole64(len)};
-  pack->current.holes += len;
+  pack->current.holes += abx__hole_savings(pack->current.size - len, len);
   return add_as_is(pack, frame, sizeof frame, error);
 }
 

@@ -171,8 +171,8 @@ static void holes_mean_zeros_in_every_place(void **state) {
   close(pack_fd);
 }
 
-/* Freezes a guest's answer: a file that claims `size` bytes, and is one hole of `hole`. */
-static int freeze_hole(uint32_t mode, uint64_t size, uint64_t hole) {
+/* Starts a guest's answer: a file that claims `size` bytes. */
+static void begin_file(uint32_t mode, uint64_t size) {
   store_rig_gone(&rig, "a");
   abx__buf *record = abx__transfer_begin(&rig.script, ABX__FILES_FILE);
   abx__buf_string(record, "sparse");
@@ -180,12 +180,37 @@ static int freeze_hole(uint32_t mode, uint64_t size, uint64_t hole) {
   abx__buf_u64(record, size);
   abx__buf_u64(record, 99);
   abx__transfer_end(&rig.script);
-  abx__transfer_send_part(&rig.script, NULL, hole, NULL);
+}
+
+static int freeze_file(void) {
   abx__transfer_send(&rig.script, ABX__FILES_END, NULL, 0);
   abx__changeset *set;
   int rc = store_rig_freeze(&rig, &set);
   abx__changeset_free(set);
   return rc;
+}
+
+static int freeze_hole(uint32_t mode, uint64_t size, uint64_t hole) {
+  begin_file(mode, size);
+  abx__transfer_send_part(&rig.script, NULL, hole, NULL);
+  return freeze_file();
+}
+
+/* Each byte of data is followed by a hole of a block's length, so no block is free of data. */
+static int freeze_scattered(uint64_t bytes) {
+  begin_file(ABX__MODE_FILE, bytes * (1 + ABX__HOLE_BLOCK));
+  while (bytes--) {
+    abx__transfer_send_part(&rig.script, "x", 1, NULL);
+    abx__transfer_send_part(&rig.script, NULL, ABX__HOLE_BLOCK, NULL);
+  }
+  return freeze_file();
+}
+
+static void a_block_with_any_data_counts_in_full(void **state) {
+  (void)state;
+  rig.limits.size = 20 * ABX__HOLE_BLOCK;
+  assert_int_equal(freeze_scattered(19), 0);
+  assert_int_equal(freeze_scattered(21), ABX_ELIMIT);
 }
 
 static void holes_have_a_cap_of_their_own(void **state) {
@@ -207,6 +232,7 @@ int main(void) {
       rig_test(a_set_that_a_caller_has_outlasts_those_of_sync),
       rig_test(holes_mean_zeros_in_every_place),
       rig_test(holes_have_a_cap_of_their_own),
+      rig_test(a_block_with_any_data_counts_in_full),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
