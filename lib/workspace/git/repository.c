@@ -5,7 +5,6 @@
 
 #include "core/text.h"
 #include "workspace/git/libgit.h"
-#include "workspace/path/mentions.h"
 
 int abx__git_check(int result, const char *what, abx__error *error) {
   if (result >= 0) return 0;
@@ -81,7 +80,7 @@ int abx__repository_open(abx__job *job, const char *top, const char *path, const
 int abx__repository_approve(abx__repository *repository, abx__asker *asker, abx__job *job,
                             const json_t *approved, abx__error *error) {
   json_t *subjects = json_array(), *value;
-  abx__mentions places = {0};
+  abx__buf places = {0}; /* all of them, since the yes is for all */
   const char *place;
   bool failed = !subjects;
   json_object_foreach(repository->outside, place, value) {
@@ -89,13 +88,14 @@ int abx__repository_approve(abx__repository *repository, abx__asker *asker, abx_
     char *subject = abx__format("git files lead to %s", place);
     failed |= !subject || json_array_append_new(subjects, abx__json_text(subject)) < 0;
     free(subject);
-    abx__mention(&places, place);
+    abx__buf_printf(&places, "%s%s", places.len ? ", " : "", ABX__SHOWN(place));
   }
   char *question =
       abx__format("The git files of %s lead outside it, to %s. May boxes read from there?",
-                  ABX__SHOWN(repository->top), abx__mentions_text(&places));
-  int rc = failed || !question ? abx__fail_memory(error)
-                               : abx__approve_each(asker, job, subjects, question, NULL, error);
+                  ABX__SHOWN(repository->top), places.len ? (char *)places.data : "");
+  int rc = failed || places.bad || !question
+               ? abx__fail_memory(error)
+               : abx__approve_each(asker, job, subjects, question, NULL, error);
   if (rc <= 0) {
     repository->refused = true;
     abx__fail(&repository->problem, ABX_EPOLICY,
@@ -103,7 +103,7 @@ int abx__repository_approve(abx__repository *repository, abx__asker *asker, abx_
     close_git(repository);
   }
   free(question);
-  abx__buf_free(&places.text);
+  abx__buf_free(&places);
   json_decref(subjects);
   return rc < 0 ? rc : 0;
 }

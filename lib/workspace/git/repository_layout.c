@@ -148,6 +148,12 @@ static int visit(search *self, const char *folder, const char *name, int depth) 
     bool unknown = errno != ENOENT && errno != ENOTDIR && errno != ELOOP && errno != EACCES;
     return unknown ? add_outside(self->repository, folder, self->error) : 0;
   }
+  /* Reading a FIFO or a terminal would never end. Git's users link files to /dev/null. */
+  struct stat status;
+  if (stat(real, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) &&
+      strcmp(real, "/dev/null") != 0)
+    return abx__fail(self->error, ABX_EINVAL, "git's file %s/%s is neither a file nor a folder",
+                     ABX__SHOWN(folder), ABX__SHOWN(name));
   if (!is_accounted_for(self->repository, real) && !abx__path_within(real, folder))
     ABX__TRY(add_outside(self->repository, real, self->error));
   return depth > 0 ? walk(self, real, depth - 1, false) : 0;

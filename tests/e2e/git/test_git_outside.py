@@ -87,6 +87,17 @@ def test_a_terminal_is_asked_once(borrower):
     assert result.stdout == "with-git\n" and "approve" not in result.stderr
 
 
+def test_the_question_names_every_place_that_a_yes_would_open(sandbox):
+    sandbox.commit({"a": ""})
+    places = [sandbox.root / f"lender-{number}" for number in range(9)]
+    for place in places:
+        place.mkdir()
+    sandbox.write({".git/objects/info/alternates": "".join(f"{place}\n" for place in places)})
+    assert sandbox("run", "--rm", *LOOK).stdout == "no-git\n"
+    (question,) = sandbox.json("approve")
+    assert all(str(place) in question["question"] for place in places)
+
+
 def test_a_refused_repository_still_keeps_its_ignored_files_out(sandbox):
     sandbox.git("init", "-q", "--separate-git-dir", sandbox.root / "store")
     (sandbox.root / "store/info/exclude").write_text("private\n")
@@ -105,3 +116,11 @@ def test_a_way_out_that_appears_after_the_copy_needs_a_yes_too(sandbox):
     sandbox("approve", question["id"])
     sandbox("export", "later", "--branch", "work")
     sandbox("rm", "later")
+
+
+@pytest.mark.parametrize("name", ["index", "config", "HEAD", "objects/info/alternates"])
+def test_a_fifo_among_gits_files_is_an_error_and_no_hang(sandbox, name):
+    sandbox.commit({"a": ""})
+    sandbox.host("sh", "-c", f"rm -f .git/{name}; mkfifo .git/{name}")
+    said = sandbox("run", "--rm", *LOOK, status=125).stderr
+    assert f".git/{name} is neither a file nor a folder" in said
