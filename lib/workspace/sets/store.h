@@ -1,4 +1,4 @@
-/* A box's store: what the host knows of the workspace in it. docs/reference/workspace.md lists its
+/* A box's store: what the host knows of the workspace in it. docs/internals/formats.md lists its
  * files.
  *
  * `origin` is what was copied in, and never changes. Two small tables lie over it: `moved` makes it

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from bindings import python_environment
-from manual import PAGES, examples, prose
-from sandbox import SOURCE, need, write_files
+from manual import BLOCK, PAGES, examples, prose
+from sandbox import BUILD, SOURCE, need, write_files
 
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 VERBS = {path.stem for path in SOURCE.glob("lua/agentbox/cli/verbs/*.lua")}
@@ -103,6 +103,25 @@ def test_every_policy_loads(sandbox, page):
             policy = 'return { use = { { "example", site = "docs.example.com" } } }'
         sandbox.write({"agentbox.lua": policy})
         sandbox("explain", env={"ANTHROPIC_API_KEY": "made-up"})
+
+
+@pytest.mark.slow
+def test_getting_started_prints_what_it_shows(sandbox):
+    need("curl")
+    env = {"PATH": f"{BUILD}:{sandbox.env['PATH']}"}
+    folder = sandbox.home
+    guide = (SOURCE / "docs/guides/getting-started.md").read_text()
+    for language, code in BLOCK.findall(guide):
+        if language == "sh":
+            done = sandbox.host("sh", "-ec", f"{code}pwd", env=env, cwd=folder)
+            folder = done.stdout.splitlines()[-1]
+            continue
+        for step in code.split("$ ")[1:]:
+            command, *shown = step.splitlines()
+            done = sandbox.host("sh", "-c", f"{command} 2>&1", env=env, cwd=folder, status=None)
+            assert shown and set(shown) <= set(done.stdout.splitlines()), done.stdout
+    assert "(100 - discount)" in (sandbox.home / "shop/price.py").read_text()
+    assert not (sandbox.home / "shop/.github").exists() and sandbox.json("ls") == []
 
 
 @pytest.mark.slow

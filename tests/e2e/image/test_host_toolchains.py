@@ -1,4 +1,4 @@
-"""The recipes of docs/reference/images.md for tools that are installed in the user's home."""
+"""The recipes of docs/guides/recipes.md for tools that are installed in the user's home."""
 import shutil
 import sys
 from pathlib import Path

@@ -83,7 +83,7 @@ def store_images(sandbox):
 
 
 def blank_memory(sandbox, snapshot):
-    """Rewrites a snapshot with holes for its memory and devices. See docs/guides/snapshots.md."""
+    """Rewrites a snapshot with holes for its memory and devices. See docs/internals/formats.md."""
     stored = snapshot.read_bytes()
     entries = io.BytesIO(
         sandbox.host("zstd", "-d", input=stored[SNAPSHOT_HEADER_SIZE:], text=False).stdout)
