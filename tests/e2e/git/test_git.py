@@ -296,14 +296,13 @@ def test_an_untracked_subfolder_follows_the_rules_above_unless_they_cover_all_of
 
 
 @pytest.mark.slow
-def test_a_history_too_large_to_search_is_copied_whole_with_a_notice(sandbox):
+def test_unreachable_objects_stay_out_however_many_there_are(sandbox):
     sandbox.commit({"a": "1\n"})
     sandbox.git("fast-import", "--quiet", "--depth=0",
                 input="".join(f"blob\ndata 6\n{n:06}\n" for n in range(200001)))
     result = sandbox("run", "--", "sh", "-c",
                      "git status -s; git show HEAD:a; git count-objects -v")
-    assert "too large to search" in result.stderr
-    assert result.stdout.startswith("1\n") and "in-pack: 200001" in result.stdout
+    assert result.stdout.startswith("1\n") and "in-pack: 0\n" in result.stdout
 
 
 @pytest.mark.parametrize("where, expected", [
