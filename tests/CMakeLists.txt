@@ -36,7 +36,7 @@ foreach(name malloc calloc realloc reallocarray strdup strndup vasprintf json_lo
 endforeach()
 target_link_options(hostile PRIVATE LINKER:--wrap=abx__vm_start)
 
-foreach(name kill_at_rename skip_time)
+foreach(name busy_lock hold_copy kill_at_rename skip_time)
   add_library(${name} MODULE preload/${name}.c)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endforeach()

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 
-from sandbox import AGENTBOX, BUILD, Box, wait_until
+from sandbox import AGENTBOX, Box, wait_until
 from terminal import Terminal
 
 SMALL = ("--image", "busybox", "--no-workspace")
@@ -113,8 +113,7 @@ def test_a_wrong_key_is_refused_before_a_box_starts(sandbox):
 
 def test_an_attached_terminal_outlasts_an_idle_hour(sandbox):
     skipped = sandbox.root / "skipped"
-    sandbox.env.update(LD_PRELOAD=str(BUILD / "tests/libskip_time.so"), SKIP_TIME=str(skipped))
-    sandbox.env["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
+    sandbox.env.update(sandbox.preload("skip_time"), SKIP_TIME=str(skipped))
     box = sandbox.start("idle", *SMALL, "-t", "--", "sh", "-c", "echo ready; read a; echo got $a")
     terminal = Terminal(sandbox, "attach", "idle")
     terminal.expect(b"ready")

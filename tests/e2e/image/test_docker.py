@@ -6,7 +6,20 @@ from pathlib import Path
 
 import pytest
 from dockerd import BASE, DOCKERFILE, PATIENCE, docker_box
-from sandbox import Box
+from sandbox import Box, write_files
+
+# Stands in for dockerd and containerd as far as a box's start waits for them.
+DAEMON = """#!/usr/bin/python3 -S
+import socket, sys
+server = socket.socket(socket.AF_UNIX)
+is_docker = sys.argv[0].endswith("dockerd")
+server.bind("/var/run/docker.sock" if is_docker else "/run/containerd/containerd.sock")
+server.listen()
+while True:
+    with server.accept()[0] as client:
+        if client.recv(100):
+            client.send(b"HTTP/1.0 200 OK")
+"""
 
 
 @pytest.mark.slow
@@ -90,3 +103,19 @@ def test_all_that_a_kernel_lacks_is_named_before_a_vm_starts(sandbox):
                      env={"AGENTBOX_CACHE": str(sandbox.root / "cache")})
     assert "Docker needs what this kernel lacks: veth, xt_nat;" in failed.stderr
     assert not list(sandbox.root.glob("cache/templates/template-*"))
+
+
+@pytest.mark.slow
+def test_closing_an_unnamed_box_flushes_dockers_data(sandbox):
+    tools = sandbox.root / "tools"
+    write_files(tools, dict.fromkeys(("dockerd", "containerd", "iptables", "runc"), DAEMON))
+    for program in tools.iterdir():
+        program.chmod(0o755)
+    script = sandbox.policy("""
+        for _, script in ipairs { "echo kept >/var/lib/docker/mark", "cat /var/lib/docker/mark" } do
+          local box <close> = require("agentbox").start {
+            docker = true, cpus = 1, user = "root", workspace = { path = "." },
+            mounts = { ["/tools"] = "%s" }, env = { PATH = "/tools:/usr/bin:/bin" } }
+          io.write(box:exec { "sh", "-c", script }.stdout)
+        end""" % tools, "script.lua")
+    assert sandbox(script).stdout == "kept\n"

@@ -83,7 +83,8 @@ def test_a_layer_cannot_write_outside_its_root(sandbox):
     (layer(symlink("a", "a"), entry("a/b")), "circle"),
     (layer(entry("big", os.urandom(50000)))[:30000], "cut short"),
     (entry("huge", size=1 << 40)[0].tobuf(tarfile.PAX_FORMAT), "more than 64 GiB"),
-], ids=["whiteout", "link", "circle", "truncated", "oversized"])
+    (layer(entry("a", pax_headers={"SCHILY.xattr.user.a": "a" * 70_000})), "user.a is too large"),
+], ids=["whiteout", "link", "circle", "truncated", "oversized", "attribute"])
 def test_a_bad_layer_leaves_the_store_as_it_was(sandbox, data, message):
     layout = Layout(sandbox.root / "layout", [layer(entry("fine")), data])
     assert message in sandbox("import", layout.path, status=125).stderr

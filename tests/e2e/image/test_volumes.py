@@ -67,3 +67,15 @@ def test_a_damaged_copy_stops_no_box_and_goes_with_its_volume(sandbox):
     assert result.stdout == "kept\n" and "not merged yet" in result.stderr and copies(sandbox)
     sandbox("volumes", "--remove", "history")
     assert not copies(sandbox)
+
+
+@pytest.mark.slow
+def test_a_box_that_starts_during_a_listing_gets_the_volume_itself(sandbox):
+    """A listing locks each volume for a moment, to see whether it is in use."""
+    run(sandbox, "true")
+    [lock] = sandbox.state.glob("data/volumes/*/history.lock")
+    armed = sandbox.root / "armed"
+    armed.touch()
+    sandbox.start("box", *flags(sandbox), env={
+        **sandbox.preload("busy_lock"), "BUSY_LOCK": str(lock), "BUSY_LOCK_ARMED": str(armed)})
+    assert not armed.exists() and not copies(sandbox)

@@ -162,6 +162,19 @@ def test_a_sign_in_that_is_abandoned_stores_nothing(sandbox):
     service.shutdown()
 
 
+@pytest.mark.slow
+def test_a_sign_in_that_is_over_max_upload_never_leaves(sandbox):
+    service = install_profile(sandbox)
+    profile = sandbox.state / "config/profiles/mock.lua"
+    profile.write_text(profile.read_text().replace('{ "auth.site.test",',
+                                                   '{ "auth.site.test", max_upload = 16,'))
+    # With no length in its head, the request is found to be too long only as its body arrives.
+    result = sandbox("login", "mock", "--", SIGN_IN % "right" + " -H 'Transfer-Encoding: chunked'",
+                     status=125)
+    assert "max_upload" in result.stdout + result.stderr and service.grants == []
+    service.shutdown()
+
+
 @pytest.mark.parametrize("content, mode, message", [
     ('{"version": 1, "access_token": "canary', 0o600, "is damaged"),
     ('{"version": 2, "access_token": "canary"}', 0o600, "newer"),

@@ -240,6 +240,17 @@ def test_cargo_learns_from_its_cache_and_leaves_the_publishing_token(user):
     assert not user.may('"cargo"', "https://crates.test/api/v1/crates/new", "PUT")
 
 
+def test_gradle_gets_an_empty_password_where_maven_has_a_token_as_the_user(user):
+    write_files(user.home, {".m2/settings.xml": f"""<settings>
+        <mirrors><mirror><id>ours</id><url>https://mirror.test/m</url><mirrorOf>*</mirrorOf>
+        </mirror></mirrors>
+        <servers><server><id>ours</id><username>{TOKEN}</username></server></servers>
+        </settings>"""})
+    settings = user.settings('"maven"')
+    [name], script = settings["secrets"], settings["files"]["~/.gradle/init.d/agentbox.gradle"]
+    assert f"username = '${{{name}}}'; password = '' }}" in script
+
+
 def test_docker_pulls_with_a_placeholder_and_cannot_push(user):
     auth = base64.b64encode(f"me:{TOKEN}".encode()).decode()
     as_user = {"username": TOKEN, "password": "x-oauth-basic"}

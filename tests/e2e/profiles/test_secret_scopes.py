@@ -48,6 +48,19 @@ def test_githubs_token_serves_only_the_named_repositories(sandbox):
         proxy.close()
 
 
+def test_githubs_reads_carry_no_body(sandbox):
+    reads = {"github.com": "/a/b/info/refs", "api.github.com": "/repos/a/b/tags",
+             "codeload.github.com": "/a/b/zip", "raw.githubusercontent.com": "/a/b/main/c",
+             "objects.githubusercontent.com": "/a", "release-assets.githubusercontent.com": "/a"}
+    with Echo(sandbox, reads) as server:
+        proxy = start(sandbox, server, 'use = { "github" }', reads, {})
+        for host, path in reads.items():
+            assert proxy.request(host, path).status == 200
+            assert proxy.request(host, path, body=b"source code").status == 403
+        assert len(server.requests) == len(reads)
+        proxy.close()
+
+
 def test_paths_confine_only_the_hosts_beside_them(sandbox):
     policy = sandbox.policy('return { secrets = { KEY = { paths = { "/a" } } } }')
     assert "hosts beside it" in sandbox("explain", "--policy", policy, status=125).stderr

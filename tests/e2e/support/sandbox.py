@@ -127,6 +127,11 @@ class Sandbox:
         assert child.stdout.readline() == b"ready\n"
         return child
 
+    def preload(self, name):
+        """The variables that load the library tests/preload/NAME.c into a program."""
+        return {"LD_PRELOAD": str(BUILD / f"tests/lib{name}.so"),
+                "ASAN_OPTIONS": self.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"}
+
     def names(self, *options):
         return [entry["name"] for entry in self.json("ls", *options)]
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from sandbox import AGENTBOX, BUILD, Box, is_alive, wait_until
+from sandbox import AGENTBOX, Box, is_alive, wait_until
 
 BUSYBOX = ("--image", "busybox")
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -216,9 +216,8 @@ def test_an_export_that_was_cut_short_is_listed_again_only_if_it_did_not_happen(
     sandbox.write({"merged": "one\n\n\n\n\nhost\n"})
     box = Box(sandbox, "box")
     listed = changes(box)
-    kill = {"LD_PRELOAD": str(BUILD / "tests/libkill_at_rename.so"),
-            "KILL_AT_RENAME": "/workspace/moved" if completed else "/finishing",
-            "ASAN_OPTIONS": sandbox.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0"}
+    kill = {**sandbox.preload("kill_at_rename"),
+            "KILL_AT_RENAME": "/workspace/moved" if completed else "/finishing"}
     sandbox("export", "box", "--yes", env=kill, status=-signal.SIGKILL)
     assert changes(box) == ({} if completed else listed)
     assert (sandbox.project / "new").exists() == completed
