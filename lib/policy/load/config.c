@@ -91,10 +91,10 @@ static bool is_unknown_key(const char *key, const char *text, abx__error *error)
 int32_t abx_config_set(abx_config *config, const char *key, const char *text) {
   if (!config || !key || !text || !abx__utf8_valid(key, strlen(key)))
     return fail(config, ABX_EINVAL);
+  ABX__TRY(add_layer(config, json_pack("{sssossso}", "kind", "set", "base", absolute("."), "key",
+                                       key, "text", abx__json_text(text))));
   abx__error error;
-  if (is_unknown_key(key, text, &error)) return fail_with(config, &error);
-  return add_layer(config, json_pack("{sssossso}", "kind", "set", "base", absolute("."), "key", key,
-                                     "text", abx__json_text(text)));
+  return is_unknown_key(key, text, &error) ? fail_with(config, &error) : 0;
 }
 
 int32_t abx_config_add(abx_config *config, const char *origin, const abx_value *table) {
