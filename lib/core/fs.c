@@ -231,6 +231,11 @@ int abx__write_part(int fd, const void *data, size_t len) {
   return end < 0 ? -1 : ftruncate(fd, end);
 }
 
+int abx__file_sink_write(void *sink, const void *data, size_t len, abx__error *error) {
+  const abx__file_sink *file = sink;
+  return abx__write_part(file->fd, data, len) < 0 ? abx__fail_errno(error, "%s", file->failure) : 0;
+}
+
 uint64_t abx__find_hole(int fd, uint64_t at, uint64_t end, uint64_t *data_end) {
   *data_end = end;
   off_t position = end - at > ABX__HOLE_BLOCK ? lseek(fd, 0, SEEK_CUR) : -1;

@@ -29,6 +29,12 @@ int abx__write_all(int fd, const void *data, size_t len);
 int abx__write_sparse(int fd, const uint8_t *data, size_t len, off_t offset, size_t block);
 /* As abx__write_all() at the end of a file, but NULL data leaves a hole. */
 int abx__write_part(int fd, const void *data, size_t len);
+/* The same, as a callback for a stream of parts. `sink` points to an abx__file_sink. */
+typedef struct abx__file_sink {
+  int fd;
+  const char *failure; /* how the error's message begins */
+} abx__file_sink;
+int abx__file_sink_write(void *sink, const void *data, size_t len, abx__error *error);
 /* The length of the hole at `at`, or 0. `*data_end` is where the data after it ends. Neither goes
  * past `end`, and the descriptor keeps its position. Where holes cannot be found there are none. */
 uint64_t abx__find_hole(int fd, uint64_t at, uint64_t end, uint64_t *data_end);

@@ -32,6 +32,10 @@ void abx__json_set_text(json_t *map, const char *key, const char *text) {
   if (text && *text) json_object_set_new(map, key, abx__json_text(text));
 }
 
+void abx__json_set_number(json_t *map, const char *key, uint64_t number) {
+  json_object_set_new(map, key, json_integer((json_int_t)number));
+}
+
 bool abx__json_contains(const json_t *list, const json_t *value) {
   for (size_t i = 0; i < json_array_size(list); i++)
     if (json_equal(json_array_get(list, i), value)) return true;

@@ -21,6 +21,8 @@ bool abx__json_bool(const json_t *map, const char *key);
 const char *abx__json_string_or_empty(const json_t *map, const char *key);
 /* Leaves the map alone if `text` is NULL or empty. */
 void abx__json_set_text(json_t *map, const char *key, const char *text);
+/* Leaves the map alone if memory runs out. */
+void abx__json_set_number(json_t *map, const char *key, uint64_t number);
 
 bool abx__json_contains(const json_t *list, const json_t *value);
 

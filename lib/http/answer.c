@@ -82,10 +82,6 @@ void abx__exchange_reply(abx__exchange *exchange, abx__reply *reply) {
   settle_length(exchange);
 }
 
-static void put_number(json_t *record, const char *key, uint64_t number) {
-  json_object_set_new(record, key, json_integer((json_int_t)number));
-}
-
 static void put_secrets(json_t *record, const abx__credentials *credentials) {
   json_t *names = json_array();
   for (size_t i = 0; i < credentials->secrets->count; i++)
@@ -105,15 +101,16 @@ void abx__exchange_audit(const abx__exchange *exchange) {
   abx__json_set_text(record, "reason",
                      verdict->rule ? verdict->reason : "it ended before there was a verdict");
   abx__json_set_text(record, conn->target.is_address ? "address" : "host", conn->host);
-  put_number(record, "port", conn->target.port);
+  abx__json_set_number(record, "port", conn->target.port);
   abx__json_set_text(record, "method", exchange->request.method);
   if (exchange->path.len > 0)
     json_object_set_new(record, "path",
                         abx__json_bytes(exchange->path.data,
                                         ABX__MIN(exchange->path.len, (size_t)MAX_LOGGED_PATH)));
-  if (exchange->head_delivered) put_number(record, "status", (uint64_t)exchange->response.status);
-  put_number(record, "sent", exchange->bytes_sent);
-  put_number(record, "received", exchange->bytes_received);
+  if (exchange->head_delivered)
+    abx__json_set_number(record, "status", (uint64_t)exchange->response.status);
+  abx__json_set_number(record, "sent", exchange->bytes_sent);
+  abx__json_set_number(record, "received", exchange->bytes_received);
   if (exchange->credentials.used) put_secrets(record, &exchange->credentials);
   abx__json_set_text(record, "error", exchange->error);
   abx__audit_write(conn->http->spec.audit, "request", record);

@@ -36,9 +36,6 @@ struct abx__report {
   size_t hint_count;
 };
 
-static const char *const protocol_names[] = {
-    [ABX__TCP] = "tcp", [ABX__UDP] = "udp", [ABX__ICMP] = "icmp"};
-
 static void note_overflow(void *user) {
   abx__report *report = user;
   report->overflowing = false;
@@ -95,17 +92,13 @@ void abx__report_free(abx__report *report) {
   free(report);
 }
 
-static void set_number(json_t *record, const char *key, uint64_t number) {
-  json_object_set_new(record, key, json_integer((json_int_t)number));
-}
-
 static void set_subject(json_t *record, const abx__question *question) {
   abx__json_set_text(record, question->host ? "host" : "address", ABX__HOST_OF(question));
   if (question->hook == ABX__ON_DNS)
     abx__json_set_text(record, "type", question->type);
   else
-    abx__json_set_text(record, "protocol", protocol_names[question->protocol]);
-  if (question->port) set_number(record, "port", question->port);
+    abx__json_set_text(record, "protocol", abx__protocol_name(question->protocol));
+  if (question->port) abx__json_set_number(record, "port", question->port);
 }
 
 static json_t *verdict_record(const abx__question *question, const abx__verdict *verdict) {
@@ -154,7 +147,7 @@ void abx__report_open(abx__report *report, abx__traffic_record *entry,
     abx__json_set_text(record, "error", result->error);
   } else {
     *entry = (abx__traffic_record){++report->last_id, uv_now(report->ctx->loop)};
-    set_number(record, "id", entry->id);
+    abx__json_set_number(record, "id", entry->id);
   }
   if (result && result->address)
     abx__json_set_text(record, "resolved",
@@ -169,10 +162,10 @@ void abx__report_close(abx__report *report, abx__traffic_record *entry,
   json_t *record = json_object();
   abx__json_set_text(record, "event", "close");
   set_subject(record, question);
-  set_number(record, "id", entry->id);
-  set_number(record, "sent", sent);
-  set_number(record, "received", received);
-  set_number(record, "duration_ms", uv_now(report->ctx->loop) - entry->opened_ms);
+  abx__json_set_number(record, "id", entry->id);
+  abx__json_set_number(record, "sent", sent);
+  abx__json_set_number(record, "received", received);
+  abx__json_set_number(record, "duration_ms", uv_now(report->ctx->loop) - entry->opened_ms);
   abx__json_set_text(record, "reason", reason);
   abx__audit_write(report->audit, "connect", record);
   entry->id = 0;
@@ -187,7 +180,7 @@ static void suggest_rule(char *out, size_t size, const abx__question *question) 
   else if (question->protocol == ABX__ICMP)
     snprintf(out, size, "icmp://%s", host);
   else
-    snprintf(out, size, "%s://%s:%u", protocol_names[question->protocol], host, question->port);
+    snprintf(out, size, "%s://%s:%u", abx__protocol_name(question->protocol), host, question->port);
 }
 
 /* One host may need a second hint: the first can come from its lookup, which has no port. */

@@ -19,6 +19,11 @@ typedef enum abx__hook {
 
 typedef enum abx__protocol { ABX__TCP, ABX__UDP, ABX__ICMP } abx__protocol;
 
+static inline const char *abx__protocol_name(abx__protocol protocol) {
+  static const char *const names[] = {[ABX__TCP] = "tcp", [ABX__UDP] = "udp", [ABX__ICMP] = "icmp"};
+  return names[protocol];
+}
+
 /* What a hook or an answer allowed of a connection that no rule allows. */
 typedef enum abx__grant { ABX__NOT_GRANTED, ABX__GRANTED, ABX__GRANTED_READING } abx__grant;
 

@@ -27,8 +27,6 @@ static void add_headers(abx__question_view *view, const abx__headers *headers) {
 }
 
 void abx__question_describe(const abx__trial *trial, bool response, abx__question_view *out) {
-  static const char *const protocols[] = {
-      [ABX__TCP] = "tcp", [ABX__UDP] = "udp", [ABX__ICMP] = "icmp"};
   const abx__question *q = &trial->judgement->question;
   bool is_bare = !q->host && q->hook != ABX__ON_EXPORT;
   const char *address = is_bare ? abx__address_text(&q->address, out->address) : NULL;
@@ -41,7 +39,7 @@ void abx__question_describe(const abx__trial *trial, bool response, abx__questio
     add_text(out, "name", q->host);
     add_text(out, "type", q->type);
   } else if (q->hook == ABX__ON_CONNECT) {
-    add_text(out, "protocol", protocols[q->protocol]);
+    add_text(out, "protocol", abx__protocol_name(q->protocol));
     add_text(out, "host", q->host);
     add_text(out, "address", address);
     add_number(out, "port", q->port);

@@ -37,11 +37,6 @@ static int read_file(abx__context *base, const char *path, const abx__context_fi
   return rc;
 }
 
-static int write_copy(void *fd, const void *data, size_t len, abx__error *error) {
-  return abx__write_all(*(int *)fd, data, len) < 0 ? abx__fail_errno(error, "cannot copy a file")
-                                                   : 0;
-}
-
 /* Gives a copy that has no name, beside the disk. */
 static int open_file(abx__context *base, const char *path, const abx__context_file *file,
                      abx__error *error) {
@@ -50,7 +45,8 @@ static int open_file(abx__context *base, const char *path, const abx__context_fi
   int fd = mkostemp(copy, O_CLOEXEC);
   if (fd < 0) return abx__fail_errno(error, "cannot write %s", ABX__SHOWN(copy));
   unlink(copy);
-  int rc = read_file(base, path, file, write_copy, &fd, error);
+  abx__file_sink sink = {fd, "cannot copy a file"};
+  int rc = read_file(base, path, file, abx__file_sink_write, &sink, error);
   if (rc < 0) close(fd);
   return rc < 0 ? rc : fd;
 }

@@ -36,11 +36,7 @@ static bool staged_name(const char *name, char out[128]) {
          is_hex(name + 3, HEX_SIZE - 2) && snprintf(out, 128, "raw/%s", name);
 }
 
-static int write_piece(void *fd, const void *data, size_t len, abx__error *error) {
-  return abx__write_part(*(int *)fd, data, len) < 0
-             ? abx__fail_errno(error, "cannot store the box's commits")
-             : 0;
-}
+static const char cannot_store[] = "cannot store the box's commits";
 
 static int stage_file(abx__branch *branch, abx__incoming *from, abx__transfer *guest,
                       abx__cur body) {
@@ -61,7 +57,8 @@ static int stage_file(abx__branch *branch, abx__incoming *from, abx__transfer *g
   ABX__TRY(abx__path(path, branch->error, "%s/%s", from->folder, name));
   int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
   if (fd < 0) return abx__fail_errno(branch->error, "cannot store the box's commits");
-  int rc = abx__receive_bytes(branch->job, guest, size, write_piece, &fd, branch->error);
+  abx__file_sink sink = {fd, cannot_store};
+  int rc = abx__receive_bytes(branch->job, guest, size, abx__file_sink_write, &sink, branch->error);
   close(fd);
   return rc;
 }
@@ -159,8 +156,9 @@ static int write_record(void *fd, const git_oid *id, git_object_t type, abx__cur
   uint8_t head[RECORD_HEAD] = {(uint8_t)type};
   for (size_t i = 1; i < RECORD_HEAD; i++)
     head[i] = (uint8_t)((uint64_t)bytes.left >> (64 - 8 * i));
-  ABX__TRY(write_piece(fd, head, sizeof head, error));
-  return write_piece(fd, bytes.at, bytes.left, error);
+  abx__file_sink sink = {*(int *)fd, cannot_store};
+  ABX__TRY(abx__file_sink_write(&sink, head, sizeof head, error));
+  return abx__file_sink_write(&sink, bytes.at, bytes.left, error);
 }
 
 typedef struct unpacking {

@@ -219,12 +219,9 @@ int abx__content_load(const abx__content *content, abx__buf *out, abx__error *er
   return abx__content_stream(content, add_to_buffer, out, error);
 }
 
-static int add_to_file(void *user, const void *data, size_t len, abx__error *error) {
-  return abx__write_part(*(int *)user, data, len) < 0 ? abx__fail_errno(error, "cannot write") : 0;
-}
-
 int abx__content_write(const abx__content *content, int fd, abx__error *error) {
-  return abx__content_stream_sparse(content, add_to_file, &fd, error);
+  abx__file_sink sink = {fd, "cannot write"};
+  return abx__content_stream_sparse(content, abx__file_sink_write, &sink, error);
 }
 
 static int readers_equal(abx__reader *a, abx__reader *b, abx__error *error) {
