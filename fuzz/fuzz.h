@@ -1,4 +1,4 @@
-/* What the fuzzers share. */
+/* Declares what the fuzzers share. */
 #pragma once
 
 #include <stdio.h>

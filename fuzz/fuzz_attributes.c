@@ -1,5 +1,5 @@
-/* The input is a .gitattributes from a guest's commit. Whatever it says, a last line about a file
- * decides that file's filter. */
+/* Fuzzes the parser of git attributes. The input is a .gitattributes from a guest's commit.
+ * Whatever it says, a last line about a file decides that file's filter. */
 #include <stdlib.h>
 
 #include "workspace/git/attributes.h"

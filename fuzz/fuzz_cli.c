@@ -1,4 +1,4 @@
-/* The command line's readers, which are in Lua: see cli.lua. */
+/* Fuzzes the command line's readers, which are in Lua: see cli.lua. */
 #include "fuzz.h"
 
 #include <lualib.h>

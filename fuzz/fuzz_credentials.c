@@ -1,5 +1,6 @@
-/* Input: a request's head, with $ for a placeholder. Whatever it is, a secret's value only ever
- * comes out in its own places, and nothing passes for a host that it is not bound to. */
+/* Fuzzes the check of a request's credentials. Input: a request's head, with $ for a placeholder.
+ * Whatever it is, a secret's value only ever comes out in its own places, and nothing passes for a
+ * host that it is not bound to. */
 #include <stdlib.h>
 
 #include "core/ascii.h"

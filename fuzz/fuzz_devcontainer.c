@@ -1,5 +1,6 @@
-/* Whatever a devcontainer.json says, it sets only the keys that grant nothing on the host, names
- * no file as its image, and what is printed of it has no control character. */
+/* Fuzzes the reader of devcontainer.json. Whatever a devcontainer.json says, it sets only the keys
+ * that grant nothing on the host, names no file as its image, and what is printed of it has no
+ * control character. */
 #include <stdlib.h>
 
 #include "policy/load/devcontainer.h"

@@ -1,4 +1,5 @@
-/* A name that parses is plain text and has one spelling, and a reply repeats the question. */
+/* Fuzzes the DNS parser. A name that parses is plain text and has one spelling, and a reply repeats
+ * the question. */
 #include <stdlib.h>
 
 #include "net/dns.h"

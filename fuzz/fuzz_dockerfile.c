@@ -1,7 +1,7 @@
-/* The readers of a Dockerfile and of .dockerignore. An error has a line of the file; a byte-order
- * mark and CRLF change nothing; a quoted expansion expands to itself; a joined path is clean; a URL
- * gives a file a plain name; and a search that skips an ignored folder loses nothing that an
- * exception brings back. */
+/* Fuzzes the readers of a Dockerfile and of .dockerignore. An error has a line of the file; a
+ * byte-order mark and CRLF change nothing; a quoted expansion expands to itself; a joined path is
+ * clean; a URL gives a file a plain name; and a search that skips an ignored folder loses nothing
+ * that an exception brings back. */
 #include <stdlib.h>
 
 #include "build/context/context.h"

@@ -1,6 +1,7 @@
-/* Exports one set after another into a workspace, taking what no risk holds back. Each line of the
- * input is "f PATH", "l PATH TARGET" or "d PATH", and an empty one ends a set. Nothing outside the
- * workspace or in .git may change, no link may lead there, and undo must restore it all. */
+/* Fuzzes export. Exports one set after another into a workspace, taking what no risk holds back.
+ * Each line of the input is "f PATH", "l PATH TARGET" or "d PATH", and an empty one ends a set.
+ * Nothing outside the workspace or in .git may change, no link may lead there, and undo must
+ * restore it all. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-/* The small readers of binary formats: kernels, modules and their compression, bundles of
+/* Fuzzes the small readers of binary formats: kernels, modules and their compression, bundles of
  * certificates, and the index of a git pack. Unpacking a kernel or cleaning a bundle a second time
  * changes nothing, a release is safe as a folder's name, and no stream that is cut short passes. */
 #include "fuzz.h"

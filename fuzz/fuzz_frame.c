@@ -1,4 +1,5 @@
-/* What parses is rebuilt into a frame that parses the same, with no urgent data. */
+/* Fuzzes the parser of Ethernet frames. What parses is rebuilt into a frame that parses the same,
+ * with no urgent data. */
 #include <stdlib.h>
 
 #include "net/packet.h"

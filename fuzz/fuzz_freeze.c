@@ -1,5 +1,6 @@
-/* The input is a guest's answer to a scan. Whatever it says, nothing outside the store's sets
- * changes, and a set that comes of it keeps each promise of workspace/sets/changeset.h. */
+/* Fuzzes the making of a change set. The input is a guest's answer to a scan. Whatever it says,
+ * nothing outside the store's sets changes, and a set that comes of it keeps each promise of
+ * workspace/sets/changeset.h. */
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>

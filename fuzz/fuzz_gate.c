@@ -1,4 +1,4 @@
-/* The gate together with libslirp. The input is a script for a guest that has one allowed
+/* Fuzzes the gate together with libslirp. The input is a script for a guest that has one allowed
  * connection. However its segments overlap, skip or lie, each side reads an unbroken stream, every
  * frame for the guest is well formed, and nothing else is allowed out. */
 #include <netinet/in.h>
@@ -9,7 +9,7 @@
 #include "support/frame_guest.h"
 #include "support/unit.h"
 
-enum { SEGMENT, SEND, SERVER_WRITES, SERVER_CLOSES, DATAGRAM, RAW_FRAME, TURN, STEP_COUNT };
+enum { SEGMENT, SEND, SERVER_WRITES, SERVER_CLOSES, DATAGRAM, RAW_FRAME, POLL, STEP_COUNT };
 enum { PERIOD = 256 }; /* a byte's value is its sequence number's lowest byte */
 
 static uint8_t pattern[65536 + PERIOD];
@@ -81,7 +81,7 @@ static void step(test_guest *guest, test_tcp *tcp, int *server, abx__cur *script
       break;
     }
     default:
-      test_guest_turn(guest, 0);
+      test_guest_poll(guest, 0);
   }
 }
 
@@ -105,7 +105,7 @@ static void play(test_guest *guest, abx__cur script, bool wide) {
   served = 0;
   while (script.left && !script.bad) step(guest, &tcp, &server, &script);
   for (int i = 0; i < 8; i++) {
-    test_guest_turn(guest, 0);
+    test_guest_poll(guest, 0);
     check_stream(server, &next);
   }
   if (guest->failure.code || tcp.received.len > served) abort();

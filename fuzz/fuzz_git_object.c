@@ -1,5 +1,5 @@
-/* The input is a guest's commit or tree. If our check passes it, libgit2 must read it too, find the
- * same links in it, and no name that git would refuse. */
+/* Fuzzes the checks of git objects. The input is a guest's commit or tree. If our check passes it,
+ * libgit2 must read it too, find the same links in it, and no name that git would refuse. */
 #include <stdlib.h>
 
 #include "workspace/branch/verify.h"

@@ -1,4 +1,4 @@
-/* A whole box, with the input in the guest agent's place and on the control socket.
+/* Fuzzes a whole box, with the input in the guest agent's place and on the control socket.
  *
  * The input is records: a subject u8, a kind u8, a length u8 and a body. If the subject is one of
  * the guest's services, the record is a message on its next stream; if it is CALL or CONTROL, the

@@ -1,4 +1,5 @@
-/* How the bytes are split does not change what is read, and what we write reads back as itself. */
+/* Fuzzes the HTTP/1.1 parser. How the bytes are split does not change what is read, and what we
+ * write reads back as itself. */
 #include <stdlib.h>
 
 #include "http/message/h1.h"

@@ -1,4 +1,5 @@
-/* A ClientHello means the same however it is cut into records, and none of its starts is whole. */
+/* Fuzzes the ClientHello parser. A ClientHello means the same however it is cut into records, and
+ * none of its starts is whole. */
 #include <stdlib.h>
 
 #include "tls/hello.h"

@@ -1,6 +1,7 @@
-/* An image's archive. The input is its members, parted by "\n%\n": each is a line with a name, or
- * NAME>TARGET for a link, and then the content. $N is the digest of member N and #N its size; a
- * member that begins with ! is a small layer. After a first "/" it is a folder, and no archive.
+/* Fuzzes the import of an image's archive. The input is its members, parted by "\n%\n": each is a
+ * line with a name, or NAME>TARGET for a link, and then the content. $N is the digest of member N
+ * and #N its size; a member that begins with ! is a small layer. After a first "/" it is a folder,
+ * and no archive.
  *
  * An image that is stored can be found again, and each layer has the digest that names it. A
  * failure stores nothing. */

@@ -1,4 +1,5 @@
-/* The input is a git index. Whatever it says, its paths are strings and are within their cap. */
+/* Fuzzes the parser of git indexes. The input is a git index. Whatever it says, its paths are
+ * strings and are within their cap. */
 #include <stdlib.h>
 
 #include "workspace/path/index_paths.h"

@@ -1,4 +1,4 @@
-/* An image's layers, the ext4 disk that they become, and what a box reads from that.
+/* Fuzzes an image's layers, the ext4 disk that they become, and what a box reads from that.
  *
  * Each line of the input is "KIND PATH REST", and an empty one starts the next layer. The kinds are
  * file, big file, link, hard link, directory, pipe and character device; with an extended attribute
@@ -53,7 +53,7 @@ static void add_line(image *self, struct archive *tar, abx__cur line) {
 }
 
 static void write_layers(image *self, abx__cur input) {
-  bool surprises = false; /* these take effect out of their turn */
+  bool surprises = false; /* these take effect out of order */
   while (input.left && self->count < MAX_LAYERS) {
     char *path = self->paths[self->count];
     require(abx__path(path, NULL, "%s/%zu.tar", scratch_folder(), self->count++) == 0);

@@ -1,5 +1,5 @@
-/* The readers of what a registry sends. A digest that one accepts is safe as a file name, sizes
- * stay within the caps, the short form of a name means the same image as the name did, and no
+/* Fuzzes the readers of what a registry sends. A digest that one accepts is safe as a file name,
+ * sizes stay within the caps, the short form of a name means the same image as the name did, and no
  * value in a challenge passes for another parameter. */
 #include <stdlib.h>
 

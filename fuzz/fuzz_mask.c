@@ -1,5 +1,6 @@
-/* Input: a piece size, a secret up to a newline, and a stream. However the stream is split, it
- * keeps its length, each secret is masked but for its first bytes at most, and nothing else is. */
+/* Fuzzes the masking of secrets. Input: a piece size, a secret up to a newline, and a stream.
+ * However the stream is split, it keeps its length, each secret is masked but for its first bytes
+ * at most, and nothing else is. */
 #include <stdlib.h>
 
 #include "secrets/mask.h"

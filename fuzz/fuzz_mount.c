@@ -1,4 +1,5 @@
-/* Whatever a guest asks of the mount server, it reads nothing hidden and changes nothing.
+/* Fuzzes the mount server. Whatever a guest asks of the mount server, it reads nothing hidden and
+ * changes nothing.
  *
  * The input is served twice: as raw bytes, and as short records (opcode u8, node u8, length u8,
  * body) that reach the handlers more easily. Each node that it got is then read in full. Input

@@ -1,6 +1,7 @@
-/* The content of a guest's files. Input, parted by "\n%\n": a path, the file before, and the file
- * after. Its patch speaks of that file alone and turns the one into the other; hunks that are taken
- * apart add up to the whole; and a changed install script is always called a risk. */
+/* Fuzzes diffs and patches with the content of a guest's files. Input, parted by "\n%\n": a path,
+ * the file before, and the file after. Its patch speaks of that file alone and turns the one into
+ * the other; hunks that are taken apart add up to the whole; and a changed install script is always
+ * called a risk. */
 #include "fuzz.h"
 
 #include <sys/mman.h>

@@ -1,5 +1,6 @@
-/* Any bytes as a policy. It either loads, and can then be explained and asked, with `offline`
- * still denying; or it fails with a message that is safe on a terminal. */
+/* Fuzzes the policy loader with any bytes as a policy. It either loads, and can then be explained
+ * and asked, with `offline` still denying; or it fails with a message that is safe on a
+ * terminal. */
 #include <stdlib.h>
 
 #include "core/text.h"

@@ -1,7 +1,8 @@
-/* Input: what a guest sends, "@@", and what each server sends, in HTTP/1.1 or HTTP/2 without TLS.
- * What follows "##" in the guest's part comes once the server has been asked. The whole proxy runs
- * on it. It must close once, give back its quotas and dials, and send servers only well-formed
- * requests: none for the path that is denied, with a body past the cap, or with the secret. */
+/* Fuzzes the HTTP proxy. Input: what a guest sends, "@@", and what each server sends, in HTTP/1.1
+ * or HTTP/2 without TLS. What follows "##" in the guest's part comes once the server has been
+ * asked. The whole proxy runs on it. It must close once, give back its quotas and dials, and send
+ * servers only well-formed requests: none for the path that is denied, with a body past the cap, or
+ * with the secret. */
 #include "fuzz.h"
 
 #include <sys/socket.h>
@@ -15,7 +16,7 @@
 
 #define SECRET "the-secret-value"
 
-enum { MAX_BYTES = 32 << 10, MAX_DIALS = 8, TURNS = 12, MAX_UPLOAD = 20 };
+enum { MAX_BYTES = 32 << 10, MAX_DIALS = 8, ITERATIONS = 12, MAX_UPLOAD = 20 };
 
 static const char policy[] =
     "return { allow = { { 'a.test', max_upload = 20 } },"
@@ -137,10 +138,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   abx__http_target target = {.host = "a.test", .port = 80, .inspect = true};
   abx__http_conn *conn =
       abx__http_accept(rig.http, socket_with(asked, &guest), &target, &events, NULL);
-  for (int turn = 0; turn < 2 * TURNS && !run.closes; turn++) {
-    for (size_t i = 0; i < run.dials && turn == TURNS; i++)
+  for (int iteration = 0; iteration < 2 * ITERATIONS && !run.closes; iteration++) {
+    for (size_t i = 0; i < run.dials && iteration == ITERATIONS; i++)
       shutdown(run.attempts[i].server, SHUT_WR);
-    if (turn == TURNS / 2) send(guest, later.at, later.left, MSG_NOSIGNAL);
+    if (iteration == ITERATIONS / 2) send(guest, later.at, later.left, MSG_NOSIGNAL);
     abx_ctx_run(rig.ctx, 0);
   }
   if (!run.closes) abx__http_close(conn, "it is over");

@@ -1,6 +1,7 @@
-/* What a server that knows a secret sends back. Input: a piece size, a response's head, and its
- * body. However the body is compressed and split, the guest gets the same bytes, and no secret. The
- * body is also read as each message of a token endpoint, and the guest is shown no token. */
+/* Fuzzes the response filter with what a server that knows a secret sends back. Input: a piece
+ * size, a response's head, and its body. However the body is compressed and split, the guest gets
+ * the same bytes, and no secret. The body is also read as each message of a token endpoint, and the
+ * guest is shown no token. */
 #include "fuzz.h"
 
 #include "http/message/h1.h"

@@ -1,6 +1,7 @@
-/* The first line is a rule and a glob, and the rest is a path.
- * A rule's spelling reads back as the same rule; a normalised path is stable and has no dot
- * segment; and a path that an allow rule lets through is under its prefix however it is read. */
+/* Fuzzes the parsers of rules, globs and paths. The first line is a rule and a glob, and the rest
+ * is a path. A rule's spelling reads back as the same rule; a normalised path is stable and has no
+ * dot segment; and a path that an allow rule lets through is under its prefix however it is
+ * read. */
 #include <stdlib.h>
 
 #include "core/text.h"

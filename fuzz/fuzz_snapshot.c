@@ -1,4 +1,5 @@
-/* Whatever a snapshot lists, unpacking it makes nothing outside its folder.
+/* Fuzzes the reader of snapshot files. Whatever a snapshot lists, unpacking it makes nothing
+ * outside its folder.
  *
  * The input is the content of the zstd frame, so that the checksum does not turn it all away. */
 #include <fcntl.h>

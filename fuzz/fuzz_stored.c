@@ -1,13 +1,12 @@
-/* Stored state that is damaged: a box's record, store, change set and names, the journal of an
- * export, a login, trust, saved rules, an image's records and a template.
+/* Fuzzes the readers of stored state that is damaged: a box's record, store, change set and names,
+ * the journal of an export, a login, trust, saved rules, an image's records and a template.
  *
  * The input is edits to sound files, so it stays of use when a format changes: a file u8, a kind
  * u8, a position u16, a length u8 and bytes. Then all is read, exported, undone and pruned.
  *
  * Each failure has a printable reason, a set that loads keeps the promises of
  * workspace/sets/changeset.h, and nothing changes outside the workspace and the state, or in .git,
- * or that no export touched.
- */
+ * or that no export touched. */
 #include "fuzz.h"
 
 #include <fcntl.h>

@@ -1,5 +1,6 @@
-/* The small readers of text. What is made for a terminal is printable, and a replay never asks the
- * terminal a question. JSON, Base64, percent signs and stored ignore rules read back as written. */
+/* Fuzzes the small readers of text. What is made for a terminal is printable, and a replay never
+ * asks the terminal a question. JSON, Base64, percent signs and stored ignore rules read back as
+ * written. */
 #include "fuzz.h"
 
 #include "box/exec/scrollback.h"

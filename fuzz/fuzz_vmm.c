@@ -1,4 +1,4 @@
-/* A VMM that its guest has taken over, in each talk of each back end.
+/* Fuzzes each back end's requests with the replies of a VMM that its guest has taken over.
  *
  * The input is a back end u8, a talk u8, and three parts with "\n--\n" between them: what the VMM
  * says, the configuration that it writes, and the state that it writes.

@@ -1,5 +1,6 @@
-/* The host's end of the channel. How the guest splits its writes must not change what we decode
- * or answer, a paused stream stays within its window, and an error's text is fit for a terminal. */
+/* Fuzzes the host's end of the channel. How the guest splits its writes must not change what we
+ * decode or answer, a paused stream stays within its window, and an error's text is fit for a
+ * terminal. */
 #include <stdlib.h>
 
 #include "wire/mux.h"

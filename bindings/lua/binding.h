@@ -1,4 +1,5 @@
-/* What the files of the Lua binding share. It uses nothing of the library but agentbox.h. */
+/* Declares what the files of the Lua binding share. It uses nothing of the library but
+ * agentbox.h. */
 #pragma once
 
 #include <agentbox.h>

@@ -1,4 +1,5 @@
-/* The agentbox executable: Lua, the binding, and the modules of lua/agentbox built in. */
+/* Starts the agentbox executable, which has Lua, the binding and the modules of lua/agentbox built
+ * in. */
 #include <fcntl.h>
 #include <lualib.h>
 #include <signal.h>

@@ -1,6 +1,7 @@
-/* Loading this program's libraries again would be a tenth of a warm start. So `agentbox run` forks
- * its box's owner (lua/agentbox/cli/owner.lua) before it does anything else. One that is given no
- * order ends with its parent. */
+/* Forks the process that will own a box, ahead of time. Loading this program's libraries again
+ * would be a tenth of a warm start. So `agentbox run` forks its box's owner
+ * (lua/agentbox/cli/owner.lua) before it does anything else. One that is given no order ends with
+ * its parent. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>

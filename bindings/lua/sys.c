@@ -1,6 +1,6 @@
-/* agentbox.sys: what the command line needs of the system and Lua lacks (lua/types/sys.lua
- * describes it). This file has descriptors and paths. A failure returns nil, a message and errno.
- */
+/* Implements agentbox.sys, the system calls that the command line needs and Lua lacks;
+ * lua/types/sys.lua describes it. This file has descriptors and paths. A failure returns nil, a
+ * message and errno. */
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-/* agentbox.sys: signals and child processes. */
+/* Implements the functions of agentbox.sys for signals and child processes. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

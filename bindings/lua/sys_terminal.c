@@ -1,4 +1,4 @@
-/* agentbox.sys: the terminal. */
+/* Implements the functions of agentbox.sys for the terminal. */
 #include <locale.h>
 #include <signal.h>
 #include <sys/ioctl.h>

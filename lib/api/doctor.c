@@ -1,3 +1,4 @@
+/* Checks each thing that boxes need of this host, and suggests a remedy for what is missing. */
 #include "api/doctor.h"
 
 #include <mbedtls/version.h>

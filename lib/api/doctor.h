@@ -1,4 +1,4 @@
-/* What `doctor` says of this host. */
+/* Declares the checks of this host that `doctor` reports. */
 #pragma once
 
 #include "loop/job.h"

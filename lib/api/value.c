@@ -1,4 +1,5 @@
-/* The public face of core/json.h, and the mark of a value that failed to build. */
+/* Implements the public abx_value functions on core/json.h, and marks a value that failed to
+ * build. */
 #include <math.h>
 
 #include "core/json.h"

@@ -1,5 +1,5 @@
-/* The stages of a build. A stage is built when something needs it, so those that the
- * target does not use cost nothing. */
+/* Runs the stages of a build. A stage is built when something needs it, so those that the target
+ * does not use cost nothing. */
 #include <stdlib.h>
 #include <strings.h>
 

@@ -1,4 +1,4 @@
-/* The instructions that change only an image's configuration, and ARG. */
+/* Implements the instructions that change only an image's configuration, and ARG. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>

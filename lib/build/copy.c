@@ -1,4 +1,4 @@
-/* COPY, ADD and WORKDIR, which need a VM only to download. */
+/* Implements COPY, ADD and WORKDIR, which need a VM only to download. */
 #include "build/remote_source.h"
 #include "build/state.h"
 #include "core/text.h"

@@ -1,5 +1,6 @@
-/* Lines become instructions as in BuildKit: directives first, then continuations are joined with
- * comments and empty lines left out, and here-documents are taken from the lines that follow. */
+/* Parses a Dockerfile. Lines become instructions as in BuildKit: directives first, then
+ * continuations are joined with comments and empty lines left out, and here-documents are taken
+ * from the lines that follow. */
 #include "build/dockerfile.h"
 
 #include <stdio.h>

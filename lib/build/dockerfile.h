@@ -1,4 +1,4 @@
-/* Reading a Dockerfile, and expanding its words. No I/O. */
+/* Parses a Dockerfile, and expands its words. No I/O. */
 #pragma once
 
 #include "core/json.h"

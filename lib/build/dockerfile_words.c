@@ -1,4 +1,4 @@
-/* The small shell language of a Dockerfile's words: quotes, escapes and ${VARIABLE}. */
+/* Expands the small shell language of a Dockerfile's words: quotes, escapes and ${VARIABLE}. */
 #include <fnmatch.h>
 
 #include "build/dockerfile.h"

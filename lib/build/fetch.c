@@ -1,7 +1,7 @@
-/* What ADD takes from the network. The host's curl or git fetches it inside a box, so the policy
- * applies as to a RUN, the image needs no tools, and nothing of the user's configuration is near.
- * The Dockerfile's words reach the scripts only as variables. What comes back is a guest's layer.
- */
+/* Downloads the URLs and git repositories that ADD names. The host's curl or git fetches it inside
+ * a box, so the policy applies as to a RUN, the image needs no tools, and nothing of the user's
+ * configuration is near. The Dockerfile's words reach the scripts only as variables. What comes
+ * back is a guest's layer. */
 #include <unistd.h>
 
 #include "build/remote_source.h"

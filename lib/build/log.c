@@ -1,4 +1,5 @@
-/* A step's output as notices: whole lines, without colours, escaped, and only so many. */
+/* Reports a build step's output as a limited number of notices, in whole lines, escaped and without
+ * colours. */
 #include "build/state.h"
 #include "core/text.h"
 

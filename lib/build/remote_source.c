@@ -1,3 +1,4 @@
+/* Parses a source of ADD that is a URL or a git repository. */
 #include "build/remote_source.h"
 
 #include <limits.h>

@@ -1,4 +1,4 @@
-/* A source of ADD that is a URL, read as BuildKit does. No I/O. */
+/* Parses a source of ADD that is a URL, as BuildKit does. No I/O. */
 #pragma once
 
 #include "core/json.h"

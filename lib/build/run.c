@@ -1,5 +1,5 @@
-/* RUN: its command, and its mounts. They are read first, since the cache key needs them, and their
- * disks are made only if the step must run. */
+/* Implements RUN, with its command and its mounts. They are read first, since the cache key needs
+ * them, and their disks are made only if the step must run. */
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>

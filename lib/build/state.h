@@ -1,4 +1,4 @@
-/* What the files of the builder share. All of it runs on the build's job. */
+/* Declares the state that the builder's files share. All of it runs on the build's job. */
 #pragma once
 
 #include "build/build.h"

@@ -1,4 +1,4 @@
-/* What instructions have in common: their words, the cache, and the disks between steps. */
+/* Implements what all instructions share: their words, the cache, and the disks between steps. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Character classes that ignore the embedder's locale. */
+/* Classifies ASCII characters without regard to the embedder's locale. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+/* Implements bounded buffers and the bounds-checking cursor. */
 #include "core/buf.h"
 
 #include <stdarg.h>

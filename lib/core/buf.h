@@ -1,5 +1,5 @@
-/* Bounded buffers and the cursor that does all bounds checks. In both, failure sticks: do the
- * whole job, then look at `bad` once before acting. Numbers are big-endian. */
+/* Declares bounded buffers and the cursor that does all bounds checks. In both, failure sticks: do
+ * the whole job, then look at `bad` once before acting. Numbers are big-endian. */
 #pragma once
 
 #include <stdbool.h>

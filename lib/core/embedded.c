@@ -1,3 +1,4 @@
+/* Looks up the files that are built into the library. */
 #include "core/embedded.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-/* Files that are built into the library: "guest", and "profiles/NAME.lua". */
+/* Gives access to the files that are built into the library: "guest", and "profiles/NAME.lua". */
 #pragma once
 
 #include <stddef.h>

@@ -1,3 +1,4 @@
+/* Implements base64 and percent-encoding, and wipes secrets from memory. */
 #include "core/encode.h"
 
 #include <mbedtls/base64.h>

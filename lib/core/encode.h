@@ -1,4 +1,4 @@
-/* The encodings that a credential travels in. */
+/* Declares the encodings in which a credential can be sent. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,3 +1,4 @@
+/* Formats error messages, and names the library's error codes. */
 #include "core/error.h"
 
 #include <errno.h>

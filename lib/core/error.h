@@ -1,4 +1,4 @@
-/* One error convention: a negative ABX_E* code, with its message in an abx__error. */
+/* Defines the error convention: a negative ABX_E* code, with its message in an abx__error. */
 #pragma once
 
 #include "agentbox.h"

@@ -1,3 +1,4 @@
+/* Implements the blocking helpers for files, folders and locks. */
 #include "core/fs.h"
 
 #include <dirent.h>

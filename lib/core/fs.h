@@ -1,4 +1,5 @@
-/* Blocking file helpers. Descriptors are close-on-exec, and what is made is the user's alone. */
+/* Declares blocking helpers for files, folders and locks. Descriptors are close-on-exec, and what
+ * is made is the user's alone. */
 #pragma once
 
 #include <limits.h>

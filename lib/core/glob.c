@@ -1,4 +1,5 @@
-/* Only the latest * and the latest ** are ever retried, since an earlier one could gain nothing. */
+/* Matches paths against globs. Only the latest * and the latest ** are ever retried, since an
+ * earlier one could gain nothing. */
 #include "core/glob.h"
 
 #include <ctype.h>
@@ -93,10 +94,11 @@ bool abx__glob_match(const char *pattern, const char *text, size_t len, unsigned
     if (*at == '*') {
       const char *start = at;
       while (*at == '*') at++;
-      bool two = at - start > 1, leads = two && (start == pattern || start[-1] == '/');
-      bool crosses =
-          flags & ABX__GLOB_POLICY ? two : leads && (!*at || (at[0] == '\\' && at[1] == '/'));
-      if (leads && *at == '/') {
+      bool two = at - start > 1, starts_segment = two && (start == pattern || start[-1] == '/');
+      bool crosses = flags & ABX__GLOB_POLICY
+                         ? two
+                         : starts_segment && (!*at || (at[0] == '\\' && at[1] == '/'));
+      if (starts_segment && *at == '/') {
         deep = ++at, deep_text = text, star = deep_star = NULL;
       } else {
         star = at, star_text = text;

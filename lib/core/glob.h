@@ -1,5 +1,5 @@
-/* The one glob matcher, for ignore files, Dockerfiles and policies. Shared with the guest agent;
- * does no I/O. */
+/* Declares the glob matcher that ignore files, Dockerfiles and policies share. Shared with the
+ * guest agent; does no I/O. */
 #pragma once
 
 #include <stdbool.h>

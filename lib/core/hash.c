@@ -1,3 +1,4 @@
+/* Computes SHA-256 with mbedtls. */
 #include "core/hash.h"
 
 #include <mbedtls/version.h>

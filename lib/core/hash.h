@@ -1,4 +1,4 @@
-/* SHA-256, the same on every mbedtls that we build with. */
+/* Computes SHA-256 in the same way on every mbedtls that we build with. */
 #pragma once
 
 #include <mbedtls/sha256.h>

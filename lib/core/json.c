@@ -1,3 +1,4 @@
+/* Reads, writes and queries JSON values whose strings may hold any bytes. */
 #include "core/json.h"
 
 #include <errno.h>

@@ -1,6 +1,7 @@
-/* An abx_value is a jansson tree whose strings may hold any bytes. Make a string that might not be
- * UTF-8 (a path, guest text) with abx__json_text() or abx__json_bytes(), since json_string() and
- * json_pack's "s" refuse it, and never use one as a key. */
+/* Declares the helpers for JSON values. An abx_value is a jansson tree whose strings may hold any
+ * bytes. Make a string that might not be UTF-8 (a path, guest text) with abx__json_text() or
+ * abx__json_bytes(), since json_string() and json_pack's "s" refuse it, and never use one as a
+ * key. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,5 @@
-/* An intrusive doubly linked list. A zeroed list is empty, and a zeroed node is in no list. */
+/* Implements an intrusive doubly linked list. A zeroed list is empty, and a zeroed node is in no
+ * list. */
 #pragma once
 
 #include <stdbool.h>

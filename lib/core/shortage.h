@@ -1,5 +1,5 @@
-/* Telling this process's want of memory or descriptors from a fault in what it was reading. The
- * first passes, so it is no reason to discard a cached file or to give a VMM up. */
+/* Tells whether a failure came from this process's lack of memory or descriptors, or from its
+ * input. The first passes, so it is no reason to discard a cached file or to give a VMM up. */
 #pragma once
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Formats, escapes and compares text. */
 #include "core/text.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-/* Text for people, and text from them. */
+/* Declares helpers that format, escape and compare text. */
 #pragma once
 
 #include "core/buf.h"

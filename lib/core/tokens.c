@@ -1,5 +1,6 @@
-/* A token is a prefix and a body of enough characters. Neither a checksum nor an exact length is
- * asked for, since issuers change both, and a token that is missed is worse than a false alarm. */
+/* Recognises API tokens in text. A token is a prefix and a body of enough characters. Neither a
+ * checksum nor an exact length is asked for, since issuers change both, and a token that is missed
+ * is worse than a false alarm. */
 #include "core/tokens.h"
 
 #include <pthread.h>

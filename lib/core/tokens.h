@@ -1,4 +1,4 @@
-/* The formats of tokens that their issuers have made recognisable. Does no I/O. */
+/* Describes the formats of tokens that their issuers have made recognisable. Does no I/O. */
 #pragma once
 
 #include "core/buf.h"

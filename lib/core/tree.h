@@ -1,4 +1,4 @@
-/* Folders of our own stored state, which hold only plain files and folders. Blocking. */
+/* Works on folders of our own stored state, which hold only plain files and folders. Blocking. */
 #pragma once
 
 #include "core/fs.h"

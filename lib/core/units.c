@@ -1,4 +1,4 @@
-/* The one parser of sizes and durations. It ignores the embedder's locale. */
+/* Parses sizes and durations for the whole library. It ignores the embedder's locale. */
 #include "core/units.h"
 
 #include "core/ascii.h"

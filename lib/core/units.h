@@ -1,4 +1,4 @@
-/* Numbers, sizes and durations as people write them; see also abx_parse_size(). */
+/* Handles numbers, sizes and durations as people write them; see also abx_parse_size(). */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* What a folder of stored state holds, and the space that it takes. Blocking. */
+/* Reports what a folder of stored state holds, and the space that it takes. Blocking. */
 #pragma once
 
 #include "core/fs.h"

@@ -1,7 +1,7 @@
-/* libext2fs lays out the file system and keeps its bitmaps, inodes and extent trees. Its calls for
- * file data and folder entries take time in proportion to what is already there, so those are
- * written here: blocks and inodes are handed out in order, data goes straight to the image in long
- * runs, and each folder is written once, at the end. */
+/* Writes ext4 images. libext2fs lays out the file system and keeps its bitmaps, inodes and extent
+ * trees. Its calls for file data and folder entries take time in proportion to what is already
+ * there, so those are written here: blocks and inodes are handed out in order, data goes straight
+ * to the image in long runs, and each folder is written once, at the end. */
 #include "ext4/ext4.h"
 
 #include <errno.h>

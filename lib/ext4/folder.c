@@ -1,5 +1,6 @@
-/* An indexed folder is: the root block, the leaves in the order of their names' hashes, and if the
- * root cannot point to them all, one level of nodes between. */
+/* Writes the blocks of an ext4 folder. An indexed folder is: the root block, the leaves in the
+ * order of their names' hashes, and if the root cannot point to them all, one level of nodes
+ * between. */
 #include "ext4/folder.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* The blocks of an ext4 folder. Private to ext4.c. */
+/* Lays out the blocks of an ext4 folder. Private to ext4.c. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,4 +1,4 @@
-/* Byte pipes joined to sockets, and services that run in a child behind one. */
+/* Joins byte streams to sockets, and runs services in a child behind such a socket. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

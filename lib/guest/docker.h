@@ -1,4 +1,4 @@
-/* What dockerd's service and the wrapper around runc share. */
+/* Declares what dockerd's service and the wrapper around runc share. */
 #pragma once
 
 /* In memory. */

@@ -1,5 +1,6 @@
-/* The "exec" service. A command is over when its first process is: what that had written is
- * delivered, and whatever it left in the background runs on with its output discarded. */
+/* Implements the "exec" service, which runs commands. A command is over when its first process is:
+ * what that had written is delivered, and whatever it left in the background runs on with its
+ * output discarded. */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>

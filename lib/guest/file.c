@@ -1,4 +1,4 @@
-/* The "read" and "write" services. */
+/* Implements the "read" and "write" services, which transfer single files. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,6 +1,7 @@
-/* The guest agent: process 1 of the VM, static, with only libc, core/{buf,error,fs,text} and
- * wire/mux. It is one thread around epoll. That thread also serves FUSE, so it must never block or
- * touch a file that a mount might be behind; such work goes in a child. */
+/* Declares the guest agent, which is process 1 of the VM and is linked statically with only libc,
+ * core/{buf,error,fs,text} and wire/mux. It is one thread around epoll. That thread also serves
+ * FUSE, so it must never block or touch a file that a mount might be behind; such work goes in a
+ * child. */
 #pragma once
 
 #include <sys/types.h>
@@ -38,7 +39,7 @@ int guest_boot(void);
 _Noreturn void guest_serve(int channel);
 /* Waits for a greeting as guest_boot() does. Returns the channel, which may be a new one. */
 int guest_await_host(int channel, bool *same_host);
-/* Brings the channel to rest at the end of this turn of the loop: see wire/park.h. */
+/* Brings the channel to rest at the end of this loop iteration: see wire/park.h. */
 void guest_park(abx__stream *stream);
 /* The error that closes each stream in a copy of the guest. Compare its address. */
 extern const abx__error guest_new_host;

@@ -1,4 +1,4 @@
-/* The services of the box's life: "heartbeat", "quiesce", "flush" and "forget_names". */
+/* Implements the life-cycle services "heartbeat", "quiesce", "flush" and "forget_names". */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <time.h>

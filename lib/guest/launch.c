@@ -1,3 +1,4 @@
+/* Starts a command with its user, folder, environment and standard streams. */
 #include "guest/launch.h"
 
 #include <errno.h>
@@ -58,7 +59,7 @@ static _Noreturn void give_up(int status, const abx__error *error) {
 static void settle_in(const guest_command *command, const int ends[4]) {
   join_group(command->group);
   setsid();
-  /* The agent holds 0 to 2, and `ends[3]` came last, so no end is overwritten before its turn. */
+  /* The agent holds 0 to 2, and `ends[3]` came last, so no end is overwritten before it is used. */
   for (int fd = 0; fd < FAILURE_FD; fd++) dup2(ends[fd], fd);
   dup3(ends[FAILURE_FD], FAILURE_FD, O_CLOEXEC);
   syscall(SYS_close_range, FAILURE_FD + 1, ~0U, 0);

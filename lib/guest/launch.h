@@ -1,4 +1,5 @@
-/* Starting a command. Each has a cgroup of its own, so that all it started can be ended. */
+/* Starts a command in the guest. Each has a cgroup of its own, so that all it started can be
+ * ended. */
 #pragma once
 
 #include "guest/guest.h"

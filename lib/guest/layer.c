@@ -1,6 +1,6 @@
-/* The root of a build step: an overlay of the image alone, so that its upper folder is exactly what
- * the step did. As in Docker, name look-up and secrets are mounts. Each mount, and each file or
- * folder that was made for one, is noted, to be undone before the layer is packed.
+/* Builds the root of a build step as an overlay of the image alone, so that its upper folder is
+ * exactly what the step did. As in Docker, name look-up and secrets are mounts. Each mount, and
+ * each file or folder that was made for one, is noted, to be undone before the layer is packed.
  *
  * Renamed folders and changed attributes are copied up whole, so no entry refers to the image. */
 #include "guest/layer.h"

@@ -1,4 +1,4 @@
-/* What entering a build step's root and packing its layer share. */
+/* Declares what layer.c and layer_pack.c share. */
 #pragma once
 
 #include "guest/guest.h"

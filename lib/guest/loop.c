@@ -1,4 +1,4 @@
-/* The agent's event loop: the channel, watched descriptors and children. */
+/* Runs the guest agent's event loop over the channel, watched descriptors and children. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

@@ -1,3 +1,4 @@
+/* Holds the guest program's entry point. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>

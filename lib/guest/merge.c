@@ -1,4 +1,4 @@
-/* The service "merge", which adds what a box wrote on a copy of a volume to the volume.
+/* Implements the service "merge", which adds what a box wrote on a copy of a volume to the volume.
  *
  * Its request is u8 the volume's disk, and then for each copy u8 its disk, u64 `since` and u64
  * `base` (box/parts/volumes.h). No file's content is lost: where both have changed one, the

@@ -1,5 +1,5 @@
-/* The guest's interfaces. They are the same in every box, so they are set up before the template is
- * taken, and a start only asks whether that worked. */
+/* Configures the guest's network interfaces. They are the same in every box, so they are set up
+ * before the template is taken, and a start only asks whether that worked. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>

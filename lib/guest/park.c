@@ -1,4 +1,4 @@
-/* The services around a capture: see wire/park.h. */
+/* Implements the services that run before and after a capture of the VM; see wire/park.h. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <netinet/in.h>

@@ -1,4 +1,4 @@
-/* The guest's end of a published port: a connection to whichever local address has the server. */
+/* Connects a published port to whichever local address in the guest has the server. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>

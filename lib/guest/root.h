@@ -1,4 +1,4 @@
-/* Building the root that commands see. */
+/* Builds the root file system that commands see. */
 #pragma once
 
 #include "guest/guest.h"

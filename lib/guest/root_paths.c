@@ -1,4 +1,4 @@
-/* Making folders and files in a root that an earlier run may have changed in any way. Nothing else
+/* Makes folders and files in a root that an earlier run may have changed in any way. Nothing else
  * runs in the guest yet, so there are no races. */
 #include <errno.h>
 #include <fcntl.h>

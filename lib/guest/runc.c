@@ -1,4 +1,4 @@
-/* A wrapper around runc that has each container trust the box's CA.
+/* Wraps runc so that each container trusts the box's CA.
  *
  * The stores are mounted beneath the container's /dev and named by variables. So nothing gets into
  * a built layer, and update-ca-certificates, which cannot rename over a mount, still works.

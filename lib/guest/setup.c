@@ -1,4 +1,4 @@
-/* The service "setup" (wire/setup.h): what a set-up's result depends on, and what it consists of.
+/* Implements the service "setup" (wire/setup.h), which reports what a set-up read and what it made.
  *
  * An input is a path that the set-up looked up, which the kernel's cache of names shows at no cost
  * to the set-up. A file counts with its content, and a folder with its names, since the set-up may

@@ -1,3 +1,4 @@
+/* Starts the programs that a box runs by itself, and reports their failures. */
 #include "guest/startup.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* Programs that the box itself starts. For forked services. */
+/* Starts the programs that a box runs by itself. For forked services. */
 #pragma once
 
 #include "guest/guest.h"

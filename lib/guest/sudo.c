@@ -1,4 +1,5 @@
-/* sudo for images that have no set-up of their own. The box is the boundary, so it asks nothing. */
+/* Provides sudo for images that have not set up their own. The box is the boundary, so it asks
+ * nothing. */
 #include <errno.h>
 #include <getopt.h>
 #include <stdio.h>

@@ -1,4 +1,5 @@
-/* Users and groups, straight from the files: a static program cannot load NSS modules. */
+/* Looks up users and groups straight from the files, since a static program cannot load NSS
+ * modules. */
 #include <grp.h>
 #include <pwd.h>
 #include <stdio.h>

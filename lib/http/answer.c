@@ -1,4 +1,4 @@
-/* The answers that the proxy gives itself, and the audit record of each request. */
+/* Writes the answers that the proxy gives itself, and the audit record of each request. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,13 +37,13 @@ static void settle_length(abx__exchange *exchange) {
   if (exchange->bodiless) abx__buf_free(body);
 }
 
-static void explain(abx__exchange *exchange, int status, const char *lead, const char *why) {
+static void explain(abx__exchange *exchange, int status, const char *opening, const char *why) {
   if (!start_over(exchange, status)) return;
   abx__headers *fields = &exchange->response.fields;
   abx__headers_set(fields, "Content-Type", "text/plain; charset=utf-8");
   abx__headers_set(fields, "X-Agentbox", status == 502 ? "failed" : "blocked");
-  abx__buf_printf(&exchange->download.data, "agentbox: %s %s:%u: %s\n", lead, exchange->conn->host,
-                  exchange->conn->target.port, why);
+  abx__buf_printf(&exchange->download.data, "agentbox: %s %s:%u: %s\n", opening,
+                  exchange->conn->host, exchange->conn->target.port, why);
   settle_length(exchange);
 }
 

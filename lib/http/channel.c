@@ -1,3 +1,4 @@
+/* Moves bytes between a socket and its two buffers, through TLS if there is any. */
 #include "http/channel.h"
 
 #include <errno.h>

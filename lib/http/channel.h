@@ -1,5 +1,5 @@
-/* A socket, with or without TLS, as two buffers of plain bytes. It reads only so far ahead, and
- * says when it is full, which is how back-pressure gets from one end to the other. */
+/* Presents a socket, with or without TLS, as two buffers of plain bytes. It reads only so far
+ * ahead, and says when it is full, which is how back-pressure gets from one end to the other. */
 #pragma once
 
 #include "http/message/message.h"

@@ -1,3 +1,4 @@
+/* Runs one guest connection through the HTTP proxy, from its start to its close. */
 #include "http/conn.h"
 
 #include <stdarg.h>
@@ -7,7 +8,7 @@
 
 enum {
   ROUNDS = 16,      /* of the pump, before others get the loop */
-  LINGER_MS = 5000, /* of silence, for a guest to read our last words and close */
+  LINGER_MS = 5000, /* of silence, for a guest to read our last bytes and close */
   REST_MS = 2000,
 };
 

@@ -1,4 +1,4 @@
-/* The inside of the proxy.
+/* Declares the HTTP proxy's internal types.
  *
  *   guest's channel <-> guest side <-> exchanges <-> upstream side <-> upstream's channel
  *
@@ -7,7 +7,7 @@
  * secrets and the audit record.
  *
  * Nothing here calls back into another stage. An event only changes state and then runs the
- * connection's pump, which gives each stage a turn until none has anything to do. A stage that did
+ * connection's pump, which runs each stage until none has anything to do. A stage that did
  * something says so with abx__conn_again(), and takes no more while the next one is full. Only the
  * pump frees exchanges, upstreams and the connection. */
 #pragma once
@@ -133,7 +133,7 @@ struct abx__exchange {
   /* For the upstream side: the request as it goes out. */
   abx__buf target;
   const abx__headers *fields;
-  bool has_parents_password;
+  bool has_proxy_password;
 
   /* Private. */
   abx__judgement judgement;
@@ -218,11 +218,11 @@ struct abx__upstream {
   const abx__upstream_side *side; /* once it is ready; NULL when it passes bytes through */
   void *side_state;
   size_t active; /* exchanges that refer to it */
-  bool h1_only, to_parent, was_used;
-  char *parent_authorization;
+  bool h1_only, via_proxy, was_used;
+  char *proxy_authorization;
 };
 
-/* Finds upstreams for queued exchanges, gives each a turn, and frees those that have closed. */
+/* Finds upstreams for queued exchanges, runs each, and frees those that have closed. */
 void abx__upstreams_pump(abx__http_conn *conn);
 /* The same for a connection that is passed through. */
 void abx__upstreams_relay(abx__http_conn *conn);

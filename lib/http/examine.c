@@ -1,4 +1,4 @@
-/* From a request as the guest wrote it to the question that the policy is asked. */
+/* Checks a request as the guest wrote it, and turns it into a question for the policy. */
 #include <stdio.h>
 #include <stdlib.h>
 

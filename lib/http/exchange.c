@@ -1,4 +1,4 @@
-/* A request's way through the policy and the secrets, and its response's way back. */
+/* Takes a request through the policy and the secrets, and its response back to the guest. */
 #include <stdlib.h>
 
 #include "core/encode.h"
@@ -201,7 +201,7 @@ void abx__exchange_hide_password(abx__exchange *exchange, const char *authorizat
   else
     exchange->filter.masker.patterns.bad = true;
   abx__wipe_text(unpadded);
-  exchange->has_parents_password = true;
+  exchange->has_proxy_password = true;
 }
 
 void abx__exchange_respond(abx__exchange *exchange) {
@@ -244,9 +244,10 @@ void abx__exchange_lose_upstream(abx__exchange *exchange, abx__loss loss, const 
                                (loss == ABX__LOST_STALE && exchange->conn->side == &abx__guest_h1));
 }
 
-/* A parent proxy may quote the request and its password in error pages and in answer to TRACE. */
+/* An upstream proxy may quote the request and its password in error pages and in answer to TRACE.
+ */
 static bool may_quote_password(const abx__exchange *exchange) {
-  return exchange->has_parents_password &&
+  return exchange->has_proxy_password &&
          (exchange->response.status >= 300 || strcmp(exchange->request.method, "TRACE") == 0);
 }
 

@@ -1,4 +1,4 @@
-/* The first bytes of a connection: plain HTTP, HTTP/2 without TLS, or a TLS ClientHello. */
+/* Tells from a connection's first bytes whether it is plain HTTP, HTTP/2 without TLS, or TLS. */
 #include <nghttp2/nghttp2.h>
 #include <stdio.h>
 

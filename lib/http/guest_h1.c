@@ -1,4 +1,5 @@
-/* HTTP/1.1 with the guest: one exchange at a time. Pipelined requests wait in the channel. */
+/* Speaks HTTP/1.1 with the guest, one exchange at a time. Pipelined requests wait in the
+ * channel. */
 #include <inttypes.h>
 #include <stdlib.h>
 

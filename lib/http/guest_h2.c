@@ -1,4 +1,4 @@
-/* HTTP/2 with the guest: an exchange for each stream. */
+/* Speaks HTTP/2 with the guest, with an exchange for each stream. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,3 +1,4 @@
+/* Implements the use of nghttp2 that is the same towards the guest and towards servers. */
 #include "http/h2.h"
 
 #include <inttypes.h>

@@ -1,4 +1,5 @@
-/* What both sides of HTTP/2 share. nghttp2 checks frames and messages, and does no I/O.
+/* Declares the HTTP/2 code that the guest's side and the server's side share. nghttp2 checks frames
+ * and messages, and does no I/O.
  *
  * A stream's window opens only as its bytes are passed on. The connection's opens at once, so that
  * a stalled stream does not stall the others. */

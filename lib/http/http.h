@@ -1,7 +1,7 @@
-/* The HTTP proxy of one box, as the network sees it. The network hands over each allowed connection
- * of an HTTP rule. The proxy tells TLS from plain HTTP by the first byte, on any port, and checks
- * the server name and each Host against the name that the connection was allowed for. It opens no
- * socket itself: it asks the network to dial, and only once a request has been allowed. */
+/* Declares the HTTP proxy of one box, as the network sees it. The network hands over each allowed
+ * connection of an HTTP rule. The proxy tells TLS from plain HTTP by the first byte, on any port,
+ * and checks the server name and each Host against the name that the connection was allowed for. It
+ * opens no socket itself: it asks the network to dial, and only once a request has been allowed. */
 #pragma once
 
 #include "loop/ctx.h"
@@ -15,10 +15,10 @@ typedef struct abx__http_dialled {
   int fd;            /* connected, with nothing of a CONNECT reply left unread; -1 on failure */
   const char *error; /* on failure: why, for the guest to read in a 502 */
   bool denied;       /* on failure: the address guard refused, which makes that a 403 */
-  /* Only if the dial was `plain`: `fd` leads to the parent proxy itself, with no CONNECT. Requests
-   * then go in absolute form, with this Proxy-Authorization value unless it is NULL. */
-  bool to_parent;
-  const char *parent_authorization;
+  /* Only if the dial was `plain`: `fd` leads to the upstream proxy itself, with no CONNECT.
+   * Requests then go in absolute form, with this Proxy-Authorization value unless it is NULL. */
+  bool via_proxy;
+  const char *proxy_authorization;
 } abx__http_dialled;
 
 typedef void (*abx__http_dial_done)(void *user, const abx__http_dialled *result);

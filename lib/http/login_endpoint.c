@@ -1,4 +1,4 @@
-/* The proxy as a guest's token endpoint. See login.h. */
+/* Answers a guest's requests to an OAuth token endpoint. See login.h. */
 #include <stdlib.h>
 
 #include "core/ascii.h"

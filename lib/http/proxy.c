@@ -1,3 +1,4 @@
+/* Creates and frees a box's HTTP proxy. */
 #include <stdlib.h>
 
 #include "http/conn.h"

@@ -1,4 +1,4 @@
-/* Making a box's HTTP proxy. http.h has the network's side of it. */
+/* Creates a box's HTTP proxy. http.h has the network's side of it. */
 #pragma once
 
 #include "http/http.h"

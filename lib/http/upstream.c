@@ -1,5 +1,6 @@
-/* A connection's upstreams. They are its own, so closing it closes all that it was allowed. An
- * upstream is given a request only once its certificate has been verified. */
+/* Manages the connections to servers that serve one guest connection. They are its own, so closing
+ * it closes all that it was allowed. An upstream is given a request only once its certificate has
+ * been verified. */
 #include <stdlib.h>
 
 #include "core/encode.h"
@@ -34,7 +35,7 @@ static void destroy(abx__upstream *upstream) {
   if (upstream->side) upstream->side->free(upstream);
   abx__channel_free(&upstream->channel);
   abx__timer_free(upstream->timer);
-  abx__wipe_text(upstream->parent_authorization);
+  abx__wipe_text(upstream->proxy_authorization);
   abx__list_remove(&upstream->node);
   if (conn->upstreams.count > 0) conn->http->extra_upstreams--;
   free(upstream);
@@ -86,13 +87,13 @@ static void on_dialled(void *user, const abx__http_dialled *result) {
   abx__http_conn *conn = upstream->conn;
   upstream->dial = NULL;
   upstream->state = ABX__UPSTREAM_DIALLED;
-  upstream->to_parent = result->to_parent;
-  const char *authorization = result->to_parent ? result->parent_authorization : NULL;
+  upstream->via_proxy = result->via_proxy;
+  const char *authorization = result->via_proxy ? result->proxy_authorization : NULL;
   if (result->fd < 0)
     fail_to_connect(upstream, result->denied, result->error);
   else if (!abx__channel_open(&upstream->channel, conn->http->spec.ctx, result->fd, abx__conn_pump,
                               conn) ||
-           (authorization && !(upstream->parent_authorization = strdup(authorization))))
+           (authorization && !(upstream->proxy_authorization = strdup(authorization))))
     fail_to_connect(upstream, false, "out of memory");
   abx__conn_pump_soon(conn);
 }

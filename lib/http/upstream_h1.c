@@ -1,5 +1,5 @@
-/* HTTP/1.1 with a server: one exchange at a time. The connection is used again only when both
- * messages ended where they said that they would. */
+/* Speaks HTTP/1.1 with a server, one exchange at a time. The connection is used again only when
+ * both messages ended where they said that they would. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,14 +52,14 @@ static void send_request(abx__upstream *upstream, abx__exchange *exchange) {
   char room[ABX__HOST_SIZE + 6];
   const char *authority = abx__exchange_authority(exchange, room);
   abx__buf_printf(out, "%s ", request->method);
-  if (upstream->to_parent) abx__buf_printf(out, "http://%s", authority);
-  if (!upstream->to_parent || exchange->target.data[0] == '/')
+  if (upstream->via_proxy) abx__buf_printf(out, "http://%s", authority);
+  if (!upstream->via_proxy || exchange->target.data[0] == '/')
     abx__buf_add(out, exchange->target.data, exchange->target.len);
   abx__buf_printf(out, " HTTP/1.1\r\nHost: %s\r\n", authority);
   abx__h1_write_fields(out, exchange->fields);
-  if (upstream->parent_authorization) {
-    abx__buf_printf(out, "Proxy-Authorization: %s\r\n", upstream->parent_authorization);
-    abx__exchange_hide_password(exchange, upstream->parent_authorization);
+  if (upstream->proxy_authorization) {
+    abx__buf_printf(out, "Proxy-Authorization: %s\r\n", upstream->proxy_authorization);
+    abx__exchange_hide_password(exchange, upstream->proxy_authorization);
   }
   if (request->websocket)
     abx__buf_text(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");

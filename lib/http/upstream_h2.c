@@ -1,4 +1,4 @@
-/* HTTP/2 with a server: a stream for each exchange. */
+/* Speaks HTTP/2 with a server, with a stream for each exchange. */
 #include <stdio.h>
 #include <stdlib.h>
 

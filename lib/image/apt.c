@@ -1,3 +1,4 @@
+/* Runs the host's APT tools for the code that downloads packages. */
 #include "image/apt.h"
 
 #include "core/text.h"

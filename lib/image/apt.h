@@ -1,3 +1,4 @@
+/* Declares what downloading a kernel and making the `debian` image need of the host's APT. */
 #pragma once
 
 #include "loop/child.h"

@@ -1,4 +1,5 @@
-/* The `busybox` image: the host's static busybox, with a link for each of its commands. */
+/* Makes the `busybox` image from the host's static busybox, with a link for each of its
+ * commands. */
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>

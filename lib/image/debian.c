@@ -1,3 +1,4 @@
+/* Makes the `debian` image from packages that the host downloads. */
 #include "image/debian.h"
 
 #include <fcntl.h>

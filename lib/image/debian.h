@@ -1,4 +1,4 @@
-/* The `debian` image, made on the host. Blocking. */
+/* Makes the `debian` image on the host. Blocking. */
 #pragma once
 
 #include "image/store.h"

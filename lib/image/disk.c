@@ -1,3 +1,4 @@
+/* Reads files and folders from a stored image's ext4 disk. */
 #include "image/disk.h"
 
 #include <ext2fs/ext2fs.h>

@@ -1,4 +1,5 @@
-/* The `host` image: the host's /usr, and of its /etc only what describes the installed software. */
+/* Makes the `host` image from the host's /usr, and from the parts of its /etc that describe the
+ * installed software. */
 #include <glob.h>
 #include <sys/stat.h>
 #include <unistd.h>

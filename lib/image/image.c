@@ -1,3 +1,4 @@
+/* Implements what all kinds of image share. */
 #include "image/image.h"
 
 #include <ctype.h>

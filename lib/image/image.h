@@ -1,5 +1,6 @@
-/* Images: what lies beneath a box's layer. The built-in ones are trees for the mount server, so
- * there is nothing to download, unpack or cache, and the guest pays only for what it reads. */
+/* Declares images, the read-only file systems beneath a box's writable layer. The built-in ones are
+ * trees for the mount server, so there is nothing to download, unpack or cache, and the guest pays
+ * only for what it reads. */
 #pragma once
 
 #include "core/fs.h"

@@ -1,6 +1,6 @@
-/* Each file's content goes to the disk as it is met, in an inode with no name. Names, whiteouts and
- * hard links change only a tree in memory, which is written last; what has no name by then is
- * erased. */
+/* Unpacks an image's layers onto an ext4 disk. Each file's content goes to the disk as it is met,
+ * in an inode with no name. Names, whiteouts and hard links change only a tree in memory, which is
+ * written last; what has no name by then is erased. */
 #include "image/layer.h"
 
 #include <archive.h>

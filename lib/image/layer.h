@@ -1,4 +1,4 @@
-/* From an image's layers to one ext4 disk, in a single pass over each. Blocking. */
+/* Turns an image's layers into one ext4 disk, in a single pass over each. Blocking. */
 #pragma once
 
 #include "loop/job.h"

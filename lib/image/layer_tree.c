@@ -1,3 +1,5 @@
+/* Keeps an image's file names in memory while its layers are applied, and then writes its
+ * folders. */
 #include "image/layer_tree.h"
 
 #include <search.h>

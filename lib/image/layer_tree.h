@@ -1,5 +1,5 @@
-/* The names of an image while its layers are applied. It is only memory: no path in a layer ever
- * reaches the host's file system. */
+/* Keeps an image's file names while its layers are applied. It is only memory: no path in a layer
+ * ever reaches the host's file system. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+/* Stores images on disk, and finds them by name. */
 #include "image/store.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
-/* The image store, DATA/images. Everything in it is named by its content and appears by a rename,
- * so any number of processes may add to it at once. All of it blocks.
+/* Declares the image store, DATA/images. Everything in it is named by its content and appears by a
+ * rename, so any number of processes may add to it at once. All of it blocks.
  *
  *   blobs/HEX        a layer, as it came
  *   records/ID.json  an image: {id, config (the OCI configuration), layers: [digest]}

@@ -1,4 +1,4 @@
-/* Listing the store, and deleting what nothing needs. */
+/* Lists the image store, and deletes what nothing needs. */
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>

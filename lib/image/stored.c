@@ -1,4 +1,4 @@
-/* What agentbox adds to a stored image.
+/* Makes the files that agentbox adds to a stored image.
  *
  * The additions lie above the image in the overlay, where a folder would hide a link of the same
  * name (/bin), and lends its mode and owner to the merged one. So each goes where the image's links

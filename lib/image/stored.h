@@ -1,4 +1,5 @@
-/* What a box needs to lie on a stored image: its user, and the few files that agentbox adds. */
+/* Provides what a box needs to run on a stored image: its user, and the few files that agentbox
+ * adds. */
 #pragma once
 
 #include "image/disk.h"

@@ -1,3 +1,4 @@
+/* Reads tar archives with libarchive. */
 #include <archive.h>
 #include <archive_entry.h>
 #include <locale.h>

@@ -1,5 +1,6 @@
-/* The guest's trust stores: the host's public roots and the box's CA, in each form and place that
- * tools look for them. They are part of the image's tree, so the guest does no work at start. */
+/* Makes the guest's trust stores, which hold the host's public roots and the box's CA in each form
+ * and place that tools look for them. They are part of the image's tree, so the guest does no work
+ * at start. */
 #include <ctype.h>
 #include <mbedtls/base64.h>
 #include <mbedtls/md.h>

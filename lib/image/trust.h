@@ -1,4 +1,5 @@
-/* The formats of trust stores. Each appends to `out`, and sets its `bad` on failure. */
+/* Writes trust stores in the formats that tools read. Each appends to `out`, and sets its `bad` on
+ * failure. */
 #pragma once
 
 #include <mbedtls/x509_crt.h>

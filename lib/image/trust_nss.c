@@ -1,6 +1,6 @@
-/* NSS, and so Chromium, reads a user's roots from two SQLite files. Each here is one table that
- * fits in one page, so it is written directly: see "Database File Format" in SQLite's
- * documentation. A column is a PKCS #11 attribute, named by its number. */
+/* Writes an NSS trust store. NSS, and so Chromium, reads a user's roots from two SQLite files. Each
+ * here is one table that fits in one page, so it is written directly: see "Database File Format" in
+ * SQLite's documentation. A column is a PKCS #11 attribute, named by its number. */
 #include <mbedtls/md.h>
 #include <stdio.h>
 

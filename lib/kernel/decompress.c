@@ -1,5 +1,5 @@
-/* libarchive reads these formats too, but may run outside programs to do it, and trips over the
- * size that the kernel's build appends to a stream. */
+/* Decompresses kernels and their modules. libarchive reads these formats too, but may run outside
+ * programs to do it, and trips over the size that the kernel's build appends to a stream. */
 #include <limits.h>
 #include <lz4.h>
 #include <lzma.h>

@@ -1,4 +1,5 @@
-/* The distribution's kernel, without installing it. apt checks the packages' signatures. */
+/* Downloads the distribution's kernel without installing it. apt checks the packages'
+ * signatures. */
 #include <archive.h>
 #include <archive_entry.h>
 #include <ctype.h>

@@ -1,4 +1,4 @@
-/* The formats that kernels and their modules come in. No I/O. */
+/* Reads the formats that kernels and their modules come in. No I/O. */
 #pragma once
 
 #include "core/buf.h"

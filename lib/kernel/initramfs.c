@@ -1,4 +1,5 @@
-/* An uncompressed "newc" cpio archive: the kernel's early-userspace/buffer-format.rst. */
+/* Writes the initramfs as an uncompressed "newc" cpio archive; see the kernel's
+ * early-userspace/buffer-format.rst. */
 #include "kernel/initramfs.h"
 
 #include <fcntl.h>

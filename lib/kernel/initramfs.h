@@ -1,4 +1,5 @@
-/* The guest's first file system: our agent as /init, and the modules that every box needs. */
+/* Makes the guest's first file system, which has our agent as /init and the modules that every box
+ * needs. */
 #pragma once
 
 #include "image/image.h"

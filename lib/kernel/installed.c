@@ -1,5 +1,5 @@
-/* Kernels as distributions install them. Debian and Ubuntu keep the image in /boot; Fedora and Arch
- * keep one in the module tree. */
+/* Finds the kernels that the distribution has installed on the host. Debian and Ubuntu keep the
+ * image in /boot; Fedora and Arch keep one in the module tree. */
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* A kernel is assembled in kernels/partial, under the cache's lock, and appears by one rename. So
- * finding a finished one takes no lock. */
+/* Keeps guest kernels in the cache. A kernel is assembled in kernels/partial, under the cache's
+ * lock, and appears by one rename. So finding a finished one takes no lock. */
 #include "kernel/kernel.h"
 
 #include <stdio.h>

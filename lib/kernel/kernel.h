@@ -1,4 +1,4 @@
-/* The kernel that boxes boot, kept ready in the cache:
+/* Declares the kernel that boxes boot, kept ready in the cache:
  *
  *   kernels/NAME/kernel.json      its release, where it came from and its size
  *   kernels/NAME/vmlinux          unpacked

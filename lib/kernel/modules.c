@@ -1,3 +1,4 @@
+/* Finds kernel modules and their dependencies in a module tree. */
 #include "kernel/modules.h"
 
 #include <fts.h>

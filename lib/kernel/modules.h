@@ -1,5 +1,5 @@
-/* A kernel's module tree, as a package or a host has it. Dependencies are read from the modules
- * themselves, since a package that was never installed has no modules.dep. Blocking. */
+/* Reads a kernel's module tree, as a package or a host has it. Dependencies are read from the
+ * modules themselves, since a package that was never installed has no modules.dep. Blocking. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,4 +1,4 @@
-/* Where kernels come from. Blocking. */
+/* Declares the sources of guest kernels. Blocking. */
 #pragma once
 
 #include "core/fs.h"

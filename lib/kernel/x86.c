@@ -1,4 +1,4 @@
-/* The x86 bzImage (the kernel's Documentation/arch/x86/boot.rst) and little-endian ELF64. */
+/* Parses the x86 bzImage (the kernel's Documentation/arch/x86/boot.rst) and little-endian ELF64. */
 #include <ctype.h>
 #include <elf.h>
 

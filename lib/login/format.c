@@ -1,4 +1,5 @@
-/* The messages of a token endpoint (RFC 6749), and what a guest is shown of them. */
+/* Parses the messages of a token endpoint (RFC 6749), and writes the versions that a guest is
+ * shown. */
 #include <stdlib.h>
 
 #include "core/ascii.h"

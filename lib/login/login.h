@@ -1,4 +1,5 @@
-/* Subscription logins (OAuth). No request for a token endpoint is ever sent on by the proxy:
+/* Declares subscription logins (OAuth). No request for a token endpoint is ever sent on by the
+ * proxy:
  *
  *   - In a sign-in box, the host posts the authorization code itself, stores the tokens of the
  *     reply, and answers with placeholders.

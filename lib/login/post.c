@@ -1,4 +1,4 @@
-/* The host's own request to a token endpoint: verified TLS, and no redirects. */
+/* Sends the host's own request to a token endpoint, over verified TLS and with no redirects. */
 #include <curl/curl.h>
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
-/* The login store: logins/NAME.json, the only file that holds a secret. It is replaced atomically,
- * so it is read without the lock. Whoever writes it holds NAME.json.lock. No message here quotes
- * it. */
+/* Keeps each login in logins/NAME.json, the only file that holds a secret. It is replaced
+ * atomically, so it is read without the lock. Whoever writes it holds NAME.json.lock. No message
+ * here quotes it. */
 #include <errno.h>
 #include <stdio.h>
 #include <sys/stat.h>

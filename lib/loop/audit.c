@@ -1,3 +1,4 @@
+/* Appends records to a box's audit log. */
 #include "loop/audit.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* A box's audit log: JSON Lines, for the loop's thread. */
+/* Writes a box's audit log as JSON Lines, from the loop's thread. */
 #pragma once
 
 #include "core/json.h"

@@ -1,3 +1,4 @@
+/* Manages the cache folders that all of the user's processes share. */
 #include "loop/cache.h"
 
 #include <dirent.h>

@@ -1,4 +1,5 @@
-/* Folders of things that can be made again, shared by every process of the user. Blocking. */
+/* Declares the cache folders, which every process of the user shares and whose content can be made
+ * again. Blocking. */
 #pragma once
 
 #include "loop/job.h"

@@ -1,5 +1,6 @@
-/* The kernel kills a child when the *thread* that made it ends. So each child is made by a job's
- * thread, which stays to reap it, whatever the embedder does with its own threads. */
+/* Starts and watches child processes. The kernel kills a child when the *thread* that made it ends.
+ * So each child is made by a job's thread, which stays to reap it, whatever the embedder does with
+ * its own threads. */
 #include "loop/child.h"
 
 #include <dlfcn.h>
@@ -19,7 +20,7 @@
 #include "core/text.h"
 #include "loop/environment.h"
 
-enum { MAX_FDS = 64, LAST_WORDS = 600, CANCEL_POLL_MS = 100 };
+enum { MAX_FDS = 64, MAX_STDERR_TAIL = 600, CANCEL_POLL_MS = 100 };
 
 /* A program that names `environ` gets the live copy of it. If it loads this library with
  * RTLD_DEEPBIND, our own reference leads to libc's dead one. */
@@ -236,7 +237,7 @@ static int run_captured(abx__job *job, const abx__child_spec *spec, uint64_t tim
   close(child.pidfd);
   if (rc < 0 || status == 0) return rc;
 
-  char shown[LAST_WORDS + 200];
+  char shown[MAX_STDERR_TAIL + 200];
   abx__buf *words = pipes[1].into;
   while (words->len && words->data[words->len - 1] == '\n') words->len--;
   return abx__fail(error, ABX_ESYS, "%s ended with status %d%s%s", name, status,
@@ -248,7 +249,7 @@ int abx__child_run(abx__job *job, const abx__child_spec *spec, uint64_t timeout_
                    abx__error *error) {
   if (spec->fd_count > MAX_FDS) return abx__fail(error, ABX_ELIMIT, "too many descriptors");
   abx__buf output_tail = {0};
-  capture pipes[2] = {{{-1, -1}, out, 0}, {{-1, -1}, &output_tail, LAST_WORDS}};
+  capture pipes[2] = {{{-1, -1}, out, 0}, {{-1, -1}, &output_tail, MAX_STDERR_TAIL}};
   int fds[MAX_FDS] = {-1, -1, -1}, rc = 0;
   for (size_t i = 0; i < spec->fd_count; i++) fds[i] = spec->fds[i];
   for (int i = 0; i < 2 && rc == 0; i++) {

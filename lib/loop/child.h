@@ -1,5 +1,5 @@
-/* Child processes, without touching SIGCHLD or its handler. A child gets only the descriptors and
- * the environment named here, default signals and a session of its own, and is killed when this
+/* Runs child processes, without touching SIGCHLD or its handler. A child gets only the descriptors
+ * and the environment named here, default signals and a session of its own, and is killed when this
  * process ends, however it ends. */
 #pragma once
 

@@ -1,3 +1,4 @@
+/* Creates, runs and frees a context, and chooses its folders. */
 #include "loop/ctx.h"
 
 #include <pwd.h>

@@ -1,4 +1,4 @@
-/* The context: a loop and the folders that state lives in. */
+/* Declares the context, which holds an event loop and the folders for stored state. */
 #pragma once
 
 #include <uv.h>
@@ -43,5 +43,5 @@ struct abx_ctx {
 /* Keeps the context alive, and abx_ctx_free() waiting. */
 void abx__ctx_hold(abx_ctx *ctx);
 void abx__ctx_release(abx_ctx *ctx);
-/* Keeps a private loop from sleeping in this turn: the embedder may have news. */
+/* Keeps a private loop from sleeping in this iteration: the embedder may have news. */
 void abx__ctx_stay_awake(abx_ctx *ctx);

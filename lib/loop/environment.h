@@ -1,4 +1,5 @@
-/* The programs and variables that the host may use: the process's, less what a project supplies. */
+/* Tells which programs and variables the host may use: the process's own, less what a project
+ * supplies. */
 #pragma once
 
 #include <limits.h>

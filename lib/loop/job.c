@@ -1,3 +1,4 @@
+/* Runs blocking work in threads, and reports back to the loop. */
 #include "loop/job.h"
 
 #include <errno.h>

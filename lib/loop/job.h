@@ -1,6 +1,6 @@
-/* Blocking work, off the loop. Each job has a thread of its own, with every signal blocked: a job
- * may wait on a guest for as long as the guest likes, which would starve libuv's small pool.
- * Callers cap how many a guest can cause. */
+/* Runs blocking work off the event loop. Each job has a thread of its own, with every signal
+ * blocked: a job may wait on a guest for as long as the guest likes, which would starve libuv's
+ * small pool. Callers cap how many a guest can cause. */
 #pragma once
 
 #include "core/json.h"

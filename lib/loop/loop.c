@@ -1,8 +1,9 @@
+/* Implements tasks, timers and descriptor watches on libuv. */
 #include "loop/loop.h"
 
 #include <stdlib.h>
 
-/* Tasks that these queue wait for the next turn, so that none can starve the descriptors. */
+/* Tasks that these queue wait for the next iteration, so that none can starve the descriptors. */
 static void run_tasks(uv_idle_t *idle) {
   abx_ctx *ctx = idle->data;
   for (size_t left = ctx->tasks.count; left && ctx->tasks.first; left--) {

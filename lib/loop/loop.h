@@ -1,6 +1,6 @@
-/* Tasks, timers and descriptor watches on a context's loop. Unlike libuv's handles they may be
- * freed at any time, also in their own callback, and nothing is called afterwards. Freeing NULL
- * does nothing. */
+/* Declares tasks, timers and descriptor watches on a context's loop. Unlike libuv's handles they
+ * may be freed at any time, also in their own callback, and nothing is called afterwards. Freeing
+ * NULL does nothing. */
 #pragma once
 
 #include "loop/ctx.h"

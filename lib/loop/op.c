@@ -1,5 +1,5 @@
-/* An operation lives until its caller has released it and its handler has finished it. One task
- * carries news both ways. */
+/* Implements operations. An operation lives until its caller has released it and its handler has
+ * finished it. One task carries news both ways. */
 #include "loop/op.h"
 #include "core/shortage.h"
 

@@ -1,4 +1,4 @@
-/* Ready-made ways to carry an operation out: in a job, or from a file. */
+/* Carries out an operation in one of two common ways: in a job, or from a file. */
 #include <stdlib.h>
 #include <unistd.h>
 

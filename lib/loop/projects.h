@@ -1,6 +1,6 @@
-/* The folders whose content may be a stranger's or an agent's, so that the host takes no program
- * and no setting from them. They are the process's, as PATH is: one box's project must not supply
- * another's VMM. Any thread. */
+/* Tracks the folders whose content may be a stranger's or an agent's, so that the host takes no
+ * program and no setting from them. They are the process's, as PATH is: one box's project must not
+ * supply another's VMM. Any thread. */
 #pragma once
 
 #include <limits.h>

@@ -1,3 +1,4 @@
+/* Reads and writes a stream socket on the event loop. */
 #include "loop/sock.h"
 
 #include <errno.h>
@@ -10,7 +11,7 @@
 
 enum { READ_SIZE = 128 * 1024 };
 
-/* After a failed write the error waits until what the peer had sent has been read: its last words
+/* After a failed write the error waits until what the peer had sent has been read: its last bytes
  * often say why it left. */
 struct abx__sock {
   abx_ctx *ctx;

@@ -1,4 +1,4 @@
-/* A stream socket on the loop, with a write queue. It never raises SIGPIPE. */
+/* Declares a stream socket on the loop, with a write queue. It never raises SIGPIPE. */
 #pragma once
 
 #include "loop/ctx.h"

@@ -1,5 +1,6 @@
-/* Only the files that are listed here are shown. Others hold addresses with logins (FETCH_HEAD,
- * logs), copies of hidden files (rr-cache, lfs), or whatever a tool has put there. */
+/* Filters what a mount shows of a git folder. Only the files that are listed here are shown. Others
+ * hold addresses with logins (FETCH_HEAD, logs), copies of hidden files (rr-cache, lfs), or
+ * whatever a tool has put there. */
 #include "mount/git.h"
 
 #include <stdio.h>

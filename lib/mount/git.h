@@ -1,5 +1,5 @@
-/* What a mount shows of a git folder: enough to read the history, and nothing that the mount hides
- * elsewhere. Blocking. */
+/* Decides what a mount shows of a git folder: enough to read the history, and nothing that the
+ * mount hides elsewhere. Blocking. */
 #pragma once
 
 #include "workspace/git/pack.h"

@@ -1,6 +1,6 @@
-/* A node is reached by its whole path, with the kernel refusing every link on the way. Grafts have
- * resolved paths and the other components are plain names, so no race on the host leads outside.
- * What was opened is then judged by its descriptor. */
+/* Opens host files for the mount server. A node is reached by its whole path, with the kernel
+ * refusing every link on the way. Grafts have resolved paths and the other components are plain
+ * names, so no race on the host leads outside. What was opened is then judged by its descriptor. */
 #include "mount/host.h"
 
 #include <dirent.h>

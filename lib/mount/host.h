@@ -1,4 +1,4 @@
-/* All of the mount server's access to the host's files, and the rules for what it shows.
+/* Declares all of the mount server's access to the host's files, and the rules for what it shows.
  * Failures are negative errno values, as FUSE has them. */
 #pragma once
 

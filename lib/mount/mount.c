@@ -1,4 +1,5 @@
-/* The FUSE protocol, as Linux speaks it on /dev/fuse, in the guest's byte order, which is ours.
+/* Implements the FUSE protocol, as Linux speaks it on /dev/fuse, in the guest's byte order, which
+ * is ours.
  *
  * The server keeps no state for an open file. It keeps the descriptors of the files read last, and
  * opens any other again, checking that it is still the same file. */

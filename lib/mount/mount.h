@@ -1,4 +1,4 @@
-/* The mount server: answers a guest's FUSE requests from a tree of grafts.
+/* Declares the mount server, which answers a guest's FUSE requests from a virtual tree.
  *
  * It has no write operation, and opens nothing for writing. It never follows a link on the host,
  * and a name from the guest is a single component, so it stays beneath its grafts. */

@@ -1,3 +1,4 @@
+/* Keeps the table of FUSE nodes that a guest has looked up. */
 #include "mount/nodes.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* The files that a guest has looked up, by the numbers that FUSE gives them. */
+/* Tracks the files that a guest has looked up, by the numbers that FUSE gives them. */
 #pragma once
 
 #include "core/list.h"

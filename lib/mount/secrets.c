@@ -1,3 +1,4 @@
+/* Decides which host files a mount hides because they hold credentials. */
 #include "mount/secrets.h"
 
 #include <fcntl.h>

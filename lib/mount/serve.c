@@ -1,4 +1,4 @@
-/* The mount server on a socket. */
+/* Runs the mount server on a socket. */
 #include <errno.h>
 #include <unistd.h>
 

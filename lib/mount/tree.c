@@ -1,3 +1,4 @@
+/* Builds and searches the virtual tree that a mount server shows. */
 #include "mount/tree.h"
 
 #include <errno.h>

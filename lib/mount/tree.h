@@ -1,4 +1,5 @@
-/* What a mount server shows: a tree in memory, with files and folders of the host grafted on. */
+/* Declares the virtual tree that a mount server shows, which is held in memory and has host files
+ * and folders attached. */
 #pragma once
 
 #include <sys/types.h>

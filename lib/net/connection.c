@@ -1,7 +1,7 @@
-/* One TCP connection, from its SYN to its last audit record. A raw one is dialled while the SYN is
- * held, so that the guest sees a real refusal, and then relayed. One of an HTTP rule is accepted at
- * once and handed to the proxy, which dials when a request has been allowed. It is freed when both
- * the guest's side and the relay or proxy have ended. */
+/* Handles one TCP connection, from its SYN to its last audit record. A raw one is dialled while the
+ * SYN is held, so that the guest sees a real refusal, and then relayed. One of an HTTP rule is
+ * accepted at once and handed to the proxy, which dials when a request has been allowed. It is
+ * freed when both the guest's side and the relay or proxy have ended. */
 #include <stdlib.h>
 
 #include "core/fs.h"
@@ -28,12 +28,12 @@ typedef struct connection {
 } connection;
 
 /* A dial for the proxy. */
-typedef struct errand {
+typedef struct proxy_dial {
   connection *owner;
   abx__dial *dial;
   abx__http_dial_done done;
   void *user;
-} errand;
+} proxy_dial;
 
 static void record_close(connection *self, const char *reason) {
   uint64_t sent = 0, received = 0;
@@ -67,8 +67,8 @@ static void remember_address(connection *self, const abx__dialled *result) {
   abx__buf_add(known, result->address, sizeof(abx__address));
 }
 
-static void on_errand_done(void *user, const abx__dialled *result) {
-  errand task = *(errand *)user;
+static void on_proxy_dial_done(void *user, const abx__dialled *result) {
+  proxy_dial task = *(proxy_dial *)user;
   free(user);
   if (result->fd >= 0)
     remember_address(task.owner, result);
@@ -79,16 +79,17 @@ static void on_errand_done(void *user, const abx__dialled *result) {
                 .fd = result->fd,
                 .error = result->error,
                 .denied = result->outcome == ABX__DIAL_DENIED,
-                .to_parent = result->parent != NULL,
-                .parent_authorization = result->parent ? result->parent->authorization : NULL});
+                .via_proxy = result->proxy != NULL,
+                .proxy_authorization = result->proxy ? result->proxy->authorization : NULL});
 }
 
 static void *on_proxy_dial(void *user, bool plain, abx__http_dial_done done, void *done_user) {
   connection *self = user;
-  errand *task = malloc(sizeof *task);
+  proxy_dial *task = malloc(sizeof *task);
   if (!task) return NULL;
-  *task = (errand){.owner = self, .done = done, .user = done_user};
-  task->dial = abx__dial_start(&self->net->dialler, &self->judgement, plain, on_errand_done, task);
+  *task = (proxy_dial){.owner = self, .done = done, .user = done_user};
+  task->dial =
+      abx__dial_start(&self->net->dialler, &self->judgement, plain, on_proxy_dial_done, task);
   if (task->dial) return task;
   free(task);
   return NULL;
@@ -96,7 +97,7 @@ static void *on_proxy_dial(void *user, bool plain, abx__http_dial_done done, voi
 
 static void on_proxy_cancel(void *user, void *task) {
   (void)user;
-  abx__dial_cancel(((errand *)task)->dial);
+  abx__dial_cancel(((proxy_dial *)task)->dial);
   free(task);
 }
 

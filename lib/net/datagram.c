@@ -1,5 +1,6 @@
-/* UDP and ping. An exchange is what passes between one guest port (or ping identifier) and one
- * destination. It has one verdict and one connected host socket, so only that peer can answer. */
+/* Forwards the guest's UDP datagrams and pings. An exchange is what passes between one guest port
+ * (or ping identifier) and one destination. It has one verdict and one connected host socket, so
+ * only that peer can answer. */
 #include <errno.h>
 #include <netinet/icmp6.h>
 #include <netinet/in.h>
@@ -12,7 +13,7 @@ enum {
   UDP_IDLE_MS = 120 * 1000,
   PING_IDLE_MS = 15 * 1000,
   MAX_EARLY_BYTES = 96 * 1024, /* held while the verdict or the lookup is awaited */
-  REPLIES_PER_TURN = 32,
+  REPLIES_PER_WAKEUP = 32,
   ECHO_HEADER = 8,
   DNS_PORT = 53,
   QUIC_PORT = 443,
@@ -106,7 +107,7 @@ static void on_readable(void *user, int events) {
   (void)events;
   exchange *self = user;
   uint8_t datagram[65536];
-  for (int i = 0; i < REPLIES_PER_TURN; i++) {
+  for (int i = 0; i < REPLIES_PER_WAKEUP; i++) {
     ssize_t len = recv(self->fd, datagram, sizeof datagram, 0);
     if (len < 0) {
       pass_error(self, errno);

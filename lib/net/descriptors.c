@@ -1,3 +1,4 @@
+/* Counts the host descriptors that guests' connections use. */
 #include "net/descriptors.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* A guest must not use up the descriptors of the process that embeds us. */
+/* Keeps a guest from using up the descriptors of the process that embeds us. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+/* Parses DNS queries, and builds replies. */
 #include "net/dns.h"
 
 #include <arpa/inet.h>

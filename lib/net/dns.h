@@ -1,4 +1,4 @@
-/* DNS queries and our replies to them, with no I/O. */
+/* Parses DNS queries and builds our replies, with no I/O. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,6 +1,7 @@
-/* Every frame of the guest's is parsed here, and then answered, dropped or handed on as fields.
- * Frames for the guest are never dropped, which TCP would pay for with a second's wait. When they
- * pile up, we stop reading everything that could cause more. */
+/* Implements the gate, where the guest's Ethernet frames enter the host. Every frame of the guest's
+ * is parsed here, and then answered, dropped or handed on as fields. Frames for the guest are never
+ * dropped, which TCP would pay for with a second's wait. When they pile up, we stop reading
+ * everything that could cause more. */
 #include "net/gate.h"
 
 #include <netinet/in.h>
@@ -198,7 +199,7 @@ static int start(abx__net *net, int frames, abx__error *error) {
   net->sock = abx__sock_new(net->ctx, frames, &sock_events, net);
   if (!net->sock) return abx__fail_memory(error);
   if (!json_is_false(json_object_get(abx__policy_settings(policy), "proxy")))
-    ABX__TRY(abx__upstream_proxies_load(&net->dialler.parents, abx__policy_proxy(policy), error));
+    ABX__TRY(abx__upstream_proxies_load(&net->dialler.proxies, abx__policy_proxy(policy), error));
   ABX__TRY(abx__tcp_new(net->ctx, net->spec.folder, &tcp_events, net, &net->tcp, error));
   net->watcher.changed = on_rules_changed;
   abx__policy_watch(policy, &net->watcher);
@@ -231,7 +232,7 @@ void abx__net_free(abx__net *net) {
   abx__connections_close(net);
   abx__tcp_free(net->tcp);
   abx__resolver_close(&net->dialler.resolver);
-  abx__upstream_proxies_free(&net->dialler.parents);
+  abx__upstream_proxies_free(&net->dialler.proxies);
   abx__task_cancel(&net->flush);
   abx__buf_free(&net->input);
   abx__buf_free(&net->output);

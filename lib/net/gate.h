@@ -1,4 +1,5 @@
-/* The inside of the network: the gate, and the three kinds of traffic that it sorts frames into. */
+/* Declares the network's internal types: the gate, and the three kinds of traffic that it sorts
+ * frames into. */
 #pragma once
 
 #include "loop/sock.h"

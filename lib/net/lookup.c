@@ -1,5 +1,5 @@
-/* The guest's name server. No query leaves: a name that the policy lets resolve gets its stand-in
- * address, and the real lookup waits for an allowed connection. */
+/* Serves the guest's DNS queries. No query leaves: a name that the policy lets resolve gets its
+ * stand-in address, and the real lookup waits for an allowed connection. */
 #include <netinet/in.h>
 #include <stdlib.h>
 

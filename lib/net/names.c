@@ -1,5 +1,5 @@
-/* The file is a version line and then one name to a line. It only grows, and a name's position
- * gives its address. */
+/* Stores which name each stand-in address stands for. The file is a version line and then one name
+ * to a line. It only grows, and a name's position gives its address. */
 #include "net/names.h"
 
 #include <errno.h>

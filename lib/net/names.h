@@ -1,5 +1,6 @@
-/* Stand-in addresses. Each name that a guest resolves gets one from 198.18.0.0/15 and keeps it for
- * the life of the box, so that a connection is known by its name. */
+/* Maps host names to the stand-in addresses that the guest is given. Each name that a guest
+ * resolves gets one from 198.18.0.0/15 and keeps it for the life of the box, so that a connection
+ * is known by its name. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,4 +1,4 @@
-/* A guest's whole network, behind one socket of Ethernet frames. It needs no box. */
+/* Declares a guest's whole network, behind one socket of Ethernet frames. It needs no box. */
 #pragma once
 
 #include "http/http.h"

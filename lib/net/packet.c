@@ -1,3 +1,4 @@
+/* Parses and builds Ethernet frames and the packets in them. */
 #include "net/packet.h"
 
 #include <netinet/in.h>

@@ -1,4 +1,4 @@
-/* Ethernet frames, parsed and built, with no I/O. The gate never forwards a frame: it builds a new
+/* Parses and builds Ethernet frames, with no I/O. The gate never forwards a frame: it builds a new
  * one from these fields, so whatever they cannot express does not get through. */
 #pragma once
 

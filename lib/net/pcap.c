@@ -1,3 +1,4 @@
+/* Writes frames to a pcap file. */
 #include "net/pcap.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* A capture of the guest's frames, in the classic pcap format. */
+/* Writes a capture of the guest's frames, in the classic pcap format. */
 #pragma once
 
 #include "core/buf.h"

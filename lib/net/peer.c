@@ -1,3 +1,4 @@
+/* Finds the user who owns the other end of a local TCP connection. */
 #include "net/peer.h"
 
 #include <linux/inet_diag.h>

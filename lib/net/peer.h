@@ -1,4 +1,4 @@
-/* Who is at the other end of a TCP connection within this host. */
+/* Tells who is at the other end of a TCP connection within this host. */
 #pragma once
 
 #include <stdbool.h>

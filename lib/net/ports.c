@@ -1,3 +1,4 @@
+/* Listens on published ports, and passes their connections to the guest. */
 #include "net/ports.h"
 
 #include <errno.h>

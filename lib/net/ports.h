@@ -1,5 +1,6 @@
-/* Published ports: listeners on the host's loopback whose connections go to the guest agent, which
- * connects from inside. So a server on the guest's own loopback is reached too. */
+/* Declares published ports, which are listeners on the host's loopback whose connections go to the
+ * guest agent, which connects from inside. So a server on the guest's own loopback is reached
+ * too. */
 #pragma once
 
 #include "net/report.h"

@@ -1,3 +1,4 @@
+/* Copies bytes both ways between two sockets. */
 #include "net/relay.h"
 
 #include <errno.h>
@@ -8,7 +9,7 @@
 
 #include "core/fs.h"
 
-enum { CHUNK = 64 * 1024, CHUNKS_PER_TURN = 4 };
+enum { CHUNK = 64 * 1024, CHUNKS_PER_WAKEUP = 4 };
 
 typedef struct side {
   abx__relay *relay;
@@ -68,7 +69,7 @@ static size_t copy_chunk(side *from) {
 /* Returns whether it came to the end. */
 static bool copy_some(side *from) {
   if (!may_read(from)) return false;
-  for (int i = 0; i < CHUNKS_PER_TURN && may_read(from); i++)
+  for (int i = 0; i < CHUNKS_PER_WAKEUP && may_read(from); i++)
     if (copy_chunk(from) < CHUNK) break;
   return from->ended;
 }

@@ -1,3 +1,4 @@
+/* Writes the network's audit records and notices, and limits their rate. */
 #include "net/report.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* What the network tells the audit log and the user, within bounds that hold under a flood. */
+/* Reports network events to the audit log and the user, within bounds that hold under a flood. */
 #pragma once
 
 #include "loop/audit.h"

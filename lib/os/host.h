@@ -1,4 +1,4 @@
-/* What depends on the host's processor. */
+/* Declares what depends on the host's processor. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,3 +1,4 @@
+/* Describes an x86-64 host's processor. */
 #include <cpuid.h>
 #include <poll.h>
 #include <time.h>

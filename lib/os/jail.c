@@ -1,5 +1,5 @@
-/* The jail's system-call filter and limits. The filter covers what Landlock does not: sockets,
- * other processes, and changes to a file's metadata. */
+/* Sets up the jail's system-call filter and limits. The filter covers what Landlock does not:
+ * sockets, other processes, and changes to a file's metadata. */
 #include "os/jail.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
-/* The jail that a VMM is executed in, so that a guest that takes it over finds nothing. It can read
- * installed software and use what it inherits. It can reach no other file, no socket and no other
- * process.
+/* Declares the jail that a VMM is executed in, so that a guest that takes it over finds nothing. It
+ * can read installed software and use what it inherits. It can reach no other file, no socket and
+ * no other process.
  *
  * With a `folder`, it may also make files there, and listen there. It still cannot connect.
  *

@@ -1,4 +1,4 @@
-/* The jail's Landlock rules. */
+/* Sets up the jail's Landlock rules. */
 #include <fcntl.h>
 #include <linux/landlock.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* The processes that hold locks, as the kernel tells of them in /proc. Blocking. */
+/* Finds the processes that hold locks, by reading /proc. Blocking. */
 #pragma once
 
 #include "loop/job.h"

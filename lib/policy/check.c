@@ -1,5 +1,6 @@
-/* The verdict on a URL: the same questions that a box would put, in the same order. Nothing is
- * resolved or dialled. With no owner and no body nothing can wait, so no loop is needed. */
+/* Gives the verdict on a URL, by putting the same questions that a box would, in the same order.
+ * Nothing is resolved or dialled. With no owner and no body nothing can wait, so no loop is
+ * needed. */
 #include <stdlib.h>
 
 #include "core/ascii.h"

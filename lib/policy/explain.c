@@ -1,4 +1,4 @@
-/* An account of a policy: each thing that a layer sets, and where. */
+/* Lists each thing that a layer of a policy sets, and where it does so. */
 #include <stdlib.h>
 
 #include "core/text.h"

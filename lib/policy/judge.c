@@ -1,5 +1,5 @@
-/* The order of a verdict: offline; a deny rule; any hook's deny; any hook's ask; any hook's allow;
- * an allow rule; the default.
+/* Combines rules, hooks and answers into one verdict. The order of a verdict: offline; a deny rule;
+ * any hook's deny; any hook's ask; any hook's allow; an allow rule; the default.
  *
  * The rules answer at once. If there are hooks, or someone to ask, a trial carries the question
  * through each layer's hook in turn. It stops to wait for a body, the embedder or the user, and is

@@ -1,4 +1,4 @@
-/* A policy while its box runs: resolved addresses, and rules that are added. */
+/* Keeps what changes in a policy while its box runs: resolved addresses, and added rules. */
 #include "core/text.h"
 #include "policy/load/values.h"
 #include "policy/state.h"

@@ -1,5 +1,5 @@
-/* The policy as its box sees it: questions for the embedder and the user, rules that change, and
- * accounts of what it grants. On the loop, unless it says otherwise. */
+/* Declares the policy as its box sees it: questions for the embedder and the user, rules that
+ * change, and accounts of what it grants. On the loop, unless it says otherwise. */
 #pragma once
 
 #include "policy/policy.h"

@@ -1,5 +1,6 @@
-/* Verdicts. Each lookup, connection, request, response and exported file is put to the policy as a
- * question. Everything here runs on the loop, unless it says otherwise. */
+/* Declares the questions that a policy is asked, and its verdicts. Each lookup, connection,
+ * request, response and exported file is put to the policy as a question. Everything here runs on
+ * the loop, unless it says otherwise. */
 #pragma once
 
 #include "core/list.h"

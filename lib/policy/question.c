@@ -1,4 +1,5 @@
-/* What a hook sees of a question and may do to it: the same for Lua and for the embedder. */
+/* Defines what a hook sees of a question and may do to it, which is the same for Lua and for the
+ * embedder. */
 #include <stdlib.h>
 
 #include "core/ascii.h"

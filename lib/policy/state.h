@@ -1,4 +1,4 @@
-/* A loaded policy, for the files of this folder. */
+/* Declares a loaded policy's internal state. */
 #pragma once
 
 #include <limits.h>

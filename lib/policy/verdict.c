@@ -1,3 +1,4 @@
+/* Evaluates the allow and deny rules for a question. */
 #include "policy/verdict.h"
 
 #include <stdarg.h>

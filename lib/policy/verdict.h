@@ -1,4 +1,4 @@
-/* What the rules alone say, before any hook. */
+/* Evaluates the rules alone, before any hook. */
 #pragma once
 
 #include "policy/rules/rule.h"

@@ -1,6 +1,7 @@
-/* An allowed API takes anyone's key, and with an attacker's key it stores the user's files in the
- * attacker's account. So on a bound host each credential must be wholly accounted for: it is not
- * enough that a placeholder is somewhere in it. */
+/* Checks the credentials in a request to a host that a secret is bound to. An allowed API takes
+ * anyone's key, and with an attacker's key it stores the user's files in the attacker's account. So
+ * on a bound host each credential must be wholly accounted for: it is not enough that a placeholder
+ * is somewhere in it. */
 #include "secrets/credentials.h"
 
 #include "core/ascii.h"

@@ -1,5 +1,5 @@
-/* The credentials in a request: where a placeholder may be, which others a bound host may get, and
- * the swap itself. No I/O. */
+/* Handles the credentials in a request: where a placeholder may be, which others a bound host may
+ * get, and the substitution itself. No I/O. */
 #pragma once
 
 #include "secrets/mask.h"

@@ -1,3 +1,4 @@
+/* Masks secrets in a response, and notes the tokens that it issues. */
 #include "secrets/filter.h"
 
 #include "core/ascii.h"

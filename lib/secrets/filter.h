@@ -1,5 +1,5 @@
-/* What a bound host's response passes through: the mask, also inside a compressed body, and a look
- * for tokens that the host issues. No I/O. */
+/* Filters a bound host's response: it masks secrets, also inside a compressed body, and looks for
+ * tokens that the host issues. No I/O. */
 #pragma once
 
 #include "http/message/message.h"

@@ -1,3 +1,4 @@
+/* Decompresses HTTP bodies in bounded steps. */
 #include "secrets/inflate.h"
 
 #include <stdlib.h>

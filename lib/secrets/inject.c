@@ -1,3 +1,4 @@
+/* Replaces the placeholders in a request with their secrets. */
 #include "core/encode.h"
 #include "secrets/credentials.h"
 

@@ -1,4 +1,5 @@
-/* What a bound host has issued: cookies, and tokens that it gave in exchange for a secret. */
+/* Remembers the cookies that a bound host has issued, and the tokens that it gave in exchange for a
+ * secret. */
 #include "core/ascii.h"
 #include "core/hash.h"
 #include "http/message/message.h"

@@ -1,3 +1,4 @@
+/* Finds secrets in a stream, however it is split, and overwrites them. */
 #include "secrets/mask.h"
 
 #include "core/ascii.h"

@@ -1,5 +1,6 @@
-/* Payloads go through the masker as one stream for each message. Since the masker keeps lengths,
- * each header is put back at the position in that stream where it was taken out. */
+/* Masks secrets in WebSocket frames. Payloads go through the masker as one stream for each message.
+ * Since the masker keeps lengths, each header is put back at the position in that stream where it
+ * was taken out. */
 #include "secrets/mask.h"
 
 enum { FINAL = 0x80, RESERVED = 0x70, CONTROL = 0x08, MASKED = 0x80, LENGTH = 0x7f };

@@ -1,3 +1,4 @@
+/* Checks a compressed body for secrets, block by block, before it is passed on. */
 #include "secrets/recode.h"
 
 #include <zlib.h>

@@ -1,3 +1,4 @@
+/* Keeps a box's secrets, their placeholders and the hosts that they are bound to. */
 #include "secrets/secrets.h"
 
 #include <stdio.h>

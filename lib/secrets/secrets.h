@@ -1,4 +1,5 @@
-/* A box's secrets: their placeholders, where their values come from, and where they may go. */
+/* Declares a box's secrets: their placeholders, where their values come from, and where they may
+ * go. */
 #pragma once
 
 #include "loop/job.h"

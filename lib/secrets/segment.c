@@ -1,5 +1,5 @@
-/* Secrets that are a segment of a URL's path. Rules, hooks and the log see the secret's `segment`.
- */
+/* Handles secrets that are a segment of a URL's path. Rules, hooks and the log see the secret's
+ * `segment`. */
 #include "core/encode.h"
 #include "secrets/credentials.h"
 

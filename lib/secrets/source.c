@@ -1,4 +1,5 @@
-/* Reading a secret's value. No message here quotes a value, or what a command printed. */
+/* Reads a secret's value from its source. No message here quotes a value, or what a command
+ * printed. */
 #include <stdlib.h>
 #include <unistd.h>
 

@@ -1,3 +1,4 @@
+/* Creates a box's certificate authority, and issues certificates from it. */
 #include "tls/ca.h"
 
 #include <stdlib.h>

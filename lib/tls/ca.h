@@ -1,4 +1,4 @@
-/* A box's certificate authority. One thread at a time. */
+/* Declares a box's certificate authority. One thread at a time. */
 #pragma once
 
 #include "core/json.h"

@@ -1,3 +1,4 @@
+/* Encodes and signs X.509 certificates. */
 #include "tls/cert.h"
 
 #include <arpa/inet.h>

@@ -1,3 +1,4 @@
+/* Wraps the mbedtls calls that differ between its versions. */
 #include "tls/crypto.h"
 
 #include <mbedtls/ecp.h>

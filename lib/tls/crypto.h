@@ -1,4 +1,5 @@
-/* What differs between mbedtls 2.28 and 3.6 outside TLS itself, and the lock for its globals. */
+/* Hides what differs between mbedtls 2.28 and 3.6 outside TLS itself, and declares the lock for its
+ * globals. */
 #pragma once
 
 #include <mbedtls/pk.h>

@@ -1,3 +1,4 @@
+/* Parses a TLS ClientHello. */
 #include "tls/hello.h"
 
 #include "core/ascii.h"

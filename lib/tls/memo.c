@@ -1,3 +1,4 @@
+/* Implements a small cache of named blobs that expire. */
 #include "tls/memo.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* A few blobs by name, each for a limited time. The least recently used goes first. */
+/* Caches a few blobs by name, each for a limited time. The least recently used goes first. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,3 +1,4 @@
+/* Loads the root certificates that upstream servers are verified against. */
 #include "tls/roots.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
-/* The certificates that upstream servers are verified against: the host's, and the policy's `ca`.
- * Parsing the host's takes longer than a box takes to start, so it waits until they are needed. */
+/* Holds the certificates that upstream servers are verified against: the host's, and the policy's
+ * `ca`. Parsing the host's takes longer than a box takes to start, so it waits until they are
+ * needed. */
 #pragma once
 
 #include <mbedtls/x509_crt.h>

@@ -1,3 +1,4 @@
+/* Runs TLS sessions with mbedtls. */
 #include "tls/tls.h"
 
 #include <arpa/inet.h>

@@ -1,5 +1,5 @@
-/* One TLS session, as the guest's server or as an upstream's client. No I/O: records come from one
- * buffer and go to another. */
+/* Runs one TLS session, as the guest's server or as an upstream's client. No I/O: records come from
+ * one buffer and go to another. */
 #pragma once
 
 #include <mbedtls/x509_crt.h>

@@ -1,3 +1,4 @@
+/* Checks whether KVM can be used on this host. */
 #include "vm/accel.h"
 
 #include <errno.h>

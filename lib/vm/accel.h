@@ -1,4 +1,4 @@
-/* Whether to use KVM. /dev/kvm can open and still boot nothing, so it takes three kinds of
+/* Decides whether to use KVM. /dev/kvm can open and still boot nothing, so it takes three kinds of
  * evidence: the device, the processor, and then a boot within a deadline. Blocking. */
 #pragma once
 

@@ -1,3 +1,4 @@
+/* Finds a back end by name, and checks the version of its VMM. */
 #include "vm/backend.h"
 
 #include <stdlib.h>

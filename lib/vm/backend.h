@@ -1,5 +1,6 @@
-/* What a VMM has to offer. A back end describes a command line and speaks the VMM's control
- * protocol; starting the process, templates, deadlines and the guest's handshake are shared. */
+/* Declares the interface that each VMM back end implements. A back end describes a command line and
+ * speaks the VMM's control protocol; starting the process, templates, deadlines and the guest's
+ * handshake are shared. */
 #pragma once
 
 #include "core/fs.h"

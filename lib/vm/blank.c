@@ -1,3 +1,4 @@
+/* Saves and restores the content of a blank disk that a template has mounted. */
 #include "vm/blank.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
-/* The content of a blank disk that a template has mounted, as runs: an offset u64 and a blob each.
- * Blocking. */
+/* Stores the content of a blank disk that a template has mounted, as runs: an offset u64 and a blob
+ * each. Blocking. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,5 +1,6 @@
-/* The state of a captured VM, beside its memory: a format u32, the back end's name, whether it ran
- * on KVM u8, its template's name, the VMM's version u32, and what the back end saved. */
+/* Saves and loads a captured VM. The state of a captured VM, beside its memory: a format u32, the
+ * back end's name, whether it ran on KVM u8, its template's name, the VMM's version u32, and what
+ * the back end saved. */
 #include "vm/capture.h"
 
 #include <fcntl.h>

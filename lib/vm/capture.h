@@ -1,4 +1,4 @@
-/* Capturing a running VM, and starting from what was captured. That has the form of a template: a
+/* Captures a running VM, and starts a VM from what was captured. That has the form of a template: a
  * sparse file of the guest's memory, and the rest as the back end saved it. Blocking. */
 #pragma once
 

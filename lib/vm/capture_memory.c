@@ -1,5 +1,6 @@
-/* The kernel knows which pages of a private mapping have been written. Reading only those out of
- * the VMM makes a capture cost what the guest has used, however much memory it was given. */
+/* Saves the memory of a captured VM. The kernel knows which pages of a private mapping have been
+ * written. Reading only those out of the VMM makes a capture cost what the guest has used, however
+ * much memory it was given. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

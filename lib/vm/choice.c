@@ -1,3 +1,4 @@
+/* Chooses the VMM and the accelerator for a box. */
 #include "vm/choice.h"
 
 #include <stdlib.h>

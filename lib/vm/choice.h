@@ -1,5 +1,5 @@
-/* Which VMM runs a box, and whether on KVM. Unless told otherwise, the first of these that works:
- * Cloud Hypervisor, Firecracker, QEMU on KVM, QEMU emulating. Blocking. */
+/* Chooses which VMM runs a box, and whether on KVM. Unless told otherwise, the first of these that
+ * works: Cloud Hypervisor, Firecracker, QEMU on KVM, QEMU emulating. Blocking. */
 #pragma once
 
 #include "vm/accel.h"

@@ -1,3 +1,4 @@
+/* Sends and receives on a VMM's sockets, blocking until a deadline. */
 #include "vm/dialog.h"
 
 #include <errno.h>

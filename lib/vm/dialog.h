@@ -1,4 +1,4 @@
-/* Blocking talk with a VMM or its guest, under one deadline. For jobs. */
+/* Exchanges messages with a VMM or its guest, blocking until one deadline. For jobs. */
 #pragma once
 
 #include "core/buf.h"

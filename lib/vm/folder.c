@@ -1,3 +1,4 @@
+/* Creates and removes the working folder of a VMM. */
 #include "vm/folder.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
-/* The working folder of a VMM that takes paths, not descriptors. It makes its sockets and writes
- * its state there, so nothing in it is trusted. Blocking. */
+/* Manages the working folder of a VMM that takes paths, not descriptors. It makes its sockets and
+ * writes its state there, so nothing in it is trusted. Blocking. */
 #pragma once
 
 #include "core/fs.h"

@@ -1,3 +1,4 @@
+/* Measures the free space beneath a VM's writable disks. */
 #include "vm/free_space.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* The free space on the file systems that hold a VM's writable disks. */
+/* Measures the free space on the file systems that hold a VM's writable disks. */
 #pragma once
 
 #include "vm/vm.h"

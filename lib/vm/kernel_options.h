@@ -1,4 +1,4 @@
-/* The part of the guest kernel's command line that every VMM gives it. */
+/* Defines the part of the guest kernel's command line that every VMM gives it. */
 #pragma once
 
 #include "wire/handshake.h"

@@ -1,3 +1,4 @@
+/* Watches a running VM's control socket, and the free space on the host's disk. */
 #include "vm/monitor.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
-/* The control socket of a running VM, and the host's disk. When that fills, the guest is paused
- * rather than lose its writes: by a VMM that can, and else by us, just before. We say so, keep
- * trying, and in the end give up. */
+/* Watches the control socket of a running VM, and the host's disk. When that fills, the guest is
+ * paused rather than lose its writes: by a VMM that can, and else by us, just before. We say so,
+ * keep trying, and in the end give up. */
 #pragma once
 
 #include "vm/startup.h"

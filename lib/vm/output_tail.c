@@ -1,3 +1,4 @@
+/* Keeps the last output of a VMM or a guest's console. */
 #include "vm/output_tail.h"
 
 #include "core/text.h"

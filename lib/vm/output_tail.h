@@ -1,4 +1,4 @@
-/* The end of what a VMM or a guest's console has said, for an error message. No I/O. */
+/* Keeps the last output of a VMM or a guest's console, for an error message. No I/O. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,3 +1,4 @@
+/* Runs the blocking steps that start a VM. */
 #include "vm/startup.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* The blocking steps of a VM's start. vm.c runs each as a job, one at a time. */
+/* Declares the blocking steps of a VM's start. vm.c runs each as a job, one at a time. */
 #pragma once
 
 #include "vm/choice.h"

@@ -1,6 +1,6 @@
-/* Summing all of a template would take longer than a start. So the devices' state has a checksum,
- * and the file is given a fixed modification time, which any later write disturbs. Damage that
- * escapes both and stops a clone from answering is handled in vm.c. */
+/* Stores and checks templates. Summing all of a template would take longer than a start. So the
+ * devices' state has a checksum, and the file is given a fixed modification time, which any later
+ * write disturbs. Damage that escapes both and stops a clone from answering is handled in vm.c. */
 #include "vm/template.h"
 
 #include <errno.h>

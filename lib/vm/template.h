@@ -1,6 +1,6 @@
-/* Templates: guests that were saved just after their first boot, in the cache's templates/. Each is
- * one read-only file: the guest's memory with holes for zeros, its devices' state, the disk that it
- * has mounted if any, and a footer. Blocking. */
+/* Keeps templates, which are guests that were saved just after their first boot, in the cache's
+ * templates/. Each is one read-only file: the guest's memory with holes for zeros, its devices'
+ * state, the disk that it has mounted if any, and a footer. Blocking. */
 #pragma once
 
 #include "vm/backend.h"

@@ -1,4 +1,5 @@
-/* A VM's life. Every VM is a clone of a template, which the first start builds in a VMM of its own:
+/* Starts, watches and stops a VM. Every VM is a clone of a template, which the first start builds
+ * in a VMM of its own:
  *
  *   PLANNING ──→ BUILDING ──→ WAKING ──→ RUNNING
  *       └────────────────────↗

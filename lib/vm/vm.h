@@ -1,5 +1,5 @@
-/* A virtual machine, as the rest of the library sees it: disks go in and two byte streams come out.
- * Nothing outside this folder knows which VMM runs. */
+/* Declares a virtual machine, as the rest of the library sees it: disks go in and two byte streams
+ * come out. Nothing outside this folder knows which VMM runs. */
 #pragma once
 
 #include "loop/job.h"
@@ -53,7 +53,7 @@ typedef struct abx__vm_events {
    * as a big-endian u32. They may show their end a moment before `ended` tells why. */
   void (*ready)(void *user, int channel, int frames);
   /* Once, last; the VMM is gone and the handle is freed. `error` is NULL after abx__vm_kill(), and
-   * otherwise has the last words of the VMM or the guest's kernel. */
+   * otherwise has the last output of the VMM or the guest's kernel. */
   void (*ended)(void *user, const abx__error *error);
   /* ABX_EVENT_NOTICE and ABX_EVENT_PROGRESS; `value` is borrowed. */
   void (*report)(void *user, uint32_t kind, json_t *value);

@@ -1,3 +1,4 @@
+/* Starts a VMM process, and explains its exit. */
 #include "vm/vmm.h"
 
 #include <errno.h>
@@ -25,7 +26,7 @@ struct abx__vmm {
   abx__child *child;
   int status;
   bool killed, halted, suspended;
-  /* Holding the VMM's ends too means that its death is first learnt here, with its last words. */
+  /* Holding the VMM's ends too means that its death is first learnt here, with its stderr tail. */
   int ours[ABX__VMM_SOCKETS], theirs[ABX__VMM_SOCKETS];
   voice console, errors;
   void (*exited)(void *user);

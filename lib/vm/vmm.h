@@ -1,4 +1,4 @@
-/* One VMM process, with its sockets and its last words. For the loop's thread. */
+/* Declares one VMM process, with its sockets and its stderr tail. For the loop's thread. */
 #pragma once
 
 #include "vm/backend.h"
@@ -21,7 +21,7 @@ void abx__vmm_kill(abx__vmm *vmm);
 /* Stops the process, or lets it go on. Unlike a request to pause, that holds back the writes that
  * the guest has queued. */
 void abx__vmm_suspend(abx__vmm *vmm, bool suspended);
-/* Once it has exited: why, with its last words. `reason`, which may be NULL, is why we killed it.
+/* Once it has exited: why, with its stderr tail. `reason`, which may be NULL, is why we killed it.
  */
 void abx__vmm_explain(const abx__vmm *vmm, const abx__error *reason, abx__error *out);
 /* Once it has exited. Accepts NULL. */

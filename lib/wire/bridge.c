@@ -1,4 +1,4 @@
-/* Streams as sockets, and jobs that talk through them. */
+/* Presents mux streams as sockets, and runs jobs that use them. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>

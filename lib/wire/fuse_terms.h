@@ -1,5 +1,5 @@
-/* The answers of a mount that a kernel asks for once and keeps. The guest agent gives them in the
- * host's place while a template is made, so they stand here for both. */
+/* Defines the answers of a mount that a kernel asks for once and keeps. The guest agent gives them
+ * in the host's place while a template is made, so they stand here for both. */
 #pragma once
 
 #include <limits.h>

@@ -1,4 +1,4 @@
-/* What the host and the guest agent say on the channel before it belongs to the mux.
+/* Defines what the host and the guest agent say on the channel before it belongs to the mux.
  *
  *   guest: ABX__BOOT_PARKED, once its drivers are loaded. A template is taken while it waits.
  *   host:  the greeting: ABX__BOOT_GREETING, a seed, the time (u64, nanoseconds), the number of

@@ -1,4 +1,4 @@
-/* The guest's services for a Dockerfile's RUN.
+/* Defines the guest's services for a Dockerfile's RUN.
  *
  * "layer_enter" switches the agent to a root that is only the image beneath an empty layer.
  * Request: the head, then mounts, each a u8 kind, a string path and its fields.

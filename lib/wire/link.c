@@ -1,3 +1,4 @@
+/* Runs a mux over a socket on the event loop. */
 #include "wire/link.h"
 
 #include <errno.h>
@@ -34,7 +35,7 @@ static size_t sendable(const abx__link *link) {
   return link->held ? link->allowed : abx__mux_output(link->mux)->len;
 }
 
-/* When the peer is gone its output is dropped, and reading reports it after its last words. */
+/* When the peer is gone its output is dropped, and reading reports it after its last bytes. */
 static void flush(void *user) {
   static const abx__error stuck = {ABX_EPROTO, "it does not read what it is sent"};
   static const abx__error starved = {ABX_ENOMEM, "out of memory"};

@@ -1,4 +1,5 @@
-/* A mux on a socket of the loop, and streams as sockets. For the host only. */
+/* Runs a mux over a socket on the event loop, and presents its streams as sockets. For the host
+ * only. */
 #pragma once
 
 #include "loop/job.h"

@@ -1,5 +1,6 @@
-/* Flow control: a message costs its length plus MESSAGE_COST. A side may send while its credit is
- * positive, and the receiver returns credit for what it has delivered, unless it is paused.
+/* Implements the stream multiplexer. Flow control: a message costs its length plus MESSAGE_COST. A
+ * side may send while its credit is positive, and the receiver returns credit for what it has
+ * delivered, unless it is paused.
  *
  * Closing: each side sends one CLOSE, and answers the other's. A stream is forgotten only when both
  * have passed, so a frame for an unknown stream is always a fault, and each frame that a peer may

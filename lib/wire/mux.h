@@ -1,6 +1,6 @@
-/* Many flow-controlled message streams over one byte stream, with no I/O of its own. It joins the
- * host to the guest agent, and a client to a box's owner. Only one side opens streams (the host;
- * the client), so the other can make it allocate nothing.
+/* Carries many flow-controlled message streams over one byte stream, with no I/O of its own. It
+ * joins the host to the guest agent, and a client to a box's owner. Only one side opens streams
+ * (the host; the client), so the other can make it allocate nothing.
  *
  * A frame is: type u8, kind u8, magic u16, stream u32, length u32, payload. */
 #pragma once

@@ -1,4 +1,5 @@
-/* The guest's Ethernet link, which is the same in every box. Addresses are in host byte order. */
+/* Defines the guest's Ethernet link, which is the same in every box. Addresses are in host byte
+ * order. */
 #pragma once
 
 #define ABX__GATEWAY_ADDRESS 0xc6120001u /* 198.18.0.1, which is also the name server */

@@ -1,4 +1,4 @@
-/* How the channel comes to rest for a capture of the guest, and what follows.
+/* Defines how the channel comes to rest for a capture of the guest, and what follows.
  *
  * "freeze" holds every command still, and "thaw" lets them go on.
  *

@@ -1,4 +1,4 @@
-/* The guest's services for processes, files and liveness, as both sides see them. */
+/* Defines the guest's services for processes, files and liveness, as both sides see them. */
 #pragma once
 
 /* "exec". Request: token u64, flags u8, rows u16, columns u16, user, cwd, then argv and env, each a

@@ -1,4 +1,4 @@
-/* How the host tells the guest agent to build its root.
+/* Defines how the host tells the guest agent to build its root.
  *
  * The service "fuse" takes a folder as a string, mounts a FUSE file system there, and is then a
  * byte pipe to its /dev/fuse. The service "root" takes a list of steps, each a u8 and its fields,

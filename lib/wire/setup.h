@@ -1,4 +1,4 @@
-/* The guest service "setup", which learns what a set-up read and made in the workspace.
+/* Defines the guest service "setup", which learns what a set-up read and made in the workspace.
  *
  * Its request is u8 step, string the workspace's path, u8 whether that is read-only. It sends
  * nothing. All that it learns stays in ABX__SETUP_STASH, on the system disk. */

@@ -1,4 +1,4 @@
-/* What the host has the guest run before a box counts as running.
+/* Defines what the host has the guest run before a box counts as running.
  *
  * A command is: string user, string folder, then arguments and environment, each a u32 count and
  * that many strings. The service "startup" takes the path of a log and a command, and ends when

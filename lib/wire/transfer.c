@@ -1,3 +1,4 @@
+/* Reads and writes the records of the file protocol. */
 #include "wire/transfer.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
-/* The file protocol between the host and the guest's "workspace" service: records on a blocking
- * socket, each a u32 length, a u8 kind and its fields. Shared with the guest agent.
+/* Defines the file protocol between the host and the guest's "workspace" service: records on a
+ * blocking socket, each a u32 length, a u8 kind and its fields. Shared with the guest agent.
  *
  * The host sends DISK and then any number of requests:
  *   RULES... KNOWN... IN_BASELINE... NAMED... SCAN

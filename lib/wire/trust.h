@@ -1,4 +1,4 @@
-/* Where the guest finds the box's CA. */
+/* Defines where the guest finds the box's CA. */
 #pragma once
 
 #define ABX__TRUST_CA_FILE "/etc/agentbox/ca.crt"

@@ -1,4 +1,4 @@
--- A frozen set of changes, for scripts.
+-- Implements the object that gives scripts a frozen set of changes.
 local errors = require "agentbox.errors"
 
 local changes = {}

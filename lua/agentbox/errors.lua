@@ -1,4 +1,4 @@
--- Errors that are meant for the user, as opposed to faults in a program.
+-- Defines errors that are meant for the user, as opposed to faults in a program.
 local errors = {}
 
 ---@class agentbox.Error

@@ -1,7 +1,7 @@
--- Tasks, and the loop that they wait on.
+-- Implements tasks, and the loop that they wait on.
 --
 -- All waiting goes through Condition:wait(). A task yields there. Other code (the main program, a
--- coroutine of the user's own, a callback that cannot yield) turns the loop itself until it is
+-- coroutine of the user's own, a callback that cannot yield) runs the loop itself until it is
 -- woken, so that any call may block anywhere.
 local core = require "agentbox.core"
 local errors = require "agentbox.errors"
@@ -72,7 +72,7 @@ local function block()
   return ready
 end
 
-local function turn()
+local function run_once()
   local task = table.remove(runnable, 1)
   if task then
     assert(coroutine.resume(task.thread))
@@ -119,7 +119,7 @@ local function suspend(waiter, seconds)
       interruption, waiting[waiter] = nil, nil
       error(err)
     end
-    turn()
+    run_once()
   end
   return not waiter.deadline
 end

@@ -57,7 +57,7 @@ class Program:
 
 
 def measure_exec(sandbox, name):
-    """The two take turns, so that the machine's moods reach both."""
+    """The two alternate, so that changes in the machine's speed affect both."""
     pair = Program(sandbox, name), Program(sandbox, "c")
     samples = [], []
     for turn in range(1 + ROUNDS):

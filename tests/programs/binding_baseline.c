@@ -1,4 +1,4 @@
-/* The C API's side of tests/bench/bench_bindings.py. */
+/* Runs the C API's side of tests/bench/bench_bindings.py. */
 #include <agentbox.h>
 #include <stdbool.h>
 #include <stdio.h>

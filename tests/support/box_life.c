@@ -1,3 +1,4 @@
+/* Takes one box from its start to its removal through the public API. */
 #include "support/box_life.h"
 
 #include <dirent.h>

@@ -1,4 +1,4 @@
-/* One box's whole life through the public API, for programs that make it hard. */
+/* Runs one box's whole life through the public API, for programs that inject faults. */
 #pragma once
 
 #include <agentbox.h>

@@ -1,3 +1,4 @@
+/* Plays a guest's network stack on a frame socket. */
 #include "support/frame_guest.h"
 
 #include <errno.h>
@@ -209,7 +210,7 @@ static void take_frame(test_guest *guest, const abx__buf *frame) {
   guest->packet_count++;
 }
 
-void test_guest_turn(test_guest *guest, int wait_ms) {
+void test_guest_poll(test_guest *guest, int wait_ms) {
   assert_int_equal(abx_ctx_run(guest->ctx, wait_ms), 0);
   read_input(guest);
   for (;;) {

@@ -1,4 +1,5 @@
-/* A scripted guest on the frame socket of a real network, with just enough TCP of its own. */
+/* Declares a scripted guest on the frame socket of a real network, with just enough TCP of its
+ * own. */
 #pragma once
 
 #include "net/net.h"
@@ -50,9 +51,9 @@ void test_guest_stop(test_guest *guest);
 void test_guest_unplug(test_guest *guest);
 void test_guest_plug(test_guest *guest);
 /* Runs the loop once, and takes the frames that have come. */
-void test_guest_turn(test_guest *guest, int wait_ms);
+void test_guest_poll(test_guest *guest, int wait_ms);
 #define test_guest_until(guest, condition)                       \
-  for (int turns = 0; !(condition); test_guest_turn((guest), 1)) \
+  for (int turns = 0; !(condition); test_guest_poll((guest), 1)) \
     if (++turns > 60000) fail_msg("%s never became true", #condition)
 
 void test_guest_write(test_guest *guest, const void *bytes, size_t len);

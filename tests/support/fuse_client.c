@@ -1,3 +1,4 @@
+/* Sends FUSE requests to a mount server, as a guest's kernel would. */
 #include "support/fuse_client.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* The guest kernel's side of the mount server, and a host folder to point it at. */
+/* Provides the guest kernel's side of the mount server, and a host folder to point it at. */
 #pragma once
 
 #include <limits.h>

@@ -1,3 +1,4 @@
+/* Makes workspaces on the host, and exports into them without a box. */
 #include "support/host_tree.h"
 
 #include <dirent.h>
@@ -112,13 +113,13 @@ abx__content link_content(const char *target) {
 
 int host_export(const host_tree *tree, abx__listing *listing, bool sync, abx__error *error) {
   abx__journal journal;
-  abx__export_plan landing = {.journal = &journal, .listing = listing, .scratch = tree->data};
+  abx__export_plan plan = {.journal = &journal, .listing = listing, .scratch = tree->data};
   abx__record_info info = {.box = "b", .box_id = "0123", .sync = sync};
   int rc = abx__journal_open(&journal, NULL, tree->data, tree->root, error);
-  if (rc == 0) rc = abx__export_plan_make(&landing, error);
-  if (rc == 0 && abx__export_plan_changes_host(&landing))
-    rc = abx__export_plan_apply(&landing, &info, error);
-  abx__export_plan_free(&landing);
+  if (rc == 0) rc = abx__export_plan_make(&plan, error);
+  if (rc == 0 && abx__export_plan_changes_host(&plan))
+    rc = abx__export_plan_apply(&plan, &info, error);
+  abx__export_plan_free(&plan);
   abx__journal_close(&journal);
   return rc;
 }

@@ -1,4 +1,4 @@
-/* A workspace on the host for tests of export, and exports into it without a box. */
+/* Provides a workspace on the host for tests of export, and exports into it without a box. */
 #pragma once
 
 #include "support/unit.h"

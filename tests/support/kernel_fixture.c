@@ -1,3 +1,4 @@
+/* Writes made-up kernels, modules and packages for tests. */
 #include "support/kernel_fixture.h"
 
 #include <elf.h>

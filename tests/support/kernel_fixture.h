@@ -1,4 +1,4 @@
-/* Made-up kernels, modules and packages, in the shapes that distributions ship. */
+/* Provides made-up kernels, modules and packages, in the shapes that distributions ship. */
 #pragma once
 
 #include "core/buf.h"

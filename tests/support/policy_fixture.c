@@ -1,3 +1,4 @@
+/* Loads policies for unit tests, and asks them for verdicts. */
 #include "support/policy_fixture.h"
 
 #include <stdio.h>

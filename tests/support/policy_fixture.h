@@ -1,4 +1,4 @@
-/* Policies for unit tests. A helper that cannot do its job fails the test. */
+/* Provides policies for unit tests. A helper that cannot do its job fails the test. */
 #pragma once
 
 #include "policy/owner.h"

@@ -1,3 +1,4 @@
+/* Sets up the HTTP proxy for tests that have no guest. */
 #include "support/proxy_rig.h"
 
 #include <netinet/in.h>

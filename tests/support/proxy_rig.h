@@ -1,5 +1,5 @@
-/* The HTTP proxy with no guest and no network around it. Upstreams are on 127.0.0.1, at the port
- * that a rule's `to` names. */
+/* Runs the HTTP proxy with no guest and no network around it. Upstreams are on 127.0.0.1, at the
+ * port that a rule's `to` names. */
 #pragma once
 
 #include "http/proxy.h"

@@ -1,3 +1,4 @@
+/* Sets up a workspace store and a scripted guest for tests. */
 #include "support/store_rig.h"
 
 #include <fcntl.h>

@@ -1,4 +1,5 @@
-/* A small workspace that has been copied into a store, and a guest that says what it is told to. */
+/* Provides a small workspace that has been copied into a store, and a guest that says what it is
+ * told to. */
 #pragma once
 
 #include "workspace/sets/freeze.h"

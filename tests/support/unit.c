@@ -1,3 +1,4 @@
+/* Gives unit tests a context in a temporary folder. */
 #include "support/unit.h"
 
 #include <stdlib.h>

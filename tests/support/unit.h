@@ -1,4 +1,4 @@
-/* cmocka, and what most unit tests need. */
+/* Includes cmocka, and declares what most unit tests need. */
 #pragma once
 
 // clang-format off

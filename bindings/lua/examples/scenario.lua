@@ -1,4 +1,4 @@
--- The scenario that every binding runs; tests/e2e/support/scenario.py describes its steps.
+-- Runs the scenario that every binding runs; tests/e2e/support/scenario.py describes its steps.
 local agentbox = require "agentbox"
 
 local function say(step, ...)

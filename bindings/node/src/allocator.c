@@ -1,7 +1,8 @@
-/* Node exports its own libuv, nghttp2, zlib and OpenSSL, so this module is loaded with
- * RTLD_DEEPBIND, and the library gets those that it was built for. That would also give it libc's
- * malloc() where the process has preloaded another, whose blocks strdup() and the like return.
- * These definitions come first in the module's scope, and lead to the process's allocator. */
+/* Makes the module allocate memory as the Node process does. Node exports its own libuv, nghttp2,
+ * zlib and OpenSSL, so this module is loaded with RTLD_DEEPBIND, and the library gets those that it
+ * was built for. That would also give it libc's malloc() where the process has preloaded another,
+ * whose blocks strdup() and the like return. These definitions come first in the module's scope,
+ * and lead to the process's allocator. */
 #include <dlfcn.h>
 #include <malloc.h>
 #include <stdatomic.h>

@@ -1,3 +1,4 @@
+/* Runs the library's loop in a thread of its own, and passes messages to and from it. */
 #include "engine.h"
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
-/* A thread that owns one context of the library. It takes orders from a queue and reports events,
- * so JavaScript's thread never waits for a guest, a policy or a lock that is held for long.
+/* Declares a thread that owns one context of the library. It takes orders from a queue and reports
+ * events, so JavaScript's thread never waits for a guest, a policy or a lock that is held for long.
  * Nothing here knows Node. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* What is the same for every kind of context: paths, links, wildcards and digests. */
+/* Implements what every kind of build context shares: paths, links, wildcards and digests. */
 #include "build/context/context.h"
 
 #include <stdio.h>

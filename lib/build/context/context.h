@@ -1,5 +1,6 @@
-/* What COPY and ADD read: a build's context folder, or an image's disk. Paths start with / and mean
- * what they would to a process whose root it is, so no link leads out. All of it blocks. */
+/* Gives COPY and ADD their source files, from a build's context folder or an image's disk. Paths
+ * start with / and mean what they would to a process whose root it is, so no link leads out. All of
+ * it blocks. */
 #pragma once
 
 #include <sys/stat.h>

@@ -1,5 +1,5 @@
-/* The layer of a COPY, ADD or WORKDIR, written on the host. Its paths are resolved against the
- * image so far, so a folder lands behind a link such as /bin and does not replace it. */
+/* Writes the layer of a COPY, ADD or WORKDIR on the host. Its paths are resolved against the image
+ * so far, so a folder is put behind a link such as /bin and does not replace it. */
 #include <archive.h>
 #include <archive_entry.h>
 #include <locale.h>

@@ -1,4 +1,5 @@
-/* An image's disk as a context. The host made it, and guests only ever had it read-only. */
+/* Reads an image's disk as a build context. The host made it, and guests only ever had it
+ * read-only. */
 #include <archive_entry.h>
 #include <ext2fs/ext2fs.h>
 #include <fcntl.h>

@@ -1,5 +1,6 @@
-/* A context on the host. The kernel is never let follow a link in it: each path is opened a name
- * at a time from the top, so a folder that changes meanwhile cannot lead outside. */
+/* Reads a folder on the host as a build context. The kernel is never let follow a link in it: each
+ * path is opened a name at a time from the top, so a folder that changes meanwhile cannot lead
+ * outside. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

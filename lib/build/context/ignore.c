@@ -1,5 +1,5 @@
-/* Unlike .gitignore, each pattern starts at the top of the context, and an exception reaches into
- * a folder that is left out. */
+/* Matches paths against .dockerignore. Unlike .gitignore, each pattern starts at the top of the
+ * context, and an exception reaches into a folder that is left out. */
 #include <stdlib.h>
 
 #include "build/context/context.h"

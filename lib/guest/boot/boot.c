@@ -1,5 +1,6 @@
-/* From the kernel's hand-over to the mux: see wire/handshake.h. All that comes before the wait for
- * the host's greeting is saved in the template, and so is shared by every box. */
+/* Boots the guest agent, from the kernel's hand-over until the mux runs; see wire/handshake.h. All
+ * that comes before the wait for the host's greeting is saved in the template, and so is shared by
+ * every box. */
 #include "guest/boot/boot.h"
 
 #include <dirent.h>

@@ -1,4 +1,4 @@
-/* The steps of guest_boot(). */
+/* Declares the steps of guest_boot(). */
 #pragma once
 
 #include "guest/guest.h"

@@ -1,5 +1,5 @@
-/* The way to the host: a virtio-serial port, which outlasts a restore, or vsock connections, which
- * the host makes anew after each. */
+/* Opens the channel to the host: a virtio-serial port, which outlasts a restore, or vsock
+ * connections, which the host makes anew after each. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
-/* Every VM has the same row of virtio disk slots, which are empty in the template. That lets one
- * template serve any set of disks. After the restore, the VMM announces a writable disk as a slot
- * that has grown. For a read-only one the driver has to bind afresh, which takes longer.
- * A VMM with a PCI bus has no slots, and plugs the disks in. */
+/* Attaches the guest's disks. Every VM has the same row of virtio disk slots, which are empty in
+ * the template. That lets one template serve any set of disks. After the restore, the VMM announces
+ * a writable disk as a slot that has grown. For a read-only one the driver has to bind afresh,
+ * which takes longer. A VMM with a PCI bus has no slots, and plugs the disks in. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,7 @@
-/* An emulator translates each piece of the kernel when a clone first runs it, which is most of what
- * a start costs. While one CPU builds the root, another therefore goes through the motions of
- * running a command, so that the real one finds its code translated. It leaves nothing behind. */
+/* Warms up the guest's kernel before a template is saved. An emulator translates each piece of the
+ * kernel when a clone first runs it, which is most of what a start costs. While one CPU builds the
+ * root, another therefore goes through the motions of running a command, so that the real one finds
+ * its code translated. It leaves nothing behind. */
 #include <fcntl.h>
 #include <grp.h>
 #include <poll.h>

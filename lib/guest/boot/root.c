@@ -1,5 +1,6 @@
-/* Mounting a root takes an emulator longer than all the rest of a start. So a template that is
- * given a blank layer as its first disk mounts it, and each clone gets a copy of that disk.
+/* Mounts the guest's root ahead of time, in the template. Mounting a root takes an emulator longer
+ * than all the rest of a start. So a template that is given a blank layer as its first disk mounts
+ * it, and each clone gets a copy of that disk.
  *
  * The image beneath the layer is the host's to serve, and no host is there yet. A child stands in
  * for it with an empty folder, in answers that the kernel may not keep. */

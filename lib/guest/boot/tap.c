@@ -1,6 +1,6 @@
-/* eth0 on a VMM that has no network card for us: a tap, whose frames cross a vsock connection, each
- * after its length. Two threads of process 1 carry them, so that no signal can end them and a busy
- * agent does not hold them up. They take no lock, which keeps fork() safe. */
+/* Provides eth0 on a VMM that has no network card for us, as a tap whose frames cross a vsock
+ * connection, each after its length. Two threads of process 1 carry them, so that no signal can end
+ * them and a busy agent does not hold them up. They take no lock, which keeps fork() safe. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
-/* The guest's side of a checkpoint (workspace/sets/checkpoint.h): flushing the disk, and finding
- * the files that a crash has damaged. */
+/* Does the guest's side of a checkpoint (workspace/sets/checkpoint.h): it flushes the disk, and
+ * finds the files that a crash has damaged. */
 #include <fcntl.h>
 #include <sys/xattr.h>
 #include <unistd.h>

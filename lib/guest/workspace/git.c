@@ -1,4 +1,4 @@
-/* A repository's refs and new objects, read as plain files: a rescue VM has no git. */
+/* Reads a repository's refs and new objects as plain files, since a rescue VM has no git. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -1,4 +1,4 @@
-/* Indexes are read as plain files: a rescue VM has no git. */
+/* Reads git indexes as plain files, since a rescue VM has no git. */
 #include "guest/workspace/index.h"
 
 #include <fcntl.h>
@@ -11,12 +11,12 @@
 
 /* A .git file names its folder from the work tree, or by the path that commands see. */
 static int open_git_folder(const guest_workspace *workspace, int top) {
-  static const char lead[] = "gitdir: ";
+  static const char prefix[] = "gitdir: ";
   abx__buf text = {.max = PATH_MAX};
   int fd = openat(top, ".git", O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0 && guest_workspace_read(top, ".git", &text) &&
-      abx__starts_with((char *)text.data, lead)) {
-    char *path = (char *)text.data + strlen(lead);
+      abx__starts_with((char *)text.data, prefix)) {
+    char *path = (char *)text.data + strlen(prefix);
     path[strcspn(path, "\r\n")] = '\0';
     bool inside = abx__path_within(path, workspace->at);
     if (inside) path += strlen(workspace->at) + strspn(path + strlen(workspace->at), "/");

@@ -1,4 +1,5 @@
-/* What a repository in the workspace tracks. `top` is a descriptor of its work tree. */
+/* Tells which files a repository in the workspace tracks. `top` is a descriptor of its work
+ * tree. */
 #pragma once
 
 #include "guest/workspace/workspace.h"

@@ -1,3 +1,4 @@
+/* Serves the host's requests to the "workspace" service. */
 #include "guest/workspace/workspace.h"
 
 #include <dirent.h>

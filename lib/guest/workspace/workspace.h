@@ -1,4 +1,5 @@
-/* The "workspace" service, which wire/transfer.h describes. It runs in a child, as root. */
+/* Declares the "workspace" service, which wire/transfer.h describes. It runs in a child, as
+ * root. */
 #pragma once
 
 #include <limits.h>

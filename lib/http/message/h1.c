@@ -1,3 +1,4 @@
+/* Parses HTTP/1.1 heads and bodies. */
 #include "http/message/h1.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
-/* HTTP/1.1 on the wire. No I/O. A message is never passed on as it came: it is parsed strictly and
- * written out again, so that we and the next reader cannot disagree about where it ends. */
+/* Parses and writes HTTP/1.1. No I/O. A message is never passed on as it came: it is parsed
+ * strictly and written out again, so that we and the next reader cannot disagree about where it
+ * ends. */
 #pragma once
 
 #include "http/message/message.h"

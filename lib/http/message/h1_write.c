@@ -1,3 +1,4 @@
+/* Writes HTTP/1.1 messages. */
 #include "http/message/h1.h"
 
 void abx__h1_write_fields(abx__buf *out, const abx__headers *fields) {

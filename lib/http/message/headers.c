@@ -1,3 +1,4 @@
+/* Stores, searches and edits HTTP header fields. */
 #include "http/message/headers.h"
 
 #include <stdlib.h>

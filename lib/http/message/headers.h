@@ -1,4 +1,5 @@
-/* A list of HTTP header fields, in order, with names as they were spelt. Look-ups ignore case. */
+/* Declares a list of HTTP header fields, in order, with names as they were spelt. Look-ups ignore
+ * case. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,3 +1,4 @@
+/* Implements the helpers for HTTP messages that do not depend on the version. */
 #include "http/message/message.h"
 
 #include <stdlib.h>

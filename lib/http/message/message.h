@@ -1,4 +1,4 @@
-/* HTTP messages, apart from the version that carries them. */
+/* Describes HTTP messages independently of the version that carries them. */
 #pragma once
 
 #include "http/message/headers.h"

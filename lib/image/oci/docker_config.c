@@ -1,3 +1,4 @@
+/* Reads a registry's settings and login from the user's Docker configuration. */
 #include "image/oci/docker_config.h"
 
 #include <dirent.h>

@@ -1,4 +1,4 @@
-/* What the user has told Docker about a registry. Blocking. */
+/* Reads what the user's Docker configuration says about a registry. Blocking. */
 #pragma once
 
 #include "loop/job.h"

@@ -1,3 +1,4 @@
+/* Imports an image from an archive or a folder into the store. */
 #include "image/oci/import.h"
 
 #include <archive.h>

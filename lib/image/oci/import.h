@@ -1,4 +1,4 @@
-/* Bringing images into the store. Blocking. `*image` is for the caller to release. */
+/* Brings images into the store. Blocking. `*image` is for the caller to release. */
 #pragma once
 
 #include "image/store.h"

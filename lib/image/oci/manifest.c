@@ -1,3 +1,4 @@
+/* Parses and checks image manifests, indexes and configurations. */
 #include "image/oci/manifest.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* OCI and Docker manifests, indexes and configurations. The readers do no I/O. */
+/* Parses OCI and Docker manifests, indexes and configurations. The readers do no I/O. */
 #pragma once
 
 #include "image/layer.h"

@@ -1,3 +1,4 @@
+/* Pulls an image from a registry into the store. */
 #include <stdio.h>
 
 #include "core/text.h"

@@ -1,3 +1,4 @@
+/* Parses image names and digests. */
 #include "image/oci/reference.h"
 
 #include <stdio.h>

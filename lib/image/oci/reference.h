@@ -1,4 +1,4 @@
-/* Names of images, as Docker reads them, and digests. */
+/* Parses image names as Docker does, and digests. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+/* Makes HTTP requests to an image registry. */
 #include "image/oci/registry.h"
 
 #include <curl/curl.h>

@@ -1,4 +1,5 @@
-/* A session with one repository of a registry: TLS, the proxy, logging in and retries. Blocking. */
+/* Declares a session with one repository of a registry, which handles TLS, the proxy, logging in
+ * and retries. Blocking. */
 #pragma once
 
 #include "image/oci/import.h"

@@ -1,5 +1,5 @@
-/* We dial the very addresses that the guard saw: a second lookup would let a name's owner swap
- * them after the check. */
+/* Connects to the destination of an allowed connection. We dial the very addresses that the guard
+ * saw: a second lookup would let a name's owner swap them after the check. */
 #include "net/dial/dial.h"
 
 #include <errno.h>
@@ -23,13 +23,13 @@ struct abx__dial {
   /* The next hop. */
   char host[ABX__HOST_SIZE];
   uint16_t port;
-  const abx__upstream_proxy *parent;
+  const abx__upstream_proxy *proxy;
   bool plain, guarded;
 
   abx__task task;
   abx__timer *deadline;
   abx__resolution resolution;
-  abx__happy_eyeballs *race;
+  abx__happy_eyeballs *eyeballs;
   abx__address address;
   int fd;
   abx__watch *watch;
@@ -46,7 +46,7 @@ void abx__dial_cancel(abx__dial *dial) {
   abx__task_cancel(&dial->task);
   abx__timer_free(dial->deadline);
   abx__resolve_cancel(&dial->resolution);
-  abx__happy_eyeballs_free(dial->race);
+  abx__happy_eyeballs_free(dial->eyeballs);
   abx__watch_free(dial->watch);
   abx__close(&dial->fd);
   abx__buf_free(&dial->reply);
@@ -67,8 +67,8 @@ static void deny(abx__dial *dial, const abx__verdict *refusal) {
 
 static void fail(abx__dial *dial, abx__dial_outcome outcome, const char *cause) {
   char text[640];
-  if (dial->parent)
-    snprintf(text, sizeof text, "the parent proxy in %s failed: %s", dial->parent->origin, cause);
+  if (dial->proxy)
+    snprintf(text, sizeof text, "the upstream proxy in %s failed: %s", dial->proxy->origin, cause);
   else if (dial->question->protocol == ABX__ICMP)
     snprintf(text, sizeof text, "cannot ping %s: %s", dial->host, cause);
   else
@@ -85,7 +85,7 @@ static void fail_with_errno(abx__dial *dial, int number) {
          "the host's sysctl net.ipv4.ping_group_range does not include your group");
   else
     fail(dial,
-         dial->parent             ? ABX__DIAL_MISCONFIGURED
+         dial->proxy              ? ABX__DIAL_MISCONFIGURED
          : number == ECONNREFUSED ? ABX__DIAL_REFUSED
                                   : ABX__DIAL_UNREACHABLE,
          strerror_r(number, text, sizeof text));
@@ -102,7 +102,7 @@ static void succeed(abx__dial *dial, bool was_reset) {
   }
   abx__dialled result = {ABX__DIAL_CONNECTED,      dial->fd,
                          .was_reset = was_reset,   .address = &address,
-                         .guarded = dial->guarded, .parent = dial->plain ? dial->parent : NULL};
+                         .guarded = dial->guarded, .proxy = dial->plain ? dial->proxy : NULL};
   dial->fd = -1;
   conclude(dial, result);
 }
@@ -115,8 +115,8 @@ static void on_tunnel_status(abx__dial *dial, int status) {
     succeed(dial, false);
   else if (status == 407)
     fail(dial, ABX__DIAL_MISCONFIGURED,
-         dial->parent->authorization ? "it refused the user name or password (407)"
-                                     : "it wants a password (407); use http://USER:PASSWORD@HOST");
+         dial->proxy->authorization ? "it refused the user name or password (407)"
+                                    : "it wants a password (407); use http://USER:PASSWORD@HOST");
   else if (status == 0)
     fail(dial, ABX__DIAL_MISCONFIGURED, "its reply is not HTTP");
   else
@@ -147,7 +147,7 @@ static void on_tunnel_readable(void *user, int events) {
 /* The request is far smaller than a fresh socket's buffer, so it goes in one write. */
 static void ask_for_tunnel(abx__dial *dial) {
   abx__buf request = {0};
-  abx__upstream_proxy_request(&request, dial->parent, ABX__HOST_OF(dial->question),
+  abx__upstream_proxy_request(&request, dial->proxy, ABX__HOST_OF(dial->question),
                               dial->question->port);
   dial->watch = abx__watch_new(dial->dialler->resolver.ctx, dial->fd, on_tunnel_readable, dial);
   errno = ENOMEM;
@@ -161,23 +161,24 @@ static void ask_for_tunnel(abx__dial *dial) {
     fail_with_errno(dial, number);
 }
 
-static void on_raced(void *user, int fd, const abx__address *address, int number) {
+static void on_attempts_done(void *user, int fd, const abx__address *address, int number) {
   abx__dial *dial = user;
-  abx__happy_eyeballs_free(dial->race);
-  dial->race = NULL;
+  abx__happy_eyeballs_free(dial->eyeballs);
+  dial->eyeballs = NULL;
   if (fd < 0) {
     fail_with_errno(dial, number);
     return;
   }
   dial->fd = fd;
   dial->address = *address;
-  if (dial->parent && !dial->plain)
+  if (dial->proxy && !dial->plain)
     ask_for_tunnel(dial);
   else
     succeed(dial, number != 0);
 }
 
-/* Datagrams cannot be raced. IPv4 goes first, as that is what the guest believes it is using. */
+/* Datagrams have no handshake, so only one address can be tried. IPv4 goes first, as that is what
+ * the guest believes it is using. */
 static void open_datagrams(abx__dial *dial, const abx__address *addresses, size_t count) {
   int number = 0;
   for (size_t i = 0; i < 2 * count && dial->fd < 0; i++) {
@@ -208,9 +209,9 @@ static void connect_to(abx__dial *dial, const abx__address *addresses, size_t co
   } else if (dial->question->protocol != ABX__TCP) {
     open_datagrams(dial, passed, passed_count);
   } else {
-    dial->race = abx__happy_eyeballs_start(dial->dialler->resolver.ctx, passed, passed_count,
-                                           dial->port, on_raced, dial);
-    if (!dial->race) fail_with_errno(dial, ENOMEM);
+    dial->eyeballs = abx__happy_eyeballs_start(dial->dialler->resolver.ctx, passed, passed_count,
+                                               dial->port, on_attempts_done, dial);
+    if (!dial->eyeballs) fail_with_errno(dial, ENOMEM);
   }
 }
 
@@ -220,14 +221,14 @@ static void on_resolved(abx__resolution *resolution, const abx__address *address
   if (count)
     connect_to(dial, addresses, count);
   else
-    fail(dial, dial->parent ? ABX__DIAL_MISCONFIGURED : ABX__DIAL_UNREACHABLE, error);
+    fail(dial, dial->proxy ? ABX__DIAL_MISCONFIGURED : ABX__DIAL_UNREACHABLE, error);
 }
 
 static void begin(void *user) {
   abx__dial *dial = user;
   abx__address address;
   abx__error error;
-  if (dial->parent && dial->parent->unusable)
+  if (dial->proxy && dial->proxy->unusable)
     fail(dial, ABX__DIAL_MISCONFIGURED, "it is not of the form http://[USER:PASSWORD@]HOST[:PORT]");
   else if (abx__address_parse(dial->host, &address))
     connect_to(dial, &address, 1);
@@ -242,13 +243,13 @@ static void choose_next_hop(abx__dial *dial) {
   const char *host = ABX__HOST_OF(dial->question);
   dial->port = dial->question->port;
   if (!verdict->to_host && dial->question->protocol == ABX__TCP)
-    dial->parent = abx__upstream_proxy_for(&dial->dialler->parents, host, dial->port, dial->plain);
+    dial->proxy = abx__upstream_proxy_for(&dial->dialler->proxies, host, dial->port, dial->plain);
   if (verdict->to_host) {
     host = verdict->to_host;
     if (verdict->to_port) dial->port = verdict->to_port;
-  } else if (dial->parent) {
-    host = dial->parent->host;
-    dial->port = dial->parent->port;
+  } else if (dial->proxy) {
+    host = dial->proxy->host;
+    dial->port = dial->proxy->port;
   } else {
     dial->guarded = true;
   }

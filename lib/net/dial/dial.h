@@ -1,5 +1,5 @@
-/* From an allowed connection to a host socket: `to` or the parent proxy, the real lookup, the
- * address guard, and the connection. */
+/* Turns an allowed connection into a host socket: it applies `to` or the upstream proxy, looks the
+ * name up, checks the addresses, and connects. */
 #pragma once
 
 #include "net/dial/resolver.h"
@@ -10,7 +10,7 @@ enum { ABX__DIAL_TIMEOUT_MS = 30 * 1000 };
 
 typedef struct abx__dialler {
   abx__policy *policy;
-  abx__upstream_proxies parents;
+  abx__upstream_proxies proxies;
   abx__resolver resolver;
 } abx__dialler;
 
@@ -29,15 +29,15 @@ typedef struct abx__dialled {
   const char *error;           /* unless connected */
   const abx__verdict *refusal; /* if denied */
   const abx__address *address; /* what `fd` is connected to */
-  bool guarded;                /* `address` is the destination's own, not a parent's or a `to` */
-  const abx__upstream_proxy *parent; /* if not NULL, `fd` leads to it with no tunnel */
+  bool guarded;                /* `address` is the destination's own, not a proxy's or a `to` */
+  const abx__upstream_proxy *proxy; /* if not NULL, `fd` leads to it with no tunnel */
 } abx__dialled;
 
 typedef struct abx__dial abx__dial;
 typedef void (*abx__dial_done)(void *user, const abx__dialled *result);
 
 /* `judgement` is an allowed connect of any protocol, and outlives the dial. `plain` says that plain
- * HTTP will follow, which a parent takes without a tunnel. `done` comes once, from the loop, and
+ * HTTP will follow, which a proxy takes without a tunnel. `done` comes once, from the loop, and
  * the dial is gone. NULL when out of memory. */
 abx__dial *abx__dial_start(abx__dialler *dialler, const abx__judgement *judgement, bool plain,
                            abx__dial_done done, void *user);

@@ -1,3 +1,4 @@
+/* Runs the staggered connection attempts of Happy Eyeballs (RFC 8305). */
 #include "net/dial/happy_eyeballs.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@
 enum { HEAD_START_MS = 250 };
 
 typedef struct attempt {
-  abx__happy_eyeballs *race;
+  abx__happy_eyeballs *eyeballs;
   abx__address address;
   int fd;
   abx__watch *watch;
@@ -49,10 +50,11 @@ static void stop_attempt(attempt *self) {
 
 /* A refusal says more than a missing route in the other family does. */
 static void note_failure(attempt *self, int number) {
-  abx__happy_eyeballs *race = self->race;
+  abx__happy_eyeballs *eyeballs = self->eyeballs;
   bool no_route = number == ENETUNREACH || number == EADDRNOTAVAIL || number == EAFNOSUPPORT;
-  if (!race->failure || (race->failure != ECONNREFUSED && !no_route)) race->failure = number;
-  race->failed++;
+  if (!eyeballs->failure || (eyeballs->failure != ECONNREFUSED && !no_route))
+    eyeballs->failure = number;
+  eyeballs->failed++;
   stop_attempt(self);
 }
 
@@ -61,14 +63,14 @@ static void advance(void *user);
 static void on_writable(void *user, int events) {
   (void)events;
   attempt *self = user;
-  abx__happy_eyeballs *race = self->race;
+  abx__happy_eyeballs *eyeballs = self->eyeballs;
   int number = 0, fd = self->fd;
   socklen_t len = sizeof number;
   if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &number, &len) < 0) number = errno;
   /* A server may accept, write and reset before we look. Its bytes are still there to be read. */
   if (number && number != ECONNRESET && number != EPIPE) {
     note_failure(self, number);
-    advance(race);
+    advance(eyeballs);
     return;
   }
   setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -76,57 +78,59 @@ static void on_writable(void *user, int events) {
   self->fd = -1;
   stop_attempt(self);
   abx__address address = self->address;
-  race->done(race->user, fd, &address, number);
+  eyeballs->done(eyeballs->user, fd, &address, number);
 }
 
 static void advance(void *user) {
-  abx__happy_eyeballs *race = user;
-  while (race->started < race->count) {
-    attempt *self = &race->attempts[race->started++];
-    self->fd = abx__socket_to(&self->address, race->port, SOCK_STREAM, 0);
+  abx__happy_eyeballs *eyeballs = user;
+  while (eyeballs->started < eyeballs->count) {
+    attempt *self = &eyeballs->attempts[eyeballs->started++];
+    self->fd = abx__socket_to(&self->address, eyeballs->port, SOCK_STREAM, 0);
     int number = self->fd < 0 ? errno : ENOMEM;
-    if (self->fd >= 0) self->watch = abx__watch_new(race->ctx, self->fd, on_writable, self);
+    if (self->fd >= 0) self->watch = abx__watch_new(eyeballs->ctx, self->fd, on_writable, self);
     if (self->watch) {
       abx__watch_set(self->watch, UV_WRITABLE);
-      abx__timer_start(race->timer, HEAD_START_MS);
+      abx__timer_start(eyeballs->timer, HEAD_START_MS);
       return;
     }
     note_failure(self, number);
   }
-  if (race->failed == race->count) race->done(race->user, -1, NULL, race->failure);
+  if (eyeballs->failed == eyeballs->count)
+    eyeballs->done(eyeballs->user, -1, NULL, eyeballs->failure);
 }
 
-static void take_turns(abx__happy_eyeballs *race, const abx__address *addresses) {
+static void interleave_families(abx__happy_eyeballs *eyeballs, const abx__address *addresses) {
   bool taken[ABX__MAX_ADDRESSES] = {0}, want_v4 = abx__address_is_v4(&addresses[0]);
-  for (size_t placed = 0; placed < race->count; want_v4 = !want_v4) {
+  for (size_t placed = 0; placed < eyeballs->count; want_v4 = !want_v4) {
     size_t i = 0;
-    while (i < race->count && (taken[i] || abx__address_is_v4(&addresses[i]) != want_v4)) i++;
-    if (i == race->count) continue;
+    while (i < eyeballs->count && (taken[i] || abx__address_is_v4(&addresses[i]) != want_v4)) i++;
+    if (i == eyeballs->count) continue;
     taken[i] = true;
-    race->attempts[placed++] = (attempt){.race = race, .address = addresses[i], .fd = -1};
+    eyeballs->attempts[placed++] =
+        (attempt){.eyeballs = eyeballs, .address = addresses[i], .fd = -1};
   }
 }
 
 abx__happy_eyeballs *abx__happy_eyeballs_start(abx_ctx *ctx, const abx__address *addresses,
                                                size_t count, uint16_t port,
                                                abx__happy_eyeballs_done done, void *user) {
-  abx__happy_eyeballs *race = malloc(sizeof *race + count * sizeof(attempt));
-  if (!race) return NULL;
-  *race =
+  abx__happy_eyeballs *eyeballs = malloc(sizeof *eyeballs + count * sizeof(attempt));
+  if (!eyeballs) return NULL;
+  *eyeballs =
       (abx__happy_eyeballs){.ctx = ctx, .done = done, .user = user, .port = port, .count = count};
-  race->timer = abx__timer_new(ctx, advance, race);
-  if (!race->timer) {
-    free(race);
+  eyeballs->timer = abx__timer_new(ctx, advance, eyeballs);
+  if (!eyeballs->timer) {
+    free(eyeballs);
     return NULL;
   }
-  take_turns(race, addresses);
-  abx__timer_start(race->timer, 0);
-  return race;
+  interleave_families(eyeballs, addresses);
+  abx__timer_start(eyeballs->timer, 0);
+  return eyeballs;
 }
 
-void abx__happy_eyeballs_free(abx__happy_eyeballs *race) {
-  if (!race) return;
-  for (size_t i = 0; i < race->started; i++) stop_attempt(&race->attempts[i]);
-  abx__timer_free(race->timer);
-  free(race);
+void abx__happy_eyeballs_free(abx__happy_eyeballs *eyeballs) {
+  if (!eyeballs) return;
+  for (size_t i = 0; i < eyeballs->started; i++) stop_attempt(&eyeballs->attempts[i]);
+  abx__timer_free(eyeballs->timer);
+  free(eyeballs);
 }

@@ -1,5 +1,5 @@
-/* Connects to the first of some addresses that answers, as in RFC 8305: the families take turns,
- * and a slow attempt gets a head start, not a veto. */
+/* Connects to the first of some addresses that answers, by Happy Eyeballs (RFC 8305): the address
+ * families alternate, and a slow attempt does not hold up the next. */
 #pragma once
 
 #include "loop/loop.h"
@@ -7,7 +7,7 @@
 
 typedef struct abx__happy_eyeballs abx__happy_eyeballs;
 
-/* Once, from the loop; then free the race. Takes `fd`. If that is -1, `number` is an errno. */
+/* Once, from the loop; then free it. Takes `fd`. If that is -1, `number` is an errno. */
 typedef void (*abx__happy_eyeballs_done)(void *user, int fd, const abx__address *address,
                                          int number);
 
@@ -16,7 +16,7 @@ abx__happy_eyeballs *abx__happy_eyeballs_start(abx_ctx *ctx, const abx__address 
                                                size_t count, uint16_t port,
                                                abx__happy_eyeballs_done done, void *user);
 /* Accepts NULL. */
-void abx__happy_eyeballs_free(abx__happy_eyeballs *race);
+void abx__happy_eyeballs_free(abx__happy_eyeballs *eyeballs);
 
 /* A non-blocking socket that has begun to connect, or -1 with errno. */
 int abx__socket_to(const abx__address *address, uint16_t port, int type, int protocol);

@@ -1,3 +1,4 @@
+/* Resolves names with the host's resolver, off the event loop. */
 #include "net/dial/resolver.h"
 
 #include <netdb.h>

@@ -1,4 +1,4 @@
-/* Names, resolved by the host's own resolver. Nothing is cached, so a change of VPN shows at once;
+/* Resolves names with the host's own resolver. Nothing is cached, so a change of VPN shows at once;
  * only lookups that overlap share an answer. */
 #pragma once
 

@@ -1,3 +1,4 @@
+/* Reads the upstream proxy's settings, and speaks CONNECT to it. */
 #include "net/dial/upstream_proxy.h"
 
 #include <stdio.h>
@@ -42,7 +43,7 @@ static char *basic_authorization(const char *user_info, size_t len) {
   return abx__buf_detach(&value);
 }
 
-static bool parse_authority(abx__upstream_proxy *parent, const char *text) {
+static bool parse_authority(abx__upstream_proxy *proxy, const char *text) {
   char copy[ABX__HOST_SIZE + 8];
   size_t len = strcspn(text, "/ \t\r\n");
   if (len >= sizeof copy) return false;
@@ -50,25 +51,25 @@ static bool parse_authority(abx__upstream_proxy *parent, const char *text) {
   long port;
   abx__address address;
   const char *host = split_port(copy, &port);
-  parent->port = port > 0 ? (uint16_t)port : 80;
+  proxy->port = port > 0 ? (uint16_t)port : 80;
   if (abx__address_parse(host, &address))
-    abx__address_text(&address, parent->host);
-  else if (!abx__host_normalize(host, strlen(host), parent->host))
+    abx__address_text(&address, proxy->host);
+  else if (!abx__host_normalize(host, strlen(host), proxy->host))
     return false;
   return port >= 0;
 }
 
-static int parse_url(abx__upstream_proxy *parent, const char *origin, const char *url,
+static int parse_url(abx__upstream_proxy *proxy, const char *origin, const char *url,
                      abx__error *error) {
   if (!url) return 0;
-  parent->origin = origin;
+  proxy->origin = origin;
   url += strspn(url, " \t");
   if (strncasecmp(url, "http://", 7) == 0) url += 7;
   const char *at = strrchr(url, '@');
-  parent->unusable = strstr(url, "://") || !parse_authority(parent, at ? at + 1 : url);
-  if (!at || parent->unusable) return 0;
-  parent->authorization = basic_authorization(url, (size_t)(at - url));
-  return parent->authorization ? 0 : abx__fail_memory(error);
+  proxy->unusable = strstr(url, "://") || !parse_authority(proxy, at ? at + 1 : url);
+  if (!at || proxy->unusable) return 0;
+  proxy->authorization = basic_authorization(url, (size_t)(at - url));
+  return proxy->authorization ? 0 : abx__fail_memory(error);
 }
 
 /* Lower case wins, as it does for curl. */
@@ -91,11 +92,11 @@ int abx__upstream_proxies_load(abx__upstream_proxies *out, const char *url, abx_
   return rc;
 }
 
-void abx__upstream_proxies_free(abx__upstream_proxies *parents) {
-  free(parents->plain.authorization);
-  free(parents->tunnel.authorization);
-  free(parents->exceptions);
-  *parents = (abx__upstream_proxies){0};
+void abx__upstream_proxies_free(abx__upstream_proxies *proxies) {
+  free(proxies->plain.authorization);
+  free(proxies->tunnel.authorization);
+  free(proxies->exceptions);
+  *proxies = (abx__upstream_proxies){0};
 }
 
 static bool range_covers(char *range, const abx__address *address) {
@@ -125,25 +126,25 @@ static bool exception_covers(char *entry, const char *host, uint16_t port) {
   return before == 0 || host[before - 1] == '.';
 }
 
-const abx__upstream_proxy *abx__upstream_proxy_for(const abx__upstream_proxies *parents,
+const abx__upstream_proxy *abx__upstream_proxy_for(const abx__upstream_proxies *proxies,
                                                    const char *host, uint16_t port, bool plain) {
-  const abx__upstream_proxy *parent = plain ? &parents->plain : &parents->tunnel;
-  if (!parent->origin) return NULL;
-  for (const char *at = parents->exceptions; at && *at; at += *at != '\0') {
+  const abx__upstream_proxy *proxy = plain ? &proxies->plain : &proxies->tunnel;
+  if (!proxy->origin) return NULL;
+  for (const char *at = proxies->exceptions; at && *at; at += *at != '\0') {
     char entry[ABX__HOST_SIZE + 16];
     size_t len = strcspn(at, ", \t\r\n");
     snprintf(entry, sizeof entry, "%.*s", (int)ABX__MIN(len, sizeof entry - 1), at);
     if (len && exception_covers(entry, host, port)) return NULL;
     at += len;
   }
-  return parent;
+  return proxy;
 }
 
-void abx__upstream_proxy_request(abx__buf *out, const abx__upstream_proxy *parent, const char *host,
+void abx__upstream_proxy_request(abx__buf *out, const abx__upstream_proxy *proxy, const char *host,
                                  uint16_t port) {
   abx__buf_printf(out, "CONNECT %s:%u HTTP/1.1\r\nHost: %s:%u\r\n", host, port, host, port);
-  if (parent->authorization)
-    abx__buf_printf(out, "Proxy-Authorization: %s\r\n", parent->authorization);
+  if (proxy->authorization)
+    abx__buf_printf(out, "Proxy-Authorization: %s\r\n", proxy->authorization);
   abx__buf_text(out, "\r\n");
 }
 

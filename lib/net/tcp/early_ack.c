@@ -1,25 +1,27 @@
+/* Keeps the bytes that were acknowledged to libslirp before the guest acknowledged them. */
 #include "net/tcp/early_ack.h"
 
-static uint32_t end_of(const abx__early_ack *lead) {
-  return lead->start + (uint32_t)lead->bytes.len;
+static uint32_t end_of(const abx__early_ack *early) {
+  return early->start + (uint32_t)early->bytes.len;
 }
 
-void abx__early_ack_keep(abx__early_ack *lead, uint32_t sequence, const uint8_t *data, size_t len) {
-  if (!lead->bytes.len) lead->start = sequence;
-  if (sequence != end_of(lead)) return;
-  lead->bytes.max = ABX__MAX_EARLY_ACK + UINT16_MAX;
-  abx__buf_add(&lead->bytes, data, len);
-  if (!lead->bytes.len) abx__buf_free(&lead->bytes);
+void abx__early_ack_keep(abx__early_ack *early, uint32_t sequence, const uint8_t *data,
+                         size_t len) {
+  if (!early->bytes.len) early->start = sequence;
+  if (sequence != end_of(early)) return;
+  early->bytes.max = ABX__MAX_EARLY_ACK + UINT16_MAX;
+  abx__buf_add(&early->bytes, data, len);
+  if (!early->bytes.len) abx__buf_free(&early->bytes);
 }
 
-void abx__early_ack_trim(abx__early_ack *lead, uint32_t acked) {
-  if (!abx__sequence_after(acked, lead->start)) return;
-  abx__buf_consume(&lead->bytes, acked - lead->start);
-  lead->start = acked;
-  if (!lead->bytes.len) abx__buf_free(&lead->bytes);
+void abx__early_ack_trim(abx__early_ack *early, uint32_t acked) {
+  if (!abx__sequence_after(acked, early->start)) return;
+  abx__buf_consume(&early->bytes, acked - early->start);
+  early->start = acked;
+  if (!early->bytes.len) abx__buf_free(&early->bytes);
 }
 
-uint32_t abx__early_ack_ack(const abx__early_ack *lead, uint32_t acked) {
-  if (!lead->bytes.len || lead->start != acked) return acked;
-  return acked + (uint32_t)ABX__MIN(lead->bytes.len - 1, ABX__MAX_EARLY_ACK);
+uint32_t abx__early_ack_ack(const abx__early_ack *early, uint32_t acked) {
+  if (!early->bytes.len || early->start != acked) return acked;
+  return acked + (uint32_t)ABX__MIN(early->bytes.len - 1, ABX__MAX_EARLY_ACK);
 }

@@ -1,6 +1,7 @@
-/* libslirp sends at most 64 KiB past the last acknowledgement, so in a download we acknowledge
- * ahead of the guest. A lead is our copy of the bytes that libslirp may thus have dropped. The last
- * byte is always left to the guest: if it misses any, libslirp's timer still fires. No I/O. */
+/* Speeds up downloads with early acknowledgements. libslirp sends at most 64 KiB past the last
+ * acknowledgement, so in a download we acknowledge ahead of the guest. We keep a copy of the bytes
+ * that libslirp may thus have dropped. The last byte is always left to the guest: if it misses any,
+ * libslirp's timer still fires. No I/O. */
 #pragma once
 
 #include "core/buf.h"
@@ -19,8 +20,8 @@ static inline bool abx__sequence_after(uint32_t a, uint32_t b) {
 }
 
 /* Takes bytes on their first way to the guest. After a gap, it takes none until it is empty. */
-void abx__early_ack_keep(abx__early_ack *lead, uint32_t sequence, const uint8_t *data, size_t len);
+void abx__early_ack_keep(abx__early_ack *early, uint32_t sequence, const uint8_t *data, size_t len);
 /* Drops what the guest has acknowledged. */
-void abx__early_ack_trim(abx__early_ack *lead, uint32_t acked);
+void abx__early_ack_trim(abx__early_ack *early, uint32_t acked);
 /* What libslirp may be told, when the guest has acknowledged `acked`. */
-uint32_t abx__early_ack_ack(const abx__early_ack *lead, uint32_t acked);
+uint32_t abx__early_ack_ack(const abx__early_ack *early, uint32_t acked);

@@ -1,8 +1,8 @@
-/* What the tcp*.c files share. Each flow has a number, which is its source port towards libslirp,
- * and each segment is rebuilt on its way in either direction. We follow the sequence numbers to
- * reset either side, to count bytes, to scale windows, and to give libslirp only what it will take
- * in order. Its queue for anything else costs a whole buffer for each byte, and the link to the
- * guest loses nothing. */
+/* Declares the TCP flow that the files of this folder share. Each flow has a number, which is its
+ * source port towards libslirp, and each segment is rebuilt on its way in either direction. We
+ * follow the sequence numbers to reset either side, to count bytes, to scale windows, and to give
+ * libslirp only what it will take in order. Its queue for anything else costs a whole buffer for
+ * each byte, and the link to the guest loses nothing. */
 #pragma once
 
 #include "net/tcp/early_ack.h"
@@ -22,10 +22,10 @@ struct abx__flow {
   abx__tcp *tcp;
   const abx__flow_events *events;
   void *owner;
-  abx__node bucket_node, ending_node, owing_node, leading_node;
+  abx__node bucket_node, ending_node, owing_node, acking_early_node;
   abx__packet syn;
   abx__packet owed; /* while owing: libslirp's latest bare ack */
-  abx__early_ack lead;
+  abx__early_ack early;
   abx__stack_socket socket;
   abx__timer *reset_timer;
   uint16_t number;
@@ -50,7 +50,7 @@ struct abx__tcp {
   const abx__tcp_events *events;
   void *user;
   abx__stack *stack;
-  abx__list ending, owing, leading;
+  abx__list ending, owing, acking_early;
   abx__task task, acks;
   abx__timer *ack_timer;
   size_t count, next_number;
@@ -61,8 +61,8 @@ struct abx__tcp {
 
 /* tcp.c */
 void abx__flow_end_soon(abx__flow *flow);
-/* Counts the flow among the leading ones for as long as its lead has bytes. */
-void abx__flow_file_lead(abx__flow *flow);
+/* Keeps the flow in the list `acking_early` for as long as its `early` has bytes. */
+void abx__flow_update_early_ack(abx__flow *flow);
 
 /* tcp_to_stack.c. None of these may be called from inside libslirp. */
 abx__packet abx__flow_for_stack(const abx__flow *flow, abx__packet segment);
@@ -70,7 +70,7 @@ abx__packet abx__flow_for_stack(const abx__flow *flow, abx__packet segment);
 void abx__flow_from_guest(abx__flow *flow, const abx__packet *from_guest);
 /* Makes libslirp say where its window stands. */
 void abx__flow_probe(abx__flow *flow);
-/* Acknowledges to libslirp what the leads hold. */
+/* Acknowledges to libslirp the bytes that each flow has copied. */
 void abx__tcp_run_ahead(abx__tcp *tcp);
 
 /* tcp_to_guest.c. `user` is the abx__tcp. */

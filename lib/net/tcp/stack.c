@@ -1,5 +1,6 @@
-/* libslirp says which descriptors it wants polled by walking all of them. We mirror that into an
- * epoll set of our own, which the loop watches as one descriptor. */
+/* Drives libslirp from the event loop. libslirp says which descriptors it wants polled by walking
+ * all of them. We mirror that into an epoll set of our own, which the loop watches as one
+ * descriptor. */
 #include "net/tcp/stack.h"
 
 #include <errno.h>
@@ -25,7 +26,7 @@
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 enum {
-  EVENTS_PER_TURN = 128,
+  EVENTS_PER_WAKEUP = 128,
   TCP_IP_HEADERS = 40,
   /* Longer than any timer of libslirp's that matters. After this much silence they are stopped. */
   QUIET_MS = 80 * 1000,
@@ -178,12 +179,12 @@ static void run_slirp(abx__stack *stack) {
     abx__timer_start(stack->timer, timeout);
 }
 
-static void turn(void *user) {
+static void poll_slirp(void *user) {
   abx__stack *stack = user;
   abx__task_cancel(&stack->task);
   if (stack->paused) return;
-  struct epoll_event events[EVENTS_PER_TURN];
-  int count = epoll_wait(stack->epoll, events, EVENTS_PER_TURN, 0);
+  struct epoll_event events[EVENTS_PER_WAKEUP];
+  int count = epoll_wait(stack->epoll, events, EVENTS_PER_WAKEUP, 0);
   for (int i = 0; i < count; i++) {
     abx__stack_socket *socket = socket_of(stack, events[i].data.fd);
     if (!socket) continue;
@@ -200,7 +201,7 @@ static void turn(void *user) {
 
 static void on_ready(void *user, int events) {
   (void)events;
-  turn(user);
+  poll_slirp(user);
 }
 
 static void feed(abx__stack *stack, const abx__packet *packet) {
@@ -216,7 +217,7 @@ static void feed(abx__stack *stack, const abx__packet *packet) {
 void abx__stack_input(abx__stack *stack, const abx__packet *segment) {
   stack->last_traffic = uv_now(stack->ctx->loop);
   feed(stack, segment);
-  abx__defer(stack->ctx, &stack->task, turn, stack);
+  abx__defer(stack->ctx, &stack->task, poll_slirp, stack);
 }
 
 static bool track(abx__stack *stack, abx__stack_socket *socket, int fd) {
@@ -286,7 +287,7 @@ void abx__stack_pause(abx__stack *stack, bool paused) {
   if (stack->paused == paused) return;
   stack->paused = paused;
   abx__watch_set(stack->watch, paused ? 0 : UV_READABLE);
-  if (!paused) abx__defer(stack->ctx, &stack->task, turn, stack);
+  if (!paused) abx__defer(stack->ctx, &stack->task, poll_slirp, stack);
 }
 
 /* libslirp needs a short path. The socket's file is unlinked before it listens, and is then reached
@@ -356,7 +357,7 @@ static int start(abx__stack *stack, const char *folder, abx__error *error) {
   stack->epoll = epoll_create1(EPOLL_CLOEXEC);
   if (stack->epoll < 0) return abx__fail_errno(error, "cannot start the network");
   stack->watch = abx__watch_new(stack->ctx, stack->epoll, on_ready, stack);
-  stack->timer = abx__timer_new(stack->ctx, turn, stack);
+  stack->timer = abx__timer_new(stack->ctx, poll_slirp, stack);
   /* Reserved now, so that no segment is lost to a failed allocation. */
   if (!stack->watch || !stack->timer || !abx__buf_reserve(&stack->frame, ABX__MAX_FRAME))
     return abx__fail_memory(error);

@@ -1,5 +1,5 @@
-/* A restricted libslirp on the loop. It is only a TCP state machine: each connection to its one
- * forwarded address comes out as a unix socket, and it can open no other. */
+/* Runs a restricted libslirp on the loop. It is only a TCP state machine: each connection to its
+ * one forwarded address comes out as a unix socket, and it can open no other. */
 #pragma once
 
 #include "loop/loop.h"

@@ -1,4 +1,4 @@
-/* The table of flows, and each one's start and end. */
+/* Keeps the table of TCP flows, and starts and ends each. */
 #include <stdlib.h>
 
 #include "net/tcp/flow.h"
@@ -27,12 +27,12 @@ static void send_to_guest(abx__tcp *tcp, abx__packet packet) {
   tcp->events->send(tcp->user, &packet);
 }
 
-void abx__flow_file_lead(abx__flow *flow) {
+void abx__flow_update_early_ack(abx__flow *flow) {
   abx__tcp *tcp = flow->tcp;
-  if (flow->lead.bytes.len && !flow->leading_node.list)
-    abx__list_append(&tcp->leading, &flow->leading_node);
-  else if (!flow->lead.bytes.len)
-    abx__list_remove(&flow->leading_node);
+  if (flow->early.bytes.len && !flow->acking_early_node.list)
+    abx__list_append(&tcp->acking_early, &flow->acking_early_node);
+  else if (!flow->early.bytes.len)
+    abx__list_remove(&flow->acking_early_node);
 }
 
 static bool closed_in_order(const abx__flow *flow) {
@@ -48,8 +48,8 @@ static void disconnect(abx__flow *flow) {
   abx__list_remove(&flow->bucket_node);
   abx__list_remove(&flow->ending_node);
   abx__stack_forget(tcp->stack, &flow->socket);
-  abx__buf_free(&flow->lead.bytes);
-  abx__flow_file_lead(flow);
+  abx__buf_free(&flow->early.bytes);
+  abx__flow_update_early_ack(flow);
   if (!flow->guest_knows) abx__flow_send_ack(flow);
   abx__list_remove(&flow->owing_node);
   if (!flow->guest_knows && !closed_in_order(flow)) {

@@ -1,4 +1,4 @@
-/* The guest's TCP connections, turned into sockets. A SYN is held until its owner has decided. */
+/* Turns the guest's TCP connections into sockets. A SYN is held until its owner has decided. */
 #pragma once
 
 #include "loop/loop.h"

@@ -1,5 +1,5 @@
-/* libslirp's segments on their way to the guest. libslirp cannot scale windows, so we do: to its
- * own we add the room in the sockets behind it. */
+/* Passes libslirp's segments to the guest. libslirp cannot scale windows, so we do: to its own we
+ * add the room in the sockets behind it. */
 #include "net/tcp/flow.h"
 
 enum { OUR_SHIFT = 5, ACK_DELAY_MS = 2 };
@@ -37,7 +37,7 @@ void abx__tcp_send_acks(void *user) {
   while (tcp->owing.first) abx__flow_send_ack(ABX__OWNER(tcp->owing.first, abx__flow, owing_node));
 }
 
-/* Each frame costs the guest an interrupt. So a flow gets one bare ack in a turn of the loop, and
+/* Each frame costs the guest an interrupt. So a flow gets one bare ack per loop iteration, and
  * in an upload that may wait until the guest has used half of its window. */
 static bool may_delay_ack(const abx__flow *flow) {
   uint32_t covered = flow->owed.ack - flow->guest_heard;
@@ -54,23 +54,23 @@ static void owe_ack(abx__flow *flow, const abx__packet *ack) {
   if (!may_delay_ack(flow)) abx__defer(tcp->ctx, &tcp->acks, abx__tcp_send_acks, tcp);
 }
 
-/* A full segment starts a lead. */
+/* A full segment starts early acknowledgement. */
 static void keep_new_bytes(abx__flow *flow, const abx__packet *segment, size_t len) {
-  bool may_start =
-      flow->syn.scales && len == flow->mss && flow->tcp->leading.count < ABX__MAX_EARLY_ACK_FLOWS;
-  if (!flow->leading_node.list && !may_start) return;
-  abx__early_ack_keep(&flow->lead, flow->our_next, segment->payload + segment->len - len, len);
-  abx__flow_file_lead(flow);
+  bool may_start = flow->syn.scales && len == flow->mss &&
+                   flow->tcp->acking_early.count < ABX__MAX_EARLY_ACK_FLOWS;
+  if (!flow->acking_early_node.list && !may_start) return;
+  abx__early_ack_keep(&flow->early, flow->our_next, segment->payload + segment->len - len, len);
+  abx__flow_update_early_ack(flow);
 }
 
-/* libslirp has gone back as far as it can. What the guest lacks before that comes from the lead. */
-static void resend_lead(abx__flow *flow, abx__packet segment) {
+/* libslirp has gone back as far as it can. What the guest lacks before that comes from our copy. */
+static void resend_from_copy(abx__flow *flow, abx__packet segment) {
   if (!abx__sequence_after(flow->told_ack, flow->our_acked)) return;
   size_t total = flow->told_ack - flow->our_acked;
   segment.flags = ABX__TCP_ACK;
   for (size_t at = 0; at < total && !flow->tcp->paused; at += segment.len) {
     segment.sequence = flow->our_acked + (uint32_t)at;
-    abx__packet_set_payload(&segment, flow->lead.bytes.data + at, ABX__MIN(total - at, flow->mss));
+    abx__packet_set_payload(&segment, flow->early.bytes.data + at, ABX__MIN(total - at, flow->mss));
     pass_to_guest(flow, segment);
   }
 }
@@ -115,7 +115,7 @@ void abx__tcp_from_stack(void *user, const abx__packet *from_stack) {
     abx__flow_end_soon(flow);
   }
   if (segment.len && segment.sequence == flow->told_ack && segment.sequence != flow->our_next)
-    resend_lead(flow, segment);
+    resend_from_copy(flow, segment);
   follow_stack(flow, &segment);
   if (segment.len || segment.flags != ABX__TCP_ACK)
     pass_to_guest(flow, segment);

@@ -1,5 +1,4 @@
-/* The guest's segments on their way to libslirp, and the acks that we give it in the guest's name.
- */
+/* Passes the guest's segments to libslirp, and acknowledges data in the guest's name. */
 #include "net/tcp/flow.h"
 
 abx__packet abx__flow_for_stack(const abx__flow *flow, abx__packet segment) {
@@ -12,7 +11,7 @@ abx__packet abx__flow_for_stack(const abx__flow *flow, abx__packet segment) {
 
 /* Gives a segment for libslirp its ack and window. Returns whether either is news. */
 static bool tell_progress(abx__flow *flow, abx__packet *segment) {
-  uint32_t ack = abx__early_ack_ack(&flow->lead, flow->our_acked);
+  uint32_t ack = abx__early_ack_ack(&flow->early, flow->our_acked);
   if (abx__sequence_after(flow->told_ack, ack)) ack = flow->told_ack;
   uint32_t window =
       abx__sequence_after(flow->our_limit, ack) ? ABX__MIN(flow->our_limit - ack, UINT16_MAX) : 0;
@@ -37,8 +36,8 @@ void abx__flow_probe(abx__flow *flow) {
 }
 
 void abx__tcp_run_ahead(abx__tcp *tcp) {
-  for (abx__node *node = tcp->leading.first; node; node = node->next) {
-    abx__flow *flow = ABX__OWNER(node, abx__flow, leading_node);
+  for (abx__node *node = tcp->acking_early.first; node; node = node->next) {
+    abx__flow *flow = ABX__OWNER(node, abx__flow, acking_early_node);
     abx__packet ack = bare_ack(flow);
     while (!tcp->paused && tell_progress(flow, &ack)) abx__stack_input(tcp->stack, &ack);
   }
@@ -88,8 +87,8 @@ static bool follow_ack(abx__flow *flow, const abx__packet *segment) {
   bool moved = segment->ack != flow->our_acked || limit != flow->our_limit;
   flow->our_acked = segment->ack;
   flow->our_limit = limit;
-  abx__early_ack_trim(&flow->lead, segment->ack);
-  abx__flow_file_lead(flow);
+  abx__early_ack_trim(&flow->early, segment->ack);
+  abx__flow_update_early_ack(flow);
   if (flow->we_sent_fin && segment->ack == flow->our_next) flow->we_finished = true;
   return moved;
 }

@@ -1,4 +1,5 @@
-/* The files behind an `image` that is a table: devcontainer.json, a Dockerfile and its ignore list.
+/* Reads the files behind an `image` that is a table: devcontainer.json, a Dockerfile and its ignore
+ * list.
  *
  * Each becomes a layer, so it needs trust, is hashed and counts as a risk as a policy file does.
  * They are read once: the bytes that were trusted are the bytes that are used. */

@@ -1,4 +1,5 @@
-/* Each key is either obeyed, or named as ignored. Nothing in the file reads or runs on the host. */
+/* Turns devcontainer.json into settings. Each key is either obeyed, or named as ignored. Nothing in
+ * the file reads or runs on the host. */
 #include "policy/load/devcontainer.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* Globs as people write them in a policy. One that restricts is brought into the form that the
- * matcher takes, or is refused: it must never be silent because it cannot match. */
+/* Reads globs as people write them in a policy. One that restricts is brought into the form that
+ * the matcher takes, or is refused: it must never be silent because it cannot match. */
 #pragma once
 
 #include "policy/load/values.h"

@@ -1,4 +1,5 @@
-/* Globs in `exclude` and `risks` that were written as paths of the host or of the guest. */
+/* Rewrites globs in `exclude` and `risks` that were written as paths of the host or of the
+ * guest. */
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>

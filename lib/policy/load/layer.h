@@ -1,4 +1,5 @@
-/* One layer of a policy, on its way from text to a checked table. Blocking; any one thread. */
+/* Declares one layer of a policy, as it is turned from text into a checked table. Blocking; any one
+ * thread. */
 #pragma once
 
 #include "core/list.h"

@@ -1,4 +1,4 @@
-/* From a configuration's layers to one policy. */
+/* Loads a configuration's layers into one policy. */
 #pragma once
 
 #include "loop/job.h"

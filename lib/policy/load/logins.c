@@ -1,3 +1,4 @@
+/* Checks a policy's `logins`, and applies them to its settings. */
 #include "policy/load/logins.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
-/* The policy's `logins`. One is in use when the store has a file for it. It then becomes a secret
- * with from = {login: NAME}, and settings.logins[NAME].secret names that secret. */
+/* Handles the policy's `logins`. One is in use when the store has a file for it. It then becomes a
+ * secret with from = {login: NAME}, and settings.logins[NAME].secret names that secret. */
 #pragma once
 
 #include <limits.h>

@@ -1,4 +1,4 @@
-/* From checked layers to the settings and the rules. */
+/* Merges checked layers into the settings and the rules. */
 #include <stdio.h>
 #include <stdlib.h>
 

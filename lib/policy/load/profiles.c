@@ -1,4 +1,5 @@
-/* Policies with names: the user's, in the configuration folder, and those built in. */
+/* Finds profiles, which are policies with names: the user's in the configuration folder, and those
+ * built in. */
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* A rule as a policy's table gives it: a string, or a table with a string first. */
+/* Checks a rule in a policy's table, which is a string or a table with a string first. */
 #include <stdlib.h>
 
 #include "core/ascii.h"

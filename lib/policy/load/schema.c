@@ -1,4 +1,4 @@
-/* The keys of a policy. docs/reference/policy.md describes each. */
+/* Lists the keys of a policy, and checks their values. docs/reference/policy.md describes each. */
 #include <stdlib.h>
 
 #include "core/ascii.h"

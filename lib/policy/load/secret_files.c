@@ -1,4 +1,4 @@
-/* The file that a secret is read from must not reach the guest as an ordinary file. */
+/* Keeps the file that a secret is read from out of the guest. */
 #include <limits.h>
 #include <stdlib.h>
 

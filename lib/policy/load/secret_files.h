@@ -1,4 +1,4 @@
-/* Private to the policy. */
+/* Declares how the policy loader withholds the files that secrets are read from. */
 #pragma once
 
 #include "core/json.h"

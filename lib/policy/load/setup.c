@@ -1,5 +1,6 @@
-/* The policy that `setup` runs under. It is the box's own, less all that reaches the network, holds
- * a secret or outlives the box, and with each layer's `setup` table as a further layer. */
+/* Derives the policy that `setup` runs under. It is the box's own, less all that reaches the
+ * network, holds a secret or outlives the box, and with each layer's `setup` table as a further
+ * layer. */
 #include <stdlib.h>
 
 #include "policy/state.h"

@@ -1,3 +1,4 @@
+/* Checks and converts each kind of value that a policy can hold. */
 #include "policy/load/values.h"
 
 #include <limits.h>

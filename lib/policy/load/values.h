@@ -1,5 +1,6 @@
-/* The kinds of value that the schema is made of. Each reader checks a value and returns a new one
- * in the shape of the settings; or NULL, with the error set, or left as it is if memory ran out. */
+/* Declares the kinds of value that the schema is made of. Each reader checks a value and returns a
+ * new one in the shape of the settings; or NULL, with the error set, or left as it is if memory ran
+ * out. */
 #pragma once
 
 #include "policy/load/layer.h"

@@ -1,4 +1,5 @@
-/* What a policy's code may call. Every function here may raise, so none holds a C resource. */
+/* Provides the Lua functions that a policy's code may call. Every function here may raise, so none
+ * holds a C resource. */
 #include <lualib.h>
 
 #include "core/ascii.h"

@@ -1,6 +1,6 @@
-/* json.decode() for policies. A hook judges a body that a server will parse again, so whatever two
- * parsers might read differently is refused: a repeated key, a NUL, invalid UTF-8, trailing text.
- */
+/* Implements json.decode() for policies. A hook judges a body that a server will parse again, so
+ * whatever two parsers might read differently is refused: a repeated key, a NUL, invalid UTF-8,
+ * trailing text. */
 #include "policy/lua/sandbox.h"
 
 /* jansson's tree is outside the sandbox's budget, and up to 50 times as large as its text. */

@@ -1,4 +1,4 @@
-/* What a built-in profile, and no other layer, may learn about the host while it loads.
+/* Declares what a built-in profile, and no other layer, may learn about the host while it loads.
  *
  * The agent can propose edits to the workspace, so nothing there takes part: no program, no file,
  * no PATH entry and no variable that points into it. Blocking; any one thread. */

@@ -1,4 +1,5 @@
-/* The `host` table of built-in profiles. profiles/lib/host.lua declares its functions. */
+/* Implements the `host` table of built-in profiles. profiles/lib/host.lua declares its
+ * functions. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>

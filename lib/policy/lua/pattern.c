@@ -1,6 +1,6 @@
-/* string.find, match, gmatch and gsub as the Lua manual defines them, but within the time budget.
- * Lua's own backtrack in C where no debug hook sees them, and the guest chooses the subject.
- * Every function here may raise. */
+/* Implements string.find, match, gmatch and gsub as the Lua manual defines them, but within the
+ * time budget. Lua's own backtrack in C where no debug hook sees them, and the guest chooses the
+ * subject. Every function here may raise. */
 #include "core/ascii.h"
 #include "policy/lua/sandbox.h"
 

@@ -1,6 +1,7 @@
-/* Budgets. A debug hook looks at the clock every few instructions and at each call. When a budget
- * is gone it raises, and from then on at every instruction, so that pcall cannot outlast it.
- * Library functions that loop in C are replaced by ones that look too (library.c, pattern.c). */
+/* Enforces the memory and time budgets of a policy's Lua state. A debug hook looks at the clock
+ * every few instructions and at each call. When a budget is gone it raises, and from then on at
+ * every instruction, so that pcall cannot outlast it. Library functions that loop in C are replaced
+ * by ones that look too (library.c, pattern.c). */
 #include "policy/lua/sandbox.h"
 
 #include <stdlib.h>

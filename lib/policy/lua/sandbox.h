@@ -1,4 +1,5 @@
-/* The Lua state that a policy's code runs in: no way out, and budgets of memory and time. */
+/* Declares the Lua state that a policy's code runs in, which has no access to the host and has
+ * budgets of memory and time. */
 #pragma once
 
 #include <lauxlib.h>

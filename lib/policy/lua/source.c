@@ -1,4 +1,4 @@
-/* A layer's text: its encoding, and which line set which key. A Lua table does not remember its
+/* Decodes a layer's text, and finds which line set which key. A Lua table does not remember its
  * lines, so they are found by reading the source's table constructors, only when one is needed. */
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* Parses, formats and classifies IP addresses. */
 #include "policy/rules/address.h"
 
 #include <arpa/inet.h>

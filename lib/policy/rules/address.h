@@ -1,4 +1,4 @@
-/* IP addresses of either family, and what kind of place each is. Any thread. */
+/* Declares IP addresses of either family, and their classification. Any thread. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+/* Normalises and matches host names and URL paths. */
 #include "policy/rules/match.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* Host names and URL paths. No I/O; any thread. Time is linear in the text. */
+/* Normalises and matches host names and URL paths. No I/O; any thread. Time is linear in the
+ * text. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,5 +1,5 @@
-/* Rules are found by hashing: a name costs one look-up for each of its labels, and an address one
- * for each prefix length in use, however many hosts have rules. */
+/* Indexes network rules by host. Rules are found by hashing: a name costs one look-up for each of
+ * its labels, and an address one for each prefix length in use, however many hosts have rules. */
 #include "policy/rules/rule.h"
 
 #include <stdlib.h>

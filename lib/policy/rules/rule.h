@@ -1,4 +1,4 @@
-/* Network rules: their string form, and the index that finds those of a host. No I/O. */
+/* Declares network rules: their string form, and the index that finds those of a host. No I/O. */
 #pragma once
 
 #include "core/json.h"

@@ -1,4 +1,4 @@
-/* The string form of a rule: [SCHEME://]HOST[:PORTS][=ADDRESS[:PORT]]. */
+/* Parses the string form of a rule: [SCHEME://]HOST[:PORTS][=ADDRESS[:PORT]]. */
 #include <stdio.h>
 
 #include "core/ascii.h"

@@ -1,4 +1,5 @@
-/* A project's record is {folder, questions: {ID: {question, subjects: [HASH], approved?}}}. */
+/* Stores the user's approvals for each project. A project's record is {folder, questions: {ID:
+ * {question, subjects: [HASH], approved?}}}. */
 #include "policy/user/approvals.h"
 
 #include <poll.h>

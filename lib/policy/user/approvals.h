@@ -1,5 +1,5 @@
-/* Questions that the user answers once for a project, such as whether a token may go into its
- * boxes. Blocking.
+/* Keeps the questions that the user answers once for a project, such as whether a token may go into
+ * its boxes. Blocking.
  *
  * An answer is tied to its subjects: texts that say exactly what was asked about, of which only
  * hashes are stored. A subject that has not been approved counts as refused. */

@@ -1,3 +1,4 @@
+/* Reads and writes the rules that the user has saved for a project. */
 #include "policy/user/saved_rules.h"
 
 #include <stdlib.h>

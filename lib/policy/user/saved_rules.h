@@ -1,4 +1,4 @@
-/* The allow and deny rules that the user has saved for a project. Blocking. */
+/* Keeps the allow and deny rules that the user has saved for a project. Blocking. */
 #pragma once
 
 #include "core/json.h"

@@ -1,3 +1,4 @@
+/* Records and checks which policy files the user has trusted. */
 #include "policy/user/trust.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* The policies that the user has trusted. Blocking. */
+/* Keeps track of the policies that the user has trusted. Blocking. */
 #pragma once
 
 #include "core/json.h"

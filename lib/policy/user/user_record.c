@@ -1,3 +1,4 @@
+/* Finds the stored record of the user's decisions about a file or a folder. */
 #include "policy/user/user_record.h"
 
 #include <unistd.h>

@@ -1,4 +1,4 @@
-/* Where the user's decisions about a file or a folder are kept. Blocking. */
+/* Tells where the user's decisions about a file or a folder are kept. Blocking. */
 #pragma once
 
 #include "core/fs.h"

@@ -1,5 +1,6 @@
-/* Cloud Hypervisor. A template has no disk: each clone has its own plugged in. Its memory is a zone
- * on a file, shared while the template boots and private in a clone. */
+/* Implements the back end for Cloud Hypervisor. A template has no disk: each clone has its own
+ * plugged in. Its memory is a zone on a file, shared while the template boots and private in a
+ * clone. */
 #include <unistd.h>
 
 #include "vm/backends/vsock.h"

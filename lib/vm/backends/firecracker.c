@@ -1,5 +1,5 @@
-/* Firecracker. A template has a row of empty disks, and a clone finds its own under the same paths.
- * Whether each is writable is part of the saved state. */
+/* Implements the back end for Firecracker. A template has a row of empty disks, and a clone finds
+ * its own under the same paths. Whether each is writable is part of the saved state. */
 #include <stdio.h>
 #include <unistd.h>
 

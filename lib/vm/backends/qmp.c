@@ -1,6 +1,7 @@
-/* A template is a migration that leaves RAM out (QEMU's docs/system/vm-templating.rst). It goes
- * through a socket, the one kind of stream that every QEMU takes. The guest is saved while it runs,
- * so that a clone starts as soon as it has been loaded. */
+/* Controls QEMU through its machine protocol, QMP. A template is a migration that leaves RAM out
+ * (QEMU's docs/system/vm-templating.rst). It goes through a socket, the one kind of stream that
+ * every QEMU takes. The guest is saved while it runs, so that a clone starts as soon as it has been
+ * loaded. */
 #include "vm/backends/qmp.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* QEMU's side of struct abx__backend that speaks its machine protocol. */
+/* Declares the functions of QEMU's back end that speak its machine protocol, QMP. */
 #pragma once
 
 #include "vm/backend.h"

@@ -1,3 +1,5 @@
+/* Implements the control requests and vsock connections that Cloud Hypervisor and Firecracker
+ * share. */
 #include "vm/backends/vsock.h"
 
 #include <fcntl.h>

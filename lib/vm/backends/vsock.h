@@ -1,6 +1,6 @@
-/* What Cloud Hypervisor and Firecracker share. Each listens on two sockets in its folder: one for
- * HTTP requests, and one that leads to the guest's vsock ports. Only we connect, so the jail need
- * not let the VMM do so. Blocking, for jobs. */
+/* Declares what Cloud Hypervisor and Firecracker share. Each listens on two sockets in its folder:
+ * one for HTTP requests, and one that leads to the guest's vsock ports. Only we connect, so the
+ * jail need not let the VMM do so. Blocking, for jobs. */
 #pragma once
 
 #include "vm/backend.h"

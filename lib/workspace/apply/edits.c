@@ -1,3 +1,4 @@
+/* Builds, checks and serialises lists of edits to the host's workspace. */
 #include "workspace/apply/edits.h"
 
 #include <errno.h>

@@ -1,4 +1,5 @@
-/* A list of edits to the host's workspace: for each path, what it holds and what it is to hold. */
+/* Declares a list of edits to the host's workspace: for each path, what it holds and what it is to
+ * hold. */
 #pragma once
 
 #include "core/json.h"

@@ -1,3 +1,4 @@
+/* Records which exports a snapshot or a fork has inherited. */
 #include "workspace/apply/inherited.h"
 
 #include <stdio.h>

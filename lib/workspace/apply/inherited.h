@@ -1,5 +1,5 @@
-/* The exports that a snapshot or fork has in its baseline, so that undoing one reaches it too. Its
- * store lists them in inherited.json. Blocking, with the journal open. */
+/* Tracks the exports that a snapshot or fork has in its baseline, so that undoing one reaches it
+ * too. Its store lists them in inherited.json. Blocking, with the journal open. */
 #pragma once
 
 #include "workspace/apply/journal.h"

@@ -1,4 +1,5 @@
-/* An export is one record, whose folder is renamed as it goes:
+/* Journals exports, so that each is all or nothing. An export is one record, whose folder is
+ * renamed as it goes:
  *
  *   staging     copies of what will be displaced go into the record, and new content goes beside
  *               its destination under temporary names. After a crash: remove both.

@@ -1,5 +1,5 @@
-/* The journal of a host folder: it makes each export all or nothing, and remembers it for undo.
- * Everything here blocks. */
+/* Declares the journal of a host folder, which makes each export all or nothing and remembers it
+ * for undo. Everything here blocks. */
 #pragma once
 
 #include "loop/job.h"

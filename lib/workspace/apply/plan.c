@@ -1,3 +1,4 @@
+/* Plans the edits that an export makes to the host's workspace. */
 #include "workspace/apply/plan.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* From a listing to edits of the host's workspace: what applies, what merges and what conflicts.
- * Blocking. */
+/* Turns a listing into edits of the host's workspace, and decides what applies, what merges and
+ * what conflicts. Blocking. */
 #pragma once
 
 #include "workspace/apply/journal.h"

@@ -1,4 +1,4 @@
-/* The records of a journal as they lie on disk. */
+/* Reads and writes a journal's records on disk. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* The copies of files that a journal's records keep, each named by its hash.
+/* Stores the copies of files that a journal's records keep, each named by its hash.
  *
  * A large copy is a folder of numbered pieces, without those that are all hole. Equal pieces are
  * hard links to one file, so a small edit of a large file adds little. The journal's folder

@@ -1,4 +1,5 @@
-/* Records of version 1 have the SHA-256 of every file, and a large file now has another hash. */
+/* Upgrades old journal records. Records of version 1 have the SHA-256 of every file, and a large
+ * file now has another hash. */
 #include <stdio.h>
 #include <unistd.h>
 

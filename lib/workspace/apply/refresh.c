@@ -1,6 +1,6 @@
-/* For each file that differs from the baseline on the host, the guest gets the host's version, or
- * a merge with its own; then the baseline moves to the host's version. A crash between the two
- * leaves the same edit on both sides, which the next refresh recognises. */
+/* Implements refresh. For each file that differs from the baseline on the host, the guest gets the
+ * host's version, or a merge with its own; then the baseline moves to the host's version. A crash
+ * between the two leaves the same edit on both sides, which the next refresh recognises. */
 #include "workspace/apply/refresh.h"
 
 #include <errno.h>

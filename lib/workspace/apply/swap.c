@@ -1,8 +1,8 @@
-/* Each edit has two temporary names in its anchor folder, so on the same file system as its path.
- * New content is staged under the first, and then exchanged with the path in one rename. What is
- * removed moves to the second. Nothing is unlinked until the whole export has succeeded, so the
- * displaced file can be checked after the swap, when no editor can change it by name any more, and
- * can be put back with renames alone, which need no free space. */
+/* Puts an export's files in place. Each edit has two temporary names in its anchor folder, so on
+ * the same file system as its path. New content is staged under the first, and then exchanged with
+ * the path in one rename. What is removed moves to the second. Nothing is unlinked until the whole
+ * export has succeeded, so the displaced file can be checked after the swap, when no editor can
+ * change it by name any more, and can be put back with renames alone, which need no free space. */
 #include "workspace/apply/swap.h"
 
 #include <errno.h>

@@ -1,4 +1,5 @@
-/* The steps of an export inside the workspace. workspace/apply/journal.h puts them in order. */
+/* Declares the steps of an export inside the workspace. workspace/apply/journal.h puts them in
+ * order. */
 #pragma once
 
 #include "loop/job.h"

@@ -1,5 +1,5 @@
-/* Undo is an export of a record's edits in reverse, through the same journal. Its own record stays
- * until the box that the changes came from has seen it and offers them again. */
+/* Undoes an export. Undo is an export of a record's edits in reverse, through the same journal. Its
+ * own record stays until the box that the changes came from has seen it and offers them again. */
 #include <stdio.h>
 #include <unistd.h>
 

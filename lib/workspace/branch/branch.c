@@ -1,3 +1,4 @@
+/* Writes a guest's commits to a branch of the host's repository. */
 #include "workspace/branch/branch.h"
 
 #include <stdio.h>

@@ -72,7 +72,7 @@ void abx__branch_clear(abx__branch *branch);
 /* branch_objects.c: fills in `view`, `objects` and `guest_commits`. */
 int abx__branch_take_objects(abx__branch *branch, abx__incoming *from, abx__transfer *guest);
 abx__git_walk abx__branch_walk(const abx__branch *branch, const abx__incoming *from);
-/* branch_graft.c: fills in `commits`, and moves `tip` to the last of them. */
+/* replay.c: fills in `commits`, and moves `tip` to the last of them. */
 int abx__branch_replay(abx__branch *branch, abx__incoming *from);
 /* branch_files.c */
 enum { ABX__STEPS_PER_FILE = 2000 };

@@ -1,6 +1,6 @@
-/* The library has no executable of its own to start, so the child is a plain fork. Another thread
- * may have held a lock just then. Waiting for a lock therefore kills the child, and it is tried
- * again. */
+/* Runs a function in a confined child process. The library has no executable of its own to start,
+ * so the child is a plain fork. Another thread may have held a lock just then. Waiting for a lock
+ * therefore kills the child, and it is tried again. */
 #include "workspace/branch/confined.h"
 
 #include <dirent.h>

@@ -130,7 +130,7 @@ int abx__branch_lfs_path(const abx__incoming *from, const char *sum, char out[PA
 }
 
 /* The checks see the file in its pointer's place. But where no filter runs the pointer itself is
- * what lands, and git never filters its own files. */
+ * what is written, and git never filters its own files. */
 static bool is_plain_pointer(const char *path, const char *pointer, uint64_t size) {
   int len = 0;
   sscanf(pointer,

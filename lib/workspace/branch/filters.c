@@ -66,7 +66,7 @@ static bool tree_has(const git_tree *tree, const char *name, const git_oid *id) 
   return has;
 }
 
-/* A parent is the user's own, or is checked in its turn. */
+/* A parent is the user's own, or is checked separately. */
 static bool had_blob(abx__filter_check *check, const char *name, const git_oid *id) {
   const abx__index_entry *staged = abx__repository_entry(check->from->repository, name);
   bool had = (staged && git_oid_equal(&staged->git.id, id)) || tree_has(check->start, name, id);

@@ -1,4 +1,5 @@
-/* From the guest's object files, through the confined child, to objects that may be parsed. */
+/* Passes the guest's git objects through the confined child, which checks them before they are
+ * parsed here. */
 #include <fcntl.h>
 #include <git2/odb_backend.h>
 #include <git2/sys/odb_backend.h>

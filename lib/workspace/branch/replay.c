@@ -1,26 +1,26 @@
-/* Commits that stand on a made-up one are replayed on the real HEAD of the time: each gets that
- * tree with its own differences from the made-up tree, so what was left out stays as it was. The
- * same commits always give the same ids. */
+/* Rebases a guest's commits onto the user's history. Commits that stand on a made-up one are
+ * replayed on the real HEAD of the time: each gets that tree with its own differences from the
+ * made-up tree, so what was left out stays as it was. The same commits always give the same ids. */
 #include <stdlib.h>
 
 #include "core/text.h"
 #include "workspace/branch/branch.h"
 
-typedef struct grafter {
+typedef struct replayer {
   abx__branch *branch;
   abx__incoming *from;
   git_oid made_up_tree;
   git_tree *host_tree;
-  abx__buf grafted;    /* of git_oid, beside from->guest_commits */
+  abx__buf replayed;   /* of git_oid, beside from->guest_commits */
   abx__buf updates[2]; /* of git_tree_update: removals, and then the rest */
-} grafter;
+} replayer;
 
-static int fail_git(grafter *self, int result) {
+static int fail_git(replayer *self, int result) {
   return abx__git_check(result, "cannot put the box's commits on your history",
                         self->branch->error);
 }
 
-static int add_update(grafter *self, const char *name, const git_tree_entry *entry) {
+static int add_update(replayer *self, const char *name, const git_tree_entry *entry) {
   abx__buf *list = &self->updates[entry != NULL];
   char *path = abx__format("%s%s", self->from->prefix, name);
   git_tree_update update = {.action = GIT_TREE_UPDATE_REMOVE, .path = path};
@@ -42,7 +42,7 @@ static int note_change(void *user, const char *name, const git_tree_entry *befor
   return after ? add_update(user, name, after) : 0;
 }
 
-static int replay_tree(grafter *self, const git_oid *guest_tree, git_oid *out) {
+static int replay_tree(replayer *self, const git_oid *guest_tree, git_oid *out) {
   git_repository *view = self->from->view;
   int rc = abx__branch_diff(self->branch, view, &self->made_up_tree, guest_tree, note_change, self);
   *out = *git_tree_id(self->host_tree);
@@ -59,13 +59,13 @@ static int replay_tree(grafter *self, const git_oid *guest_tree, git_oid *out) {
   return rc;
 }
 
-static int add_parent(grafter *self, const git_oid *parent, abx__buf *text) {
+static int add_parent(replayer *self, const git_oid *parent, abx__buf *text) {
   char hex[ABX__OID_HEX_SIZE];
   const git_oid *was = (void *)self->from->guest_commits.data, *now = NULL;
   if (git_oid_equal(parent, &self->from->made_up) || git_oid_equal(parent, &self->from->host_head))
     now = &self->from->host_head;
-  for (size_t i = self->grafted.len / sizeof *was; !now && i--;)
-    if (git_oid_equal(&was[i], parent)) now = (const git_oid *)(void *)self->grafted.data + i;
+  for (size_t i = self->replayed.len / sizeof *was; !now && i--;)
+    if (git_oid_equal(&was[i], parent)) now = (const git_oid *)(void *)self->replayed.data + i;
   if (!now)
     return abx__fail(self->branch->error, ABX_ENOTSUP,
                      "the box's commits do not all stand on the one that it started with; rebase "
@@ -85,7 +85,7 @@ static void add_headers(const git_commit *commit, abx__buf *text) {
   }
 }
 
-static int replay_commit(grafter *self, const git_commit *commit) {
+static int replay_commit(replayer *self, const git_commit *commit) {
   abx__incoming *from = self->from;
   char hex[ABX__OID_HEX_SIZE];
   git_oid id;
@@ -103,14 +103,14 @@ static int replay_commit(grafter *self, const git_commit *commit) {
                                                  GIT_OBJECT_COMMIT));
   abx__buf_free(&text);
   if (rc < 0) return rc;
-  abx__buf_add(&self->grafted, &id, sizeof id);
+  abx__buf_add(&self->replayed, &id, sizeof id);
   if (abx__oid_find(&from->unsure, &id) || !git_odb_exists(from->host_objects, &id))
     abx__buf_add(&from->commits, &id, sizeof id);
   from->tip = id;
-  return self->grafted.bad ? abx__fail_memory(self->branch->error) : 0;
+  return self->replayed.bad ? abx__fail_memory(self->branch->error) : 0;
 }
 
-static int replay_all(grafter *self) {
+static int replay_all(replayer *self) {
   abx__incoming *from = self->from;
   git_commit *commit;
   ABX__TRY(fail_git(self, git_commit_lookup(&commit, from->view, &from->made_up)));
@@ -129,12 +129,12 @@ static int replay_all(grafter *self) {
 }
 
 int abx__branch_replay(abx__branch *branch, abx__incoming *from) {
-  grafter self = {.branch = branch, .from = from};
+  replayer self = {.branch = branch, .from = from};
   int rc = from->is_made_up ? replay_all(&self) : 0;
   if (!from->is_made_up)
     abx__buf_add(&from->commits, from->guest_commits.data, from->guest_commits.len);
   git_tree_free(self.host_tree);
-  abx__buf_free(&self.grafted);
+  abx__buf_free(&self.replayed);
   abx__buf_free(&self.updates[0]);
   abx__buf_free(&self.updates[1]);
   return rc == 0 && from->commits.bad ? abx__fail_memory(branch->error) : rc;

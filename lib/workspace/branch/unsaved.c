@@ -1,3 +1,4 @@
+/* Finds the changes and commits of a box that have not been exported. */
 #include "workspace/branch/unsaved.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* What would be lost with a box. Blocking. */
+/* Finds what would be lost with a box. Blocking. */
 #pragma once
 
 #include "workspace/path/mentions.h"

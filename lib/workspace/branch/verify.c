@@ -1,3 +1,4 @@
+/* Checks the format of git commits and trees. */
 #include "workspace/branch/verify.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Strict checks of git objects that a guest made. */
+/* Strictly checks the git objects that a guest made. */
 #pragma once
 
 #include "workspace/git/pack.h"

@@ -1,5 +1,6 @@
-/* Each file is read once, and goes both to the disk and to the baseline's pack. The host chooses
- * every inode number and time on the disk, so it knows each file's stamp without asking a guest. */
+/* Copies a host folder onto a box's workspace disk. Each file is read once, and goes both to the
+ * disk and to the baseline's pack. The host chooses every inode number and time on the disk, so it
+ * knows each file's stamp without asking a guest. */
 #include "workspace/copy_in/copy_in.h"
 
 #include <errno.h>

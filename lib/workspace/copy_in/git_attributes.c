@@ -1,5 +1,5 @@
-/* The attributes that the host's git takes from files that do not go into the box. Without them the
- * guest's git would convert line endings, encodings and $Id$ in another way. */
+/* Gives a box the git attributes that come from files which are not copied into it. Without them
+ * the guest's git would convert line endings, encodings and $Id$ in another way. */
 #include <stdlib.h>
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
-/* The guest's git configuration has only the settings that are listed here: none of them names a
- * program of the user's, and none keeps a credential. */
+/* Writes the guest's git configuration. The guest's git configuration has only the settings that
+ * are listed here: none of them names a program of the user's, and none keeps a credential. */
 #include <stdio.h>
 
 #include "core/text.h"

@@ -1,5 +1,5 @@
-/* Whatever the host has (a linked worktree, a submodule, a subfolder), the guest gets a plain .git
- * folder that needs nothing outside itself. */
+/* Writes a repository's .git folder on a box's disk. Whatever the host has (a linked worktree, a
+ * submodule, a subfolder), the guest gets a plain .git folder that needs nothing outside itself. */
 #include "workspace/copy_in/git_copy.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* Private to the files that write a repository's .git folder on a box's disk. Nothing of the
- * user's .git is copied as it stands but objects: the rest is made anew from what is known safe. */
+/* Declares what the files that write a .git folder on a box's disk share. Nothing of the user's
+ * .git is copied as it stands but objects: the rest is made anew from what is known safe. */
 #pragma once
 
 #include "workspace/copy_in/copy_in.h"

@@ -1,6 +1,7 @@
-/* A box has neither the user's filter programs nor their keys. In their place its git gets a script
- * that knows both forms of each file as it was copied, so an untouched file keeps its blob. Other
- * content passes as it is, and branch_filters.c keeps that off the user's branches. */
+/* Handles the files that pass through git filters. A box has neither the user's filter programs nor
+ * their keys. In their place its git gets a script that knows both forms of each file as it was
+ * copied, so an untouched file keeps its blob. Other content passes as it is, and branch_filters.c
+ * keeps that off the user's branches. */
 #include <stdio.h>
 
 #include "core/text.h"

@@ -1,5 +1,6 @@
-/* The guest's index has the user's staged changes, and for each file that matches its entry the
- * times and inode that it has on the box's disk. So the first `git status` reads no file. */
+/* Writes the guest's git index. The guest's index has the user's staged changes, and for each file
+ * that matches its entry the times and inode that it has on the box's disk. So the first `git
+ * status` reads no file. */
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>

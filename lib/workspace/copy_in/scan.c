@@ -1,3 +1,4 @@
+/* Walks a workspace on the host, and leaves out what is ignored or holds a credential. */
 #include "workspace/copy_in/scan.h"
 
 #include <dirent.h>

@@ -1,3 +1,4 @@
+/* Collects the tokens in credential files that git tracks, and asks the user to approve them. */
 #include "workspace/copy_in/tracked_tokens.h"
 
 #include <errno.h>

@@ -1,4 +1,5 @@
-/* Tokens in credential files that git tracks, or once did. They go in only if the user says so. */
+/* Handles tokens in credential files that git tracks, or once did. They go in only if the user says
+ * so. */
 #pragma once
 
 #include "workspace/copy_in/scan.h"

@@ -1,3 +1,5 @@
+/* Combines the checks of a file's name and content into one answer on whether it holds a
+ * credential. */
 #include "workspace/credentials/credentials.h"
 
 #include <errno.h>

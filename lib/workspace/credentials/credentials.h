@@ -1,4 +1,4 @@
-/* Which files are taken to hold credentials, by their names and by their content. */
+/* Decides which files are taken to hold credentials, by their names and by their content. */
 #pragma once
 
 #include "core/tokens.h"

@@ -1,4 +1,4 @@
-/* Knows credential files, and the copies that are made of them, by their names. */
+/* Recognises credential files, and copies of them, by their names. */
 #include <limits.h>
 
 #include "core/ascii.h"

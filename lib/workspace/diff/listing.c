@@ -1,3 +1,4 @@
+/* Builds the listing of a change set, and pairs up its renames. */
 #include "workspace/diff/listing.h"
 
 #include <git2.h>

@@ -1,5 +1,5 @@
-/* Changes as a person reviews them: renames are paired up, and each file gathers what the checks
- * find and what the user chooses. Blocking. */
+/* Lists changes as a person reviews them: renames are paired up, and each file gathers what the
+ * checks find and what the user chooses. Blocking. */
 #pragma once
 
 #include "loop/job.h"

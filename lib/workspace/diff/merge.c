@@ -1,3 +1,4 @@
+/* Merges two sets of edits to a text file. */
 #include "workspace/diff/merge.h"
 
 #include <git2.h>

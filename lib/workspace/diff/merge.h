@@ -1,4 +1,4 @@
-/* Three-way merges of text. Blocking. */
+/* Makes three-way merges of text. Blocking. */
 #pragma once
 
 #include "workspace/file/content.h"

@@ -1,5 +1,6 @@
-/* libgit2 finds the hunks. The headers and binary content are written here, because its own
- * printer wants a repository for modes and renames, and holds a binary file in memory. */
+/* Writes patches in git's format. libgit2 finds the hunks. The headers and binary content are
+ * written here, because its own printer wants a repository for modes and renames, and holds a
+ * binary file in memory. */
 #include "workspace/diff/patch.h"
 
 #include <git2.h>
@@ -174,8 +175,9 @@ static void add_name(abx__buf *out, const char *prefix, const char *path) {
   if (quoted) abx__buf_u8(out, '"');
 }
 
-static void add_name_line(abx__buf *out, const char *lead, const char *prefix, const char *path) {
-  abx__buf_text(out, lead);
+static void add_name_line(abx__buf *out, const char *opening, const char *prefix,
+                          const char *path) {
+  abx__buf_text(out, opening);
   add_name(out, path ? prefix : "", path ? path : "/dev/null");
   abx__buf_text(out, path && *prefix && strchr(path, ' ') ? "\t\n" : "\n");
 }

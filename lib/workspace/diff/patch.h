@@ -1,4 +1,5 @@
-/* Diffs, and patches in git's format. Blocking, with memory that does not grow with a file. */
+/* Makes diffs, and patches in git's format. Blocking, with memory that does not grow with a
+ * file. */
 #pragma once
 
 #include "workspace/diff/listing.h"

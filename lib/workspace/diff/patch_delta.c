@@ -1,5 +1,6 @@
-/* A delta has both sizes and then instructions, which copy a range of the old file or insert up to
- * 127 bytes. Only blocks at the same offset are compared, so memory does not grow with the file. */
+/* Encodes git's binary deltas. A delta has both sizes and then instructions, which copy a range of
+ * the old file or insert up to 127 bytes. Only blocks at the same offset are compared, so memory
+ * does not grow with the file. */
 #include "workspace/diff/patch_delta.h"
 
 enum { BLOCK = 4096, SMALLEST_FILE = 64 << 10, MAX_INSERT = 127, MAX_COPY = 8 << 20 };

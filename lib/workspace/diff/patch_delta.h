@@ -1,4 +1,4 @@
-/* Git's binary deltas, for files that were edited in place or appended to. Blocking. */
+/* Encodes git's binary deltas, for files that were edited in place or appended to. Blocking. */
 #pragma once
 
 #include "workspace/file/content.h"

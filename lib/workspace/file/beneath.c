@@ -1,3 +1,4 @@
+/* Opens paths beneath the host's workspace without following links. */
 #include "workspace/file/beneath.h"
 
 #include <dirent.h>

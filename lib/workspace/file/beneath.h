@@ -1,4 +1,4 @@
-/* Looking at the host's workspace without ever following a link or leaving it. */
+/* Reads the host's workspace without ever following a link or leaving it. */
 #pragma once
 
 #include "core/fs.h"

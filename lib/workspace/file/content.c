@@ -1,3 +1,4 @@
+/* Reads, hashes and copies one version of a file. */
 #include "workspace/file/content.h"
 
 #include <endian.h>

@@ -1,5 +1,5 @@
-/* One version of a file, wherever its bytes are, and streaming access to them. All of it blocks,
- * and uses the same memory whatever the file's size. */
+/* Declares one version of a file, wherever its bytes are, and streaming access to them. All of it
+ * blocks, and uses the same memory whatever the file's size. */
 #pragma once
 
 #include <sys/types.h>

@@ -1,5 +1,6 @@
-/* Git's attributes, as far as they say which files pass through a filter, and as a box gets them.
- * libgit2 would take the working tree and the user's files from settings that it cannot resolve. */
+/* Reads git's attributes, as far as they say which files pass through a filter, and as a box gets
+ * them. libgit2 would take the working tree and the user's files from settings that it cannot
+ * resolve. */
 #pragma once
 
 #include "workspace/git/repository.h"

@@ -1,3 +1,4 @@
+/* Initialises libgit2 for this process. */
 #include "workspace/git/libgit.h"
 
 #include <git2.h>

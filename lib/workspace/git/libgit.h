@@ -1,4 +1,4 @@
-/* libgit2's process-wide state. */
+/* Manages libgit2's process-wide state. */
 #pragma once
 
 #include "core/error.h"

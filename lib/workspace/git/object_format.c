@@ -1,4 +1,5 @@
-/* libgit2 cannot open a SHA-256 repository, but it can find one and read its configuration. */
+/* Finds a repository's object format. libgit2 cannot open a SHA-256 repository, but it can find one
+ * and read its configuration. */
 #include "workspace/git/object_format.h"
 
 #include <git2.h>

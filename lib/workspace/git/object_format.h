@@ -1,4 +1,4 @@
-/* Which hash a repository names its objects by. Blocking. */
+/* Tells which hash a repository names its objects by. Blocking. */
 #pragma once
 
 #include <stdbool.h>

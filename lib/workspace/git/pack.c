@@ -1,3 +1,4 @@
+/* Keeps sets of git object ids, and reads and writes git's pack files. */
 #include "workspace/git/pack.h"
 
 #include <fcntl.h>

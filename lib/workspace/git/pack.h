@@ -1,5 +1,6 @@
-/* Sets of git objects, and pack files. libgit2's pack builder compresses every object again, which
- * takes minutes for a large history; this one can copy an entry from another pack as it is. */
+/* Declares sets of git objects, and pack files. libgit2's pack builder compresses every object
+ * again, which takes minutes for a large history; this one can copy an entry from another pack as
+ * it is. */
 #pragma once
 
 #include "workspace/git/repository.h"

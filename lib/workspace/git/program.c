@@ -1,4 +1,5 @@
-/* Of the user's environment, git gets only what says where their configuration is. */
+/* Runs the host's git program. Of the user's environment, git gets only what says where their
+ * configuration is. */
 #include "workspace/git/program.h"
 
 #include "core/text.h"

@@ -1,4 +1,4 @@
-/* The user's git repositories, opened for reading. No hook, filter or other configured command is
+/* Opens the user's git repositories for reading. No hook, filter or other configured command is
  * run, so one of another owner may be read. None of libgit2's process-wide options is changed.
  * Blocking. */
 #pragma once

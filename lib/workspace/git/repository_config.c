@@ -1,5 +1,6 @@
-/* A repository's settings. Git itself resolves them, since libgit2 knows neither its variables, nor
- * a worktree's own file, nor every kind of conditional include. libgit2 reads what git will not. */
+/* Reads a repository's settings. Git itself resolves them, since libgit2 knows neither its
+ * variables, nor a worktree's own file, nor every kind of conditional include. libgit2 reads what
+ * git will not. */
 #include <pwd.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,3 +1,4 @@
+/* Writes one setting in the syntax of a git configuration file. */
 #include "workspace/git/setting.h"
 
 static void add_quoted(abx__buf *out, const char *text, size_t len) {

@@ -1,3 +1,4 @@
+/* Declares the writer of settings for a git configuration file. */
 #pragma once
 
 #include "core/buf.h"

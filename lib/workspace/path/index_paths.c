@@ -1,5 +1,5 @@
-/* The format is that of gitformat-index(5). A file does not say how long its ids are, but only one
- * length lets its entries and extensions end at its checksum. */
+/* Parses a git index. The format is that of gitformat-index(5). A file does not say how long its
+ * ids are, but only one length lets its entries and extensions end at its checksum. */
 #include "workspace/path/index_paths.h"
 
 #include "core/text.h"

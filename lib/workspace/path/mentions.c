@@ -1,3 +1,4 @@
+/* Collects paths for a message to the user. */
 #include "workspace/path/mentions.h"
 
 #include "core/text.h"

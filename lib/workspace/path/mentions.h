@@ -1,4 +1,4 @@
-/* A list of paths for a message to the user: how many there are, and the first few. */
+/* Declares a list of paths for a message to the user: how many there are, and the first few. */
 #pragma once
 
 #include "core/buf.h"

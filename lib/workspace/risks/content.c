@@ -1,4 +1,4 @@
-/* Risks that a file's name alone does not show. */
+/* Finds risks that a file's name alone does not show. */
 #include <stdio.h>
 #include <strings.h>
 

@@ -1,5 +1,5 @@
-/* What the user's variables, dotfiles and links make the host pick up from the workspace unasked.
- */
+/* Finds what the user's variables, dotfiles and links make the host pick up from the workspace
+ * unasked. */
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>

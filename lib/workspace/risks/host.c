@@ -1,5 +1,5 @@
-/* What this particular host would run or trust inside the workspace. It is read afresh for each
- * check, from the host's own files, and no configured command is ever run. */
+/* Finds what this particular host would run or trust inside the workspace. It is read afresh for
+ * each check, from the host's own files, and no configured command is ever run. */
 #include <fcntl.h>
 #include <git2.h>
 #include <stdio.h>

@@ -1,4 +1,5 @@
-/* The host's `git status` would never show such a file, and a checkout overwrites it unasked. */
+/* Flags new files that the box tracks although the user ignores them. The host's `git status` would
+ * never show such a file, and a checkout overwrites it unasked. */
 #include "workspace/risks/ignored.h"
 
 static bool is_accepted(const abx__store *store, const json_t *named, const char *path) {

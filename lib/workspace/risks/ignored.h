@@ -1,4 +1,4 @@
-/* The risk of a new file that git tracks in the box although the user's rules ignore it. */
+/* Detects the risk of a new file that git tracks in the box although the user's rules ignore it. */
 #pragma once
 
 #include "workspace/diff/listing.h"

@@ -1,5 +1,6 @@
-/* Where a link may lead. The user can take any part of a set, so a name on the way may turn out to
- * be the set's link, the host's link or a plain folder, and the walk tries each of them. */
+/* Works out where a symbolic link may point. The user can take any part of a set, so a name on the
+ * way may turn out to be the set's link, the host's link or a plain folder, and the walk tries each
+ * of them. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

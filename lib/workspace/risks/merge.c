@@ -1,4 +1,4 @@
-/* Risks that arise only where a change meets the user's own edits to the same file. */
+/* Finds risks that arise only where a change meets the user's own edits to the same file. */
 #include <strings.h>
 
 #include "workspace/credentials/credentials.h"

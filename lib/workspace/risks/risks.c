@@ -1,3 +1,4 @@
+/* Runs the risk checks on each file of a listing. */
 #include "workspace/risks/risks.h"
 
 #include <fcntl.h>

@@ -1,4 +1,5 @@
-/* Changes that could harm the host or its CI, or leak something, once they are there. Blocking. */
+/* Flags changes that could harm the host or its CI, or leak something, once they are there.
+ * Blocking. */
 #pragma once
 
 #include "workspace/diff/listing.h"

@@ -1,4 +1,4 @@
-/* What risks_host.c and risks_environment.c share while they look at this host's set-up. */
+/* Declares what host.c and environment.c share while they look at this host's set-up. */
 #pragma once
 
 #include <limits.h>

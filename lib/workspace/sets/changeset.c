@@ -1,4 +1,4 @@
-/* Stored sets: loading, marking and publishing. freeze.c writes them. */
+/* Loads, marks and publishes stored change sets. freeze.c writes them. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

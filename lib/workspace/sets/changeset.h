@@ -1,5 +1,6 @@
-/* Frozen change sets, and the baseline that they are measured from. Both live in a box's store,
- * the folder that abx__workspace_store() names. All of this blocks, and any process may do it. */
+/* Declares frozen change sets, and the baseline that they are measured from. Both live in a box's
+ * store, the folder that abx__workspace_store() names. All of this blocks, and any process may do
+ * it. */
 #pragma once
 
 #include "core/json.h"

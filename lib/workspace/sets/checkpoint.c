@@ -1,4 +1,5 @@
-/* The host's side of a checkpoint: storing its number, and repairing a disk that is behind it. */
+/* Does the host's side of a checkpoint: it stores its number, and repairs a disk that is behind
+ * it. */
 #include "workspace/sets/checkpoint.h"
 
 #include <errno.h>

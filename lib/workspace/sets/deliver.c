@@ -1,3 +1,4 @@
+/* Sends files into a guest over the file protocol. */
 #include "workspace/sets/deliver.h"
 
 static int send_content(abx__transfer *guest, const abx__content *content, abx__error *error) {

@@ -1,6 +1,7 @@
-/* The guest is told the stamp of each file that the host has already seen, and sends only those
- * that have another. Its answer, laid over the latest set, gives the guest's files; comparing those
- * with the baseline gives the changes. So an unchanged disk needs no guest at all. */
+/* Asks a guest for its changed files, and stores them as a change set. The guest is told the stamp
+ * of each file that the host has already seen, and sends only those that have another. Its answer,
+ * laid over the latest set, gives the guest's files; comparing those with the baseline gives the
+ * changes. So an unchanged disk needs no guest at all. */
 #include "workspace/sets/freeze.h"
 
 #include <fcntl.h>

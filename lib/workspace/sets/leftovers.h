@@ -1,6 +1,7 @@
-/* What a box holds besides its changes: files that the user's rules ignore, files that the guest's
- * own .gitignore hides, and things outside the workspace. Only the guest vouches for these lists of
- * paths. A folder's path ends with a slash, and one outside the workspace is absolute. Blocking. */
+/* Describes what a box holds besides its changes: files that the user's rules ignore, files that
+ * the guest's own .gitignore hides, and things outside the workspace. Only the guest vouches for
+ * these lists of paths. A folder's path ends with a slash, and one outside the workspace is
+ * absolute. Blocking. */
 #pragma once
 
 #include "core/json.h"

@@ -1,3 +1,4 @@
+/* Compresses file contents, and appends them to a store's pack. */
 #include "workspace/sets/pack.h"
 
 #include <endian.h>

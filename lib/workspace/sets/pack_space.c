@@ -1,3 +1,4 @@
+/* Frees the parts of a pack that nothing refers to. */
 #include "workspace/sets/pack_space.h"
 
 #include <fcntl.h>

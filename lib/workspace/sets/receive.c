@@ -1,5 +1,6 @@
-/* The host's end of a scan. All that arrives is the guest's claim: each path, mode, length and
- * count is checked here, and its bytes go nowhere but to the end of one file in the store. */
+/* Receives the files that a guest's scan reports. All that arrives is the guest's claim: each path,
+ * mode, length and count is checked here, and its bytes go nowhere but to the end of one file in
+ * the store. */
 #include "core/text.h"
 #include "workspace/path/paths.h"
 #include "workspace/sets/freeze.h"

@@ -1,3 +1,4 @@
+/* Opens and locks a box's store, and reads and writes its files. */
 #include "workspace/sets/store.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
-/* A box's store: what the host knows of the workspace in it. docs/internals/formats.md lists its
- * files.
+/* Declares a box's store, which holds what the host knows of the box's workspace.
+ * docs/internals/formats.md lists its files.
  *
  * `origin` is what was copied in, and never changes. Two small tables lie over it: `moved` makes it
  * the baseline, and the latest set's `seen` makes it the guest's files. Only a path in one of those

@@ -1,3 +1,4 @@
+/* Reads and writes sorted lists of files. */
 #include "workspace/sets/table.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Lists of files in path order, as a store keeps them. */
+/* Declares lists of files in path order, as a store keeps them. */
 #pragma once
 
 #include "workspace/file/content.h"

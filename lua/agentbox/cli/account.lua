@@ -1,5 +1,6 @@
--- Sorts what a policy grants under three heads. An agent can be turned against its user when it has
--- all three: private data, untrusted content to take orders from, and a way to send the data out.
+-- Sorts what a policy grants under three headings. An agent can be turned against its user when it
+-- has all three: private data, untrusted content to take orders from, and a way to send the data
+-- out.
 local sys = require "agentbox.sys"
 local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"

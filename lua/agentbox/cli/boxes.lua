@@ -1,4 +1,4 @@
--- Finding the box that the user means.
+-- Finds the box that the user means.
 local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local sys = require "agentbox.sys"

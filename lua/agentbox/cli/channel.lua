@@ -1,4 +1,4 @@
--- Messages between a command and the owner that it started: lines of JSON on a socket.
+-- Carries messages between a command and the owner that it started, as lines of JSON on a socket.
 local api = require "agentbox.api"
 local loop = require "agentbox.loop"
 local process = require "agentbox.cli.process"

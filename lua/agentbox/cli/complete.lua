@@ -1,6 +1,6 @@
--- `agentbox --complete WORD...`: what the last word could become, from the verbs' declarations.
--- Each line is a candidate, with a tab and a description. The line ":files" or ":folders" leaves
--- it to the shell.
+-- Implements `agentbox --complete WORD...`, which completes the last word from the verbs'
+-- declarations. Each line is a candidate, with a tab and a description. The line ":files" or
+-- ":folders" leaves it to the shell.
 local api = require "agentbox.api"
 local options = require "agentbox.cli.options"
 local ui = require "agentbox.cli.ui"

@@ -1,4 +1,4 @@
--- The key that leaves a command running and gives the terminal back.
+-- Recognises the key that leaves a command running and gives the terminal back.
 local errors = require "agentbox.errors"
 
 local detach_key = {}

@@ -1,4 +1,4 @@
--- What happens when a box's command has ended: its status, the reports, and the box's fate.
+-- Handles the end of a box's command: its status, the reports, and whether the box is kept.
 local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"

@@ -1,4 +1,4 @@
--- The options that shape a policy, and the configuration that they give.
+-- Declares the options that shape a policy, and builds a configuration from them.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local core = require "agentbox.core"

@@ -1,5 +1,5 @@
--- The command line: finds the verb, reads its arguments, runs it and reports its failure.
--- A verb is a module of agentbox.cli.verbs that returns a cli.Verb. It is loaded when it is needed.
+-- Runs the command line: it finds the verb, reads its arguments, runs it and reports its failure. A
+-- verb is a module of agentbox.cli.verbs that returns a cli.Verb. It is loaded when it is needed.
 local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"

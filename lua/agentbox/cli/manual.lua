@@ -1,4 +1,4 @@
--- `agentbox --man`: the manual page, in roff, from the verbs' declarations.
+-- Implements `agentbox --man`, which writes the manual page in roff from the verbs' declarations.
 local core = require "agentbox.core"
 local options = require "agentbox.cli.options"
 

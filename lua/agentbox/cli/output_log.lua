@@ -1,5 +1,5 @@
--- What a detached main command printed. It is kept beside the box's audit log, as JSON Lines in two
--- files: when the newer one is full, it replaces the older.
+-- Logs what a detached main command printed. It is kept beside the box's audit log, as JSON Lines
+-- in two files: when the newer one is full, it replaces the older.
 local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local records = require "agentbox.cli.records"

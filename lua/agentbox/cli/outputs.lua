@@ -1,5 +1,5 @@
--- The files that `run` is asked to write. The box's owner writes them, but it cannot reach a
--- stream of ours such as /dev/stdout, so it gets a temporary file, which we pass on at the end.
+-- Writes the report files that `run` is asked for. The box's owner writes them, but it cannot reach
+-- a stream of ours such as /dev/stdout, so it gets a temporary file, which we pass on at the end.
 local boxes = require "agentbox.cli.boxes"
 local sys = require "agentbox.sys"
 local ui = require "agentbox.cli.ui"

@@ -1,4 +1,4 @@
--- The background process that owns a box: `agentbox --owner`, started by launch.lua.
+-- Implements the background process that owns a box: `agentbox --owner`, started by launch.lua.
 --
 -- It reads an order from descriptor 3, so that none of it is in its arguments, starts the box and
 -- sends "report" messages, then "ready". Unless the order is to detach, it then waits for the

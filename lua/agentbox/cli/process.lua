@@ -1,4 +1,4 @@
--- Signals, descriptors and other processes, on the loop.
+-- Handles signals, descriptors and other processes on the event loop.
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
 local sys = require "agentbox.sys"

@@ -1,4 +1,4 @@
--- Reading logs of JSON Lines while a box may still be writing them.
+-- Reads logs of JSON Lines while a box may still be writing them.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local loop = require "agentbox.loop"

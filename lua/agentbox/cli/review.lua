@@ -1,4 +1,4 @@
--- The review screen: reads keys, and exports what was chosen.
+-- Runs the review screen: it reads keys, and exports what was chosen.
 local Choices = require "agentbox.cli.review.choices"
 local View = require "agentbox.cli.review.view"
 local changes = require "agentbox.cli.changes"

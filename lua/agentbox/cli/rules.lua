@@ -1,4 +1,4 @@
--- What the verbs `allow` and `deny` share.
+-- Implements what the verbs `allow` and `deny` share.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local errors = require "agentbox.errors"

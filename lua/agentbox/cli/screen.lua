@@ -1,4 +1,4 @@
--- Stands between a guest's output and the user's terminal.
+-- Filters a guest's output on its way to the user's terminal.
 --
 -- A terminal obeys what it is sent, and some of its commands (OSC 52 and its relatives) read or
 -- write the clipboard. Terminals disagree on how odd spellings of a command are read, so this does

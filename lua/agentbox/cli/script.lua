@@ -1,4 +1,4 @@
--- `agentbox SCRIPT.lua [ARGUMENTS]`
+-- Runs a user's script, for `agentbox SCRIPT.lua [ARGUMENTS]`.
 local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"

@@ -1,6 +1,6 @@
--- SSH into a box with no open port. ssh runs `agentbox ssh-config --proxy`, which runs the image's
--- sshd in inetd mode through exec. What guards a box is its control socket; the keys are there
--- because the protocol wants them, and open nothing else.
+-- Connects SSH to a box without opening a port. ssh runs `agentbox ssh-config --proxy`, which runs
+-- the image's sshd in inetd mode through exec. What guards a box is its control socket; the keys
+-- are there because the protocol wants them, and open nothing else.
 local boxes = require "agentbox.cli.boxes"
 local ending = require "agentbox.cli.ending"
 local inherited = require "agentbox.cli.ssh_inherited"

@@ -1,4 +1,4 @@
--- The user's terminal: raw mode, size and keys.
+-- Controls the user's terminal: raw mode, size and keys.
 local process = require "agentbox.cli.process"
 local sys = require "agentbox.sys"
 

@@ -1,4 +1,4 @@
--- Measuring and formatting text. What is measured must be valid UTF-8: escape it first.
+-- Measures and formats text. What is measured must be valid UTF-8: escape it first.
 local sys = require "agentbox.sys"
 
 local text = {}

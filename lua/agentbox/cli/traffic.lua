@@ -1,4 +1,4 @@
--- A box's traffic as its audit log tells it, for `watch` and `learn`.
+-- Reads a box's traffic from its audit log, for `watch` and `learn`.
 local traffic = {}
 
 local KINDS = { dns = true, connect = true, request = true }

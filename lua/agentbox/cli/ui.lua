@@ -1,4 +1,5 @@
--- What the command line prints. Results go to stdout, and all else to stderr.
+-- Prints the command line's messages, tables and questions. Results go to stdout, and all else to
+-- stderr.
 local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"

@@ -1,4 +1,4 @@
--- What the `watch` screen holds, and how it is drawn. No I/O.
+-- Holds the state of the `watch` screen, and draws it. No I/O.
 --
 -- The guest decides what is asked, and when, so it could swap a harmless question for another just
 -- as the user presses a key. Hence the selection follows an item and not a line, and a selection

@@ -1,4 +1,4 @@
--- Lua's side of bench_bindings.py.
+-- Runs Lua's side of bench_bindings.py.
 local agentbox = require "agentbox"
 
 local kept

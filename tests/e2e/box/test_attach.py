@@ -118,6 +118,6 @@ def test_an_attached_terminal_outlasts_an_idle_hour(sandbox):
     terminal = Terminal(sandbox, "attach", "idle")
     terminal.expect(b"ready")
     skipped.write_bytes(bytes(3600))
-    wait_until(lambda: int(box.exec("date", "+%s").stdout) > time.time() + 3000, what="a pulse")
+    wait_until(lambda: int(box.exec("date", "+%s").stdout) > time.time() + 3000, what="a heartbeat")
     terminal.type(b"this\r")
     assert terminal.finish() == 0 and b"got this" in terminal.seen

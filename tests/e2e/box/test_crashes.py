@@ -111,7 +111,7 @@ def test_a_kill_in_the_middle_leaves_the_box_and_its_snapshots_whole(sandbox, wo
     command.wait(TIMEOUT)
     if victim == "command":
         assert box.sh("echo on").stdout == "on\n"
-    # A snapshot waits for the turn of whatever is still being abandoned.
+    # A snapshot waits for whatever is still being abandoned.
     sandbox("snapshot", "box", "after")
     wait_until(lambda: {state for state, _ in states(sandbox).values()} <= {"running", "stopped"})
     assert not any("error" in snapshot for snapshot in sandbox.json("snapshots", "box"))

@@ -41,7 +41,7 @@ def start_squid(sandbox):
     return port
 
 
-def test_tls_and_a_secret_go_through_the_parent(sandbox, resolver):
+def test_tls_and_a_secret_go_through_the_proxy(sandbox, resolver):
     port, authority = start_squid(sandbox), Authority(sandbox)
     origin = Origin(sandbox, authority)
     host, key = f"far.site.test:{origin.ports['both']}", "canary-1f7a9c20d4b6"
@@ -56,7 +56,7 @@ def test_tls_and_a_secret_go_through_the_parent(sandbox, resolver):
     assert "far.site.test" not in resolver.asked
 
 
-def test_squid_as_the_parent(sandbox, resolver):
+def test_squid_as_the_upstream_proxy(sandbox, resolver):
     port = start_squid(sandbox)
     resolver.records["near.test"] = [PUBLIC]
     rules = ("--allow", "far.test", "--allow", "tcp://far.test:7006", "--allow",

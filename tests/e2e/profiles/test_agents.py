@@ -35,7 +35,7 @@ def run_on_terminal(sandbox, model, arguments, env):
         (sandbox.root / "screen").write_text(screen)
         return Model.DONE in screen
     try:
-        wait_until(is_done, timeout=900, what="the model's last words")
+        wait_until(is_done, timeout=900, what="the model's last message")
         sandbox("stop", "box")
     finally:
         print((sandbox.root / "screen").read_text())

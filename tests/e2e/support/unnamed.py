@@ -1,11 +1,11 @@
-"""Hosts that no rule names. `to` would name them, so a mock parent proxy answers for them all."""
+"""Hosts that no rule names. `to` would name them, so a mock upstream proxy answers for them all."""
 from sandbox import WebServer
 
 SMALL = ("--image", "busybox", "--cpus", "1", "--memory", "256M")
 
 
 class AnyHost(WebServer):
-    """A parent proxy that dials nothing: it answers the requests in each tunnel itself."""
+    """An upstream proxy that dials nothing: it answers the requests in each tunnel itself."""
 
     def __init__(self):
         super().__init__()

@@ -260,7 +260,7 @@ def test_wrong_machine_options_are_named(sandbox):
 
 
 @pytest.mark.qemu
-def test_a_failing_vmm_gives_its_last_words(sandbox):
+def test_a_failing_vmm_gives_its_stderr_tail(sandbox):
     env = use_fake_qemu(sandbox, r"printf 'out of \033[31mcheese\n' >&2; exit 3")
     result = run(sandbox, "true", env=env, status=125)
     assert r"QEMU failed with status 3; QEMU said: out of \x1b[31mcheese" in result.stderr

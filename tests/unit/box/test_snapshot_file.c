@@ -1,3 +1,4 @@
+/* Tests writing and reading a snapshot's file. */
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>

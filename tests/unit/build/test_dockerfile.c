@@ -1,3 +1,4 @@
+/* Tests the Dockerfile parser. */
 #include "build/context/context.h"
 #include "build/dockerfile.h"
 #include "support/unit.h"

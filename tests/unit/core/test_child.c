@@ -1,3 +1,4 @@
+/* Tests starting and watching child processes. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>

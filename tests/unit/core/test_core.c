@@ -1,3 +1,4 @@
+/* Tests the basic helpers of lib/core. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>

@@ -1,4 +1,5 @@
-/* Options and configurations that failed to build fail each call that they are given to. */
+/* Tests that options and configurations that failed to build fail each call that they are given
+ * to. */
 #include <stdlib.h>
 
 #include "core/json.h"

@@ -1,3 +1,4 @@
+/* Tests the HTTP proxy's parsers. */
 #include "http/message/h1.h"
 #include "secrets/inflate.h"
 #include "secrets/mask.h"

@@ -1,4 +1,4 @@
-/* The proxy between two sockets of the test's own, with a clock that can jump. */
+/* Tests the proxy between two sockets of the test's own, with a clock that can jump. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -104,9 +104,9 @@ static int tear_down(void **state) {
   return test_env_teardown(state);
 }
 
-/* Nothing here waits for a thread or a timer, so a few turns bring it to rest. */
+/* Nothing here waits for a thread or a timer, so a few iterations bring it to rest. */
 static void settle(scene *s) {
-  for (int turn = 0; turn < 20; turn++) abx_ctx_run(s->rig.ctx, 0);
+  for (int iteration = 0; iteration < 20; iteration++) abx_ctx_run(s->rig.ctx, 0);
 }
 
 static void say(scene *s, int fd, const char *text) {
@@ -156,9 +156,9 @@ static void a_refused_request_dials_nothing(void **state) {
   assert_int_equal(s->closes, 1);
 }
 
-static void plain_http_goes_to_a_parent_in_absolute_form(void **state) {
+static void plain_http_goes_to_a_proxy_in_absolute_form(void **state) {
   scene *s = *state;
-  s->result = (abx__http_dialled){.to_parent = true, .parent_authorization = "Basic b3Vycw=="};
+  s->result = (abx__http_dialled){.via_proxy = true, .proxy_authorization = "Basic b3Vycw=="};
   say(s, s->guest, "GET /pub/x?y HTTP/1.1\r\nHost: A.test\r\nProxy-Authorization: theirs\r\n\r\n");
   assert_true(s->plain);
   assert_string_equal(heard(s->server),
@@ -166,9 +166,9 @@ static void plain_http_goes_to_a_parent_in_absolute_form(void **state) {
                       "Proxy-Authorization: Basic b3Vycw==\r\n\r\n");
 }
 
-static void a_parents_password_does_not_come_back(void **state) {
+static void a_proxys_password_does_not_come_back(void **state) {
   scene *s = *state;
-  s->result = (abx__http_dialled){.to_parent = true, .parent_authorization = "Basic bWU6cD8/Pw=="};
+  s->result = (abx__http_dialled){.via_proxy = true, .proxy_authorization = "Basic bWU6cD8/Pw=="};
   say(s, s->guest, "TRACE /pub/x HTTP/1.1\r\nHost: a.test\r\nMax-Forwards: 0\r\n\r\n");
   say(s, s->server, "HTTP/1.1 200 OK\r\nContent-Length: 18\r\n\r\nBasic bWU6cD8/Pw==");
   assert_contains(heard(s->guest), "\r\n\r\nBasic **********==");
@@ -336,12 +336,12 @@ static void a_body_that_waits_behind_the_mask_counts_too(void **state) {
   scene *s = *state;
   static char large[60000];
   memset(large, 'x', sizeof large - 1);
-  s->result = (abx__http_dialled){.to_parent = true, .parent_authorization = "Basic b3Vycw=="};
+  s->result = (abx__http_dialled){.via_proxy = true, .proxy_authorization = "Basic b3Vycw=="};
   s->rig.http->buffered = ABX__MAX_BUFFERED;
   say(s, s->guest, REQUEST);
   say(s, s->server, "HTTP/1.1 503 No\r\nContent-Length: 59999\r\n\r\n");
   assert_contains(heard(s->guest), "503 No");
-  /* As over HTTP/2, where a body arrives between two turns of its exchange. */
+  /* As over HTTP/2, where a body arrives between two steps of its exchange. */
   abx__exchange *exchange = ABX__OWNER(s->conn->exchanges.first, abx__exchange, node);
   abx__buf_text(&exchange->download.data, large);
   abx__exchange_advance(exchange);
@@ -381,8 +381,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       scene_test(no_timeout_cuts_a_slow_server),
       scene_test(a_refused_request_dials_nothing),
-      scene_test(plain_http_goes_to_a_parent_in_absolute_form),
-      scene_test(a_parents_password_does_not_come_back),
+      scene_test(plain_http_goes_to_a_proxy_in_absolute_form),
+      scene_test(a_proxys_password_does_not_come_back),
       scene_test(a_method_is_judged_and_sent_in_capitals),
       scene_test(a_guarded_address_gives_a_403),
       scene_test(closing_cancels_a_dial),

@@ -1,4 +1,4 @@
-/* Our TLS server and our TLS client against each other, in memory. */
+/* Tests our TLS server and our TLS client against each other, in memory. */
 #include <pthread.h>
 
 #include "support/unit.h"

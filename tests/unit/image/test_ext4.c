@@ -1,3 +1,4 @@
+/* Tests the writer of ext4 images. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

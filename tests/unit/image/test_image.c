@@ -1,3 +1,4 @@
+/* Tests what the built-in images hold. */
 #include <stdio.h>
 
 #include "box/parts/image.h"

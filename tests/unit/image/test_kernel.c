@@ -1,4 +1,5 @@
-/* From a distribution's files to a cached kernel and its initramfs. libarchive checks our cpio. */
+/* Tests making a cached kernel and its initramfs from a distribution's files. libarchive checks our
+ * cpio. */
 #include <archive.h>
 #include <archive_entry.h>
 #include <elf.h>

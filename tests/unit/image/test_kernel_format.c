@@ -1,3 +1,4 @@
+/* Tests the readers of kernel and module formats. */
 #include "kernel/format.h"
 #include "support/kernel_fixture.h"
 #include "support/unit.h"

@@ -1,3 +1,4 @@
+/* Tests the mount server through FUSE requests. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

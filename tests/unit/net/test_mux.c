@@ -1,3 +1,4 @@
+/* Tests the stream multiplexer. */
 #include <stdlib.h>
 
 #include "support/unit.h"

@@ -1,4 +1,4 @@
-/* The network's parsers and stored files. */
+/* Tests the network's parsers and stored files. */
 #include <stdlib.h>
 
 #include "core/fs.h"
@@ -130,7 +130,7 @@ static void never_reassigns_a_stand_in(void **state) {
   abx__names_free(names);
 }
 
-static void reads_parent_urls(void **state) {
+static void reads_proxy_urls(void **state) {
   (void)state;
   static const struct {
     const char *url, *host, *authorization;
@@ -146,17 +146,17 @@ static void reads_parent_urls(void **state) {
       {"http://"},
   };
   for (size_t i = 0; i < ABX__COUNT(cases); i++) {
-    abx__upstream_proxies parents;
-    assert_int_equal(abx__upstream_proxies_load(&parents, cases[i].url, NULL), 0);
-    const abx__upstream_proxy *parent = &parents.tunnel;
-    assert_int_equal(parent->unusable, !cases[i].host);
+    abx__upstream_proxies proxies;
+    assert_int_equal(abx__upstream_proxies_load(&proxies, cases[i].url, NULL), 0);
+    const abx__upstream_proxy *proxy = &proxies.tunnel;
+    assert_int_equal(proxy->unusable, !cases[i].host);
     if (cases[i].host) {
-      assert_string_equal(parent->host, cases[i].host);
-      assert_int_equal(parent->port, cases[i].port);
-      assert_string_equal(parent->authorization ? parent->authorization : "",
+      assert_string_equal(proxy->host, cases[i].host);
+      assert_int_equal(proxy->port, cases[i].port);
+      assert_string_equal(proxy->authorization ? proxy->authorization : "",
                           cases[i].authorization ? cases[i].authorization : "");
     }
-    abx__upstream_proxies_free(&parents);
+    abx__upstream_proxies_free(&proxies);
   }
 }
 
@@ -165,20 +165,20 @@ static void follows_the_proxy_variables(void **state) {
   setenv("HTTPS_PROXY", "http://upper.test:1", 1);
   setenv("https_proxy", "http://lower.test:1", 1);
   setenv("NO_PROXY", " .Corp.test, *.b.test,c.test:22,,10.0.0.0/8 192.0.2.7,::1", 1);
-  abx__upstream_proxies parents;
-  assert_int_equal(abx__upstream_proxies_load(&parents, NULL, NULL), 0);
-  assert_null(abx__upstream_proxy_for(&parents, "a.test", 80, true));
-  assert_string_equal(abx__upstream_proxy_for(&parents, "a.test", 443, false)->host, "lower.test");
+  abx__upstream_proxies proxies;
+  assert_int_equal(abx__upstream_proxies_load(&proxies, NULL, NULL), 0);
+  assert_null(abx__upstream_proxy_for(&proxies, "a.test", 80, true));
+  assert_string_equal(abx__upstream_proxy_for(&proxies, "a.test", 443, false)->host, "lower.test");
   static const char *const direct[] = {"corp.test", "x.y.corp.test", "a.b.test", "10.1.2.3",
                                        "192.0.2.7"};
   static const char *const proxied[] = {"notcorp.test", "corp.test.x", "c.test", "11.0.0.1",
                                         "192.0.2.70"};
   for (size_t i = 0; i < ABX__COUNT(direct); i++) {
-    assert_null(abx__upstream_proxy_for(&parents, direct[i], 443, false));
-    assert_non_null(abx__upstream_proxy_for(&parents, proxied[i], 443, false));
+    assert_null(abx__upstream_proxy_for(&proxies, direct[i], 443, false));
+    assert_non_null(abx__upstream_proxy_for(&proxies, proxied[i], 443, false));
   }
-  assert_null(abx__upstream_proxy_for(&parents, "c.test", 22, false));
-  abx__upstream_proxies_free(&parents);
+  assert_null(abx__upstream_proxy_for(&proxies, "c.test", 22, false));
+  abx__upstream_proxies_free(&proxies);
   clearenv();
 }
 
@@ -200,7 +200,7 @@ int main(void) {
       cmocka_unit_test(parses_a_foreign_segment),
       cmocka_unit_test(refuses_any_damage),
       cmocka_unit_test(reads_names),
-      cmocka_unit_test(reads_parent_urls),
+      cmocka_unit_test(reads_proxy_urls),
       cmocka_unit_test(follows_the_proxy_variables),
       cmocka_unit_test(reads_port_specs),
       env_test(keeps_stand_ins_through_damage),

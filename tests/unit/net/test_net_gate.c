@@ -1,4 +1,5 @@
-/* What the gate answers, refuses and reports, and how it dials. Every address is on loopback. */
+/* Tests what the gate answers, refuses and reports, and how it dials. Every address is on
+ * loopback. */
 #include <errno.h>
 #include <net/if.h>
 #include <netdb.h>
@@ -284,7 +285,7 @@ static void a_syn_waits_for_a_late_answer(void **state) {
   uint64_t id = question_id;
   tcp.next--;
   test_tcp_signal(&guest, &tcp, ABX__TCP_SYN); /* as the guest's kernel would, after a second */
-  for (int i = 0; i < 20; i++) test_guest_turn(&guest, 1);
+  for (int i = 0; i < 20; i++) test_guest_poll(&guest, 1);
   assert_true(!tcp.open && !tcp.reset && question_id == id);
   expect_nothing_arrived();
   assert_int_equal(abx__policy_decide(guest.spec.policy, id, ABX_ALLOW, NULL, NULL), 0);
@@ -355,7 +356,7 @@ static int expect_connect_request(const char *expected) {
   return fd;
 }
 
-static void a_parent_gets_the_name_and_the_password(void **state) {
+static void a_proxy_gets_the_name_and_the_password(void **state) {
   static const char request[] =
       "CONNECT db.test:22 HTTP/1.1\r\nHost: db.test:22\r\n"
       "Proxy-Authorization: Basic bWU6aHVzaA==\r\n\r\n";
@@ -364,7 +365,7 @@ static void a_parent_gets_the_name_and_the_password(void **state) {
   test_tcp_connect(&guest, &tcp, address, 22);
   int fd = expect_connect_request(request);
   abx__write_all(fd, "HTTP/1.1 200 OK\r\n\r", 18);
-  for (int i = 0; i < 10; i++) test_guest_turn(&guest, 1);
+  for (int i = 0; i < 10; i++) test_guest_poll(&guest, 1);
   assert_false(tcp.open);
   abx__write_all(fd, "\nbanner", 7);
   test_guest_until(&guest, tcp.received.len);
@@ -381,7 +382,7 @@ static void a_parent_gets_the_name_and_the_password(void **state) {
   assert_int_equal(host_lookups, 0);
 }
 
-static void an_unusable_parent_is_not_bypassed(void **state) {
+static void an_unusable_proxy_is_not_bypassed(void **state) {
   setenv("HTTPS_PROXY", "socks5://me:hush@127.0.0.1:1", 1);
   START("{ allow = { 'tcp://db.test:22' } }");
   unsetenv("HTTPS_PROXY");
@@ -391,7 +392,7 @@ static void an_unusable_parent_is_not_bypassed(void **state) {
   assert_int_equal(host_lookups, 0);
 }
 
-static void on_raced(void *user, int fd, const abx__address *address, int number) {
+static void on_attempts_done(void *user, int fd, const abx__address *address, int number) {
   assert_true(fd >= 0 && number == 0 && abx__address_is_v4(address));
   close(fd);
   *(bool *)user = true;
@@ -407,10 +408,10 @@ static void a_silent_family_does_not_hold_up_the_other(void **state) {
   listen(silent, 0); /* once its backlog is full, it ignores a SYN */
   int filler = abx__socket_to(&addresses[0], tcp_port, SOCK_STREAM, 0);
   bool won = false;
-  abx__happy_eyeballs *race =
-      abx__happy_eyeballs_start(guest.ctx, addresses, 2, tcp_port, on_raced, &won);
+  abx__happy_eyeballs *eyeballs =
+      abx__happy_eyeballs_start(guest.ctx, addresses, 2, tcp_port, on_attempts_done, &won);
   test_run_until(guest.ctx, &won);
-  abx__happy_eyeballs_free(race);
+  abx__happy_eyeballs_free(eyeballs);
   close(filler);
   close(silent);
 }
@@ -434,8 +435,8 @@ int main(void) {
       gate_test(udp_passes_both_ways_until_revoked),
       gate_test(quic_is_refused_unless_a_rule_names_it),
       gate_test(ping_passes_in_both_families),
-      gate_test(a_parent_gets_the_name_and_the_password),
-      gate_test(an_unusable_parent_is_not_bypassed),
+      gate_test(a_proxy_gets_the_name_and_the_password),
+      gate_test(an_unusable_proxy_is_not_bypassed),
       gate_test(a_silent_family_does_not_hold_up_the_other),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* Who is at the other end of a connection on loopback. */
+/* Tests finding who is at the other end of a connection on loopback. */
 #include <netinet/in.h>
 #include <unistd.h>
 

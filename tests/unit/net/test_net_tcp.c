@@ -1,4 +1,4 @@
-/* TCP from a scripted guest, through the gate, libslirp and the relay, to a real socket. */
+/* Tests TCP from a scripted guest, through the gate, libslirp and the relay, to a real socket. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <stdlib.h>
@@ -192,7 +192,7 @@ static void refusal_is_real(void **state) {
 static size_t send_until_stalled(void) {
   size_t sent = 0;
   test_guest_until(&guest, tcp.open);
-  for (int quiet = 0; quiet < 50; test_guest_turn(&guest, 1)) {
+  for (int quiet = 0; quiet < 50; test_guest_poll(&guest, 1)) {
     size_t len = test_tcp_send(&guest, &tcp, pattern_at(sent), 65536);
     quiet = len ? 0 : quiet + 1;
     sent += len;
@@ -208,7 +208,7 @@ static void slow_server_gets_everything_after_both_have_closed(void **state) {
   test_tcp_signal(&guest, &tcp, ABX__TCP_FIN);
   shutdown(server, SHUT_WR);
   test_guest_until(&guest, tcp.ended);
-  for (int i = 0; i < 20; i++) test_guest_turn(&guest, 1);
+  for (int i = 0; i < 20; i++) test_guest_poll(&guest, 1);
   static uint8_t data[65536];
   for (ssize_t len; (len = server_read(data, sizeof data)) != 0; received += (size_t)len) {
     assert_true(len > 0);
@@ -223,7 +223,7 @@ static void slow_guest_holds_the_server_back(void **state) {
   tcp.window = 0;
   test_tcp_signal(&guest, &tcp, 0);
   size_t sent = 0;
-  for (int quiet = 0; quiet < 50; test_guest_turn(&guest, 1)) {
+  for (int quiet = 0; quiet < 50; test_guest_poll(&guest, 1)) {
     ssize_t len = send(server, pattern_at(sent), 65536, 0);
     quiet = len > 0 ? 0 : quiet + 1;
     sent += len > 0 ? (size_t)len : 0;
@@ -268,7 +268,7 @@ static void serve_some(size_t total) {
   if (len > 0) served += (size_t)len;
 }
 
-/* Turns the loop, while the server writes the pattern up to `total`. */
+/* Runs the loop, while the server writes the pattern up to `total`. */
 static void serve_until(const test_tcp *to, size_t total, size_t received) {
   test_guest_until(&guest, (serve_some(total), to->received.len >= received));
 }
@@ -285,7 +285,7 @@ static size_t download_unacknowledged(test_tcp *to) {
   test_guest_until(&guest, to->open);
   serve_until(to, 200000, 200000);
   to->mute = true;
-  for (int quiet = 0; quiet < 20; test_guest_turn(&guest, 1)) {
+  for (int quiet = 0; quiet < 20; test_guest_poll(&guest, 1)) {
     size_t before = served;
     serve_some(2 << 20);
     quiet = served == before ? quiet + 1 : 0;
@@ -333,7 +333,7 @@ static void lost_segments_are_sent_again(void **state) {
   tcp.losses = 1;
   serve_until(&tcp, 2 << 20, 2 << 20);
   tcp.losses = SIZE_MAX;
-  for (int i = 0; i < 50; i++, test_guest_turn(&guest, 1)) serve_some((2 << 20) + 200000);
+  for (int i = 0; i < 50; i++, test_guest_poll(&guest, 1)) serve_some((2 << 20) + 200000);
   abx__close(&server);
   tcp.losses = 0;
   test_guest_until(&guest, tcp.ended);
@@ -355,7 +355,7 @@ static void nothing_is_queued_out_of_order(void **state) {
 /* The scripted guest starts shortly before its sequence numbers wrap. */
 static void send_up_to_number_zero(void) {
   test_guest_until(&guest, tcp.open);
-  for (; tcp.next != 0; test_guest_turn(&guest, 0))
+  for (; tcp.next != 0; test_guest_poll(&guest, 0))
     test_tcp_send(&guest, &tcp, pattern, ABX__MIN(0 - tcp.next, 20000U));
 }
 

@@ -1,4 +1,4 @@
-/* The schema, layers, profiles and trust. */
+/* Tests the schema, layers, profiles and trust. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-/* Names, addresses, paths, globs, headers and the string form of a rule. */
+/* Tests names, addresses, paths, globs, headers and the string form of a rule. */
 #include <stdio.h>
 #include <stdlib.h>
 

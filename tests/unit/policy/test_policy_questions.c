@@ -1,4 +1,5 @@
-/* Judgements that wait: for a body, the embedder or the user; and rules that change meanwhile. */
+/* Tests judgements that wait: for a body, the embedder or the user; and rules that change
+ * meanwhile. */
 #include <stdlib.h>
 
 #include "support/policy_fixture.h"

@@ -1,4 +1,4 @@
-/* What a policy's code can reach, its budgets, and the library functions that we replace. */
+/* Tests what a policy's code can reach, its budgets, and the library functions that we replace. */
 #include <lualib.h>
 #include <stdlib.h>
 

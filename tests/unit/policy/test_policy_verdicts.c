@@ -1,4 +1,4 @@
-/* Rules and Lua hooks, through the questions that `check` puts. */
+/* Tests rules and Lua hooks, through the questions that `check` puts. */
 #include "policy/state.h"
 #include "support/policy_fixture.h"
 

@@ -1,4 +1,4 @@
-/* The parts of lib/vm that need no VMM. */
+/* Tests the parts of lib/vm that need no VMM. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>

@@ -1,4 +1,5 @@
-/* Which names and which contents are taken for credentials. Every token and key is made up here. */
+/* Tests which names and which contents are taken for credentials. Every token and key is made up
+ * here. */
 #include <stdlib.h>
 
 #include "core/text.h"

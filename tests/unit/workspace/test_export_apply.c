@@ -1,4 +1,4 @@
-/* What an export may touch on the host, and what undo takes back. */
+/* Tests what an export may touch on the host, and what undo takes back. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

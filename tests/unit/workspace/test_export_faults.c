@@ -1,5 +1,6 @@
-/* An export or undo runs in a traced child, and at each system call that changes anything, in turn,
- * it is killed, the disk fills, or the user saves a file. Flushes are skipped, for speed. */
+/* Tests export and undo under injected faults. An export or undo runs in a traced child, and at
+ * each system call that changes anything, in turn, it is killed, the disk fills, or the user saves
+ * a file. Flushes are skipped, for speed. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

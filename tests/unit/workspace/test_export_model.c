@@ -1,5 +1,6 @@
-/* Random trees with random edits on both sides, against a model that knows nothing of diffs: a text
- * file is three regions, each with a version, and a merge goes region by region. */
+/* Tests export on random trees with random edits on both sides, against a model that knows nothing
+ * of diffs: a text file is three regions, each with a version, and a merge goes region by
+ * region. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

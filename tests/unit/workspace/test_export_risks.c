@@ -1,4 +1,4 @@
-/* What is flagged, with the built-in profile, and what must not be. */
+/* Tests which changes the built-in profile flags as risky, and which it must not. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-/* The host's end of the file protocol, against a guest that lies. */
+/* Tests the host's end of the file protocol, against a guest that lies. */
 #include <stdio.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-/* The checks on a guest's git objects, and the child that they run in. */
+/* Tests the checks on a guest's git objects, and the child that they run in. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* What stays out of a workspace: ignore rules, beside git's own verdicts, and credentials. */
+/* Tests what stays out of a workspace: ignore rules, beside git's own verdicts, and credentials. */
 #include <stdio.h>
 #include <stdlib.h>
 

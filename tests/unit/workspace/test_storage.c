@@ -1,4 +1,5 @@
-/* What a store and a journal keep on disk: holes, and the space of contents that are superseded. */
+/* Tests what a store and a journal keep on disk: holes, and the space of contents that are
+ * superseded. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
--- From the paths that were seen to a few globs that cover them.
+-- Turns the paths that were seen into a few globs that cover them.
 local paths = {}
 
 local MAX_GLOBS, MAX_DEPTH, MAX_SEGMENT = 6, 8, 64

@@ -1,4 +1,4 @@
--- The distinct things that a box did or tried, from its log.
+-- Collects the distinct things that a box did or tried, from its log.
 local records = require "agentbox.cli.records"
 local traffic = require "agentbox.cli.traffic"
 

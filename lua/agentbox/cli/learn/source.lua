@@ -1,4 +1,4 @@
--- Writing Lua: values that stay data, and additions to a policy that leave the rest as it is.
+-- Writes Lua source: values that stay data, and additions to a policy that leave the rest as it is.
 local source = {}
 
 ---@param value string

@@ -1,4 +1,4 @@
--- As much of a stream as a model should read: its start and its end.
+-- Keeps the start and the end of a stream, which is as much as a model should read.
 local excerpt = {}
 
 ---@class cli.mcp.Excerpt

@@ -1,5 +1,5 @@
--- The Model Context Protocol, for a server that has only tools. It speaks both the revisions that
--- begin with `initialize` and the later ones, where each request names its version.
+-- Implements the Model Context Protocol, for a server that has only tools. It speaks both the
+-- revisions that begin with `initialize` and the later ones, where each request names its version.
 local api = require "agentbox.api"
 local core = require "agentbox.core"
 local errors = require "agentbox.errors"

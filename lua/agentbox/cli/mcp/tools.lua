@@ -1,5 +1,5 @@
--- What a model may do with a box. No tool takes a path of the host, a user or a rule, and none
--- exports, or changes which set the user's `export` applies.
+-- Defines the MCP tools with which a model uses a box. No tool takes a path of the host, a user or
+-- a rule, and none exports, or changes which set the user's `export` applies.
 local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local excerpt = require "agentbox.cli.mcp.excerpt"

@@ -1,4 +1,4 @@
--- MCP's stdio transport: one JSON message on each line.
+-- Implements MCP's stdio transport, which has one JSON message on each line.
 local api = require "agentbox.api"
 local loop = require "agentbox.loop"
 local process = require "agentbox.cli.process"

@@ -1,4 +1,4 @@
--- What the user has taken and left.
+-- Tracks which files and hunks the user has taken or left.
 
 ---@class review.Entry
 ---@field file cli.File

@@ -1,4 +1,5 @@
--- One file's diff as rows of the screen. Long lines wrap, so that nothing can hide off the edge.
+-- Lays out one file's diff as rows of the screen. Long lines wrap, so that nothing can hide off the
+-- edge.
 local changes = require "agentbox.cli.changes"
 local sys = require "agentbox.sys"
 local text = require "agentbox.cli.text"

@@ -1,3 +1,4 @@
+-- Implements `agentbox allow`, the verb to let a running box reach a host.
 local options = require "agentbox.cli.options"
 local rules = require "agentbox.cli.rules"
 

@@ -1,3 +1,5 @@
+-- Implements `agentbox approve`, the verb to answer a question about what this project's boxes may
+-- get.
 local api = require "agentbox.api"
 local approvals = require "agentbox.cli.approvals"
 local boxes = require "agentbox.cli.boxes"

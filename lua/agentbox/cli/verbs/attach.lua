@@ -1,3 +1,5 @@
+-- Implements `agentbox attach`, the verb to return to the command that a box is running in the
+-- background.
 local boxes = require "agentbox.cli.boxes"
 local detach_key = require "agentbox.cli.detach_key"
 local ending = require "agentbox.cli.ending"

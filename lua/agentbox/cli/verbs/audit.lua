@@ -1,3 +1,4 @@
+-- Implements `agentbox audit`, the verb to show what a box looked up, reached, ran and exported.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local options = require "agentbox.cli.options"

@@ -1,3 +1,5 @@
+-- Implements `agentbox build`, the verb to build an image from a Dockerfile, with each RUN in a
+-- box.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local flags = require "agentbox.cli.flags"

@@ -1,3 +1,4 @@
+-- Implements `agentbox check`, the verb to say whether the policy allows a URL, and by which rule.
 local api = require "agentbox.api"
 local flags = require "agentbox.cli.flags"
 local options = require "agentbox.cli.options"

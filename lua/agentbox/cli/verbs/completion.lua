@@ -1,3 +1,5 @@
+-- Implements `agentbox completion`, the verb to print a script that completes verbs, options, boxes
+-- and profiles.
 local ui = require "agentbox.cli.ui"
 
 -- Each asks `agentbox --complete` (see cli/complete.lua), so none goes out of date.

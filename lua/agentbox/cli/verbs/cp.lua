@@ -1,3 +1,4 @@
+-- Implements `agentbox cp`, the verb to copy one file into or out of a running box.
 local boxes = require "agentbox.cli.boxes"
 local errors = require "agentbox.errors"
 local sys = require "agentbox.sys"

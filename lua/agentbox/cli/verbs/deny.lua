@@ -1,3 +1,4 @@
+-- Implements `agentbox deny`, the verb to cut a running box off from a host.
 local rules = require "agentbox.cli.rules"
 
 ---@type cli.Verb

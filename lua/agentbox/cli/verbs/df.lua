@@ -1,3 +1,4 @@
+-- Implements `agentbox df`, the verb to show the disk space that agentbox uses, and how to free it.
 local api = require "agentbox.api"
 local options = require "agentbox.cli.options"
 local text = require "agentbox.cli.text"

@@ -1,3 +1,4 @@
+-- Implements `agentbox doctor`, the verb to check that this host can run boxes.
 local api = require "agentbox.api"
 local options = require "agentbox.cli.options"
 local ui = require "agentbox.cli.ui"

@@ -1,3 +1,4 @@
+-- Implements `agentbox exec`, the verb to run a command in an existing box.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local ending = require "agentbox.cli.ending"

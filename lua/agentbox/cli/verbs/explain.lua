@@ -1,3 +1,5 @@
+-- Implements `agentbox explain`, the verb to list all that the policy grants, and where each grant
+-- comes from.
 local account = require "agentbox.cli.account"
 local api = require "agentbox.api"
 local flags = require "agentbox.cli.flags"

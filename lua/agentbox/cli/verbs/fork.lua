@@ -1,3 +1,4 @@
+-- Implements `agentbox fork`, the verb to start a copy of a box, with its processes running.
 local boxes = require "agentbox.cli.boxes"
 local flags = require "agentbox.cli.flags"
 local launch = require "agentbox.cli.launch"

@@ -1,3 +1,4 @@
+-- Implements `agentbox images`, the verb to list the stored images, or forget one.
 local api = require "agentbox.api"
 local options = require "agentbox.cli.options"
 local text = require "agentbox.cli.text"

@@ -1,3 +1,5 @@
+-- Implements `agentbox import`, the verb to store an image from an OCI layout or a 'docker save'
+-- archive.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local options = require "agentbox.cli.options"

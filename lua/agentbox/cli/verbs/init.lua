@@ -1,3 +1,4 @@
+-- Implements `agentbox init`, the verb to write a small agentbox.lua from the project's files.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local source = require "agentbox.cli.learn.source"

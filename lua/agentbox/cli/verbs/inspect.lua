@@ -1,3 +1,4 @@
+-- Implements `agentbox inspect`, the verb to print a box's state and settings as JSON.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local options = require "agentbox.cli.options"

@@ -1,3 +1,4 @@
+-- Implements `agentbox learn`, the verb to write a profile that allows what a box did.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local process = require "agentbox.cli.process"

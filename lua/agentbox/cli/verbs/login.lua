@@ -1,3 +1,5 @@
+-- Implements `agentbox login`, the verb to sign in to an agent's subscription, keeping its tokens
+-- on the host.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local flags = require "agentbox.cli.flags"

@@ -1,3 +1,4 @@
+-- Implements `agentbox logs`, the verb to show what a box's command printed in the background.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local options = require "agentbox.cli.options"

@@ -1,3 +1,4 @@
+-- Implements `agentbox ls`, the verb to list boxes.
 local api = require "agentbox.api"
 local options = require "agentbox.cli.options"
 local text = require "agentbox.cli.text"

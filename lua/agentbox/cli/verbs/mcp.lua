@@ -1,3 +1,5 @@
+-- Implements `agentbox mcp`, the verb to serve a box to an agent on this host, over MCP on stdin
+-- and stdout.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local ending = require "agentbox.cli.ending"

@@ -1,3 +1,4 @@
+-- Implements `agentbox port`, the verb to publish a port of a running box, or list them.
 local boxes = require "agentbox.cli.boxes"
 local options = require "agentbox.cli.options"
 local ui = require "agentbox.cli.ui"

@@ -1,3 +1,4 @@
+-- Implements `agentbox profiles`, the verb to list the built-in profiles and yours.
 local api = require "agentbox.api"
 local options = require "agentbox.cli.options"
 local ui = require "agentbox.cli.ui"

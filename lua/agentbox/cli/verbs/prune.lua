@@ -1,3 +1,4 @@
+-- Implements `agentbox prune`, the verb to free the disk space that nothing needs.
 local api = require "agentbox.api"
 local options = require "agentbox.cli.options"
 local terminal = require "agentbox.cli.terminal"

@@ -1,3 +1,4 @@
+-- Implements `agentbox pull`, the verb to get an image from a registry, or bring it up to date.
 local api = require "agentbox.api"
 local flags = require "agentbox.cli.flags"
 local options = require "agentbox.cli.options"

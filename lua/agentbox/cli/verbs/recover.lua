@@ -1,3 +1,4 @@
+-- Implements `agentbox recover`, the verb to bring back a box that was removed automatically.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local text = require "agentbox.cli.text"

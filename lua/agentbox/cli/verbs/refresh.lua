@@ -1,3 +1,4 @@
+-- Implements `agentbox refresh`, the verb to send your edits into a box.
 local api = require "agentbox.api"
 local approvals = require "agentbox.cli.approvals"
 local boxes = require "agentbox.cli.boxes"

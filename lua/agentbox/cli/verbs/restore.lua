@@ -1,3 +1,4 @@
+-- Implements `agentbox restore`, the verb to take a box back to a snapshot.
 local boxes = require "agentbox.cli.boxes"
 local errors = require "agentbox.errors"
 local launch = require "agentbox.cli.launch"

@@ -1,3 +1,4 @@
+-- Implements `agentbox rm`, the verb to stop and delete boxes.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local ending = require "agentbox.cli.ending"

@@ -1,3 +1,4 @@
+-- Implements `agentbox run`, the verb to run a command in a new box, on a copy of this folder.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local detach_key = require "agentbox.cli.detach_key"

@@ -1,3 +1,4 @@
+-- Implements `agentbox snapshot`, the verb to save a box's memory and disks.
 local boxes = require "agentbox.cli.boxes"
 local options = require "agentbox.cli.options"
 local text = require "agentbox.cli.text"

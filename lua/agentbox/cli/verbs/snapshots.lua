@@ -1,3 +1,4 @@
+-- Implements `agentbox snapshots`, the verb to list a box's snapshots, or delete one.
 local boxes = require "agentbox.cli.boxes"
 local options = require "agentbox.cli.options"
 local text = require "agentbox.cli.text"

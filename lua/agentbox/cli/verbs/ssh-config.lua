@@ -1,3 +1,5 @@
+-- Implements `agentbox ssh-config`, the verb to let ssh, scp and editors reach a box as
+-- NAME.agentbox.
 local ssh = require "agentbox.cli.ssh"
 local ui = require "agentbox.cli.ui"
 

@@ -1,3 +1,4 @@
+-- Implements `agentbox start`, the verb to start a stopped box in the background.
 local boxes = require "agentbox.cli.boxes"
 local errors = require "agentbox.errors"
 local launch = require "agentbox.cli.launch"

@@ -1,3 +1,4 @@
+-- Implements `agentbox stop`, the verb to stop boxes, keeping their files.
 local boxes = require "agentbox.cli.boxes"
 local launch = require "agentbox.cli.launch"
 

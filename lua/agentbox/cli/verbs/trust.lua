@@ -1,3 +1,4 @@
+-- Implements `agentbox trust`, the verb to let a project's policy be used, as it is now.
 local account = require "agentbox.cli.account"
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"

@@ -1,3 +1,4 @@
+-- Implements `agentbox undo`, the verb to take back this folder's last export.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local changes = require "agentbox.cli.changes"

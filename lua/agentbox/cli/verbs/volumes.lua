@@ -1,3 +1,4 @@
+-- Implements `agentbox volumes`, the verb to list the disks that outlive boxes, or delete one.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local options = require "agentbox.cli.options"

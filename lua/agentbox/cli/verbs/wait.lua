@@ -1,3 +1,5 @@
+-- Implements `agentbox wait`, the verb to wait until a box has stopped, and give its command's
+-- status.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local ending = require "agentbox.cli.ending"

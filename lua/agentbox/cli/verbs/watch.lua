@@ -1,3 +1,4 @@
+-- Implements `agentbox watch`, the verb to show a running box's traffic, and answer its questions.
 local boxes = require "agentbox.cli.boxes"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"

@@ -1,4 +1,5 @@
--- What the agent profiles share: finding or installing the program, and confining its key.
+-- Implements what the agent profiles share: finding or installing the program, and confining its
+-- key.
 local downloads = require "agentbox.profiles.lib.downloads"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"

@@ -1,4 +1,4 @@
--- The logins of the user's Docker: from its config.json, or from the helpers that it names.
+-- Reads the logins of the user's Docker from its config.json, or from the helpers that it names.
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
 

@@ -1,5 +1,5 @@
--- What the guest may ask a registry's token service for. The token comes back in the clear and is
--- good from anywhere, so it must be one that only pulls, and that expires.
+-- Limits what the guest may ask a registry's token service for. The token comes back in the clear
+-- and is good from anywhere, so it must be one that only pulls, and that expires.
 local tokens = {}
 
 local READING = { "pull", "metadata_read", "registry:catalog:*" }

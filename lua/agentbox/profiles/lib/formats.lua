@@ -1,4 +1,4 @@
--- Enough of each format to read addresses and logins out of a tool's configuration.
+-- Parses enough of each format to read addresses and logins out of a tool's configuration.
 local formats = {}
 
 local DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"

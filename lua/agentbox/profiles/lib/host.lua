@@ -1,4 +1,5 @@
--- Look-ups of the host, for built-in profiles while they load. Nothing in the workspace is visible.
+-- Looks things up on the host, for built-in profiles while they load. Nothing in the workspace is
+-- visible.
 
 ---@class profiles.Host
 ---@field home string

@@ -1,4 +1,4 @@
--- The user's Node.js, and the registries of their npm.
+-- Finds the user's Node.js, and the registries of their npm.
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
 local url = require "agentbox.profiles.lib.url"

@@ -1,3 +1,4 @@
+-- Parses and formats the URLs of registries.
 local url = {}
 
 ---@class profiles.Url
