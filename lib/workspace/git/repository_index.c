@@ -16,7 +16,8 @@ enum { MAX_NAME = 4 * PATH_MAX };
 typedef struct reader {
   abx__repository *repository;
   abx__job *job;
-  abx__buf entries; /* of abx__index_entry; one without a path has been removed */
+  abx__buf entries;  /* of abx__index_entry; one without a path has been removed */
+  size_t name_bytes; /* a small index can stand for many long names, or for nested trees */
   abx__error *error;
 } reader;
 
@@ -34,6 +35,11 @@ static void drop(abx__index_entry *entry) {
 
 /* Takes `path`. */
 static int add(reader *self, abx__index_entry entry, char *path) {
+  if (path && (self->name_bytes += strlen(path)) > ABX__INDEX_MAX) {
+    free(path);
+    return abx__fail(self->error, ABX_ELIMIT, "the names in its index take more than %s",
+                     ABX__SIZE_TEXT(ABX__INDEX_MAX));
+  }
   entry.git.path = path;
   entry.order = count_of(self);
   memcpy(entry.git.id.id, entry.id, ABX__OID_SIZE);

@@ -1,4 +1,6 @@
 """A project's git files lead to no other repository's data without the user's yes."""
+import struct
+
 import pytest
 
 from sandbox import written_parts
@@ -124,3 +126,14 @@ def test_a_fifo_among_gits_files_is_an_error_and_no_hang(sandbox, name):
     sandbox.host("sh", "-c", f"rm -f .git/{name}; mkfifo .git/{name}")
     said = sandbox("run", "--rm", *LOOK, status=125).stderr
     assert f".git/{name} is neither a file nor a folder" in said
+
+
+def test_a_small_index_cannot_fill_the_hosts_memory_with_names(sandbox):
+    sandbox.commit({"a": ""})
+    # In version 4, each entry says how much of the name before it to drop, and what to add.
+    head = struct.pack(">24xI12x20xH", 0o100644, 0xfff)
+    entries = [head + b"\0" + b"n" * 16000 + b"\0"] + [head + b"\1n\0"] * 40000
+    sandbox.write({".git/index": struct.pack(">4sII", b"DIRC", 4, len(entries)) + b"".join(entries)
+                   + bytes(20)})
+    result = sandbox("run", "--rm", *LOOK)
+    assert result.stdout == "no-git\n" and "names in its index take more than" in result.stderr
