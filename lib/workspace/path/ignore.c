@@ -165,6 +165,16 @@ static bool ignored(const abx__ignores *rules, const char *path, bool is_folder)
   return false;
 }
 
+bool abx__ignores_have_file_beside(const abx__ignores *rules, const char *path) {
+  const char *slash = strrchr(path, '/');
+  size_t len = slash ? (size_t)(slash - path) : 0;
+  for (const layer *each = rules->by_folder[bucket_of(path, len)]; each; each = each->next)
+    if (each->kind == ABX__RULES_IGNORE && each->folder_len == len &&
+        memcmp(each->folder, path, len) == 0)
+      return true;
+  return false;
+}
+
 abx__standing abx__ignores_step(const abx__ignores *rules, abx__standing parent, const char *path,
                                 bool is_folder) {
   if (parent == ABX__ASKED) return parent;

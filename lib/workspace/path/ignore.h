@@ -48,6 +48,9 @@ int abx__ignores_add(abx__ignores *rules, unsigned kind, const char *folder, con
 int abx__ignores_decode(abx__ignores *rules, abx__cur encoded, abx__error *error);
 void abx__ignores_free(abx__ignores *rules);
 
+/* Whether it has the rules of a .gitignore in the folder that holds `path`. */
+bool abx__ignores_have_file_beside(const abx__ignores *rules, const char *path);
+
 /* Appends the patterns from outside the workspace that apply at `folder`, as one ignore file. */
 void abx__ignores_outside(const abx__ignores *rules, const char *folder, abx__buf *out);
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/text.h"
 #include "workspace/file/beneath.h"
@@ -100,11 +101,22 @@ static int try_on_host(int root, const char *path, const abx__buf *patterns, abx
   return rc;
 }
 
+/* A sparse checkout leaves a .gitignore in the index alone, where it counts until a file takes its
+ * place. */
+static bool replaces_staged_rules(const abx__risk_rules *rules, int root, const char *path) {
+  if (!rules->ignores || !abx__ignores_have_file_beside(rules->ignores, path)) return false;
+  int folder = abx__open_folder(root, path, abx__parent_len(path));
+  bool replaces = folder < 0 ? rules->unreviewed : faccessat(folder, ".gitignore", F_OK, 0) != 0;
+  abx__close(&folder);
+  return replaces;
+}
+
 static int compare(const abx__risk_rules *rules, int root, const char *path,
                    const abx__content *before, const abx__content *after, abx__file *file,
                    abx__error *error) {
   if (strcasecmp(abx__last_name(path), ".gitignore") != 0) return 0;
-  if (before->size > MAX_IGNORE_SIZE || after->size > MAX_IGNORE_SIZE)
+  if (before->size > MAX_IGNORE_SIZE || after->size > MAX_IGNORE_SIZE ||
+      (!before->mode && replaces_staged_rules(rules, root, path)))
     return abx__file_add_risk(file, unchecked, error);
   abx__buf old = {0}, new = {0}, loosened = {0};
   int rc = load_lines(before, &old, error);

@@ -136,3 +136,14 @@ def test_an_unknown_extension_hides_no_rule_and_no_command_runs(sandbox, with_gi
         sandbox.env["PATH"] = f"{sandbox.root}/bin{os.pathsep}{sandbox.env['PATH']}"
     assert "mine" not in kept and in_box(sandbox, sandbox.project / "a") == kept
     assert not (sandbox.home / "ran").exists()
+
+
+def test_a_new_gitignore_over_one_that_is_only_staged_is_a_risk(sandbox):
+    sandbox.commit({"app/.gitignore": "private\n", "app/a": "", "other/a": ""})
+    sandbox.git("sparse-checkout", "set", "--no-cone", "a")
+    sandbox.write({"app/private": ""})
+    seen = sandbox("run", "--name", "sparse", "--image", "busybox", "--", "sh", "-c",
+                   "ls -A app; echo x | tee app/.gitignore > other/.gitignore").stdout
+    assert seen == "a\n"
+    assert {file["path"]: file["risks"] for file in sandbox.json("diff", "sparse")} == {
+        "app/.gitignore": ["it may stop ignoring files of yours"], "other/.gitignore": []}
