@@ -1,6 +1,7 @@
 """Makes one of everything that agentbox stores, for later versions to open.
 
-    tests/isolate build /usr/bin/python3 tests/e2e/support/stored_state.py >tests/fixtures/VERSION.tar.zst
+    tests/isolate build /usr/bin/python3 tests/e2e/support/stored_state.py \\
+        >tests/fixtures/VERSION.tar.zst
 
 The result holds nobody else's program. So it has no kernel or template, which are made again
 whenever they do not fit, and its snapshot's memory is blank.
