@@ -1,4 +1,5 @@
 /* The methods that look at all stored boxes, and the listing of them. */
+#include "api/dispatch.h"
 #include "box/storage/logs.h"
 #include "box/storage/prune.h"
 #include "box/storage/removed.h"
@@ -51,7 +52,7 @@ static int list_boxes(abx_op *op, abx__job *job, json_t **result, abx__error *er
 
 static void run_list(abx_op *op) { abx__op_run_job(op, list_boxes, NULL); }
 
-static const abx__method methods[] = {
+const abx__method abx__boxes_methods[] = {
     {"list", "removed:bool", ABX__NEEDS_NO_BOX, run_list},
     {"recover", "name:string!", ABX__NEEDS_NO_BOX, abx__method_recover},
     {"discard", "name:string!", ABX__NEEDS_NO_BOX, abx__method_discard},
@@ -62,5 +63,3 @@ static const abx__method methods[] = {
     {"disk_usage", "", ABX__NEEDS_NO_BOX, abx__method_disk_usage},
     {NULL},
 };
-
-const abx__part abx__store_part = {.methods = methods};

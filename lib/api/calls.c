@@ -1,7 +1,7 @@
 /* Starts a method for the embedder by its name, and describes the methods that there are. */
 #include "api/calls.h"
 
-#include "box/life.h"
+#include "api/dispatch.h"
 #include "box/start_options.h"
 #include "core/text.h"
 #include "policy/load/load.h"
@@ -25,20 +25,6 @@ static const alias *find_alias(const char *name) {
   for (size_t i = 0; i < ABX__COUNT(aliases); i++)
     if (strcmp(aliases[i].name, name) == 0) return &aliases[i];
   return NULL;
-}
-
-static const abx__method *method_at(size_t index) {
-  for (const abx__part *const *part = abx__parts; *part; part++)
-    for (const abx__method *method = (*part)->methods; method && method->name; method++)
-      if (index-- == 0) return method;
-  return NULL;
-}
-
-static const abx__method *find_method(const char *name) {
-  const abx__method *method;
-  for (size_t i = 0; (method = method_at(i)); i++)
-    if (strcmp(method->name, name) == 0) break;
-  return method;
 }
 
 static bool is_internal(const abx__method *method) {
@@ -78,7 +64,7 @@ int abx__call(abx_ctx *ctx, abx_box *box, const char *method, const abx_value *o
   if (out) *out = NULL;
   int rc = ctx ? 0 : ABX_EINVAL;
   if (rc == 0 && !out) rc = abx__fail(&ctx->error, ABX_EINVAL, "'out' must not be NULL");
-  if (rc == 0 && box && box->life->closing)
+  if (rc == 0 && box && box->closing)
     rc = abx__fail(&ctx->error, ABX_ESTALE, "the box '%s' has been closed", box->name);
   if (rc == 0) rc = add_options(arguments, abx__json_of(options), &ctx->error);
   if (rc == 0 && as) rc = rename_argument(as, arguments, &ctx->error);
@@ -99,7 +85,7 @@ static int call_by_name(abx_ctx *ctx, abx_box *box, const char *name, const abx_
   abx__error *error = &ctx->error;
   if (!name) return abx__fail(error, ABX_EINVAL, "the method's name is NULL");
   const alias *as = find_alias(name);
-  const abx__method *method = find_method(as ? as->method : name);
+  const abx__method *method = abx__method_find(as ? as->method : name);
   if (!method || is_internal(method) || !gives_operation(method))
     return abx__fail(error, ABX_ENOTSUP, "there is no method '%s' to call by name",
                      ABX__SHOWN(name));
@@ -152,7 +138,7 @@ abx_value *abx_methods(void) {
   describe(all, "start", ABX__START_SHAPE, false, true, false);
   describe(all, "fork", ABX__FORK_SHAPE, true, true, false);
   const abx__method *method;
-  for (size_t i = 0; (method = method_at(i)); i++) {
+  for (size_t i = 0; (method = abx__method_at(i)); i++) {
     if (is_internal(method)) continue;
     bool on_box = method->needs != ABX__NEEDS_NO_BOX;
     describe(all, method->name, method->shape, on_box, takes_config(method),

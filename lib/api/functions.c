@@ -1,7 +1,6 @@
 /* The public functions that start a method: each puts its arguments among the options. */
 #include "api/calls.h"
 #include "box/control/question_locks.h"
-#include "box/life.h"
 
 static int32_t start_on(abx_box *box, const char *method, const abx_value *options,
                         json_t *arguments, abx_op **out) {
@@ -100,7 +99,7 @@ int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc, const a
 int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
                        const abx_value *options) {
   abx_op *op;
-  bool elsewhere = box && !box->life->closing && (box->remote || !box->life->parts_open);
+  bool elsewhere = box && !box->closing && !abx__box_is_open(box);
   if (elsewhere && !abx__question_waits(box, question))
     return abx__fail(&box->ctx->error, ABX_ESTALE, "the question has been answered, or has ended");
   ABX__TRY(start_on(

@@ -1,27 +1,9 @@
 /* The methods of the image store: pull, import and images. */
-#include "api/images.h"
-
+#include "api/dispatch.h"
+#include "box/parts/stored_images.h"
 #include "core/text.h"
 #include "image/oci/import.h"
 #include "policy/load/load.h"
-#include "policy/policy.h"
-
-int abx__images_obtain(const abx_ctx *ctx, abx__image_store *store, const abx__policy *policy,
-                       const char *name, bool refresh, json_t **image, abx__error *error) {
-  int rc = refresh ? ABX_ENOENT : abx__images_find(store, name, image, error);
-  if (rc != ABX_ENOENT || (!refresh && abx__digest_hex(name))) return rc;
-  const json_t *settings = abx__policy_settings(policy);
-  if (abx__json_bool(settings, "offline"))
-    return abx__fail(error, ABX_ENOENT,
-                     "the image '%s' is not here and the policy is offline; pull it first",
-                     ABX__SHOWN(name));
-  abx__pull_options options = {
-      .ca = json_object_get(settings, "ca"),
-      .proxy = json_is_false(json_object_get(settings, "proxy")) ? "" : abx__policy_proxy(policy),
-      .user_home = ctx->folders.user_home,
-  };
-  return abx__image_pull(store, name, &options, image, error);
-}
 
 static int summarize(const char *name, const json_t *image, json_t **result, abx__error *error) {
   abx__reference reference;
@@ -95,11 +77,9 @@ static void run_pull(abx_op *op) { abx__op_run_job(op, pull, NULL); }
 static void run_import(abx_op *op) { abx__op_run_job(op, import, NULL); }
 static void run_images(abx_op *op) { abx__op_run_job(op, list, NULL); }
 
-static const abx__method methods[] = {
+const abx__method abx__images_methods[] = {
     {"pull", "config:map! name:string!", ABX__NEEDS_NO_BOX, run_pull},
     {"import", "path:string! name:string", ABX__NEEDS_NO_BOX, run_import},
     {"images", "remove:string", ABX__NEEDS_NO_BOX, run_images},
     {NULL},
 };
-
-const abx__part abx__images_part = {.methods = methods};

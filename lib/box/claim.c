@@ -1,4 +1,4 @@
-/* Taking a stored box into this process: its name and lock, then its policy and parts. */
+/* Taking a stored box into this process: its name, its lock and its record. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,13 +9,11 @@
 
 #include "box/control/control.h"
 #include "box/life.h"
-#include "box/record.h"
 #include "core/shortage.h"
 #include "core/text.h"
 #include "os/lock_holders.h"
-#include "policy/load/load.h"
 
-enum { RETRY_MS = 20, PATIENCE_MS = 60000, AUDIT_VERSION = 1, MAX_NUMBER = 100000 };
+enum { RETRY_MS = 20, PATIENCE_MS = 60000, MAX_NUMBER = 100000 };
 
 static int no_such_box(const abx_box *box, abx__error *error) {
   return abx__fail(error, ABX_ENOENT, "there is no box called '%s'; 'agentbox ls' lists them",
@@ -31,14 +29,15 @@ static void say_who_holds(abx_box *box, const char *folder) {
 
 static int try_later(abx_box *box, const char *folder, abx__error *error) {
   abx__life *life = box->life;
-  uint64_t now = uv_hrtime() / 1000000, before = life->seeks ? life->sought_ms : 0;
-  if (!life->seeks) life->sought_since = now;
-  life->sought_ms = now - life->sought_since;
-  if (before < ABX__WAIT_NOTICE_MS && life->sought_ms >= ABX__WAIT_NOTICE_MS)
+  bool has_waited = life->phase == ABX__PHASE_WAITING;
+  uint64_t now = uv_hrtime() / 1000000, before = has_waited ? life->waited_ms : 0;
+  if (!has_waited) life->waits_since = now;
+  life->waited_ms = now - life->waits_since;
+  if (before < ABX__WAIT_NOTICE_MS && life->waited_ms >= ABX__WAIT_NOTICE_MS)
     say_who_holds(box, folder);
-  life->seeks = life->sought_ms < PATIENCE_MS;
-  if (life->seeks) abx__timer_start(life->claim_timer, RETRY_MS);
-  return abx__fail(error, life->seeks ? ABX_EAGAIN : ABX_EBUSY,
+  bool retries = life->waited_ms < PATIENCE_MS;
+  if (retries) abx__timer_start(life->claim_timer, RETRY_MS);
+  return abx__fail(error, retries ? ABX_EAGAIN : ABX_EBUSY,
                    "another command is using the box '%s'; let it finish first", box->name);
 }
 
@@ -47,15 +46,14 @@ static int adopt(abx_box *box, const char *folder, int lock, json_t *record, abx
   abx__life *life = box->life;
   const char *project = abx__json_string(record, "folder");
   life->lock = lock;
-  life->record = record;
-  life->seeks = false;
-  life->phase = ABX__PHASE_CLAIMED;
+  box->record = record;
   snprintf(box->id, sizeof box->id, "%s", abx__json_string(record, "id"));
   /* A full disk may refuse the link, and the box must open all the same. */
   char link[PATH_MAX];
   life->linked = abx__record_link(box->ctx, box->name, link) == 0;
   box->folder = strdup(life->linked ? link : folder);
-  if (life->starts) abx__record_mark(folder, ABX__DISPOSABLE_FILE, life->fresh && !life->keep);
+  if (box->origin != ABX__OPENED)
+    abx__record_mark(folder, ABX__DISPOSABLE_FILE, box->fresh && !box->keep);
   if (abx__json_bool(box->options, "dedicated")) /* see evict.c */
     fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
   box->project = project ? strdup(project) : NULL;
@@ -98,15 +96,15 @@ static int adopt_damaged(abx_box *box, const char *folder, int lock, abx__error 
     close(lock);
     return rc;
   }
-  rc = adopt(box, folder, lock, record, error);
-  life->phase = ABX__PHASE_IDLE;
-  return rc;
+  return adopt(box, folder, lock, record, error);
 }
+
+/* Whether there is something to make a new box from. */
+static bool can_create(const abx_box *box) { return box->config || box->origin == ABX__FORKED; }
 
 /* Whether the box that `record` describes, if any, may be started as the caller asked. */
 static int check_resume(const abx_box *box, const json_t *record, abx__error *error) {
-  if (!abx__json_bool(record, "used"))
-    return box->life->config || box->fork ? 0 : no_such_box(box, error);
+  if (!abx__json_bool(record, "used")) return can_create(box) ? 0 : no_such_box(box, error);
   if (abx__json_bool(box->options, "new") || !json_object_get(box->options, "name"))
     return abx__fail(error, ABX_EEXIST, "a box called '%s' exists already", box->name);
   return 0;
@@ -133,10 +131,10 @@ static int claim_folder(abx_box *box, const char *folder, abx__error *error) {
                           error);
     if (rc == 0) rc = abx__fail(error, ABX_ESTALE, "the box has been removed");
   }
-  box->life->fresh = !record;
+  box->fresh = !record;
   if (rc == 0 && !record) rc = new_record(box, folder, &record, error);
   if (rc == 0) return adopt(box, folder, lock, record, error);
-  if (box->life->fresh) remove_if_unrecorded(folder);
+  if (box->fresh) remove_if_unrecorded(folder);
   json_decref(record);
   close(lock);
   return rc;
@@ -145,7 +143,7 @@ static int claim_folder(abx_box *box, const char *folder, abx__error *error) {
 static int claim_named(abx_box *box, abx__error *error) {
   char folder[PATH_MAX];
   ABX__TRY(abx__record_folder(box->ctx, box->name, folder, error));
-  bool creates = box->life->config || box->fork;
+  bool creates = can_create(box);
   if (creates) ABX__TRY(abx__make_folders(folder, 0700, error));
   int rc = claim_folder(box, folder, error);
   if (rc == ABX_ENOENT && !creates) return no_such_box(box, error);
@@ -172,21 +170,13 @@ static int claim_unnamed(abx_box *box, const char *hint, abx__error *error) {
   return abx__fail(error, ABX_ELIMIT, "too many boxes are called '%s'; remove some", stem);
 }
 
-int abx__claim_to_start(abx_box *box, abx__error *error) {
-  const char *name = abx__json_string(box->options, "name");
-  if (!name) return claim_unnamed(box, abx__json_string(box->options, "name_hint"), error);
-  snprintf(box->name, sizeof box->name, "%s", name);
-  return claim_named(box, error);
-}
-
-int abx__claim_to_open(abx_box *box, abx__error *error) {
+static int claim_to_open(abx_box *box, abx__error *error) {
   char folder[PATH_MAX];
   ABX__TRY(abx__record_folder(box->ctx, box->name, folder, error));
   int lock = abx__record_lock(folder, error);
   if (lock == ABX_EBUSY) {
     int owner = abx__record_connect(folder);
     if (owner < 0) return try_later(box, folder, error);
-    box->life->seeks = false;
     return abx__remote_open(box, owner, error);
   }
   json_t *record = NULL, *info = NULL;
@@ -205,22 +195,33 @@ int abx__claim_to_open(abx_box *box, abx__error *error) {
   return adopt(box, folder, lock, record, error);
 }
 
+int abx__claim_try(abx_box *box, abx__error *error) {
+  const char *name = abx__json_string(box->options, "name");
+  if (!name) return claim_unnamed(box, abx__json_string(box->options, "name_hint"), error);
+  snprintf(box->name, sizeof box->name, "%s", name);
+  return box->origin == ABX__OPENED ? claim_to_open(box, error) : claim_named(box, error);
+}
+
+abx__trigger abx__claim_outcome(abx_box *box, int rc, const abx__error *error) {
+  if (rc == ABX_EAGAIN) return ABX__ON_LOCKED;
+  if (rc < 0) return abx__life_break(box, error);
+  return box->remote ? ABX__ON_REMOTE : ABX__ON_DONE;
+}
+
 bool abx__claim_is_lost(abx_box *box) {
-  abx__life *life = box->life;
-  if (life->removed || !box->folder || !abx__record_is_gone(box->folder, life->lock)) return false;
-  life->wants_vm = false;
-  return life->removed = true;
+  if (box->removed || !box->folder) return false;
+  box->removed = abx__record_is_gone(box->folder, box->life->lock);
+  return box->removed;
 }
 
 int abx__claim_retire(abx_box *box, abx__worth worth, abx__error *error) {
   char folder[PATH_MAX];
   abx__life *life = box->life;
-  if (life->removed || abx__claim_is_lost(box)) return 0;
+  if (box->removed || abx__claim_is_lost(box)) return 0;
   ABX__TRY(abx__record_folder(box->ctx, box->name, folder, error));
   ABX__TRY(abx__removed_add(box->ctx, folder, box->id, worth, error));
   if (life->linked && box->folder) unlink(box->folder);
-  life->removed = true;
-  life->wants_vm = false;
+  box->removed = true;
   return 0;
 }
 
@@ -229,129 +230,15 @@ void abx__claim_release(abx_box *box) {
   abx__close(&box->life->lock);
 }
 
-/* ---- Loading ---- */
-
-typedef struct loading {
-  abx_box *box;
-  json_t *config;
-  abx__policy *policy;
-} loading;
-
-static int load_policy(abx__job *job, void *user, abx__error *error) {
-  loading *self = user;
-  if (!self->config) return abx__fail(error, ABX_ENOENT, "the box never started");
-  return abx__policy_load(self->box->ctx, job, self->config, &self->policy, error);
-}
-
-static void report_loading(void *user, uint32_t kind, json_t *value) {
-  abx__box_emit(((loading *)user)->box, kind, 0, value);
-}
-
-static const char *workspace_path(const json_t *settings) {
-  return abx__json_string(json_object_get(settings, "workspace"), "path");
-}
-
-static int check_same_workspace(const abx_box *box, const json_t *settings, abx__error *error) {
-  const char *was = workspace_path(box->settings), *is = workspace_path(settings);
-  if ((box->life->fresh && !box->fork) || (was && is ? strcmp(was, is) == 0 : was == is)) return 0;
-  if (box->fork)
-    return abx__fail(error, ABX_EPOLICY,
-                     "a fork's policy must have the workspace of its source, which is %s; name "
-                     "that, or set the option inherit",
-                     was ? ABX__SHOWN(was) : "none");
-  return abx__fail(error, ABX_EEXIST, "the box '%s' was made %s%s; %s", box->name,
-                   was ? "from the folder " : "with no workspace", was ? ABX__SHOWN(was) : "",
-                   box->life->starts ? "start it as it was, or choose another name"
-                                     : "its policy now says otherwise");
-}
-
-/* Takes `policy`. */
-static int use_policy(abx_box *box, abx__policy *policy, abx__error *error) {
-  json_t *settings = abx__policy_settings(policy);
-  int rc = check_same_workspace(box, settings, error);
-  if (rc < 0) {
-    abx__policy_free(policy);
-    return rc;
-  }
-  box->policy = policy;
-  json_decref(box->settings);
-  box->settings = json_incref(settings);
-  const char *project = abx__json_string(box->options, "folder");
-  if (!project) project = workspace_path(settings);
-  if (box->project || !project) return 0;
-  box->project = realpath(project, NULL);
-  return box->project ? 0 : abx__fail_errno(error, "cannot use the folder %s", ABX__SHOWN(project));
-}
-
-static void observe_audit(void *box, json_t *record) {
-  abx__box_emit(box, ABX_EVENT_AUDIT, 0, record);
-}
-
-static int open_audit(abx_box *box, abx__error *error) {
-  char path[PATH_MAX];
-  ABX__TRY(abx__path(path, error, "%s/logs", box->ctx->folders.data));
-  ABX__TRY(abx__make_folders(path, 0700, error));
-  ABX__TRY(abx__record_log(box->ctx, box->life->record, path, error));
-  ABX__TRY(abx__audit_open(path, abx__json_string(box->options, "audit"), box->name, observe_audit,
-                           box, &box->audit, error));
-  if (box->life->starts)
-    abx__audit_write(box->audit, "box",
-                     json_pack("{ss si ss ss so* so*}", "event", "start", "version", AUDIT_VERSION,
-                               "policy", abx__policy_hash(box->policy), "id", box->id, "folder",
-                               box->project ? abx__json_text(box->project) : NULL, "asks_read_only",
-                               abx__policy_asks_for_downloads(box->policy) ? json_true() : NULL));
-  return 0;
-}
-
-static int open_parts(abx_box *box, abx__error *error) {
-  if (!box->settings) box->settings = json_object();
-  if (!box->settings) return abx__fail_memory(error);
-  ABX__TRY(open_audit(box, error));
-  for (const abx__part *const *part = abx__parts; *part; part++) {
-    if ((*part)->open) ABX__TRY((*part)->open(box, error));
-  }
-  box->life->parts_open = true;
-  if (!box->life->starts) return 0;
-  if (!box->life->control) ABX__TRY(abx__control_start(box, &box->life->control, error));
-  abx__life_set_state(box, ABX__BOX_STARTING);
-  return 0;
-}
-
-/* Work must stay within reach, so a stopped box opens even without its policy. */
-static void on_loaded(void *user, const abx__error *failure) {
-  loading *self = user;
-  abx_box *box = self->box;
-  abx__error error = failure ? *failure : (abx__error){0};
-  int rc = failure ? error.code : use_policy(box, self->policy, &error);
-  free(self);
-  if (rc < 0 && !box->life->starts) box->policy_error = error;
-  if (rc == 0 || !box->life->starts) rc = open_parts(box, &error);
-  abx__box_step_done(box, rc < 0 ? &error : NULL);
-}
-
-void abx__claim_load(abx_box *box) {
-  abx__life *life = box->life;
-  abx__error error;
-  if (!life->config) life->config = json_incref(json_object_get(life->record, "config"));
-  loading *self = malloc(sizeof *self);
-  if (self) *self = (loading){.box = box, .config = life->config};
-  abx__job_spec spec = {load_policy, on_loaded, report_loading, self};
-  if ((self ? abx__job_start(box->ctx, &spec, NULL, &error) : abx__fail_memory(&error)) < 0) {
-    free(self);
-    abx__box_step_done(box, &error);
-  }
-}
-
 int abx__claim_commit(abx_box *box, abx__error *error) {
-  const abx__life *life = box->life;
   json_t *record = json_pack("{ss ss sO* sb so* sO sO}", "id", box->id, "name", box->name,
-                             "created", json_object_get(life->record, "created"), "used", true,
+                             "created", json_object_get(box->record, "created"), "used", true,
                              "folder", box->project ? abx__json_text(box->project) : NULL, "config",
-                             life->config, "settings", box->settings);
-  json_t *source = json_object_get(life->record, "forked_from");
+                             box->config, "settings", box->settings);
+  json_t *source = json_object_get(box->record, "forked_from");
   if (source) json_object_set(record, "forked_from", source);
-  bool matters =
-      !life->fresh || workspace_path(box->settings) || json_object_get(box->options, "name");
+  bool matters = !box->fresh || abx__load_workspace_path(box->settings) ||
+                 json_object_get(box->options, "name");
   int rc = abx__record_save(box->folder, record, matters, error);
   json_decref(record);
   return rc;

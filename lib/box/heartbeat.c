@@ -1,14 +1,9 @@
 /* Notices a guest that has hung, and keeps its clock right. Beats are counted rather than timed, so
- * that a host that slept does not blame the guest.
- *
- * The guest caches the names of the `host` image for ever, so a beat also has it forget them when
- * the host has installed something. */
+ * that a host that slept does not blame the guest. */
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <time.h>
 
 #include "box/life.h"
-#include "box/parts/image.h"
 #include "core/fs.h"
 
 enum { MAX_INTERVAL_MS = 3000, MIN_BEATS = 4 };
@@ -18,44 +13,22 @@ typedef struct abx__heartbeat {
   abx__stream *stream;
   abx__timer *timer;
   uint64_t interval_ms, silent_ms;
-  uint64_t installed; /* software_stamp(), as the guest last saw it */
-  uint64_t token;     /* random, so that only a guest that reads can answer; 0 once it has */
+  uint64_t token; /* random, so that only a guest that reads can answer; 0 once it has */
 } abx__heartbeat;
 
-static uint64_t software_stamp(const abx_box *box) {
-  static const char *const paths[] = {"/var/lib/dpkg/status",
-                                      "/var/lib/rpm/rpmdb.sqlite",
-                                      "/var/lib/pacman/local",
-                                      "/usr/bin",
-                                      "/usr/lib",
-                                      "/usr/local/bin",
-                                      "/usr/local/lib"};
-  uint64_t stamp = 0;
-  struct stat status;
-  if (!box->image || !box->image->built_in || box->plan.boot.has_busybox) return 0;
-  for (size_t i = 0; i < ABX__COUNT(paths); i++)
-    if (stat(paths[i], &status) == 0)
-      stamp += (uint64_t)status.st_ctim.tv_sec * 1000000000 + (uint64_t)status.st_ctim.tv_nsec;
-  return stamp;
-}
-
-static void ignore_outcome(void *user, const abx__error *error) { (void)user, (void)error; }
-
-static void follow_installs(abx__heartbeat *heartbeat) {
-  abx__talk_spec spec = {.service = "forget_names", .done = ignore_outcome};
-  uint64_t now = software_stamp(heartbeat->box);
-  if (now != heartbeat->installed && abx__life_is_up(heartbeat->box) &&
-      abx__talk_start(heartbeat->box->link, &spec, NULL, &(abx__error){0}) == 0)
-    heartbeat->installed = now;
+static void tell_parts(abx_box *box) {
+  ABX__EACH_PART(part, box) {
+    if (part->heartbeat && abx__part_applies(part, box)) part->heartbeat(box);
+  }
 }
 
 static void beat(void *user) {
   abx__heartbeat *heartbeat = user;
   abx__error error;
-  uint64_t limit_ms = abx__life_hang_timeout(heartbeat->box);
+  uint64_t limit_ms = abx__box_hang_timeout(heartbeat->box);
   if (!heartbeat->stream) return;
   abx__timer_start(heartbeat->timer, heartbeat->interval_ms);
-  if (heartbeat->box->life->parked) return;
+  if (abx__box_is_inhibited(heartbeat->box, ABX__INHIBIT_HEARTBEAT)) return;
   if (heartbeat->token) {
     heartbeat->silent_ms += heartbeat->interval_ms;
     abx__fail(&error, ABX_EGUEST, "the guest has not answered for %llu s, so the box was ended",
@@ -63,7 +36,7 @@ static void beat(void *user) {
     if (heartbeat->silent_ms >= limit_ms) abx__box_fail(heartbeat->box, &error);
     return;
   }
-  follow_installs(heartbeat);
+  if (abx__box_is_up(heartbeat->box)) tell_parts(heartbeat->box);
   struct timespec now;
   abx__buf message = {0};
   clock_gettime(CLOCK_REALTIME, &now);
@@ -103,8 +76,7 @@ int abx__heartbeat_start(abx_box *box, abx__error *error) {
   if (heartbeat) heartbeat->timer = abx__timer_new(box->ctx, beat, heartbeat);
   if (!heartbeat || !heartbeat->timer) return abx__fail_memory(error);
   heartbeat->box = box;
-  heartbeat->installed = box->resumed ? 0 : software_stamp(box);
-  heartbeat->interval_ms = ABX__MIN(abx__life_hang_timeout(box) / MIN_BEATS + 1, MAX_INTERVAL_MS);
+  heartbeat->interval_ms = ABX__MIN(abx__box_hang_timeout(box) / MIN_BEATS + 1, MAX_INTERVAL_MS);
   abx__timer_start(heartbeat->timer, heartbeat->interval_ms);
   return abx__stream_open(abx__link_mux(box->link), "heartbeat", NULL, &events, heartbeat,
                           &heartbeat->stream, error);

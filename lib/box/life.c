@@ -1,369 +1,275 @@
-/* A box's handle, from abx_box_start() or abx_box_open() to its last event. */
+/* Drives a box through the state machine of phases.c, and takes the requests that steer it. */
 #include "box/life.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "box/control/control.h"
-#include "box/exec/main_command.h"
-#include "box/parts/image.h"
-#include "box/record.h"
-#include "box/snapshot/fork.h"
-#include "box/start_options.h"
-#include "core/text.h"
-#include "policy/load/load.h"
 
 enum { DEFAULT_HANG_TIMEOUT_MS = 60000 };
 
-uint64_t abx__life_hang_timeout(const abx_box *box) {
-  const char *text = getenv("AGENTBOX_HANG_TIMEOUT_MS");
-  int64_t ms = abx__json_int(box->options, "hang_timeout_ms", text ? strtoll(text, NULL, 10) : 0);
-  return ms > 0 ? (uint64_t)ms : DEFAULT_HANG_TIMEOUT_MS;
+/* ---- What each phase does ---- */
+
+static void give_up_parts(abx_box *box) {
+  ABX__EACH_PART(part, box) {
+    if (part->give_up) part->give_up(box);
+  }
 }
 
-static json_t *describe_state(const abx_box *box) {
-  static const char *const names[] = {"starting", "running", "stopping", "stopped"};
+abx__trigger abx__life_break(abx_box *box, const abx__error *error) {
+  box->life->broken = *error;
+  return ABX__ON_FAILURE;
+}
+
+static bool is_needed(const abx_box *box) { return box->life->holds || !box->closing; }
+
+static abx__trigger resume_claiming(abx_box *box) {
+  static const abx__error stopped = {ABX_ECANCELED, "the box was stopped before it had started"};
   const abx__life *life = box->life;
-  json_t *state = json_pack("{ss}", "state", names[box->state]);
-  if (box->state != ABX__BOX_STOPPED) {
-    json_object_set_new(state, "pid", json_integer(getpid()));
-    bool up = life->vm && box->state == ABX__BOX_RUNNING;
-    if (up) json_object_set_new(state, "machine", abx__vm_describe(life->vm));
-    if (up) json_object_set_new(state, "resumed", json_boolean(box->resumed));
-  } else if (life->previous) {
-    json_object_update(state, life->previous);
+  abx__error error;
+  if (box->origin == ABX__OPENED) {
+    /* A handle whose owner has gone takes the box over only when something is asked of it. */
+    bool wanted = life->phase == ABX__PHASE_WAITING ? is_needed(box) : life->waiting.count > 0;
+    if (box->remote || !wanted) return ABX__ON_NOTHING;
+  } else if (life->end_request) {
+    return abx__life_break(box, &stopped);
   }
-  return state;
+  return abx__claim_outcome(box, abx__claim_try(box, &error), &error);
 }
 
-json_t *abx__life_describe(const abx_box *box) {
-  char log[PATH_MAX];
-  const json_t *record = box->life->record;
-  json_t *info = json_pack("{ss ss sO* sO*}", "name", box->name, "id", box->id, "created",
-                           json_object_get(record, "created"), "settings", box->settings);
-  json_t *source = json_object_get(record, "forked_from");
-  if (source) json_object_set(info, "forked_from", source);
-  if (box->project) json_object_set_new(info, "folder", abx__json_text(box->project));
-  if (record && abx__record_log(box->ctx, record, log, NULL) == 0)
-    json_object_set_new(info, "log", abx__json_text(log));
-  if (box->state == ABX__BOX_RUNNING)
-    json_object_set_new(info, "image", abx__box_describe_image(box));
-  if (box->main_command) json_object_set_new(info, "main", abx__main_command_describe(box));
-  if (box->life->removed) json_object_set_new(info, "removed", json_true());
-  json_object_update_new(info, describe_state(box));
-  return info;
+static int receive_state(abx_box *box, abx__error *error) {
+  ABX__EACH_PART(part, box) {
+    if (part->receive) ABX__TRY(part->receive(box, error));
+  }
+  return 0;
 }
 
-static void note_ending(abx_box *box) {
+static abx__trigger resume_claimed(abx_box *box) {
   abx__life *life = box->life;
-  const abx__error *error = life->broken.code ? &life->broken : &life->failure;
-  json_decref(life->previous);
-  life->previous = json_pack("{ss so*}", "ended", life->ended ? life->ended : "failed", "error",
-                             error->code ? abx__json_text(error->text) : NULL);
-  json_t *record = json_pack("{ss}", "event", "stop");
-  json_object_update(record, life->previous);
-  abx__audit_write(box->audit, "box", record);
+  abx__error error;
+  if (life->broken.code) return ABX__ON_FAILURE; /* its record is damaged */
+  if (life->end_request) give_up_parts(box);
+  int rc = receive_state(box, &error);
+  if (rc != ABX_EAGAIN) return rc < 0 ? abx__life_break(box, &error) : ABX__ON_DONE;
+  /* Others see a box as starting only while its socket answers. */
+  if (!life->control) abx__control_start(box, &life->control, NULL);
+  return ABX__ON_NOTHING;
 }
 
-void abx__life_set_state(abx_box *box, abx__box_state state) {
+static abx__trigger resume_loading(abx_box *box) {
+  if (box->life->failure.code) return abx__life_break(box, &box->life->failure);
+  return box->origin == ABX__OPENED ? ABX__ON_DONE : ABX__ON_START;
+}
+
+/* Any later VM of this handle can only be a rescue VM. */
+static void enter_stopped(abx_box *box) {
+  void (*between)(abx_box *) = box->life->between;
+  box->life->between = NULL;
+  box->purpose = ABX__FOR_RESCUE;
+  if (between) between(box);
+}
+
+static void enter_killing(abx_box *box) {
+  abx__run_kill(box);
+  give_up_parts(box);
+}
+
+static abx__trigger resume_replacing(abx_box *box) {
+  if (abx__run_resume_killing(box) != ABX__ON_DONE) return ABX__ON_NOTHING;
+  void (*between)(abx_box *) = box->life->between;
+  box->life->between = NULL;
+  if (between) between(box);
+  return ABX__ON_DONE;
+}
+
+/* For a phase whose only work is the step that it began on entry. */
+static abx__trigger be_done(abx_box *box) {
+  (void)box;
+  return ABX__ON_DONE;
+}
+
+static const struct {
+  void (*enter)(abx_box *box);
+  abx__trigger (*resume)(abx_box *box);
+} actions[ABX__PHASES] = {
+    [ABX__PHASE_UNCLAIMED] = {NULL, resume_claiming},
+    [ABX__PHASE_WAITING] = {NULL, resume_claiming},
+    [ABX__PHASE_CLAIMED] = {NULL, resume_claimed},
+    [ABX__PHASE_LOADING] = {abx__load_begin, resume_loading},
+    [ABX__PHASE_BROKEN] = {give_up_parts, NULL},
+    [ABX__PHASE_STOPPED] = {enter_stopped, NULL},
+    [ABX__PHASE_PREPARING] = {abx__run_enter_preparing, be_done},
+    [ABX__PHASE_BOOTING] = {abx__run_enter_booting, abx__run_resume_booting},
+    [ABX__PHASE_ATTACHING] = {NULL, abx__run_resume_attaching},
+    [ABX__PHASE_SETTING_UP] = {NULL, abx__run_resume_setting_up},
+    [ABX__PHASE_RUNNING] = {abx__run_enter_running, NULL},
+    [ABX__PHASE_QUIESCING] = {abx__run_enter_quiescing, be_done},
+    [ABX__PHASE_STOPPING] = {NULL, abx__run_resume_stopping},
+    [ABX__PHASE_FLUSHING] = {abx__run_enter_flushing, be_done},
+    [ABX__PHASE_KILLING] = {enter_killing, abx__run_resume_killing},
+    [ABX__PHASE_REPLACING] = {abx__run_kill, resume_replacing},
+};
+
+/* ---- The driver ---- */
+
+bool abx__life_move(abx_box *box, abx__trigger trigger) {
   abx__life *life = box->life;
-  box->state = state;
-  if (abx__claim_is_lost(box)) {
-    abx__fail(&life->failure, ABX_ESTALE, "the box '%s' was removed by another process", box->name);
-    life->ended = "failed";
-    abx__life_wake(box);
-  }
-  if (state == ABX__BOX_STOPPED) note_ending(box);
-  /* A start that was refused leaves a stored box as it was. */
-  if (life->control) {
-    json_t *stored = describe_state(box);
-    abx__record_save_state(box->folder, stored);
-    json_decref(stored);
-  }
-  if (state == ABX__BOX_STOPPED) abx__control_stop_listening(life->control);
-  json_t *info = abx__life_describe(box);
-  abx__box_emit(box, ABX_EVENT_STATE, 0, info);
-  json_decref(info);
+  abx__phase next = abx__phase_after(life->phase, trigger);
+  if (next == ABX__PHASE_NONE) return false;
+  abx__box_state before = box->state;
+  life->phase = next;
+  life->step.next_part = 0;
+  box->state = abx__phase_state(next, box->purpose);
+  if (box->state != before) abx__life_announce(box);
+  if (actions[next].enter) actions[next].enter(box);
+  abx__box_wake(box);
+  return true;
 }
 
-void abx__life_stop(abx_box *box, const char *why) {
-  if (!box->life->ended) box->life->ended = why;
-  box->life->wants_stop = true;
-  abx__life_wake(box);
+/* The most pressing of what has happened to the VM or been asked of it. */
+static abx__trigger interruption(const abx_box *box) {
+  const abx__life *life = box->life;
+  if (!abx__phase_has_vm(life->phase)) return ABX__ON_NOTHING;
+  if (life->failure.code) return ABX__ON_FAILURE;
+  if (life->between) return abx__box_restarts(box) ? ABX__ON_REPLACE : ABX__ON_KILL;
+  if (life->end_request == ABX__END_AT_ONCE) return ABX__ON_KILL;
+  if (life->end_request == ABX__END_IN_ORDER) {
+    bool is_delayed = life->phase == ABX__PHASE_RUNNING && life->inhibits & ABX__INHIBIT_STOP;
+    return is_delayed ? ABX__ON_NOTHING : ABX__ON_STOP;
+  }
+  return !life->step.is_pending && life->starts_over ? ABX__ON_REPLACE : ABX__ON_NOTHING;
 }
 
+static void take_transition(abx_box *box) {
+  const abx__life *life = box->life;
+  if (abx__life_move(box, interruption(box)) || life->step.is_pending) return;
+  if (actions[life->phase].resume) abx__life_move(box, actions[life->phase].resume(box));
+}
+
+static bool is_at_rest(abx__phase phase) {
+  return !abx__phase_has_vm(phase) && phase != ABX__PHASE_CLAIMED && phase != ABX__PHASE_LOADING;
+}
+
+static void advance(void *user) {
+  abx_box *box = user;
+  abx__life_stop_if_closing(box);
+  take_transition(box);
+  abx__calls_serve_waiting(box);
+  if (!is_needed(box) && is_at_rest(box->life->phase)) abx__life_destroy(box);
+}
+
+void abx__box_wake(abx_box *box) { abx__defer(box->ctx, &box->life->task, advance, box); }
+
+/* ---- Requests ---- */
+
+static void request_end(abx_box *box, abx__end_request how) {
+  if (how <= box->life->end_request) return;
+  box->life->end_request = how;
+  abx__box_wake(box);
+}
+
+void abx__box_stop(abx_box *box, const char *why) {
+  if (!box->ended) box->ended = why;
+  request_end(box, ABX__END_IN_ORDER);
+}
+
+/* Volumes outlive the box, so they need the orderly stop. */
 void abx__life_abandon(abx_box *box) {
   bool has_volumes = json_object_size(json_object_get(box->settings, "volumes")) ||
                      abx__json_bool(box->settings, "docker");
-  box->life->hasty = box->rescue || !has_volumes;
-  abx__life_stop(box, "stopped");
+  abx__box_stop(box, "stopped");
+  if (box->purpose == ABX__FOR_RESCUE || !has_volumes) request_end(box, ABX__END_AT_ONCE);
 }
 
-bool abx__life_was_used(const abx_box *box) {
-  return box->life->fresh ? box->life->has_run : abx__json_bool(box->life->record, "used");
+void abx__life_stop_if_closing(abx_box *box) {
+  if (box->purpose == ABX__FOR_RESCUE) {
+    if (abx__box_has_vm(box) && !is_needed(box)) request_end(box, ABX__END_IN_ORDER);
+    return;
+  }
+  /* A fork that was asked for before the close still gets its copy. */
+  if (!box->closing || box->forks_under_way || box->state == ABX__BOX_STOPPED) return;
+  if (box->fresh && !box->keep && !abx__json_bool(box->options, "sync"))
+    abx__life_abandon(box);
+  else
+    abx__box_stop(box, "stopped");
 }
 
-bool abx__life_is_up(const abx_box *box) {
-  const abx__life *life = box->life;
-  return box->state == ABX__BOX_RUNNING && !life->wants_stop && !life->failure.code;
-}
-
-void abx__life_replace_vm(abx_box *box, void (*between)(abx_box *box)) {
+void abx__box_fail(abx_box *box, const abx__error *error) {
   abx__life *life = box->life;
-  if (life->phase == ABX__PHASE_IDLE) {
+  bool is_over = life->phase == ABX__PHASE_STOPPED || life->phase == ABX__PHASE_BROKEN;
+  if (life->failure.code || is_over || abx__box_is_killed(box)) return;
+  life->failure = *error;
+  if (!box->ended) box->ended = "failed";
+  abx__box_wake(box);
+}
+
+void abx__box_replace_vm(abx_box *box, void (*between)(abx_box *box)) {
+  if (!abx__box_has_vm(box)) {
     between(box);
     return;
   }
-  life->restarts = abx__life_is_up(box);
-  life->between = between;
-  abx__life_wake(box);
+  box->life->between = between;
+  abx__box_wake(box);
+}
+
+void abx__box_start_over(abx_box *box) { box->life->starts_over = true; }
+
+void abx__box_inhibit(abx_box *box, unsigned what, bool on) {
+  unsigned before = box->life->inhibits;
+  box->life->inhibits = on ? before | what : before & ~what;
+  if (box->life->inhibits != before) abx__box_wake(box);
+}
+
+void abx__box_note_evicted(abx_box *box) {
+  abx__life *life = box->life;
+  if (life->phase != ABX__PHASE_UNCLAIMED && life->phase != ABX__PHASE_WAITING) return;
+  abx__remote_close(box);
+  abx__fail(&life->broken, ABX_ENOENT, "the box '%s' has been removed", box->name);
+  abx__life_move(box, ABX__ON_FAILURE);
 }
 
 void abx__box_hold(abx_box *box) { box->life->holds++; }
 
 void abx__box_release(abx_box *box) {
   box->life->holds--;
-  abx__life_wake(box);
+  abx__box_wake(box);
 }
 
-/* Leaves the handle itself. */
-static void empty_box(abx_box *box) {
-  abx__life *life = box->life;
-  abx__task_cancel(&life->task);
-  abx__timer_free(life->claim_timer);
-  abx__timer_free(life->step_limit);
-  abx__timer_free(life->deadline);
-  abx__claim_release(box);
-  json_decref(life->record);
-  json_decref(life->config);
-  json_decref(life->previous);
-  json_decref(box->options);
-  json_decref(box->settings);
-  free(box->folder);
-  free(box->project);
-  abx__ctx_release(box->ctx);
+/* ---- Questions ---- */
+
+bool abx__box_is_open(const abx_box *box) {
+  return abx__phase_takes_calls(box->life->phase) && box->life->phase != ABX__PHASE_BROKEN;
 }
 
-static void free_box(abx_box *box) {
-  empty_box(box);
-  free(box);
+bool abx__box_has_vm(const abx_box *box) { return abx__phase_has_vm(box->life->phase); }
+
+bool abx__box_is_up(const abx_box *box) {
+  return box->state == ABX__BOX_RUNNING && !box->life->end_request && !box->life->failure.code;
 }
 
-static int sweep(abx__job *job, void *ctx, abx__error *error) {
-  (void)job, (void)error;
-  abx__removed_sweep(ctx);
-  return 0;
+bool abx__box_is_killed(const abx_box *box) {
+  return box->life->phase == ABX__PHASE_KILLING || box->life->phase == ABX__PHASE_REPLACING;
 }
 
-static void ignore_outcome(void *user, const abx__error *error) { (void)user, (void)error; }
-
-static bool is_disposable(const abx_box *box) {
+bool abx__box_restarts(const abx_box *box) {
   const abx__life *life = box->life;
-  return life->lock >= 0 && life->fresh && !life->removed && (!life->keep || !life->has_run);
+  return life->between && box->purpose != ABX__FOR_RESCUE && !life->end_request &&
+         !life->failure.code;
 }
 
-static void destroy(abx_box *box) {
-  abx__life *life = box->life;
-  abx__control_close(life->control);
-  life->control = NULL;
-  abx__remote_close(box);
-  size_t count = 0;
-  while (abx__parts[count]) count++;
-  while (count--) {
-    if (abx__parts[count]->close) abx__parts[count]->close(box);
-  }
-  abx__plan_free(&box->plan);
-  if (box->policy) abx__policy_free(box->policy);
-  abx__audit_close(box->audit);
-  if (is_disposable(box) && abx__claim_retire(box, ABX__WORTH_NOTHING, NULL) == 0)
-    abx__job_start(box->ctx, &(abx__job_spec){sweep, ignore_outcome, NULL, box->ctx}, NULL, NULL);
-  abx__listener_close(box);
-  empty_box(box);
+bool abx__box_is_inhibited(const abx_box *box, abx__inhibit what) {
+  return (box->life->inhibits & what) != 0;
 }
 
-static void give_up(abx_box *box, const abx__error *error) {
-  abx__life *life = box->life;
-  life->broken = *error;
-  life->phase = ABX__PHASE_IDLE;
-  if (life->starts) abx__life_set_state(box, ABX__BOX_STOPPED);
+bool abx__box_was_used(const abx_box *box) {
+  return box->fresh ? box->has_run : abx__json_bool(box->record, "used");
 }
 
-static void find_box(abx_box *box) {
-  abx__life *life = box->life;
-  abx__error error;
-  if (box->remote) return;
-  if (life->starts && life->wants_stop)
-    abx__fail(&error, ABX_ECANCELED, "the box was stopped before it had started");
-  else if ((life->starts ? abx__claim_to_start : abx__claim_to_open)(box, &error) == 0)
-    return;
-  if (error.code != ABX_EAGAIN) give_up(box, &error);
+const abx__error *abx__box_failure(const abx_box *box) {
+  return box->life->failure.code ? &box->life->failure : NULL;
 }
 
-static void load(abx_box *box) {
-  abx__error error;
-  int rc = abx__fork_arrive(box, &error);
-  /* Others see a box as starting only while its socket answers. */
-  if (rc == ABX_EAGAIN && !box->life->control) abx__control_start(box, &box->life->control, NULL);
-  if (rc < 0 && rc != ABX_EAGAIN) give_up(box, &error);
-  if (rc < 0) return;
-  box->life->phase = ABX__PHASE_LOADING;
-  box->life->busy = true;
-  abx__claim_load(box);
-}
-
-/* A fork that was asked for before the close still gets its copy. */
-static void stop_if_closing(abx_box *box) {
-  const abx__life *life = box->life;
-  if (!life->closing || life->forks || !life->starts || box->rescue ||
-      box->state == ABX__BOX_STOPPED || life->stops_for_close)
-    return;
-  box->life->stops_for_close = true;
-  if (life->fresh && !life->keep && !abx__json_bool(box->options, "sync")) abx__life_abandon(box);
-  abx__life_stop(box, "stopped");
-}
-
-static void take_step(abx_box *box) {
-  abx__life *life = box->life;
-  bool needed = life->holds || !life->closing;
-  if (life->phase == ABX__PHASE_AWAY && (needed || life->starts)) find_box(box);
-  if (life->wants_stop || life->broken.code) abx__fork_cancel(box);
-  if (life->phase == ABX__PHASE_CLAIMED) load(box);
-  if (life->phase == ABX__PHASE_LOADING && !life->busy) {
-    life->phase = ABX__PHASE_IDLE;
-    life->wants_vm = life->starts;
-    if (life->failure.code) give_up(box, &life->failure);
-  }
-  if (life->phase == ABX__PHASE_IDLE && life->wants_vm && !life->broken.code) abx__run_begin(box);
-  if (life->phase > ABX__PHASE_IDLE) {
-    if (box->rescue && !needed) life->wants_stop = true;
-    abx__run_advance(box);
-  }
-}
-
-static void advance(void *user) {
-  abx_box *box = user;
-  abx__life *life = box->life;
-  stop_if_closing(box);
-  /* A handle whose owner has gone takes the box over only when something is asked of it. */
-  if (life->phase != ABX__PHASE_AWAY || life->starts || life->waiting.count || life->seeks)
-    take_step(box);
-  abx__box_serve_waiting(box);
-  bool at_rest = life->phase == ABX__PHASE_AWAY || life->phase == ABX__PHASE_IDLE;
-  if (life->closing && at_rest && !life->holds) destroy(box);
-}
-
-void abx__life_wake(abx_box *box) { abx__defer(box->ctx, &box->life->task, advance, box); }
-
-static void on_claim_timer(void *box) { abx__life_wake(box); }
-static void on_deadline(void *box) { abx__life_stop(box, "deadline"); }
-
-static void on_step_limit(void *box) {
-  abx__error error;
-  abx__fail(&error, ABX_EGUEST, "the guest took too long to start or stop, so the box was ended");
-  abx__box_fail(box, &error);
-}
-
-static abx_box *new_box(abx_ctx *ctx, const json_t *options) {
-  struct {
-    abx_box box;
-    abx__life life;
-  } *both = calloc(1, sizeof *both);
-  if (!both) return NULL;
-  abx_box *box = &both->box;
-  abx__life *life = box->life = &both->life;
-  abx__ctx_hold(box->ctx = ctx);
-  box->frames = life->lock = -1;
-  box->options = json_is_object(options) ? json_deep_copy(options) : json_object();
-  box->listener = abx__listener_new(ctx);
-  life->claim_timer = abx__timer_new(ctx, on_claim_timer, box);
-  life->step_limit = abx__timer_new(ctx, on_step_limit, box);
-  life->deadline = abx__timer_new(ctx, on_deadline, box);
-  if (box->options && box->listener && life->claim_timer && life->step_limit && life->deadline)
-    return box;
-  free(box->listener);
-  free_box(box);
-  return NULL;
-}
-
-static int hand_over(abx_box *box, int rc, abx_box **out) {
-  if (rc < 0 && rc != ABX_EAGAIN) {
-    free(box->listener);
-    free_box(box);
-    return rc;
-  }
-  box->ctx->user_handles++;
-  abx__life_wake(box);
-  *out = box;
-  return 0;
-}
-
-static int clear_out(abx_ctx *ctx, abx_box **out) {
-  if (out) *out = NULL;
-  if (ctx && out) return 0;
-  abx__fail(ctx ? &ctx->error : NULL, ABX_EINVAL, "'out' must not be NULL");
-  return ABX_EINVAL;
-}
-
-/* `source` is NULL unless it is to be a fork. */
-static int start(abx_ctx *ctx, abx_box *source, const abx_config *config, const abx_value *options,
-                 abx_box **out) {
-  ABX__TRY(clear_out(ctx, out));
-  abx__error *error = &ctx->error;
-  if (source && source->life->closing)
-    return abx__fail(error, ABX_ESTALE, "the box '%s' has been closed", source->name);
-  ABX__TRY(abx__config_check_built(config, error));
-  ABX__TRY(
-      abx__json_check(abx__json_of(options), source ? ABX__FORK_SHAPE : ABX__START_SHAPE, error));
-  const char *name = abx__json_string(abx__json_of(options), "name");
-  if (name) ABX__TRY(abx__name_check(name, error));
-  if (!name && !config && !source)
-    return abx__fail(error, ABX_EINVAL, "give a configuration or a name");
-
-  abx_box *box = new_box(ctx, abx__json_of(options));
-  if (!box) return abx__fail_memory(error);
-  abx__life *life = box->life;
-  json_t *keep = json_object_get(box->options, "keep");
-  life->starts = true;
-  life->keep = keep ? json_is_true(keep) : name != NULL;
-  life->config = config ? json_deep_copy(abx__config_document(config)) : NULL;
-  int rc = config && !life->config ? abx__fail_memory(error) : 0;
-  if (rc == 0 && source) rc = abx__fork_plan(box, source, error);
-  if (rc == 0) rc = abx__claim_to_start(box, error);
-  if (rc < 0 && rc != ABX_EAGAIN)
-    abx__fork_free(box);
-  else if (source)
-    abx__fork_begin(box, source);
-  return hand_over(box, rc, out);
-}
-
-int32_t abx_box_start(abx_ctx *ctx, const abx_config *config, const abx_value *options,
-                      abx_box **out) {
-  return start(ctx, NULL, config, options, out);
-}
-
-int32_t abx_box_fork(abx_box *box, const abx_config *config, const abx_value *options,
-                     abx_box **out) {
-  return start(box ? box->ctx : NULL, box, config, options, out);
-}
-
-int32_t abx_box_open(abx_ctx *ctx, const char *name, abx_box **out) {
-  ABX__TRY(clear_out(ctx, out));
-  ABX__TRY(abx__name_check(name ? name : "", &ctx->error));
-  abx_box *box = new_box(ctx, NULL);
-  if (!box) return abx__fail_memory(&ctx->error);
-  snprintf(box->name, sizeof box->name, "%s", name);
-  box->state = ABX__BOX_STOPPED;
-  return hand_over(box, abx__claim_to_open(box, &ctx->error), out);
-}
-
-const char *abx_box_name(const abx_box *box) { return box ? box->name : ""; }
-
-void abx_box_close(abx_box *box) {
-  if (!box || box->life->closing) return;
-  abx__life *life = box->life;
-  life->closing = true;
-  box->ctx->user_handles--;
-  stop_if_closing(box);
-  abx__life_wake(box);
+uint64_t abx__box_hang_timeout(const abx_box *box) {
+  const char *text = getenv("AGENTBOX_HANG_TIMEOUT_MS");
+  int64_t ms = abx__json_int(box->options, "hang_timeout_ms", text ? strtoll(text, NULL, 10) : 0);
+  return ms > 0 ? (uint64_t)ms : DEFAULT_HANG_TIMEOUT_MS;
 }

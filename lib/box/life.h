@@ -1,87 +1,80 @@
-/* The life cycle's own state, shared by its files. Parts use box.h.
+/* The life cycle's private state, shared by the files directly in this folder. Parts use box.h.
  *
- * One deferred task moves a box along, a step at a time, and then looks at the operations that
- * wait for it. Everything else only notes what happened and calls abx__life_wake(). */
+ * One deferred task moves a box along, a transition at a time, and then looks at the calls that
+ * wait for it. Everything else only notes what happened and calls abx__box_wake(). */
 #pragma once
 
-#include "box/storage/removed.h"
+#include "box/phases.h"
+#include "box/record.h"
 
-typedef enum abx__phase {
-  ABX__PHASE_AWAY,    /* another process has it, or nothing has been asked of it yet */
-  ABX__PHASE_CLAIMED, /* we have its lock */
-  ABX__PHASE_LOADING,
-  ABX__PHASE_IDLE, /* no VM */
-  ABX__PHASE_PREPARING,
-  ABX__PHASE_BOOTING,
-  ABX__PHASE_ATTACHING,
-  ABX__PHASE_UP,
-  ABX__PHASE_STOPPING,
-  ABX__PHASE_KILLING,
-} abx__phase;
+/* How the VM has been asked to end. A later request can only raise it. */
+typedef enum abx__end_request {
+  ABX__END_NOT_ASKED,
+  ABX__END_IN_ORDER,
+  ABX__END_AT_ONCE,
+} abx__end_request;
+
+/* Where the present phase stands with the step that it last began. */
+typedef struct abx__step {
+  size_t next_part;
+  bool is_pending; /* until abx__box_step_done() */
+  abx__timer *limit;
+} abx__step;
 
 typedef struct abx__life {
-  abx__phase phase;
+  abx__phase phase; /* only abx__life_move() changes it */
+  abx__step step;
   abx__task task;
-  size_t holds; /* unfinished operations, and the parts' */
-  abx__list waiting;
+  size_t holds;      /* unfinished operations, and the parts' */
+  abx__list waiting; /* of abx__call_state */
+  unsigned inhibits; /* a mask of abx__inhibit */
 
-  /* The stored box. */
+  /* The claim on the stored box. */
   int lock;
-  bool linked; /* box->folder is our link to it */
-  json_t *record;
-  json_t *config;   /* given to abx_box_start(), or NULL */
-  json_t *previous; /* how it last ended, for an opened box */
-  uint64_t sought_since, sought_ms;
+  bool linked;      /* box->folder is our link to it */
+  json_t *previous; /* how it last ended */
+  uint64_t waits_since, waited_ms;
   int holder; /* of its lock, once we have waited a while */
   abx__timer *claim_timer;
-  bool seeks; /* it waits for another process to let go */
-  bool starts, keep, fresh, parts_open, removed;
-  bool has_work;     /* a removal found some, or could not tell */
-  abx__error broken; /* why it cannot be used at all */
-
-  /* The VM. */
-  bool busy; /* a step has not finished */
-  size_t step, prepared;
-  abx__job *job;
-  abx__vm *vm;
-  struct abx__heartbeat *heartbeat;
-  abx__timer *step_limit, *deadline;
-  abx__error failure;
-  const char *ended;
-  bool has_run, killed, wants_vm, wants_stop, hasty, flushed;
-
-  /* Snapshots and forks. */
-  size_t exports, forks; /* under way */
-  bool delays_stop;      /* an orderly one, that is */
-  bool parked;           /* the guest answers nothing meanwhile */
-  bool restarts;         /* see abx__life_replace_vm() */
-  void (*between)(abx_box *box);
-
-  bool closing, stops_for_close;
+  abx__error broken; /* the reason for ABX__PHASE_BROKEN */
   struct abx__control *control;
+
+  /* The present VM, or the last one. */
+  abx__job *job;
+  size_t prepared; /* how many parts have had their `prepare` */
+  struct abx__heartbeat *heartbeat;
+  abx__timer *deadline;
+  abx__error failure;
+  abx__end_request end_request;
+  bool starts_over;              /* see abx__box_start_over(); read it only between steps */
+  void (*between)(abx_box *box); /* see abx__box_replace_vm() */
 } abx__life;
 
-/* life.c */
-void abx__life_wake(abx_box *box);
-/* Asks the VM to end. The first `why` becomes `ended`. */
-void abx__life_stop(abx_box *box, const char *why);
-/* Stops it in order to delete it, sparing what is only there to keep its disks. */
-void abx__life_abandon(abx_box *box);
-/* Whether it runs and is not about to stop. */
-bool abx__life_is_up(const abx_box *box);
-/* Whether it has ever been ready, and so may hold work. */
-bool abx__life_was_used(const abx_box *box);
-/* Kills the VM, if there is one, and then calls `between`. A box that was up starts again. */
-void abx__life_replace_vm(abx_box *box, void (*between)(abx_box *box));
-void abx__life_set_state(abx_box *box, abx__box_state state);
-json_t *abx__life_describe(const abx_box *box);
-uint64_t abx__life_hang_timeout(const abx_box *box);
+#define ABX__EACH_PART(part, box) \
+  for (const abx__part *const *each_ = (box)->wiring->parts, *(part); ((part) = *each_); each_++)
 
-/* claim.c. Each tries once; ABX_EAGAIN means that the box will be woken to try again. */
-int abx__claim_to_start(abx_box *box, abx__error *error);
-int abx__claim_to_open(abx_box *box, abx__error *error);
-/* Loads the policy and opens the parts. Ends in abx__box_step_done(). */
-void abx__claim_load(abx_box *box);
+/* life.c */
+/* Takes the transition for `trigger`, if the present phase has one, and enters the new phase. */
+bool abx__life_move(abx_box *box, abx__trigger trigger);
+/* Marks the box as unusable for this reason, and gives ABX__ON_FAILURE. */
+abx__trigger abx__life_break(abx_box *box, const abx__error *error);
+/* Stops it in order to delete it, skipping the steps that only keep its disks sound. */
+void abx__life_abandon(abx_box *box);
+/* Asks for the stop that follows from closing the handle, if it is due. */
+void abx__life_stop_if_closing(abx_box *box);
+
+/* handle.c. Closes the parts and releases the box. The handle lasts until its last event. */
+void abx__life_destroy(abx_box *box);
+
+/* status.c. Stores box->state and tells the listeners of it. */
+void abx__life_announce(abx_box *box);
+
+/* claim.c */
+/* Tries once to take the lock, or for an opened box to reach its owner. ABX_EAGAIN means that the
+ * box will be woken to try again. */
+int abx__claim_try(abx_box *box, abx__error *error);
+/* The trigger that stands for what abx__claim_try() gave. */
+abx__trigger abx__claim_outcome(abx_box *box, int rc, const abx__error *error);
 /* In the job that prepares a start: from here on the box may hold work. */
 int abx__claim_commit(abx_box *box, abx__error *error);
 /* Moves the box that we hold among the removed ones. */
@@ -90,25 +83,32 @@ int abx__claim_retire(abx_box *box, abx__worth worth, abx__error *error);
 bool abx__claim_is_lost(abx_box *box);
 void abx__claim_release(abx_box *box);
 
-/* evict.c. Whether this is a forced removal that has waited long enough for the process `holder`;
- * and carrying it out without that process. */
-bool abx__may_evict(const abx_op *op, int holder, uint64_t waited_ms);
-void abx__evict(abx_op *op);
+/* load.c. Loads the policy and opens the parts, as one step. */
+void abx__load_begin(abx_box *box);
+/* The host's folder that these settings copy in, or NULL. */
+const char *abx__load_workspace_path(const json_t *settings);
 
-/* run.c: the steps from ABX__PHASE_PREPARING on. */
-void abx__run_begin(abx_box *box);
-void abx__run_advance(abx_box *box);
+/* run.c: what the phases of a VM do. `enter` runs once. `resume` runs whenever the box is woken
+ * with no step pending, and gives ABX__ON_DONE when the phase has done its work. */
+void abx__run_enter_preparing(abx_box *box);
+void abx__run_enter_booting(abx_box *box);
+abx__trigger abx__run_resume_booting(abx_box *box);
+abx__trigger abx__run_resume_attaching(abx_box *box);
+abx__trigger abx__run_resume_setting_up(abx_box *box);
+void abx__run_enter_running(abx_box *box);
+void abx__run_enter_quiescing(abx_box *box);
+abx__trigger abx__run_resume_stopping(abx_box *box);
+void abx__run_enter_flushing(abx_box *box);
+void abx__run_kill(abx_box *box);
+abx__trigger abx__run_resume_killing(abx_box *box);
+/* Whether the part has a share in the box's present VM. */
+bool abx__part_applies(const abx__part *part, const abx_box *box);
 
-/* dispatch.c */
-/* Takes `options`. With a NULL box, a method of the context. */
-int abx__dispatch(abx_ctx *ctx, abx_box *box, const char *name, json_t *options, abx_op **out);
-/* Calls `resume` at each change of the box, until the operation finishes or is taken off with
- * abx__box_proceed(). Cancelling fails it. */
-void abx__box_wait(abx_op *op, void (*resume)(abx_op *op));
-void abx__box_proceed(abx_op *op);
-/* Has the operation wait for its box, wherever that is, and then run. */
-void abx__box_admit(abx_op *op);
-void abx__box_serve_waiting(abx_box *box);
+/* calls.c */
+void abx__calls_serve_waiting(abx_box *box);
+
+/* remove.c */
+void abx__method_remove(abx_op *op);
 
 /* listener.c */
 struct abx__listener *abx__listener_new(abx_ctx *ctx); /* plain free() undoes it */
@@ -118,7 +118,3 @@ void abx__listener_close(abx_box *box);
 /* heartbeat.c */
 int abx__heartbeat_start(abx_box *box, abx__error *error);
 void abx__heartbeat_free(struct abx__heartbeat *heartbeat);
-
-/* parts.c */
-int abx__plan_reset(abx__plan *plan, abx__error *error);
-void abx__plan_free(abx__plan *plan);

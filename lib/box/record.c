@@ -1,3 +1,4 @@
+/* Reads and writes the files that describe a stored box. */
 #include "box/record.h"
 
 #include <errno.h>
@@ -7,6 +8,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "core/text.h"
@@ -241,4 +243,16 @@ static int remove_if_dead(void *user, const char *path, const char *file, abx__e
 
 void abx__record_sweep_links(const abx_ctx *ctx) {
   abx__each_entry(ctx->folders.data, "held", remove_if_dead, NULL, NULL);
+}
+
+int abx__removed_add(const abx_ctx *ctx, const char *folder, const char *id, abx__worth worth,
+                     abx__error *error) {
+  char parent[PATH_MAX], removed[PATH_MAX];
+  long long expires = worth == ABX__WORTH_NOTHING ? 0 : (long long)time(NULL) + ABX__KEPT_SECONDS;
+  ABX__TRY(abx__path(parent, error, "%s/removed", ctx->folders.data));
+  ABX__TRY(abx__path(removed, error, "%s/%lld-%s", parent, expires, id));
+  ABX__TRY(abx__make_folders(parent, 0700, error));
+  if (expires) abx__record_mark(folder, ABX__NO_WORK_FILE, worth == ABX__WORTH_LEFTOVERS);
+  if (rename(folder, removed) == 0) return 0;
+  return abx__fail_errno(error, "cannot remove %s", ABX__SHOWN(folder));
 }

@@ -14,8 +14,10 @@
 #include "loop/ctx.h"
 
 #define ABX__DISPOSABLE_FILE "disposable"
+/* It is there only in a removed box that is known to have no work, so losing it loses nothing. */
+#define ABX__NO_WORK_FILE "no-work"
 
-enum { ABX__MAX_NAME = 63, ABX__ID_DIGITS = 16 };
+enum { ABX__MAX_NAME = 63, ABX__ID_DIGITS = 16, ABX__KEPT_SECONDS = 7 * 24 * 3600 };
 
 int abx__name_check(const char *name, abx__error *error);
 /* The nearest valid name to `hint`, with room for a number after it. */
@@ -54,3 +56,14 @@ int abx__record_link(const abx_ctx *ctx, const char *name, char out[PATH_MAX]);
 void abx__record_unlink_all(const abx_ctx *ctx, const char *name);
 /* Deletes the links to boxes that are gone. */
 void abx__record_sweep_links(const abx_ctx *ctx);
+
+/* Why a removed box is kept, in rising order of worth. */
+typedef enum abx__worth {
+  ABX__WORTH_NOTHING,
+  ABX__WORTH_LEFTOVERS, /* no work, but other things that its commands made */
+  ABX__WORTH_WORK,      /* or that could not be ruled out */
+} abx__worth;
+
+/* Moves the box in `folder` out of the way, to be recovered or deleted. */
+int abx__removed_add(const abx_ctx *ctx, const char *folder, const char *id, abx__worth worth,
+                     abx__error *error);

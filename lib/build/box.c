@@ -160,6 +160,7 @@ static int start_box(step_box *self) {
   abx_config_free(config);
   json_decref(options);
   if (rc < 0) return abx__fail(self->error, rc, "%s", abx_ctx_error(self->ctx));
+  self->box->purpose = ABX__FOR_BUILD_STEP;
   self->box->build = self->description;
   abx_box_listen(self->box, on_event, self);
   return call(self, "ready", json_object(), NULL);

@@ -1,4 +1,4 @@
-/* The method "build", and the part that turns a box into a build step's. */
+/* The method `build`. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -68,51 +68,10 @@ static int build(abx_op *op, abx__job *job, json_t **result, abx__error *error) 
 
 static void run_build(abx_op *op) { abx__op_run_job(op, build, NULL); }
 
-/* Only what is listed is kept, so a later key that grants something is not given to steps. */
-static int narrow_settings(abx_box *box, abx__error *error) {
-  static const char *const kept[] = {"cpus",       "memory",          "disk", "timeout", "allow",
-                                     "deny",       "default",         "ca",   "proxy",   "offline",
-                                     "no_secrets", "dropped_secrets", "hooks"};
-  if (!box->build) return 0;
-  json_t *settings = json_pack("{sO ss s{}}", "image", json_object_get(box->build, "image"), "user",
-                               "root", "secrets"),
-         *secret;
-  const char *name;
-  int failed = !settings;
-  json_object_foreach(json_object_get(box->settings, "secrets"), name, secret) {
-    if (!json_object_get(json_object_get(secret, "from"), "login"))
-      failed |= json_object_set(json_object_get(settings, "secrets"), name, secret);
-  }
-  for (size_t i = 0; i < ABX__COUNT(kept); i++) {
-    json_t *value = json_object_get(box->settings, kept[i]);
-    if (value) failed |= json_object_set(settings, kept[i], value);
-  }
-  json_decref(box->settings);
-  box->settings = settings;
-  free(box->project);
-  box->project = NULL;
-  return failed ? abx__fail_memory(error) : 0;
-}
-
-/* They come first, so that a step knows their numbers beforehand. */
-static int add_disks(abx_box *box, abx__job *job, abx__error *error) {
-  (void)job;
-  const json_t *disks = json_object_get(box->build, "disks");
-  for (size_t i = 0; i < json_array_size(disks); i++) {
-    const json_t *disk = json_array_get(disks, i);
-    ABX__TRY(abx__plan_disk(&box->plan, abx__json_string(disk, "path"),
-                            abx__json_bool(disk, "read_only"), NULL, error));
-  }
-  return 0;
-}
-
-static const abx__method methods[] = {
+const abx__method abx__build_methods[] = {
     {"build",
      "config:map! context:string! dockerfile:string tags:list args:map target:string "
      "no_cache:bool quiet:bool",
      ABX__NEEDS_NO_BOX, run_build},
     {NULL},
 };
-
-const abx__part abx__build_part = {
-    .open = narrow_settings, .prepare = add_disks, .methods = methods};

@@ -22,14 +22,9 @@ struct abx_op {
   bool input_ended, cancelled;
 
   /* For whoever dispatches it. */
-  abx__node node;
   const void *method;
-  void (*resume)(abx_op *op);
+  struct abx__call_state *call;
   void (*finished)(abx_op *op);
-  void (*then)(abx_op *op), (*failed)(abx_op *op);
-  const abx__op_handler *suspended_handler;
-  size_t stage;
-  bool asked_for_rescue, checked_stopped;
   bool is_public; /* counted in ctx->user_handles */
 
   /* Private to core. */

@@ -5,6 +5,7 @@
 
 #include "box/changes/export.h"
 #include "box/changes/workspace_part.h"
+#include "box/parts/parts.h"
 
 typedef struct request {
   abx__branch branch;
@@ -131,10 +132,8 @@ static void export_branch(abx_op *op) {
   abx__op_conclude(op, &error);
 }
 
-static const abx__method methods[] = {
+const abx__method abx__branch_methods[] = {
     {"export_branch", "branch:string! ref:string repository:string risky:list", ABX__NEEDS_PARTS,
      export_branch, .exports = true},
     {0},
 };
-
-const abx__part abx__branch_part = {.methods = methods};

@@ -5,6 +5,7 @@
 
 #include "box/changes/export_part.h"
 #include "box/changes/workspace.h"
+#include "box/parts/parts.h"
 #include "core/text.h"
 #include "workspace/apply/inherited.h"
 
@@ -183,7 +184,7 @@ static void close_part(abx_box *box) {
   box->exports = NULL;
 }
 
-static const abx__method methods[] = {
+const abx__method abx__export_methods[] = {
     {"changes", "set:string shown:bool check:bool paths:list", ABX__NEEDS_PARTS,
      abx__method_changes},
     {"patch", "set:string paths:list files:list allowed_only:bool brief:bool", ABX__NEEDS_PARTS,
@@ -203,8 +204,8 @@ static const abx__method methods[] = {
 };
 
 const abx__part abx__export_part = {.open = open_part,
+                                    .close = close_part,
+                                    .purposes = ABX__FOR_COMMANDS & ~ABX__FOR_SETUP,
                                     .attach = abx__sync_attach,
                                     .stopping = abx__sync_stopping,
-                                    .detach = abx__sync_detach,
-                                    .close = close_part,
-                                    .methods = methods};
+                                    .detach = abx__sync_detach};

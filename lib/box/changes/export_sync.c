@@ -184,7 +184,7 @@ static void send_in(void *user) {
 static void start_round(void *user) {
   abx__sync *sync = user;
   sync->round_start = now(sync);
-  if (sync->box->state == ABX__BOX_RUNNING && !sync->box->restoring)
+  if (sync->box->state == ABX__BOX_RUNNING && !abx__box_is_inhibited(sync->box, ABX__INHIBIT_CALLS))
     bring_out(sync, send_in, sync);
   else
     end_round(sync);
@@ -199,7 +199,7 @@ void abx__sync_flush(abx_box *box, void (*then)(void *user), void *user) {
 }
 
 void abx__sync_attach(abx_box *box) {
-  if (box->rescue || box->setting_up || !abx__json_bool(box->options, "sync")) {
+  if (!abx__json_bool(box->options, "sync")) {
     abx__box_step_done(box, NULL);
     return;
   }

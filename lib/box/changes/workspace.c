@@ -5,8 +5,8 @@
 
 #include "box/changes/export.h"
 #include "box/changes/workspace_part.h"
-#include "box/life.h"
 #include "box/parts/image.h"
+#include "box/parts/parts.h"
 #include "box/snapshot/resume.h"
 #include "core/text.h"
 #include "workspace/apply/journal.h"
@@ -160,7 +160,7 @@ static int add_identity(abx__plan *plan, abx__error *error) {
 /* A rescue VM mounts the layer only to look for leftovers, and does without if it is damaged. */
 static int find_layer(abx_box *box) {
   char path[PATH_MAX];
-  if (!box->rescue) return abx__box_layer_disk(box, NULL);
+  if (box->purpose != ABX__FOR_RESCUE) return abx__box_layer_disk(box, NULL);
   bool wanted = !abx__store_is_current(box->workspace->store) && !abx__resume_is_pending(box) &&
                 abx__path(path, NULL, "%s/" ABX__LAYER_FILE, box->folder) == 0 &&
                 access(path, R_OK | W_OK) == 0;
@@ -177,21 +177,22 @@ static int choose_disk(const abx_box *box, char out[PATH_MAX], abx__error *error
   ABX__TRY(abx__path(own, error, "%s/disk", box->workspace->store));
   ABX__TRY(scratch_disk(out, box, error));
   unlink(out); /* left by a crash */
-  if (box->rescue && abx__resume_is_pending(box)) return abx__copy_sparse(own, out, error);
+  if (box->purpose == ABX__FOR_RESCUE && abx__resume_is_pending(box))
+    return abx__copy_sparse(own, out, error);
   return abx__path(out, error, "%s", own);
 }
 
 static bool follows_setup(const abx_box *box) {
-  return json_object_get(box->settings, "setup") && !box->setting_up && box->life->fresh &&
-         !box->life->has_run && !box->fork;
+  return json_object_get(box->settings, "setup") && box->purpose != ABX__FOR_SETUP && box->fresh &&
+         !box->has_run && box->origin != ABX__FORKED;
 }
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   struct abx__workspace_part *part = box->workspace;
   const char *at = abx__json_string(settings_of(box), "at");
   char disk[PATH_MAX];
-  if (!part || (box->rescue ? !part->copied : !at)) return 0;
-  if (!box->rescue) {
+  if (!part || (box->purpose == ABX__FOR_RESCUE ? !part->copied : !at)) return 0;
+  if (box->purpose != ABX__FOR_RESCUE) {
     /* A read-only copy holds no work, so each start gets a fresh one, unless the guest has
      * the old one mounted. */
     bool stays = box->resume && part->read_only && abx__json_bool(settings_of(box), "read_only");
@@ -207,7 +208,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   ABX__TRY(choose_disk(box, disk, error));
   int index = abx__plan_disk(&box->plan, disk, part->read_only, at, error);
   if (index >= 0) part->disk = index;
-  part->quiet = box->rescue;
+  part->quiet = box->purpose == ABX__FOR_RESCUE;
   part->layer = find_layer(box);
   part->looked_outside = false;
   return index < 0 ? index : abx__path(part->at, error, "%s", at);
@@ -243,16 +244,17 @@ static int hand_over(abx__job *job, abx__transfer *guest, void *user, abx__error
 }
 
 static bool may_change(const abx_box *box) {
-  return box->workspace && box->workspace->disk >= 0 && !box->workspace->read_only && !box->rescue;
+  return box->workspace && box->workspace->disk >= 0 && !box->workspace->read_only &&
+         box->purpose != ABX__FOR_RESCUE;
 }
 
 static void open_for_commands(abx_box *box) {
   const char *store = box->workspace->store;
   abx__error error;
-  if (abx__checkpoint_set_in_use(store, !box->rescue, &error) < 0 ||
-      (!box->rescue && abx__store_set_current(store, false, &error) < 0))
+  if (abx__checkpoint_set_in_use(store, box->purpose != ABX__FOR_RESCUE, &error) < 0 ||
+      (box->purpose != ABX__FOR_RESCUE && abx__store_set_current(store, false, &error) < 0))
     abx__box_step_done(box, &error);
-  else if (!box->rescue && box->workspace->owner != box->plan.uid)
+  else if (box->purpose != ABX__FOR_RESCUE && box->workspace->owner != box->plan.uid)
     take_step(box, hand_over);
   else
     abx__box_step_done(box, NULL);
@@ -318,7 +320,7 @@ static void stopping(abx_box *box) {
   if (box->workspace) box->workspace->quiet = true;
   if (may_change(box))
     take_step(box, freeze_last);
-  else if (box->workspace && box->workspace->disk >= 0 && !box->rescue)
+  else if (box->workspace && box->workspace->disk >= 0 && box->purpose != ABX__FOR_RESCUE)
     take_step(box, look_outside);
   else
     abx__box_step_done(box, NULL);
@@ -326,7 +328,7 @@ static void stopping(abx_box *box) {
 
 static void detach(abx_box *box) {
   char scratch[PATH_MAX];
-  if (box->rescue && scratch_disk(scratch, box, NULL) == 0) unlink(scratch);
+  if (box->purpose == ABX__FOR_RESCUE && scratch_disk(scratch, box, NULL) == 0) unlink(scratch);
   if (box->workspace) box->workspace->disk = -1;
 }
 
@@ -341,7 +343,15 @@ static void close_part(abx_box *box) {
   box->workspace = NULL;
 }
 
-static const abx__method methods[] = {
+static int list_leftovers(const abx_box *box, json_t *list) {
+  if (!abx__workspace_store(box)) return 0;
+  json_t *leftovers = abx__leftovers_load(box->workspace->store);
+  int rc = json_array_extend(list, leftovers);
+  json_decref(leftovers);
+  return rc;
+}
+
+const abx__method abx__workspace_methods[] = {
     {"refresh", "", ABX__NEEDS_PARTS, abx__workspace_refresh},
     /* Internal: done once the guest is up. */
     {"workspace_guest", "", ABX__NEEDS_NOTHING, abx__workspace_await_guest},
@@ -349,10 +359,11 @@ static const abx__method methods[] = {
 };
 
 const abx__part abx__workspace_part = {.open = open_part,
+                                       .close = close_part,
+                                       .purposes = ABX__FOR_ANY,
                                        .prepare = prepare,
                                        .attach = attach,
                                        .stopping = stopping,
                                        .detach = detach,
                                        .check_saved = abx__workspace_check_saved,
-                                       .close = close_part,
-                                       .methods = methods};
+                                       .list_leftovers = list_leftovers};

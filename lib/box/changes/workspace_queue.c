@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "box/changes/workspace_part.h"
-#include "box/life.h"
 #include "workspace/sets/leftovers.h"
 
 enum { CANCEL_POLL_MS = 100, PATIENCE_IN_HANGS = 5 };
@@ -55,7 +54,7 @@ static void enqueue(turn *self) {
 
 static void finish_waiting(abx_op *op) { abx__op_conclude(op, NULL); }
 
-void abx__workspace_await_guest(abx_op *op) { abx__box_need_guest(op, finish_waiting, NULL); }
+void abx__workspace_await_guest(abx_op *op) { abx__box_need_guest(op, finish_waiting); }
 
 static void on_guest(const abx_event *event, void *user) {
   turn *self = user;
@@ -150,7 +149,7 @@ static void start_first(void *user) {
   bool host_first =
       self->spec.host_first || (box->state == ABX__BOX_STOPPING && !self->spec.in_step);
   if (has_guest(self) && (self->needs_guest || !host_first)) {
-    uint64_t hang = abx__life_hang_timeout(box);
+    uint64_t hang = abx__box_hang_timeout(box);
     abx__talk_spec spec = {"workspace", NULL, PATIENCE_IN_HANGS * hang, work_with_guest, on_done,
                            on_report,   self};
     self->disk = box->workspace->disk;

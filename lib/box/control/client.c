@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "box/control/control.h"
-#include "box/life.h"
 #include "box/record.h"
 #include "os/lock_holders.h"
 
@@ -146,7 +145,7 @@ static abx_op *abandon(call *self) {
 static void stand_in(call *self, const abx__remote *remote) {
   const abx_op *op = self->op;
   int64_t timeout_ms = abx__json_int(op->options, "timeout_ms", 0);
-  if (op->cancelled || (op->released && op->box->life->closing))
+  if (op->cancelled || (op->released && op->box->closing))
     abx__op_fail(abandon(self), ABX_ECANCELED, "cancelled");
   else if (timeout_ms > 0 && uv_hrtime() / 1000000 - self->began_ms >= (uint64_t)timeout_ms)
     abx__op_finish(abandon(self), json_pack("{si ss}", "status", 124, "ended", "deadline"));
@@ -225,7 +224,7 @@ static void on_owner_gone(void *user, const abx__error *cause) {
     abx__box_emit_to_owner(box, ABX_EVENT_STATE, 0, info);
   json_decref(info);
   abx__remote_close(box);
-  abx__life_wake(box);
+  abx__box_wake(box);
 }
 
 int abx__remote_open(abx_box *box, int fd, abx__error *error) {

@@ -29,3 +29,8 @@ void abx__control_close(abx__control *control);
 int abx__remote_open(abx_box *box, int fd, abx__error *error);
 void abx__remote_call(abx_op *op);
 void abx__remote_close(abx_box *box);
+
+/* Whether this is a forced removal that has waited long enough for the process `holder`; and
+ * carrying it out without that process. */
+bool abx__may_evict(const abx_op *op, int holder, uint64_t waited_ms);
+void abx__evict(abx_op *op);

@@ -9,9 +9,7 @@
 #include <unistd.h>
 
 #include "box/control/control.h"
-#include "box/life.h"
 #include "box/record.h"
-#include "box/storage/removed.h"
 #include "core/text.h"
 #include "os/lock_holders.h"
 
@@ -61,7 +59,7 @@ static int take_away(const abx_box *box, const char *folder, abx__error *error) 
 /* The VMM locks ranges of the box's disks and does not have the box's own lock. An owner is ended
  * only if it has said, by a range of that lock's file, that it exists for this box alone. */
 static int evict(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  (void)job, (void)result;
+  (void)result;
   char folder[PATH_MAX], lock[PATH_MAX];
   abx__holder users[MAX_HOLDERS], owners[MAX_HOLDERS];
   ABX__TRY(abx__record_folder(op->ctx, op->box->name, folder, error));
@@ -77,19 +75,13 @@ static int evict(abx_op *op, abx__job *job, json_t **result, abx__error *error) 
     if (rc == 0 && has(&users[i], false, true)) end_process(&users[i]);
     close(users[i].pidfd);
   }
-  abx__removed_sweep(op->ctx);
+  abx__sweep_removed(op->ctx, op->box->wiring, job, false);
   return rc;
 }
 
-/* What else waits for the box now learns that it is gone. */
 static void on_evicted(abx_op *op, json_t *result, const abx__error *error) {
-  abx__life *life = op->box->life;
   json_decref(result);
-  if (!error && life->phase == ABX__PHASE_AWAY) {
-    abx__remote_close(op->box);
-    abx__fail(&life->broken, ABX_ENOENT, "the box '%s' has been removed", op->box->name);
-    life->phase = ABX__PHASE_IDLE;
-  }
+  if (!error) abx__box_note_evicted(op->box);
   abx__op_conclude(op, error);
 }
 

@@ -4,7 +4,9 @@
 
 #include <stdlib.h>
 
+#include "box/exec/process.h"
 #include "box/exec/scrollback.h"
+#include "box/parts/parts.h"
 #include "box/snapshot/resume.h"
 #include "core/text.h"
 
@@ -144,9 +146,9 @@ void abx__main_command_start(abx_op *op) {
   abx__process_exec(self->command);
 }
 
-json_t *abx__main_command_describe(const abx_box *box) {
+static void describe(const abx_box *box, json_t *info) {
   const main_command *self = box->main_command;
-  return self ? json_pack("{sb}", "tty", self->tty) : NULL;
+  if (self) json_object_set_new(info, "main", json_pack("{sb}", "tty", self->tty));
 }
 
 json_t *abx__main_command_save(const abx_box *box) {
@@ -203,9 +205,10 @@ static void run_attach(abx_op *op) {
   abx__buf_free(&replay);
 }
 
-static const abx__method methods[] = {
+const abx__method abx__main_command_methods[] = {
     {"attach", "replay:bool", ABX__NEEDS_RUNNING, run_attach},
     {NULL},
 };
 
-const abx__part abx__main_command_part = {.attach = attach, .methods = methods};
+const abx__part abx__main_command_part = {
+    .describe = describe, .purposes = ABX__FOR_COMMANDS, .attach = attach};

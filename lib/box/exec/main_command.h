@@ -5,9 +5,5 @@
 
 /* The method `exec` with the option `main`. */
 void abx__main_command_start(abx_op *op);
-/* For abx_box_inspect(); NULL while there is none. */
-json_t *abx__main_command_describe(const abx_box *box);
 /* For a capture: what lets the guest's next host take it over; NULL while there is none. */
 json_t *abx__main_command_save(const abx_box *box);
-
-extern const abx__part abx__main_command_part;

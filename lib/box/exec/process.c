@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 #include "box/exec/main_command.h"
-#include "box/life.h"
+#include "box/exec/process.h"
+#include "box/parts/parts.h"
 #include "core/fs.h"
 #include "core/text.h"
 
@@ -97,7 +98,7 @@ static void kill_command(abx_op *op) {
   if (!self->stream) return;
   abx__stream_send_urgent(self->stream, ABX__EXEC_KILL, NULL, 0);
   abx__stream_pause(self->stream, false);
-  abx__timer_start(self->timer, abx__life_hang_timeout(op->box));
+  abx__timer_start(self->timer, abx__box_hang_timeout(op->box));
 }
 
 static void on_command_timer(void *user) {
@@ -105,8 +106,9 @@ static void on_command_timer(void *user) {
                                      "the guest did not end a command, so the box was ended"};
   abx_op *op = user;
   transfer *self = op->state;
-  if (self->killed && op->box->life->parked) { /* the guest cannot hear of it yet */
-    abx__timer_start(self->timer, abx__life_hang_timeout(op->box));
+  if (self->killed && abx__box_is_inhibited(
+                          op->box, ABX__INHIBIT_HEARTBEAT)) { /* the guest cannot hear of it yet */
+    abx__timer_start(self->timer, abx__box_hang_timeout(op->box));
     return;
   }
   if (self->killed && self->stream) abx__box_fail(op->box, &defiant);
@@ -160,14 +162,14 @@ static void on_command_closed(void *user, const abx__error *error) {
   static const abx__error cancelled = {ABX_ECANCELED, "the command was cancelled"};
   abx_op *op = user;
   transfer *self = op->state;
-  if (op->box->life->restarts && self->stream && !self->result && !self->killed) {
+  if (abx__box_restarts(op->box) && self->stream && !self->result && !self->killed) {
     self->stream = NULL;
     self->op = op;
     abx__list_append(&op->box->commands_away, &self->away);
     return;
   }
   if (self->op && error && error->code == ABX_ENOENT) error = &not_in_snapshot;
-  const char *box_ended = op->box->life->ended;
+  const char *box_ended = op->box->ended;
   bool late = self->timed_out || (box_ended && strcmp(box_ended, "deadline") == 0);
   json_t *result = late ? json_pack("{si ss}", "status", DEADLINE_STATUS, "ended", "deadline")
                         : json_incref(self->result);
@@ -234,7 +236,8 @@ void abx__process_adopt(abx_op *op, uint64_t token) {
   rejoin(self);
 }
 
-void abx__process_give_up(abx_box *box) {
+/* Fails the commands that wait for a restore to bring them back. */
+static void give_up(abx_box *box) {
   static const abx__error stopped = {ABX_ESTALE, "the box has stopped"};
   while (box->commands_away.first)
     on_command_closed(ABX__OWNER(box->commands_away.first, transfer, away)->op, &stopped);
@@ -361,7 +364,7 @@ static void run_file(abx_op *op) {
   if (self) self->takes_input = strcmp(service, "write") == 0;
 }
 
-static const abx__method methods[] = {
+const abx__method abx__process_methods[] = {
     {"exec",
      "argv:list env:map cwd:string user:string stdin:bool tty:bool rows:int columns:int "
      "timeout_ms:int entrypoint:bool main:bool",
@@ -371,4 +374,5 @@ static const abx__method methods[] = {
     {NULL},
 };
 
-const abx__part abx__process_part = {.attach = attach, .methods = methods};
+const abx__part abx__process_part = {
+    .give_up = give_up, .purposes = ABX__FOR_COMMANDS, .attach = attach};

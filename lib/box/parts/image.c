@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "box/parts/parts.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "ext4/ext4.h"
@@ -57,7 +58,8 @@ static int add_layer(abx_box *box, abx__error *error) {
     ABX__TRY(abx__make_layer(path, (uint64_t)abx__json_int(box->settings, "disk", 0), error));
   int index = abx__plan_disk(&box->plan, path, false, NULL, error);
   /* A `setup` may yet put a cached layer in its place. */
-  if (index == 0) box->plan.disks[0].blank = is_new && box->image->built_in && !box->setting_up;
+  if (index == 0)
+    box->plan.disks[0].blank = is_new && box->image->built_in && box->purpose != ABX__FOR_SETUP;
   return index;
 }
 
@@ -211,8 +213,8 @@ static int set_user(abx_box *box, const char *cwd, abx__error *error) {
   abx__plan *plan = &box->plan;
   plan->uid = account->uid;
   plan->gid = account->gid;
-  plan->user =
-      box->rescue ? abx__format("%u:%u", account->uid, account->gid) : strdup(account->name);
+  plan->user = box->purpose == ABX__FOR_RESCUE ? abx__format("%u:%u", account->uid, account->gid)
+                                               : strdup(account->name);
   plan->cwd = strdup(cwd);
   return plan->user && plan->cwd ? 0 : abx__fail_memory(error);
 }
@@ -249,7 +251,7 @@ static int use_stored(abx_box *box, abx__error *error) {
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   if (!(box->image = calloc(1, sizeof *box->image))) return abx__fail_memory(error);
-  if (box->rescue) {
+  if (box->purpose == ABX__FOR_RESCUE) {
     if (!abx__box_pinned_user(box, &box->image->account)) ABX__TRY(find_account(box, error));
     return set_user(box, "/", error);
   }
@@ -259,10 +261,12 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   return 0;
 }
 
-json_t *abx__box_describe_image(const abx_box *box) {
-  return json_pack("{sO* sO sO}", "id",
-                   json_object_get(box->image ? box->image->record : NULL, "id"), "entrypoint",
-                   box->plan.entrypoint, "command", box->plan.command);
+static void describe(const abx_box *box, json_t *info) {
+  if (box->state != ABX__BOX_RUNNING) return;
+  json_t *image =
+      json_pack("{sO* sO sO}", "id", json_object_get(box->image ? box->image->record : NULL, "id"),
+                "entrypoint", box->plan.entrypoint, "command", box->plan.command);
+  json_object_set_new(info, "image", image);
 }
 
 static void detach(abx_box *box) {
@@ -273,4 +277,5 @@ static void detach(abx_box *box) {
   box->image = NULL;
 }
 
-const abx__part abx__image_part = {.prepare = prepare, .detach = detach};
+const abx__part abx__image_part = {
+    .describe = describe, .purposes = ABX__FOR_ANY, .prepare = prepare, .detach = detach};

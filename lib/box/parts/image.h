@@ -15,6 +15,7 @@ struct abx__image_part {
   int disk_index;
   abx__stored_user user;
   char cwd[PATH_MAX];
+  uint64_t software_stamp; /* of the host's programs, as the guest last saw them */
 };
 
 /* Blocking. The image that the box is pinned to, or else the one that its settings name, which is
@@ -23,8 +24,6 @@ struct abx__image_part {
 int abx__box_choose_image(abx_box *box, abx__job *job, abx__error *error);
 /* The user of the box's last start, if it has a stored image. */
 bool abx__box_pinned_user(const abx_box *box, abx__account *account);
-/* Of a running box: {id?, entrypoint, command}. */
-json_t *abx__box_describe_image(const abx_box *box);
 /* The index of the layer among the plan's disks. */
 int abx__box_layer_disk(const abx_box *box, abx__error *error);
 /* A guest path with ~ expanded and no empty, "." or ".." component. "/" is refused. */

@@ -3,9 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "box/life.h"
 #include "box/parts/image.h"
-#include "build/build.h"
+#include "box/parts/image_builder.h"
 #include "core/text.h"
 #include "image/debian.h"
 #include "image/oci/import.h"
@@ -71,10 +70,7 @@ static int import_path(abx__image_store *store, const char *path, json_t **image
 }
 
 static abx__build_spec build_spec(const abx_box *box) {
-  json_t *config = box->life->config;
-  return (abx__build_spec){.config = config ? config : json_object_get(box->life->record, "config"),
-                           .policy = box->policy,
-                           .is_for_box = true};
+  return (abx__build_spec){.config = box->config, .policy = box->policy, .is_for_box = true};
 }
 
 static int build(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
@@ -87,7 +83,7 @@ static int build(abx_box *box, abx__image_store *store, json_t **image, abx__err
   spec.text_len = trusted->len;
   spec.args = json_object_get(setting, "args");
   spec.target = abx__json_string(setting, "target");
-  return abx__build(box->ctx, store, &spec, image, error);
+  return box->wiring->builder->build(box->ctx, store, &spec, image, error);
 }
 
 static int install_docker(abx_box *box, abx__image_store *store, json_t **image,
@@ -103,7 +99,7 @@ static int install_docker(abx_box *box, abx__image_store *store, json_t **image,
   spec.dockerfile = dockerfile;
   spec.text = text;
   spec.text_len = sizeof text - 1;
-  return abx__build(box->ctx, store, &spec, image, error);
+  return box->wiring->builder->build(box->ctx, store, &spec, image, error);
 }
 
 static int obtain_debian(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "box/parts/parts.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "policy/load/logins.h"
@@ -13,7 +14,7 @@
 /* Only the caller of abx_box_start() can ask for a sign-in. No policy can, and it is not stored. */
 static int open_part(abx_box *box, abx__error *error) {
   const char *name = abx__json_string(box->options, "login");
-  if (!name) return 0;
+  if (box->purpose != ABX__FOR_SIGN_IN) return 0;
   if (json_object_get(box->options, "name") && !abx__json_bool(box->options, "new"))
     return abx__fail(error, ABX_EINVAL, "a sign-in needs a fresh box: give no name, or set new");
   if (!box->policy || json_object_get(box->settings, "workspace"))
@@ -161,7 +162,7 @@ static int logins_work(abx_op *op, abx__job *job, json_t **result, abx__error *e
 
 static void run_logins(abx_op *op) { abx__op_run_job(op, logins_work, NULL); }
 
-static const abx__method methods[] = {{"logins", "remove:string", ABX__NEEDS_NO_BOX, run_logins},
-                                      {0}};
+const abx__method abx__login_methods[] = {
+    {"logins", "remove:string", ABX__NEEDS_NO_BOX, run_logins}, {0}};
 
-const abx__part abx__login_part = {.open = open_part, .methods = methods};
+const abx__part abx__login_part = {.open = open_part};

@@ -1,7 +1,7 @@
 /* A box's network and published ports. */
 #include <stdlib.h>
 
-#include "box/life.h"
+#include "box/parts/parts.h"
 #include "box/parts/proxy.h"
 #include "box/snapshot/resume.h"
 #include "core/fs.h"
@@ -36,7 +36,6 @@ static int plan_resolver(abx__plan *plan, abx__error *error) {
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   (void)job;
   struct abx__network_part *part = box->network;
-  if (box->rescue) return 0;
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/names", box->folder));
   ABX__TRY(abx__names_open(path, &part->names, error));
@@ -69,8 +68,7 @@ static int publish_settings(abx_box *box, abx__error *error) {
     uint16_t port = (uint16_t)abx__json_int(each, "port", 0);
     int rc = publish(box, (uint16_t)abx__json_int(each, "host_port", 0), port, error);
     /* Its source has the host's port, as a rule. */
-    if (rc < 0 && json_object_get(box->life->record, "forked_from"))
-      rc = publish(box, 0, port, error);
+    if (rc < 0 && json_object_get(box->record, "forked_from")) rc = publish(box, 0, port, error);
     if (rc < 0) return rc;
   }
   return 0;
@@ -106,7 +104,7 @@ static int start(abx_box *box, abx__error *error) {
 
 static void attach(abx_box *box) {
   abx__error error;
-  abx__box_step_done(box, box->rescue || start(box, &error) >= 0 ? NULL : &error);
+  abx__box_step_done(box, start(box, &error) < 0 ? &error : NULL);
 }
 
 void abx__box_reconnect_network(abx_box *box, int frames) {
@@ -118,7 +116,7 @@ static void detach(abx_box *box) {
   struct abx__network_part *part = box->network;
   if (!part) return;
   json_decref(part->kept_ports);
-  json_t *kept_ports = box->life->restarts ? abx__ports_list(part->ports) : NULL;
+  json_t *kept_ports = abx__box_restarts(box) ? abx__ports_list(part->ports) : NULL;
   abx__ports_free(part->ports);
   abx__net_free(part->net);
   abx__report_free(part->report);
@@ -160,14 +158,14 @@ static void run_ports(abx_op *op) {
     abx__op_finish(op, abx__ports_list(box->network ? box->network->ports : NULL));
 }
 
-static const abx__method methods[] = {
+const abx__method abx__network_methods[] = {
     {"ports", "add:string remove:string", ABX__NEEDS_PARTS, run_ports},
     {0},
 };
 
 const abx__part abx__network_part = {.open = open_part,
+                                     .close = close_part,
+                                     .purposes = ABX__FOR_COMMANDS,
                                      .prepare = prepare,
                                      .attach = attach,
-                                     .detach = detach,
-                                     .close = close_part,
-                                     .methods = methods};
+                                     .detach = detach};

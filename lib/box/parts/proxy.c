@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "box/parts/login.h"
+#include "box/parts/parts.h"
 #include "core/encode.h"
 #include "core/fs.h"
 #include "core/text.h"
@@ -178,7 +179,6 @@ static int prepare_ca(abx_box *box, bool *changed, abx__error *error) {
 }
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
-  if (box->rescue) return 0;
   http_part *part = box->http;
   bool changed = false;
   ABX__TRY(prepare_secrets(box, job, &changed, error));
@@ -197,13 +197,11 @@ static void on_refreshed(void *user, const abx__error *error) {
 static void attach(abx_box *box) {
   http_part *part = box->http;
   abx__error error;
-  if (!box->rescue) {
-    part->secrets->refreshed = on_refreshed;
-    part->secrets->user = box;
-    part->proxy = abx__http_new(&(abx__http_spec){box->ctx, box->policy, box->audit, part->ca,
-                                                  part->secrets, part->extra_roots, &part->logins});
-  }
-  bool good = box->rescue || (part->proxy && publish_placeholders(part));
+  part->secrets->refreshed = on_refreshed;
+  part->secrets->user = box;
+  part->proxy = abx__http_new(&(abx__http_spec){box->ctx, box->policy, box->audit, part->ca,
+                                                part->secrets, part->extra_roots, &part->logins});
+  bool good = part->proxy && publish_placeholders(part);
   if (!good) abx__fail_memory(&error);
   abx__box_step_done(box, good ? NULL : &error);
 }
@@ -276,14 +274,14 @@ static void set_secret(abx_op *op) {
   abx__op_conclude(op, NULL);
 }
 
-static const abx__method methods[] = {
+const abx__method abx__http_methods[] = {
     {"set_secret", "name:string! value:string!", ABX__NEEDS_RUNNING, set_secret},
     {0},
 };
 
 const abx__part abx__http_part = {.open = open_part,
+                                  .close = close_part,
+                                  .purposes = ABX__FOR_COMMANDS,
                                   .prepare = prepare,
                                   .attach = attach,
-                                  .detach = detach,
-                                  .close = close_part,
-                                  .methods = methods};
+                                  .detach = detach};

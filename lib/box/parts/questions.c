@@ -1,16 +1,11 @@
-/* The policy's methods, and its questions to the embedder. */
+/* Takes a policy's questions to the embedder, and the answers back. */
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "box/box.h"
 #include "box/control/question_locks.h"
+#include "box/parts/parts.h"
 #include "box/parts/rules.h"
-#include "core/fs.h"
 #include "policy/load/layer.h"
 #include "policy/owner.h"
-#include "policy/user/approvals.h"
-#include "policy/user/trust.h"
 
 enum { HOOK_TIMEOUT_MS = 60 * 1000, ASK_TIMEOUT_MS = 120 * 1000 };
 
@@ -124,68 +119,7 @@ static void question_body(abx_op *op) {
   abx__op_conclude(op, &error);
 }
 
-static int change_trust(abx_op *op, const char *path, json_t **result, abx__error *error) {
-  char file[PATH_MAX];
-  struct stat status;
-  bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-  ABX__TRY(abx__path(file, error, "%s%s", path, is_folder ? "/agentbox.lua" : ""));
-  bool image = abx__json_bool(op->options, "image");
-  if (abx__json_bool(op->options, "dry_run"))
-    return abx__trust_compare(&op->ctx->folders, file, image, result, error);
-  if (abx__json_bool(op->options, "revoke"))
-    return abx__trust_revoke(&op->ctx->folders, file, result, error);
-  return abx__trust_record(&op->ctx->folders, file, image, abx__json_string(op->options, "sha256"),
-                           result, error);
-}
-
-static int trust_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  (void)job;
-  const char *given = abx__json_string(op->options, "path");
-  char cwd[PATH_MAX] = "/";
-  if ((!given || *given != '/') && !getcwd(cwd, sizeof cwd))
-    return abx__fail_errno(error, "cannot find the current folder");
-  char *path = abx__host_path(given ? given : ".", cwd, NULL);
-  int rc = path ? change_trust(op, path, result, error) : abx__fail_memory(error);
-  free(path);
-  return rc;
-}
-
-static int check_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  abx__policy *policy;
-  ABX__TRY(abx__policy_load(op->ctx, job, json_object_get(op->options, "config"), &policy, error));
-  int rc = abx__policy_check(policy, op->options, result, error);
-  abx__policy_free(policy);
-  return rc;
-}
-
-static int explain_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  abx__policy *policy;
-  ABX__TRY((abx__json_bool(op->options, "untrusted") ? abx__policy_preview : abx__policy_load)(
-      op->ctx, job, json_object_get(op->options, "config"), &policy, error));
-  *result = abx__policy_explain(policy);
-  abx__policy_free(policy);
-  return *result ? 0 : abx__fail_memory(error);
-}
-
-static int profiles_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  (void)job;
-  *result = abx__profiles_list(&op->ctx->folders);
-  return *result ? 0 : abx__fail_memory(error);
-}
-
-static void trust(abx_op *op) { abx__op_run_job(op, trust_work, NULL); }
-static void check(abx_op *op) { abx__op_run_job(op, check_work, NULL); }
-static void explain(abx_op *op) { abx__op_run_job(op, explain_work, NULL); }
-static void profiles(abx_op *op) { abx__op_run_job(op, profiles_work, NULL); }
-
-static int run_approvals(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
-  (void)job;
-  return abx__approvals_run(&op->ctx->folders, op->options, result, error);
-}
-
-static void approvals(abx_op *op) { abx__op_run_job(op, run_approvals, NULL); }
-
-static const abx__method methods[] = {
+const abx__method abx__questions_methods[] = {
     {"decide", "question:int! verdict:int! reason:bytes set_headers:map respond:map read_only:bool",
      ABX__NEEDS_NOTHING, decide},
     {"questions", "", ABX__NEEDS_NOTHING, list_questions},
@@ -193,16 +127,7 @@ static const abx__method methods[] = {
     {"allow", "rule:string! save:bool setup:bool read_only:bool", ABX__NEEDS_NOTHING,
      abx__method_add_rule},
     {"deny", "rule:string! save:bool setup:bool", ABX__NEEDS_NOTHING, abx__method_add_rule},
-    {"save_rule", "folder:string! rule:string! deny:bool setup:bool read_only:bool",
-     ABX__NEEDS_NO_BOX, abx__method_save_rule},
-    {"trust", "path:string revoke:bool sha256:string dry_run:bool image:bool", ABX__NEEDS_NO_BOX,
-     trust},
-    {"approvals", "folder:string! id:string approved:bool", ABX__NEEDS_NO_BOX, approvals},
-    {"check", "config:map! url:string method:string requests:array", ABX__NEEDS_NO_BOX, check},
-    {"explain", "config:map! untrusted:bool", ABX__NEEDS_NO_BOX, explain},
-    {"profiles", "", ABX__NEEDS_NO_BOX, profiles},
     {0},
 };
 
-const abx__part abx__questions_part = {
-    .open = open_questions, .close = close_questions, .methods = methods};
+const abx__part abx__questions_part = {.open = open_questions, .close = close_questions};

@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 
 #include "box/parts/image.h"
+#include "box/parts/parts.h"
 #include "box/snapshot/resume.h"
 #include "core/fs.h"
 #include "core/text.h"
@@ -189,7 +190,7 @@ static void mount_step(abx__buf *steps, const mount_point *point) {
 static int plan_mounts(root_part *root, const char *home, abx__error *error) {
   mount_table table = {.home = home};
   int rc = add_disks(&root->box->plan, &table, error);
-  if (rc == 0 && !root->box->rescue) rc = add_shares(root, &table, error);
+  if (rc == 0 && root->box->purpose != ABX__FOR_RESCUE) rc = add_shares(root, &table, error);
   qsort(table.points, table.count, sizeof *table.points, by_path);
   for (size_t i = 0; i < table.count; i++) {
     mount_step(&root->steps, &table.points[i]);
@@ -304,7 +305,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
     if (i != IMAGE) self->options.uid = account.uid, self->options.gid = account.gid;
   }
 
-  if (box->rescue)
+  if (box->purpose == ABX__FOR_RESCUE)
     abx__buf_u8(&root->steps, ABX__STEP_EMPTY_ROOT);
   else
     ABX__TRY(plan_image(root, error));
@@ -314,7 +315,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   abx__buf_u32(&root->steps, account.gid);
   ABX__TRY(plan_mounts(root, account.home, error));
   root->layout_len = root->steps.len;
-  if (!box->rescue) ABX__TRY(plan_files(root, account.home, error));
+  if (box->purpose != ABX__FOR_RESCUE) ABX__TRY(plan_files(root, account.home, error));
   if (!root->steps.bad) return 0;
   if (abx__buf_lacked_memory(&root->steps, largest_file(box) + 2 * PATH_MAX))
     return abx__fail_memory(error);
@@ -420,4 +421,5 @@ static void detach(abx_box *box) {
   release(root);
 }
 
-const abx__part abx__root_part = {.prepare = prepare, .attach = attach, .detach = detach};
+const abx__part abx__root_part = {
+    .purposes = ABX__FOR_ANY, .prepare = prepare, .attach = attach, .detach = detach};

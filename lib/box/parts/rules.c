@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "box/life.h"
 #include "box/snapshot/fork.h"
 #include "policy/owner.h"
 #include "policy/rules/rule.h"
@@ -66,8 +65,8 @@ static void conclude(abx_op *op, json_t *result, const abx__error *error) {
 /* A rule for the set-up never reaches the box's own policy, nor the other way round. */
 static bool is_live(const abx_op *op) {
   const abx_box *box = op->box;
-  if (is_for_setup(op)) return box->setting_up;
-  return box->state == ABX__BOX_RUNNING && !box->rescue && box->policy;
+  if (is_for_setup(op)) return box->purpose == ABX__FOR_SETUP;
+  return box->state == ABX__BOX_RUNNING && box->policy;
 }
 
 static int apply(abx_op *op, json_t *rule, abx__error *error) {
@@ -108,7 +107,7 @@ static void add_rule(abx_op *op) {
 void abx__method_add_rule(abx_op *op) {
   static const abx__method allow = {"allow", "", ABX__NEEDS_PARTS, add_rule},
                            deny = {"deny", "", ABX__NEEDS_PARTS, add_rule};
-  if (is_for_setup(op) && op->box->setting_up) {
+  if (is_for_setup(op) && op->box->purpose == ABX__FOR_SETUP) {
     add_rule(op);
     return;
   }

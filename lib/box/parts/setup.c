@@ -16,8 +16,9 @@
 #include <unistd.h>
 
 #include "box/changes/workspace.h"
-#include "box/life.h"
+#include "box/exec/process.h"
 #include "box/parts/image.h"
+#include "box/parts/parts.h"
 #include "box/parts/proxy.h"
 #include "core/fs.h"
 #include "core/text.h"
@@ -57,7 +58,7 @@ typedef struct abx__setup_part {
 } setup_part;
 
 static int open_part(abx_box *box, abx__error *error) {
-  if (!box->life->starts) return 0;
+  if (box->origin == ABX__OPENED) return 0;
   setup_part *part = box->setup = calloc(1, sizeof *part);
   char layer[PATH_MAX];
   if (!part) return abx__fail_memory(error);
@@ -69,9 +70,8 @@ static int open_part(abx_box *box, abx__error *error) {
                      "%s', and run it again",
                      box->name, box->name);
   part->spec = json_object_get(box->settings, "setup");
-  bool is_new = box->life->fresh && access(layer, F_OK) != 0;
-  bool is_special = box->build || json_object_get(box->options, "login");
-  if (abx__policy_of_setup(box->policy) && is_new && !is_special) part->stage = WANTED;
+  bool is_new = box->fresh && access(layer, F_OK) != 0;
+  if (abx__policy_of_setup(box->policy) && is_new) part->stage = WANTED;
   return 0;
 }
 
@@ -81,21 +81,17 @@ static void use_policy(abx_box *box, abx__policy *policy) {
   box->settings = json_incref(abx__policy_settings(policy));
 }
 
-void abx__setup_begin(abx_box *box) {
+static void before_vm(abx_box *box) {
   setup_part *part = box->setup;
-  box->setting_up = part && part->stage == WANTED && !box->rescue;
-  if (!box->setting_up) return;
+  if (part->stage != WANTED) return;
+  box->purpose = ABX__FOR_SETUP;
   part->own_policy = box->policy;
   use_policy(box, abx__policy_of_setup(box->policy));
 }
 
-bool abx__setup_is_over(const abx_box *box) {
-  return box->setup && !box->rescue && box->setting_up != (box->setup->stage == WANTED);
-}
-
-void abx__setup_end(abx_box *box) {
-  if (!box->setting_up) return;
-  box->setting_up = false;
+static void after_vm(abx_box *box) {
+  if (box->purpose != ABX__FOR_SETUP) return;
+  box->purpose = ABX__FOR_RUN;
   use_policy(box, box->setup->own_policy);
   abx__box_forget_credentials(box);
   if (box->setup->next)
@@ -122,6 +118,7 @@ static int restore(abx_box *box, const char *disk, abx__error *error) {
     return 0;
   }
   part->stage = RESTORED;
+  abx__box_start_over(box);
   return 0;
 }
 
@@ -137,10 +134,10 @@ static void remember(abx_box *box, abx__job *job, const char *disk) {
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   const setup_part *part = box->setup;
-  if (!part || box->rescue || part->stage == FINISHED) return 0;
+  if (part->stage == FINISHED) return 0;
   int layer = abx__box_layer_disk(box, error);
   if (layer < 0) return layer;
-  if (box->setting_up) return restore(box, box->plan.disks[layer].path, error);
+  if (box->purpose == ABX__FOR_SETUP) return restore(box, box->plan.disks[layer].path, error);
   if (part->stage == RAN && *part->entry) remember(box, job, box->plan.disks[layer].path);
   return 0;
 }
@@ -189,7 +186,7 @@ static void ask_guest(abx_box *box, const char *service, const abx__buf *request
                       void (*done)(void *box, const abx__error *error)) {
   abx__error error;
   abx__talk_spec spec = {.service = service, .request = request, .done = done, .user = box};
-  abx__timer_start(box->life->step_limit, LIMIT_IN_HANGS * abx__life_hang_timeout(box));
+  abx__box_limit_step(box, LIMIT_IN_HANGS * abx__box_hang_timeout(box));
   if (abx__talk_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
 }
 
@@ -208,8 +205,8 @@ static void survey(abx_box *box, uint8_t step, void (*done)(void *box, const abx
 
 /* Ends the step if the guest has gone. */
 static bool has_guest(abx_box *box, const abx__error *error) {
-  abx__timer_stop(box->life->step_limit);
-  if (box->link && !box->life->killed) return true;
+  abx__box_limit_step(box, 0);
+  if (box->link && !abx__box_is_killed(box)) return true;
   abx__box_step_done(box, error);
   return false;
 }
@@ -230,7 +227,10 @@ static void show_tail(abx_box *box) {
 
 static void on_flushed(void *user, const abx__error *error) {
   abx_box *box = user;
-  if (!error) box->setup->stage = RAN;
+  if (!error) {
+    box->setup->stage = RAN;
+    abx__box_start_over(box);
+  }
   abx__box_step_done(box, error);
 }
 
@@ -257,7 +257,7 @@ static void on_compared(void *user, const abx__error *error) {
 
 static void on_quiet(void *user, const abx__error *error) {
   abx_box *box = user;
-  abx__timer_stop(box->life->step_limit);
+  abx__box_limit_step(box, 0);
   if (error || !box->link)
     abx__box_step_done(box, error);
   else if (*box->setup->entry && workspace_of(box))
@@ -314,12 +314,13 @@ static void on_checked(void *user, const abx__error *stale) {
     abx__box_forget_credentials(box);
     box->setup->entry_is_stale = true;
     box->setup->stage = WANTED;
+    abx__box_start_over(box);
   }
   abx__box_step_done(box, error.code ? &error : NULL);
 }
 
 static void check_inputs(abx_box *box) {
-  if (!box->setup || box->rescue || box->setup->stage != RESTORED)
+  if (box->setup->stage != RESTORED)
     abx__box_step_done(box, NULL);
   else if (workspace_of(box))
     survey(box, ABX__SETUP_CHECK, on_checked);
@@ -340,19 +341,18 @@ static void on_unpacked(abx_box *box, int64_t status) {
   abx__box_step_done(box, status != 0 ? &failed : NULL);
 }
 
-bool abx__setup_run(abx_box *box) {
+static void set_up(abx_box *box) {
   const setup_part *part = box->setup;
-  if (!part || box->rescue || part->stage == FINISHED) return false;
-  box->life->busy = true;
-  if (box->setting_up && *part->entry && workspace_of(box))
+  if (part->stage == FINISHED)
+    abx__box_step_done(box, NULL);
+  else if (box->purpose == ABX__FOR_SETUP && *part->entry && workspace_of(box))
     survey(box, ABX__SETUP_NOTE, on_noted);
-  else if (box->setting_up)
+  else if (box->purpose == ABX__FOR_SETUP)
     run_next(box, 0);
   else if (workspace_of(box))
     run_script(box, unpack_script, "root", on_unpacked);
   else
     on_unpacked(box, 0);
-  return true;
 }
 
 static void close_part(abx_box *box) {
@@ -361,5 +361,12 @@ static void close_part(abx_box *box) {
   box->setup = NULL;
 }
 
-const abx__part abx__setup_part = {.open = open_part, .prepare = prepare, .close = close_part};
-const abx__part abx__setup_check_part = {.attach = check_inputs};
+const abx__part abx__setup_part = {.open = open_part,
+                                   .close = close_part,
+                                   .purposes = ABX__FOR_RUN | ABX__FOR_SETUP,
+                                   .before_vm = before_vm,
+                                   .prepare = prepare,
+                                   .set_up = set_up,
+                                   .after_vm = after_vm};
+const abx__part abx__setup_check_part = {.purposes = ABX__FOR_RUN | ABX__FOR_SETUP,
+                                         .attach = check_inputs};

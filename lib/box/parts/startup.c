@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "box/life.h"
+#include "box/parts/parts.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "kernel/kernel.h"
@@ -89,7 +89,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   const json_t *devcontainer = json_object_get(box->settings, "devcontainer");
   bool wants_docker = abx__json_bool(box->settings, "docker");
   char path[PATH_MAX];
-  if (box->rescue || box->setting_up || (!devcontainer && !wants_docker)) return 0;
+  if (!devcontainer && !wants_docker) return 0;
   startup_part *self = box->startup = calloc(1, sizeof *self);
   if (!self) return abx__fail_memory(error);
   ABX__TRY(created_path(box, path, error));
@@ -121,8 +121,7 @@ static void ask_guest(abx_box *box, abx__talk_spec spec, abx__buf *request, uint
   add_environment(request, box->plan.env);
   spec.request = request;
   spec.user = box;
-  abx__timer_start(box->life->step_limit,
-                   deadline > 0 ? ABX__MIN((uint64_t)deadline, limit_ms) : limit_ms);
+  abx__box_limit_step(box, deadline > 0 ? ABX__MIN((uint64_t)deadline, limit_ms) : limit_ms);
   int rc = box->link ? abx__talk_start(box->link, &spec, NULL, &error)
                      : abx__fail(&error, ABX_EGUEST, "the guest has gone");
   abx__buf_free(request);
@@ -202,7 +201,7 @@ static void attach(abx_box *box) {
     abx__box_step_done(box, NULL);
   } else if (box->startup->modules.len) {
     abx__box_notice(box, "docker", "starting Docker");
-    ask_guest(box, docker, &(abx__buf){0}, DOCKER_LIMIT_IN_HANGS * abx__life_hang_timeout(box));
+    ask_guest(box, docker, &(abx__buf){0}, DOCKER_LIMIT_IN_HANGS * abx__box_hang_timeout(box));
   } else {
     run_next(box);
   }
@@ -214,4 +213,7 @@ static void detach(abx_box *box) {
   box->startup = NULL;
 }
 
-const abx__part abx__startup_part = {.prepare = prepare, .attach = attach, .detach = detach};
+const abx__part abx__startup_part = {.purposes = ABX__FOR_COMMANDS & ~ABX__FOR_SETUP,
+                                     .prepare = prepare,
+                                     .attach = attach,
+                                     .detach = detach};

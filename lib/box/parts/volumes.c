@@ -14,8 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "box/life.h"
 #include "box/parts/image.h"
+#include "box/parts/parts.h"
 #include "box/snapshot/resume.h"
 #include "core/fs.h"
 #include "core/hash.h"
@@ -323,9 +323,9 @@ static int plan_merge(abx_box *box, abx__error *error) {
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   remove_copies(box); /* left by a crash */
   json_t *volumes = json_object_get(box->settings, "volumes"), *setting;
-  bool for_docker = !box->setting_up && abx__json_bool(box->settings, "docker") &&
+  bool for_docker = box->purpose != ABX__FOR_SETUP && abx__json_bool(box->settings, "docker") &&
                     !json_object_get(volumes, ABX__DOCKER_DATA);
-  if (box->rescue || (json_object_size(volumes) == 0 && !for_docker)) return 0;
+  if (box->purpose == ABX__FOR_RESCUE || (json_object_size(volumes) == 0 && !for_docker)) return 0;
   if (!box->volumes && !(box->volumes = calloc(1, sizeof *box->volumes)))
     return abx__fail_memory(error);
   const char *at;
@@ -339,9 +339,10 @@ static void on_merged(void *user, const abx__error *error) {
   abx_box *box = user;
   volumes_part *part = box->volumes;
   part->merge_is_over = true;
+  abx__box_start_over(box);
   part->merged = !error;
   part->target->cannot_merge = error != NULL;
-  if (error && !box->life->killed)
+  if (error && !abx__box_is_killed(box))
     abx__box_notice(box, "volume", "what other boxes wrote is not merged yet, and stays in %s: %s",
                     ABX__SHOWN(part->target->copies), error->text);
   abx__box_step_done(box, NULL);
@@ -354,12 +355,8 @@ static void attach(abx_box *box) {
     return;
   }
   abx__talk_spec spec = {"merge", &box->volumes->request, .done = on_merged, .user = box};
-  abx__timer_start(box->life->step_limit, MERGE_LIMIT_IN_HANGS * abx__life_hang_timeout(box));
+  abx__box_limit_step(box, MERGE_LIMIT_IN_HANGS * abx__box_hang_timeout(box));
   if (abx__talk_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
-}
-
-bool abx__volumes_were_merged(const abx_box *box) {
-  return box->life->phase > ABX__PHASE_PREPARING && box->volumes && box->volumes->merge_is_over;
 }
 
 static void release_all(abx_box *box) {
@@ -487,11 +484,11 @@ static int volumes_work(abx_op *op, abx__job *job, json_t **result, abx__error *
 
 static void run_volumes(abx_op *op) { abx__op_run_job(op, volumes_work, NULL); }
 
-static const abx__method methods[] = {
+const abx__method abx__volumes_methods[] = {
     {"volumes", "remove:string folder:string", ABX__NEEDS_NO_BOX, run_volumes}, {0}};
 
-const abx__part abx__volumes_part = {.prepare = prepare,
+const abx__part abx__volumes_part = {.close = release_all,
+                                     .purposes = ABX__FOR_ANY,
+                                     .prepare = prepare,
                                      .attach = attach,
-                                     .detach = detach,
-                                     .close = release_all,
-                                     .methods = methods};
+                                     .detach = detach};

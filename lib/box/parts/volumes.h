@@ -1,14 +1,10 @@
-/* Volumes as the life cycle sees them, and the copies that boxes other than the writer work on. */
+/* The copies of a volume that boxes other than its writer work on. All of it blocks. */
 #pragma once
 
 #include <limits.h>
 
 #include "box/box.h"
 
-/* Whether this VM has merged copies, so that another is to start in its place. */
-bool abx__volumes_were_merged(const abx_box *box);
-
-/* volume_copies.c; all of it blocks. */
 typedef struct abx__volume_copy {
   char image[PATH_MAX];
   int lock;

@@ -6,7 +6,6 @@
 
 #include "box/changes/workspace.h"
 #include "box/exec/main_command.h"
-#include "box/life.h"
 #include "box/parts/image.h"
 #include "box/snapshot/resume.h"
 #include "box/snapshot/state.h"
@@ -86,7 +85,7 @@ static int while_paused(void *user, abx__error *error) {
 }
 
 static void conclude(capturing *self, const abx__error *error) {
-  self->op->box->life->parked = false;
+  abx__box_inhibit(self->op->box, ABX__INHIBIT_HEARTBEAT, false);
   abx__timer_free(self->patience);
   abx__close(&self->captured.memory);
   abx__buf_free(&self->captured.state);
@@ -117,12 +116,12 @@ static void on_parked(void *user, const abx__error *failure) {
   abx_box *box = self->op->box;
   abx__error error = failure ? *failure : (abx__error){0};
   abx__timer_stop(self->patience);
-  if (!failure && !box->life->vm) abx__fail(&error, ABX_ESTALE, "the box has stopped");
+  if (!failure && !box->vm) abx__fail(&error, ABX_ESTALE, "the box has stopped");
   if (!error.code) {
     self->main_command = abx__main_command_save(box);
     abx__capture_spec spec = {
         abx__link_lend(box->link), &self->captured, while_paused, on_captured, on_report, self};
-    if (abx__vm_capture(box->life->vm, &spec, &error) == 0) return;
+    if (abx__vm_capture(box->vm, &spec, &error) == 0) return;
   }
   abx__box_fail(box, &error);
   conclude(self, &error);
@@ -148,8 +147,8 @@ static int park(capturing *self, abx__error *error) {
   if (self->captured.memory < 0) return abx__fail_errno(error, "cannot make %s", ABX__SHOWN(path));
   ABX__TRY(abx__stream_open(abx__link_mux(box->link), "park", NULL, &events, self, &stream, error));
   abx__link_hold(box->link);
-  abx__timer_start(self->patience, abx__life_hang_timeout(box));
-  box->life->parked = true;
+  abx__timer_start(self->patience, abx__box_hang_timeout(box));
+  abx__box_inhibit(box, ABX__INHIBIT_HEARTBEAT, true);
   return 0;
 }
 

@@ -1,3 +1,4 @@
+/* Both sides of a fork: the source gives a copy of its state, and the new box installs it. */
 #include "box/snapshot/fork.h"
 
 #include <errno.h>
@@ -5,10 +6,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "api/images.h"
-#include "box/life.h"
 #include "box/parts/image.h"
+#include "box/parts/parts.h"
 #include "box/parts/proxy.h"
+#include "box/parts/stored_images.h"
 #include "box/snapshot/state.h"
 #include "core/text.h"
 #include "core/tree.h"
@@ -36,7 +37,7 @@ static json_t *describe_source(const abx_box *box) {
     json_t *value = json_object_get(box->options, machine_options[i]);
     if (value) json_object_set(options, machine_options[i], value);
   }
-  json_t *source = json_pack("{ss sO sO sO so so}", "name", box->name, "config", box->life->config,
+  json_t *source = json_pack("{ss sO sO sO so so}", "name", box->name, "config", box->config,
                              "settings", box->settings, "rules", box->snapshots->live_rules,
                              "options", options, "folder", abx__json_text(box->project));
   json_t *copy = json_deep_copy(source); /* the fork's jobs must share nothing with ours */
@@ -58,7 +59,7 @@ static int copy_identity(abx_op *op, abx__job *job, json_t **result, abx__error 
 static void on_identity_copied(abx_op *op, json_t *result, const abx__error *error) {
   static const abx__error removed = {ABX_ENOENT, "the box was removed meanwhile"};
   json_decref(result);
-  if (op->box->life->removed) error = &removed;
+  if (op->box->removed) error = &removed;
   if (!error)
     abx__audit_write(
         op->box->audit, "box",
@@ -111,7 +112,7 @@ static void on_event(const abx_event *event, void *user) {
   if (event->kind == ABX_EVENT_NOTICE || event->kind == ABX_EVENT_PROGRESS)
     abx__box_emit(box, event->kind, 0, abx__json_of(event->value));
   if (event->kind != ABX_EVENT_DONE) return;
-  box->fork->source->life->forks--;
+  box->fork->source->forks_under_way--;
   abx__box_release(box->fork->source);
   box->fork->source = NULL;
   abx__box_release(box);
@@ -123,7 +124,7 @@ int abx__fork_plan(abx_box *box, const abx_box *source, abx__error *error) {
       json_object_update_missing_new(box->options, json_pack("{ss}", "name_hint", source->name)) <
           0)
     return abx__fail_memory(error);
-  self->inherits = !box->life->config || abx__json_bool(box->options, "inherit");
+  self->inherits = !box->config || abx__json_bool(box->options, "inherit");
   return abx__staging_open(box->ctx, &self->staging, error);
 }
 
@@ -134,18 +135,17 @@ void abx__fork_begin(abx_box *box, abx_box *source) {
   if (abx__box_call(source, "fork_out", options, &self->op) < 0) return;
   abx_op_listen(self->op, on_event, box);
   abx__box_hold(self->source = source);
-  source->life->forks++;
+  source->forks_under_way++;
   abx__box_hold(box);
 }
 
 static int inherit_policy(abx_box *box, const json_t *source, abx__error *error) {
-  abx__life *life = box->life;
   json_t *config = json_deep_copy(json_object_get(source, "config"));
   int failed =
-      !config || (life->config && json_array_extend(json_object_get(config, "layers"),
-                                                    json_object_get(life->config, "layers")));
-  json_decref(life->config);
-  life->config = config;
+      !config || (box->config && json_array_extend(json_object_get(config, "layers"),
+                                                   json_object_get(box->config, "layers")));
+  json_decref(box->config);
+  box->config = config;
   box->fork->rules = json_incref(json_object_get(source, "rules"));
   return failed ? abx__fail_memory(error) : 0;
 }
@@ -157,7 +157,7 @@ static int inherit(abx_box *box, const json_t *source, abx__error *error) {
   if (project && !json_object_get(box->options, "folder") && !(box->project = strdup(project)))
     return abx__fail_memory(error);
   int failed = json_object_update_missing(box->options, json_object_get(source, "options"));
-  failed |= json_object_set(box->life->record, "forked_from", json_object_get(source, "name"));
+  failed |= json_object_set(box->record, "forked_from", json_object_get(source, "name"));
   return failed ? abx__fail_memory(error) : 0;
 }
 
@@ -194,11 +194,11 @@ static int sync_state(abx__job *job, void *user, abx__error *error) {
 
 static void on_synced(void *user, const abx__error *error) {
   abx_box *box = user;
-  if (error && !box->life->removed) abx__box_notice(box, "fork", "%s", error->text);
+  if (error && !box->removed) abx__box_notice(box, "fork", "%s", error->text);
   abx__box_release(box);
 }
 
-int abx__fork_arrive(abx_box *box, abx__error *error) {
+static int receive(abx_box *box, abx__error *error) {
   abx__fork *self = box->fork;
   if (!self) return 0;
   if (self->source) return abx__fail(error, ABX_EAGAIN, "the state has not come yet");
@@ -208,7 +208,7 @@ int abx__fork_arrive(abx_box *box, abx__error *error) {
   ABX__TRY(inherit(box, abx__json_of(abx_op_result(self->op)), error));
   ABX__TRY(install(box, error));
   abx__staging_close(&self->staging);
-  if (!box->life->keep) return 0;
+  if (!box->keep) return 0;
   ABX__TRY(
       abx__job_start(box->ctx, &(abx__job_spec){sync_state, on_synced, NULL, box}, NULL, error));
   abx__box_hold(box);
@@ -229,7 +229,7 @@ int abx__fork_inherit_rules(abx_box *box, abx__error *error) {
   return 0;
 }
 
-void abx__fork_cancel(abx_box *box) {
+static void give_up(abx_box *box) {
   if (box->fork && box->fork->source) abx_op_cancel(box->fork->op);
 }
 
@@ -242,3 +242,5 @@ void abx__fork_free(abx_box *box) {
   free(self);
   box->fork = NULL;
 }
+
+const abx__part abx__fork_part = {.receive = receive, .give_up = give_up, .close = abx__fork_free};

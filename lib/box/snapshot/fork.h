@@ -9,13 +9,9 @@
 int abx__fork_plan(abx_box *box, const abx_box *source, abx__error *error);
 /* Asks the source for its state. */
 void abx__fork_begin(abx_box *box, abx_box *source);
-/* Once the box has its folder. ABX_EAGAIN until the state has come, and then the box is woken. Any
- * other box gives 0 at once. */
-int abx__fork_arrive(abx_box *box, abx__error *error);
 /* Once its policy is loaded: adds the rules that were added to the source while it ran. */
 int abx__fork_inherit_rules(abx_box *box, abx__error *error);
-/* The rest accept a box that is no fork. */
-void abx__fork_cancel(abx_box *box);
+/* Accepts a box that is no fork. */
 void abx__fork_free(abx_box *box);
 
 /* Notes a rule that has been added to a running box, for its forks. */

@@ -2,7 +2,6 @@
  * found sound. Its commands are then frozen, so that no work can appear after the check for it. */
 #include "box/changes/export.h"
 #include "box/changes/workspace.h"
-#include "box/life.h"
 #include "box/snapshot/state.h"
 #include "core/text.h"
 #include "core/tree.h"
@@ -10,16 +9,16 @@
 
 static void finish_when_settled(abx_op *op) {
   abx_box *box = op->box;
-  const abx__life *life = box->life;
+  const abx__error *failure = abx__box_failure(box);
   if (box->state != ABX__BOX_RUNNING && box->state != ABX__BOX_STOPPED) return;
   abx__box_proceed(op);
-  if (!op->checked_stopped && box->state == ABX__BOX_STOPPED && life->failure.code) {
+  if (box->snapshots->was_up && box->state == ABX__BOX_STOPPED && failure) {
     abx__error error;
-    abx__fail(&error, life->failure.code, "the box was restored, but did not start again: %s",
-              life->failure.text);
+    abx__fail(&error, failure->code, "the box was restored, but did not start again: %s",
+              failure->text);
     abx__state_op_end(op, NULL, &error);
   } else {
-    abx__state_op_end(op, abx__life_describe(box), NULL);
+    abx__state_op_end(op, abx__box_describe(box), NULL);
   }
 }
 
@@ -27,8 +26,8 @@ static void finish_when_settled(abx_op *op) {
 static void install(abx_box *box) {
   abx_op *op = box->snapshots->op;
   abx__error error;
-  int rc = box->life->removed ? abx__fail(&error, ABX_ENOENT, "the box was removed meanwhile")
-                              : abx__state_install(box, box->snapshots->state, &error);
+  int rc = box->removed ? abx__fail(&error, ABX_ENOENT, "the box was removed meanwhile")
+                        : abx__state_install(box, box->snapshots->state, &error);
   if (rc == 0) rc = abx__workspace_reload(box, &error);
   if (rc < 0) {
     abx__state_op_end(op, NULL, &error);
@@ -46,8 +45,8 @@ static void replace_vm(abx_op *op, const abx__error *error) {
     abx__state_op_end(op, NULL, error);
     return;
   }
-  op->checked_stopped = !abx__life_is_up(op->box);
-  abx__life_replace_vm(op->box, install);
+  op->box->snapshots->was_up = abx__box_is_up(op->box);
+  abx__box_replace_vm(op->box, install);
 }
 
 static void on_flushed(abx_op *op, const abx__error *error) {
@@ -82,10 +81,10 @@ static void on_checked(abx_op *op, const abx__error *error) {
 /* An export moves the baseline, which must be the one that its set was frozen against. */
 static void check_when_quiet(abx_op *op) {
   abx_box *box = op->box;
-  if (box->life->exports || (!abx__life_is_up(box) && box->state != ABX__BOX_STOPPED)) return;
+  if (box->exports_under_way || (!abx__box_is_up(box) && box->state != ABX__BOX_STOPPED)) return;
   abx__box_proceed(op);
-  if (abx__life_is_up(box)) {
-    box->life->delays_stop = true;
+  if (abx__box_is_up(box)) {
+    abx__box_inhibit(box, ABX__INHIBIT_STOP, true);
     abx__state_op_freeze(box, true);
   }
   if (abx__json_bool(op->options, "force"))
@@ -122,7 +121,7 @@ static void on_unpacked(abx_op *op, json_t *result, const abx__error *error) {
     abx__state_op_end(op, result, error);
     return;
   }
-  op->box->restoring = true;
+  abx__box_inhibit(op->box, ABX__INHIBIT_CALLS, true);
   abx__state_op_wait(op, check_when_quiet);
 }
 

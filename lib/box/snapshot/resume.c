@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "box/life.h"
+#include "box/parts/parts.h"
 #include "box/snapshot/state.h"
 #include "core/hash.h"
 #include "core/text.h"
@@ -117,7 +117,7 @@ static int discard(const abx_box *box, const char *folder, abx__error *error) {
   char facts[PATH_MAX];
   ABX__TRY(abx__path(facts, error, "%s/resume.json", folder));
   ABX__TRY(abx__remove_tree(facts, error));
-  if (!box->life->fresh || box->life->has_run) ABX__TRY(abx__sync_path(folder, error));
+  if (!box->fresh || box->has_run) ABX__TRY(abx__sync_path(folder, error));
   return abx__remove_tree(folder, error);
 }
 
@@ -126,6 +126,7 @@ int abx__resume_decide(abx_box *box, abx__job *job, abx__error *error) {
   if (!box->resume) return 0;
   if (abx__json_bool(box->resume->facts, "memory") && open_memory(box, &why) < 0)
     abx__job_notice(job, "resume", ABX__FROM_DISKS "%s", why.text);
+  if (box->resume->captured.memory >= 0) box->plan.captured = &box->resume->captured;
   return discard(box, box->resume->folder, error);
 }
 
@@ -147,7 +148,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
     abx__job_notice(job, "resume", ABX__FROM_DISKS "%s", error->text);
     return discard(box, folder, error);
   }
-  if (box->rescue) {
+  if (box->purpose == ABX__FOR_RESCUE) {
     json_decref(facts);
     return 0;
   }
@@ -174,4 +175,5 @@ static void detach(abx_box *box) {
 
 static int open_part(abx_box *box, abx__error *error) { return abx__state_settle(box, error); }
 
-const abx__part abx__resuming_part = {.open = open_part, .prepare = prepare, .detach = detach};
+const abx__part abx__resuming_part = {
+    .open = open_part, .purposes = ABX__FOR_ANY, .prepare = prepare, .detach = detach};

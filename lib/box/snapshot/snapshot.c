@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "box/changes/workspace.h"
-#include "box/life.h"
 #include "box/parts/image.h"
+#include "box/parts/parts.h"
 #include "box/record.h"
 #include "box/snapshot/fork.h"
 #include "box/snapshot/resume.h"
@@ -19,6 +19,7 @@
 #include "box/snapshot/state.h"
 #include "core/text.h"
 #include "core/tree.h"
+#include "core/usage.h"
 
 #define SECOND INT64_C(1000000000)
 
@@ -169,7 +170,7 @@ static int pack(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
 static int publish(const abx_op *op, abx__error *error) {
   const abx_box *box = op->box;
   char draft[PATH_MAX], path[PATH_MAX];
-  if (box->life->removed) return abx__fail(error, ABX_ENOENT, "the box was removed meanwhile");
+  if (box->removed) return abx__fail(error, ABX_ENOENT, "the box was removed meanwhile");
   ABX__TRY(draft_path(op, draft, error));
   ABX__TRY(abx__path(path, error, "%s/snapshots", box->folder));
   ABX__TRY(abx__make_folders(path, 0700, error));
@@ -220,7 +221,7 @@ static void on_tag_chosen(abx_op *op, json_t *result, const abx__error *error) {
     abx__state_op_end(op, result, error);
     return;
   }
-  if (abx__life_is_up(box)) abx__state_op_freeze(box, true);
+  if (abx__box_is_up(box)) abx__state_op_freeze(box, true);
   if (abx__resume_is_pending(box) ||
       abx__workspace_freeze(box, op, NULL, on_frozen, op, &(abx__error){0}) < 0)
     abx__state_save(op, on_saved);
@@ -256,13 +257,21 @@ static void attach(abx_box *box) {
 static void detach(abx_box *box) { box->snapshots->frozen = false; }
 
 static void close_part(abx_box *box) {
-  abx__fork_free(box);
   if (box->snapshots) json_decref(box->snapshots->live_rules);
   free(box->snapshots);
   box->snapshots = NULL;
 }
 
-static const abx__method methods[] = {
+static int stop_at_first(void *user, const char *path, const char *name, abx__error *error) {
+  (void)user, (void)path, (void)name, (void)error;
+  return ABX_EEXIST;
+}
+
+static bool has_snapshots(const abx_box *box) {
+  return abx__each_entry(box->folder, "snapshots", stop_at_first, NULL, NULL) < 0;
+}
+
+const abx__method abx__snapshots_methods[] = {
     {"snapshot", "tag:string replace:bool", ABX__NEEDS_PARTS, run_snapshot},
     {"snapshots", "remove:string", ABX__NEEDS_PARTS, run_snapshots},
     {"restore", "tag:string! force:bool", ABX__NEEDS_PARTS, abx__method_restore},
@@ -273,8 +282,9 @@ static const abx__method methods[] = {
 };
 
 const abx__part abx__snapshots_part = {.open = open_part,
+                                       .close = close_part,
+                                       .purposes = ABX__FOR_COMMANDS,
                                        .prepare = abx__resume_decide,
                                        .attach = attach,
                                        .detach = detach,
-                                       .close = close_part,
-                                       .methods = methods};
+                                       .is_worth_keeping = has_snapshots};

@@ -24,32 +24,33 @@ typedef struct abx__snapshot_part {
   json_t *live_rules; /* [[allows, rule]], as added since the box started */
   bool frozen;        /* the guest's commands are */
 
-  /* Of the operation whose turn it is. */
+  /* Of the operation that is running. */
   abx_op *op;
   abx__staging staging;
-  char state[PATH_MAX]; /* the folder that it fills */
-  bool has_workspace_turn;
+  char state[PATH_MAX];     /* the folder that it fills */
+  bool has_reservation;     /* of the workspace */
+  bool was_up;              /* when a restore replaced the state */
   abx__changeset *set;      /* what the workspace in that folder has changed, if that is known */
-  abx__state_op_step next;  /* after a step of transit.c */
+  abx__state_op_step next;  /* after a step of steps.c */
   abx__state_op_step saved; /* after abx__state_save() */
 } abx__snapshot_part;
 
-/* transit.c */
+/* steps.c */
 
-/* Calls `then` when it is the operation's turn and the box is running or stopped, with `state` an
+/* Calls `then` when no other such operation runs and the box is running or stopped, with `state` an
  * empty folder: in the staging folder that the option `staging` names, or else in a new one. */
 void abx__state_op_begin(abx_op *op, void (*then)(abx_op *op));
 /* Finishes the operation with `result`, which it takes, unless there is an error. */
 void abx__state_op_end(abx_op *op, json_t *result, const abx__error *error);
-/* As abx__box_wait(), ending the turn if the operation is cancelled meanwhile. */
+/* As abx__box_wait(), but cancelling the operation meanwhile also ends it here. */
 void abx__state_op_wait(abx_op *op, void (*resume)(abx_op *op));
 /* Calls `next` once nothing else works on the workspace; that lasts until it is released, or the
- * turn ends. */
+ * operation ends. */
 void abx__state_op_reserve(abx_op *op, abx__state_op_step next);
 void abx__state_op_release(abx_box *box);
 /* Runs a guest service that gives nothing but its outcome. */
 void abx__state_op_ask(abx_op *op, const char *service, abx__state_op_step next);
-/* Holds the guest's commands still, until they are let go or the turn ends. */
+/* Holds the guest's commands still, until they are let go or the operation ends. */
 void abx__state_op_freeze(abx_box *box, bool frozen);
 
 /* state_save.c. Copies the box as it is now into `state`. A running one goes on afterwards. */

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "box/changes/export.h"
-#include "box/life.h"
 #include "box/parts/image.h"
 #include "box/snapshot/state.h"
 #include "core/tree.h"
@@ -16,7 +15,7 @@ static int copy_part(const abx_box *box, const char *name, abx__error *error) {
   return abx__tree_copy(from, to, error);
 }
 
-/* An export that has its set already needs no turn, only the baseline's lock. */
+/* An export that has its set already needs no reservation, only the baseline's lock. */
 static int copy_workspace(const abx_box *box, const abx__journal *journal, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/" ABX__STATE_WORKSPACE "/lock", box->folder));
@@ -44,12 +43,11 @@ static void conclude(abx_op *op, json_t *result, const abx__error *error) {
   static const abx__error removed = {ABX_ENOENT, "the box was removed meanwhile"};
   json_decref(result);
   abx__state_op_release(op->box);
-  op->box->snapshots->saved(op, op->box->life->removed ? &removed : error);
+  op->box->snapshots->saved(op, op->box->removed ? &removed : error);
 }
 
 static void on_disks_still(abx_op *op, const abx__error *error) {
-  op->box->life->delays_stop = false;
-  abx__life_wake(op->box);
+  abx__box_inhibit(op->box, ABX__INHIBIT_STOP, false);
   if (error)
     conclude(op, NULL, error);
   else
@@ -64,10 +62,8 @@ static void on_flushed(abx_op *op, const abx__error *error) {
 }
 
 static void copy_when_idle(abx_op *op) {
-  abx__life *life = op->box->life;
-  if (life->phase != ABX__PHASE_IDLE) {
-    life->wants_stop = true; /* a rescue VM */
-    abx__life_wake(op->box);
+  if (abx__box_has_vm(op->box)) {
+    abx__box_stop(op->box, "stopped"); /* a rescue VM */
     return;
   }
   abx__box_proceed(op);
@@ -88,8 +84,8 @@ static void on_reserved(abx_op *op, const abx__error *error) {
   abx_box *box = op->box;
   if (error) {
     conclude(op, NULL, error);
-  } else if (abx__life_is_up(box)) {
-    box->life->delays_stop = true;
+  } else if (abx__box_is_up(box)) {
+    abx__box_inhibit(box, ABX__INHIBIT_STOP, true);
     abx__state_op_freeze(box, true);
     abx__state_op_ask(op, "flush", on_flushed);
   } else if (box->state == ABX__BOX_STOPPED) {

@@ -1,9 +1,8 @@
-/* The turn of an operation that moves a box's state, and the steps that such operations share. */
+/* Runs the operations that move a box's state one at a time, and has the steps that they share. */
 #include <errno.h>
 #include <sys/stat.h>
 
 #include "box/changes/workspace.h"
-#include "box/life.h"
 #include "box/snapshot/state.h"
 #include "core/text.h"
 
@@ -21,9 +20,15 @@ void abx__state_op_freeze(abx_box *box, bool frozen) {
     abx__box_fail(box, &error);
 }
 
+/* No rescue VM may write to the disks while they are copied or replaced. */
+static void note_reservation(abx_box *box, bool has) {
+  box->snapshots->has_reservation = has;
+  abx__box_inhibit(box, ABX__INHIBIT_RESCUE, has);
+}
+
 void abx__state_op_release(abx_box *box) {
-  if (box->snapshots->has_workspace_turn) abx__workspace_release(box);
-  box->snapshots->has_workspace_turn = false;
+  if (box->snapshots->has_reservation) abx__workspace_release(box);
+  note_reservation(box, false);
 }
 
 static int sweep(abx__job *job, void *box, abx__error *error) {
@@ -55,8 +60,8 @@ static void leave(abx_op *op) {
   abx__changeset_free(part->set);
   part->set = NULL;
   part->op = NULL;
-  box->restoring = box->life->delays_stop = false;
-  abx__life_wake(box);
+  abx__box_inhibit(box, ABX__INHIBIT_CALLS | ABX__INHIBIT_STOP, false);
+  abx__box_wake(box);
 }
 
 void abx__state_op_end(abx_op *op, json_t *result, const abx__error *error) {
@@ -70,7 +75,7 @@ void abx__state_op_end(abx_op *op, json_t *result, const abx__error *error) {
 }
 
 void abx__state_op_wait(abx_op *op, void (*resume)(abx_op *op)) {
-  op->failed = leave;
+  op->call->failed = leave;
   abx__box_wait(op, resume);
 }
 
@@ -79,9 +84,8 @@ static int open_state(abx_op *op, abx__error *error) {
   abx__snapshot_part *part = box->snapshots;
   const char *id = abx__json_string(op->options, "staging");
   char staging[PATH_MAX];
-  if (box->life->removed)
-    return abx__fail(error, ABX_ENOENT, "the box '%s' has been removed", box->name);
-  if (!abx__life_was_used(box))
+  if (box->removed) return abx__fail(error, ABX_ENOENT, "the box '%s' has been removed", box->name);
+  if (!abx__box_was_used(box))
     return abx__fail(error, ABX_ESTALE, "the box '%s' has never run", box->name);
   ABX__TRY(id ? abx__staging_find(box->ctx, id, staging, error)
               : abx__staging_open(box->ctx, &part->staging, error));
@@ -93,17 +97,17 @@ static int open_state(abx_op *op, abx__error *error) {
 static void begin_when_free(abx_op *op) {
   abx_box *box = op->box;
   abx__error error;
-  if (box->snapshots->op || (!abx__life_is_up(box) && box->state != ABX__BOX_STOPPED)) return;
+  if (box->snapshots->op || (!abx__box_is_up(box) && box->state != ABX__BOX_STOPPED)) return;
   abx__box_proceed(op);
   box->snapshots->op = op;
   if (open_state(op, &error) < 0)
     abx__state_op_end(op, NULL, &error);
   else
-    op->then(op);
+    op->call->then(op);
 }
 
 void abx__state_op_begin(abx_op *op, void (*then)(abx_op *op)) {
-  op->then = then;
+  op->call->then = then;
   abx__box_wait(op, begin_when_free);
 }
 
@@ -114,7 +118,7 @@ static void take_next_step(void *user, const abx__error *error) {
 }
 
 static void on_reserved(void *user, const abx__error *error) {
-  ((abx_op *)user)->box->snapshots->has_workspace_turn = !error;
+  note_reservation(((abx_op *)user)->box, !error);
   take_next_step(user, error);
 }
 
@@ -130,7 +134,7 @@ void abx__state_op_ask(abx_op *op, const char *service, abx__state_op_step next)
   abx_box *box = op->box;
   abx__error error;
   abx__talk_spec spec = {.service = service,
-                         .idle_timeout_ms = PATIENCE_IN_HANGS * abx__life_hang_timeout(box),
+                         .idle_timeout_ms = PATIENCE_IN_HANGS * abx__box_hang_timeout(box),
                          .done = take_next_step,
                          .user = op};
   box->snapshots->next = next;

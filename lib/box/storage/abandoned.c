@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "box/life.h"
+#include "box/parts/parts.h"
 #include "box/record.h"
 #include "core/usage.h"
 
@@ -127,7 +127,7 @@ int abx__reclaim_start(abx_ctx *ctx, const abx__reclaim_spec *spec, abx__reclaim
 
 void abx__reclaim_leave(abx__reclaim *reclaim) { reclaim->spec.done = NULL; }
 
-/* ---- The part ---- */
+/* ---- The part, which does that in the background while a new box runs ---- */
 
 static void on_reclaimed(void *box, json_t *removed) {
   (void)removed;
@@ -137,8 +137,7 @@ static void on_reclaimed(void *box, json_t *removed) {
 static void attach(abx_box *box) {
   abx__reclaim_spec spec = {
       .unchecked = true, .before_ms = INT64_MAX, .done = on_reclaimed, .user = box};
-  if (box->life->fresh && !box->rescue && !box->build && !box->reclaim)
-    abx__reclaim_start(box->ctx, &spec, &box->reclaim, NULL);
+  if (box->fresh && !box->reclaim) abx__reclaim_start(box->ctx, &spec, &box->reclaim, NULL);
   abx__box_step_done(box, NULL);
 }
 
@@ -146,4 +145,5 @@ static void close_part(abx_box *box) {
   if (box->reclaim) abx__reclaim_leave(box->reclaim);
 }
 
-const abx__part abx__reclaim_part = {.attach = attach, .close = close_part};
+const abx__part abx__reclaim_part = {
+    .close = close_part, .purposes = ABX__FOR_COMMANDS & ~ABX__FOR_BUILD_STEP, .attach = attach};

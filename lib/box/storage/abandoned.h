@@ -21,6 +21,3 @@ int abx__reclaim_start(abx_ctx *ctx, const abx__reclaim_spec *spec, abx__reclaim
                        abx__error *error);
 /* It ends after the box that it is at, and `done` is not called. */
 void abx__reclaim_leave(abx__reclaim *reclaim);
-
-/* Does that in the background while a new box runs. */
-extern const abx__part abx__reclaim_part;

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "api/images.h"
+#include "box/parts/stored_images.h"
 #include "box/snapshot/staging.h"
 #include "box/storage/abandoned.h"
 #include "box/storage/logs.h"

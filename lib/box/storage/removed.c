@@ -10,28 +10,14 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "box/parts/parts.h"
 #include "box/record.h"
 #include "box/snapshot/staging.h"
 #include "box/storage/logs.h"
 #include "core/text.h"
 #include "core/usage.h"
 
-/* The note is there only in a box that is known to have no work, so losing it loses nothing. */
-#define NO_WORK_FILE "no-work"
-
-enum { KEPT_SECONDS = 7 * 24 * 3600, MAX_BOXES = 100, MAX_MIB = 5 * 1024, DISK_SHARE = 10 };
-
-int abx__removed_add(const abx_ctx *ctx, const char *folder, const char *id, abx__worth worth,
-                     abx__error *error) {
-  char parent[PATH_MAX], removed[PATH_MAX];
-  long long expires = worth == ABX__WORTH_NOTHING ? 0 : (long long)time(NULL) + KEPT_SECONDS;
-  ABX__TRY(abx__path(parent, error, "%s/removed", ctx->folders.data));
-  ABX__TRY(abx__path(removed, error, "%s/%lld-%s", parent, expires, id));
-  ABX__TRY(abx__make_folders(parent, 0700, error));
-  if (expires) abx__record_mark(folder, NO_WORK_FILE, worth == ABX__WORTH_LEFTOVERS);
-  if (rename(folder, removed) == 0) return 0;
-  return abx__fail_errno(error, "cannot remove %s", ABX__SHOWN(folder));
-}
+enum { MAX_BOXES = 100, MAX_MIB = 5 * 1024, DISK_SHARE = 10 };
 
 /* -1 for what is no removed box. */
 static int64_t expiry_of(const char *name) {
@@ -47,13 +33,13 @@ static int list_one(void *list, const char *path, const char *name, abx__error *
   int64_t expires = expiry_of(name);
   if (expires < 0 || stat(path, &status) < 0) return 0;
   /* The rename's own time orders those of one second. */
-  int64_t removed_ms = (expires - KEPT_SECONDS) * 1000;
+  int64_t removed_ms = (expires - ABX__KEPT_SECONDS) * 1000;
   int64_t renamed_ms = (int64_t)status.st_ctim.tv_sec * 1000 + status.st_ctim.tv_nsec / 1000000;
   if (renamed_ms > removed_ms && renamed_ms < removed_ms + 2000) removed_ms = renamed_ms;
   abx__record_load(path, &record, NULL);
   json_t *entry = json_pack("{so sI sI sb sO* sO*}", "path", abx__json_text(path), "expires",
                             (json_int_t)expires, "removed_ms", (json_int_t)removed_ms, "work",
-                            !abx__record_has(path, NO_WORK_FILE), "name",
+                            !abx__record_has(path, ABX__NO_WORK_FILE), "name",
                             json_object_get(record, "name"), "id", json_object_get(record, "id"));
   json_decref(record);
   return json_array_append_new(list, entry) < 0 ? abx__fail_memory(error) : 0;
@@ -96,8 +82,9 @@ static uint64_t cap_of(const abx_ctx *ctx) {
   return ABX__MIN(cap, (uint64_t)disk.f_blocks * disk.f_frsize / DISK_SHARE);
 }
 
-/* The newest box stays whatever its size, and so does the newest that has work. */
-void abx__removed_trim(const abx_ctx *ctx, abx__job *job) {
+/* Deletes the oldest until the rest fit under the cap. The newest box stays whatever its size, and
+ * so does the newest that has work. */
+static void trim(const abx_ctx *ctx, abx__job *job) {
   json_t *list;
   uint64_t cap = cap_of(ctx), space = 0;
   size_t count = abx__removed_list(ctx, &list, NULL) == 0 ? json_array_size(list) : 0;
@@ -198,3 +185,10 @@ static int discard(abx_op *op, abx__job *job, json_t **result, abx__error *error
 
 void abx__method_recover(abx_op *op) { abx__op_run_job(op, recover, NULL); }
 void abx__method_discard(abx_op *op) { abx__op_run_job(op, discard, NULL); }
+
+static void sweep(const abx_ctx *ctx, abx__job *job, bool trims) {
+  abx__removed_sweep(ctx);
+  if (trims) trim(ctx, job);
+}
+
+const abx__part abx__removed_part = {.sweep = sweep};

@@ -1,39 +1,7 @@
-/* The parts of a box in the order of their steps, and the plan that they fill. */
+/* The plan of a guest, which the parts fill. */
+#include "box/plan.h"
+
 #include <stdlib.h>
-
-#include "box/exec/main_command.h"
-#include "box/life.h"
-#include "box/parts/setup.h"
-#include "box/storage/abandoned.h"
-
-// clang-format off
-const abx__part *const abx__parts[] = {
-    &abx__build_part, /* first, since it narrows the settings */
-    &abx__resuming_part,
-    &abx__login_part,
-    &abx__questions_part,
-    &abx__machine_part,
-    &abx__image_part,
-    &abx__setup_part,
-    &abx__workspace_part,
-    &abx__volumes_part,
-    &abx__http_part,
-    &abx__network_part,
-    &abx__root_part,
-    &abx__setup_check_part, /* before anything runs in the guest */
-    &abx__startup_part,
-    &abx__export_part,
-    &abx__branch_part,
-    &abx__process_part,
-    &abx__main_command_part,
-    &abx__store_part,
-    &abx__reclaim_part,
-    &abx__life_part,
-    &abx__images_part,
-    &abx__snapshots_part, /* last, since it needs the whole plan and a guest that is ready */
-    NULL,
-};
-// clang-format on
 
 int abx__plan_reset(abx__plan *plan, abx__error *error) {
   abx__plan_free(plan);
