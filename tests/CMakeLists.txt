@@ -35,6 +35,9 @@ foreach(name malloc calloc realloc reallocarray strdup strndup vasprintf json_lo
   target_link_options(starved PRIVATE LINKER:--wrap=${name})
 endforeach()
 target_link_options(hostile PRIVATE LINKER:--wrap=abx__vm_start)
+foreach(name vm_start vm_kill vm_describe vm_resumed phase_after)
+  target_link_options(test_life PRIVATE LINKER:--wrap=abx__${name})
+endforeach()
 
 foreach(name busy_lock hold_copy kill_at_rename skip_time)
   add_library(${name} MODULE preload/${name}.c)
