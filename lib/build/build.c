@@ -5,8 +5,9 @@
 
 #include "build/state.h"
 #include "core/text.h"
+#include "os/arch.h"
 
-#define PLATFORM "linux/amd64"
+#define PLATFORM "linux/" ABX__ARCH_OCI
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 enum { MAX_STAGE_DEPTH = 64 };
@@ -98,8 +99,8 @@ static int from(abx__step *step) {
   ABX__TRY(abx__step_expand(step, abx__word_at(step->words, 0), &name));
   ABX__TRY(abx__step_flag(step, "platform", &platform));
   if (platform && *platform && strcmp(platform, PLATFORM) != 0 &&
-      !abx__starts_with(platform, PLATFORM "/v") && strcmp(platform, "linux/x86_64") != 0 &&
-      strcmp(platform, "amd64") != 0)
+      !abx__starts_with(platform, PLATFORM "/v") && strcmp(platform, "linux/" ABX__ARCH) != 0 &&
+      strcmp(platform, ABX__ARCH_OCI) != 0)
     return abx__fail(self->error, ABX_ENOTSUP, "only " PLATFORM " can be built, not %s",
                      ABX__SHOWN(platform));
   if (!*name)
@@ -237,8 +238,8 @@ int abx__build(const abx_ctx *ctx, abx__image_store *store, const abx__build_spe
   self.used_args = json_object();
   self.global_args =
       json_pack("{ss ss ss ss ss ss ss ss}", "TARGETPLATFORM", PLATFORM, "TARGETOS", "linux",
-                "TARGETARCH", "amd64", "TARGETVARIANT", "", "BUILDPLATFORM", PLATFORM, "BUILDOS",
-                "linux", "BUILDARCH", "amd64", "BUILDVARIANT", "");
+                "TARGETARCH", ABX__ARCH_OCI, "TARGETVARIANT", "", "BUILDPLATFORM", PLATFORM,
+                "BUILDOS", "linux", "BUILDARCH", ABX__ARCH_OCI, "BUILDVARIANT", "");
   int rc = self.stages && self.used_args && self.global_args ? build_target(&self, image)
                                                              : abx__fail_memory(error);
   for (size_t i = 0; self.stages && i < self.stage_count; i++) {

@@ -6,6 +6,7 @@
 
 #include "build/state.h"
 #include "core/text.h"
+#include "os/arch.h"
 
 enum { CACHE_VERSION = 1, MAX_EXPANDED = 64 << 20 };
 
@@ -147,8 +148,8 @@ int abx__build_store(abx__builder *self, const abx__build_stage *stage, json_t *
   int fd = open(own, O_RDONLY | O_CLOEXEC);
   if (fd >= 0 && fchmod(fd, 0400) == 0 && fsync(fd) == 0) rename(own, stored);
   abx__close(&fd);
-  json_t *config =
-      json_pack("{ss ss sO}", "architecture", "amd64", "os", "linux", "config", stage->config);
+  json_t *config = json_pack("{ss ss sO}", "architecture", ABX__ARCH_OCI, "os", "linux", "config",
+                             stage->config);
   int rc = abx__images_put(self->store, config, stage->layers, true, image, self->error);
   json_decref(config);
   return rc;

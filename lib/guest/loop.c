@@ -14,8 +14,9 @@
 #include <unistd.h>
 
 #include "guest/boot/boot.h"
+#include "os/arch.h"
 
-enum { MAX_DESCRIPTORS = 1 << 20, CHANNEL_CHUNK = 256 * 1024, PAGE = 4096 };
+enum { MAX_DESCRIPTORS = 1 << 20, CHANNEL_CHUNK = 256 * 1024, PAGE = ABX__ARCH_GUEST_PAGE };
 
 extern const guest_service *const __start_guest_services[], *const __stop_guest_services[];
 

@@ -9,6 +9,7 @@
 #include "image/image.h"
 #include "loop/child.h"
 #include "loop/environment.h"
+#include "os/arch.h"
 #include "wire/root.h"
 
 enum { LIST_TIMEOUT_MS = 30 * 1000, MAX_LIST = 64 * 1024 };
@@ -17,7 +18,8 @@ static bool is_static_program(const char *path) {
   int fd = open(path, O_RDONLY | O_CLOEXEC);
   Elf64_Ehdr file;
   bool is_static = fd >= 0 && abx__read_full(fd, &file, sizeof file) == sizeof file &&
-                   memcmp(file.e_ident, ELFMAG, SELFMAG) == 0 && file.e_machine == EM_X86_64;
+                   memcmp(file.e_ident, ELFMAG, SELFMAG) == 0 &&
+                   file.e_machine == ABX__ARCH_ELF_MACHINE;
   for (size_t i = 0; is_static && i < file.e_phnum; i++) {
     Elf64_Phdr segment;
     off_t offset = (off_t)(file.e_phoff + i * file.e_phentsize);

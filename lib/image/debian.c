@@ -9,6 +9,7 @@
 #include "image/apt.h"
 #include "loop/child.h"
 #include "loop/environment.h"
+#include "os/arch.h"
 
 #define PACKAGES "--include=ca-certificates curl git less netbase openssh-client procps"
 
@@ -38,7 +39,7 @@ static int find_mirrors(abx__job *job, abx__buf *answer, mirrors *out, abx__erro
                                       "Origin: Debian",
                                       "Identifier: Packages",
                                       "Component: main",
-                                      "Architecture: amd64",
+                                      ("Architecture: " ABX__ARCH_DEBIAN),
                                       NULL};
   ABX__TRY(abx__apt_run(job, query, "/", QUERY_TIMEOUT_MS, answer, error));
   pick_mirrors((char *)answer->data, out);
@@ -83,7 +84,7 @@ static int copy_to_blob(const char *tar, abx__blob_writer *writer, abx__error *e
 
 static int put_image(abx__image_store *store, const char *digest, json_t **image,
                      abx__error *error) {
-  json_t *config = json_pack("{ss ss s{s[ss] s[s]}}", "architecture", "amd64", "os", "linux",
+  json_t *config = json_pack("{ss ss s{s[ss] s[s]}}", "architecture", ABX__ARCH_OCI, "os", "linux",
                              "config", "Env", ABX__SYSTEM_PATH, "LANG=C.UTF-8", "Cmd", "bash");
   json_t *layers = json_pack("[s]", digest);
   int rc = config && layers ? abx__images_put(store, config, layers, true, image, error)

@@ -12,6 +12,7 @@
 #include "image/apt.h"
 #include "kernel/source.h"
 #include "loop/child.h"
+#include "os/arch.h"
 
 enum {
   MAX_PACKAGES = 6,
@@ -53,7 +54,8 @@ static int add_dependencies(abx__job *job, const char *const *query, abx__buf *a
 /* Debian and Ubuntu each know one of the two names. Ubuntu's image leaves its modules to a further
  * package. */
 static int download(abx__job *job, const char *folder, char package[PATH_MAX], abx__error *error) {
-  const char *query[] = {"apt-cache",           "depends", "--important", "linux-image-cloud-amd64",
+  const char *query[] = {"apt-cache",           "depends",
+                         "--important",         ("linux-image-cloud-" ABX__ARCH_DEBIAN),
                          "linux-image-virtual", NULL};
   package_command get = {.argv = {"apt-get", "download", "--quiet"}, .count = 3};
   abx__buf images = {0}, parts = {0};

@@ -20,6 +20,7 @@
 #include "loop/cache.h"
 #include "loop/environment.h"
 #include "loop/projects.h"
+#include "os/arch.h"
 
 #define CONFIGURED_PREFIX "configured-"
 #define INITRAMFS_PREFIX "initramfs-"
@@ -190,7 +191,8 @@ static int take_default(abx__job *job, const char *partial, abx__error *error) {
   return abx__fail(
       error, ABX_ENOENT,
       "found no kernel for the guest. Run `sudo apt-get update`, or install the "
-      "package linux-image-cloud-amd64 (Debian), kernel-core (Fedora) or linux "
+      "package linux-image-cloud-" ABX__ARCH_DEBIAN
+      " (Debian), kernel-core (Fedora) or linux "
       "(Arch), or set AGENTBOX_KERNEL to a readable vmlinuz. Downloading one failed: %s",
       error->text);
 }

@@ -7,5 +7,5 @@
 bool abx__host_virtualizes(void);
 /* Its model, and the features that a guest may have come to rely on. */
 void abx__host_cpu_stamp(abx__buf *out);
-/* The rate of its time-stamp counter. Blocks for some milliseconds. */
-uint32_t abx__host_tsc_khz(void);
+/* The rate of the counter that a guest keeps time by. Blocks for some milliseconds. */
+uint32_t abx__host_counter_khz(void);

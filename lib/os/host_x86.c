@@ -49,7 +49,7 @@ static moment read_both_clocks(void) {
   return best;
 }
 
-uint32_t abx__host_tsc_khz(void) {
+uint32_t abx__host_counter_khz(void) {
   moment start = read_both_clocks();
   poll(NULL, 0, TSC_INTERVAL_MS);
   moment end = read_both_clocks();

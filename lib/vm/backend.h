@@ -50,7 +50,7 @@ typedef struct abx__launch {
    * which is read-only. */
   const abx__saved *saved;
   int memory, kernel, initramfs;
-  uint32_t tsc_khz;
+  uint32_t counter_khz;
   abx__open_disk disks[ABX__MAX_DISKS];
   size_t disk_count;
   /* For a back end that `uses_vsock`. */

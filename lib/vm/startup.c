@@ -115,7 +115,7 @@ static int plan_boot(abx__startup *startup, abx__error *error) {
   launch->memory = startup->ram = memfd_create("agentbox-template", MFD_CLOEXEC);
   if (startup->ram < 0 || ftruncate(startup->ram, (off_t)startup->machine.memory) < 0)
     return abx__fail_errno(error, "cannot make the guest's memory");
-  if (!startup->machine.kvm) launch->tsc_khz = abx__host_tsc_khz();
+  if (!startup->machine.kvm) launch->counter_khz = abx__host_counter_khz();
   ABX__TRY(prepare_folder(startup, error));
   ABX__TRY(open_file(startup->boot.vmlinux, O_RDONLY, &launch->kernel, error));
   return open_file(startup->boot.initramfs, O_RDONLY, &launch->initramfs, error);

@@ -24,8 +24,7 @@ enum {
   FOOTER_SIZE = 8 + 5 * 4, /* magic, format, VMM's version, two lengths, a CRC of the last three */
   SEALED_TIME = 1000000000,
   KEPT = 12,
-  PAGE = 4096,
-  PAGES_AT_ONCE = 32,
+  BLOCKS_AT_ONCE = 32,
 };
 
 int abx__template_path(const char *cache, const abx__machine *machine, char path[PATH_MAX],
@@ -117,10 +116,11 @@ static bool write_at(int fd, const void *data, size_t len, off_t offset) {
 }
 
 static bool write_memory(int fd, int memory) {
-  uint8_t pages[PAGES_AT_ONCE * PAGE];
+  uint8_t pages[BLOCKS_AT_ONCE * ABX__HOLE_BLOCK];
   for (off_t at = 0; (at = lseek(memory, at, SEEK_DATA)) >= 0;) {
     ssize_t got = pread(memory, pages, sizeof pages, at);
-    if (got <= 0 || abx__write_sparse(fd, pages, (size_t)got, at, PAGE) < 0) return false;
+    if (got <= 0 || abx__write_sparse(fd, pages, (size_t)got, at, ABX__HOLE_BLOCK) < 0)
+      return false;
     at += got;
   }
   return errno == ENXIO;

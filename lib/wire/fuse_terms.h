@@ -6,6 +6,8 @@
 #include <linux/fuse.h>
 #include <stdbool.h>
 
+#include "os/arch.h"
+
 enum { ABX__FUSE_MINOR = 31, ABX__MOUNT_MAX_READ = 1024 * 1024 };
 
 /* `offered` and `max_readahead` are the kernel's. `expires`: the files may change. */
@@ -22,7 +24,7 @@ static inline struct fuse_init_out abx__fuse_terms(uint32_t offered, uint32_t ma
                                 .congestion_threshold = 12,
                                 .max_write = 4096,
                                 .time_gran = 1,
-                                .max_pages = ABX__MOUNT_MAX_READ / 4096};
+                                .max_pages = ABX__MOUNT_MAX_READ / ABX__ARCH_GUEST_PAGE};
 }
 
 static inline struct fuse_statfs_out abx__fuse_space(void) {

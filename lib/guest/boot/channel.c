@@ -13,6 +13,7 @@
 
 #include "core/fs.h"
 #include "guest/boot/boot.h"
+#include "os/arch.h"
 #include "wire/handshake.h"
 
 #define PORTS "/sys/class/virtio-ports"
@@ -41,7 +42,8 @@ static int open_port(void) {
     if (fd >= 0) return fd;
     usleep(PORT_PAUSE_US);
   }
-  guest_die("found no virtio-serial port; the kernel needs ACPI and virtio_mmio");
+  guest_die("found no virtio-serial port; the kernel needs " ABX__ARCH_FIRMWARE_TABLES
+            " and virtio_mmio");
 }
 
 bool guest_uses_vsock(void) { return getenv(ABX__BOOT_VSOCK) != NULL; }

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "core/text.h"
+#include "os/arch.h"
 
-#define ARCHITECTURE "amd64"
 enum { MAX_INDEX_DEPTH = 4 };
 
 static int read_descriptor(const json_t *json, uint64_t max, abx__descriptor *out,
@@ -30,7 +30,7 @@ static int fitness(const json_t *entry) {
   const char *variant = abx__json_string_or_empty(platform, "variant");
   if (!platform) return 2;
   if (strcmp(abx__json_string_or_empty(platform, "os"), "linux") != 0 ||
-      strcmp(abx__json_string_or_empty(platform, "architecture"), ARCHITECTURE) != 0)
+      strcmp(abx__json_string_or_empty(platform, "architecture"), ABX__ARCH_OCI) != 0)
     return 0;
   return !variant[0] || strcmp(variant, "v1") == 0 ? 3 : 1;
 }
@@ -41,7 +41,8 @@ static int read_index(const json_t *entries, abx__manifest *out, abx__error *err
     const json_t *entry = json_array_get(entries, i);
     if (fitness(entry) > (best ? fitness(best) : 0)) best = entry;
   }
-  if (!best) return abx__fail(error, ABX_ENOTSUP, "the image has no build for linux/" ARCHITECTURE);
+  if (!best)
+    return abx__fail(error, ABX_ENOTSUP, "the image has no build for linux/" ABX__ARCH_OCI);
   const json_t *notes = json_object_get(best, "annotations");
   const char *name = abx__json_string_or_empty(notes, "io.containerd.image.name");
   snprintf(out->name, sizeof out->name, "%s",
@@ -85,8 +86,8 @@ static int check_config(json_t *json, abx__error *error) {
              *architecture = abx__json_string_or_empty(json, "architecture");
   if (!json_is_object(json)) return abx__fail(error, ABX_EPROTO, "the configuration is no map");
   if ((os[0] && strcmp(os, "linux") != 0) ||
-      (architecture[0] && strcmp(architecture, ARCHITECTURE) != 0))
-    return abx__fail(error, ABX_ENOTSUP, "the image is for %s/%s, not linux/" ARCHITECTURE,
+      (architecture[0] && strcmp(architecture, ABX__ARCH_OCI) != 0))
+    return abx__fail(error, ABX_ENOTSUP, "the image is for %s/%s, not linux/" ABX__ARCH_OCI,
                      ABX__SHOWN(os), ABX__SHOWN(architecture));
   json_t *config = json_object_get(json, "config"), *used = json_object();
   for (size_t i = 0; i < ABX__COUNT(keys); i++) {

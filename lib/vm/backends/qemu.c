@@ -1,9 +1,10 @@
-/* Implements the back end for QEMU's x86 microvm. The command line holds no path and no text of the
- * user's: files and sockets are inherited descriptors. */
+/* The back end for QEMU. The command line holds no path and no text of the user's: files and
+ * sockets are inherited descriptors. */
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "os/arch.h"
 #include "vm/backends/qmp.h"
 #include "vm/kernel_options.h"
 
@@ -11,18 +12,15 @@
 #define QEMU_WITH_ROM_OFF ABX__QEMU_VERSION(8, 2)
 
 /* -no-reboot turns a reset into an exit. */
-#define KERNEL_OPTIONS ABX__KERNEL_OPTIONS " reboot=t pci=off"
-/* Under emulation the kernel's own timing of the TSC fails at random, and then it hangs. Its
- * defences against its own users cost much there, and they can become root anyway. */
-#define EMULATED_KERNEL_OPTIONS                                         \
-  " tsc_early_khz=%" PRIu32                                             \
-  " tsc=reliable no_timer_check mitigations=off hardened_usercopy=off " \
+#define KERNEL_OPTIONS ABX__KERNEL_OPTIONS " " ABX__ARCH_QEMU_KERNEL_OPTIONS
+/* Under emulation the kernel's defences against its own users cost much, and they can become root
+ * anyway. */
+#define EMULATED_KERNEL_OPTIONS             \
+  " " ABX__ARCH_EMULATED_KERNEL_OPTIONS     \
+  " mitigations=off hardened_usercopy=off " \
   "randomize_kstack_offset=off " ABX__BOOT_EMULATED "=1"
-/* Five-level paging, the "fast" string instructions and page protections are slow to emulate. */
-#define EMULATED_CPU "max,-la57,-erms,-fsrm,-smap,-pku,-pks,-mpx"
 
-/* Slot 0 stays empty: QEMU sends its interrupt to the wrong pin of the second I/O APIC. */
-enum { SERIAL_SLOT = 1, NETWORK_SLOT, FIRST_DISK_SLOT };
+enum { SERIAL_SLOT = ABX__ARCH_QEMU_FIRST_SLOT, NETWORK_SLOT, FIRST_DISK_SLOT };
 
 static void flag(abx__command *command, const char *word) {
   abx__buf_add(&command->words, word, strlen(word) + 1);
@@ -61,10 +59,10 @@ static void add_machine(abx__command *command, const abx__launch *launch) {
   option(command, "-sandbox",
          "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
   option(command, "-machine",
-         "microvm,acpi=on,ioapic2=on,pcie=off,usb=off,rtc=on,memory-backend=ram,"
-         "auto-kernel-cmdline=off,dump-guest-core=off,mem-merge=off,suppress-vmdesc=on");
+         ABX__ARCH_QEMU_MACHINE
+         ",memory-backend=ram,dump-guest-core=off,mem-merge=off,suppress-vmdesc=on");
   option(command, "-accel", "%s", accelerator(launch));
-  option(command, "-cpu", "%s", machine->kvm ? "host" : EMULATED_CPU);
+  option(command, "-cpu", "%s", machine->kvm ? "host" : ABX__ARCH_QEMU_EMULATED_CPU);
   option(command, "-smp", "%" PRIu32, machine->cpus);
   option(command, "-m", "%" PRIu64 "B", machine->memory);
 }
@@ -83,16 +81,15 @@ static void add_memory(abx__command *command, const abx__launch *launch) {
          launch->machine->memory, access);
 }
 
-/* Not SeaBIOS, most builds' default: QEMU loads the initramfs over its ACPI tables. */
 static void add_kernel(abx__command *command, const abx__launch *launch) {
-  option(command, "-bios", "qboot.rom");
+  option(command, "-bios", ABX__ARCH_QEMU_FIRMWARE);
   if (launch->saved) return;
   option(command, "-kernel", "/proc/self/fd/%d", inherit(command, launch->kernel));
   option(command, "-initrd", "/proc/self/fd/%d", inherit(command, launch->initramfs));
   if (launch->machine->kvm)
     option(command, "-append", KERNEL_OPTIONS);
   else
-    option(command, "-append", KERNEL_OPTIONS EMULATED_KERNEL_OPTIONS, launch->tsc_khz);
+    option(command, "-append", KERNEL_OPTIONS EMULATED_KERNEL_OPTIONS, launch->counter_khz);
 }
 
 static void add_sockets(abx__command *command, const int sockets[ABX__VMM_SOCKETS]) {
@@ -150,14 +147,12 @@ static void describe(const abx__launch *launch, const int sockets[ABX__VMM_SOCKE
 const abx__backend abx__qemu_backend = {
     .name = "qemu",
     .title = "QEMU",
-    .program = "qemu-system-x86_64",
-    .install =
-        "install the package qemu-system-x86 (Debian, Ubuntu, Arch) or "
-        "qemu-system-x86-core (Fedora)",
+    .program = "qemu-system-" ABX__ARCH,
+    .install = "install the package " ABX__ARCH_QEMU_PACKAGES,
     .revision = 3,
     .can_emulate = true,
     .oldest = ABX__QEMU_OLDEST,
-    .max_cpus = 255,
+    .max_cpus = ABX__ARCH_QEMU_MAX_CPUS,
     .command = describe,
     .save = abx__qmp_save,
     .restore = abx__qmp_restore,

@@ -1,12 +1,13 @@
 -- Claude Code, with ANTHROPIC_API_KEY, CLAUDE_CODE_OAUTH_TOKEN or a login
 local agent = require "agentbox.profiles.lib.agent"
+local arch = require "agentbox.profiles.lib.arch"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
 local CLAUDE = {
   name = "claude",
   package = "@anthropic-ai/claude-code",
-  program = "@anthropic-ai/claude-code-linux-x64/claude",
+  program = ("@anthropic-ai/claude-code-linux-%s/claude"):format(arch.npm),
   -- It knows a key that the user has accepted by its last 20 characters.
   before = [[
 cat >"$HOME/.claude.json" <<END

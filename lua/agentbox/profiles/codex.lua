@@ -1,12 +1,14 @@
 -- Codex, with OPENAI_API_KEY or a login
 local agent = require "agentbox.profiles.lib.agent"
+local arch = require "agentbox.profiles.lib.arch"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
 local CODEX = {
   name = "codex",
   package = "@openai/codex",
-  program = "@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex",
+  program = ("@openai/codex-linux-%s/vendor/%s-unknown-linux-musl/bin/codex")
+    :format(arch.npm, arch.rust),
   before = [[
 grep -qF "[projects.$quoted_folder]" "$HOME/.codex/config.toml" ||
   printf '\n[projects.%s]\ntrust_level = "trusted"\n' "$quoted_folder" >>"$HOME/.codex/config.toml"

@@ -1,5 +1,6 @@
 -- GitHub Copilot CLI, with COPILOT_GITHUB_TOKEN
 local agent = require "agentbox.profiles.lib.agent"
+local arch = require "agentbox.profiles.lib.arch"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
@@ -7,7 +8,7 @@ local COPILOT = {
   name = "copilot",
   package = "@github/copilot",
   needs = { "detect-libc" },
-  program = "@github/copilot-linux-x64/copilot",
+  program = ("@github/copilot-linux-%s/copilot"):format(arch.npm),
   before = [[
 printf '{"banner": "never", "trusted_folders": [%s]}\n' "$quoted_folder" \
   >"$HOME/.copilot/config.json"

@@ -1,5 +1,6 @@
 -- OpenCode, with the key of Anthropic, OpenAI, Google, OpenRouter, Groq or xAI
 local agent = require "agentbox.profiles.lib.agent"
+local arch = require "agentbox.profiles.lib.arch"
 local host = require "agentbox.profiles.lib.host"
 local url = require "agentbox.profiles.lib.url"
 
@@ -8,7 +9,7 @@ local OPENCODE = {
   name = "opencode",
   package = "opencode-ai",
   needs = { "opencode-linux-*", "opencode-darwin-*", "opencode-windows-*" },
-  program = "opencode-linux-x64-baseline/bin/opencode",
+  program = ("opencode-linux-%s/bin/opencode"):format(arch.npm_baseline),
   before = 'export OPENCODE_DB="$HOME/.local/share/opencode/history/opencode.db"\n',
 }
 
