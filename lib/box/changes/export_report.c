@@ -10,6 +10,7 @@
 #include "workspace/copy_in/scan.h"
 #include "workspace/diff/patch.h"
 #include "workspace/git/repository.h"
+#include "workspace/path/paths.h"
 #include "workspace/sets/store.h"
 
 enum { MAX_AUDITED_FILES = 1000, MAX_NOTES = 50, MAX_HEADS = 1000 };
@@ -57,7 +58,7 @@ static void note_hidden(json_t *notes, const json_t *hidden) {
   abx__mentions names = {0};
   for (size_t i = 0; i < json_array_size(hidden); i++) {
     const char *path = json_string_value(json_array_get(hidden, i));
-    if (path) abx__mention(&names, path);
+    if (path && !abx__is_tool_cache(path)) abx__mention(&names, path);
   }
   char *text = names.count
                    ? abx__format("what the box's own rules hide stays there unless you name it: %s",

@@ -345,9 +345,11 @@ static size_t sort(abx__buf *list) {
   return count;
 }
 
-/* Those nearest the top say the most. */
+/* Those nearest the top say the most, and caches must not crowd out anything else. */
 static int compare_depths(const void *a, const void *b) {
   const char *left = ((const finding *)a)->path, *right = ((const finding *)b)->path;
+  int by_kind = abx__is_tool_cache(left) - abx__is_tool_cache(right);
+  if (by_kind) return by_kind;
   size_t left_depth = abx__path_depth(left) - abx__ends_with(left, "/");
   size_t right_depth = abx__path_depth(right) - abx__ends_with(right, "/");
   return left_depth == right_depth ? strcmp(left, right) : left_depth < right_depth ? -1 : 1;

@@ -69,3 +69,17 @@ const char *abx__path_beneath(const char *path, const char *folder) {
   if (len == 0) return path;
   return strncmp(path, folder, len) == 0 && path[len] == '/' ? path + len + 1 : NULL;
 }
+
+bool abx__is_tool_cache(const char *path) {
+  static const char *const names[] = {"__pycache__",           ".pytest_cache", ".mypy_cache",
+                                      ".ruff_cache",           ".eslintcache",  ".stylelintcache",
+                                      ".sass-cache",           ".parcel-cache", ".phpunit.cache",
+                                      ".phpunit.result.cache", ".rspec_status"};
+  for (const char *name = path; *name; name += *name == '/') {
+    size_t len = strcspn(name, "/");
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+      if (strlen(names[i]) == len && memcmp(names[i], name, len) == 0) return true;
+    name += len;
+  }
+  return false;
+}

@@ -13,3 +13,5 @@ bool abx__is_plain_path(const char *path);
 size_t abx__path_depth(const char *path);
 /* What follows `folder` ("" is the top) in `path`, or NULL if it is not beneath it. */
 const char *abx__path_beneath(const char *path, const char *folder);
+/* Whether it is, or lies in, what a test runner or linter keeps only to be quicker next time. */
+bool abx__is_tool_cache(const char *path);

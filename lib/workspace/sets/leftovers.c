@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "workspace/path/paths.h"
 #include "workspace/sets/store.h"
 
 enum { FORMAT_VERSION = 1, NO_DISK = 0xff };
@@ -77,6 +78,16 @@ int abx__leftovers_find_outside(const char *store, abx__transfer *guest, int lay
   return rc;
 }
 
+static int add_all_but_caches(json_t *all, const json_t *list) {
+  int failed = 0;
+  for (size_t i = 0; i < json_array_size(list); i++) {
+    json_t *path = json_array_get(list, i);
+    if (json_is_string(path) && !abx__is_tool_cache(json_string_value(path)))
+      failed |= json_array_append(all, path);
+  }
+  return failed;
+}
+
 json_t *abx__leftovers_load(const char *store) {
   char id[ABX__SET_ID_SIZE];
   abx__changeset *set = NULL;
@@ -86,7 +97,7 @@ json_t *abx__leftovers_load(const char *store) {
   json_t *lists[] = {json_object_get(map, "outside"), set ? set->hidden : NULL,
                      set ? set->ignored : NULL};
   for (size_t i = 0; all && i < ABX__COUNT(lists); i++) {
-    if (!json_is_array(lists[i]) || json_array_extend(all, lists[i]) == 0) continue;
+    if (add_all_but_caches(all, lists[i]) == 0) continue;
     json_decref(all);
     all = NULL;
   }
