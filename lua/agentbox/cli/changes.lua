@@ -1,5 +1,6 @@
 -- Describing a set of changes, and what an export did with it.
 local boxes = require "agentbox.cli.boxes"
+local errors = require "agentbox.errors"
 local sys = require "agentbox.sys"
 local text = require "agentbox.cli.text"
 local ui = require "agentbox.cli.ui"
@@ -38,6 +39,32 @@ function changes.name_and_paths(args)
   local is_path = first and (first:find("[/.]") or sys.stat(first)) and not boxes.exists(first)
   local paths = table.move(args, is_path and 1 or 2, #args, 1, {})
   return not is_path and first or nil, paths[1] and paths
+end
+
+---Opens the box that `name_and_paths` found, whose name may have been meant as a new folder's.
+---@param name? string
+---@return agentbox.Handle
+function changes.open(name)
+  local ok, box = pcall(boxes.open, name)
+  if ok then return box end
+  if name and errors.is(box, "ENOENT") and pcall(boxes.name) then
+    box.message = ("%s\nif it is a path in this folder's box, write %s/"):format(box.message,
+      ui.escape(text.quote(name)))
+  end
+  error(box, 0)
+end
+
+---For paths that matched nothing: in a subfolder, they may have been typed as for git.
+---@param box agentbox.Handle
+---@param paths? string[]
+function changes.say_how_paths_start(box, paths)
+  if not paths then return end
+  local top, here = box:call("inspect").folder .. "/", boxes.folder() .. "/"
+  local below = here:sub(1, #top) == top and here:sub(#top + 1) or ""
+  if below ~= "" and paths[1]:sub(1, #below) ~= below then
+    ui.say("a PATH starts at the top of the workspace, as in %s",
+      ui.escape(text.quote(below .. paths[1]:gsub("^%./", ""))))
+  end
 end
 
 ---@param set cli.Set
@@ -126,9 +153,15 @@ function changes.print_stat(set)
   ui.print("%s (set %s)", changes.summary(set), set.set)
 end
 
+---@param note {path: string, text: string}
+---@return string
+function changes.note(note)
+  return ("%s: %s"):format(ui.escape(note.path), note.text)
+end
+
 ---@param set cli.Set
 function changes.say_notes(set)
-  for _, note in ipairs(set.notes) do ui.say("%s: %s", ui.escape(note.path), note.text) end
+  for _, note in ipairs(set.notes) do ui.say("%s", changes.note(note)) end
 end
 
 ---Says one line for each item, up to a limit.

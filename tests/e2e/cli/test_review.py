@@ -145,3 +145,11 @@ def test_run_offers_review_and_then_removes_the_box(sandbox):
         assert "status 0" in terminal.press("e", then="icanon")
     assert (sandbox.project / "a").read_text() == "new\n"
     assert sandbox.json("ls") == []
+
+
+def test_a_note_stays_on_the_screen_beside_the_keys(sandbox):
+    sandbox("run", "--name", "box", "--image", "busybox", "--", "sh", "-c",
+            "echo out > .gitignore; echo 1 | tee new out")
+    with Terminal(sandbox, "review") as terminal:
+        assert "unless you name it" in terminal.expect("q quit")
+        assert "unless you name it" in terminal.press("n", "1 taken")

@@ -88,6 +88,18 @@ def test_what_the_guests_own_rules_hide_is_one_line_until_it_is_named(box):
     box.sandbox("undo")
 
 
+def test_a_path_that_was_misread_gets_the_spelling_that_works(sandbox):
+    sandbox.write({".gitignore": "coverage\n", "lib/a": "1\n"})
+    sandbox("run", "--name", "box", *BUSYBOX, "--", "sh", "-c",
+            "echo 2 > lib/a; mkdir coverage; echo 1 > coverage/out")
+    assert "write coverage/\n" in sandbox("export", "--yes", "coverage", status=125).stderr
+    assert [file["path"] for file in sandbox.json("diff", "coverage/")] == ["coverage/out"]
+    below = {"cwd": sandbox.project / "lib"}
+    assert "as in lib/a\n" in sandbox("diff", "./a", **below).stderr
+    assert "as in lib/a\n" in sandbox("export", "--yes", "a", status=125, **below).stderr
+    assert sandbox("diff", "lib/a", **below).stderr == sandbox("diff", "lib/b").stderr == ""
+
+
 def test_a_named_path_comes_out_of_a_stopped_box_that_is_over_its_cap(sandbox):
     sandbox.write({"a": "1\n", "b": "1\n"})
     policy = sandbox.policy("return { workspace = { limits = { files = 3 } } }")
@@ -183,6 +195,19 @@ def test_a_removal_is_quiet_about_what_tools_keep_for_themselves(sandbox):
                   "mkdir -p ~/.cache/x dist/empty; echo 1 | tee ~/.cache/x/y ~/.history $(mktemp)")
     assert [line for line in said(ran) if "setup" not in line] == []
     assert sandbox.names() == sandbox.names("--removed") == []
+
+
+def test_the_caches_of_a_test_run_keep_no_copy_and_crowd_out_nothing(sandbox):
+    sandbox.commit({".gitignore": "__pycache__/\n*.log\n"})
+    caches = """mkdir .pytest_cache; echo '*' > .pytest_cache/.gitignore
+        seq -f %g/__pycache__ 1100 | xargs mkdir -p
+        seq -f %g/__pycache__/a.pyc 1100 | xargs touch"""
+    assert said(sandbox("run", "--", "sh", "-ec", caches)) == []
+    assert sandbox.names() == sandbox.names("--removed") == []
+    sandbox("run", "--name", "box", "--", "sh", "-ec", caches + "; mkdir -p a/b; touch a/b/c.log")
+    assert said(sandbox("diff")) == []
+    [line] = said(sandbox("rm"))
+    assert "also held a/b/c.log; " in line
 
 
 @pytest.mark.parametrize("options", [(), ("--rm",)])

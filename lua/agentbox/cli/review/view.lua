@@ -51,10 +51,8 @@ local HELP = [[
 ---@param choices review.Choices
 ---@return review.View
 function View.new(box, set, choices)
-  local note = set.notes[1]
   return setmetatable({ box = box, set = set, choices = choices, summary = changes.summary(set),
-    index = 1, top = 0, list_top = 0, page = 1, width = 80, loaded = {},
-    message = note and ("%s: %s"):format(note.path, note.text) }, View)
+    index = 1, top = 0, list_top = 0, page = 1, width = 80, loaded = {} }, View)
 end
 
 ---@param number number
@@ -248,7 +246,12 @@ function View:draw(rows, columns)
   end
   local taken = (" %d taken "):format(self.choices:count())
   local title = text.truncate((" %s: %s"):format(self.box.name, self.summary), columns - #taken)
-  local body = self:body(rows - 2, columns)
+  local notes = self.help and 0 or math.min(#self.set.notes, rows // SMALLEST_ROWS)
+  local body = self:body(rows - 2 - notes, columns)
+  for i = 1, notes do
+    local note = text.truncate(" " .. changes.note(self.set.notes[i]), columns)
+    body[#body + 1] = ui.paint("yellow", note)
+  end
   local keys = self.help and "Press any key." or self.hunk and HUNK_KEYS or FILE_KEYS
   local footer = text.truncate(" " .. ui.escape(self.message or keys), columns)
 

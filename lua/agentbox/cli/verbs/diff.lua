@@ -1,4 +1,3 @@
-local boxes = require "agentbox.cli.boxes"
 local changes = require "agentbox.cli.changes"
 local options = require "agentbox.cli.options"
 local sys = require "agentbox.sys"
@@ -61,12 +60,13 @@ A PATH is relative to the workspace. Naming one also brings in what your ignore 
   run = function(args)
     if args.stat and args.json then ui.fail("give either --stat or --json, not both") end
     local name, paths = changes.name_and_paths(args)
-    local box <close> = boxes.open(name)
+    local box <close> = changes.open(name)
     local set = box:call("changes", { set = args.set, paths = paths, shown = true, check = true })
     if args.json then
       ui.json(set.files)
     elseif not set.files[1] then
       if args.stat or sys.isatty(1) then ui.print("No changes.") end
+      changes.say_how_paths_start(box, paths)
     elseif args.stat then
       changes.print_stat(set)
     elseif sys.isatty(1) then

@@ -1,5 +1,5 @@
-local boxes = require "agentbox.cli.boxes"
 local changes = require "agentbox.cli.changes"
+local errors = require "agentbox.errors"
 local options = require "agentbox.cli.options"
 local terminal = require "agentbox.cli.terminal"
 local text = require "agentbox.cli.text"
@@ -13,13 +13,23 @@ local function print_plan(result)
   end
 end
 
+---@param box agentbox.Handle
+---@param request table
+---@return table result
+local function export(box, request)
+  local ok, result = pcall(box.call, box, "export", request)
+  if ok then return result end
+  if errors.is(result, "ENOENT") then changes.say_how_paths_start(box, request.paths) end
+  error(result, 0)
+end
+
 ---Shows what would happen, and narrows the request to just that set.
 ---@param box agentbox.Handle
 ---@param request table
 ---@return boolean agreed
 local function confirm(box, request)
   request.dry_run = true
-  local plan = box:call("export", request)
+  local plan = export(box, request)
   request.dry_run, request.latest, request.set = nil, nil, plan.set
   if not plan.applied[1] then return true end
   if not terminal.interactive() then
@@ -95,13 +105,13 @@ It exits with 1 if anything was held back or the box has newer changes.]],
     elseif not args.branch and (args.ref or args.repository) then
       ui.fail("--ref and --repository go with --branch")
     end
-    local box <close> = boxes.open(name)
+    local box <close> = changes.open(name)
     if args.branch then return export_branch(box, args) end
 
     local request = { set = args.set, latest = args.latest, paths = paths, risky = args.risky,
       overwrite = args.theirs, dry_run = args.dry_run }
     if not args.yes and not args.dry_run and not confirm(box, request) then return 1 end
-    local result = box:call("export", request)
+    local result = export(box, request)
     if args.json then
       ui.json(result)
     elseif args.dry_run then

@@ -1,4 +1,3 @@
-local boxes = require "agentbox.cli.boxes"
 local changes = require "agentbox.cli.changes"
 local review = require "agentbox.cli.review"
 local terminal = require "agentbox.cli.terminal"
@@ -20,10 +19,11 @@ The diff tool is $AGENTBOX_DIFFTOOL, or else the one that git is configured with
       ui.fail("review needs a terminal; use 'agentbox diff' and 'agentbox export' instead")
     end
     local name, paths = changes.name_and_paths(args)
-    local box <close> = boxes.open(name)
+    local box <close> = changes.open(name)
     local set = box:call("changes", { paths = paths, shown = true, check = true })
     if not set.files[1] then
       changes.say_notes(set)
+      changes.say_how_paths_start(box, paths)
       return ui.print("No changes.")
     end
     local result = review.run(box, set)
