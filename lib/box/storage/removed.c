@@ -82,27 +82,43 @@ static uint64_t cap_of(const abx_ctx *ctx) {
   return ABX__MIN(cap, (uint64_t)disk.f_blocks * disk.f_frsize / DISK_SHARE);
 }
 
-/* Deletes the oldest until the rest fit under the cap. The newest box stays whatever its size, and
- * so does the newest that has work. */
-static void trim(const abx_ctx *ctx, abx__job *job) {
+typedef struct trimming {
+  const abx_ctx *ctx;
+  abx__job *job;
   json_t *list;
-  uint64_t cap = cap_of(ctx), space = 0;
-  size_t count = abx__removed_list(ctx, &list, NULL) == 0 ? json_array_size(list) : 0;
-  bool has_work = false;
+  uint64_t cap, space;
+  size_t counted;
+} trimming;
+
+/* Goes through the boxes that have work, or those that have none, from the newest. */
+static void trim_some(trimming *self, bool work) {
+  size_t count = json_array_size(self->list);
   for (size_t newer = 0; newer < count; newer++) {
-    const json_t *box = json_array_get(list, count - 1 - newer);
-    const char *path = abx__json_string_or_empty(box, "path");
-    bool work = abx__json_bool(box, "work"), stays = !newer || (work && !has_work);
+    const json_t *box = json_array_get(self->list, count - 1 - newer);
     if (abx__json_int(box, "expires", 0) < time(NULL)) break;
-    has_work |= work;
-    space += abx__space_of(path);
-    if (stays || (space <= cap && newer < MAX_BOXES)) continue;
-    if (abx__removed_delete(ctx, path, NULL) == 0 && work)
-      abx__job_notice(job, "removed", "deleted the older removed box %s (%s) to stay under %s",
-                      abx__json_string_or_empty(box, "name"), abx__json_string_or_empty(box, "id"),
-                      space > cap ? ABX__SIZE_TEXT(cap) : "the limit on their number");
+    if (abx__json_bool(box, "work") != work) continue;
+    const char *path = abx__json_string_or_empty(box, "path");
+    bool stays = !newer || (work && !self->counted);
+    self->space += abx__space_of(path);
+    self->counted++;
+    if (stays || (self->space <= self->cap && self->counted <= MAX_BOXES)) continue;
+    if (abx__removed_delete(self->ctx, path, NULL) == 0 && work)
+      abx__job_notice(
+          self->job, "removed", "deleted the older removed box %s (%s) to stay under %s",
+          abx__json_string_or_empty(box, "name"), abx__json_string_or_empty(box, "id"),
+          self->space > self->cap ? ABX__SIZE_TEXT(self->cap) : "the limit on their number");
   }
-  json_decref(list);
+}
+
+/* Deletes the oldest until the rest fit under the cap. Boxes with work have first call on it. The
+ * newest box stays whatever its size, and so does the newest that has work. */
+static void trim(const abx_ctx *ctx, abx__job *job) {
+  trimming self = {.ctx = ctx, .job = job, .cap = cap_of(ctx)};
+  if (abx__removed_list(ctx, &self.list, NULL) == 0) {
+    trim_some(&self, true);
+    trim_some(&self, false);
+  }
+  json_decref(self.list);
 }
 
 /* Gives those that can be recovered and have this name, or else this id, oldest first. */

@@ -60,6 +60,8 @@ static bool is_as_scanned(abx__git_copy *copy, const abx__scanned *item) {
 static bool matches(abx__git_copy *copy, const git_index_entry *entry, const abx__scanned *item,
                     const abx__content *content) {
   git_oid id;
+  /* As for git, a new size settles it. A size of 0 means that the index does not know. */
+  if (entry->file_size && entry->file_size != (uint32_t)item->status.st_size) return false;
   return cache_vouches(copy->from, entry, &item->status) ||
          (hash_file(copy, item, &id) && git_oid_equal(&id, &entry->id)) ||
          is_its_lfs_file(copy, &entry->id, content);

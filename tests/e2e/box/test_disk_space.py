@@ -110,6 +110,17 @@ def test_removed_boxes_share_a_cap_that_spares_the_newest(sandbox):
     assert freed == kinds["removed"]["reclaimable"] > 8 << 20 and removed_ids(sandbox) == []
 
 
+def test_ignored_output_does_not_push_out_removed_work(sandbox):
+    sandbox.write({".gitignore": "out\n", "blob": os.urandom(4 << 20)})
+    discard_work(sandbox, "first")
+    [first] = sandbox.json("ls", "--removed")
+    room_for_two = {"AGENTBOX_REMOVED_MAX_MIB": str(first["size"] * 5 // 2 >> 20)}
+    discard_work(sandbox, "second", env=room_for_two)
+    sandbox("run", "--rm", *BUSYBOX, "--", "sh", "-c", "head -c 9000000 /dev/urandom >out",
+            env=room_for_two)
+    assert len(removed_ids(sandbox)) == 3
+
+
 @pytest.mark.slow
 def test_a_box_in_doubt_stays_recoverable(sandbox):
     sandbox.write({"a.txt": "one\n"})
