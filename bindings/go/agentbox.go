@@ -73,13 +73,6 @@ func (home Home) Open(name string) (*Box, error) {
 
 // List is the function List, in this home.
 func (home Home) List(ctx context.Context) ([]Info, error) {
-	l, err := newLoop(home)
-	if err != nil {
-		return nil, err
-	}
-	defer l.release()
-	op, err := l.begin(ctx, nil, func(s *scratch, out **C.abx_op) error {
-		return s.call(l, func() C.int32_t { return C.abx_list(l.ctx, nil, out) })
-	})
-	return resultOf[[]Info](op, err)
+	reply, err := home.Call(ctx, "list", nil, nil)
+	return decode[[]Info](reply.Result), err
 }

@@ -108,6 +108,15 @@ func TestCommands(t *testing.T) {
 		equal(t, strings.Contains(box.SetSecret(ctx, "KEY", "hunter2\x00").Error(), "hunter2"), false)
 		equal(t, must(box.Run(ctx, "absent")).Ended, "not_started")
 	})
+	t.Run("any method is called by its name", func(t *testing.T) {
+		equal(t, must(agentbox.Call(ctx, "disk_usage", nil, nil)).Result.(map[string]any)["kinds"] != nil, true)
+		equal(t, must(agentbox.Call(ctx, "approvals", nil, map[string]any{"folder": must(os.Getwd())})).Result, []any{})
+		config := agentbox.Config{Lua: "return { allow = { 'a.test' } }"}
+		checked := must(agentbox.Call(ctx, "check", &config, map[string]any{"url": "https://a.test/"}))
+		equal(t, checked.Result.(map[string]any)["verdict"], "allow")
+		equal(t, string(must(box.Call(ctx, "exec", map[string]any{"argv": []string{"echo", "hi"}})).Output), "hi\n")
+		equal(t, agentbox.Methods()["prune"].Options["dry_run"], "bool")
+	})
 	t.Run("many at once", func(t *testing.T) {
 		var all sync.WaitGroup
 		for i := 0; i < 8; i++ {

@@ -72,9 +72,7 @@ func (l *loop) startBox(ctx context.Context, callbacks *callbacks, start func(*s
 	if err != nil {
 		return nil, err
 	}
-	err = errorOf(box.begin(ctx, "", nil, func(a arguments) C.int32_t {
-		return C.abx_box_ready(a.box, a.out)
-	}))
+	err = errorOf(box.begin(ctx, "ready", nil))
 	if err != nil {
 		box.Close()
 		return nil, err
@@ -82,29 +80,18 @@ func (l *loop) startBox(ctx context.Context, callbacks *callbacks, start func(*s
 	return box, nil
 }
 
-// arguments are those that the functions of a box have among them.
-type arguments struct {
-	box     *C.abx_box
-	text    *C.char
-	options *C.abx_value
-	out     **C.abx_op
-}
-
-func (box *Box) begin(ctx context.Context, text string, options any, call func(arguments) C.int32_t) (*operation, error) {
-	return box.beginWith(ctx, func(s *scratch, out **C.abx_op) error {
-		a := arguments{box.raw, s.text(text), s.value(options), out}
-		return s.call(box.loop, func() C.int32_t { return call(a) })
+// begin starts a method, whose arguments are among the options.
+func (box *Box) begin(ctx context.Context, method string, options any) (*operation, error) {
+	if box == nil || box.loop == nil {
+		return nil, errNoBox
+	}
+	return box.loop.begin(ctx, box, func(s *scratch, out **C.abx_op) error {
+		name, given := s.text(method), s.value(options)
+		return s.call(box.loop, func() C.int32_t { return C.abx_box_call(box.raw, name, given, out) })
 	})
 }
 
 var errNoBox = fail(ErrInvalid, "this Box did not come from Start, Open or Fork")
-
-func (box *Box) beginWith(ctx context.Context, start func(*scratch, **C.abx_op) error) (*operation, error) {
-	if box == nil || box.loop == nil {
-		return nil, errNoBox
-	}
-	return box.loop.begin(ctx, box, start)
-}
 
 func (box *Box) onEvent(event *C.abx_event) {
 	switch event.kind {
@@ -181,16 +168,12 @@ func (box *Box) Close() error {
 
 // Inspect describes the box as it is now.
 func (box *Box) Inspect(ctx context.Context) (Info, error) {
-	return resultOf[Info](box.begin(ctx, "", nil, func(a arguments) C.int32_t {
-		return C.abx_box_inspect(a.box, a.out)
-	}))
+	return resultOf[Info](box.begin(ctx, "inspect", nil))
 }
 
 // Stop ends the VM. The changes can still be read and exported.
 func (box *Box) Stop(ctx context.Context) error {
-	return errorOf(box.begin(ctx, "", nil, func(a arguments) C.int32_t {
-		return C.abx_box_stop(a.box, a.out)
-	}))
+	return errorOf(box.begin(ctx, "stop", nil))
 }
 
 // RemoveOptions are those of Remove.
@@ -201,7 +184,5 @@ type RemoveOptions struct {
 
 // Remove stops and deletes the box. It fails with ErrUnsaved while there is unexported work.
 func (box *Box) Remove(ctx context.Context, options RemoveOptions) error {
-	return errorOf(box.begin(ctx, "", options, func(a arguments) C.int32_t {
-		return C.abx_box_remove(a.box, a.options, a.out)
-	}))
+	return errorOf(box.begin(ctx, "remove", options))
 }

@@ -1,8 +1,5 @@
 package agentbox
 
-// #include <agentbox.h>
-import "C"
-
 import "context"
 
 // Changes is a frozen set of what differs in the workspace (docs/guides/changes.md). Whatever the
@@ -35,9 +32,7 @@ func (box *Box) Changes(ctx context.Context, paths ...string) (*Changes, error) 
 	options := struct {
 		Paths []string `json:"paths"`
 	}{paths}
-	changes, err := resultOf[*Changes](box.begin(ctx, "", options, func(a arguments) C.int32_t {
-		return C.abx_box_changes(a.box, a.options, a.out)
-	}))
+	changes, err := resultOf[*Changes](box.begin(ctx, "changes", options))
 	if err != nil {
 		return nil, err
 	}
@@ -53,9 +48,7 @@ type PatchOptions struct {
 
 // Patch gives the set as a patch for `git apply`.
 func (c *Changes) Patch(ctx context.Context, options PatchOptions) ([]byte, error) {
-	return outputOf(c.box.begin(ctx, "", merged(options, "set", c.Set), func(a arguments) C.int32_t {
-		return C.abx_box_patch(a.box, a.options, a.out)
-	}))
+	return outputOf(c.box.begin(ctx, "patch", merged(options, "set", c.Set)))
 }
 
 // Side is a version of a file.
@@ -71,9 +64,7 @@ const (
 // Content gives one file of the set.
 func (c *Changes) Content(ctx context.Context, path string, side Side) ([]byte, error) {
 	options := map[string]any{"set": c.Set, "path": path, "side": side}
-	return outputOf(c.box.begin(ctx, "", options, func(a arguments) C.int32_t {
-		return C.abx_box_content(a.box, a.options, a.out)
-	}))
+	return outputOf(c.box.begin(ctx, "content", options))
 }
 
 // ExportOptions are those of Export.
@@ -107,16 +98,12 @@ type Held struct {
 
 // Export applies the set to the workspace on the host. Holding files back is no error: see Held.
 func (c *Changes) Export(ctx context.Context, options ExportOptions) (Exported, error) {
-	return resultOf[Exported](c.box.begin(ctx, "", merged(options, "set", c.Set), func(a arguments) C.int32_t {
-		return C.abx_box_export(a.box, a.options, a.out)
-	}))
+	return resultOf[Exported](c.box.begin(ctx, "export", merged(options, "set", c.Set)))
 }
 
 // Refresh sends the user's edits into the box, and returns the paths that conflicted.
 func (box *Box) Refresh(ctx context.Context) (conflicts []string, err error) {
-	result, err := resultOf[map[string][]Held](box.begin(ctx, "", nil, func(a arguments) C.int32_t {
-		return C.abx_box_refresh(a.box, nil, a.out)
-	}))
+	result, err := resultOf[map[string][]Held](box.begin(ctx, "refresh", nil))
 	for _, file := range result["conflicts"] {
 		conflicts = append(conflicts, file.Path)
 	}

@@ -3,6 +3,8 @@ package agentbox
 // #include <agentbox.h>
 import "C"
 
+import "unsafe"
+
 // Config says what a box may do, and how it is started. The zero Config grants nothing: no
 // workspace, no network.
 type Config struct {
@@ -53,21 +55,40 @@ func (config *Config) callbacks() *callbacks {
 	return &callbacks{hooks, config.OnEvent}
 }
 
-// inherit never lets a hook of the source go unheard, since it may be a restriction.
-func (c *callbacks) inherit(source *callbacks) error {
-	if source == nil {
-		return nil
-	}
-	for name, hook := range source.hooks {
-		if c.hooks[name] != nil {
-			return fail(ErrPolicy, "the box to fork has its own %s", name)
+func (c *callbacks) hookNames() (names []string) {
+	if c != nil {
+		for name := range c.hooks {
+			names = append(names, name)
 		}
-		c.hooks[name] = hook
 	}
-	if c.onEvent == nil {
-		c.onEvent = source.onEvent
+	return names
+}
+
+// inherit asks the library whether a fork inherits, and if so adds its source's callbacks.
+func (c *callbacks) inherit(source *callbacks, asked, hasPolicy bool) (bool, error) {
+	var s scratch
+	defer s.free()
+	options := s.value(struct {
+		Inherit     bool     `json:"inherit"`
+		HasPolicy   bool     `json:"has_policy"`
+		Hooks       []string `json:"hooks"`
+		SourceHooks []string `json:"source_hooks"`
+	}{asked, hasPolicy, c.hookNames(), source.hookNames()})
+	if s.err != nil {
+		return false, s.err
 	}
-	return nil
+	var problem *C.char
+	status := C.abx_fork_inherits(options, &problem)
+	defer C.abx_free(unsafe.Pointer(problem))
+	if status > 0 && source != nil {
+		for name, hook := range source.hooks {
+			c.hooks[name] = hook
+		}
+		if c.onEvent == nil {
+			c.onEvent = source.onEvent
+		}
+	}
+	return status > 0, failure(status, problem)
 }
 
 func (config *Config) hasLayers() bool {

@@ -70,16 +70,8 @@ func (box *Box) launch(ctx context.Context, command Command, hasInput bool) (*op
 	if command.Timeout > 0 {
 		options["timeout_ms"] = (command.Timeout-1)/time.Millisecond + 1
 	}
-	return box.beginWith(ctx, func(s *scratch, out **C.abx_op) error {
-		argv := make([]*C.char, len(command.Args)+1)
-		for i, word := range command.Args {
-			argv[i] = s.text(word)
-		}
-		given := s.value(options)
-		return s.call(box.loop, func() C.int32_t {
-			return C.abx_box_exec(box.raw, &argv[0], C.size_t(len(command.Args)), given, out)
-		})
-	})
+	options["argv"] = command.Args
+	return box.begin(ctx, "exec", options)
 }
 
 // feedMeanwhile returns a function that waits until from is no longer in use.

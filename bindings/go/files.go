@@ -1,8 +1,5 @@
 package agentbox
 
-// #include <agentbox.h>
-import "C"
-
 import (
 	"bytes"
 	"context"
@@ -15,11 +12,9 @@ type FileOptions struct {
 	Mode uint32 `json:"mode"` // for Upload: permission bits, such as 0o755
 }
 
-func read(a arguments) C.int32_t { return C.abx_box_read(a.box, a.text, a.options, a.out) }
-
 // ReadFile returns a guest's file of up to 256 MiB. A relative path starts at the workspace.
 func (box *Box) ReadFile(ctx context.Context, path string) ([]byte, error) {
-	return outputOf(box.begin(ctx, path, nil, read))
+	return outputOf(box.begin(ctx, "read", map[string]string{"path": path}))
 }
 
 // WriteFile replaces a guest's file.
@@ -32,7 +27,7 @@ func (box *Box) Download(ctx context.Context, path string, to io.Writer, options
 	if to == nil {
 		return fail(ErrInvalid, "the writer is nil")
 	}
-	op, err := box.begin(ctx, path, options, read)
+	op, err := box.begin(ctx, "read", merged(options, "path", path))
 	if err == nil {
 		_, err = op.wait([2]io.Writer{to, io.Discard})
 	}
@@ -44,9 +39,7 @@ func (box *Box) Upload(ctx context.Context, path string, from io.Reader, options
 	if from == nil {
 		return fail(ErrInvalid, "the reader is nil")
 	}
-	op, err := box.begin(ctx, path, options, func(a arguments) C.int32_t {
-		return C.abx_box_write(a.box, a.text, a.options, a.out)
-	})
+	op, err := box.begin(ctx, "write", merged(options, "path", path))
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 )
 
@@ -104,9 +105,10 @@ func (q *Question) Respond(response Response) { q.answer.Respond = &response }
 // Body waits for up to limit bytes of the request's body or the file's content. Test whole before
 // trusting a search of them.
 func (q *Question) Body(ctx context.Context, limit uint64) (data []byte, whole bool, err error) {
-	op, err := q.box.begin(ctx, "", nil, func(a arguments) C.int32_t {
-		return C.abx_box_question_body(a.box, q.id, C.uint64_t(limit), a.out)
-	})
+	if limit > math.MaxInt64 {
+		limit = math.MaxInt64
+	}
+	op, err := q.box.begin(ctx, "question_body", map[string]any{"question": q.id, "max": limit})
 	if err != nil {
 		return nil, false, err
 	}

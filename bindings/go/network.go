@@ -1,8 +1,5 @@
 package agentbox
 
-// #include <agentbox.h>
-import "C"
-
 import (
 	"context"
 	"fmt"
@@ -15,9 +12,7 @@ type Port struct {
 }
 
 func (box *Box) ports(ctx context.Context, options any) ([]Port, error) {
-	return resultOf[[]Port](box.begin(ctx, "", options, func(a arguments) C.int32_t {
-		return C.abx_box_ports(a.box, a.options, a.out)
-	}))
+	return resultOf[[]Port](box.begin(ctx, "ports", options))
 }
 
 // Ports lists the published ports.
@@ -57,9 +52,7 @@ type AllowOptions struct {
 
 // AllowWith is Allow with options.
 func (box *Box) AllowWith(ctx context.Context, rule string, options AllowOptions) error {
-	return errorOf(box.begin(ctx, rule, options, func(a arguments) C.int32_t {
-		return C.abx_box_allow(a.box, a.text, a.options, a.out)
-	}))
+	return errorOf(box.begin(ctx, "allow", merged(options, "rule", rule)))
 }
 
 // Deny adds a rule to the running box, and closes the open connections that it covers.
@@ -75,19 +68,10 @@ type DenyOptions struct {
 
 // DenyWith is Deny with options.
 func (box *Box) DenyWith(ctx context.Context, rule string, options DenyOptions) error {
-	return errorOf(box.begin(ctx, rule, options, func(a arguments) C.int32_t {
-		return C.abx_box_deny(a.box, a.text, a.options, a.out)
-	}))
+	return errorOf(box.begin(ctx, "deny", merged(options, "rule", rule)))
 }
 
 // SetSecret gives a secret of the policy a new value.
 func (box *Box) SetSecret(ctx context.Context, name, value string) error {
-	return errorOf(box.beginWith(ctx, func(s *scratch, out **C.abx_op) error {
-		cValue := s.text(value)
-		if s.err != nil { // its message would show the value
-			return fail(ErrInvalid, "the value of a secret contains a NUL")
-		}
-		cName := s.text(name)
-		return s.call(box.loop, func() C.int32_t { return C.abx_box_set_secret(box.raw, cName, cValue, out) })
-	}))
+	return errorOf(box.begin(ctx, "set_secret", map[string]string{"name": name, "value": value}))
 }

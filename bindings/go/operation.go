@@ -302,12 +302,6 @@ func errorOf(op *operation, err error) error {
 }
 
 func outputOf(op *operation, err error) ([]byte, error) {
-	var all collector
-	if err == nil {
-		_, err = op.wait([2]io.Writer{&all, io.Discard})
-	}
-	if err != nil {
-		return nil, err
-	}
-	return all.data, nil
+	reply, err := replyOf(op, err)
+	return reply.Output, err
 }

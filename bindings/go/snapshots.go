@@ -22,21 +22,17 @@ type SnapshotOptions struct {
 
 // Snapshot saves the box's state.
 func (box *Box) Snapshot(ctx context.Context, options SnapshotOptions) (Snapshot, error) {
-	return resultOf[Snapshot](box.begin(ctx, "", options, func(a arguments) C.int32_t {
-		return C.abx_box_snapshot(a.box, a.options, a.out)
-	}))
+	return resultOf[Snapshot](box.begin(ctx, "snapshot", options))
 }
-
-func snapshots(a arguments) C.int32_t { return C.abx_box_snapshots(a.box, a.options, a.out) }
 
 // Snapshots lists the box's snapshots, oldest first.
 func (box *Box) Snapshots(ctx context.Context) ([]Snapshot, error) {
-	return resultOf[[]Snapshot](box.begin(ctx, "", nil, snapshots))
+	return resultOf[[]Snapshot](box.begin(ctx, "snapshots", nil))
 }
 
 // RemoveSnapshot deletes one.
 func (box *Box) RemoveSnapshot(ctx context.Context, tag string) error {
-	return errorOf(box.begin(ctx, "", map[string]string{"remove": tag}, snapshots))
+	return errorOf(box.begin(ctx, "remove_snapshot", map[string]string{"tag": tag}))
 }
 
 // RestoreOptions are those of Restore.
@@ -46,9 +42,7 @@ type RestoreOptions struct {
 
 // Restore takes the box back to a snapshot. It fails with ErrUnsaved if that would lose work.
 func (box *Box) Restore(ctx context.Context, tag string, options RestoreOptions) (Info, error) {
-	return resultOf[Info](box.begin(ctx, tag, options, func(a arguments) C.int32_t {
-		return C.abx_box_restore(a.box, a.text, a.options, a.out)
-	}))
+	return resultOf[Info](box.begin(ctx, "restore", merged(options, "tag", tag)))
 }
 
 // ForkOptions are those of Fork.
@@ -74,11 +68,13 @@ func (box *Box) Fork(ctx context.Context, options ForkOptions) (*Box, error) {
 	if options.Snapshot != "" {
 		given["snapshot"] = options.Snapshot
 	}
-	if options.Inherit || given["inherit"] == true || !config.hasLayers() && len(callbacks.hooks) == 0 {
+	asked := options.Inherit || given["inherit"] == true
+	inherits, err := callbacks.inherit(box.callbacks, asked, config.hasLayers())
+	if err != nil {
+		return nil, err
+	}
+	if inherits {
 		given["inherit"] = true
-		if err := callbacks.inherit(box.callbacks); err != nil {
-			return nil, err
-		}
 	}
 	return box.loop.startBox(ctx, callbacks, func(s *scratch, out **C.abx_box) error {
 		if box.raw == nil {

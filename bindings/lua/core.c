@@ -1,4 +1,4 @@
-/* agentbox.core: the public C API, function for function (lua/types/core.lua describes it).
+/* agentbox.core: the public C API, with methods called by name (lua/types/core.lua describes it).
  *
  * No Lua code runs beneath a library frame, so no error can jump across one: the library's
  * callbacks only copy each event into a queue, which Lua empties with context:next_event(). Boxes
@@ -126,111 +126,33 @@ static int handle_number(lua_State *L) {
 
 /* ---- Calls that give an operation ---- */
 
-/* One member is set, which tells the arguments that the function takes. */
-typedef struct call {
-  const char *name;
-  int32_t (*ctx_options)(abx_ctx *, const abx_value *, abx_op **);
-  int32_t (*ctx_text)(abx_ctx *, const char *, abx_op **);
-  int32_t (*ctx_config)(abx_ctx *, const abx_config *, const abx_value *, abx_op **);
-  int32_t (*plain)(abx_box *, abx_op **);
-  int32_t (*options)(abx_box *, const abx_value *, abx_op **);
-  int32_t (*text_options)(abx_box *, const char *, const abx_value *, abx_op **);
-  int32_t (*texts)(abx_box *, const char *, const char *, abx_op **);
-  int32_t (*numbers)(abx_box *, uint64_t, uint64_t, abx_op **);
-  int32_t (*words_options)(abx_box *, const char *const *, size_t, const abx_value *, abx_op **);
-} call;
-
-static const call context_calls[] = {
-    {"list", .ctx_options = abx_list},
-    {"doctor", .ctx_options = abx_doctor},
-    {"volumes", .ctx_options = abx_volumes},
-    {"logins", .ctx_options = abx_logins},
-    {"trust", .ctx_options = abx_trust},
-    {"save_rule", .ctx_options = abx_save_rule},
-    {"approvals", .ctx_options = abx_approvals},
-    {"profiles", .ctx_options = abx_profiles},
-    {"undo", .ctx_options = abx_undo},
-    {"recover", .ctx_text = abx_recover},
-    {"audit_log", .ctx_text = abx_audit_log},
-    {"check", .ctx_config = abx_check},
-    {"explain", .ctx_config = abx_explain},
-    {"build", .ctx_config = abx_build},
-    {"pull", .ctx_config = abx_pull},
-    {"import", .ctx_options = abx_import},
-    {"images", .ctx_options = abx_images},
-    {"prune", .ctx_options = abx_prune},
-    {"disk_usage", .ctx_options = abx_disk_usage},
-    {"discard", .ctx_text = abx_discard},
-    {"audit_logs", .ctx_options = abx_audit_logs},
-
-    {NULL},
-};
-
-static const call box_calls[] = {
-    {"ready", .plain = abx_box_ready},
-    {"inspect", .plain = abx_box_inspect},
-    {"stop", .plain = abx_box_stop},
-    {"remove", .options = abx_box_remove},
-    {"attach", .options = abx_box_attach},
-    {"snapshot", .options = abx_box_snapshot},
-    {"snapshots", .options = abx_box_snapshots},
-    {"restore", .text_options = abx_box_restore},
-    {"exec", .words_options = abx_box_exec},
-    {"read", .text_options = abx_box_read},
-    {"write", .text_options = abx_box_write},
-    {"questions", .plain = abx_box_questions},
-    {"question_body", .numbers = abx_box_question_body},
-    {"allow", .text_options = abx_box_allow},
-    {"deny", .text_options = abx_box_deny},
-    {"ports", .options = abx_box_ports},
-    {"set_secret", .texts = abx_box_set_secret},
-    {"changes", .options = abx_box_changes},
-    {"patch", .options = abx_box_patch},
-    {"content", .options = abx_box_content},
-    {"export", .options = abx_box_export},
-    {"export_branch", .options = abx_box_export_branch},
-    {"refresh", .options = abx_box_refresh},
-    {"copy_out", .options = abx_box_copy_out},
-    {NULL},
-};
-
-static int32_t call_context(lua_State *L, const call *f, abx_ctx *ctx, abx_op **op) {
-  if (f->ctx_options) return f->ctx_options(ctx, abx__lua_check_value(L, 2), op);
-  if (f->ctx_text) return f->ctx_text(ctx, abx__lua_check_text(L, 2), op);
-  return f->ctx_config(ctx, check_config(L, 2), abx__lua_check_value(L, 3), op);
-}
-
-static int32_t call_box(lua_State *L, const call *f, abx_box *box, abx_op **op) {
-  if (f->plain) return f->plain(box, op);
-  if (f->options) return f->options(box, abx__lua_check_value(L, 2), op);
-  if (f->text_options)
-    return f->text_options(box, abx__lua_check_text(L, 2), abx__lua_check_value(L, 3), op);
-  if (f->texts) return f->texts(box, abx__lua_check_text(L, 2), abx__lua_check_text(L, 3), op);
-  if (f->numbers)
-    return f->numbers(box, (uint64_t)luaL_checkinteger(L, 2), (uint64_t)luaL_checkinteger(L, 3),
-                      op);
-  size_t count;
-  const char **words = abx__lua_check_words(L, 2, &count);
-  return f->words_options(box, words, count, abx__lua_check_value(L, 3), op);
-}
-
-enum { MAX_ARGUMENTS = 3 };
-
-static int begin_operation(lua_State *L) {
-  const call *f = lua_touserdata(L, lua_upvalueindex(1));
-  bool of_context = f->ctx_options || f->ctx_text || f->ctx_config;
-  handle *box = of_context ? NULL : check_handle(L, BOX);
-  context *c = box ? box->from.owner : check_context(L);
-  lua_settop(L, MAX_ARGUMENTS);
-  handle *h = push_handle(L, c, OPERATION);
-  abx_op *op = NULL;
-  int32_t rc = box ? call_box(L, f, box->object, &op) : call_context(L, f, c->ctx, &op);
-  if (rc < 0) return push_failure(L, c, rc);
+/* The handle is at the top of the stack. */
+static int finish_operation(lua_State *L, handle *h, int32_t rc, abx_op *op) {
   h->object = op;
-  rc = abx_op_listen(op, on_event, &h->from);
-  if (rc < 0) return push_failure(L, c, rc);
-  lua_settop(L, MAX_ARGUMENTS + 1);
-  return 1;
+  if (rc == 0) rc = abx_op_listen(op, on_event, &h->from);
+  return rc < 0 ? push_failure(L, h->from.owner, rc) : 1;
+}
+
+static int context_call(lua_State *L) {
+  context *c = check_context(L);
+  lua_settop(L, 4);
+  const char *method = abx__lua_check_text(L, 2);
+  const abx_value *options = abx__lua_check_value(L, 3);
+  const abx_config *config = lua_isnil(L, 4) ? NULL : check_config(L, 4);
+  handle *h = push_handle(L, c, OPERATION);
+  abx_op *op;
+  int32_t rc = abx_call(c->ctx, method, config, options, &op);
+  return finish_operation(L, h, rc, op);
+}
+
+static int box_call(lua_State *L) {
+  const handle *box = check_handle(L, BOX);
+  const char *method = abx__lua_check_text(L, 2);
+  const abx_value *options = abx__lua_check_value(L, 3);
+  handle *h = push_handle(L, box->from.owner, OPERATION);
+  abx_op *op;
+  int32_t rc = abx_box_call(box->object, method, options, &op);
+  return finish_operation(L, h, rc, op);
 }
 
 /* ---- Operations ---- */
@@ -448,32 +370,35 @@ static int core_now(lua_State *L) {
 
 /* ---- The module ---- */
 
-static void define_class(lua_State *L, const char *name, const luaL_Reg *methods, const call *calls,
+static void define_class(lua_State *L, const char *name, const luaL_Reg *methods,
                          lua_CFunction release) {
   luaL_newmetatable(L, name);
   lua_pushcfunction(L, release);
   lua_setfield(L, -2, "__gc");
   lua_newtable(L);
   luaL_setfuncs(L, methods, 0);
-  for (const call *f = calls; f && f->name; f++) {
-    lua_pushlightuserdata(L, (void *)f);
-    lua_pushcclosure(L, begin_operation, 1);
-    lua_setfield(L, -2, f->name);
-  }
   lua_setfield(L, -2, "__index");
   lua_pop(L, 1);
 }
 
-static const luaL_Reg context_methods[] = {
-    {"run", context_run},     {"pollable", context_pollable}, {"next_event", context_next_event},
-    {"start", context_start}, {"open", context_open},         {NULL, NULL}};
+static const luaL_Reg context_methods[] = {{"run", context_run},
+                                           {"pollable", context_pollable},
+                                           {"next_event", context_next_event},
+                                           {"start", context_start},
+                                           {"open", context_open},
+                                           {"call", context_call},
+                                           {NULL, NULL}};
 static const luaL_Reg config_methods[] = {
     {"add", config_add},           {"add_lua", config_add_lua},
     {"add_file", config_add_file}, {"add_project", config_add_project},
     {"add_hook", config_add_hook}, {NULL, NULL}};
-static const luaL_Reg box_methods[] = {{"number", handle_number}, {"name", box_name},
-                                       {"decide", box_decide},    {"fork", box_fork},
-                                       {"close", box_close},      {NULL, NULL}};
+static const luaL_Reg box_methods[] = {{"number", handle_number},
+                                       {"name", box_name},
+                                       {"decide", box_decide},
+                                       {"fork", box_fork},
+                                       {"close", box_close},
+                                       {"call", box_call},
+                                       {NULL, NULL}};
 static const luaL_Reg operation_methods[] = {
     {"number", handle_number},    {"result", operation_result},
     {"write", operation_write},   {"end_input", operation_end_input},
@@ -484,10 +409,10 @@ static const luaL_Reg operation_methods[] = {
 int luaopen_agentbox_core(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"context", core_context}, {"config", core_config}, {"now", core_now}, {NULL, NULL}};
-  define_class(L, CONTEXT, context_methods, context_calls, context_free);
-  define_class(L, CONFIG, config_methods, NULL, config_free);
-  define_class(L, BOX, box_methods, box_calls, box_close);
-  define_class(L, OPERATION, operation_methods, NULL, operation_free);
+  define_class(L, CONTEXT, context_methods, context_free);
+  define_class(L, CONFIG, config_methods, config_free);
+  define_class(L, BOX, box_methods, box_close);
+  define_class(L, OPERATION, operation_methods, operation_free);
   luaL_newlib(L, functions);
   abx__lua_open_values(L);
   lua_pushstring(L, abx_version());

@@ -308,6 +308,28 @@ static int push_parsed(lua_State *L, int32_t (*parse)(const char *, uint64_t *))
 static int core_parse_size(lua_State *L) { return push_parsed(L, abx_parse_size); }
 static int core_parse_duration(lua_State *L) { return push_parsed(L, abx_parse_duration); }
 
+static int core_methods(lua_State *L) {
+  guard *held = push_guard(L);
+  held->value = abx_methods();
+  if (abx_value_error(held->value)) return luaL_error(L, NO_MEMORY);
+  abx__lua_push_value(L, held->value);
+  return 1;
+}
+
+static int core_fork_inherits(lua_State *L) {
+  const abx_value *options = abx__lua_check_value(L, 1);
+  guard *held = push_guard(L);
+  int32_t rc = abx_fork_inherits(options, &held->text);
+  if (rc >= 0) {
+    lua_pushboolean(L, rc);
+    return 1;
+  }
+  lua_pushnil(L);
+  lua_pushstring(L, held->text ? held->text : abx_strerror(rc));
+  lua_pushinteger(L, rc);
+  return 3;
+}
+
 static int core_map(lua_State *L) {
   lua_settop(L, 1);
   if (lua_isnil(L, 1)) lua_newtable(L);
@@ -323,6 +345,8 @@ void abx__lua_open_values(lua_State *L) {
                                        {"parse_size", core_parse_size},
                                        {"parse_duration", core_parse_duration},
                                        {"map", core_map},
+                                       {"methods", core_methods},
+                                       {"fork_inherits", core_fork_inherits},
                                        {NULL, NULL}};
   luaL_newmetatable(L, GUARD);
   lua_pushcfunction(L, guard_release);

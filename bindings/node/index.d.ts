@@ -8,6 +8,13 @@ export function start(settings?: Settings): Promise<Box>;
 export function open(name: string, options?: Abortable & { home?: string }): Promise<Box>;
 /** The boxes, as `agentbox ls --json` prints them. */
 export function list(options?: { home?: string }): Promise<Inspection[]>;
+/**
+ * Calls any method that needs no box by its name, with its arguments among the options. `config` has
+ * layers of policy, as the settings of start() do, for a method that takes them.
+ */
+export function call(method: string, options?: Table & Abortable & { home?: string; config?: Settings }): Promise<Reply>;
+/** Describes each method that the library has, as abx_methods() does. */
+export function methods(): Record<string, Method>;
 /** Makes a guest's text safe to print on a terminal. */
 export function escape(text: string | Uint8Array): string;
 export const version: string;
@@ -16,6 +23,20 @@ export class AgentboxError extends Error {
   constructor(code: string, message: string);
   /** An ABX_E* name without the prefix, such as "ENOENT". */
   code: string;
+}
+
+export interface Method {
+  on: "context" | "box";
+  config: boolean;
+  operation: boolean;
+  options: Record<string, string>;
+  required: string[];
+}
+
+/** The method's result, with its keys as agentbox.h spells them, and the bytes that it yielded. */
+export interface Reply {
+  result: any;
+  output: Buffer;
 }
 
 export interface Abortable {
@@ -80,8 +101,10 @@ export interface Settings extends Abortable {
   new?: boolean;
   nameHint?: string;
   keep?: boolean;
+  dedicated?: boolean;
   folder?: string;
   allowBroadWorkspace?: boolean;
+  awaitApproval?: boolean;
   audit?: string;
   pcap?: string;
   sync?: boolean;
@@ -90,6 +113,7 @@ export interface Settings extends Abortable {
   accel?: string;
   requireJail?: boolean;
   kernel?: string;
+  login?: string;
   hangTimeoutMs?: number;
 }
 
@@ -310,6 +334,8 @@ export interface Box extends AsyncDisposable {
    * the settings hold replace them all, or with `inherit` go on top of them.
    */
   fork(settings?: Omit<Settings, "home"> & { snapshot?: string; inherit?: boolean }): Promise<Box>;
+  /** Calls any method of a box by its name, with its arguments among the options. */
+  call(method: string, options?: Table & Abortable): Promise<Reply>;
   inspect(): Promise<Inspection>;
   /** Ends the VM. The changes can still be read and exported. */
   stop(options?: Abortable): Promise<void>;

@@ -1,7 +1,8 @@
 import { native } from "./lib/native.js";
 import { toBuffer } from "./lib/values.js";
 
-export { list, open, start } from "./lib/box.js";
+export { call, list, open, start } from "./lib/box.js";
+export { methods } from "./lib/settings.js";
 export { AgentboxError } from "./lib/values.js";
 
 export const version = native.version;

@@ -1,5 +1,6 @@
 -- The C API as calls that wait and raise. Scripts and the command line are both built on it.
--- A call's name and arguments are those of its function in agentbox.h.
+-- A call's name and arguments are those of its function in agentbox.h. The arguments may also be
+-- given by name, among the options.
 local core = require "agentbox.core"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
@@ -66,12 +67,53 @@ local function on_operation_event(op, kind, payload)
   op.changed:notify()
 end
 
+---What abx_methods() says of one.
+---@class agentbox.Method
+---@field on "context"|"box"
+---@field config boolean
+---@field operation boolean
+---@field options table<string, string>
+---@field required string[]
+
+local methods ---@type table<string, agentbox.Method>?
+
+---@return table<string, agentbox.Method>
+function api.methods()
+  methods = methods or core.methods()
+  return methods
+end
+
+---Puts a call's arguments among its options.
+---@param name string
+---@param ... any
+---@return table options
+---@return agentbox.core.Config?
+local function name_arguments(name, ...)
+  local method = api.methods()[name] or { required = {} }
+  local given, at, named, config = table.pack(...), 1, {}, nil
+  if method.config then config, at = given[1], 2 end
+  if name == "exec" and given.n > 1 then named.argv, at = given[1], 2 end
+  for _, key in ipairs(method.required) do
+    local value = given[at]
+    if value == nil or type(value) == "table" then break end
+    local is_text = method.options[key] == "string" and type(value) == "number"
+    named[key], at = is_text and tostring(value) or value, at + 1
+  end
+  if given[at] ~= nil and type(given[at]) ~= "table" then
+    errors.raise("EINVAL", "%s: the options must be a table", name)
+  end
+  for key, value in pairs(given[at] or {}) do
+    if named[key] == nil then named[key] = value end
+  end
+  return named, config
+end
+
 ---@param target agentbox.core.Context|agentbox.core.Box
 ---@param name string
 ---@param ... any
 ---@return agentbox.Operation
 local function begin(target, name, ...)
-  local called, raw, message, code = pcall(target[name], target, ...)
+  local called, raw, message, code = pcall(target.call, target, name, name_arguments(name, ...))
   if not called then errors.raise("EINVAL", "%s: %s", name, raw) end
   errors.check(raw, message, code)
   local op = setmetatable({

@@ -212,7 +212,7 @@ end
 ---@param tag string
 function Box:remove_snapshot(tag)
   if type(tag) ~= "string" then errors.raise("EINVAL", "remove_snapshot needs a tag") end
-  handle_of(self):call("snapshots", { remove = tag })
+  handle_of(self):call("remove_snapshot", tag)
 end
 
 ---Goes back to a snapshot. Without `force` it raises EUNSAVED if that would lose unexported work.
@@ -229,13 +229,18 @@ end
 ---@return agentbox.Box
 function Box:fork(policy)
   local handle = handle_of(self)
-  local config, options, hooks, is_empty = starting.read(policy, "box:fork")
-  if options.inherit == nil then options.inherit = is_empty end
-  for name, hook in pairs(options.inherit and self.hooks or {}) do
-    if hooks[name] then errors.raise("EPOLICY", "the box to fork has its own %s", name) end
-    hooks[name] = hook
-  end
+  local config, options, hooks, has_policy = starting.read(policy, "box:fork")
+  options.inherit = starting.inherit(options.inherit, has_policy, hooks, self.hooks)
   return box.wrap(starting.await(handle:fork(config, options), hooks), hooks)
+end
+
+---Calls any method of a box by its name, with its arguments among the options.
+---@param method string
+---@param options? table
+---@return any result
+---@return string output
+function Box:call(method, options)
+  return handle_of(self):call(method, options)
 end
 
 ---@return table  as `agentbox inspect` prints it

@@ -40,6 +40,24 @@ function agentbox.list()
   return (api.call("list"))
 end
 
+---Calls any method that needs no box by its name, with its arguments among the options.
+---@param method string
+---@param options? table
+---@param policy? table  a policy's table, for a method that takes a configuration
+---@return any result
+---@return string output
+function agentbox.call(method, options, policy)
+  local described = api.methods()[method]
+  if not (described and described.config) then
+    if policy then errors.raise("EINVAL", "'%s' takes no configuration", method) end
+    return api.call(method, options)
+  end
+  return api.call(method, starting.configure("agentbox.call", policy or {}, {}), options)
+end
+
+---Describes each method that the library has.
+agentbox.methods = core.methods
+
 -- The tasks that run, or whose error nobody may have seen.
 local unfinished = {} ---@type table<agentbox.Task, true>
 

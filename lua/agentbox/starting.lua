@@ -1,15 +1,25 @@
 -- What agentbox.start() and box:fork() share: a script's policy, and the wait for the box.
+local api = require "agentbox.api"
 local core = require "agentbox.core"
 local errors = require "agentbox.errors"
 local hooks = require "agentbox.hooks"
 
 local starting = {}
 
--- Keys that are options of abx_box_start() or abx_box_fork(), and not of a policy.
-local START_OPTIONS = {
-  "name", "new", "allow_broad_workspace", "audit", "pcap", "sync", "vmm", "accel", "kernel",
-  "require_jail", "hang_timeout_ms", "snapshot", "inherit",
-}
+---@param map table<string, any>
+---@return string[]
+local function keys_of(map)
+  local keys = {}
+  for key in pairs(map) do keys[#keys + 1] = key end
+  return keys
+end
+
+---The keys that are options of abx_box_start() or abx_box_fork(), and not of a policy.
+---@return string[]
+local function start_options()
+  local start, fork = keys_of(api.methods().start.options), keys_of(api.methods().fork.options)
+  return table.move(fork, 1, #fork, #start + 1, start)
+end
 
 ---The line that called `what`, if it is the user's: not when that is itself a task's body.
 ---@param what string
@@ -33,7 +43,8 @@ end
 ---@return table taken
 local function take(from, keys)
   local taken = {}
-  for _, key in ipairs(keys) do taken[key], from[key] = from[key], nil end
+  for _, key in ipairs(keys) do taken[key] = from[key] end
+  for key in pairs(taken) do from[key] = nil end
   return taken
 end
 
@@ -41,7 +52,7 @@ end
 ---@param settings table
 ---@param functions table<string, function>
 ---@return agentbox.core.Config
-local function configure(origin, settings, functions)
+function starting.configure(origin, settings, functions)
   local config = errors.check(core.config())
   local ok, added, message, code = pcall(config.add, config, origin, settings)
   if not ok then errors.raise("EPOLICY", "%s: %s", origin, added) end
@@ -61,22 +72,36 @@ end
 ---@return agentbox.core.Config
 ---@return table options
 ---@return table<string, function> hooks
----@return boolean is_empty  it has only options
+---@return boolean has_policy  it has keys of a policy
 function starting.read(policy, what)
   local origin, settings = caller(what), {}
   if policy ~= nil and type(policy) ~= "table" then
     errors.raise("EINVAL", "%s: %s takes a table", origin, what)
   end
   for key, value in pairs(policy or {}) do settings[key] = value end
-  local options, functions = take(settings, START_OPTIONS), take(settings, hooks.NAMES)
+  local options, functions = take(settings, start_options()), take(settings, hooks.NAMES)
   for key, value in pairs(settings) do
     if type(value) == "function" then
       errors.raise("EPOLICY", "%s: '%s' cannot be a function; the hooks are %s", origin, key,
         table.concat(hooks.NAMES, ", "))
     end
   end
-  local is_empty = not next(settings) and not next(functions)
-  return configure(origin, settings, functions), options, functions, is_empty
+  return starting.configure(origin, settings, functions), options, functions, next(settings) ~= nil
+end
+
+---Asks the library whether a fork inherits. If so, this adds its source's hooks to `functions`.
+---@param asked? boolean
+---@param has_policy boolean
+---@param functions table<string, function>
+---@param of_source table<string, function>
+---@return boolean inherits
+function starting.inherit(asked, has_policy, functions, of_source)
+  local inherits = errors.check(core.fork_inherits {
+    inherit = asked, has_policy = has_policy,
+    hooks = keys_of(functions), source_hooks = keys_of(of_source),
+  })
+  for name, hook in pairs(inherits and of_source or {}) do functions[name] = hook end
+  return inherits
 end
 
 ---Waits until the box runs, and closes it if it does not.

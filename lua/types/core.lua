@@ -1,7 +1,6 @@
 ---@meta agentbox.core
 -- Types of bindings/lua/core.c, for the language server. A failure returns nil, a message and a
--- negative ABX_E* code. Each function of agentbox.h that gives an operation is a method of the
--- context or the box, under its name without the prefix.
+-- negative ABX_E* code.
 
 ---@class agentbox.core
 ---@field version string
@@ -15,6 +14,8 @@
 ---@field parse_size fun(text: string): integer?  bytes
 ---@field parse_duration fun(text: string): integer?  milliseconds
 ---@field map fun(table?: table): table  marks a table as a map even when it is empty
+---@field methods fun(): table<string, agentbox.Method>
+---@field fork_inherits fun(options: table): boolean?, string?, integer?
 local core = {}
 
 ---@class agentbox.core.Context
@@ -23,6 +24,7 @@ local core = {}
 ---@field next_event fun(self): integer?, integer, any, integer  source, kind, value or data, id
 ---@field start fun(self, config?: agentbox.core.Config, options?: table): agentbox.core.Box?, ...
 ---@field open fun(self, name: string): agentbox.core.Box?, string?, integer?
+---@field call fun(self, method: string, options?: table, config?: agentbox.core.Config): ...
 
 ---@class agentbox.core.Config
 ---@field add fun(self, origin: string, policy: table): true?, string?, integer?
@@ -36,6 +38,7 @@ local core = {}
 ---@field name fun(self): string
 ---@field fork fun(self, config?: agentbox.core.Config, options: table): agentbox.core.Box?
 ---@field decide fun(self, id: integer, verdict: integer, options?: table): true?, string?, integer?
+---@field call fun(self, method: string, options?: table): agentbox.core.Operation?, ...
 ---@field close fun(self)
 
 ---@class agentbox.core.Operation

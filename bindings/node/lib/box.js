@@ -2,11 +2,11 @@
 import { Changes } from "./changes.js";
 import { Engine } from "./engine.js";
 import { Handle } from "./handle.js";
-import { serve } from "./hooks.js";
-import { Operation, piecesOf } from "./operation.js";
+import { inherit, serve } from "./hooks.js";
+import { Operation, checkSignal, piecesOf } from "./operation.js";
 import { Process } from "./process.js";
-import { plan } from "./settings.js";
-import { AgentboxError, camelCase, snakeCase, word } from "./values.js";
+import { METHODS, plan } from "./settings.js";
+import { camelCase, snakeCase, word } from "./values.js";
 
 /** @import * as api from "../index.js" */
 /** @import { Hooks } from "./hooks.js" */
@@ -16,6 +16,12 @@ function wordsOf(command) {
   const words = typeof command === "string" ? ["sh", "-c", command] : command;
   if (!Array.isArray(words)) throw new TypeError("a command is an array, or a string for sh -c");
   return Array.from(words, (each) => word(each, "a word of the command"));
+}
+
+/** @param {Operation} operation @returns {Promise<api.Reply>} */
+async function replyOf(operation) {
+  const { result, stdout } = await operation.collect();
+  return { result, output: stdout };
 }
 
 /** @implements {api.Box} */
@@ -30,7 +36,7 @@ class Box {
     this.name = handle.name;
   }
 
-  /** @param {string} call @param {unknown[]} [args] @param {object} [options] */
+  /** @param {string} call @param {object} [args] @param {object} [options] */
   async #call(call, args, options) {
     return this.#handle.begin(call, args, options).result;
   }
@@ -43,7 +49,7 @@ class Box {
       throw new TypeError('encoding must be "buffer" or one that Buffer knows');
     }
     const pieces = input === undefined ? undefined : piecesOf(input, "input");
-    const operation = this.#handle.begin("exec", wordsOf(command), { ...rest, stdin: !!pieces });
+    const operation = this.#handle.begin("exec", { argv: wordsOf(command) }, { ...rest, stdin: !!pieces });
     if (pieces) operation.feed(pieces);
     const { result, stdout, stderr } = await operation.collect();
     if (encoding === "buffer") return { ...result, stdout, stderr };
@@ -53,24 +59,24 @@ class Box {
   /** @param {api.Command} command */
   spawn(command, options = {}) {
     const all = { ...snakeCase(options), stdin: true };
-    return new Process(this.#handle.begin("exec", wordsOf(command), all));
+    return new Process(this.#handle.begin("exec", { argv: wordsOf(command) }, all));
   }
 
   /** @param {string} path */
   async read(path, options = {}) {
-    return (await this.#handle.begin("read", [word(path, "path")], options).collect()).stdout;
+    return (await this.#handle.begin("read", { path: word(path, "path") }, options).collect()).stdout;
   }
 
   /** @param {string} path @param {api.Input} content */
   async write(path, content, options = {}) {
     const pieces = piecesOf(content, "content");
-    const operation = this.#handle.begin("write", [word(path, "path")], options);
+    const operation = this.#handle.begin("write", { path: word(path, "path") }, options);
     operation.feed(pieces);
     await operation.result;
   }
 
   async changes(options = {}) {
-    return new Changes(this.#handle, await this.#call("changes", [], options));
+    return new Changes(this.#handle, await this.#call("changes", {}, options));
   }
 
   /** @param {api.ExportOptions} options */
@@ -79,22 +85,22 @@ class Box {
   }
 
   refresh(options = {}) {
-    return this.#call("refresh", [], options);
+    return this.#call("refresh", {}, options);
   }
 
   /** @param {string} rule */
   async allow(rule, options = {}) {
-    await this.#call("allow", [word(rule, "rule")], options);
+    await this.#call("allow", { rule: word(rule, "rule") }, options);
   }
 
   /** @param {string} rule */
   async deny(rule, options = {}) {
-    await this.#call("deny", [word(rule, "rule")], options);
+    await this.#call("deny", { rule: word(rule, "rule") }, options);
   }
 
   /** @returns {Promise<api.Port[]>} */
   async ports(options = {}) {
-    return (await this.#call("ports", [], options)).map(camelCase);
+    return (await this.#call("ports", {}, options)).map(camelCase);
   }
 
   /** @param {number} port */
@@ -112,12 +118,12 @@ class Box {
 
   /** @param {string} name @param {string} value */
   async setSecret(name, value) {
-    await this.#call("set_secret", [word(name, "name"), word(value, "value")]);
+    await this.#call("set_secret", { name: word(name, "name"), value: word(value, "value") });
   }
 
   /** @param {string} [tag] */
   async snapshot(tag, options = {}) {
-    return this.#call("snapshot", [], { ...snakeCase(options), tag });
+    return this.#call("snapshot", {}, { ...snakeCase(options), tag });
   }
 
   snapshots() {
@@ -126,12 +132,12 @@ class Box {
 
   /** @param {string} tag */
   async removeSnapshot(tag) {
-    await this.#call("snapshots", [], { remove: word(tag, "tag") });
+    await this.#call("remove_snapshot", { tag: word(tag, "tag") });
   }
 
   /** @param {string} tag */
   async restore(tag, options = {}) {
-    await this.#call("restore", [word(tag, "tag")], options);
+    await this.#call("restore", { tag: word(tag, "tag") }, options);
   }
 
   /** @returns {Promise<Box>} */
@@ -139,13 +145,14 @@ class Box {
     const { home, signal, options, layers, hasPolicy, hooks, observer } = plan(settings);
     if (home !== undefined) throw new TypeError("a fork lives in the home of its source");
     this.#handle.requireOpen();
-    options.inherit ??= !hasPolicy;
-    for (const [name, hook] of Object.entries(options.inherit ? this.#hooks : {})) {
-      if (name in hooks) throw new AgentboxError("EPOLICY", `the box to fork has its own ${name}`);
-      hooks[name] = hook;
-    }
+    options.inherit = inherit(options.inherit, hasPolicy, hooks, this.#hooks);
     const fields = { box: this.#handle.number, options, layers };
     return ready(new Handle(this.#handle.engine, "fork", fields, observer), hooks, signal);
+  }
+
+  /** @param {string} method */
+  async call(method, options = {}) {
+    return replyOf(this.#handle.begin(word(method, "method"), {}, options));
   }
 
   inspect() {
@@ -153,11 +160,11 @@ class Box {
   }
 
   async stop(options = {}) {
-    await this.#call("stop", [], options);
+    await this.#call("stop", {}, options);
   }
 
   async remove(options = {}) {
-    return (await this.#call("remove", [], options))?.leftovers ?? [];
+    return (await this.#call("remove", {}, options))?.leftovers ?? [];
   }
 
   close() {
@@ -172,7 +179,7 @@ class Box {
 /** @param {Handle} handle @param {string} call @param {AbortSignal} [signal] */
 async function learnName(handle, call, signal) {
   try {
-    handle.name = (await handle.begin(call, [], { signal }).result).name;
+    handle.name = (await handle.begin(call, {}, { signal }).result).name;
   } catch (error) {
     await handle.close();
     throw error;
@@ -194,7 +201,7 @@ export async function start(settings = {}) {
 
 /** @type {typeof api.open} */
 export async function open(name, { home, signal } = {}) {
-  const fields = { args: [word(name, "name")] };
+  const fields = { name: word(name, "name") };
   const handle = new Handle(new Engine(home), "open", fields);
   await learnName(handle, "inspect", signal);
   return new Box(handle, {});
@@ -202,5 +209,18 @@ export async function open(name, { home, signal } = {}) {
 
 /** @type {typeof api.list} */
 export async function list({ home } = {}) {
-  return new Operation(new Engine(home), "list", {}).result;
+  return (await call("list", { home })).result;
+}
+
+/** @type {typeof api.call} */
+export async function call(method, given = {}) {
+  const { home, signal, config, ...options } = snakeCase(given);
+  const planned = plan(config ?? {});
+  const others = Object.keys({ ...planned.options, ...planned.hooks });
+  if (others.length || planned.home || planned.signal || planned.observer) {
+    throw new TypeError("config holds only layers of policy");
+  }
+  const layers = config || METHODS[word(method, "method")]?.config ? planned.layers : undefined;
+  checkSignal(signal);
+  return replyOf(new Operation(new Engine(home), "call", { method, options, layers }, { signal }));
 }

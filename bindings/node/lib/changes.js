@@ -26,7 +26,7 @@ export class Changes {
 
   /** @param {string} call @param {object} options @param {object} [more] */
   #call(call, options, more) {
-    return this.#handle.begin(call, [], { ...snakeCase(options), ...more, set: this.set }).collect();
+    return this.#handle.begin(call, {}, { ...snakeCase(options), ...more, set: this.set }).collect();
   }
 
   async patch(options = {}) {

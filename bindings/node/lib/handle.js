@@ -33,11 +33,16 @@ export class Handle {
     if (this.closing) throw new AgentboxError("ESTALE", `box ${this.name} has been closed`);
   }
 
-  /** @param {string} call @param {unknown[]} [args] @param {object} [options] may hold `signal` */
-  begin(call, args = [], options = {}) {
-    this.requireOpen();
+  /** @param {string} method @param {object} [args] by name @param {object} [options] may hold `signal` */
+  begin(method, args = {}, options = {}) {
     const { signal, ...rest } = snakeCase(options);
-    const fields = { box: this.number, args, options: rest };
+    return this.order("box_call", { method, options: { ...rest, ...args } }, signal);
+  }
+
+  /** @param {string} call @param {object} given @param {AbortSignal} [signal] */
+  order(call, given, signal) {
+    this.requireOpen();
+    const fields = { ...given, box: this.number };
     const operation = new Operation(this.engine, call, fields, { signal, observer: this.#observer });
     const forget = () => this.#operations.delete(operation);
     this.#operations.add(operation);

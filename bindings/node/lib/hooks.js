@@ -1,7 +1,8 @@
 // Functions as a box's hooks. Only "allow" allows: a throw or any other value denies.
 import { Event } from "./engine.js";
+import { native } from "./native.js";
 import { warn } from "./operation.js";
-import { AgentboxError, decode, inRange, isMap } from "./values.js";
+import { AgentboxError, decode, encode, inRange, isMap } from "./values.js";
 
 /** @typedef {Record<string, (...subjects: any[]) => unknown>} Hooks by the library's names */
 
@@ -23,7 +24,7 @@ class Call {
   }
 
   body = async (limit = DEFAULT_LIMIT) => {
-    const args = [this.id, inRange(limit, 0, Number.MAX_SAFE_INTEGER, "limit")];
+    const args = { question: this.id, max: inRange(limit, 0, Number.MAX_SAFE_INTEGER, "limit") };
     const { result, stdout } = await this.handle.begin("question_body", args).collect();
     return { data: stdout, whole: result.whole };
   };
@@ -40,7 +41,7 @@ class Call {
 
   /** @param {unknown} verdict @param {object} options */
   async decide(verdict, options) {
-    await this.handle.begin("decide", [this.id, VERDICTS.get(verdict)], options).result;
+    await this.handle.order("decide", { question: this.id, verdict: VERDICTS.get(verdict), options }).result;
   }
 
   /** The hook's arguments. @param {string} hook @param {any} fields */
@@ -88,4 +89,21 @@ export function serve(handle, hooks) {
     calls.set(id, call);
     answer(call, hooks, decode(bytes)).finally(() => calls.delete(id));
   };
+}
+
+/**
+ * Asks the library whether a fork inherits, and if so adds its source's hooks to `hooks`.
+ * @param {unknown} asked @param {boolean} hasPolicy @param {Hooks} hooks @param {Hooks} ofSource
+ */
+export function inherit(asked, hasPolicy, hooks, ofSource) {
+  const json = encode({
+    inherit: asked, has_policy: hasPolicy, hooks: Object.keys(hooks), source_hooks: Object.keys(ofSource),
+  });
+  try {
+    const inherits = native.forkInherits(Buffer.from(json));
+    if (inherits) Object.assign(hooks, ofSource);
+    return inherits;
+  } catch (/** @type {any} */ error) {
+    throw new AgentboxError(error.code, error.message);
+  }
 }

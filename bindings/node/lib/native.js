@@ -11,6 +11,8 @@ import { fileURLToPath } from "node:url";
  * @property {(engine: object, alive: boolean) => void} keepAlive
  * @property {(engine: object, wait: boolean) => void} quit
  * @property {(text: Buffer) => string} escape
+ * @property {() => string} methods
+ * @property {(json: Buffer) => boolean} forkInherits
  * @property {string} version
  */
 

@@ -1,12 +1,16 @@
 // The settings of start(), sorted into policy layers, hooks and options of abx_box_start().
 import { HOOKS } from "./hooks.js";
+import { native } from "./native.js";
 import { checkSignal } from "./operation.js";
 import { snakeCase, word } from "./values.js";
 
-const START_OPTIONS = [
-  "name", "new", "name_hint", "keep", "folder", "allow_broad_workspace", "audit", "pcap", "sync",
-  "learn", "vmm", "accel", "require_jail", "kernel", "hang_timeout_ms", "snapshot", "inherit",
-];
+/** @type {typeof import("../index.js").methods} */
+export function methods() {
+  return JSON.parse(native.methods());
+}
+
+export const METHODS = methods();
+const START_OPTIONS = Object.keys({ ...METHODS.start.options, ...METHODS.fork.options });
 
 /** @param {Record<string, any>} from @param {string[]} keys */
 function take(from, keys) {
@@ -31,7 +35,7 @@ export function plan(settings) {
     );
   }
   const { on_event: observer, ...hooks } = functions;
-  const hasPolicy = Object.keys({ ...table, ...hooks }).length > 0;
+  const hasPolicy = Object.keys(table).length > 0;
   const sources = take(table, ["project", "policy", "lua"]);
   for (const [key, item] of Object.entries(sources)) word(item, key);
   if (typeof table.workspace === "string") table.workspace = { path: table.workspace };

@@ -154,19 +154,53 @@ static napi_value quit(napi_env env, napi_callback_info info) {
   return NULL;
 }
 
+static bool get_buffer(napi_env env, napi_callback_info info, void **data, size_t *len) {
+  napi_value buffer;
+  return get_arguments(env, info, 1, &buffer) &&
+         napi_get_buffer_info(env, buffer, data, len) == napi_ok;
+}
+
+static napi_value take_text(napi_env env, char *text) {
+  napi_value string = NULL;
+  if (!text) return fail(env, ABX_ENOMEM);
+  napi_create_string_utf8(env, text, NAPI_AUTO_LENGTH, &string);
+  abx_free(text);
+  return string;
+}
+
 /* escape(buffer) */
 static napi_value escape(napi_env env, napi_callback_info info) {
-  napi_value buffer, text = NULL;
   void *data;
   size_t len;
-  if (!get_arguments(env, info, 1, &buffer) ||
-      napi_get_buffer_info(env, buffer, &data, &len) != napi_ok)
-    return fail(env, ABX_EINVAL);
-  char *escaped = abx_escape(len ? data : "", len);
-  if (!escaped) return fail(env, ABX_ENOMEM);
-  napi_create_string_utf8(env, escaped, NAPI_AUTO_LENGTH, &text);
-  abx_free(escaped);
-  return text;
+  if (!get_buffer(env, info, &data, &len)) return fail(env, ABX_EINVAL);
+  return take_text(env, abx_escape(len ? data : "", len));
+}
+
+/* methods(), as JSON */
+static napi_value methods(napi_env env, napi_callback_info info) {
+  (void)info;
+  abx_value *all = abx_methods();
+  char *json = abx_value_to_json(all, false);
+  abx_value_free(all);
+  return take_text(env, json);
+}
+
+/* forkInherits(a buffer of JSON) */
+static napi_value fork_inherits(napi_env env, napi_callback_info info) {
+  void *json;
+  size_t len;
+  if (!get_buffer(env, info, &json, &len)) return fail(env, ABX_EINVAL);
+  abx_value *options = abx_value_from_json(json, len);
+  char *problem;
+  int rc = abx_fork_inherits(options, &problem);
+  napi_value inherits = NULL;
+  if (rc < 0)
+    napi_throw_error(env, abx_error_name(rc), problem ? problem : abx_strerror(rc));
+  else
+    napi_get_boolean(env, rc, &inherits);
+  abx_free(problem);
+  abx_value_free(options);
+  return inherits;
 }
 
 NAPI_MODULE_INIT() {
@@ -177,6 +211,7 @@ NAPI_MODULE_INIT() {
       {"create", .method = create},        {"post", .method = post},
       {"keepAlive", .method = keep_alive}, {"quit", .method = quit},
       {"escape", .method = escape},        {"version", .value = version},
+      {"methods", .method = methods},      {"forkInherits", .method = fork_inherits},
   };
   napi_define_properties(env, exports, sizeof members / sizeof *members, members);
   return exports;

@@ -1,8 +1,8 @@
 /* Turns orders into calls of the library, and its events into reports.
  *
  * An order has `call`, `makes` (whether its handle is a new one), and as needed `box` (a handle),
- * `args`, `options` and `layers`. JavaScript numbers the handles. One that cannot be made gets
- * ABX_EVENT_DONE at once, and an order for one that is gone is dropped. */
+ * `method`, `args`, `options` and `layers`. JavaScript numbers the handles. One that cannot be made
+ * gets ABX_EVENT_DONE at once, and an order for one that is gone is dropped. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -141,78 +141,32 @@ static int add_layers(abx_config *config, const abx_value *layers) {
   return rc;
 }
 
-static int start_box(handle *self, abx_box *source, const abx_value *fields) {
+/* It succeeds with neither a box nor an operation when there is nothing to wait for. */
+static int begin_with(handle *self, const char *call, abx_box *box, const abx_config *config,
+                      const abx_value *fields) {
+  abx_ctx *ctx = self->session->ctx;
   const abx_value *options = abx_value_get(fields, "options");
+  const char *method = text_of(fields, "method");
+  if (is(call, "start")) return abx_box_start(ctx, config, options, &self->box);
+  if (is(call, "open")) return abx_box_open(ctx, text_of(fields, "name"), &self->box);
+  if (is(call, "call")) return abx_call(ctx, method, config, options, &self->op);
+  if (!box) return ABX_ESTALE;
+  if (is(call, "fork")) return abx_box_fork(box, config, options, &self->box);
+  if (is(call, "box_call")) return abx_box_call(box, method, options, &self->op);
+  if (is(call, "decide"))
+    return abx_box_decide(box, (uint64_t)int_of(fields, "question"),
+                          (uint32_t)int_of(fields, "verdict"), options);
+  return ABX_ENOTSUP;
+}
+
+static int begin(handle *self, const char *call, abx_box *box, const abx_value *fields) {
+  const abx_value *layers = abx_value_get(fields, "layers");
   abx_config *config = NULL;
-  int rc = abx_config_new(&config);
-  if (rc == 0) rc = add_layers(config, abx_value_get(fields, "layers"));
-  if (rc == 0)
-    rc = source ? abx_box_fork(source, config, options, &self->box)
-                : abx_box_start(self->session->ctx, config, options, &self->box);
+  int rc = layers ? abx_config_new(&config) : 0;
+  if (rc == 0 && layers) rc = add_layers(config, layers);
+  if (rc == 0) rc = begin_with(self, call, box, config, fields);
   abx_config_free(config);
   return rc;
-}
-
-static int exec(abx_box *box, const abx_value *args, const abx_value *options, abx_op **out) {
-  size_t count = abx_value_count(args);
-  const char **argv = (const char **)calloc(count + 1, sizeof *argv);
-  if (!argv) return ABX_ENOMEM;
-  for (size_t i = 0; i < count; i++) argv[i] = abx_value_as_string(abx_value_at(args, i), NULL);
-  int rc = abx_box_exec(box, argv, count, options, out);
-  free((void *)argv);
-  return rc;
-}
-
-static const struct {
-  const char *name;
-  int32_t (*plain)(abx_box *, abx_op **);
-  int32_t (*with_options)(abx_box *, const abx_value *, abx_op **);
-  int32_t (*with_text)(abx_box *, const char *, const abx_value *, abx_op **);
-} methods[] = {
-    {"ready", .plain = abx_box_ready},
-    {"inspect", .plain = abx_box_inspect},
-    {"stop", .plain = abx_box_stop},
-    {"remove", .with_options = abx_box_remove},
-    {"ports", .with_options = abx_box_ports},
-    {"changes", .with_options = abx_box_changes},
-    {"patch", .with_options = abx_box_patch},
-    {"content", .with_options = abx_box_content},
-    {"export", .with_options = abx_box_export},
-    {"refresh", .with_options = abx_box_refresh},
-    {"snapshot", .with_options = abx_box_snapshot},
-    {"snapshots", .with_options = abx_box_snapshots},
-    {"restore", .with_text = abx_box_restore},
-    {"read", .with_text = abx_box_read},
-    {"write", .with_text = abx_box_write},
-    {"allow", .with_text = abx_box_allow},
-    {"deny", .with_text = abx_box_deny},
-};
-
-/* It succeeds with neither a box nor an operation when there is nothing to wait for. */
-static int begin(handle *self, const char *call, abx_box *box, const abx_value *fields) {
-  const abx_value *args = abx_value_get(fields, "args"),
-                  *options = abx_value_get(fields, "options");
-  const abx_value *first = abx_value_at(args, 0), *second = abx_value_at(args, 1);
-  const char *text = abx_value_as_string(first, NULL);
-  uint64_t question = (uint64_t)abx_value_as_int(first),
-           amount = (uint64_t)abx_value_as_int(second);
-  if (is(call, "start")) return start_box(self, NULL, fields);
-  if (is(call, "open")) return abx_box_open(self->session->ctx, text, &self->box);
-  if (is(call, "list")) return abx_list(self->session->ctx, options, &self->op);
-  if (!box) return ABX_ESTALE;
-  if (is(call, "fork")) return start_box(self, box, fields);
-  if (is(call, "exec")) return exec(box, args, options, &self->op);
-  if (is(call, "decide")) return abx_box_decide(box, question, (uint32_t)amount, options);
-  if (is(call, "question_body")) return abx_box_question_body(box, question, amount, &self->op);
-  if (is(call, "set_secret"))
-    return abx_box_set_secret(box, text, abx_value_as_string(second, NULL), &self->op);
-  for (size_t i = 0; i < sizeof methods / sizeof *methods; i++) {
-    if (!is(call, methods[i].name)) continue;
-    if (methods[i].plain) return methods[i].plain(box, &self->op);
-    if (methods[i].with_text) return methods[i].with_text(box, text, options, &self->op);
-    return methods[i].with_options(box, options, &self->op);
-  }
-  return ABX_ENOTSUP;
 }
 
 static void make_handle(session *self, int64_t number, const char *call, const abx_value *fields) {

@@ -18,7 +18,7 @@ from ._hooks import (
     Question,
     Response,
 )
-from ._records import Command, ExecOptions, StrPath
+from ._records import Command, ExecOptions, Reply, StrPath
 from ._settings import BaseSettings, Plan
 from ._thread import wait
 
@@ -153,6 +153,7 @@ class Box:
     snapshots = _blocking(aio.Box.snapshots)
     remove_snapshot = _blocking(aio.Box.remove_snapshot)
     restore = _blocking(aio.Box.restore)
+    call = _blocking(aio.Box.call)
     inspect = _blocking(aio.Box.inspect)
     stop = _blocking(aio.Box.stop)
     remove = _blocking(aio.Box.remove)
@@ -203,3 +204,12 @@ def open(name: str, *, home: StrPath | None = None) -> Box:
 def list_boxes(*, home: StrPath | None = None) -> list[dict[str, Any]]:
     """The boxes, as `agentbox ls --json` prints them."""
     return wait(aio.list_boxes(home=home))
+
+
+def call(method: str, /, *, config: Mapping[str, Any] | None = None, home: StrPath | None = None,
+         **options: object) -> Reply:
+    """Calls any method that needs no box by its name, with its arguments among the options.
+
+    `config` has layers of policy, as the settings of start() do, for a method that takes them.
+    """
+    return wait(aio.call(method, config=config, home=home, **options))

@@ -265,9 +265,10 @@ class Handle:
             raise Error("ESTALE", f"box {self.name} has been closed")
         return self.pointer
 
-    def begin(self, name: str, *arguments: object) -> Operation:
-        """Starts abx_box_NAME()."""
-        operation = Operation(self.context, f"box_{name}", self.open_pointer(), *arguments)
+    def begin(self, method: str, options: Mapping[str, object] | None = None) -> Operation:
+        """Starts a method of the box, whose arguments are among the options."""
+        operation = Operation(self.context, "box_call", self.open_pointer(),
+                              native.c_string(method, "the method"), options)
         operation.owner, operation.observer = self, self.observer
         return operation
 

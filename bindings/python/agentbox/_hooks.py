@@ -48,7 +48,7 @@ class Call:
     async def body(self, limit: int) -> tuple[bytes, bool]:
         if not 0 <= limit < 1 << 63:
             raise ValueError("limit must be a number of bytes")
-        operation = self.handle.begin("question_body", self.question, limit)
+        operation = self.handle.begin("question_body", {"question": self.question, "max": limit})
         result = await operation.run()
         return bytes(operation.stdout), result["whole"]
 
@@ -138,10 +138,14 @@ class Hooks:
             "on_dns": Lookup, "on_connect": Connection, "on_request": request,
             "on_response": request, "on_export": file, "on_ask": Question}
 
-    def inherit(self, source: "Hooks") -> None:
-        for name in source.functions.keys() & self.functions.keys():
-            raise Error("EPOLICY", f"the box to fork has its own {name}")
-        self.functions.update(source.functions)
+    def inherit(self, source: "Hooks | None", asked: bool | None, has_policy: bool) -> bool:
+        """Asks the library whether a fork inherits, and if so adds its source's hooks."""
+        theirs = source.functions if source else {}
+        inherits = native.fork_inherits(inherit=asked, has_policy=has_policy,
+                                        hooks=list(self.functions), source_hooks=list(theirs))
+        if inherits:
+            self.functions.update(theirs)
+        return inherits
 
     def serve(self, handle: Handle) -> None:
         tasks: dict[int, asyncio.Task[None]] = {}

@@ -59,15 +59,12 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "config_add_file config_add_hook": (c_int32, _HANDLE, c_char_p),
     "box_start box_fork": (c_int32, _HANDLE, _HANDLE, _HANDLE, _OUT),
     "box_open": (c_int32, _HANDLE, c_char_p, _OUT),
-    "box_ready box_inspect box_stop": (c_int32, _HANDLE, _OUT),
-    "ctx_new list box_remove box_ports box_changes box_patch box_content box_export box_refresh "
-    "box_snapshot box_snapshots": (c_int32, _HANDLE, _HANDLE, _OUT),
-    "box_read box_write box_allow box_deny box_restore":
-        (c_int32, _HANDLE, c_char_p, _HANDLE, _OUT),
-    "box_set_secret": (c_int32, _HANDLE, c_char_p, c_char_p, _OUT),
-    "box_exec": (c_int32, _HANDLE, POINTER(c_char_p), c_size_t, _HANDLE, _OUT),
+    "ctx_new": (c_int32, _HANDLE, _HANDLE, _OUT),
+    "call": (c_int32, _HANDLE, c_char_p, _HANDLE, _HANDLE, _OUT),
+    "box_call": (c_int32, _HANDLE, c_char_p, _HANDLE, _OUT),
+    "methods": (c_void_p,),
+    "fork_inherits": (c_int32, _HANDLE, _OUT),
     "box_decide": (c_int32, _HANDLE, c_uint64, c_uint32, _HANDLE),
-    "box_question_body": (c_int32, _HANDLE, c_uint64, c_uint64, _OUT),
 }
 
 
@@ -175,3 +172,21 @@ _decoder = json.JSONDecoder(object_hook=_revive)
 def from_value(pointer: int | None) -> Any:
     """Bytes that are not UTF-8 become surrogate escapes, as in os.listdir()."""
     return _decoder.decode(_take_text(lib.abx_value_to_json(pointer, 1))) if pointer else None
+
+
+def methods() -> dict[str, dict[str, Any]]:
+    """Describes each method that the library has, as abx_methods() does."""
+    pointer = lib.abx_methods()
+    try:
+        return dict(from_value(pointer))
+    finally:
+        lib.abx_value_free(pointer)
+
+
+def fork_inherits(**options: object) -> bool:
+    problem = c_void_p()
+    with value(options) as given:
+        code = lib.abx_fork_inherits(given, problem)
+    if code < 0:
+        raise failure(code, _take_text(problem.value).encode())
+    return bool(code)

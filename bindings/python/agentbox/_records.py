@@ -53,6 +53,14 @@ class Result(Record):
 
 
 @dataclass(frozen=True)
+class Reply:
+    """What a call by name gives: the method's result, and the bytes that it yielded."""
+
+    result: Any
+    output: bytes
+
+
+@dataclass(frozen=True)
 class Change(Record):
     path: str
     change: Literal["added", "modified", "deleted", "renamed", "mode"]

@@ -11,9 +11,8 @@ from ._context import Observer
 from ._native import lib
 from ._records import StrPath
 
-_START_OPTIONS = ("name", "new", "name_hint", "keep", "folder", "allow_broad_workspace", "audit",
-                  "pcap", "sync", "learn", "vmm", "accel", "require_jail", "kernel",
-                  "hang_timeout_ms", "snapshot", "inherit")
+METHODS = native.methods()
+_START_OPTIONS = {**METHODS["start"]["options"], **METHODS["fork"]["options"]}
 
 
 class BaseSettings(TypedDict, total=False):
@@ -57,8 +56,10 @@ class BaseSettings(TypedDict, total=False):
     new: bool
     name_hint: str
     keep: bool
+    dedicated: bool
     folder: StrPath
     allow_broad_workspace: bool
+    await_approval: bool
     audit: StrPath
     pcap: StrPath
     sync: bool
@@ -67,6 +68,7 @@ class BaseSettings(TypedDict, total=False):
     accel: str
     require_jail: bool
     kernel: StrPath
+    login: str
     hang_timeout_ms: int
     on_event: Observer | None
 
@@ -90,7 +92,7 @@ class Plan:
             if callable(item):
                 raise TypeError(f"'{key}' is not a hook; those are {', '.join(_hooks.NAMES)}")
         self.observer: Observer | None = self.functions.pop("on_event", None)
-        self.has_policy = bool(table or self.functions)
+        self.has_policy = bool(table)
         self._project, self._file, self._lua = (
             table.pop(key, None) for key in ("project", "policy", "lua"))
         if isinstance(table.get("workspace"), str | os.PathLike):

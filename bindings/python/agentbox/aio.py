@@ -1,7 +1,7 @@
 """Boxes for asyncio. They run on the caller's event loop, and cancelling a call ends its work."""
 import asyncio
-import ctypes
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, Generic, Literal, Self, TypeVar, Unpack, cast, overload
 
 from . import _native as native
@@ -29,14 +29,15 @@ from ._records import (
     ExportOptions,
     Held,
     Port,
+    Reply,
     Result,
     Snapshot,
     StrPath,
 )
-from ._settings import BaseSettings, Plan
+from ._settings import METHODS, BaseSettings, Plan
 
 __all__ = ["Box", "Changes", "File", "Input", "Opening", "Process", "Request", "Settings",
-           "list_boxes", "open", "start"]
+           "call", "list_boxes", "open", "start"]
 
 _STREAM_LIMIT = 1 << 20
 
@@ -223,6 +224,10 @@ async def _output(operation: Operation) -> bytes:
     return bytes(operation.stdout)
 
 
+async def _reply(operation: Operation) -> Reply:
+    return Reply(await operation.run(), bytes(operation.stdout))
+
+
 class Changes(BaseChanges):
     async def patch(self, paths: Sequence[StrPath] | None = None, *,
                     allowed_only: bool = False) -> bytes:
@@ -262,8 +267,7 @@ class Box:
             raise TypeError("give a command its stdin with input=, or use spawn()")
         if (timeout := all_options.pop("timeout", None)) is not None:
             all_options["timeout_ms"] = native.milliseconds(timeout, "timeout")
-        argv = (ctypes.c_char_p * len(words))(*words)
-        return self._handle.begin("exec", argv, len(words), all_options)
+        return self._handle.begin("exec", {**all_options, "argv": words})
 
     async def exec(self, command: Command, *, input: Data | None = None,
                    **options: Unpack[ExecOptions]) -> Result:
@@ -282,14 +286,14 @@ class Box:
     async def read(self, path: StrPath, *, user: str | None = None) -> bytes:
         """A file of the box. A relative path starts at the workspace."""
         return await _output(self._handle.begin(
-            "read", native.c_string(path, "path"), {"user": user}))
+            "read", {"path": native.c_string(path, "path"), "user": user}))
 
     async def write(self, path: StrPath, content: Data, *, mode: int | None = None,
                     user: str | None = None) -> None:
         """Replaces a file of the box."""
         data = native.to_bytes(content, "content")
-        await self._handle.begin(
-            "write", native.c_string(path, "path"), {"mode": mode, "user": user}).run(data)
+        options = {"path": native.c_string(path, "path"), "mode": mode, "user": user}
+        await self._handle.begin("write", options).run(data)
 
     async def changes(self, paths: Sequence[StrPath] | None = None) -> Changes:
         """Freezes what differs in the workspace."""
@@ -301,19 +305,19 @@ class Box:
 
     async def refresh(self) -> dict[str, Any]:
         """Sends the user's edits into the box. Gives `sent` and `conflicts`."""
-        return dict(await self._handle.begin("refresh", None).run())
+        return dict(await self._handle.begin("refresh").run())
 
     async def allow(self, rule: str, *, save: bool = False, setup: bool = False,
                     read_only: bool = False) -> None:
         """`save` keeps it for the project, `setup` makes it the set-up's rule, and `read_only`
         allows only GET and HEAD, with no body."""
         options = {"save": save, "setup": setup, "read_only": read_only}
-        await self._handle.begin("allow", native.c_string(rule, "rule"), options).run()
+        await self._handle.begin("allow", {"rule": native.c_string(rule, "rule"), **options}).run()
 
     async def deny(self, rule: str, *, save: bool = False, setup: bool = False) -> None:
         """Also closes the open connections that the rule covers."""
         options = {"save": save, "setup": setup}
-        await self._handle.begin("deny", native.c_string(rule, "rule"), options).run()
+        await self._handle.begin("deny", {"rule": native.c_string(rule, "rule"), **options}).run()
 
     async def _ports(self, **change: str) -> list[Port]:
         return [Port.of(each) for each in await self._handle.begin("ports", change).run()]
@@ -332,22 +336,23 @@ class Box:
                 await self._ports(remove=f"{each.host_port}:{port}")
 
     async def set_secret(self, name: str, value: str) -> None:
-        await self._handle.begin(
-            "set_secret", native.c_string(name, "name"), native.c_string(value, "value")).run()
+        options = {"name": native.c_string(name, "name"), "value": native.c_string(value, "value")}
+        await self._handle.begin("set_secret", options).run()
 
     async def snapshot(self, tag: str | None = None, *, replace: bool = False) -> Snapshot:
         return Snapshot.of(
             await self._handle.begin("snapshot", {"tag": tag, "replace": replace}).run())
 
     async def snapshots(self) -> list[Snapshot]:
-        return [Snapshot.of(each) for each in await self._handle.begin("snapshots", None).run()]
+        return [Snapshot.of(each) for each in await self._handle.begin("snapshots").run()]
 
     async def remove_snapshot(self, tag: str) -> None:
-        await self._handle.begin("snapshots", {"remove": native.c_string(tag, "tag")}).run()
+        await self._handle.begin("remove_snapshot", {"tag": native.c_string(tag, "tag")}).run()
 
     async def restore(self, tag: str, *, force: bool = False) -> None:
         """Goes back to a snapshot. Without `force`, it refuses to lose unexported work."""
-        await self._handle.begin("restore", native.c_string(tag, "tag"), {"force": force}).run()
+        await self._handle.begin(
+            "restore", {"tag": native.c_string(tag, "tag"), "force": force}).run()
 
     def fork(self, snapshot: str | None = None, *, inherit: bool | None = None,
              **settings: Unpack[Settings]) -> "Opening[Box]":
@@ -359,13 +364,15 @@ class Box:
     async def _fork(self, plan: Plan, hooks: Hooks) -> "Box":
         if plan.home is not None:
             raise TypeError("a fork lives in the home of its source")
-        inherit = plan.options.get("inherit", not plan.has_policy)
-        if inherit and self._hooks:
-            hooks.inherit(self._hooks)
+        inherit = hooks.inherit(self._hooks, plan.options.get("inherit"), plan.has_policy)
         with plan.config() as config:
             handle = Handle(self._handle.context, "box_fork", self._handle.open_pointer(), config,
                             {**plan.options, "inherit": inherit})
         return await _ready(handle, hooks, plan.observer)
+
+    async def call(self, method: str, /, **options: object) -> Reply:
+        """Calls any method of a box by its name, with its arguments among the options."""
+        return await _reply(self._handle.begin(method, options))
 
     async def inspect(self) -> dict[str, Any]:
         """Its state and settings, as `agentbox inspect` prints them."""
@@ -431,6 +438,20 @@ def open(name: str, *, home: StrPath | None = None) -> Opening[Box]:
 
 async def list_boxes(*, home: StrPath | None = None) -> list[dict[str, Any]]:
     """The boxes, as `agentbox ls --json` prints them."""
-    with Context(home) as context:
-        operation = Operation(context, "list", context.pointer, None)
-    return list(await operation.run())
+    return list((await call("list", home=home)).result)
+
+
+async def call(method: str, /, *, config: Mapping[str, Any] | None = None,
+               home: StrPath | None = None, **options: object) -> Reply:
+    """Calls any method that needs no box by its name, with its arguments among the options.
+
+    `config` has layers of policy, as the settings of start() do, for a method that takes them.
+    """
+    plan = Plan(config or {})
+    if plan.options or plan.functions or plan.observer or plan.home:
+        raise TypeError("config holds only layers of policy")
+    has_config = config is not None or METHODS.get(method, {}).get("config")
+    with Context(home) as context, plan.config() if has_config else nullcontext() as layers:
+        operation = Operation(context, "call", context.pointer,
+                              native.c_string(method, "the method"), layers, options)
+    return await _reply(operation)

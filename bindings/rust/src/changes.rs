@@ -1,5 +1,5 @@
 use crate::handle::Handle;
-use crate::{sys, Result, Sandbox, Value};
+use crate::{Result, Sandbox, Value};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -110,14 +110,14 @@ fn held(file: &Value) -> Held {
 impl Sandbox {
     /// Freezes what differs in the workspace.
     pub fn changes(&self) -> Result<Changes> {
-        let set = self.handle.begin_with(sys::abx_box_changes, [])?.result()?;
+        let set = self.handle.begin("changes", [])?.result()?;
         let files = set["files"].items().iter().map(change).collect();
         Ok(Changes { handle: self.handle.clone(), id: text(&set["set"]), files })
     }
 
     /// Sends the user's edits in, and returns the paths that conflicted.
     pub fn refresh(&self) -> Result<Vec<PathBuf>> {
-        let result = self.handle.begin_with(sys::abx_box_refresh, [])?.result()?;
+        let result = self.handle.begin("refresh", [])?.result()?;
         Ok(result["conflicts"].items().iter().map(path_of).collect())
     }
 }
@@ -138,7 +138,7 @@ impl Changes {
             ("paths", options.paths.clone().into()),
             ("allowed_only", options.allowed_only.into()),
         ];
-        self.handle.begin_with(sys::abx_box_patch, options)?.output()
+        self.handle.begin("patch", options)?.output()
     }
 
     /// One file of the set.
@@ -150,7 +150,7 @@ impl Changes {
         };
         let options =
             [("set", self.id().into()), ("path", path.as_ref().into()), ("side", side.into())];
-        self.handle.begin_with(sys::abx_box_content, options)?.output()
+        self.handle.begin("content", options)?.output()
     }
 
     /// Applies the set to the workspace on the host. Holding files back is no error: see
@@ -163,7 +163,7 @@ impl Changes {
             ("overwrite", options.overwrite.clone().into()),
             ("dry_run", options.dry_run.into()),
         ];
-        let result = self.handle.begin_with(sys::abx_box_export, options)?.result()?;
+        let result = self.handle.begin("export", options)?.result()?;
         Ok(Exported {
             applied: result["applied"].items().iter().map(path_of).collect(),
             held: result["held"].items().iter().map(held).collect(),

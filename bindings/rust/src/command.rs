@@ -1,9 +1,7 @@
-use crate::error::c_string;
 use crate::operation::{Collector, Running};
-use crate::{sys, Result, Sandbox, Value};
+use crate::{Result, Sandbox, Value};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::{io::Write, path::Path, thread, time::Duration};
 
 /// A program to run in a sandbox.
@@ -73,15 +71,14 @@ impl Command {
     }
 
     pub(crate) fn launch(&self, sandbox: &Sandbox, has_input: bool) -> Result<Running> {
-        let words = self.words.iter().map(|word| c_string(word.as_bytes(), "an argument"));
-        let words = words.collect::<Result<Vec<_>>>()?;
-        let more = [("env", Value::Map(self.env.clone())), ("stdin", has_input.into())];
-        let options = Value::map(self.options.clone().into_iter().chain(more)).to_c()?;
-        sandbox.handle.begin(move |raw, out| {
-            let argv: Vec<_> = words.iter().map(|word| word.as_ptr()).collect();
-            // SAFETY: see `begin`; the closure owns the arguments.
-            unsafe { sys::abx_box_exec(raw, argv.as_ptr(), argv.len(), options.as_ptr(), out) }
-        })
+        let words = self.words.iter().map(|word| word.as_os_str().into()).collect();
+        let more = [
+            ("argv", Value::List(words)),
+            ("env", Value::Map(self.env.clone())),
+            ("stdin", has_input.into()),
+        ];
+        let options = self.options.iter().map(|(key, item)| (&key[..], item.clone()));
+        sandbox.handle.begin("exec", options.chain(more))
     }
 }
 

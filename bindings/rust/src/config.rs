@@ -1,4 +1,4 @@
-use crate::error::{c_string, check};
+use crate::error::{c_string, check, check_with};
 use crate::{sys, Error, ErrorKind, Hook, Question, Result, Value, Verdict};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -33,18 +33,28 @@ pub(crate) struct Callbacks {
 }
 
 impl Callbacks {
-    /// Never lets a hook of the source go unheard, since it may be a restriction.
-    pub fn inherit(&mut self, source: Self) -> Result<()> {
-        for (name, hook) in source.hooks {
-            if self.hooks.insert(name, hook).is_some() {
-                return Err(Error::new(
-                    ErrorKind::Policy,
-                    format!("the box to fork has its own {name}"),
-                ));
-            }
+    fn hook_names(&self) -> Value {
+        self.hooks.keys().copied().collect::<Vec<_>>().into()
+    }
+
+    /// Asks the library whether a fork inherits, and if so adds its source's callbacks.
+    pub fn inherit(&mut self, source: Self, asked: Value, has_policy: bool) -> Result<bool> {
+        let options = Value::map([
+            ("inherit", asked),
+            ("has_policy", has_policy.into()),
+            ("hooks", self.hook_names()),
+            ("source_hooks", source.hook_names()),
+        ]);
+        let (options, mut problem) = (options.to_c()?, ptr::null_mut());
+        // SAFETY: both are alive.
+        let code = unsafe { sys::abx_fork_inherits(options.as_ptr(), &mut problem) };
+        // SAFETY: after a failure the text is ours to free.
+        check_with(code, || unsafe { sys::take_string(problem) })?;
+        if code > 0 {
+            self.hooks.extend(source.hooks);
+            self.on_event = self.on_event.take().or(source.on_event);
         }
-        self.on_event = self.on_event.take().or(source.on_event);
-        Ok(())
+        Ok(code > 0)
     }
 }
 
@@ -153,8 +163,8 @@ impl Config {
         self
     }
 
-    pub(crate) fn has_policy(&self) -> bool {
-        !self.layers.is_empty() || !self.callbacks.hooks.is_empty()
+    pub(crate) fn has_layers(&self) -> bool {
+        !self.layers.is_empty()
     }
 
     pub(crate) fn to_c(&self) -> Result<Owned> {
@@ -191,7 +201,7 @@ impl Owned {
         }
         let origin = |name: &str| c_string(name, "an origin");
         // SAFETY: each temporary outlives the call that it is an argument of, which copies it.
-        check(unsafe {
+        let code = unsafe {
             match layer {
                 Layer::Set(key, text) => {
                     let (key, text) = (c_string(key, "a key")?, c_string(text.as_bytes(), key)?);
@@ -213,7 +223,9 @@ impl Owned {
                     sys::abx_config_add_project(self.0, path(folder)?.as_ptr(), ptr::null())
                 }
             }
-        })
+        };
+        // SAFETY: the configuration is alive.
+        check_with(code, || unsafe { sys::string(sys::abx_config_error(self.0)) })
     }
 }
 

@@ -1,7 +1,6 @@
 use crate::operation::Running;
-use crate::{sys, Result, Sandbox};
+use crate::{Result, Sandbox};
 use std::io::{Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// For [`Sandbox::download`] and [`Sandbox::upload`].
@@ -13,17 +12,15 @@ pub struct FileOptions {
     pub mode: Option<u32>,
 }
 
-type Transfer = unsafe extern "C" fn(*mut sys::abx_box, sys::Text, sys::Given, sys::Out) -> i32;
-
 impl Sandbox {
-    fn transfer(&self, function: Transfer, path: &Path, options: &FileOptions) -> Result<Running> {
-        let options = [("user", options.user.clone().into()), ("mode", options.mode.into())];
-        self.handle.begin_on(function, path.as_os_str().as_bytes(), options)
+    fn transfer(&self, method: &str, path: &Path, options: &FileOptions) -> Result<Running> {
+        let (user, mode) = (options.user.clone().into(), options.mode.into());
+        self.handle.begin(method, [("path", path.into()), ("user", user), ("mode", mode)])
     }
 
     /// A guest's file of up to 256 MiB. A relative path starts at the workspace.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
-        self.transfer(sys::abx_box_read, path.as_ref(), &FileOptions::default())?.output()
+        self.transfer("read", path.as_ref(), &FileOptions::default())?.output()
     }
 
     /// Replaces a guest's file.
@@ -38,7 +35,7 @@ impl Sandbox {
         mut to: impl Write,
         options: &FileOptions,
     ) -> Result<()> {
-        self.transfer(sys::abx_box_read, path.as_ref(), options)?.copy_to(&mut to).map(drop)
+        self.transfer("read", path.as_ref(), options)?.copy_to(&mut to).map(drop)
     }
 
     /// Replaces a guest's file with what a reader gives. If that fails, the file stays as it was.
@@ -48,7 +45,7 @@ impl Sandbox {
         from: impl Read,
         options: &FileOptions,
     ) -> Result<()> {
-        let running = self.transfer(sys::abx_box_write, path.as_ref(), options)?;
+        let running = self.transfer("write", path.as_ref(), options)?;
         running.0.feed(from)?;
         running.result().map(drop)
     }

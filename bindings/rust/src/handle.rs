@@ -101,51 +101,25 @@ impl Handle {
         lock(&self.operations).retain(|other| !Arc::ptr_eq(other, op));
     }
 
-    /// Starts an operation. The box is alive during `start`.
-    pub fn begin(
+    /// Starts a method, whose arguments are among the options.
+    pub fn begin<'a>(
         self: &Arc<Self>,
-        start: impl FnOnce(Raw, sys::Out) -> i32 + Send + 'static,
+        method: &str,
+        options: impl IntoIterator<Item = (&'a str, Value)>,
     ) -> Result<Running> {
+        let (method, options) = (c_string(method, "the method")?, Value::map(options).to_c()?);
         let handle = self.clone();
         let started = self.sender.call(move |context| {
             let raw = handle.raw(context)?;
             let (sender, weak) = (handle.sender.clone(), Arc::downgrade(&handle));
-            let op = Operation::begin(context, sender, weak, |out| start(raw, out))?;
+            // SAFETY: the box is alive on this thread, and the closure owns the arguments.
+            let op = Operation::begin(context, sender, weak, |out| unsafe {
+                sys::abx_box_call(raw, method.as_ptr(), options.as_ptr(), out)
+            })?;
             lock(&handle.operations).push(op.clone());
             Ok(op)
         });
         started.map(Running)
-    }
-
-    // The next three take the functions of agentbox.h that have these arguments.
-
-    pub fn begin_plain(
-        self: &Arc<Self>,
-        function: unsafe extern "C" fn(Raw, sys::Out) -> i32,
-    ) -> Result<Running> {
-        // SAFETY: see `begin`.
-        self.begin(move |raw, out| unsafe { function(raw, out) })
-    }
-
-    pub fn begin_with<const N: usize>(
-        self: &Arc<Self>,
-        function: unsafe extern "C" fn(Raw, sys::Given, sys::Out) -> i32,
-        options: [(&str, Value); N],
-    ) -> Result<Running> {
-        let options = Value::map(options).to_c()?;
-        // SAFETY: see `begin`; the closure owns the arguments.
-        self.begin(move |raw, out| unsafe { function(raw, options.as_ptr(), out) })
-    }
-
-    pub fn begin_on<const N: usize>(
-        self: &Arc<Self>,
-        function: unsafe extern "C" fn(Raw, sys::Text, sys::Given, sys::Out) -> i32,
-        text: &[u8],
-        options: [(&str, Value); N],
-    ) -> Result<Running> {
-        let (text, options) = (c_string(text, "the argument")?, Value::map(options).to_c()?);
-        // SAFETY: see `begin`; the closure owns the arguments.
-        self.begin(move |raw, out| unsafe { function(raw, text.as_ptr(), options.as_ptr(), out) })
     }
 
     pub fn sender(&self) -> &Sender {

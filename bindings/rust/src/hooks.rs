@@ -98,11 +98,9 @@ impl Question {
     /// Waits for up to `max` bytes of the request's body or the file's content, and says whether
     /// they are the whole. Test that before trusting a search of them.
     pub fn body(&self, max: u64) -> Result<(Vec<u8>, bool)> {
-        let (id, mut body) = (self.id, Collector::default());
-        // SAFETY: see `begin`.
-        let op = self
-            .handle
-            .begin(move |raw, out| unsafe { sys::abx_box_question_body(raw, id, max, out) })?;
+        let number = |number: u64| Value::Int(number.try_into().unwrap_or(i64::MAX));
+        let options = [("question", number(self.id)), ("max", number(max))];
+        let (op, mut body) = (self.handle.begin("question_body", options)?, Collector::default());
         let whole = op.copy_to(&mut body)?["whole"].is_true();
         Ok((body.0, whole))
     }

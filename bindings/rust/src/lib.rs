@@ -39,7 +39,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use files::FileOptions;
 pub use hooks::{Hook, Question, Verdict};
 pub use network::{AllowOptions, DenyOptions, Port};
-pub use sandbox::{Home, Info, Sandbox};
+pub use sandbox::{Home, Info, Reply, Sandbox};
 pub use snapshots::Snapshot;
 pub use value::Value;
 
@@ -47,6 +47,17 @@ pub use value::Value;
 pub fn version() -> String {
     // SAFETY: it gives a static string.
     unsafe { sys::string(sys::abx_version()) }
+}
+
+/// A map that describes each method that the library has, as `abx_methods()` does.
+pub fn methods() -> Value {
+    // SAFETY: the value is ours, and is freed after it has been copied.
+    unsafe {
+        let all = sys::abx_methods();
+        let copy = Value::copy_of(all);
+        sys::abx_value_free(all);
+        copy
+    }
 }
 
 /// Makes text safe on a terminal: control characters, bidirectional marks and invalid UTF-8 become

@@ -1,5 +1,4 @@
-use crate::error::c_string;
-use crate::{sys, Result, Sandbox, Value};
+use crate::{Result, Sandbox, Value};
 
 /// A guest's port that is published on the host's loopback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +29,7 @@ pub struct DenyOptions {
 
 impl Sandbox {
     fn change_ports<const N: usize>(&self, options: [(&str, Value); N]) -> Result<Vec<Port>> {
-        let list = self.handle.begin_with(sys::abx_box_ports, options)?.result()?;
+        let list = self.handle.begin("ports", options)?.result()?;
         let port =
             |item: &Value| Port { host: item["host_port"].number(), guest: item["port"].number() };
         Ok(list.items().iter().map(port).collect())
@@ -58,11 +57,12 @@ impl Sandbox {
 
     pub fn allow_with(&self, rule: &str, options: &AllowOptions) -> Result<()> {
         let options = [
+            ("rule", rule.into()),
             ("save", options.save.into()),
             ("setup", options.setup.into()),
             ("read_only", options.read_only.into()),
         ];
-        self.handle.begin_on(sys::abx_box_allow, rule.as_bytes(), options)?.result().map(drop)
+        self.handle.begin("allow", options)?.result().map(drop)
     }
 
     /// Adds a rule while it runs, and closes the open connections that the rule covers.
@@ -71,17 +71,14 @@ impl Sandbox {
     }
 
     pub fn deny_with(&self, rule: &str, options: &DenyOptions) -> Result<()> {
-        let options = [("save", options.save.into()), ("setup", options.setup.into())];
-        self.handle.begin_on(sys::abx_box_deny, rule.as_bytes(), options)?.result().map(drop)
+        let options =
+            [("rule", rule.into()), ("save", options.save.into()), ("setup", options.setup.into())];
+        self.handle.begin("deny", options)?.result().map(drop)
     }
 
     /// Gives a secret of the policy a new value.
     pub fn set_secret(&self, name: &str, value: &str) -> Result<()> {
-        let (name, value) = (c_string(name, "the name")?, c_string(value, "the secret")?);
-        // SAFETY: see `begin`; the closure owns the arguments.
-        let op = self.handle.begin(move |raw, out| unsafe {
-            sys::abx_box_set_secret(raw, name.as_ptr(), value.as_ptr(), out)
-        })?;
-        op.result().map(drop)
+        let options = [("name", name.into()), ("value", value.into())];
+        self.handle.begin("set_secret", options)?.result().map(drop)
     }
 }

@@ -2,7 +2,7 @@ use crate::config::Callbacks;
 use crate::error::c_string;
 use crate::event_loop::{lock, Context, EventLoop};
 use crate::handle::Handle;
-use crate::operation::{Operation, Running};
+use crate::operation::{Collector, Operation, Running};
 use crate::{sys, Config, Result, Value};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
@@ -61,15 +61,45 @@ impl Home {
 
     /// Describes every sandbox.
     pub fn list(&self) -> Result<Vec<Info>> {
+        Ok(self.call("list", None, [])?.result.items().iter().cloned().map(Info::new).collect())
+    }
+
+    /// Calls any method that needs no sandbox by its name, with its arguments among the options.
+    /// `config` gives the layers of policy to a method that takes them.
+    pub fn call<'a>(
+        &self,
+        method: &str,
+        config: Option<&Config>,
+        options: impl IntoIterator<Item = (&'a str, Value)>,
+    ) -> Result<Reply> {
+        let (method, options) = (c_string(method, "the method")?, Value::map(options).to_c()?);
+        let config = config.map(Config::to_c).transpose()?;
         let event_loop = EventLoop::new(self.0.as_deref())?;
         let sender = event_loop.sender.clone();
-        let op = event_loop.sender.call(|context| {
-            // SAFETY: the context is alive.
+        let op = event_loop.sender.call(move |context| {
+            let layers = config.as_ref().map_or(ptr::null(), |config| config.as_ptr());
+            // SAFETY: the context is alive, and the closure owns the arguments.
             Operation::begin(context, sender, Weak::new(), |out| unsafe {
-                sys::abx_list(context.0, ptr::null(), out)
+                sys::abx_call(context.0, method.as_ptr(), layers, options.as_ptr(), out)
             })
         })?;
-        Ok(Running(op).result()?.items().iter().cloned().map(Info::new).collect())
+        Reply::of(Running(op))
+    }
+}
+
+/// What a call by name gives.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reply {
+    pub result: Value,
+    /// What the method yielded, up to 256 MiB.
+    pub output: Vec<u8>,
+}
+
+impl Reply {
+    fn of(running: Running) -> Result<Self> {
+        let mut output = Collector::default();
+        Ok(Self { result: running.copy_to(&mut output)?, output: output.0 })
     }
 }
 
@@ -102,7 +132,7 @@ impl Sandbox {
     }
 
     pub(crate) fn when_ready(self) -> Result<Self> {
-        self.handle.begin_plain(sys::abx_box_ready)?.result()?;
+        self.handle.begin("ready", [])?.result()?;
         Ok(self)
     }
 
@@ -111,23 +141,32 @@ impl Sandbox {
         &self.name
     }
 
+    /// Calls any method of a sandbox by its name, with its arguments among the options.
+    pub fn call<'a>(
+        &self,
+        method: &str,
+        options: impl IntoIterator<Item = (&'a str, Value)>,
+    ) -> Result<Reply> {
+        Reply::of(self.handle.begin(method, options)?)
+    }
+
     pub fn inspect(&self) -> Result<Info> {
-        self.handle.begin_plain(sys::abx_box_inspect)?.result().map(Info::new)
+        self.handle.begin("inspect", [])?.result().map(Info::new)
     }
 
     /// Ends the VM. The changes can still be read and exported.
     pub fn stop(&self) -> Result<()> {
-        self.handle.begin_plain(sys::abx_box_stop)?.result().map(drop)
+        self.handle.begin("stop", [])?.result().map(drop)
     }
 
     /// Stops and deletes it. Fails as `Unsaved` while there is unexported work.
     pub fn remove(&self) -> Result<()> {
-        self.handle.begin_with(sys::abx_box_remove, [])?.result().map(drop)
+        self.handle.begin("remove", [])?.result().map(drop)
     }
 
     /// Stops and deletes it, with any unexported work.
     pub fn force_remove(&self) -> Result<()> {
-        self.handle.begin_with(sys::abx_box_remove, [("force", true.into())])?.result().map(drop)
+        self.handle.begin("remove", [("force", true.into())])?.result().map(drop)
     }
 
     /// A sandbox that this process started is stopped, and discarded unless it was given a name.

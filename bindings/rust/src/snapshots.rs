@@ -29,30 +29,28 @@ fn snapshot(fields: &Value) -> Snapshot {
 impl Sandbox {
     /// Saves its state under a new tag, by default "1", "2", ...
     pub fn snapshot(&self, tag: Option<&str>) -> Result<Snapshot> {
-        Ok(snapshot(
-            &self.handle.begin_with(sys::abx_box_snapshot, [("tag", tag.into())])?.result()?,
-        ))
+        Ok(snapshot(&self.handle.begin("snapshot", [("tag", tag.into())])?.result()?))
     }
 
     /// Oldest first.
     pub fn snapshots(&self) -> Result<Vec<Snapshot>> {
-        let list = self.handle.begin_with(sys::abx_box_snapshots, [])?.result()?;
+        let list = self.handle.begin("snapshots", [])?.result()?;
         Ok(list.items().iter().map(snapshot).collect())
     }
 
     pub fn remove_snapshot(&self, tag: &str) -> Result<()> {
-        self.handle.begin_with(sys::abx_box_snapshots, [("remove", tag.into())])?.result().map(drop)
+        self.handle.begin("remove_snapshot", [("tag", tag.into())])?.result().map(drop)
     }
 
     /// Goes back to a snapshot. Fails as `Unsaved` if that would lose work.
     pub fn restore(&self, tag: &str) -> Result<Info> {
-        self.handle.begin_on(sys::abx_box_restore, tag.as_bytes(), [])?.result().map(Info::new)
+        self.handle.begin("restore", [("tag", tag.into())])?.result().map(Info::new)
     }
 
     /// Goes back to a snapshot, and loses any unexported work.
     pub fn force_restore(&self, tag: &str) -> Result<Info> {
-        let options = [("force", true.into())];
-        self.handle.begin_on(sys::abx_box_restore, tag.as_bytes(), options)?.result().map(Info::new)
+        let options = [("tag", tag.into()), ("force", true.into())];
+        self.handle.begin("restore", options)?.result().map(Info::new)
     }
 
     /// Starts a copy with the same policy and callbacks, whose processes run on. Either may be
@@ -66,11 +64,10 @@ impl Sandbox {
     pub fn fork_with(&self, config: &Config) -> Result<Sandbox> {
         let event_loop = lock(&self.event_loop).clone().ok_or_else(Error::closed)?;
         let (mut options, mut callbacks) = (config.options.clone(), config.callbacks.clone());
-        let by_default = Value::Bool(!config.has_policy());
-        if options.entry("inherit".into()).or_insert(by_default).is_true() {
-            let source = lock(&self.handle.callbacks).clone();
-            callbacks.inherit(source.unwrap_or_default())?;
-        }
+        let source = lock(&self.handle.callbacks).clone().unwrap_or_default();
+        let asked = options.remove("inherit").unwrap_or_default();
+        let inherits = callbacks.inherit(source, asked, config.has_layers())?;
+        options.insert("inherit".into(), inherits.into());
         let (layers, options) = (config.to_c()?, Value::map(options).to_c()?);
         let source = self.handle.clone();
         Sandbox::new(event_loop, Some(callbacks), move |context, out| {

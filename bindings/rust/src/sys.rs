@@ -85,7 +85,6 @@ extern "C" {
     pub fn abx_ctx_error(ctx: *const abx_ctx) -> Text;
     pub fn abx_ctx_run(ctx: *mut abx_ctx, wait_ms: i64) -> i32;
     pub fn abx_ctx_wake(ctx: *mut abx_ctx);
-    pub fn abx_list(ctx: *mut abx_ctx, options: Given, out: Out) -> i32;
 
     pub fn abx_op_listen(op: *mut abx_op, callback: Listener, user: *mut c_void) -> i32;
     pub fn abx_op_status(op: *const abx_op) -> i32;
@@ -100,6 +99,7 @@ extern "C" {
 
     pub fn abx_config_new(out: *mut Config) -> i32;
     pub fn abx_config_free(config: Config);
+    pub fn abx_config_error(config: *const abx_config) -> Text;
     pub fn abx_config_set(config: Config, key: Text, text: Text) -> i32;
     pub fn abx_config_add(config: Config, origin: Text, table: Given) -> i32;
     pub fn abx_config_add_lua(config: Config, origin: Text, source: Text, len: usize) -> i32;
@@ -117,39 +117,24 @@ extern "C" {
     pub fn abx_box_listen(b: *mut abx_box, callback: Listener, user: *mut c_void) -> i32;
     pub fn abx_box_name(b: *const abx_box) -> Text;
     pub fn abx_box_close(b: *mut abx_box);
-    pub fn abx_box_ready(b: *mut abx_box, out: Out) -> i32;
-    pub fn abx_box_inspect(b: *mut abx_box, out: Out) -> i32;
-    pub fn abx_box_stop(b: *mut abx_box, out: Out) -> i32;
-    pub fn abx_box_remove(b: *mut abx_box, options: Given, out: Out) -> i32;
-    pub fn abx_box_exec(
-        b: *mut abx_box,
-        argv: *const Text,
-        argc: usize,
-        options: Given,
-        out: Out,
-    ) -> i32;
-    pub fn abx_box_read(b: *mut abx_box, path: Text, options: Given, out: Out) -> i32;
-    pub fn abx_box_write(b: *mut abx_box, path: Text, options: Given, out: Out) -> i32;
-    pub fn abx_box_snapshot(b: *mut abx_box, options: Given, out: Out) -> i32;
-    pub fn abx_box_snapshots(b: *mut abx_box, options: Given, out: Out) -> i32;
-    pub fn abx_box_restore(b: *mut abx_box, tag: Text, options: Given, out: Out) -> i32;
     pub fn abx_box_fork(
         b: *mut abx_box,
         config: *const abx_config,
         options: Given,
         out: *mut *mut abx_box,
     ) -> i32;
+    pub fn abx_fork_inherits(options: Given, problem: *mut *mut c_char) -> i32;
     pub fn abx_box_decide(b: *mut abx_box, question: u64, verdict: u32, options: Given) -> i32;
-    pub fn abx_box_question_body(b: *mut abx_box, question: u64, max: u64, out: Out) -> i32;
-    pub fn abx_box_allow(b: *mut abx_box, rule: Text, options: Given, out: Out) -> i32;
-    pub fn abx_box_deny(b: *mut abx_box, rule: Text, options: Given, out: Out) -> i32;
-    pub fn abx_box_ports(b: *mut abx_box, options: Given, out: Out) -> i32;
-    pub fn abx_box_set_secret(b: *mut abx_box, name: Text, value: Text, out: Out) -> i32;
-    pub fn abx_box_changes(b: *mut abx_box, options: Given, out: Out) -> i32;
-    pub fn abx_box_patch(b: *mut abx_box, options: Given, out: Out) -> i32;
-    pub fn abx_box_content(b: *mut abx_box, options: Given, out: Out) -> i32;
-    pub fn abx_box_export(b: *mut abx_box, options: Given, out: Out) -> i32;
-    pub fn abx_box_refresh(b: *mut abx_box, options: Given, out: Out) -> i32;
+
+    pub fn abx_call(
+        ctx: *mut abx_ctx,
+        method: Text,
+        config: *const abx_config,
+        options: Given,
+        out: Out,
+    ) -> i32;
+    pub fn abx_box_call(b: *mut abx_box, method: Text, options: Given, out: Out) -> i32;
+    pub fn abx_methods() -> Made;
 }
 
 /// Copies `text`, which must be null or a C string.

@@ -34,8 +34,9 @@ impl Value {
         // SAFETY: the slice is valid, and the result is ours.
         let parsed = Owned(unsafe { sys::abx_value_from_json(text.as_ptr().cast(), text.len()) });
         // SAFETY: `parsed` is alive.
-        if !unsafe { sys::abx_value_error(parsed.0) }.is_null() {
-            return Err(Error::new(ErrorKind::Invalid, "the JSON is malformed"));
+        let problem = unsafe { sys::string(sys::abx_value_error(parsed.0)) };
+        if !problem.is_empty() {
+            return Err(Error::new(ErrorKind::Invalid, problem));
         }
         // SAFETY: `parsed` is alive.
         Ok(unsafe { Self::copy_of(parsed.0) })

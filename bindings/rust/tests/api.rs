@@ -7,8 +7,8 @@ use std::sync::{mpsc, Arc, Mutex, Weak};
 use std::{env, ffi::OsStr, fmt::Debug, fs, path::PathBuf, thread, time::Duration};
 
 fn config() -> Config {
-    let rule =
-        env::var("DOCS_RULE").expect("run these with tests/e2e/run build tests/e2e/bindings/test_rust.py");
+    let rule = env::var("DOCS_RULE")
+        .expect("run these with tests/e2e/run build tests/e2e/bindings/test_rust.py");
     Config::new().image("busybox").allow(&rule)
 }
 
@@ -43,6 +43,7 @@ fn wrong_configs_are_errors() {
         fails(Sandbox::start(&wrong), ErrorKind::Invalid, words);
     }
     fails(Sandbox::start(&config().lua("return { alow = {} }")), ErrorKind::Policy, "allow");
+    fails(Sandbox::start(&config().set("memroy", "1G")), ErrorKind::Policy, "memory");
     fails(Sandbox::open("absent"), ErrorKind::NotFound, "absent");
     fails(Value::from_json("{"), ErrorKind::Invalid, "malformed");
     let json = r#"{"a":[1,2.5,null,true,"x"]}"#;
@@ -51,8 +52,24 @@ fn wrong_configs_are_errors() {
 }
 
 #[test]
+fn any_method_is_called_by_its_name() -> Result<()> {
+    let home = Home::default();
+    assert!(!home.call("disk_usage", None, [])?.result["kinds"].items().is_empty());
+    assert_eq!(
+        home.call("approvals", None, [("folder", env::current_dir()?.into())])?.result,
+        Value::List(vec![])
+    );
+    let url = [("url", "https://a.test/".into())];
+    let checked = home.call("check", Some(&Config::new().allow("a.test")), url)?;
+    assert_eq!(checked.result["verdict"].as_str(), Some("allow"));
+    assert_eq!(methods()["prune"]["options"]["dry_run"].as_str(), Some("bool"));
+    Ok(())
+}
+
+#[test]
 fn commands_stream_and_end() -> Result<()> {
     let sandbox = Sandbox::start(&config())?;
+    assert_eq!(sandbox.call("exec", [("argv", ["echo", "hi"].into())])?.output, b"hi\n");
     fails(sandbox.run(["a\0b"]), ErrorKind::Invalid, "NUL");
     assert!(matches!(sandbox.run(["absent"])?.ended, Ended::NotStarted(_)));
 

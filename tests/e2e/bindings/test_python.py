@@ -350,3 +350,15 @@ def test_pip_builds_it_from_a_git_url(sandbox):
     pip(sandbox, "install", "--target", sandbox.root / "site", url,
         "--config-settings=cmake.build-type=None")
     check_installed(sandbox, sandbox.root / "site")
+
+
+def test_any_method_is_called_by_its_name(agentbox, box, sandbox):
+    assert agentbox.call("disk_usage", home=sandbox.state).result["kinds"]
+    assert agentbox.call("approvals", folder=sandbox.project, home=sandbox.state).result == []
+    checked = agentbox.call("check", url="https://a.test/", config={"allow": ["a.test"]},
+                            home=sandbox.state)
+    assert checked.result["verdict"] == "allow"
+    assert box.call("exec", argv=["echo", "hi"]).output == b"hi\n"
+    with fails("ENOTSUP", "fork_out"):
+        box.call("fork_out")
+    assert agentbox.methods()["start"]["options"].keys() <= agentbox.Settings.__annotations__.keys()

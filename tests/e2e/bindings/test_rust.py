@@ -29,5 +29,5 @@ def test_declarations_match_the_header():
         return {*constants, *counts}
 
     ours = declared((SOURCE / "bindings/rust/src/sys.rs").read_text())
-    assert len(ours) > 80
+    assert len(ours) > 65
     assert ours - declared((SOURCE / "include/agentbox.h").read_text()) == set()

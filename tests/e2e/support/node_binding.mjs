@@ -7,7 +7,7 @@ import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { after, beforeEach, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
-import { AgentboxError, escape, list, open, start } from "agentbox";
+import { AgentboxError, call, escape, list, methods, open, start } from "agentbox";
 
 async function until(condition) {
   while (!(await condition())) await setTimeout(20);
@@ -69,6 +69,16 @@ test("wrong arguments are named", async () => {
   await assert.rejects(box.publish(70000), { code: "EINVAL" });
   await assert.rejects(box.allow("a.test", { setup: true, readOnly: true }), { code: "EBUSY" });
   assert.equal((await box.exec(["missing"])).ended, "not_started");
+});
+
+test("any method is called by its name", async () => {
+  assert.ok((await call("disk_usage")).result.kinds);
+  assert.deepEqual((await call("approvals", { folder: process.cwd() })).result, []);
+  const checked = await call("check", { url: "https://a.test/", config: { allow: ["a.test"] } });
+  assert.equal(checked.result.verdict, "allow");
+  assert.equal(String((await box.call("exec", { argv: ["echo", "hi"] })).output), "hi\n");
+  await assert.rejects(box.call("fork"), { code: "ENOTSUP" });
+  assert.equal(methods().prune.options.dry_run, "bool");
 });
 
 test("an abort ends the command, or the start", async () => {
