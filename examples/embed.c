@@ -29,10 +29,8 @@ typedef struct question {
 } question;
 
 /* Names from a guest may hold terminal commands, so they are escaped. */
-static void print_line(const char *label, const abx_value *name) {
-  size_t len = 0;
-  const char *bytes = abx_value_as_string(name, &len);
-  char *safe = abx_escape(bytes ? bytes : "", len);
+static void print_line(const char *label, const char *name) {
+  char *safe = abx_escape(name, strlen(name));
   fprintf(stderr, "%s %s\n", label, safe ? safe : "?");
   abx_free(safe);
 }
@@ -56,9 +54,9 @@ static void free_question(uv_handle_t *timer) {
 
 static void answer(uv_timer_t *timer) {
   question *q = timer->data;
-  const abx_value *host = abx_value_get(q->about, "host");
-  const char *name = abx_value_as_string(host, NULL);
-  int unwanted = !name || strncmp(name, "tracker.", strlen("tracker.")) == 0;
+  const char *host = abx_question_host(q->about);
+  int is_bare = !abx_value_get(q->about, "host"); /* an address could be any host's */
+  int unwanted = is_bare || strncmp(host, "tracker.", strlen("tracker.")) == 0;
   /* The guest may have given up by now, and then this gives ABX_ESTALE. */
   abx_box *box = q->session->box;
   if (box && abx_box_decide(box, q->id, unwanted ? ABX_DENY : ABX_PASS, NULL) == 0)
@@ -68,8 +66,9 @@ static void answer(uv_timer_t *timer) {
 
 static void on_box_event(const abx_event *event, void *user) {
   session *s = user;
-  if (event->kind == ABX_EVENT_NOTICE)
-    fprintf(stderr, "embed: %s\n", abx_value_as_string(abx_value_get(event->value, "text"), NULL));
+  const char *text;
+  if (event->kind == ABX_EVENT_NOTICE && abx_value_get_string(event->value, "text", &text) == 0)
+    fprintf(stderr, "embed: %s\n", text);
   if (event->kind != ABX_EVENT_QUESTION) return;
 
   question *q = malloc(sizeof *q);
@@ -82,8 +81,9 @@ static void on_box_event(const abx_event *event, void *user) {
 }
 
 static void print_paths(const char *label, const abx_value *files) {
+  const char *path;
   for (size_t i = 0; i < abx_value_count(files); i++)
-    print_line(label, abx_value_get(abx_value_at(files, i), "path"));
+    if (abx_value_get_string(abx_value_at(files, i), "path", &path) == 0) print_line(label, path);
 }
 
 static void on_export_event(const abx_event *event, void *user) {
@@ -95,11 +95,11 @@ static void on_export_event(const abx_event *event, void *user) {
 }
 
 static void on_command_done(session *s) {
-  if (abx_op_status(s->op) < 0) {
+  s->status = abx_op_exit_status(s->op);
+  if (s->status < 0) {
     end_session(s, abx_op_error(s->op));
     return;
   }
-  s->status = (int)abx_value_as_int(abx_value_get(abx_op_result(s->op), "status"));
   abx_op_free(s->op);
   s->op = NULL;
   if (s->status != 0)
@@ -118,10 +118,11 @@ static int32_t start_box(session *s, const char *folder, char **rules) {
   abx_config *config = NULL;
   int32_t rc = abx_config_new(&config);
   if (rc < 0) return rc;
-  rc = abx_config_set(config, "workspace.path", folder);
-  for (; rc >= 0 && *rules; rules++) rc = abx_config_set(config, "allow", *rules);
-  if (rc >= 0) rc = abx_config_add_hook(config, "on_connect");
-  if (rc >= 0) rc = abx_box_start(s->ctx, config, NULL, &s->box);
+  /* If one of these fails, so does the start, with the reason. */
+  abx_config_set(config, "workspace.path", folder);
+  for (; *rules; rules++) abx_config_set(config, "allow", *rules);
+  abx_config_add_hook(config, "on_connect");
+  rc = abx_box_start(s->ctx, config, NULL, &s->box);
   abx_config_free(config);
   return rc < 0 ? rc : abx_box_listen(s->box, on_box_event, s);
 }

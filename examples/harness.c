@@ -21,23 +21,11 @@ static const char tools[] =
     "  \"parameters\": {\"type\": \"object\", \"required\": [\"command\"],"
     "                   \"properties\": {\"command\": {\"type\": \"string\"}}}}}]";
 
-static const char *text_at(const abx_value *map, const char *key) {
-  const char *text = abx_value_as_string(abx_value_get(map, key), NULL);
-  return text ? text : "";
-}
-
 /* What the model says is as untrusted as what the guest does. */
 static void show(const char *label, const char *text) {
   char *safe = abx_escape(text, strlen(text));
   fprintf(stderr, "%s %s\n", label, safe ? safe : "?");
   abx_free(safe);
-}
-
-static abx_value *message(const char *role, abx_value *content) {
-  abx_value *made = abx_value_map();
-  abx_value_set(made, "role", abx_value_string(role));
-  abx_value_set(made, "content", content);
-  return made;
 }
 
 /* A box lives only while its context runs, so this waits for both. */
@@ -66,7 +54,7 @@ static abx_value *ask_model(abx_ctx *ctx, const char *url, const char *model,
   FILE *reply = open_memstream(&bytes, &len);
   if (!reply) return NULL;
   abx_value *request = abx_value_map();
-  abx_value_set(request, "model", abx_value_string(model));
+  abx_value_set_string(request, "model", model);
   abx_value_set(request, "messages", abx_value_copy(messages));
   abx_value_set(request, "tools", abx_value_from_json(tools, strlen(tools)));
   char *json = abx_value_to_json(request, 0);
@@ -96,51 +84,55 @@ static abx_value *ask_model(abx_ctx *ctx, const char *url, const char *model,
   return next;
 }
 
-/* Gives what the model is told. A failure is news for it too. */
-static abx_value *run_shell(abx_ctx *ctx, abx_box *box, const char *command) {
+/* Writes what the model is told. A failure is news for it too. */
+static void run_shell(abx_box *box, const char *command, char told[MAX_SHOWN]) {
   const char *argv[] = {"sh", "-c", "exec sh -c \"$0\" 2>&1", command};
   abx_value *options = abx_value_map();
-  abx_value_set(options, "timeout_ms", abx_value_int(COMMAND_MS));
-  abx_op *op = NULL;
-  char told[MAX_SHOWN];
+  abx_value_set_int(options, "timeout_ms", COMMAND_MS);
+  abx_run_result result = ABX_RUN_RESULT_INIT;
   show("$", command);
-  if (abx_box_exec(box, argv, 4, options, &op) < 0 || abx_op_wait(op) < 0)
-    snprintf(told, sizeof told, "failed: %s", abx_ctx_error(ctx));
+  if (abx_box_run(box, argv, 4, options, &result) < 0)
+    snprintf(told, MAX_SHOWN, "failed: %s", result.error);
   else
-    snprintf(told, sizeof told, "status %d\n%s",
-             (int)abx_value_as_int(abx_value_get(abx_op_result(op), "status")),
-             abx_op_output(op, ABX_EVENT_STDOUT, NULL));
-  abx_op_free(op);
+    snprintf(told, MAX_SHOWN, "status %d\n%s", result.status, result.out);
+  abx_run_result_free(&result);
   abx_value_free(options);
-  return abx_value_string(told);
 }
 
-static abx_value *answer_call(abx_ctx *ctx, abx_box *box, const abx_value *call) {
-  const char *json = text_at(abx_value_get(call, "function"), "arguments");
+static abx_value *answer_call(abx_box *box, const abx_value *call) {
+  const char *id = "", *json = "", *command;
+  char told[MAX_SHOWN] = "failed: no command";
+  abx_value_get_string(call, "id", &id);
+  abx_value_get_string(abx_value_get(call, "function"), "arguments", &json);
   abx_value *arguments = abx_value_from_json(json, strlen(json));
-  const char *command = text_at(arguments, "command");
-  abx_value *answer = message(
-      "tool", *command ? run_shell(ctx, box, command) : abx_value_string("failed: no command"));
-  abx_value_set(answer, "tool_call_id", abx_value_string(text_at(call, "id")));
+  if (abx_value_get_string(arguments, "command", &command) == 0) run_shell(box, command, told);
   abx_value_free(arguments);
+
+  abx_value *answer = abx_value_map();
+  abx_value_set_string(answer, "role", "tool");
+  abx_value_set_string(answer, "tool_call_id", id);
+  abx_value_set_string(answer, "content", told);
   return answer;
 }
 
 /* Gives 0 once the model has no more to run. */
 static int converse(abx_ctx *ctx, abx_box *box, char **argv) {
-  abx_value *messages = abx_value_list();
-  abx_value_append(messages, message("user", abx_value_string(argv[3])));
+  abx_value *messages = abx_value_list(), *task = abx_value_map();
+  abx_value_set_string(task, "role", "user");
+  abx_value_set_string(task, "content", argv[3]);
+  abx_value_append(messages, task);
   size_t count = 1;
   for (int turn = 1; count; turn++) {
     if (turn > MAX_TURNS) show("harness:", "the model has had its last turn");
     abx_value *next = turn > MAX_TURNS ? NULL : ask_model(ctx, argv[1], argv[2], messages);
     if (!next) break;
-    if (*text_at(next, "content")) show("model:", text_at(next, "content"));
+    const char *said;
+    if (abx_value_get_string(next, "content", &said) == 0 && *said) show("model:", said);
     abx_value_append(messages, abx_value_copy(next));
     const abx_value *calls = abx_value_get(next, "tool_calls");
     count = abx_value_count(calls);
     for (size_t i = 0; i < count; i++)
-      abx_value_append(messages, answer_call(ctx, box, abx_value_at(calls, i)));
+      abx_value_append(messages, answer_call(box, abx_value_at(calls, i)));
     abx_value_free(next);
   }
   abx_value_free(messages);

@@ -56,7 +56,7 @@ int main(int argc, char **argv) {
   abx_box *box = NULL;
   abx_op *op = NULL;
   abx_value *options = abx_value_map();
-  int32_t rc = abx_value_set(options, "stdin", abx_value_bool(1));
+  int32_t rc = abx_value_set_bool(options, "stdin", 1);
   if (rc >= 0) rc = abx_config_new(&config);
   if (rc >= 0) rc = abx_config_set(config, "image", "busybox");
   if (rc >= 0) rc = abx_box_start(ctx, config, NULL, &box);
@@ -64,16 +64,15 @@ int main(int argc, char **argv) {
   if (rc >= 0) rc = abx_op_listen(op, on_event, NULL);
   if (rc >= 0) {
     run_loop(ctx, op);
-    rc = abx_op_status(op);
+    rc = abx_op_exit_status(op);
   }
 
   const char *why = op ? abx_op_error(op) : abx_ctx_error(ctx);
   if (rc < 0) fprintf(stderr, "poll: %s\n", *why ? why : abx_strerror(rc));
-  int status = rc < 0 ? FAILED : (int)abx_value_as_int(abx_value_get(abx_op_result(op), "status"));
   abx_op_free(op);
   abx_box_close(box);
   abx_config_free(config);
   abx_value_free(options);
   abx_ctx_free(ctx); /* waits until the box has gone */
-  return status;
+  return rc < 0 ? FAILED : rc;
 }

@@ -42,6 +42,45 @@ def test_no_function_crashes_on_null(sandbox):
             assert set(line.split()[1:]) == {"-1"}, line
 
 
+def declarations():
+    """The comment above each function of the header, and the names of its parameters."""
+    found = re.findall(r"(/\*(?:(?!\*/).)*\*/\n)?ABX_API [^;(]*?(abx_\w+)\(([^)]*)\)", HEADER, re.S)
+    return {name: (comment, re.findall(r"(\w+)(?:,|$)", parameters))
+            for comment, name, parameters in found}
+
+
+def listed_options(comment):
+    return dict(re.findall(r"^ \*   (\w+): (\w+!?)  ", comment, re.M))
+
+
+def test_the_header_gives_each_option_of_each_method_with_its_type(sandbox):
+    script = sandbox.root / "methods.lua"
+    script.write_text('local agentbox = require "agentbox" '
+                      "print(agentbox.to_json(agentbox.methods()))")
+    methods, functions = json.loads(sandbox(script).stdout), declarations()
+    described = set()
+    for name, method in methods.items():
+        function = f"abx_box_{name}" if method["on"] == "box" or name == "start" else f"abx_{name}"
+        comment, parameters = functions[function]
+        described.add(function)
+        listed = listed_options(comment)
+        if name == "fork":
+            listed |= listed_options(functions["abx_box_start"][0])
+            del listed["login"]
+        assert listed == {key: kind + "!" * (key in method["required"])
+                          for key, kind in method["options"].items()
+                          if key not in parameters}, function
+        assert ("config" in parameters) == method["config"], function
+        arguments = [key for key in parameters if key in method["required"]]
+        assert method["required"][:len(arguments)] == arguments, function
+    operations = set(re.findall(r"(abx_\w+)\([^)]*abx_op \*\*out\)", HEADER))
+    assert operations - described == {"abx_call", "abx_box_call"}
+
+
+def test_a_blocking_run_says_how_the_command_ended(sandbox):
+    sandbox.host(BUILD / "tests/blocking_run")
+
+
 def test_misuse_gives_errors(sandbox):
     sandbox.host(BUILD / "tests/misuse")
     assert sandbox.json("ls") == []
