@@ -40,7 +40,9 @@ static void export_set(const host_tree *tree, set *frozen) {
   abx__listing listing;
   abx__error error;
   require(abx__listing_make(frozen->changes, frozen->count, &listing, &error) == 0);
-  require(abx__find_risks(&(abx__risk_rules){tree->root}, &listing, NULL, &error) == 0);
+  require(
+      abx__find_risks(&(abx__risk_rules){.workspace = tree->root, .settings = &(abx__settings){0}},
+                      &listing, NULL, &error) == 0);
   host_export(tree, &listing, false, &error);
   abx__listing_free(&listing);
   while (frozen->count) abx__opened_close(&frozen->befores[--frozen->count]);

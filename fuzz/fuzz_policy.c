@@ -11,7 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 static void ask(abx__policy *policy) {
   json_t *options = json_pack("{ss}", "url", "https://a.test/x?y"), *result;
   if (abx__policy_check(policy, options, &result, NULL) < 0) abort();
-  if (abx__json_bool(abx__policy_settings(policy), "offline") &&
+  if (abx__policy_settings(policy)->offline &&
       strcmp(abx__json_string(result, "verdict"), "deny") != 0)
     abort();
   json_decref(result);

@@ -57,7 +57,7 @@ static int adopt(abx_box *box, const char *folder, int lock, json_t *record, abx
   if (abx__json_bool(box->options, "dedicated")) /* see evict.c */
     fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
   box->project = project ? strdup(project) : NULL;
-  box->settings = json_incref(json_object_get(record, "settings"));
+  abx__settings_read(&box->settings, json_object_get(record, "settings"));
   return box->folder && (box->project || !project) ? 0 : abx__fail_memory(error);
 }
 
@@ -234,11 +234,11 @@ int abx__claim_commit(abx_box *box, abx__error *error) {
   json_t *record = json_pack("{ss ss sO* sb so* sO sO}", "id", box->id, "name", box->name,
                              "created", json_object_get(box->record, "created"), "used", true,
                              "folder", box->project ? abx__json_text(box->project) : NULL, "config",
-                             box->config, "settings", box->settings);
+                             box->config, "settings", box->settings.document);
   json_t *source = json_object_get(box->record, "forked_from");
   if (source) json_object_set(record, "forked_from", source);
-  bool matters = !box->fresh || abx__load_workspace_path(box->settings) ||
-                 json_object_get(box->options, "name");
+  bool matters =
+      !box->fresh || box->settings.workspace.path || json_object_get(box->options, "name");
   int rc = abx__record_save(box->folder, record, matters, error);
   json_decref(record);
   return rc;

@@ -72,7 +72,7 @@ static void empty_box(abx_box *box) {
   json_decref(box->record);
   json_decref(box->config);
   json_decref(box->options);
-  json_decref(box->settings);
+  abx__settings_free(&box->settings);
   free(box->folder);
   free(box->project);
   abx__ctx_release(box->ctx);

@@ -85,8 +85,6 @@ void abx__claim_release(abx_box *box);
 
 /* load.c. Loads the policy and opens the parts, as one step. */
 void abx__load_begin(abx_box *box);
-/* The host's folder that these settings copy in, or NULL. */
-const char *abx__load_workspace_path(const json_t *settings);
 
 /* run.c: what the phases of a VM do. `enter` runs once. `resume` runs whenever the box is woken
  * with no step pending, and gives ABX__ON_DONE when the phase has done its work. */

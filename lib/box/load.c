@@ -25,13 +25,9 @@ static void report_loading(void *user, uint32_t kind, json_t *value) {
   abx__box_emit(((loading *)user)->box, kind, 0, value);
 }
 
-const char *abx__load_workspace_path(const json_t *settings) {
-  return abx__json_string(json_object_get(settings, "workspace"), "path");
-}
-
-static int check_same_workspace(const abx_box *box, const json_t *settings, abx__error *error) {
-  const char *was = abx__load_workspace_path(box->settings),
-             *is = abx__load_workspace_path(settings);
+static int check_same_workspace(const abx_box *box, const abx__settings *settings,
+                                abx__error *error) {
+  const char *was = box->settings.workspace.path, *is = settings->workspace.path;
   if ((box->fresh && box->origin != ABX__FORKED) || (was && is ? strcmp(was, is) == 0 : was == is))
     return 0;
   if (box->origin == ABX__FORKED)
@@ -47,17 +43,16 @@ static int check_same_workspace(const abx_box *box, const json_t *settings, abx_
 
 /* Takes `policy`. */
 static int use_policy(abx_box *box, abx__policy *policy, abx__error *error) {
-  json_t *settings = abx__policy_settings(policy);
+  const abx__settings *settings = abx__policy_settings(policy);
   int rc = check_same_workspace(box, settings, error);
   if (rc < 0) {
     abx__policy_free(policy);
     return rc;
   }
   box->policy = policy;
-  json_decref(box->settings);
-  box->settings = json_incref(settings);
+  abx__settings_copy(&box->settings, settings);
   const char *project = abx__json_string(box->options, "folder");
-  if (!project) project = abx__load_workspace_path(settings);
+  if (!project) project = settings->workspace.path;
   if (box->project || !project) return 0;
   box->project = realpath(project, NULL);
   return box->project ? 0 : abx__fail_errno(error, "cannot use the folder %s", ABX__SHOWN(project));
@@ -84,8 +79,12 @@ static int open_audit(abx_box *box, abx__error *error) {
 }
 
 static int open_parts(abx_box *box, abx__error *error) {
-  if (!box->settings) box->settings = json_object();
-  if (!box->settings) return abx__fail_memory(error);
+  if (!box->settings.document) {
+    json_t *none = json_object();
+    if (!none) return abx__fail_memory(error);
+    abx__settings_read(&box->settings, none);
+    json_decref(none);
+  }
   ABX__TRY(open_audit(box, error));
   ABX__EACH_PART(part, box) {
     if (part->open) ABX__TRY(part->open(box, error));

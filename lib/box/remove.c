@@ -37,7 +37,7 @@ static json_t *list_leftovers(const abx_box *box) {
 }
 
 static bool may_hold_work(const abx_box *box) {
-  return abx__box_was_used(box) && !box->removed && json_object_get(box->settings, "workspace");
+  return abx__box_was_used(box) && !box->removed && box->settings.has_workspace;
 }
 
 /* An abandoned box has always crashed, but its owner meant to discard it. */

@@ -137,8 +137,8 @@ void abx__run_enter_booting(abx_box *box) {
       .accel = abx__json_string(box->options, "accel"),
       .boot = &box->plan.boot,
       .folder = box->folder,
-      .cpus = (uint32_t)abx__json_int(box->settings, "cpus", 1),
-      .memory = (uint64_t)abx__json_int(box->settings, "memory", INT64_C(1) << 30),
+      .cpus = box->settings.cpus,
+      .memory = box->settings.memory,
       .disks = box->plan.disks,
       .disk_count = box->plan.disk_count,
       .writes_little = box->purpose == ABX__FOR_RESCUE,
@@ -167,7 +167,7 @@ abx__trigger abx__run_resume_setting_up(abx_box *box) { return step_next_part(bo
 void abx__run_enter_running(abx_box *box) {
   if (box->purpose == ABX__FOR_RESCUE) return;
   box->has_run = true;
-  int64_t timeout = abx__json_int(box->settings, "timeout", 0);
+  int64_t timeout = box->settings.timeout_ms;
   if (timeout > 0) abx__timer_start(box->life->deadline, (uint64_t)timeout);
 }
 

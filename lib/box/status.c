@@ -20,8 +20,9 @@ static json_t *describe_state(const abx_box *box) {
 
 json_t *abx__box_describe(const abx_box *box) {
   char log[PATH_MAX];
-  json_t *info = json_pack("{ss ss sO* sO*}", "name", box->name, "id", box->id, "created",
-                           json_object_get(box->record, "created"), "settings", box->settings);
+  json_t *info =
+      json_pack("{ss ss sO* sO*}", "name", box->name, "id", box->id, "created",
+                json_object_get(box->record, "created"), "settings", box->settings.document);
   json_t *source = json_object_get(box->record, "forked_from");
   if (source) json_object_set(info, "forked_from", source);
   if (box->project) json_object_set_new(info, "folder", abx__json_text(box->project));

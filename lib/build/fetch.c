@@ -137,7 +137,7 @@ static int ask_server(abx__step *step, const json_t *remote, json_t **layers) {
   json_t *image = NULL;
   json_t *inputs = json_pack("[sOo]", "version", remote, abx__json_text(builder->spec->context));
   ABX__TRY(abx__images_hash(abx__step_keep(step, inputs), key, step->error));
-  if (abx__json_bool(abx__policy_settings(builder->spec->policy), "offline") &&
+  if (abx__policy_settings(builder->spec->policy)->offline &&
       abx__images_recall(builder->store, key, &image, NULL) == 0) {
     *layers = json_object_get(abx__step_keep(step, image), "layers");
     return *layers ? 0 : abx__fail_memory(step->error);

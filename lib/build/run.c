@@ -103,14 +103,15 @@ static bool names_secret(const char *id, const char *name) {
 static int read_secret(abx__step *step, json_t *mount) {
   const char *id = abx__json_string(mount, "id"), *target = abx__json_string(mount, "target"),
              *name;
-  json_t *settings = abx__policy_settings(step->builder->spec->policy), *secret;
+  const abx__settings *settings = abx__policy_settings(step->builder->spec->policy);
+  json_t *secret;
   char path[PATH_MAX];
   if (!id) id = abx__json_string(mount, "source");
   if (!id && target) id = strrchr(target, '/') + 1;
   if (!id) return abx__fail(step->error, ABX_EINVAL, "a secret mount needs an id");
   ABX__TRY(abx__context_join(path, "/run/secrets", id, step->error));
   if (!target && !json_object_get(mount, "env")) ABX__TRY(set_text(step, mount, "target", path));
-  json_object_foreach(json_object_get(settings, "secrets"), name, secret) {
+  json_object_foreach(settings->secrets, name, secret) {
     if (json_object_get(json_object_get(secret, "from"), "login")) continue; /* no step gets one */
     if (names_secret(id, name)) return set_text(step, mount, "name", name);
   }
@@ -178,9 +179,8 @@ static int add_disk(abx__step *step, run_step *self, const char *path, bool read
 }
 
 static int format_disk(abx__step *step, const char *path) {
-  const json_t *settings = abx__policy_settings(step->builder->spec->policy);
-  return abx__ext4_format(path, (uint64_t)abx__json_int(settings, "disk", 0), 0, 0, 0755,
-                          step->error);
+  const abx__settings *settings = abx__policy_settings(step->builder->spec->policy);
+  return abx__ext4_format(path, settings->disk, 0, 0, 0755, step->error);
 }
 
 /* One lock for all of a context's caches, so that two steps never wait for each other. */

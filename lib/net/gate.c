@@ -198,7 +198,7 @@ static int start(abx__net *net, int frames, abx__error *error) {
   abx__policy *policy = net->spec.policy;
   net->sock = abx__sock_new(net->ctx, frames, &sock_events, net);
   if (!net->sock) return abx__fail_memory(error);
-  if (!json_is_false(json_object_get(abx__policy_settings(policy), "proxy")))
+  if (!abx__policy_settings(policy)->no_proxy)
     ABX__TRY(abx__upstream_proxies_load(&net->dialler.proxies, abx__policy_proxy(policy), error));
   ABX__TRY(abx__tcp_new(net->ctx, net->spec.folder, &tcp_events, net, &net->tcp, error));
   net->watcher.changed = on_rules_changed;

@@ -75,7 +75,7 @@ static int explain_key(json_t *grants, abx__layer *layer, const char *key, json_
 /* The rules of the logins that the user has signed in to. */
 static int explain_login_rules(const abx__policy *policy, json_t *grants, abx__layer *layer) {
   abx__place logins = {NULL, "logins"};
-  const json_t *settled = json_object_get(policy->settings, "logins");
+  const json_t *settled = policy->settings.logins;
   const char *name;
   json_t *login, *rule;
   size_t i;
@@ -95,11 +95,10 @@ static int explain_layer(const abx__policy *policy, json_t *grants, abx__layer *
   if (layer->lent) return 0;
   json_object_foreach(layer->table, key, value) {
     if (strcmp(key, "description") == 0) continue;
-    if (strcmp(key, "volumes") == 0 && abx__json_bool(policy->settings, "untrusted")) continue;
+    if (strcmp(key, "volumes") == 0 && policy->settings.untrusted) continue;
     /* The built-in risks grant nothing and are many; the settings list them. */
     if (strcmp(key, "risks") == 0 && layer->built_in) continue;
-    if ((strcmp(key, "secrets") == 0 || strcmp(key, "logins") == 0) &&
-        abx__json_bool(policy->settings, "no_secrets"))
+    if ((strcmp(key, "secrets") == 0 || strcmp(key, "logins") == 0) && policy->settings.no_secrets)
       continue;
     ABX__TRY(explain_key(grants, layer, key, value));
   }
@@ -143,8 +142,8 @@ static int explain(abx__policy *policy, json_t *grants, json_t *untrusted) {
 }
 
 json_t *abx__policy_explain(abx__policy *policy) {
-  json_t *result = json_pack("{sOsss[]s[]}", "settings", policy->settings, "hash", policy->hash,
-                             "grants", "untrusted");
+  json_t *result = json_pack("{sOsss[]s[]}", "settings", policy->settings.document, "hash",
+                             policy->hash, "grants", "untrusted");
   if (result &&
       (!policy->setup ||
        json_object_set_new(result, "setup", abx__policy_explain(policy->setup)) == 0) &&

@@ -36,10 +36,10 @@ static bool apply_rules(const abx__policy *policy, const abx__question *question
     return true;
   }
   abx__ruling ruling = abx__rules_judge(&policy->rules, question, verdict);
-  if (policy->offline) abx__verdict_deny(verdict, "offline", "the box is offline");
-  if (policy->offline || ruling == ABX__FORBIDDEN) return false;
+  if (policy->settings.offline) abx__verdict_deny(verdict, "offline", "the box is offline");
+  if (policy->settings.offline || ruling == ABX__FORBIDDEN) return false;
   if (ruling == ABX__UNKNOWN && policy->learns) allow_to_learn(question, verdict);
-  bool asks = ruling == ABX__UNKNOWN && policy->asks_by_default;
+  bool asks = ruling == ABX__UNKNOWN && policy->settings.asks_by_default;
   /* Resolving grants nothing, so the question is left for the connection. */
   if (question->hook == ABX__ON_DNS && !verdict->allowed && (asks || policy->hook_may_connect))
     abx__verdict_allow(verdict, asks ? "default" : "on_connect");

@@ -17,7 +17,8 @@ void abx__policy_learn(abx__policy *policy) { policy->learns = true; }
 
 bool abx__policy_has_allow_rule(const abx__policy *policy, const abx__question *connect) {
   abx__verdict verdict;
-  return !policy->offline && abx__rules_judge(&policy->rules, connect, &verdict) == ABX__ALLOWED;
+  return !policy->settings.offline &&
+         abx__rules_judge(&policy->rules, connect, &verdict) == ABX__ALLOWED;
 }
 
 bool abx__policy_check_address(const abx__policy *policy, const abx__question *connect,
@@ -103,7 +104,7 @@ const abx__rule *abx__rules_overruling(const abx__rules *rules, const abx__targe
 static int clear_the_way(abx__policy *policy, const char *text, abx__error *error) {
   abx__target target;
   ABX__TRY(abx__target_parse(text, &target, error));
-  if (policy->offline)
+  if (policy->settings.offline)
     return abx__fail(error, ABX_EPOLICY, "the box is offline, whatever is allowed");
   const abx__rule *denial = abx__rules_overruling(&policy->rules, &target, text);
   if (denial)

@@ -150,39 +150,5 @@ void abx__policy_watch(abx__policy *policy, abx__policy_watcher *watcher);
 bool abx__policy_revoked(const abx__policy *policy, const abx__question *question,
                          const abx__address *resolved, abx__verdict *refusal);
 
-/* The shape of abx__policy_settings(). A key marked ? may be absent; the others are always there.
- * Host paths are absolute. A guest path is absolute, or where marked ~ may start with "~/".
- *
- *   image       a name, a HOST_PATH or {dockerfile, context: HOST_PATH, args?, target?}
- *   entrypoint? [string]                       devcontainer?   `rest` in devcontainer.h
- *   command?    [string], not empty            user?     string
- *   cpus        2                              memory, disk   bytes (2 GiB, 20 GiB)
- *   timeout?    ms                             docker    bool
- *   env         {NAME: string}                 files     {~GUEST_PATH: text with ${SECRET}}
- *   workspace?  {path, at: "/workspace", exclude: [string], include: [string], read_only: bool,
- *                history?: bool, limits: {files?, size?: bytes, depth?, expansion?}}
- *   mounts      {~GUEST_PATH: HOST_PATH}       tools     [HOST_PATH]
- *   volumes     {~GUEST_PATH: {name, shared: bool}}
- *   ports       [{host_port, port}]            "3000" gives 3000 twice; host_port 0: any free one
- *   share_ports? bool
- *   allow, deny [string]                       for display only
- *   default     "deny" or "ask"                offline, no_secrets   bool
- *   ca          [HOST_PATH]
- *   proxy?      "http://[USER:PASSWORD@]HOST[:PORT]" with the password hidden (dial with
- *               abx__policy_proxy()), or false: none, whatever the environment says
- *   secrets     {NAME: {hosts: [pattern for abx__host_matches()], header?, query?, ttl?: ms,
- *                       lazy?: bool, optional: bool (a missing value leaves the secret out, with no
- * error), from: {env: NAME} or {file: HOST_PATH} or {command: [string], cwd: PATH} or {api: true}
- * (only abx_box_set_secret() gives it a value) or {found: LABEL} or {login: NAME}; the first three
- * may have json?}} Empty under no_secrets. logins?     {NAME: its description}: see logins.h.
- * Absent under no_secrets. secret_files?     [HOST_PATH]: what secrets are read from, dropped ones
- * too; links resolved dropped_secrets   [NAME]: those that no_secrets took away; ${NAME} in `files`
- * is then empty risks       {GLOB: reason, or false to clear one}, the `risks` profile first
- *   A secret may also have segment, paths, scopes: [{hosts, paths?}] (where its value goes, if not
- * to all of its hosts) and guarded_hosts (bound hosts that never get it). policy_files [HOST_PATH]:
- * each file that a layer came from, with links resolved hooks       [name]: those that some layer
- * has
- */
-
-/* settings.proxy with its password, or NULL. Any thread. */
+/* The policy's `proxy`, with the password that the settings hide, or NULL. Any thread. */
 const char *abx__policy_proxy(const abx__policy *policy);

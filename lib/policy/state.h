@@ -12,14 +12,15 @@
 
 struct abx__policy {
   abx_ctx *ctx;
-  abx__list layers; /* in the order that they apply */
-  json_t *settings;
-  json_t *untrusted; /* files that were let through for abx__policy_preview() */
-  json_t *found;     /* see abx__lookup */
+  abx__list layers;       /* in the order that they apply */
+  json_t *merged;         /* the layers' tables as one, which loading works on */
+  abx__settings settings; /* read from `merged` when loading is over */
+  json_t *untrusted;      /* files that were let through for abx__policy_preview() */
+  json_t *found;          /* see abx__lookup */
   const char *proxy;
   const abx__buf *dockerfile; /* a layer's source, or NULL */
   char hash[ABX__HASH_HEX_SIZE];
-  bool offline, asks_by_default, learns, is_setup;
+  bool learns, is_setup;
   bool asks_for_downloads; /* a built-in profile could not look up all of its hosts */
   abx__policy *setup;      /* the one that `setup` runs under, or NULL */
   abx__rules rules;

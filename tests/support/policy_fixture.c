@@ -83,7 +83,7 @@ void test_policy_expect(abx__policy *policy, const char *request, const char *ex
 
 void test_policy_setting(const abx__policy *policy, const char *key, const char *expected) {
   char *keys = strdup(key), *text = strdup(expected), *rest = keys;
-  json_t *value = abx__policy_settings(policy);
+  json_t *value = abx__policy_settings(policy)->document;
   for (const char *name; (name = strsep(&rest, "."));) value = json_object_get(value, name);
   for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
   json_t *wanted = json_loads(text, JSON_DECODE_ANY, NULL);

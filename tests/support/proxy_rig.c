@@ -108,7 +108,7 @@ static void on_refreshed(void *user, const abx__error *error) {
 }
 
 static int load_secrets(proxy_rig *rig, abx__error *error) {
-  json_t *wanted = json_object_get(abx__policy_settings(rig->policy), "secrets"), *unused;
+  json_t *wanted = abx__policy_settings(rig->policy)->secrets, *unused;
   const char *name;
   rig->placeholders = json_object();
   json_object_foreach(wanted, name, unused) {
@@ -129,7 +129,7 @@ int proxy_rig_open(proxy_rig *rig, abx_ctx *ctx, const char *source, const char 
   ABX__TRY(load_secrets(rig, error));
   if (audit_path)
     ABX__TRY(abx__audit_open(audit_path, NULL, "rig", NULL, NULL, &rig->audit, error));
-  const json_t *paths = json_object_get(abx__policy_settings(rig->policy), "ca");
+  const json_t *paths = abx__policy_settings(rig->policy)->ca;
   abx__buf roots = {0};
   int rc = 0;
   for (size_t i = 0; i < json_array_size(paths) && rc == 0; i++)

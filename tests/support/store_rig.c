@@ -22,7 +22,7 @@ static void put(store_rig *rig, const char *name, const char *text) {
 
 void store_rig_start(store_rig *rig, const char *folder) {
   char path[PATH_MAX];
-  *rig = (store_rig){.limits = abx__limits_of(NULL), .script.fd = -1};
+  *rig = (store_rig){.limits = abx__default_limits, .script.fd = -1};
   must(rig, abx__path(rig->root, &rig->error, "%s/project", folder));
   must(rig, abx__path(rig->store, &rig->error, "%s/store", folder));
   must(rig, abx__path(path, &rig->error, "%s/dir", rig->root));
@@ -31,14 +31,14 @@ void store_rig_start(store_rig *rig, const char *folder) {
   put(rig, "dir/b", "two\n");
   put(rig, ".gitignore", "*.log\n");
   abx__folders folders = {rig->store, rig->store, rig->store, rig->store};
-  json_t *settings = json_pack("{s[s]}", "exclude", "*.private");
+  abx__workspace_settings settings = {.exclude = json_pack("[s]", "*.private")};
   abx__copy_spec spec = {.folders = &folders,
                          .root = rig->root,
                          .store = rig->store,
                          .disk_size = ABX__EXT4_MIN_SIZE,
-                         .settings = settings};
+                         .settings = &settings};
   must(rig, abx__copy_in(&spec, &rig->error));
-  json_decref(settings);
+  json_decref(settings.exclude);
 }
 
 static abx__buf *begin(store_rig *rig, uint8_t kind) {

@@ -119,7 +119,7 @@ static void export_branch(abx_op *op) {
                                           .ref = abx__json_string(op->options, "ref"),
                                           .repository = abx__json_string(op->options, "repository"),
                                           .accepted = json_object_get(op->options, "risky"),
-                                          .limits = abx__workspace_limits(box),
+                                          .limits = box->settings.workspace.limits,
                                           .asker = &box->workspace->asker},
                                  .scratch = -1};
     rc = abx__workspace_enqueue(box, op, &(abx__workspace_task){fetch, fetched, op}, &error);

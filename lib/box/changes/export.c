@@ -171,8 +171,7 @@ static void method_undo(abx_op *op) { abx__op_run_job(op, undo, NULL); }
 
 static int open_part(abx_box *box, abx__error *error) {
   if (abx__json_bool(box->options, "sync")) {
-    const json_t *workspace = json_object_get(box->settings, "workspace");
-    if (!workspace || abx__json_bool(workspace, "read_only"))
+    if (!box->settings.has_workspace || box->settings.workspace.read_only)
       return abx__fail(error, ABX_EINVAL, "sync needs a workspace that is not read-only");
   }
   box->exports = calloc(1, sizeof *box->exports);

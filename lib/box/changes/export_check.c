@@ -52,7 +52,7 @@ int abx__export_find_risks(const abx_box *box, abx__risk_rules rules, abx__listi
     return abx__fail_errno(error, "cannot find the workspace %s", ABX__SHOWN(root));
   }
   rules.workspace = real;
-  rules.settings = box->settings;
+  rules.settings = &box->settings;
   rules.own = own;
   return abx__find_risks(&rules, listing, job, error);
 }

@@ -239,13 +239,13 @@ static int name_guest_file(const char *path, const char *workspace, char out[PAT
 
 static int start_read(copying *copy, abx__error *error) {
   abx_box *box = copy->op->box;
-  json_t *options = copy->op->options, *workspace = json_object_get(box->settings, "workspace");
+  json_t *options = copy->op->options;
   ABX__TRY(abx__export_need_policy(box, error));
   if (*abx__json_string(options, "to") != '/')
     return abx__fail(error, ABX_EINVAL, "`to` must be an absolute path");
-  ABX__TRY(name_guest_file(abx__json_string(options, "path"), abx__json_string(workspace, "at"),
+  ABX__TRY(name_guest_file(abx__json_string(options, "path"), box->settings.workspace.at,
                            copy->guest_path, error));
-  copy->limits = abx__limits_of(workspace);
+  copy->limits = box->settings.workspace.limits;
   int scratch = abx__scratch_file(box->folder, error);
   ABX__TRY(scratch);
   copy->scratch = scratch;

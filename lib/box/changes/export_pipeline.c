@@ -171,8 +171,8 @@ static int find_risks(abx__pipeline *pipeline, const abx__store *store, abx__job
       .ignores = &store->rules,
       .deleted_before = (size_t)abx__json_int(pipeline->op->options, "deleted", 0),
       .unreviewed = pipeline->kind->syncs};
-  abx__scan scan = {job, &box->ctx->folders, abx__workspace_root(box),
-                    json_object_get(box->settings, "workspace"), .root_fd = -1};
+  abx__scan scan = {job, &box->ctx->folders, abx__workspace_root(box), &box->settings.workspace,
+                    .root_fd = -1};
   int rc = 0;
   if (!rules.unreviewed && renames_touched_file(pipeline, store)) {
     rules.ignores = &scan.rules;

@@ -23,10 +23,6 @@ const char *abx__workspace_store(const abx_box *box) {
   return box->workspace ? box->workspace->store : NULL;
 }
 
-static json_t *settings_of(const abx_box *box) {
-  return json_object_get(box->settings, "workspace");
-}
-
 static void adopt(struct abx__workspace_part *part, const json_t *facts) {
   part->read_only = abx__json_bool(facts, "read_only");
   part->copied_at = abx__json_int(facts, "copied_at", 0);
@@ -46,7 +42,7 @@ int abx__workspace_reload(abx_box *box, abx__error *error) {
 static int open_part(abx_box *box, abx__error *error) {
   char store[PATH_MAX], real[PATH_MAX];
   json_t *facts = NULL;
-  const char *root = abx__json_string(settings_of(box), "path");
+  const char *root = box->settings.workspace.path;
   ABX__TRY(abx__path(store, error, "%s/workspace", box->folder));
   if (access(store, F_OK) == 0) {
     ABX__TRY(abx__store_load_facts(store, &facts, error));
@@ -97,8 +93,8 @@ static int copy_in(abx_box *box, abx__job *job, abx__error *error) {
                          .folders = &box->ctx->folders,
                          .root = part->root,
                          .store = part->store,
-                         .settings = settings_of(box),
-                         .disk_size = (uint64_t)abx__json_int(box->settings, "disk", 0),
+                         .settings = &box->settings.workspace,
+                         .disk_size = box->settings.disk,
                          .uid = box->plan.uid,
                          .gid = box->plan.gid,
                          .asker = &part->asker,
@@ -115,20 +111,20 @@ static int copy_in(abx_box *box, abx__job *job, abx__error *error) {
 /* A resumed box keeps its files, so today's policy must fit them. */
 static int check_resumed(abx_box *box, abx__job *job, abx__error *error) {
   const struct abx__workspace_part *part = box->workspace;
-  const char *path = abx__json_string(settings_of(box), "path");
+  const char *path = box->settings.workspace.path;
   char real[PATH_MAX];
   if (path && realpath(path, real) && strcmp(real, part->root) != 0)
     return abx__fail(error, ABX_EPOLICY,
                      "the box '%s' holds a copy of %s, not of %s; use a new box", box->name,
                      ABX__SHOWN(part->root), ABX__SHOWN(real));
-  if (abx__json_bool(settings_of(box), "read_only"))
+  if (box->settings.workspace.read_only)
     return abx__fail(error, ABX_EPOLICY,
                      "the box '%s' has a writable workspace, which cannot become read-only; use a "
                      "new box",
                      box->name);
   json_t *facts;
   ABX__TRY(abx__store_load_facts(part->store, &facts, error));
-  json_t *exclude = json_object_get(settings_of(box), "exclude");
+  json_t *exclude = box->settings.workspace.exclude;
   if (json_array_size(exclude) && !json_equal(exclude, json_object_get(facts, "exclude")))
     abx__job_notice(
         job, "workspace",
@@ -183,19 +179,19 @@ static int choose_disk(const abx_box *box, char out[PATH_MAX], abx__error *error
 }
 
 static bool follows_setup(const abx_box *box) {
-  return json_object_get(box->settings, "setup") && box->purpose != ABX__FOR_SETUP && box->fresh &&
-         !box->has_run && box->origin != ABX__FORKED;
+  return box->settings.has_setup && box->purpose != ABX__FOR_SETUP && box->fresh && !box->has_run &&
+         box->origin != ABX__FORKED;
 }
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   struct abx__workspace_part *part = box->workspace;
-  const char *at = abx__json_string(settings_of(box), "at");
+  const char *at = box->settings.workspace.at;
   char disk[PATH_MAX];
   if (!part || (box->purpose == ABX__FOR_RESCUE ? !part->copied : !at)) return 0;
   if (box->purpose != ABX__FOR_RESCUE) {
     /* A read-only copy holds no work, so each start gets a fresh one, unless the guest has
      * the old one mounted. */
-    bool stays = box->resume && part->read_only && abx__json_bool(settings_of(box), "read_only");
+    bool stays = box->resume && part->read_only && box->settings.workspace.read_only;
     if (!stays)
       ABX__TRY((part->copied && !part->read_only ? check_resumed : copy_in)(box, job, error));
     part->asker.waits = false; /* whoever started the box stops listening once it runs */
@@ -269,7 +265,7 @@ static int check_disk(abx__job *job, abx__transfer *guest, void *user, abx__erro
   abx__freeze_spec spec = {.job = job,
                            .store = box->workspace->store,
                            .guest = guest,
-                           .limits = abx__workspace_limits(box)};
+                           .limits = box->settings.workspace.limits};
   int rc = damaged ? abx__checkpoint_check(&spec, damaged, error) : abx__fail_memory(error);
   box->workspace->has_damage =
       json_array_size(damaged) && abx__export_mark_damaged(box, damaged, NULL) == 0;

@@ -14,15 +14,11 @@ typedef struct freeze_request {
   void *user;
 } freeze_request;
 
-abx__limits abx__workspace_limits(const abx_box *box) {
-  return abx__limits_of(json_object_get(box->settings, "workspace"));
-}
-
 /* One named path comes out whatever its size. The guest could fill that much of the host's disk
  * anyway. The count of files still bounds the host's memory. */
 static abx__limits limits_for(const freeze_request *request) {
   enum { FILES_OF_ONE_PATH = 500000 };
-  abx__limits limits = abx__workspace_limits(request->box);
+  abx__limits limits = request->box->settings.workspace.limits;
   char disk[PATH_MAX];
   struct stat status;
   if (!request->only_named || json_array_size(request->named) != 1 ||
@@ -38,8 +34,7 @@ int abx__workspace_look_outside(abx_box *box, abx__transfer *guest, abx__error *
   struct abx__workspace_part *part = box->workspace;
   if (!guest || !part->quiet || part->looked_outside) return 0;
   part->looked_outside = true;
-  return abx__leftovers_find_outside(part->store, guest, part->layer,
-                                     json_object_get(box->settings, "files"), error);
+  return abx__leftovers_find_outside(part->store, guest, part->layer, box->settings.files, error);
 }
 
 static int freeze_now(const freeze_request *request, abx__job *job, abx__transfer *guest,

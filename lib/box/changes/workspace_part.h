@@ -47,7 +47,6 @@ int abx__workspace_freeze_now(abx_box *box, abx__job *job, abx__transfer *guest,
                               abx__changeset **out, abx__error *error);
 /* Once no command runs any more, notes what they made outside the workspace. */
 int abx__workspace_look_outside(abx_box *box, abx__transfer *guest, abx__error *error);
-abx__limits abx__workspace_limits(const abx_box *box);
 
 void abx__workspace_check_saved(abx_op *op, void (*answer)(abx_op *op, const abx__error *error));
 void abx__workspace_refresh(abx_op *op);

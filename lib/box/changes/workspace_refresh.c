@@ -8,8 +8,7 @@ static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *
   abx_op *op = user;
   abx_box *box = op->box;
   struct abx__workspace_part *part = box->workspace;
-  const json_t *settings = json_object_get(box->settings, "workspace");
-  if (!settings)
+  if (!box->settings.has_workspace)
     return abx__fail(error, ABX_EPOLICY, "the policy of '%s' no longer has a workspace", box->name);
   if (part->read_only)
     return abx__fail(
@@ -19,8 +18,9 @@ static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *
   bool is_paused = abx__resume_is_pending(box);
   if (is_paused) guest = NULL; /* it has only a copy of the disk */
   abx__journal journal;
-  abx__scan scan = {job, &box->ctx->folders, part->root, settings, &part->asker, .root_fd = -1};
-  abx__freeze_spec spec = {job, part->store, guest, NULL, abx__workspace_limits(box)};
+  abx__scan scan = {job,          &box->ctx->folders, part->root, &box->settings.workspace,
+                    &part->asker, .root_fd = -1};
+  abx__freeze_spec spec = {job, part->store, guest, NULL, box->settings.workspace.limits};
   json_t *result = NULL;
   int rc = abx__export_hold(box, job, &journal, error);
   if (rc == 0) rc = abx__scan_run(&scan, error);

@@ -270,7 +270,7 @@ static int add_environment(abx__buf *request, const abx_op *op, abx__error *erro
 static json_t *choose_command(const abx_op *op) {
   const abx__plan *plan = &op->box->plan;
   json_t *argv = json_object_get(op->options, "argv");
-  if (!json_array_size(argv)) argv = json_object_get(op->box->settings, "command");
+  if (!json_array_size(argv)) argv = op->box->settings.command;
   if (abx__json_bool(op->options, "entrypoint")) {
     json_t *whole = json_copy(plan->entrypoint);
     int failed = json_array_extend(whole, json_array_size(argv) ? argv : plan->command);

@@ -14,16 +14,16 @@ static int narrow_settings(abx_box *box, abx__error *error) {
          *secret;
   const char *name;
   int failed = !settings;
-  json_object_foreach(json_object_get(box->settings, "secrets"), name, secret) {
+  json_object_foreach(box->settings.secrets, name, secret) {
     if (!json_object_get(json_object_get(secret, "from"), "login"))
       failed |= json_object_set(json_object_get(settings, "secrets"), name, secret);
   }
   for (size_t i = 0; i < ABX__COUNT(kept); i++) {
-    json_t *value = json_object_get(box->settings, kept[i]);
+    json_t *value = json_object_get(box->settings.document, kept[i]);
     if (value) failed |= json_object_set(settings, kept[i], value);
   }
-  json_decref(box->settings);
-  box->settings = settings;
+  abx__settings_read(&box->settings, settings);
+  json_decref(settings);
   free(box->project);
   box->project = NULL;
   return failed ? abx__fail_memory(error) : 0;

@@ -54,8 +54,7 @@ static int add_layer(abx_box *box, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/" ABX__LAYER_FILE, box->folder));
   bool is_new = access(path, F_OK) != 0;
-  if (is_new)
-    ABX__TRY(abx__make_layer(path, (uint64_t)abx__json_int(box->settings, "disk", 0), error));
+  if (is_new) ABX__TRY(abx__make_layer(path, box->settings.disk, error));
   int index = abx__plan_disk(&box->plan, path, false, NULL, error);
   /* A `setup` may yet put a cached layer in its place. */
   if (index == 0)
@@ -96,7 +95,7 @@ static json_t *search_path_of(const abx_box *box, const char *own) {
   bool has_host_tools = image && image->has_host_tools;
   abx__buf text = {0};
   char folder[PATH_MAX];
-  const json_t *tools = json_object_get(box->settings, "tools");
+  const json_t *tools = box->settings.tools;
   for (size_t i = 0; i < json_array_size(tools); i++) {
     const char *tool = json_string_value(json_array_get(tools, i));
     if (add_host_entries(&text, tool) || strchr(tool, ':')) continue;
@@ -119,7 +118,7 @@ static int add_version_managers(const abx_box *box) {
   static const struct {
     const char *usual, *root, *version;
   } managers[] = {{"/.nvm", "NVM_DIR"}, {"/.pyenv", "PYENV_ROOT", "PYENV_VERSION"}};
-  const json_t *tools = json_object_get(box->settings, "tools");
+  const json_t *tools = box->settings.tools;
   int failed = 0;
   for (size_t i = 0; i < json_array_size(tools); i++) {
     const char *tool = json_string_value(json_array_get(tools, i));
@@ -150,8 +149,8 @@ static int add_image_variables(json_t *env, const json_t *list) {
 }
 
 static int add_devcontainer_variables(const abx_box *box) {
-  const json_t *pairs = json_object_get(json_object_get(box->settings, "devcontainer"), "env");
-  const char *workspace = abx__json_string(json_object_get(box->settings, "workspace"), "at");
+  const json_t *pairs = json_object_get(box->settings.devcontainer, "env");
+  const char *workspace = box->settings.workspace.at;
   json_t *env = box->plan.env;
   int failed = 0;
   for (size_t i = 0; i < json_array_size(pairs); i++) {
@@ -181,7 +180,7 @@ static int set_environment(abx_box *box, const json_t *config, const char *shell
   failed |= json_object_set_new(env, "PATH", search_path_of(box, abx__json_string(env, "PATH")));
   failed |= add_version_managers(box);
   failed |= add_devcontainer_variables(box);
-  json_t *own = json_object_get(box->settings, "env");
+  json_t *own = box->settings.env;
   if (own) failed |= json_object_update(env, own);
   return failed ? abx__fail_memory(error) : 0;
 }
@@ -201,7 +200,7 @@ static json_t *words_of(const json_t *list) {
 /* As in Docker, another entry point also drops the image's command. */
 static int set_commands(abx_box *box, const json_t *config, const char *shell, abx__error *error) {
   abx__plan *plan = &box->plan;
-  const json_t *own = json_object_get(box->settings, "entrypoint");
+  const json_t *own = box->settings.entrypoint;
   plan->entrypoint = words_of(own ? own : json_object_get(config, "Entrypoint"));
   plan->command = words_of(own ? NULL : json_object_get(config, "Cmd"));
   plan->shell = *shell ? json_pack("[o]", abx__json_text(shell)) : json_array();
@@ -220,7 +219,7 @@ static int set_user(abx_box *box, const char *cwd, abx__error *error) {
 }
 
 static int find_account(abx_box *box, abx__error *error) {
-  return abx__account_find(abx__json_string(box->settings, "user"), &box->image->account, error);
+  return abx__account_find(box->settings.user, &box->image->account, error);
 }
 
 static int use_built_in(abx_box *box, abx__error *error) {

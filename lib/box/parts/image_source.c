@@ -36,7 +36,7 @@ static int save_pin(const abx_box *box, const json_t *old, abx__error *error) {
   ABX__TRY(pin_path(box, path, error));
   json_t *pin = json_pack("{si sO sO sI sI}", "version", PIN_VERSION, "id",
                           json_object_get(self->record, "id"), "image",
-                          json_object_get(box->settings, "image"), "uid",
+                          json_object_get(box->settings.document, "image"), "uid",
                           (json_int_t)self->user.uid, "gid", (json_int_t)self->user.gid);
   int rc = json_equal(pin, old) ? 0 : abx__json_save(path, pin, PIN_VERSION, true, error);
   json_decref(pin);
@@ -74,15 +74,15 @@ static abx__build_spec build_spec(const abx_box *box) {
 }
 
 static int build(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
-  const json_t *setting = json_object_get(box->settings, "image");
+  const abx__image_settings *setting = &box->settings.image;
   const abx__buf *trusted = abx__policy_dockerfile(box->policy);
   abx__build_spec spec = build_spec(box);
-  spec.context = abx__json_string(setting, "context");
-  spec.dockerfile = abx__json_string(setting, "dockerfile");
+  spec.context = setting->context;
+  spec.dockerfile = setting->dockerfile;
   spec.text = trusted->len ? (const char *)trusted->data : "";
   spec.text_len = trusted->len;
-  spec.args = json_object_get(setting, "args");
-  spec.target = abx__json_string(setting, "target");
+  spec.args = setting->args;
+  spec.target = setting->target;
   return box->wiring->builder->build(box->ctx, store, &spec, image, error);
 }
 
@@ -103,11 +103,11 @@ static int install_docker(abx_box *box, abx__image_store *store, json_t **image,
 }
 
 static int obtain_debian(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
-  bool with_docker = abx__json_bool(box->settings, "docker");
+  bool with_docker = box->settings.docker;
   const char *name = with_docker ? DEBIAN_WITH_DOCKER : DEBIAN_PLAIN;
   int rc = abx__images_find(store, name, image, error);
   if (rc != ABX_ENOENT) return rc;
-  if (abx__json_bool(box->settings, "offline"))
+  if (box->settings.offline)
     return abx__fail(error, rc, "%s is not here and the policy is offline; run it once without",
                      name);
   rc = abx__debian_bootstrap(store, with_docker, image, error);
@@ -122,12 +122,12 @@ static int obtain_debian(abx_box *box, abx__image_store *store, json_t **image, 
 }
 
 static bool is_debian(const abx_box *box) {
-  const char *name = abx__json_string(box->settings, "image");
+  const char *name = box->settings.image.name;
   return name && strcasecmp(name, DEBIAN) == 0;
 }
 
 static int obtain(abx_box *box, abx__image_store *store, json_t **image, abx__error *error) {
-  const char *name = abx__json_string(box->settings, "image");
+  const char *name = box->settings.image.name;
   if (!name) return build(box, store, image, error);
   if (is_debian(box)) return obtain_debian(box, store, image, error);
   if (name[0] == '/') return import_path(store, name, image, error);
@@ -152,8 +152,8 @@ static json_t *labelled_user(const json_t *config) {
 
 static int find_user(abx_box *box, abx__error *error) {
   const json_t *config = json_object_get(json_object_get(box->image->record, "config"), "config");
-  const char *user = abx__json_string(box->settings, "user");
-  json_t *labelled = json_object_get(box->settings, "devcontainer") ? labelled_user(config) : NULL;
+  const char *user = box->settings.user;
+  json_t *labelled = box->settings.devcontainer ? labelled_user(config) : NULL;
   if (!user) user = json_string_value(labelled);
   if (!user) user = is_debian(box) ? "agent" : abx__json_string(config, "User");
   int rc = abx__stored_user_find(box->image->disk, user, &box->image->user, error);
@@ -179,7 +179,8 @@ static int open_stored(abx_box *box, abx__image_store *store, const json_t *pin,
 static int check_same_image(const abx_box *box, const json_t *pin, abx__error *error) {
   char layer[PATH_MAX];
   ABX__TRY(abx__path(layer, error, "%s/" ABX__LAYER_FILE, box->folder));
-  if (pin ? json_equal(json_object_get(pin, "image"), json_object_get(box->settings, "image"))
+  if (pin ? json_equal(json_object_get(pin, "image"),
+                       json_object_get(box->settings.document, "image"))
           : box->image->built_in || access(layer, F_OK) != 0)
     return 0;
   return abx__fail(error, ABX_EINVAL,
@@ -189,7 +190,7 @@ static int check_same_image(const abx_box *box, const json_t *pin, abx__error *e
 
 int abx__box_choose_image(abx_box *box, abx__job *job, abx__error *error) {
   json_t *pin;
-  box->image->built_in = abx__image_built_in(abx__json_string(box->settings, "image"));
+  box->image->built_in = abx__image_built_in(box->settings.image.name);
   ABX__TRY(load_pin(box, &pin, error));
   int rc = check_same_image(box, pin, error);
   if (rc == 0 && !box->image->built_in) {

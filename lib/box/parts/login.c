@@ -17,9 +17,11 @@ static int open_part(abx_box *box, abx__error *error) {
   if (box->purpose != ABX__FOR_SIGN_IN) return 0;
   if (json_object_get(box->options, "name") && !abx__json_bool(box->options, "new"))
     return abx__fail(error, ABX_EINVAL, "a sign-in needs a fresh box: give no name, or set new");
-  if (!box->policy || json_object_get(box->settings, "workspace"))
+  if (!box->policy || box->settings.has_workspace)
     return abx__fail(error, ABX_EINVAL, "a sign-in needs a policy with no workspace");
-  return abx__policy_begin_sign_in(box->policy, name, error);
+  int rc = abx__policy_begin_sign_in(box->policy, name, error);
+  abx__settings_copy(&box->settings, abx__policy_settings(box->policy));
+  return rc;
 }
 
 static json_t *expanded(const json_t *login, const json_t *text) {
@@ -65,7 +67,7 @@ static int complete(abx_box *box, const char *name, const abx__secret *secret,
   if (!abx__token_endpoint_parse(abx__json_string(login, "token_url"), &endpoint))
     return abx__fail(error, ABX_EPOLICY, "logins.%s.token_url is not valid", name);
   const char *wanted = abx__json_string(box->options, "login");
-  bool direct = json_is_false(json_object_get(box->settings, "proxy"));
+  bool direct = box->settings.no_proxy;
   json_t *more = json_pack(
       "{ss so so ss* ss* sb ss*}", "name", name, "store", abx__json_text(store), "route",
       abx__policy_token_route(box->policy, &endpoint), "roots", extra_roots, "proxy",
@@ -81,7 +83,7 @@ int abx__box_prepare_logins(abx_box *box, abx__secrets *secrets, const char *ext
   const char *name;
   json_t *described;
   if (!(logins->all = json_array())) return abx__fail_memory(error);
-  json_object_foreach(json_object_get(box->settings, "logins"), name, described) {
+  json_object_foreach(box->settings.logins, name, described) {
     json_t *login = json_deep_copy(described);
     if (json_array_append_new(logins->all, login) < 0) return abx__fail_memory(error);
     const char *secret_name = abx__json_string(login, "secret");
@@ -99,7 +101,7 @@ int abx__box_suggest_login(const abx_box *box, abx__error *error) {
   const char *name;
   json_t *login, *replaced;
   size_t i;
-  json_object_foreach(json_object_get(box->settings, "logins"), name, login) {
+  json_object_foreach(box->settings.logins, name, login) {
     json_array_foreach(json_object_get(login, "replaces"), i, replaced) {
       char start[128];
       snprintf(start, sizeof start, "the secret %s has no value", json_string_value(replaced));

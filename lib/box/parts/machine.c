@@ -14,10 +14,9 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
                      "this host has no Landlock, so the VMM cannot be kept from your files; see "
                      "`agentbox doctor`");
   char busybox[PATH_MAX];
-  bool has_busybox =
-      box->purpose != ABX__FOR_RESCUE &&
-      abx__image_built_in(abx__json_string(box->settings, "image")) == &abx__busybox_image &&
-      abx__busybox_find(busybox);
+  bool has_busybox = box->purpose != ABX__FOR_RESCUE &&
+                     abx__image_built_in(box->settings.image.name) == &abx__busybox_image &&
+                     abx__busybox_find(busybox);
   abx__kernel kernel = {0};
   int rc =
       abx__kernel_prepare(job, box->ctx->folders.cache, abx__json_string(box->options, "kernel"),

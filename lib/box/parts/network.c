@@ -62,7 +62,7 @@ static int publish(abx_box *box, uint16_t host_port, uint16_t port, abx__error *
 
 static int publish_settings(abx_box *box, abx__error *error) {
   const json_t *list = box->network->kept_ports;
-  if (!list) list = json_object_get(box->settings, "ports");
+  if (!list) list = box->settings.ports;
   for (size_t i = 0; i < json_array_size(list); i++) {
     const json_t *each = json_array_get(list, i);
     uint16_t port = (uint16_t)abx__json_int(each, "port", 0);
@@ -83,8 +83,7 @@ static int start(abx_box *box, abx__error *error) {
   static const abx__stream_events events = {abx__stream_refuse, NULL, on_guest_configured};
   struct abx__network_part *part = box->network;
   part->report = abx__report_new(box->ctx, box->audit, box->name, on_notice, box);
-  part->ports =
-      abx__ports_new(box->link, part->report, abx__json_bool(box->settings, "share_ports"));
+  part->ports = abx__ports_new(box->link, part->report, box->settings.share_ports);
   if (!part->report || !part->ports) return abx__fail_memory(error);
   abx__net_spec spec = {.policy = box->policy,
                         .http = abx__box_http(box),

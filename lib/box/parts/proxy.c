@@ -98,13 +98,13 @@ static int take_found_secrets(abx_box *box, abx__secrets *secrets, abx__error *e
 
 static int prepare_secrets(abx_box *box, abx__job *job, bool *changed, abx__error *error) {
   http_part *part = box->http;
-  json_t *wanted = json_object_get(box->settings, "secrets");
+  json_t *wanted = box->settings.secrets;
   ABX__TRY(make_placeholders(part, wanted, changed, error));
   ABX__TRY(abx__secrets_new(box->ctx, wanted, json_object_get(part->stored, "placeholders"),
                             &part->secrets, error));
   ABX__TRY(take_found_secrets(box, part->secrets, error));
   /* Offline no value could go anywhere, so none is fetched. */
-  if (!abx__json_bool(box->settings, "offline") && abx__secrets_load(part->secrets, job, error) < 0)
+  if (!box->settings.offline && abx__secrets_load(part->secrets, job, error) < 0)
     return abx__box_suggest_login(box, error);
 
   const char *issued = abx__json_string(part->stored, "issued");
@@ -131,11 +131,11 @@ static int mode_of(const char *path, const json_t *text) {
 static int prepare_files(abx_box *box, abx__error *error) {
   const char *path;
   json_t *text;
-  json_object_foreach(json_object_get(box->settings, "files"), path, text) {
+  json_object_foreach(box->settings.files, path, text) {
     abx__buf content = {0};
     abx__buf_text(&content, "");
-    abx__secrets_expand(box->http->secrets, json_object_get(box->settings, "dropped_secrets"),
-                        json_string_value(text), json_string_length(text), &content);
+    abx__secrets_expand(box->http->secrets, box->settings.dropped_secrets, json_string_value(text),
+                        json_string_length(text), &content);
     json_t *file = content.bad ? NULL
                                : json_pack("{s:o,s:o,s:i}", "path", abx__json_text(path), "content",
                                            abx__json_bytes(content.data, content.len), "mode",
@@ -147,7 +147,7 @@ static int prepare_files(abx_box *box, abx__error *error) {
 }
 
 static int read_extra_roots(abx_box *box, abx__error *error) {
-  const json_t *paths = json_object_get(box->settings, "ca");
+  const json_t *paths = box->settings.ca;
   if (json_array_size(paths) == 0) return 0;
   abx__buf pem = {0};
   int rc = 0;
@@ -183,7 +183,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   bool changed = false;
   ABX__TRY(prepare_secrets(box, job, &changed, error));
   ABX__TRY(prepare_files(box, error));
-  if (!abx__json_bool(box->settings, "offline")) ABX__TRY(prepare_ca(box, &changed, error));
+  if (!box->settings.offline) ABX__TRY(prepare_ca(box, &changed, error));
   ABX__TRY(abx__box_prepare_logins(box, part->secrets, part->extra_roots, &part->logins, error));
   return changed ? abx__json_save(part->path, part->stored, STORED_VERSION, false, error) : 0;
 }
@@ -252,7 +252,7 @@ static void set_secret(abx_op *op) {
   abx__secret *secret = abx__secrets_find(part->secrets, name);
   if (!secret) {
     abx__op_fail(op, ABX_ENOENT, "the box has no secret called %s; %s", ABX__SHOWN(name),
-                 abx__json_bool(op->box->settings, "no_secrets")
+                 op->box->settings.no_secrets
                      ? "it runs with no_secrets"
                      : "name it in the policy's `secrets`, with the hosts that it is for");
     return;

@@ -35,7 +35,7 @@ static void set_owner(abx__policy *policy, const abx__policy_owner *owner) {
 }
 
 static int start_learning(abx_box *box, abx__error *error) {
-  if (abx__json_bool(box->settings, "offline"))
+  if (box->settings.offline)
     return abx__fail(error, ABX_EPOLICY, "the box is offline, so there is nothing to learn");
   abx__policy_learn(box->policy);
   abx__audit_write(box->audit, "policy", json_pack("{ss}", "event", "learn"));
@@ -48,7 +48,7 @@ static int start_learning(abx_box *box, abx__error *error) {
 static int open_questions(abx_box *box, abx__error *error) {
   set_owner(box->policy, &(abx__policy_owner){send_question, send_gone, log_print, box,
                                               HOOK_TIMEOUT_MS, ASK_TIMEOUT_MS});
-  if (abx__json_bool(box->options, "sync") && abx__json_bool(box->settings, "untrusted"))
+  if (abx__json_bool(box->options, "sync") && box->settings.untrusted)
     return abx__fail(error, ABX_EPOLICY,
                      "an untrusted box's changes are discarded, so it cannot sync");
   return abx__json_bool(box->options, "learn") ? start_learning(box, error) : 0;

@@ -94,7 +94,7 @@ static char *resolved(const char *path) {
 static int hide_state(root_part *root, abx__error *error) {
   const abx__folders *folders = &root->box->ctx->folders;
   const char *paths[STATE_FOLDERS] = {folders->config, folders->data, folders->cache};
-  const json_t *files = json_object_get(root->box->settings, "secret_files");
+  const json_t *files = root->box->settings.secret_files;
   size_t count = STATE_FOLDERS + json_array_size(files);
   if (!(root->hidden = (char **)calloc(count + 1, sizeof(char *)))) return abx__fail_memory(error);
   for (size_t i = 0; i < count; i++) {
@@ -146,9 +146,9 @@ static int add_share(root_part *root, mount_table *table, size_t kind, const cha
 static int add_shares(root_part *root, mount_table *table, abx__error *error) {
   const char *at;
   json_t *host;
-  json_object_foreach(json_object_get(root->box->settings, "mounts"), at, host)
+  json_object_foreach(root->box->settings.mounts, at, host)
       ABX__TRY(add_share(root, table, MOUNTS, at, json_string_value(host), error));
-  const json_t *tools = json_object_get(root->box->settings, "tools");
+  const json_t *tools = root->box->settings.tools;
   for (size_t i = 0; i < json_array_size(tools); i++) {
     const json_t *tool = json_array_get(tools, i);
     bool repeated = false; /* two profiles may name the same one */

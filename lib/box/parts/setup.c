@@ -25,7 +25,7 @@
 #include "policy/load/load.h"
 #include "wire/setup.h"
 
-enum { LIMIT_IN_HANGS = 10, DEFAULT_TIMEOUT_MS = 3600 * 1000, TAIL_SIZE = 4096, TAIL_LINES = 20 };
+enum { LIMIT_IN_HANGS = 10, TAIL_SIZE = 4096, TAIL_LINES = 20 };
 
 #define STASH ABX__SETUP_STASH
 static const char pack_script[] = "set -e; while IFS= read -r path; do mkdir -p " STASH
@@ -46,10 +46,10 @@ typedef enum stage { FINISHED, WANTED, RESTORED, RAN } stage;
 
 typedef struct abx__setup_part {
   stage stage;
-  json_t *spec;            /* settings.setup */
-  abx__policy *own_policy; /* the box's own, while the set-up's stands in its place */
-  char marker[PATH_MAX];   /* exists from the first step to the last */
-  char entry[PATH_MAX];    /* in the cache; empty if the result is not to be kept */
+  const abx__setup_settings *spec; /* of the box's own policy */
+  abx__policy *own_policy;         /* the box's own, while the set-up's stands in its place */
+  char marker[PATH_MAX];           /* exists from the first step to the last */
+  char entry[PATH_MAX];            /* in the cache; empty if the result is not to be kept */
   bool entry_is_stale;
   size_t next; /* of setup.run */
   abx_op *op;  /* the command that is running */
@@ -69,7 +69,7 @@ static int open_part(abx_box *box, abx__error *error) {
                      "the setup of the box '%s' was cut short; remove it with 'agentbox rm --force "
                      "%s', and run it again",
                      box->name, box->name);
-  part->spec = json_object_get(box->settings, "setup");
+  part->spec = &abx__policy_settings(box->policy)->setup;
   bool is_new = box->fresh && access(layer, F_OK) != 0;
   if (abx__policy_of_setup(box->policy) && is_new) part->stage = WANTED;
   return 0;
@@ -77,8 +77,7 @@ static int open_part(abx_box *box, abx__error *error) {
 
 static void use_policy(abx_box *box, abx__policy *policy) {
   box->policy = policy;
-  json_decref(box->settings);
-  box->settings = json_incref(abx__policy_settings(policy));
+  abx__settings_copy(&box->settings, abx__policy_settings(policy));
 }
 
 static void before_vm(abx_box *box) {
@@ -102,7 +101,7 @@ static int find_entry(const abx_box *box, const abx__policy *policy, char out[PA
                       abx__error *error) {
   /* A stranger's code must neither read what other boxes left, nor leave them anything. */
   *out = '\0';
-  if (abx__json_bool(abx__policy_settings(box->setup->own_policy), "untrusted")) return 0;
+  if (abx__policy_settings(box->setup->own_policy)->untrusted) return 0;
   return abx__setup_cache_find(box, box->setup->spec, abx__policy_settings(policy), out, error);
 }
 
@@ -166,9 +165,7 @@ static void on_command_event(const abx_event *event, void *user) {
 static void run_script(abx_box *box, const char *script, const char *user,
                        void (*then)(abx_box *box, int64_t status)) {
   setup_part *part = box->setup;
-  json_int_t timeout =
-      abx__json_int(abx__policy_settings(part->own_policy), "timeout", DEFAULT_TIMEOUT_MS);
-  timeout = abx__json_int(part->spec, "timeout", timeout);
+  json_int_t timeout = part->spec->timeout_ms;
   json_t *options = json_pack("{s[sso] ss* sI}", "argv", "/bin/sh", "-c", abx__json_text(script),
                               "user", user, "timeout_ms", timeout);
   if (!options || !(part->op = abx__op_new(box->ctx, options))) {
@@ -190,15 +187,11 @@ static void ask_guest(abx_box *box, const char *service, const abx__buf *request
   if (abx__talk_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
 }
 
-static const json_t *workspace_of(const abx_box *box) {
-  return json_object_get(box->settings, "workspace");
-}
-
 static void survey(abx_box *box, uint8_t step, void (*done)(void *box, const abx__error *error)) {
   abx__buf request = {0};
   abx__buf_u8(&request, step);
-  abx__buf_string(&request, abx__json_string(workspace_of(box), "at"));
-  abx__buf_u8(&request, abx__json_bool(workspace_of(box), "read_only"));
+  abx__buf_string(&request, box->settings.workspace.at);
+  abx__buf_u8(&request, box->settings.workspace.read_only);
   ask_guest(box, "setup", &request, done);
   abx__buf_free(&request);
 }
@@ -260,14 +253,14 @@ static void on_quiet(void *user, const abx__error *error) {
   abx__box_limit_step(box, 0);
   if (error || !box->link)
     abx__box_step_done(box, error);
-  else if (*box->setup->entry && workspace_of(box))
+  else if (*box->setup->entry && box->settings.has_workspace)
     survey(box, ABX__SETUP_COMPARE, on_compared);
   else
     on_packed(box, 0);
 }
 
 static const char *command_at(const setup_part *part, size_t index) {
-  return json_string_value(json_array_get(json_object_get(part->spec, "run"), index));
+  return json_string_value(json_array_get(part->spec->run, index));
 }
 
 static void run_next(abx_box *box, int64_t status) {
@@ -322,7 +315,7 @@ static void on_checked(void *user, const abx__error *stale) {
 static void check_inputs(abx_box *box) {
   if (box->setup->stage != RESTORED)
     abx__box_step_done(box, NULL);
-  else if (workspace_of(box))
+  else if (box->settings.has_workspace)
     survey(box, ABX__SETUP_CHECK, on_checked);
   else
     on_checked(box, NULL);
@@ -345,11 +338,11 @@ static void set_up(abx_box *box) {
   const setup_part *part = box->setup;
   if (part->stage == FINISHED)
     abx__box_step_done(box, NULL);
-  else if (box->purpose == ABX__FOR_SETUP && *part->entry && workspace_of(box))
+  else if (box->purpose == ABX__FOR_SETUP && *part->entry && box->settings.has_workspace)
     survey(box, ABX__SETUP_NOTE, on_noted);
   else if (box->purpose == ABX__FOR_SETUP)
     run_next(box, 0);
-  else if (workspace_of(box))
+  else if (box->settings.has_workspace)
     run_script(box, unpack_script, "root", on_unpacked);
   else
     on_unpacked(box, 0);

@@ -80,16 +80,16 @@ static void add_machine(abx__buf *key, const abx_box *box, const json_t *setting
       abx__buf_string(key, box->plan.disks[i].path);
 }
 
-int abx__setup_cache_find(const abx_box *box, const json_t *setup, const json_t *settings,
-                          char out[PATH_MAX], abx__error *error) {
+int abx__setup_cache_find(const abx_box *box, const abx__setup_settings *setup,
+                          const abx__settings *settings, char out[PATH_MAX], abx__error *error) {
   const char *root = abx__workspace_root(box);
   char project[ABX__HASH_HEX_SIZE], hash[ABX__HASH_HEX_SIZE];
   *out = '\0';
-  if (!box->project || json_is_false(json_object_get(setup, "cache"))) return 0;
+  if (!box->project || !setup->cache) return 0;
   abx__buf key = {0};
-  add_machine(&key, box, settings);
-  abx__json_dump(&key, setup, true);
-  int rc = root ? add_files(&key, root, json_object_get(setup, "lockfiles"), error) : 1;
+  add_machine(&key, box, settings->document);
+  abx__json_dump(&key, setup->document, true);
+  int rc = root ? add_files(&key, root, setup->lockfiles, error) : 1;
   if (key.bad) rc = abx__fail_memory(error);
   if (rc > 0) {
     abx__hash_hex(box->project, strlen(box->project), project);

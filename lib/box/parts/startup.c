@@ -86,8 +86,8 @@ static int created_path(const abx_box *box, char out[PATH_MAX], abx__error *erro
 }
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
-  const json_t *devcontainer = json_object_get(box->settings, "devcontainer");
-  bool wants_docker = abx__json_bool(box->settings, "docker");
+  const json_t *devcontainer = box->settings.devcontainer;
+  bool wants_docker = box->settings.docker;
   char path[PATH_MAX];
   if (!devcontainer && !wants_docker) return 0;
   startup_part *self = box->startup = calloc(1, sizeof *self);
@@ -117,7 +117,7 @@ static void add_environment(abx__buf *request, json_t *env) {
 /* Takes `request`. These steps may take far longer than others; the heartbeat still guards them. */
 static void ask_guest(abx_box *box, abx__talk_spec spec, abx__buf *request, uint64_t limit_ms) {
   abx__error error;
-  int64_t deadline = abx__json_int(box->settings, "timeout", 0);
+  int64_t deadline = box->settings.timeout_ms;
   add_environment(request, box->plan.env);
   spec.request = request;
   spec.user = box;

@@ -95,8 +95,7 @@ static int open_scope(const char *scope, const char *project, abx__error *error)
 }
 
 static int format(const abx_box *box, const char *path, abx__error *error) {
-  return abx__ext4_format(path, (uint64_t)abx__json_int(box->settings, "disk", 0), box->plan.uid,
-                          box->plan.gid, 0755, error);
+  return abx__ext4_format(path, box->settings.disk, box->plan.uid, box->plan.gid, 0755, error);
 }
 
 /* The host never reads a disk that a guest has had, so NAME.user has the uid of its last writer.
@@ -279,7 +278,7 @@ static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t 
 
 /* A stranger's code must neither see the project's images, nor leave it a container. */
 static int add_docker_data(abx_box *box, abx__job *job, abx__error *error) {
-  if (abx__json_bool(box->settings, "untrusted")) {
+  if (box->settings.untrusted) {
     char path[PATH_MAX];
     ABX__TRY(scratch_path(path, box, error));
     int captured = take_captured(box, ABX__DOCKER_DATA, path, error);
@@ -322,8 +321,8 @@ static int plan_merge(abx_box *box, abx__error *error) {
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   remove_copies(box); /* left by a crash */
-  json_t *volumes = json_object_get(box->settings, "volumes"), *setting;
-  bool for_docker = box->purpose != ABX__FOR_SETUP && abx__json_bool(box->settings, "docker") &&
+  json_t *volumes = box->settings.volumes, *setting;
+  bool for_docker = box->purpose != ABX__FOR_SETUP && box->settings.docker &&
                     !json_object_get(volumes, ABX__DOCKER_DATA);
   if (box->purpose == ABX__FOR_RESCUE || (json_object_size(volumes) == 0 && !for_docker)) return 0;
   if (!box->volumes && !(box->volumes = calloc(1, sizeof *box->volumes)))

@@ -37,9 +37,10 @@ static json_t *describe_source(const abx_box *box) {
     json_t *value = json_object_get(box->options, machine_options[i]);
     if (value) json_object_set(options, machine_options[i], value);
   }
-  json_t *source = json_pack("{ss sO sO sO so so}", "name", box->name, "config", box->config,
-                             "settings", box->settings, "rules", box->snapshots->live_rules,
-                             "options", options, "folder", abx__json_text(box->project));
+  json_t *source =
+      json_pack("{ss sO sO sO so so}", "name", box->name, "config", box->config, "settings",
+                box->settings.document, "rules", box->snapshots->live_rules, "options", options,
+                "folder", abx__json_text(box->project));
   json_t *copy = json_deep_copy(source); /* the fork's jobs must share nothing with ours */
   json_decref(source);
   return copy;
@@ -153,7 +154,7 @@ static int inherit_policy(abx_box *box, const json_t *source, abx__error *error)
 static int inherit(abx_box *box, const json_t *source, abx__error *error) {
   const char *project = abx__json_string(source, "folder");
   if (box->fork->inherits) ABX__TRY(inherit_policy(box, source, error));
-  box->settings = json_incref(json_object_get(source, "settings"));
+  abx__settings_read(&box->settings, json_object_get(source, "settings"));
   if (project && !json_object_get(box->options, "folder") && !(box->project = strdup(project)))
     return abx__fail_memory(error);
   int failed = json_object_update_missing(box->options, json_object_get(source, "options"));

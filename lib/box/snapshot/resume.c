@@ -39,11 +39,11 @@ static json_t *describe_files(const abx_box *box) {
   json_t *paths = json_array();
   for (size_t i = 0; i < json_array_size(box->plan.files); i++)
     json_array_append(paths, json_object_get(json_array_get(box->plan.files, i), "path"));
-  return json_pack("[O?o]", json_object_get(box->settings, "files"), paths);
+  return json_pack("[O?o]", box->settings.files, paths);
 }
 
 static json_t *digest_setting(const abx_box *box, const char *key) {
-  return digest_of(json_pack("[O?]", json_object_get(box->settings, key)));
+  return digest_of(json_pack("[O?]", json_object_get(box->settings.document, key)));
 }
 
 static bool is_as_captured(const abx_box *box, const char *key) {

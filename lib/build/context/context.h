@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "image/store.h"
+#include "policy/settings.h"
 
 struct archive_entry;
 
@@ -46,8 +47,8 @@ struct abx__context {
 
 typedef struct abx__context_spec {
   const char *folder, *dockerfile;
-  const json_t *settings; /* a policy's; they outlive the context */
-  bool is_for_box;        /* also leaves out .git, credentials and the workspace's `exclude` */
+  const abx__settings *settings; /* a policy's; they outlive the context */
+  bool is_for_box; /* also leaves out .git, credentials and the workspace's `exclude` */
 } abx__context_spec;
 
 /* Everything in it belongs to root. It leaves out what the Dockerfile's ignore file names, the

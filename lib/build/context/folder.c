@@ -212,8 +212,8 @@ static int load_ignored(folder_context *self, const char *folder, const char *do
 }
 
 static int load_withheld(folder_context *self, const abx__context_spec *spec, abx__error *error) {
-  const json_t *workspace = json_object_get(spec->settings, "workspace");
-  self->secret_files = json_object_get(spec->settings, "secret_files");
+  const abx__workspace_settings *workspace = &spec->settings->workspace;
+  self->secret_files = spec->settings->secret_files;
   if (!realpath(spec->folder, self->real))
     return abx__fail_errno(error, "cannot use the context %s", ABX__SHOWN(spec->folder));
   if (!(self->base.passed_over = json_object())) return abx__fail_memory(error);
@@ -221,8 +221,7 @@ static int load_withheld(folder_context *self, const abx__context_spec *spec, ab
     self->base.what =
         "the context, or is left out: by .dockerignore, by `workspace.exclude`, or as a credential "
         "that `workspace.include` does not name";
-  if (!workspace || !realpath(abx__json_string(workspace, "path"), self->workspace))
-    *self->workspace = '\0';
+  if (!workspace->path || !realpath(workspace->path, self->workspace)) *self->workspace = '\0';
   return abx__scan_add_lists(&self->lists, workspace, error);
 }
 

@@ -490,7 +490,7 @@ static int load_setup(abx__policy *policy, abx__job *job, const json_t *document
                       abx__error *error) {
   /* So that an answer which is meant for one of the two cannot fit a question of the other. */
   static const uint64_t first_id = UINT64_C(1) << 40;
-  json_t *setup = json_object_get(policy->settings, "setup");
+  json_t *setup = json_object_get(policy->merged, "setup");
   if (!setup) return 0;
   if (!json_array_size(json_object_get(setup, "run")))
     return abx__fail(error, ABX_EPOLICY, "setup needs commands, such as run = { \"npm ci\" }");
@@ -507,10 +507,15 @@ static int load(abx_ctx *ctx, abx__job *job, const json_t *document, bool previe
                 abx__policy **out, abx__error *error) {
   ABX__TRY(load_phase(ctx, job, document, preview, false, out, error));
   int rc = load_setup(*out, job, document, error);
-  if (rc == 0) return 0;
-  abx__policy_free(*out);
-  *out = NULL;
-  return rc;
+  if (rc < 0) {
+    abx__policy_free(*out);
+    *out = NULL;
+    return rc;
+  }
+  /* Only now, since the policy and that of its set-up add to each other. */
+  for (abx__policy *each = *out; each; each = each->setup)
+    abx__settings_read(&each->settings, each->merged);
+  return 0;
 }
 
 int abx__policy_load(abx_ctx *ctx, abx__job *job, const json_t *document, abx__policy **out,
@@ -534,14 +539,15 @@ void abx__policy_free(abx__policy *policy) {
     free_layer(ABX__OWNER(node, abx__layer, node));
   abx__sandbox_close(&policy->sandbox);
   abx__rules_free(&policy->rules);
-  json_decref(policy->settings);
+  json_decref(policy->merged);
+  abx__settings_free(&policy->settings);
   json_decref(policy->untrusted);
   json_decref(policy->printed);
   json_decref(policy->found);
   free(policy);
 }
 
-json_t *abx__policy_settings(const abx__policy *policy) { return policy->settings; }
+const abx__settings *abx__policy_settings(const abx__policy *policy) { return &policy->settings; }
 bool abx__policy_asks_for_downloads(const abx__policy *policy) {
   return policy->asks_for_downloads;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "loop/job.h"
+#include "policy/settings.h"
 
 typedef struct abx__policy abx__policy;
 
@@ -15,10 +16,8 @@ int abx__policy_load(abx_ctx *ctx, abx__job *job, const json_t *document, abx__p
                      abx__error *error);
 void abx__policy_free(abx__policy *policy);
 
-/* The merged table without its functions, under the policy's own keys. It never changes and holds
- * no secret's value. Defaults are filled in, host paths are absolute, sizes are in bytes and
- * durations in milliseconds. `workspace` is absent when there is none. Borrowed. */
-json_t *abx__policy_settings(const abx__policy *policy);
+/* They change only when a sign-in begins. Borrowed. */
+const abx__settings *abx__policy_settings(const abx__policy *policy);
 /* The policy that `setup` runs under, or NULL. It lives as long as `policy`. */
 abx__policy *abx__policy_of_setup(const abx__policy *policy);
 /* The bytes of settings.image.dockerfile, as they were trusted. */

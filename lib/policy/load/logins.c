@@ -85,32 +85,32 @@ static int allow_endpoint(abx__policy *policy, const json_t *login, abx__error *
 }
 
 int abx__policy_settle_logins(abx__policy *policy, abx__error *error) {
-  if (abx__json_bool(policy->settings, "no_secrets")) json_object_del(policy->settings, "logins");
+  if (abx__json_bool(policy->merged, "no_secrets")) json_object_del(policy->merged, "logins");
   const char *name;
   json_t *login;
-  json_object_foreach(json_object_get(policy->settings, "logins"), name, login) {
+  json_object_foreach(json_object_get(policy->merged, "logins"), name, login) {
     if (!json_object_get(login, "command") || !json_object_get(login, "token_url") ||
         !json_array_size(json_object_get(login, "hosts")))
       return abx__fail(error, ABX_EPOLICY, "logins.%s needs command, token_url and hosts", name);
     char path[PATH_MAX];
     ABX__TRY(abx__login_path(path, policy->ctx, name, error));
     if (access(path, F_OK) != 0) continue;
-    if (add_secret(policy->settings, name, login) < 0) return abx__fail_memory(error);
-    remove_keys(json_object_get(policy->settings, "env"), json_object_get(login, "env"));
+    if (add_secret(policy->merged, name, login) < 0) return abx__fail_memory(error);
+    remove_keys(json_object_get(policy->merged, "env"), json_object_get(login, "env"));
     ABX__TRY(add_rules(policy, json_object_get(login, "rules"), error));
   }
   /* After all rules, since one of them might pass an endpoint through. */
-  json_object_foreach(json_object_get(policy->settings, "logins"), name, login) {
+  json_object_foreach(json_object_get(policy->merged, "logins"), name, login) {
     if (json_object_get(login, "secret")) ABX__TRY(allow_endpoint(policy, login, error));
   }
   return 0;
 }
 
 int abx__policy_begin_sign_in(abx__policy *policy, const char *name, abx__error *error) {
-  json_t *settings = policy->settings, *item;
+  json_t *settings = policy->merged, *item;
   json_t *login = json_object_get(json_object_get(settings, "logins"), name);
   size_t i;
-  if (policy->offline || abx__json_bool(settings, "no_secrets"))
+  if (policy->settings.offline || policy->settings.no_secrets)
     return abx__fail(error, ABX_EPOLICY, "nobody can sign in under offline or no_secrets");
   if (!login)
     return abx__fail(error, ABX_ENOENT, "the policy describes no login called %s",
@@ -123,6 +123,7 @@ int abx__policy_begin_sign_in(abx__policy *policy, const char *name, abx__error 
   /* Docker's data is a volume too, and its containers may start by themselves. */
   json_object_set_new(settings, "docker", json_false());
   json_object_del(json_object_get(settings, "devcontainer"), "commands");
+  abx__settings_read(&policy->settings, settings);
   ABX__TRY(add_rules(policy, json_object_get(login, "rules"), error));
   ABX__TRY(add_rules(policy, json_object_get(login, "allow"), error));
   json_array_foreach(json_object_get(login, "hosts"), i, item) {

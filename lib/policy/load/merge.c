@@ -12,15 +12,6 @@
   for (abx__node *at = (policy)->layers.first; at; at = at->next) \
     for (abx__layer * (layer) = ABX__OWNER(at, abx__layer, node); (layer); (layer) = NULL)
 
-static json_t *defaults(void) {
-  return json_pack(
-      "{ss si sI sI sb s{} s{} s{} s[] s{} s[] s[] s[] ss sb sb s[] s{} s[] s{} s[] s[]}", "image",
-      "host", "cpus", 2, "memory", (json_int_t)2 << 30, "disk", (json_int_t)20 << 30, "docker",
-      false, "env", "files", "mounts", "tools", "volumes", "ports", "allow", "deny", "default",
-      "deny", "offline", false, "no_secrets", false, "ca", "secrets", "dropped_secrets", "risks",
-      "policy_files", "hooks");
-}
-
 static bool is(const char *key, const char *name) { return strcmp(key, name) == 0; }
 
 /* Lists append, maps merge, and the last scalar wins. Gives -1 when out of memory. */
@@ -56,7 +47,7 @@ static int add_rules(abx__policy *policy, const abx__layer *layer, const char *k
                             source, &rule, NULL));
     rule->removable = layer->saved;
     char *text = abx__rule_string(source);
-    int rc = json_array_append_new(json_object_get(policy->settings, key), json_string(text));
+    int rc = json_array_append_new(json_object_get(policy->merged, key), json_string(text));
     free(text);
     ABX__TRY(rc);
   }
@@ -64,7 +55,7 @@ static int add_rules(abx__policy *policy, const abx__layer *layer, const char *k
 }
 
 static int merge_layer(abx__policy *policy, const abx__layer *layer) {
-  json_t *settings = policy->settings, *value;
+  json_t *settings = policy->merged, *value;
   const char *key;
   json_object_foreach(layer->table, key, value) {
     bool sticks = (is(key, "offline") || is(key, "no_secrets") || is(key, "untrusted")) &&
@@ -98,8 +89,7 @@ static int fill_in(json_t *map, json_t *missing) {
 static int finish_workspace(json_t *settings) {
   json_t *workspace = json_object_get(settings, "workspace");
   if (json_object_get(workspace, "path"))
-    return fill_in(workspace, json_pack("{sss[]s[]sbs{}}", "at", "/workspace", "exclude", "include",
-                                        "read_only", false, "limits"));
+    return fill_in(workspace, abx__settings_workspace_defaults());
   json_object_del(settings, "workspace");
   return 0;
 }
@@ -193,7 +183,7 @@ static int finish_secrets(abx__policy *policy, abx__error *error) {
   json_t *secret, *host;
   const char *name;
   size_t i;
-  json_object_foreach(json_object_get(policy->settings, "secrets"), name, secret) {
+  json_object_foreach(json_object_get(policy->merged, "secrets"), name, secret) {
     json_t *hosts = json_object_get(secret, "hosts");
     if (!json_array_size(hosts))
       return refuse_secret(policy, name, "needs hosts = { ... }: where it may be sent", error);
@@ -221,25 +211,23 @@ static int hash_layers(abx__policy *policy) {
 }
 
 static int merge_layers(abx__policy *policy) {
-  if (!(policy->settings = defaults())) return -1;
+  if (!(policy->merged = abx__settings_defaults())) return -1;
   EACH_LAYER(layer, policy) ABX__TRY(merge_layer(policy, layer));
-  policy->offline = abx__json_bool(policy->settings, "offline");
-  policy->asks_by_default = is(abx__json_string(policy->settings, "default"), "ask");
   /* A stranger's code must neither read what other boxes left, nor leave them anything. */
-  if (abx__json_bool(policy->settings, "untrusted"))
-    json_object_clear(json_object_get(policy->settings, "volumes"));
-  return finish_workspace(policy->settings);
+  if (abx__json_bool(policy->merged, "untrusted"))
+    json_object_clear(json_object_get(policy->merged, "volumes"));
+  return finish_workspace(policy->merged);
 }
 
 static int finish_settings(abx__policy *policy) {
-  ABX__TRY(abx__withhold_secret_files(policy->settings));
-  if (abx__json_bool(policy->settings, "no_secrets")) ABX__TRY(drop_secrets(policy->settings));
+  ABX__TRY(abx__withhold_secret_files(policy->merged));
+  if (abx__json_bool(policy->merged, "no_secrets")) ABX__TRY(drop_secrets(policy->merged));
   return hash_layers(policy);
 }
 
 int abx__policy_merge(abx__policy *policy, abx__error *error) {
   if (merge_layers(policy) < 0) return abx__fail_memory(error);
-  ABX__TRY(abx__anchor_globs(policy->settings, policy->ctx->folders.user_home, error));
+  ABX__TRY(abx__anchor_globs(policy->merged, policy->ctx->folders.user_home, error));
   if (finish_settings(policy) < 0) return abx__fail_memory(error);
   ABX__TRY(abx__policy_settle_logins(policy, error));
   return finish_secrets(policy, error);

@@ -51,7 +51,7 @@ static int withhold_from_both(json_t *own, json_t *setup) {
 
 /* What was installed is of no use without the tools that installed it. */
 int abx__setup_bequeath(abx__policy *policy) {
-  json_t *tools = json_object_get(policy->settings, "tools");
+  json_t *tools = json_object_get(policy->merged, "tools");
   for (abx__node *node = policy->setup->layers.first; node; node = node->next) {
     const abx__layer *layer = ABX__OWNER(node, abx__layer, node);
     json_t *env = json_object_get(layer->table, "env"),
@@ -59,9 +59,9 @@ int abx__setup_bequeath(abx__policy *policy) {
     if (layer->lent) continue;
     if (own) ABX__TRY(json_array_extend(tools, own));
     if (env && layer->built_in)
-      ABX__TRY(json_object_update_missing(json_object_get(policy->settings, "env"), env));
+      ABX__TRY(json_object_update_missing(json_object_get(policy->merged, "env"), env));
   }
-  return withhold_from_both(policy->settings, policy->setup->settings);
+  return withhold_from_both(policy->merged, policy->setup->merged);
 }
 
 abx__policy *abx__policy_of_setup(const abx__policy *policy) { return policy->setup; }

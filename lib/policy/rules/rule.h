@@ -3,6 +3,7 @@
 
 #include "core/json.h"
 #include "policy/policy.h"
+#include "policy/settings.h"
 
 typedef enum abx__host_kind {
   ABX__HOST_NAME,
@@ -43,8 +44,6 @@ typedef enum abx__network_rule_kind {
   ABX__RULE_DENY,
   ABX__RULE_IMPLIED, /* by a secret; counts only while no layer's allow rule names the host */
 } abx__network_rule_kind;
-
-typedef enum abx__tristate { ABX__UNSET, ABX__YES, ABX__NO } abx__tristate;
 
 typedef struct abx__rule {
   struct abx__rule *older; /* of the same host */

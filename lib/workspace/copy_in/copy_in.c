@@ -244,11 +244,11 @@ static int finish_store(copying *self, json_t *repositories) {
   ABX__TRY(abx__store_save_table(draft, "moved", &(abx__table){0}, self->pack_fd, false, error));
   ABX__TRY(abx__store_save_rules(draft, &copier->scan.rules, error));
   ABX__TRY(abx__store_set_current(draft, true, error));
-  json_t *facts = json_pack("{so sb sI sI sb sO sO*}", "root", abx__json_text(spec->root), "sha256",
-                            abx__uses_sha256(spec->root), "uid", (json_int_t)spec->uid, "copied_at",
-                            (json_int_t)copier->attributes.ctime.tv_sec, "read_only",
-                            abx__json_bool(spec->settings, "read_only"), "repositories",
-                            repositories, "exclude", json_object_get(spec->settings, "exclude"));
+  json_t *facts =
+      json_pack("{so sb sI sI sb sO sO*}", "root", abx__json_text(spec->root), "sha256",
+                abx__uses_sha256(spec->root), "uid", (json_int_t)spec->uid, "copied_at",
+                (json_int_t)copier->attributes.ctime.tv_sec, "read_only", spec->settings->read_only,
+                "repositories", repositories, "exclude", spec->settings->exclude);
   int rc = facts ? abx__store_save_facts(draft, facts, false, error) : abx__fail_memory(error);
   json_decref(facts);
   if (rc == 0 && rename(draft, spec->store) != 0)

@@ -2,15 +2,16 @@
 #pragma once
 
 #include "ext4/ext4.h"
+#include "policy/settings.h"
 #include "workspace/copy_in/scan.h"
 #include "workspace/sets/table.h"
 
 typedef struct abx__copy_spec {
   abx__job *job;
   const abx__folders *folders;
-  const char *root;       /* without links */
-  const char *store;      /* appears whole or not at all; the disk is "disk" in it */
-  const json_t *settings; /* settings.workspace */
+  const char *root;  /* without links */
+  const char *store; /* appears whole or not at all; the disk is "disk" in it */
+  const abx__workspace_settings *settings;
   uint64_t disk_size;
   uint32_t uid, gid;
   abx__asker *asker; /* or NULL */

@@ -88,7 +88,7 @@ static void add_entry(abx__buf *out, const char *key, const char *given) {
 
 static void add_made_up_settings(const abx__git_copy *copy, abx__buf *out) {
   char text[PATH_MAX];
-  const char *at = abx__json_string(copy->copier->spec->settings, "at");
+  const char *at = copy->copier->spec->settings->at;
   /* Git makes no commit of an index that names a missing blob, unless a remote has promised it. */
   if (copy->promisor && abx__path(text, NULL, "remote.%s.promisor", copy->promisor) == 0)
     add_setting(out, text, "true");

@@ -147,12 +147,13 @@ static int search_history(abx__git_copy *copy, bool despite_excluded) {
 }
 
 static int choose_history(abx__git_copy *copy) {
-  const json_t *asked = json_object_get(copy->copier->spec->settings, "history");
+  abx__tristate history = copy->copier->spec->settings->history;
+  bool asked = history != ABX__UNSET;
   bool is_subfolder = *copy->from->prefix;
   bool born = git_reference_name_to_id(&copy->host_head, copy->from->git, "HEAD") == 0;
   if (!born) copy->host_head = (git_oid){0};
   copy->head = copy->host_head;
-  copy->with_history = asked ? json_is_true(asked) : !is_subfolder && !excludes_tracked_file(copy);
+  copy->with_history = asked ? history == ABX__YES : !is_subfolder && !excludes_tracked_file(copy);
   if (is_subfolder && !born) copy->with_history = false;
   int has_token = copy->with_history ? search_history(copy, asked) : 0;
   if (has_token < 0) return has_token;

@@ -22,7 +22,7 @@ static int locate(const abx__git_copy *copy, char folder[PATH_MAX], char path[PA
   abx__buf_string(&key, git_repository_commondir(from->git));
   abx__buf_string(&key, from->path);
   abx__buf_string(&key, from->prefix);
-  const json_t *exclude = json_object_get(spec->settings, "exclude");
+  const json_t *exclude = spec->settings->exclude;
   if (exclude) abx__json_dump(&key, exclude, true);
   bool whole = !key.bad;
   if (whole) abx__hash_hex(key.data, key.len, name);

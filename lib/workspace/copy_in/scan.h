@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "loop/job.h"
+#include "policy/settings.h"
 #include "policy/user/approvals.h"
 #include "workspace/git/repository.h"
 #include "workspace/path/ignore.h"
@@ -33,8 +34,8 @@ typedef struct abx__scan {
   abx__job *job;
   const abx__folders *folders; /* agentbox's own, which never go in */
   const char *root;            /* without links */
-  const json_t *settings;      /* settings.workspace */
-  abx__asker *asker;           /* or NULL */
+  const abx__workspace_settings *settings;
+  abx__asker *asker; /* or NULL */
 
   int root_fd;
   abx__scanned *items; /* the top first, and each folder before what is in it */
@@ -56,8 +57,9 @@ bool abx__scan_admits(abx__scan *scan, const char *path, const abx__buf *content
  * so that only news is told. */
 void abx__scan_report(abx__scan *scan, size_t told[ABX__MENTION_KINDS]);
 void abx__scan_free(abx__scan *scan);
-/* Adds the `include` and `exclude` of a workspace's settings, which may be NULL. */
-int abx__scan_add_lists(abx__ignores *rules, const json_t *workspace, abx__error *error);
+/* Adds the `include` and `exclude` of a workspace's settings. */
+int abx__scan_add_lists(abx__ignores *rules, const abx__workspace_settings *workspace,
+                        abx__error *error);
 
 /* Private to the scan: adds the policy's lists, and the rules that a repository starts with. */
 int abx__scan_policy_rules(abx__scan *scan, abx__error *error);

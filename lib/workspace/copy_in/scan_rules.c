@@ -159,9 +159,10 @@ static void add_own_folder(const abx__scan *scan, const char *folder, abx__buf *
   abx__buf_text(text, "\n");
 }
 
-int abx__scan_add_lists(abx__ignores *rules, const json_t *workspace, abx__error *error) {
-  ABX__TRY(add_list(rules, ABX__RULES_INCLUDE, json_object_get(workspace, "include"), error));
-  return add_list(rules, ABX__RULES_EXCLUDE, json_object_get(workspace, "exclude"), error);
+int abx__scan_add_lists(abx__ignores *rules, const abx__workspace_settings *workspace,
+                        abx__error *error) {
+  ABX__TRY(add_list(rules, ABX__RULES_INCLUDE, workspace->include, error));
+  return add_list(rules, ABX__RULES_EXCLUDE, workspace->exclude, error);
 }
 
 int abx__scan_policy_rules(abx__scan *scan, abx__error *error) {

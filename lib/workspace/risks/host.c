@@ -233,7 +233,7 @@ static int survey_entry(void *user, int folder, const char *name) {
     return 0;
   const char *relative = inside(state, path);
   if (S_ISLNK(status.st_mode)) {
-    const json_t *risks = json_object_get(state->rules->settings, "risks");
+    const json_t *risks = state->rules->settings->risks;
     const char *reason = abx__risk_of_path(risks, relative, true);
     char text[800];
     snprintf(text, sizeof text, "%s links to it: %s", ABX__SHOWN(relative), reason ? reason : "");
@@ -294,7 +294,7 @@ static void survey_secrets(survey *state) {
   static const char reason[] = "the host runs it to get a secret";
   const char *name;
   json_t *secret;
-  json_object_foreach(json_object_get(state->rules->settings, "secrets"), name, secret) {
+  json_object_foreach(state->rules->settings->secrets, name, secret) {
     const json_t *from = json_object_get(secret, "from"), *words = json_object_get(from, "command");
     const char *folder = abx__json_string(from, "cwd");
     for (size_t i = 0; folder && i < json_array_size(words); i++) {
@@ -312,17 +312,17 @@ static void survey_secrets(survey *state) {
 /* What is kept out by way of a link would go in once that link led elsewhere. */
 static void survey_withheld(survey *state) {
   static const char reason[] = "it leads to files that are kept out of boxes";
-  const json_t *settings = state->rules->settings;
+  const abx__settings *settings = state->rules->settings;
   const char *name;
   size_t i;
   json_t *value;
-  json_array_foreach(json_object_get(json_object_get(settings, "workspace"), "exclude"), i, value) {
+  json_array_foreach(settings->workspace.exclude, i, value) {
     char folder[PATH_MAX];
     const char *glob = json_string_value(value), *end = abx__glob_folders_end(glob);
     if (end && abx__path(folder, NULL, "./%.*s", (int)(end - glob), glob) == 0)
       mark_links(state, state->rules->workspace, folder, reason, &(int){MAX_LINKS});
   }
-  json_object_foreach(json_object_get(settings, "secrets"), name, value) {
+  json_object_foreach(settings->secrets, name, value) {
     const char *file = abx__json_string(json_object_get(value, "from"), "file");
     if (file) mark_links(state, "", file, reason, &(int){MAX_LINKS});
   }
@@ -332,11 +332,10 @@ int abx__find_host_risks(const abx__risk_rules *rules, int root, const abx__list
                          json_t *found, abx__error *error) {
   ABX__TRY(abx__git_start(error));
   survey state = {.rules = rules, .root = root, .found = found};
-  const json_t *settings = rules->settings;
-  mark_each(&state, json_object_get(settings, "policy_files"), "it is the policy in use");
-  mark_each(&state, json_object_get(settings, "ca"), "the policy trusts the certificates in it");
-  abx__survey_mark(&state, "", abx__json_string(json_object_get(settings, "image"), "dockerfile"),
-                   "the policy builds its image from it");
+  const abx__settings *settings = rules->settings;
+  mark_each(&state, settings->policy_files, "it is the policy in use");
+  mark_each(&state, settings->ca, "the policy trusts the certificates in it");
+  abx__survey_mark(&state, "", settings->image.dockerfile, "the policy builds its image from it");
   survey_secrets(&state);
   survey_withheld(&state);
   abx__survey_environment(&state);

@@ -116,7 +116,7 @@ static int path_risks(const search *state, abx__file *file, const char *exact, a
   bool link = file->after.mode == ABX__MODE_LINK;
   const char *glob;
   json_t *reason;
-  json_object_foreach(json_object_get(state->rules->settings, "risks"), glob, reason) {
+  json_object_foreach(state->rules->settings->risks, glob, reason) {
     if (json_is_string(reason) && covers(glob, path, link))
       ABX__TRY(abx__file_add_risk(file, json_string_value(reason), error));
   }

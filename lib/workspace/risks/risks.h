@@ -2,13 +2,14 @@
  * Blocking. */
 #pragma once
 
+#include "policy/settings.h"
 #include "workspace/diff/listing.h"
 #include "workspace/path/ignore.h"
 
 /* All borrowed, and only read. */
 typedef struct abx__risk_rules {
-  const char *workspace;       /* with links resolved */
-  const json_t *settings;      /* the policy's: risks, policy_files, image, ca, secrets */
+  const char *workspace; /* with links resolved */
+  const abx__settings *settings;
   const json_t *placeholders;  /* {secret's name: placeholder}; may be NULL */
   const json_t *repositories;  /* new ones, as folders; may be NULL */
   const char *const *own;      /* agentbox's own folders, ending with NULL; may be NULL */

@@ -2,16 +2,9 @@
 #pragma once
 
 #include "loop/job.h"
+#include "policy/settings.h"
 #include "wire/transfer.h"
 #include "workspace/sets/store.h"
-
-typedef struct abx__limits {
-  uint64_t files, size, depth;
-  uint64_t expansion; /* how many times larger compressed data may become */
-} abx__limits;
-
-/* From settings.workspace, with defaults for what it lacks. */
-abx__limits abx__limits_of(const json_t *workspace);
 
 typedef struct abx__freeze_spec {
   abx__job *job;

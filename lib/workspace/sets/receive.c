@@ -21,14 +21,6 @@ typedef struct receiver {
   size_t refs, ref_bytes, tracked_bytes;
 } receiver;
 
-abx__limits abx__limits_of(const json_t *workspace) {
-  const json_t *limits = json_object_get(workspace, "limits");
-  return (abx__limits){.files = (uint64_t)abx__json_int(limits, "files", 100000),
-                       .size = (uint64_t)abx__json_int(limits, "size", (int64_t)4 << 30),
-                       .depth = (uint64_t)abx__json_int(limits, "depth", 64),
-                       .expansion = (uint64_t)abx__json_int(limits, "expansion", 200)};
-}
-
 int abx__check_totals(const abx__limits *limits, uint64_t files, uint64_t bytes,
                       const char *largest, abx__error *error) {
   if (files > limits->files)

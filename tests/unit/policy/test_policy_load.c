@@ -16,7 +16,7 @@ static void a_fresh_configuration_grants_nothing(void **state) {
   test_policy_setting(policy, "workspace", "null");
   test_policy_setting(policy, "image", "'host'");
   test_policy_setting(policy, "memory", "2147483648");
-  assert_true(json_object_size(json_object_get(abx__policy_settings(policy), "risks")) > 0);
+  assert_true(json_object_size(abx__policy_settings(policy)->risks) > 0);
   abx__policy_free(policy);
 }
 
@@ -43,7 +43,7 @@ static void values_are_normalised(void **state) {
   test_policy_setting(
       policy, "secrets.A",
       "{'hosts': ['a.test'], 'ttl': 90000, 'from': {'env': 'A'}, 'optional': false}");
-  json_t *tools = json_object_get(abx__policy_settings(policy), "tools");
+  json_t *tools = abx__policy_settings(policy)->tools;
   assert_string_equal(json_string_value(json_array_get(tools, 0)), TEST_PATH(env, ".nvm"));
   assert_string_equal(abx__policy_proxy(policy), "http://me:hunter2@p.test:3128");
   json_t *account = abx__policy_explain(policy);
@@ -187,7 +187,7 @@ static void setters_mean_what_lua_means(void **state) {
                   " workspace = { path = '/a', read_only = true }, mounts = { ['/d.e'] = '/f' },"
                   " allow = { { 'a.test:80', to = '127.0.0.1:1' } },"
                   " secrets = { S = { hosts = { 'a.test', 'b.test' }, header = 'X-Key' } } }");
-  assert_true(json_equal(abx__policy_settings(set), abx__policy_settings(lua)));
+  assert_true(json_equal(abx__policy_settings(set)->document, abx__policy_settings(lua)->document));
   abx__policy_free(set);
   abx__policy_free(lua);
   config = TEST_CONFIG(NULL);
@@ -250,7 +250,7 @@ static void layers_apply_once_each_in_order(void **state) {
                       " 'project.test', 'saved.test', 'last.test']");
   test_policy_setting(policy, "deny", "[]");
   test_policy_setting(policy, "risks.mine", "'why'");
-  json_t *settings = abx__policy_settings(policy), *account = abx__policy_explain(policy);
+  json_t *settings = abx__policy_settings(policy)->document, *account = abx__policy_explain(policy);
   assert_true(json_object_size(json_object_get(settings, "risks")) > 1);
   assert_string_equal(json_string_value(json_array_get(json_object_get(settings, "ca"), 0)),
                       TEST_PATH(env, "p/ca.pem"));
