@@ -39,6 +39,8 @@ def faults() -> Iterator[str]:
             other = row_of(LIB / header, rows)
             if other is None or other < own:
                 yield f"{path} includes {header}, which is not below it in the table"
+            if header == "box/life.h" and path.parent != LIB / "box":
+                yield f"{path} includes {header}, which is private to the life cycle"
 
 
 if __name__ == "__main__":
