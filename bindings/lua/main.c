@@ -95,7 +95,8 @@ static int run_command_line(lua_State *L) {
 static void do_nothing(int number) { (void)number; }
 
 static void prepare_process(void) {
-  /* Or the first file that we open would receive what is meant for a closed standard stream. */
+  /* Otherwise the first file that we open would receive what is meant for a closed standard stream.
+   */
   for (int fd = 0; fd <= STDERR_FILENO; fd++)
     if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd) exit(EXIT_AGENTBOX_FAILED);
 
@@ -110,7 +111,7 @@ static void prepare_process(void) {
   struct sigaction action = {.sa_handler = do_nothing, .sa_flags = SA_RESTART};
   sigaction(SIGPIPE, &action, NULL);
   sigaction(SIGXFSZ, &action, NULL);
-  /* Inherited as ignored, it would discard the statuses of our children. */
+  /* If SIGCHLD were inherited as ignored, our children's exit statuses would be discarded. */
   signal(SIGCHLD, SIG_DFL);
   /* An owner is started as /proc/self/exe, which ps would show as "exe". */
   prctl(PR_SET_NAME, "agentbox");

@@ -35,7 +35,7 @@ static int sys_catch(lua_State *L) {
     return abx__lua_errno(L);
   struct sigaction before, action = {.sa_handler = on_signal};
   if (sigaction(number, NULL, &before) < 0) return abx__lua_errno(L);
-  /* nohup's choice stands. */
+  /* If SIGHUP was ignored, as under nohup, it stays ignored. */
   if (number != SIGHUP || before.sa_handler != SIG_IGN) sigaction(number, &action, NULL);
   lua_pushinteger(L, signal_pipe[0]);
   return 1;

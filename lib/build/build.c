@@ -19,7 +19,7 @@ static bool is_named(const json_t *step, const char *name) {
   return strcmp(abx__json_string(step, "name"), name) == 0;
 }
 
-/* The innermost step that failed is the one to name. */
+/* The error names the innermost step that failed. */
 static int blame(abx__builder *self, const json_t *step, int rc) {
   if (rc >= 0 || rc == ABX_ECANCELED || self->error_has_line) return rc;
   self->error_has_line = true;

@@ -26,7 +26,7 @@ int abx__build_context(abx__builder *self, abx__context **out) {
   return 0;
 }
 
-/* Else what was copied would be cached under the digest of something else. */
+/* Otherwise the copied files would be cached under the digest of other content. */
 int abx__build_copy_context(abx__builder *self, abx__layer_spec *copy, const char *content,
                             char digest[ABX__DIGEST_SIZE]) {
   char now[ABX__HASH_HEX_SIZE];

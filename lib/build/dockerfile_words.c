@@ -108,7 +108,7 @@ static int apply_modifier(lexer *self, const char *name, const char *value, abx_
   return rc;
 }
 
-/* After a $. */
+/* Reads the variable that follows a $. */
 static int read_variable(lexer *self, abx__buf *out) {
   char name[256];
   bool braced = *self->at == '{';

@@ -165,7 +165,7 @@ static int read_mounts(abx__step *step, run_step *self) {
   return 0;
 }
 
-/* Gives its index. */
+/* Returns the disk's index. */
 static int add_disk(abx__step *step, run_step *self, const char *path, bool read_only) {
   json_t *disks = self->run.disks;
   size_t count = json_array_size(disks);

@@ -23,7 +23,8 @@ uint8_t *abx__buf_reserve(abx__buf *buf, size_t len) {
 
   size_t needed = buf->len + len + 1;
   if (buf->dropped + needed > buf->capacity) {
-    /* Moving costs `len`, so it must win at least as much room, or else the buffer doubles. */
+    /* Compacting copies `len` bytes, so it is done only if it frees as many. Otherwise the buffer
+     * doubles. */
     bool moving_is_enough = buf->dropped >= buf->len && needed <= buf->capacity;
     compact(buf);
     if (!moving_is_enough) {

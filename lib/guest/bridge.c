@@ -19,7 +19,7 @@ typedef struct bridge {
   abx__buf queue;
   bool host_ended, write_ended, read_ended;
   abx__error error;
-  /* Of a service in a child: */
+  /* These are for a service that runs in a child process. */
   pid_t pid;           /* 0 once it has been reaped */
   abx__error *verdict; /* shared with the child */
   int (*after)(abx__error *error);

@@ -83,7 +83,7 @@ static bool containerd_listens(void) {
   return listens;
 }
 
-/* It listens early, and answers once it is ready. */
+/* dockerd listens before it is ready, so only an answer shows that it has started. */
 static bool dockerd_answers(void) {
   static const char request[] = "GET /_ping HTTP/1.0\r\n\r\n";
   char status[13] = "";
@@ -136,7 +136,7 @@ static int run_docker(abx__cur request, int fd, abx__error *error) {
   ABX__TRY(abx__path(search_path, error, WRAPPERS ":%s:" USUAL_PATH, own ? own : "/bin"));
   setenv("PATH", search_path + strlen(WRAPPERS ":"), 1);
   unsetenv("HOME");
-  /* The bundle has them all. Reading each again can outlast a handshake's 10 s. */
+  /* The bundle has all the roots. Reading each one again can outlast a handshake's 10 s. */
   setenv("SSL_CERT_DIR", "/etc/agentbox", 0);
   ABX__TRY(find_programs(runc, error));
   ABX__TRY(load_modules(fd, error));

@@ -14,7 +14,7 @@
 #include "guest/launch.h"
 #include "wire/process.h"
 
-/* More than a pipe holds, so only a background writer is cut short. */
+/* This is more than a pipe holds, so only a background writer is cut short. */
 enum { CHUNK = 64 * 1024, MAX_LAST_OUTPUT = 2 * 1024 * 1024 };
 
 typedef struct execution execution;

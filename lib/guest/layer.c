@@ -177,7 +177,7 @@ static int build_root(abx__cur request, int fd, abx__error *error) {
   return abx__write_file(NOTES, notes.data, notes.len, false, error);
 }
 
-/* Last first. A folder that the step put something in stays. */
+/* Works in reverse order. A folder that the step put something in stays. */
 static void undo(abx__cur rest) {
   uint8_t kind = abx__cur_u8(&rest);
   const char *path = abx__cur_string(&rest);

@@ -19,7 +19,7 @@
 
 #define INSIDE "/dev/agentbox"
 #define BUNDLE INSIDE "/bundle.crt"
-/* dnf takes no variable. */
+/* No environment variable can point dnf at another bundle. */
 #define RED_HAT_BUNDLE "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"
 
 enum { MAX_FILE = 16 << 20 };

@@ -110,7 +110,7 @@ static uint64_t digest_of(const survey *self, const char *path) {
   return len < 0 ? 0 : digest;
 }
 
-/* It grows when the kernel forgets names. */
+/* The count grows when the kernel drops names from its cache. */
 static uint64_t count_reclaims(void) {
   char line[128];
   uint64_t count = 0;

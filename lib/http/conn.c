@@ -80,7 +80,8 @@ static void await_handshake(abx__http_conn *conn) {
 static void serve(abx__http_conn *conn) {
   conn->side->read(conn);
   if (conn->state != ABX__CONN_SERVING) return;
-  /* Between the guest's bytes and the upstream always comes this, which counts them. */
+  /* Exchanges advance before the upstreams do, so that the guest's bytes are counted before they
+   * leave. */
   ABX__EACH_EXCHANGE(exchange, conn) abx__exchange_advance(exchange);
   abx__upstreams_pump(conn);
   ABX__EACH_EXCHANGE(exchange, conn) abx__exchange_advance(exchange);

@@ -292,7 +292,7 @@ static void run_filter(abx__exchange *exchange) {
   while (rc > 0 && exchange->answer->data.len < ABX__WINDOW) {
     rc = abx__filter_step(&exchange->filter, &exchange->credentials, &exchange->download);
     if (rc > 0) abx__conn_again(exchange->conn);
-    /* One that brings nothing out must not keep the loop to itself. */
+    /* A body that yields no output must not block the event loop. */
     if (rc > 0 && exchange->answer->data.len == 0) break;
   }
   if (rc == ABX_ELIMIT)
@@ -311,7 +311,7 @@ static void charge_heads(abx__exchange *exchange) {
   exchange->heads_charged = size;
 }
 
-/* What it holds goes too, since a guest that does not read would keep that for ever. */
+/* Its buffers are freed too, since a guest that does not read would keep them for ever. */
 static void shed(abx__exchange *exchange) {
   abx__exchange_fail(exchange, "this box has more than 256 MiB of bodies waiting to be read");
   abx__filter_free(&exchange->filter);
@@ -319,7 +319,7 @@ static void shed(abx__exchange *exchange) {
   if (exchange->broken) abx__pipe_free(&exchange->download);
 }
 
-/* An exchange pays for the most that it has held, since its buffers do not shrink. */
+/* An exchange is charged for its peak size, since its buffers do not shrink. */
 static void enforce_caps(abx__exchange *exchange) {
   abx__http *http = exchange->conn->http;
   if (exchange->verdict.allowed && exchange->bytes_sent > exchange->verdict.max_upload)
@@ -335,7 +335,7 @@ static void enforce_caps(abx__exchange *exchange) {
   if (http->buffered > ABX__MAX_BUFFERED && held > ABX__WINDOW / 4) shed(exchange);
 }
 
-/* They come after the check, and some servers read them as headers. */
+/* Trailers arrive after the request was checked, and some servers read them as headers. */
 static void drop_late_fields(abx__exchange *exchange) {
   const abx__credentials *credentials = &exchange->credentials;
   abx__headers *trailers = &exchange->upload.trailers;

@@ -9,17 +9,18 @@
 #include "policy/load/logins.h"
 
 typedef struct abx__sign_in {
-  /* The loop's. */
+  /* Only the loop's thread uses these. */
   abx__logins *logins;     /* NULL once the box has gone */
   abx__exchange *exchange; /* NULL once that has */
   json_t *original;
-  /* The job's. */
+  /* The job's thread uses these. */
   json_t *login, *client;
   abx__buf request, answer;
   long status;
 } sign_in;
 
-/* Any spelling that a server might take for the same path counts, since its reply would be real. */
+/* Any spelling that a server might take for the same path counts, since it would reply with real
+ * tokens. */
 static bool is_same_path(const char *asked, const char *endpoint) {
   abx__buf paths[2] = {{0}, {0}};
   for (size_t i = 0; i < 2; i++) {

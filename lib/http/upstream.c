@@ -54,7 +54,7 @@ static size_t count_upstreams(const abx__http_conn *conn, bool ready) {
   return count;
 }
 
-/* While another upstream works or may yet work, only one request pays for this failure. */
+/* While another upstream works or may yet work, this failure fails only one request. */
 static void fail_queued(abx__http_conn *conn, bool denied, const char *why) {
   if (conn->state == ABX__CONN_PASSING) {
     abx__conn_finish(conn, "%s", why);
@@ -148,7 +148,7 @@ static void start_tls(abx__upstream *upstream) {
   upstream->state = ABX__UPSTREAM_HANDSHAKING;
 }
 
-/* Without TLS there is no asking, so the server gets the version that the guest chose for it. */
+/* Without TLS there is no ALPN, so the server gets the HTTP version that the guest chose. */
 static void connect_further(abx__upstream *upstream) {
   const abx__http_conn *conn = upstream->conn;
   abx__channel *channel = &upstream->channel;

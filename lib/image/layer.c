@@ -39,7 +39,7 @@ static abx__ext4_attributes attributes_of(struct archive_entry *entry) {
                                 .ctime = time};
 }
 
-/* Those of overlayfs would be obeyed by the guest's own overlay. */
+/* Skips overlayfs's attributes, which the guest's own overlay would obey. */
 static bool next_xattr(struct archive_entry *entry, const char **name, const void **value,
                        size_t *len) {
   while (archive_entry_xattr_next(entry, name, value, len) == ARCHIVE_OK) {
@@ -164,7 +164,8 @@ static int white_out(flattening *self, abx__tree_node *parent, const char *marke
   return 0;
 }
 
-/* Links and attributes wait in memory for the end, and a layer packs any amount into little. */
+/* Links and attributes stay in memory until the end, and a small compressed layer can hold any
+ * number. */
 static int charge_entry(flattening *self, abx__error *error) {
   struct archive_entry *entry = self->tar.entry;
   const char *soft = archive_entry_symlink(entry), *hard = archive_entry_hardlink(entry), *key;
@@ -218,7 +219,7 @@ int abx__layers_flatten(abx__job *job, const char *const *paths, size_t count, c
   if (!self) return abx__fail_memory(error);
   self->job = job;
   abx__tree_init(&self->tree);
-  /* With room for what files waste of their last block. It is sparse. */
+  /* The size allows for the unused part of each file's last block. The disk is sparse. */
   int rc = abx__ext4_create(disk, ABX__MAX_IMAGE_SIZE + ABX__MAX_IMAGE_SIZE / 4,
                             &self->tree.root.attributes, &self->disk, error);
   for (size_t i = 0; rc == 0 && i < count; i++) rc = apply_layer(self, paths[i], error);

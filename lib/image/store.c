@@ -145,7 +145,7 @@ int abx__blob_finish(abx__image_store *store, abx__blob_writer *writer, const ch
 
 /* ---- Images ---- */
 
-/* A name by content must never stand for less than the whole, even after a power cut. */
+/* A file that is named by its digest must be complete, even after a power cut. */
 static int publish(const char *from, const char *to, abx__error *error) {
   int fd = open(from, O_RDONLY | O_CLOEXEC);
   bool done = fd >= 0 && fchmod(fd, 0400) == 0 && fsync(fd) == 0 && rename(from, to) == 0;

@@ -146,7 +146,7 @@ static void add_agent(const adding *self, const abx__stored_user *user) {
   append(self, "/etc/group", line, true);
   append(self, "/etc/shadow", "agent:*:::::::\n", false);
   append(self, "/etc/gshadow", "agent:*::\n", false);
-  /* For the day when the real sudo is installed over ours. */
+  /* This takes effect if the real sudo is installed over ours. */
   abx__buf rule = {0};
   abx__buf_text(&rule, "agent ALL=(ALL:ALL) NOPASSWD: ALL\n");
   replace(self, "/etc/sudoers.d/agentbox", false, &rule);

@@ -30,7 +30,7 @@ int abx__tar_open(abx__tar *tar, const char *path, abx__error *error) {
 int abx__tar_next(abx__tar *tar, abx__error *error) {
   int rc = archive_read_next_header(tar->archive, &tar->entry);
   if (rc == ARCHIVE_EOF) return 0;
-  /* A name that is not ASCII gives a warning, and its bytes. */
+  /* For a name that is not ASCII, libarchive gives a warning but still returns its bytes. */
   bool usable = (rc == ARCHIVE_OK || rc == ARCHIVE_WARN) && archive_entry_pathname(tar->entry);
   return usable ? 1 : fail(tar, error);
 }

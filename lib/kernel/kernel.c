@@ -253,7 +253,7 @@ int abx__kernel_prepare(abx__job *job, const char *cache, const char *configured
   int rc = lock < 0 ? lock : make_missing(job, &at, out, error);
   abx__close(&lock);
   if (rc == 0 || !busybox || rc == ABX_ECANCELED || abx__is_shortage(rc)) return rc;
-  /* In a cache that cannot be written, the plain initramfs does, and the host serves busybox. */
+  /* If the cache cannot be written, the plain initramfs is used, and the host serves busybox. */
   abx__error ignored;
   at.busybox = NULL;
   return find_both(&at, out, &ignored) == 0 ? 0 : rc;

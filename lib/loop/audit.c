@@ -80,7 +80,7 @@ static json_t *time_now(void) {
   return json_sprintf("%s.%03dZ", text, (int)(now.tv_nsec / 1000000));
 }
 
-/* All of it or none, so that each line stays a record. */
+/* Writes the whole line or nothing, so that each line stays a complete record. */
 static void write_whole(int fd, const uint8_t *data, size_t len, bool *mid_line) {
   ssize_t count = write(fd, data, len);
   if (count == (ssize_t)len)

@@ -41,7 +41,8 @@ typedef struct process {
 static int arrange_descriptors(const abx__child_spec *spec) {
   int count = spec->fd_count > 3 ? (int)spec->fd_count : 3, moved[MAX_FDS];
   int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-  /* First out of the way, so that none lands on one that is still needed. */
+  /* The descriptors are first moved out of the way, so that none overwrites one that is still
+   * needed. */
   for (int i = 0; i < count; i++) {
     bool given = (size_t)i < spec->fd_count && spec->fds[i] >= 0;
     moved[i] = fcntl(given ? spec->fds[i] : null, F_DUPFD_CLOEXEC, count);

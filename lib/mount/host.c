@@ -60,7 +60,8 @@ static void stat_generated(const abx__vfs_entry *graft, abx__mount_stat *out) {
   out->info.stx_nlink = 1;
 }
 
-/* These look like plain files, but hold the host's processes, memory and environment. */
+/* Files on these file systems look plain, but expose the host's processes, memory and environment.
+ */
 static bool is_kernel_interface(int fd) {
   static const unsigned long types[] = {
       PROC_SUPER_MAGIC, SYSFS_MAGIC,   CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC,

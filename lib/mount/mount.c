@@ -124,7 +124,7 @@ static bool must_judge_again(const abx__mount *mount, const open_file *file) {
           now.info.stx_mtime.tv_nsec != file->mtime.tv_nsec);
 }
 
-/* The descriptor stays the cache's. */
+/* The cache keeps ownership of the descriptor. */
 static int descriptor_of(abx__mount *mount, const abx__mount_node *node) {
   open_file *file = find_open(mount, node);
   if (file && must_judge_again(mount, file)) abx__close(&file->fd);

@@ -27,7 +27,7 @@ typedef struct connection {
   abx__http_conn *http;
 } connection;
 
-/* A dial for the proxy. */
+/* A connection to a server that the HTTP proxy has asked for. */
 typedef struct proxy_dial {
   connection *owner;
   abx__dial *dial;

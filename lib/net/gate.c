@@ -164,7 +164,7 @@ static void on_data(void *user, const uint8_t *data, size_t len) {
   flush(net);
 }
 
-/* The VM's own end says why. */
+/* The reason is reported when the VM exits. */
 static void on_end(void *user) { hang_up(user); }
 
 static void on_error(void *user, int number) {

@@ -78,7 +78,7 @@ static void on_verdict(abx__judgement *judgement) {
   lookup_free(self);
 }
 
-/* Answers what the policy has no say in. */
+/* Answers the queries that need no verdict from the policy. */
 static bool answer_at_once(lookup *self, int code) {
   const char *name = self->query.name;
   char normal[ABX__HOST_SIZE];

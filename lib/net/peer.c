@@ -51,7 +51,8 @@ bool abx__peer_user(int fd, uid_t *user) {
   abx__close(&kernel);
   /* For a socket that is gone, the kernel gives any listener on its port. */
   if (!answered || reply.body.idiag_state == TCP_LISTEN) return false;
-  /* A closed one has no inode, and passes for root's once the kernel has forgotten its user. */
+  /* A closed socket has no inode, and appears to be root's once the kernel has forgotten its user.
+   */
   if (!reply.body.idiag_inode && reply.body.idiag_uid == 0) return false;
   *user = reply.body.idiag_uid;
   return true;

@@ -81,7 +81,7 @@ static bool is_welcome(const publication *self, int fd) {
   uid_t user;
   bool known = abx__peer_user(fd, &user);
   if (known && (user == geteuid() || user == 0)) return true;
-  /* A probe that has gone and sent nothing loses nothing. */
+  /* A client that closed without sending anything, such as a port probe, has lost no data. */
   ssize_t sent = known ? 1 : recv(fd, &(char){0}, 1, MSG_PEEK);
   if (sent == 0 || (sent < 0 && errno != EAGAIN)) return false;
   char text[160];

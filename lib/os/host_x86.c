@@ -33,7 +33,7 @@ typedef struct moment {
   uint64_t ticks, nanoseconds;
 } moment;
 
-/* The tightest of several tries, since we may be preempted between the two readings. */
+/* Uses the closest pair from several tries, since we may be preempted between the two readings. */
 static moment read_both_clocks(void) {
   moment best = {0};
   uint64_t best_gap = UINT64_MAX;

@@ -104,7 +104,7 @@ static int add_rules(scmp_filter_ctx filter, const abx__confinement *confinement
     failed |= seccomp_rule_add(filter, DENY, seccomp_syscall_resolve_name(only_for_itself[i]), 1,
                                SCMP_A0(SCMP_CMP_NE, OWN_PID, 0));
   failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(prlimit64), 1, SCMP_A0(SCMP_CMP_NE, 0, 0));
-  /* One of a datagram pair can still send to any address. */
+  /* A socket of a datagram pair can still send to any address. */
   failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(socketpair), 1,
                              SCMP_A1(SCMP_CMP_MASKED_EQ, SOCK_DGRAM, SOCK_DGRAM));
   failed |= seccomp_rule_add(filter, DENY, SCMP_SYS(clone), 1,

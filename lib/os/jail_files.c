@@ -24,7 +24,7 @@ int abx__landlock_version(void) {
   return version < 0 ? 0 : (int)version;
 }
 
-/* A rule that cannot be added only leaves the VMM with less. */
+/* A rule that cannot be added only leaves the VMM with fewer rights. */
 static void allow_fd(int ruleset, int fd, uint64_t rights) {
   struct landlock_path_beneath_attr rule = {.allowed_access = rights, .parent_fd = fd};
   syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);

@@ -69,7 +69,7 @@ static abx__trial *trial_with(const abx__policy *policy, uint64_t id) {
   return NULL;
 }
 
-/* Like questions share an id, and go when the last of them does. */
+/* Identical questions share an id, which is withdrawn with the last of them. */
 static void withdraw_question(abx__trial *trial) {
   abx__policy *policy = trial->policy;
   bool asking = trial->state == ABX__TRIAL_ASKING;

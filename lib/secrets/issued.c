@@ -59,7 +59,7 @@ static void note_token(const abx__credentials *request, const char *token) {
 }
 
 void abx__note_issued_fields(const abx__credentials *request, const abx__headers *fields) {
-  /* Over plain HTTP it need not have been the host that spoke. */
+  /* Over plain HTTP the response may not have come from the real host. */
   for (size_t i = 0; i < fields->count && request->tls; i++) {
     const char *name = fields->items[i].name, *value = fields->items[i].value;
     abx__pair cookie;

@@ -20,7 +20,7 @@ typedef struct refresh {
   char *value;
 } refresh;
 
-/* A token goes on expiring while the host sleeps. */
+/* This clock counts the time that the host is suspended, since tokens expire then too. */
 static uint64_t now_ms(void) {
   struct timespec now;
   clock_gettime(CLOCK_BOOTTIME, &now);

@@ -258,7 +258,7 @@ abx__tls *abx__tls_client(abx__tls_memory *memory, mbedtls_x509_crt *roots, cons
 void abx__tls_free(abx__tls *tls) {
   if (!tls) return;
   abx__crypto_lock();
-  /* The next try should not fail for the same session's sake. */
+  /* The session is dropped, so that it cannot make the next attempt fail too. */
   if (tls->is_client && !tls->was_opened) abx__memo_drop(&tls->memory->sessions, tls->peer);
   mbedtls_ssl_free(&tls->session);
   mbedtls_ssl_config_free(&tls->config);

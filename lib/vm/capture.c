@@ -85,7 +85,7 @@ int abx__capture_open(abx__startup *startup, abx__error *error) {
   if (format != FORMAT || !abx__cur_done(&state))
     return abx__fail(error, ABX_ENOTSUP, "its memory was saved by another version of agentbox");
 
-  /* What ran it is preferred to what is best now, but not to what was asked for. */
+  /* An explicit choice comes first, then what the VM ran on before, then what is best now. */
   abx__vmm_choice choice = startup->choice, then;
   ABX__TRY(abx__vmm_choice_init(&then, vmm, kvm ? "kvm" : "tcg", error));
   if (!choice.named) choice.named = then.named;

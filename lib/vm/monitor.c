@@ -7,7 +7,7 @@
 #include "loop/sock.h"
 #include "vm/free_space.h"
 
-/* The patience is less than the time after which a silent guest counts as hung. */
+/* The timeout is less than the time after which a silent guest counts as hung. */
 enum { MAX_LINE = 64 * 1024, RETRY_MS = 1500, PATIENCE_TRIES = 30 };
 /* We look at the free space again before the fastest writer could have used it up. */
 enum { FASTEST_BYTES_PER_MS = 4 << 20, SOONEST_LOOK_MS = 5, LATEST_LOOK_MS = 1000 };

@@ -183,7 +183,7 @@ bool abx__startup_fall_back(abx__startup *startup, const abx__error *failure) {
   return true;
 }
 
-/* A program that cannot even tell its version says more when it is started. */
+/* If a program cannot even report its version, starting it gives a better error. */
 static int check_version(abx__startup *startup, abx__job *job, abx__error *error) {
   abx__error ignored;
   if (abx__backend_version(job, &startup->machine, startup->version, &ignored) < 0) return 0;

@@ -238,7 +238,7 @@ static void on_captured(void *user, const abx__error *error) {
   abx__capturing *self = &vm->capturing;
   vm->job = NULL;
   abx__monitor_take_back(vm->monitor);
-  /* Saving the devices alone draws a complaint: see vm/backends/vsock.h. */
+  /* The VMM logs an error when only the devices are saved: see vm/backends/vsock.h. */
   if (self->guest_goes_on && abx__vmm_pid(vm->vmm)) abx__vmm_forget_errors(vm->vmm);
   if (!self->guest_goes_on) abx__close(&self->new_frames);
   if (self->new_frames < 0) abx__close(&self->channel);

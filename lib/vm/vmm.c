@@ -201,7 +201,7 @@ static void explain_status(const abx__vmm *vmm, abx__error *out) {
 }
 
 void abx__vmm_explain(const abx__vmm *vmm, const abx__error *reason, abx__error *out) {
-  /* One that failed by itself may have hung up on us first. */
+  /* A VMM that failed by itself may have closed its socket before it exited. */
   if (reason && vmm->killed && !vmm->halted && (vmm->status <= 0 || vmm->status > SIGNALLED))
     *out = *reason;
   else

@@ -270,7 +270,7 @@ static const char *on_credit(abx__stream *stream, abx__cur body) {
 
 static const char *on_close(abx__stream *stream, uint8_t kind, abx__cur body) {
   abx__error error = {.code = -kind};
-  /* A guest must not make an operation look unfinished, or speak in the host's name. */
+  /* A guest must not make an operation look unfinished, or pass its error off as the host's. */
   bool from_guest = stream->mux->events.distrust;
   if (from_guest && error.code != ABX_ENOENT && error.code != ABX_EINVAL &&
       error.code != ABX_EEXIST && error.code != ABX_ELIMIT && error.code != ABX_ESYS)

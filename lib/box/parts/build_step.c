@@ -29,7 +29,7 @@ static int narrow_settings(abx_box *box, abx__error *error) {
   return failed ? abx__fail_memory(error) : 0;
 }
 
-/* They come first, so that a step knows their numbers beforehand. */
+/* These disks come first, so that a step knows their numbers beforehand. */
 static int add_disks(abx_box *box, abx__job *job, abx__error *error) {
   (void)job;
   const json_t *disks = json_object_get(box->build, "disks");

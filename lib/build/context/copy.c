@@ -115,7 +115,7 @@ static int fail_kind(const char *path, const char *kind, abx__error *error) {
   return abx__fail(error, ABX_EEXIST, "%s is already %s in the image", ABX__SHOWN(path), kind);
 }
 
-/* Of the first `len` bytes of a resolved path, and those above. */
+/* Makes the folder named by the first `len` bytes of a resolved path, and its parents. */
 static int make_folders(copying *self, const char *path, size_t len, abx__error *error) {
   char part[PATH_MAX], real[PATH_MAX];
   for (size_t end = 2; end <= len; end++) {

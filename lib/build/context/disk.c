@@ -144,7 +144,7 @@ int abx__context_of_disk(abx__job *job, const char *disk, abx__context **out, ab
                               .xattrs = xattrs,
                               .open = open_file,
                               .close = close_context};
-  /* Empty options keep a "?" in the path from being read as some. */
+  /* Empty options keep libext2fs from reading a "?" in the path as the start of options. */
   int rc = check(ext2fs_open2(disk, "", EXT2_FLAG_64BITS, 0, 0, unix_io_manager, &self->fs), error);
   if (rc < 0) free(self);
   *out = rc < 0 ? NULL : &self->base;

@@ -43,7 +43,7 @@ static bool is_state(const folder_context *self, const struct stat *found) {
 
 typedef enum offer { OFFERED, ONLY_BY_NAME, WITHHELD } offer;
 
-/* An image must not undo the care that a workspace takes. `name` in `parent` is at `path`. */
+/* An image withholds the same files as a workspace does. `name` in `parent` is at `path`. */
 static offer offer_of(const folder_context *self, int parent, const char *name, const char *path,
                       bool is_folder) {
   char full[PATH_MAX];

@@ -101,7 +101,7 @@ int guest_await_host(int channel, bool *same_host) {
   return await_greeting(channel, -1, same_host);
 }
 
-/* What is unfinished when the template is taken, every clone has to finish. */
+/* Work that is unfinished when the template is saved would be repeated in every clone. */
 static void come_to_rest(void) {
   int fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
   for (int rests = 0, quiet = 0; quiet < QUIET_RESTS && rests < MAX_RESTS; rests++) {

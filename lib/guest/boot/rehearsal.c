@@ -47,7 +47,8 @@ static void rehearse_launch(void) {
 static _Noreturn void rehearse(bool has_root) {
   if (!has_root) rehearse_launch();
   if (setgroups(0, NULL) == 0 && setgid(0) == 0 && setuid(0) == 0 && chdir("/") == 0) {
-    /* The first command will share this one's C library, as it does not the agent's. */
+    /* The first command will share this program's C library. The agent is static, so it warms none.
+     */
     if (has_root) execl("/" ABX__RESIDENT_FOLDER ABX__BUSYBOX_FILE, "true", (char *)NULL);
     execl("/init", "rehearsal", has_root ? NULL : "launched", (char *)NULL);
   }

@@ -19,7 +19,7 @@ enum { LENGTH_SIZE = 4, LONGEST_FRAME = 68 * 1024, STACK_SIZE = 64 * 1024 };
 /* `wire` keeps its number; each new connection takes the last one's place. */
 static int tap, listener, wire;
 
-/* One send() for a frame, so that no part of it can land on the next connection. */
+/* Each frame takes one send(), so that no part of it can go to the next connection. */
 static void *carry_out(void *unused) {
   static uint8_t bytes[LENGTH_SIZE + LONGEST_FRAME];
   for (ssize_t len; (len = read(tap, bytes + LENGTH_SIZE, LONGEST_FRAME)) >= 0 || errno == EINTR;) {

@@ -137,7 +137,7 @@ static bool is_hidden(scan *self, const place *here, bool is_folder) {
   return !here->repository || !here->repository->index.unreadable;
 }
 
-/* What `setup` made is not the agent's, but nothing is hidden without a word. */
+/* Files that `setup` made are not the agent's work, but the user is still told of them. */
 static void leave(scan *self, const place *here, int kind) {
   struct stat status;
   if (here->cover && here->cover->reported[kind]) return;

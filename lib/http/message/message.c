@@ -63,7 +63,7 @@ static const char *read_length(abx__head *head, const abx__header *field) {
       strspn(field->value, "0123456789") != field->value_len)
     return "Content-Length is not a number";
   int64_t length = strtoll(field->value, NULL, 10);
-  /* Some servers repeat themselves. A guest may not. */
+  /* Some servers repeat this field, which is tolerated. A guest may not repeat it. */
   if (head->length != ABX__UNKNOWN_LENGTH && (head->method || head->length != length))
     return "Content-Length is given twice";
   head->length = length;

@@ -24,7 +24,7 @@ struct abx__registry {
   bool asked_for_login, plain, uses_basic;
   char *token;
 
-  /* Of the request under way. */
+  /* These belong to the request that is under way. */
   abx__sink *sink;
   abx__error sink_error;
   bool body_began;
@@ -310,7 +310,7 @@ int abx__registry_get(abx__registry *self, const char *kind, const char *name, a
       logged_in = rc == 0;
       if (logged_in) continue;
     }
-    /* Getting on earns new attempts, and a token may have expired meanwhile. */
+    /* Progress resets the count of attempts, and a token may have expired meanwhile. */
     if (sink->offset > offset && status_of(self) == 206) failures = logged_in = false;
     if (!again || ++failures == ATTEMPTS || abx__job_cancelled(self->job)) return rc;
     usleep((FIRST_PAUSE_MS * 1000U) << (failures - 1));

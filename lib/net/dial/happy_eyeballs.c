@@ -48,7 +48,7 @@ static void stop_attempt(attempt *self) {
   abx__close(&self->fd);
 }
 
-/* A refusal says more than a missing route in the other family does. */
+/* A refused connection is a more useful error than a missing route in the other address family. */
 static void note_failure(attempt *self, int number) {
   abx__happy_eyeballs *eyeballs = self->eyeballs;
   bool no_route = number == ENETUNREACH || number == EADDRNOTAVAIL || number == EAFNOSUPPORT;

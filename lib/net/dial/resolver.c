@@ -23,7 +23,8 @@ static int work(abx__job *job, void *user, abx__error *error) {
   struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
   int rc = getaddrinfo(self->name, NULL, &hints, &found);
   if (rc == 0) {
-    /* One family may not take every place: it may be the one that does not work. */
+    /* One address family must not fill the whole list, since it may be the one that does not work.
+     */
     size_t of_family[2] = {0};
     for (const struct addrinfo *each = found; each; each = each->ai_next)
       if (of_family[each->ai_family == AF_INET]++ < ABX__MAX_ADDRESSES / 2 &&

@@ -344,7 +344,7 @@ static int start_slirp(abx__stack *stack, abx__error *error) {
   if (!started)
     return abx__fail(error, ABX_ENOTSUP, "libslirp %s refused its set-up; 4.7 or later is needed",
                      slirp_version_string());
-  /* An announcement, so that it never has to ask where the client is. */
+  /* This ARP announcement spares libslirp from asking for the client's address. */
   feed(stack, &(abx__packet){.kind = ABX__PACKET_ARP,
                              .type = ABX__ARP_REQUEST,
                              .source = ABX__STACK_CLIENT,

@@ -27,7 +27,7 @@ static abx__packet bare_ack(const abx__flow *flow) {
       (abx__packet){.kind = ABX__PACKET_TCP, .flags = ABX__TCP_ACK, .sequence = flow->guest_next});
 }
 
-/* A segment from just behind its window makes it answer. */
+/* A segment from just behind libslirp's window makes it send an acknowledgement. */
 void abx__flow_probe(abx__flow *flow) {
   abx__packet probe = bare_ack(flow);
   probe.sequence--;
@@ -48,7 +48,8 @@ static void follow_guest(abx__flow *flow, abx__packet *segment) {
   uint32_t end = segment->sequence + (uint32_t)segment->len;
   if (abx__sequence_after(segment->sequence, flow->guest_next) || flow->guest_sent_fin ||
       flow->guest_next - segment->sequence > 2 * ABX__MTU) {
-    /* As a probe just behind the window, it still makes libslirp say where it stands. */
+    /* As a probe just behind the window, the segment still makes libslirp send an acknowledgement.
+     */
     bool wants_answer = segment->len || segment->flags & ABX__TCP_FIN ||
                         abx__sequence_after(flow->guest_next, segment->sequence);
     segment->sequence = flow->guest_next - wants_answer;
@@ -131,7 +132,7 @@ void abx__flow_from_guest(abx__flow *flow, const abx__packet *from_guest) {
       break;
     }
     bool is_bare = !piece.len && piece.sequence == flow->guest_next;
-    /* libslirp would take progress that it has already heard of for a sign of loss. */
+    /* libslirp would take a repeated acknowledgement for a sign of packet loss. */
     if (!tell_progress(flow, &piece) && moved && is_bare) continue;
     if (flow->state == ABX__FLOW_OPEN) {
       abx__stack_input(stack, &piece);

@@ -11,7 +11,8 @@
 
 struct abx_config {
   json_t *document;
-  /* Of the first call that failed. The missing layer might have been a restriction. */
+  /* This is the error of the first call that failed. The missing layer might have been a
+   * restriction. */
   abx__error failure;
 };
 

@@ -104,7 +104,7 @@ static int drop_secrets(json_t *settings) {
   return json_object_clear(secrets);
 }
 
-/* Blames the last layer that has a part in the secret. */
+/* The error names the last layer that contributes to the secret. */
 static int refuse_secret(abx__policy *policy, const char *name, const char *message,
                          abx__error *error) {
   abx__layer *last = ABX__OWNER(policy->layers.last, abx__layer, node);

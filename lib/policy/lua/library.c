@@ -53,7 +53,7 @@ static int set_metatable(lua_State *L) {
   return 1;
 }
 
-/* Not of a string: that one is shared by all layers. */
+/* A string's metatable is withheld, since all layers share it. */
 static int get_metatable(lua_State *L) {
   luaL_checkany(L, 1);
   if (!lua_istable(L, 1) || !lua_getmetatable(L, 1)) return lua_pushnil(L), 1;

@@ -51,7 +51,7 @@ static void *allocate(void *user, void *block, size_t old_size, size_t size) {
     sandbox->refused_size = size;
     return NULL;
   }
-  /* Lua collects garbage and asks once more, so a refusal counts only if it is not made good. */
+  /* Lua collects garbage and asks once more, so a refusal counts only if that retry fails too. */
   if (size == sandbox->refused_size) sandbox->refused_size = 0;
   sandbox->used += size - old_size;
   return moved;

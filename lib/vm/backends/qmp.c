@@ -99,7 +99,8 @@ int abx__qmp_save(abx__dialog *dialog, int control, const abx__launch *launch, a
   return rc < 0 ? rc : check_completed(&qmp);
 }
 
-/* Resizing a disk to the size that it has makes the guest read that. A blank one it knows. */
+/* Resizing a disk to its current size makes the guest read the size again. It already knows a blank
+ * disk's. */
 static int announce_disks(session *qmp, const abx__launch *launch) {
   for (size_t i = launch->machine->blank_size > 0; i < launch->disk_count; i++) {
     char command[128];

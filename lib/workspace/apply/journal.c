@@ -84,7 +84,7 @@ static int take_lock(abx__journal *journal, abx__error *error) {
   return lock < 0 ? lock : 0;
 }
 
-/* Without it the journal is only never pruned. */
+/* A failure here only keeps the journal from being pruned. */
 static void note_folder(const abx__journal *journal) {
   char path[PATH_MAX];
   if (abx__path(path, NULL, "%s/" ABX__JOURNAL_FOLDER_FILE, journal->folder) < 0 ||

@@ -9,7 +9,7 @@
 #include "workspace/diff/merge.h"
 #include "workspace/diff/patch.h"
 
-/* What one file comes to. Its edits point here. */
+/* The plan for one file. Its edits point here. */
 typedef struct abx__planned {
   abx__file *file;
   abx__content result;

@@ -84,7 +84,7 @@ static int look_at_file(refreshing *self, const abx__file_entry *found,
     if (rc > 0 && host.host_stamp) abx__table_add(&self->touched, &host, false);
   }
   abx__opened_close(&opened);
-  /* One that is being rewritten just now goes next time. */
+  /* A file that is being rewritten just now is sent at the next refresh. */
   return rc > 0 || rc == ABX_ESTALE ? 0 : rc;
 }
 
@@ -198,7 +198,7 @@ static int send_edits(refreshing *self) {
   return checkpoint(self, deliveries, count);
 }
 
-/* An export may have moved the baseline meanwhile, and that is the newer knowledge. */
+/* An export may have moved the baseline meanwhile, and its entry is the newer one. */
 static int move_baseline(refreshing *self, abx__baseline *baseline, const abx__file_entry *to,
                          const abx__content *from) {
   abx__content now = abx__baseline_get(baseline, to->path);

@@ -200,7 +200,7 @@ int abx__swap_all(const abx__swap *swap, abx__error *error) {
 
 /* ---- Backwards ------------------------------------------------------------------------------- */
 
-/* What cannot be read is not ours, since we read all that we write. */
+/* An unreadable file was not written by us, since every file that we write is readable. */
 static abx__state state_at(int folder, const char *name) {
   abx__state state = {0};
   if (folder >= 0 && abx__look_at(folder, name, &state, NULL) < 0) state.kind = ABX__IS_SPECIAL;

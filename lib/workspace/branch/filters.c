@@ -49,7 +49,8 @@ static int find_filter(abx__filter_check *check, const char *name, const char **
     ABX__TRY(abx__attributes_filter(&check->views[i], name, &filter, check->branch->error));
     check->branch->steps += check->views[i].work;
     check->views[i].work = 0;
-    /* Taking a file out of Git LFS gives nothing away, so there the commit has the say. */
+    /* Taking a file out of Git LFS reveals nothing, so for LFS the commit's own attributes decide.
+     */
     bool is_lfs = strcmp(filter, "lfs") == 0;
     if (json_object_get(check->names, filter) && (!is_lfs || i == ABX__AS_COMMITTED))
       *found = filter;

@@ -45,7 +45,7 @@ static int add_item(walker *self, size_t parent, const struct stat *status) {
   return 0;
 }
 
-/* What vanished meanwhile is no loss. Running out of descriptors or memory must not drop files. */
+/* A file that has vanished is skipped. Running out of descriptors or memory must not drop files. */
 static int note_unreadable(walker *self) {
   if (errno == EACCES || errno == EPERM || errno == ENAMETOOLONG)
     abx__mention(&self->scan->mentions[ABX__UNREADABLE], self->path);

@@ -210,7 +210,7 @@ static int relay_piece(void *user, const void *data, size_t len, abx__error *err
   return to->sink(to->user, data, len, error);
 }
 
-/* With its holes as zeros, a file can take very long. */
+/* A sparse file can take very long, since its holes are read as zeros. */
 static int pass_on(const abx__patch_writer *writer, const abx__content *content,
                    abx__content_sink sink, void *user, abx__error *error) {
   return abx__content_stream(content, relay_piece, &(relay){writer->job, sink, user}, error);
@@ -319,7 +319,7 @@ static int pack_piece(void *user, const void *data, size_t len, abx__error *erro
   return 0;
 }
 
-/* The hunk that makes `to` of `from`. */
+/* Writes the hunk that turns `from` into `to`. */
 static int add_binary_hunk(abx__patch_writer *writer, const abx__content *from,
                            const abx__content *to, abx__error *error) {
   uint64_t delta_size;

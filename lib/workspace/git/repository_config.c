@@ -106,7 +106,7 @@ int abx__repository_place(const abx__repository *repository, abx__git_place plac
   return home ? abx__path(out, error, "%s/.config/git/%s", home, in_xdg) : 0;
 }
 
-/* What the user's own settings name is theirs, unless it lies in the project and may be a link. */
+/* A path in the user's own settings is trusted, unless it lies in the project and may be a link. */
 static int follow_places(abx__repository *self, abx__error *error) {
   for (abx__git_place place = 0; place < ABX__GIT_PLACES; place++) {
     char path[PATH_MAX];

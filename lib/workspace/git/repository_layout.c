@@ -65,7 +65,8 @@ int abx__repository_leads_to(abx__repository *repository, const char *path, abx_
              : 0;
 }
 
-/* Even the repository's own files are not all for a guest: .env and .git/config are not. */
+/* Some of the repository's own files, such as .env and .git/config, must not reach a guest either.
+ */
 int abx__repository_leads_to_rules(abx__repository *repository, const char *path,
                                    abx__error *error) {
   char real[PATH_MAX];

@@ -118,7 +118,7 @@ void abx__index_paths(const abx__index *index, abx__cur deleted, abx__buf *out) 
     path.len = last.kept;
     abx__buf_add(&path, last.rest, last.len - last.kept);
     out->bad |= path.bad;
-    /* An entry with no path replaces one of the shared index, and keeps that one's. */
+    /* An entry with no path replaces an entry of the shared index, and keeps that entry's path. */
     if (last.len && !is_deleted) abx__buf_add(out, path.data, path.len + 1);
   }
   abx__buf_free(&path);

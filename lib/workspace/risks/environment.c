@@ -108,7 +108,7 @@ static void survey_dotfiles(scope *self) {
       continue;
     char reason[REASON_SIZE];
     snprintf(reason, sizeof reason, "programs load it from ~/%s", setting_folders[i].name);
-    /* As ~/.config/nvim is. Deeper down, tools keep work trees of ordinary projects. */
+    /* An example is ~/.config/nvim. Deeper down, tools keep work trees of ordinary projects. */
     bool is_child = abx__path_within(self->workspace, real) &&
                     strrchr(self->workspace, '/') == self->workspace + strlen(real);
     abx__survey_mark(self->state, "", is_child ? self->workspace : path, reason);

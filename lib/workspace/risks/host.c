@@ -309,7 +309,7 @@ static void survey_secrets(survey *state) {
   }
 }
 
-/* What is kept out by way of a link would go in once that link led elsewhere. */
+/* A file that is withheld by way of a link would be copied in if that link were changed. */
 static void survey_withheld(survey *state) {
   static const char reason[] = "it leads to files that are kept out of boxes";
   const abx__settings *settings = state->rules->settings;

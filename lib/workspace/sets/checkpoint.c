@@ -104,7 +104,7 @@ typedef struct repair {
   abx__error *error;
 } repair;
 
-/* Of the entries for one path, the later is the newer knowledge. */
+/* If a path has several entries, the last one is the most recent. */
 static int list_changed(repair *self) {
   const abx__store *store = &self->store;
   const abx__table *seen = self->latest ? &self->latest->storage->tables.seen : &store->moved;

@@ -164,7 +164,7 @@ static int compose(freezing *self) {
   return 0;
 }
 
-/* By their bytes: an id must never come to mean other changes than those that were reviewed. */
+/* Compares the bytes, since an id must never come to mean other changes than those reviewed. */
 static int same_as_latest(const freezing *self) {
   const abx__changeset *latest = self->latest;
   if (!latest || latest->count != self->next.after.count ||

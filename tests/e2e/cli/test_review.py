@@ -1,45 +1,13 @@
 """The review screen, in tmux."""
-import shlex
 
 import pytest
 
 from exporting import LINES, edited, start_shared_box
-from sandbox import AGENTBOX, wait_until
+from sandbox import wait_until
+from tmux import Tmux
 
 FILES = {"choose/hunks": LINES, "choose/left": "old\n", "choose/taken": "old\n",
          "flags/clash": "old\n", "tool/a.txt": "old\n", "long/a": ""}
-
-
-class Terminal:
-    def __init__(self, sandbox, *args, columns=80, rows=24, env=None):
-        self.sandbox = sandbox
-        self.socket = sandbox.root / "tmux"
-        command = shlex.join([AGENTBOX, *args]) + "; echo status $?; stty -a; exec sleep 600"
-        self.tmux("-f", "/dev/null", "new-session", "-d", "-x", columns, "-y", rows,
-                  "sh", "-c", command, env=env)
-
-    def tmux(self, *args, **options):
-        return self.sandbox.host("tmux", "-u", "-S", self.socket, *args, **options).stdout
-
-    def screen(self, *options):
-        return self.tmux("capture-pane", "-p", *options)
-
-    def expect(self, text):
-        try:
-            return wait_until(lambda: text in (screen := self.screen()) and screen)
-        except AssertionError:
-            pytest.fail(f"{text!r} did not appear:\n{self.screen()}")
-
-    def press(self, keys, then):
-        self.tmux("send-keys", *keys.split())
-        return self.expect(then)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        self.tmux("kill-server", status=None)
-        self.socket.unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +22,7 @@ def read(box, path):
 def test_files_and_hunks_are_taken_or_left(box):
     box.sh("cd choose; sed -i 's/^line 2$/A/; s/^line 20$/B/; s/^line 39$/C/' hunks;"
            "echo new | tee left taken")
-    with Terminal(box.sandbox, "review", "work", "choose") as terminal:
+    with Tmux(box.sandbox, "review", "work", "choose") as terminal:
         screen = terminal.expect("q quit")
         assert "3 files changed, +5 -5" in screen and "4 B" in screen
         assert "\x1b[32m+A" in terminal.screen("-e") and "\x1b[31m-line 2" in terminal.screen("-e")
@@ -73,7 +41,7 @@ def test_files_and_hunks_are_taken_or_left(box):
 def test_risks_come_first_and_need_their_own_key(box):
     box.sandbox.write({"flags/clash": "mine\n"})
     box.sh("cd flags; for f in clash .a-plain locked .envrc agentbox.lua; do echo $f > $f; done")
-    with Terminal(box.sandbox, "review", "work", "flags", columns=160, rows=30) as terminal:
+    with Tmux(box.sandbox, "review", "work", "flags", columns=160, rows=30) as terminal:
         screen = terminal.expect("q quit")
         order = [screen.index(f" flags/{name} ") for name in
                  (".envrc", "agentbox.lua", "clash", "locked", ".a-plain")]
@@ -90,7 +58,7 @@ def test_risks_come_first_and_need_their_own_key(box):
 def test_replacing_a_conflict_accepts_no_risk_that_was_not_shown(box):
     box.sh("mkdir unseen; echo theirs > unseen/.gitignore")
     box.sandbox.write({"unseen/.gitignore": "private\n", "unseen/private": ""})
-    with Terminal(box.sandbox, "review", "work", "unseen", columns=160) as terminal:
+    with Tmux(box.sandbox, "review", "work", "unseen", columns=160) as terminal:
         terminal.expect("q quit")
         assert "stop ignoring" in terminal.press("! e", then="icanon")
     assert read(box, "unseen/.gitignore") == "private\n"
@@ -100,7 +68,7 @@ def test_names_and_content_cannot_act_on_the_terminal(box):
     box.sh(r"""mkdir odd; printf '\033[2J\033]0;title\007hidden\rshown \342\200\256\377\n' \
         > "odd/$(printf 'a\033[5m\nb')" """)
     for verb, last in (("review", "q quit"), ("diff", "icanon")):
-        with Terminal(box.sandbox, verb, "work", "odd", rows=40) as terminal:
+        with Tmux(box.sandbox, verb, "work", "odd", rows=40) as terminal:
             screen = terminal.expect(last)
             assert r"odd/a\x1b[5m\nb" in screen
             assert r"+\x1b[2J\x1b]0;title\x07hidden\rshown \u{202e}\xff" in screen
@@ -108,7 +76,7 @@ def test_names_and_content_cannot_act_on_the_terminal(box):
 
 def test_long_lines_wrap_at_any_size_and_quitting_changes_nothing(box):
     box.sh("cd long; printf 'start%200s界界END\\n' '' > a; seq 100 >> a")
-    with Terminal(box.sandbox, "review", "work", "long") as terminal:
+    with Tmux(box.sandbox, "review", "work", "long") as terminal:
         assert "界界END" in terminal.expect("more lines")
         terminal.press("f f f f f f f", then="+100")
         terminal.press("?", then="continues a long line")
@@ -127,7 +95,7 @@ def test_the_users_own_diff_tool_gets_both_versions(box):
     seen = box.sandbox.root / "seen"
     box.sandbox.git("config", "diff.tool", "own")
     box.sandbox.git("config", "difftool.own.cmd", f"echo the project ran > {seen}")
-    with Terminal(box.sandbox, "review", "work", "tool") as terminal:
+    with Tmux(box.sandbox, "review", "work", "tool") as terminal:
         terminal.expect("q quit")
         terminal.press("d", then="No diff tool")
         box.sandbox.git("config", "--global", "diff.tool", "own")
@@ -139,7 +107,7 @@ def test_the_users_own_diff_tool_gets_both_versions(box):
 
 def test_run_offers_review_and_then_removes_the_box(sandbox):
     sandbox.write({"a": "old\n"})
-    with Terminal(sandbox, "run", "--image", "busybox", "--", "sh", "-c", "echo new>a") as terminal:
+    with Tmux(sandbox, "run", "--image", "busybox", "--", "sh", "-c", "echo new>a") as terminal:
         terminal.expect("1 file changed, +1 -1. Review now? [Y/n]")
         terminal.press("Enter", then="q quit")
         assert "status 0" in terminal.press("e", then="icanon")
@@ -150,6 +118,6 @@ def test_run_offers_review_and_then_removes_the_box(sandbox):
 def test_a_note_stays_on_the_screen_beside_the_keys(sandbox):
     sandbox("run", "--name", "box", "--image", "busybox", "--", "sh", "-c",
             "echo out > .gitignore; echo 1 | tee new out")
-    with Terminal(sandbox, "review") as terminal:
+    with Tmux(sandbox, "review") as terminal:
         assert "unless you name it" in terminal.expect("q quit")
         assert "unless you name it" in terminal.press("n", "1 taken")
