@@ -1,4 +1,5 @@
-/* The method `export_branch`: fetch in a turn, put the files to export's checks, then land. */
+/* The method `export_branch`: fetches the guest's commits, puts their files through export's
+ * checks, and then moves the branch. */
 #include "workspace/branch/branch.h"
 
 #include <stdlib.h>

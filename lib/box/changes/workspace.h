@@ -1,6 +1,6 @@
 /* What the workspace part offers to the others. For the loop's thread.
  *
- * These calls take turns, and start a rescue VM when a stopped box needs one. Each calls
+ * These calls are queued, and start a rescue VM when a stopped box needs one. Each calls
  * `done` exactly once, later, with a NULL `error` on success. `op` may be NULL; otherwise it gets
  * the progress, cancelling it cancels the work, and it must not finish before `done`. Its state and
  * handler stay the caller's. When one of them returns an error, nothing is called. */
@@ -22,7 +22,7 @@ typedef void (*abx__frozen_cb)(void *user, abx__changeset *set, const abx__error
 int abx__workspace_freeze(abx_box *box, abx_op *op, json_t *named, abx__frozen_cb done, void *user,
                           abx__error *error);
 
-/* Takes a turn that lasts from `granted`, unless that has an error, until the release. */
+/* Keeps other tasks waiting from `granted`, unless that has an error, until the release. */
 int abx__workspace_reserve(abx_box *box, abx_op *op,
                            void (*granted)(void *user, const abx__error *error), void *user,
                            abx__error *error);

@@ -1,4 +1,4 @@
-/* Freezing, as a turn. */
+/* Queues a task that freezes what has changed in the workspace into a change set. */
 #include <stdlib.h>
 
 #include "box/changes/workspace_part.h"
@@ -67,7 +67,7 @@ static int freeze(abx__job *job, abx__transfer *guest, void *user, abx__error *e
 
 static void frozen(void *user, const abx__error *error);
 
-static int take_turn(freeze_request *request, abx__error *error) {
+static int enqueue_freeze(freeze_request *request, abx__error *error) {
   abx__workspace_task spec = {freeze, frozen, request};
   spec.host_first = request->box->workspace && request->box->workspace->read_only;
   return abx__workspace_enqueue(request->box, request->op, &spec, error);
@@ -78,7 +78,7 @@ static void frozen(void *user, const abx__error *error) {
   if (error && error->code == ABX_ELIMIT && json_array_size(request->named) &&
       !request->only_named) {
     request->only_named = true;
-    if (take_turn(request, &(abx__error){0}) == 0) return;
+    if (enqueue_freeze(request, &(abx__error){0}) == 0) return;
   }
   if (error) abx__changeset_free(request->set);
   request->done(request->user, error ? NULL : request->set, error);
@@ -91,7 +91,7 @@ int abx__workspace_freeze(abx_box *box, abx_op *op, json_t *named, abx__frozen_c
   freeze_request *request = malloc(sizeof *request);
   if (!request) return abx__fail_memory(error);
   *request = (freeze_request){.box = box, .op = op, .named = named, .done = done, .user = user};
-  int rc = take_turn(request, error);
+  int rc = enqueue_freeze(request, error);
   if (rc < 0)
     free(request);
   else

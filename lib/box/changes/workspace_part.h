@@ -14,11 +14,11 @@ struct abx__workspace_part {
   atomic_bool quiet;   /* no command runs in this VM any more */
   int disk;            /* its index in this VM, or -1 */
   int layer;           /* the same, of the layer */
-  bool looked_outside; /* in this VM; for turns only */
+  bool looked_outside; /* in this VM; for queued tasks only */
   char at[PATH_MAX];   /* where commands see it */
   int64_t copied_at;
   uint32_t owner;  /* of its files */
-  abx__list turns; /* the first one runs */
+  abx__list queue; /* the first one runs */
   abx__task next;
   bool has_damage; /* this boot could not repair the disk, and has marked the files */
   bool exporting_branch;
@@ -42,7 +42,7 @@ int abx__workspace_enqueue(abx_box *box, abx_op *op, const abx__workspace_task *
                            abx__error *error);
 void abx__workspace_await_guest(abx_op *op);
 
-/* In a turn. */
+/* From a task's `work`. */
 int abx__workspace_freeze_now(abx_box *box, abx__job *job, abx__transfer *guest, json_t *named,
                               abx__changeset **out, abx__error *error);
 /* Once no command runs any more, notes what they made outside the workspace. */

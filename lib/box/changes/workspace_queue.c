@@ -1,4 +1,4 @@
-/* The queue of work on a workspace. A turn that has to wait for a VM leaves the queue meanwhile, so
+/* The queue of work on a workspace. A task that has to wait for a VM leaves the queue meanwhile, so
  * that it never holds up the last freeze of the VM before. */
 #include <stdlib.h>
 
@@ -7,7 +7,7 @@
 
 enum { CANCEL_POLL_MS = 100, PATIENCE_IN_HANGS = 5 };
 
-typedef struct turn {
+typedef struct queued_task {
   abx__node node;
   abx_box *box;
   abx_op *op;
@@ -18,7 +18,7 @@ typedef struct turn {
   abx__talk *talk;
   abx_op *wait;
   abx__timer *cancel_poll; /* the operation's handler is not ours to set */
-} turn;
+} queued_task;
 
 static const abx__error cancelled = {ABX_ECANCELED, "cancelled"};
 
@@ -28,13 +28,13 @@ static void wake(abx_box *box) { abx__defer(box->ctx, &box->workspace->next, sta
 
 /* After the last freeze the host may have their answers, and the guest is about to go. */
 static void let_host_try_again(const abx_box *box) {
-  for (abx__node *node = box->workspace->turns.first; node; node = node->next) {
-    turn *queued = ABX__OWNER(node, turn, node);
+  for (abx__node *node = box->workspace->queue.first; node; node = node->next) {
+    queued_task *queued = ABX__OWNER(node, queued_task, node);
     queued->needs_guest &= queued->awaited_guest;
   }
 }
 
-static void finish(turn *self, const abx__error *error) {
+static void finish(queued_task *self, const abx__error *error) {
   abx_box *box = self->box;
   abx__list_remove(&self->node);
   if (self->spec.in_step) let_host_try_again(box);
@@ -46,9 +46,9 @@ static void finish(turn *self, const abx__error *error) {
   abx__box_release(box);
 }
 
-static void enqueue(turn *self) {
+static void enqueue(queued_task *self) {
   self->started = false;
-  abx__list_append(&self->box->workspace->turns, &self->node);
+  abx__list_append(&self->box->workspace->queue, &self->node);
   wake(self->box);
 }
 
@@ -57,7 +57,7 @@ static void finish_waiting(abx_op *op) { abx__op_conclude(op, NULL); }
 void abx__workspace_await_guest(abx_op *op) { abx__box_need_guest(op, finish_waiting); }
 
 static void on_guest(const abx_event *event, void *user) {
-  turn *self = user;
+  queued_task *self = user;
   if (event->kind != ABX_EVENT_DONE) return;
   self->awaited_guest = true;
   if (abx_op_status(self->wait) < 0)
@@ -66,7 +66,7 @@ static void on_guest(const abx_event *event, void *user) {
     enqueue(self);
 }
 
-static bool has_guest(const turn *self) {
+static bool has_guest(const queued_task *self) {
   const abx_box *box = self->box;
   return box->link && box->workspace->disk >= 0 &&
          (self->spec.in_step || self->awaited_guest || box->state == ABX__BOX_RUNNING ||
@@ -76,7 +76,7 @@ static bool has_guest(const turn *self) {
 static void on_done(void *user, const abx__error *error) {
   static const abx__error no_disk = {
       ABX_EBUSY, "the box's workspace cannot be reached just now; stop the box and try again"};
-  turn *self = user;
+  queued_task *self = user;
   bool wants_guest = error && error->code == ABX_EAGAIN && self->job;
   self->job = NULL;
   self->talk = NULL;
@@ -101,7 +101,7 @@ static void on_done(void *user, const abx__error *error) {
 }
 
 static void on_report(void *user, uint32_t kind, json_t *value) {
-  turn *self = user;
+  queued_task *self = user;
   if (self->op)
     abx__op_report(self->op, kind, 0, value);
   else
@@ -109,12 +109,12 @@ static void on_report(void *user, uint32_t kind, json_t *value) {
 }
 
 static int work_alone(abx__job *job, void *user, abx__error *error) {
-  turn *self = user;
+  queued_task *self = user;
   return self->spec.work(job, NULL, self->spec.user, error);
 }
 
 static int work_with_guest(abx__job *job, int fd, void *user, abx__error *error) {
-  turn *self = user;
+  queued_task *self = user;
   abx__transfer guest = {.fd = fd};
   abx__buf *record = abx__transfer_begin(&guest, ABX__FILES_DISK);
   abx__buf_u8(record, (uint8_t)self->disk);
@@ -127,7 +127,7 @@ static int work_with_guest(abx__job *job, int fd, void *user, abx__error *error)
   return rc;
 }
 
-static void grant(turn *self) {
+static void grant(queued_task *self) {
   abx__workspace_task spec = self->spec;
   abx__timer_stop(self->cancel_poll);
   self->spec.done = NULL;
@@ -136,8 +136,8 @@ static void grant(turn *self) {
 
 static void start_first(void *user) {
   abx_box *box = user;
-  if (!box->workspace->turns.first) return;
-  turn *self = ABX__OWNER(box->workspace->turns.first, turn, node);
+  if (!box->workspace->queue.first) return;
+  queued_task *self = ABX__OWNER(box->workspace->queue.first, queued_task, node);
   if (self->started) return;
   self->started = true;
   if (!self->spec.work) {
@@ -162,7 +162,7 @@ static void start_first(void *user) {
 }
 
 static void poll_for_cancel(void *user) {
-  turn *self = user;
+  queued_task *self = user;
   abx__timer_start(self->cancel_poll, CANCEL_POLL_MS);
   if (!self->op->cancelled) return;
   if (self->talk)
@@ -177,9 +177,9 @@ int abx__workspace_enqueue(abx_box *box, abx_op *op, const abx__workspace_task *
                            abx__error *error) {
   if (!box->workspace || !box->workspace->copied)
     return abx__fail(error, ABX_ENOENT, "the box '%s' has no workspace", box->name);
-  turn *self = calloc(1, sizeof *self);
+  queued_task *self = calloc(1, sizeof *self);
   if (!self) return abx__fail_memory(error);
-  *self = (turn){.box = box, .op = op, .spec = *spec};
+  *self = (queued_task){.box = box, .op = op, .spec = *spec};
   if (op && !(self->cancel_poll = abx__timer_new(box->ctx, poll_for_cancel, self))) {
     free(self);
     return abx__fail_memory(error);
@@ -198,5 +198,5 @@ int abx__workspace_reserve(abx_box *box, abx_op *op,
 }
 
 void abx__workspace_release(abx_box *box) {
-  finish(ABX__OWNER(box->workspace->turns.first, turn, node), NULL);
+  finish(ABX__OWNER(box->workspace->queue.first, queued_task, node), NULL);
 }
