@@ -287,7 +287,7 @@ int abx__dockerfile_read(const char *name, const void *text, size_t len, json_t 
   if (len > ABX__MAX_DOCKERFILE)
     rc = abx__fail(&why, ABX_ELIMIT, "a Dockerfile is at most %s",
                    ABX__SIZE_TEXT(ABX__MAX_DOCKERFILE));
-  if (rc == 0 && abx__starts_with(copy, "\xef\xbb\xbf")) self.rest += 3;
+  if (rc == 0) self.rest += abx__bom_length(copy, strlen(copy));
   if (rc == 0) rc = read_steps(&self);
   *out = rc < 0 ? NULL : json_pack("{si sO}", "escape", self.escape, "steps", self.steps);
   if (rc == 0 && !*out) rc = abx__fail_memory(&why);

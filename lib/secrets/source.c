@@ -19,7 +19,9 @@ static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c ==
 
 int abx__secret_clean(const char *name, const char *text, size_t len, char **out,
                       abx__error *error) {
-  if (len >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) text += 3, len -= 3;
+  size_t mark = abx__bom_length(text, len);
+  text += mark;
+  len -= mark;
   while (len > 0 && is_space(text[0])) text++, len--;
   while (len > 0 && is_space(text[len - 1])) len--;
   if (len == 0) return abx__fail(error, ABX_ENOENT, "the secret %s is empty", ABX__SHOWN(name));
@@ -81,7 +83,7 @@ static int run_command(abx__job *job, const abx__secret *secret, const json_t *f
 /* The parser's own message could quote the value. */
 static int take_member(const char *name, const char *member, const abx__buf *text, char **out,
                        abx__error *error) {
-  size_t mark = text->len >= 3 && memcmp(text->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+  size_t mark = abx__bom_length(text->data, text->len);
   json_t *json = text->len ? abx__json_parse(text->data + mark, text->len - mark, NULL) : NULL;
   const json_t *value = json_object_get(json, member);
   int rc =

@@ -26,7 +26,7 @@ static int add_pattern(json_t *patterns, char *line) {
 }
 
 json_t *abx__dockerignore_read(const char *text) {
-  char *copy = strdup(abx__starts_with(text, "\xef\xbb\xbf") ? text + 3 : text), *rest = copy;
+  char *copy = strdup(text + abx__bom_length(text, strlen(text))), *rest = copy;
   json_t *patterns = copy ? json_array() : NULL;
   for (char *line; patterns && (line = strsep(&rest, "\r\n"));) {
     if (add_pattern(patterns, line) == 0) continue;

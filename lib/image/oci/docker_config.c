@@ -105,7 +105,7 @@ int abx__docker_login(abx__job *job, const char *user_home, const char *registry
   ABX__TRY(config_folder(user_home, folder, error));
   ABX__TRY(abx__path(path, error, "%s/config.json", folder));
   int rc = abx__read_file(path, &text, error);
-  if (text.len >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0) abx__buf_consume(&text, 3);
+  abx__buf_consume(&text, abx__bom_length(text.data, text.len));
   /* The parser's own message could quote a password. */
   json_t *config = rc == 0 && text.len ? abx__json_parse(text.data, text.len, NULL) : NULL;
   if (rc == 0 && text.len && !config)

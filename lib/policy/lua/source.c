@@ -44,7 +44,7 @@ int abx__layer_decode(abx__layer *layer, const uint8_t *data, size_t len, abx__e
     return abx__layer_fail(layer, NULL, NULL, error, "it is not text; save it as UTF-8");
   abx__buf_text(out, "\n");
   if (out->bad) return abx__fail_memory(error);
-  while (abx__starts_with((char *)out->data, "\xef\xbb\xbf")) abx__buf_consume(out, 3);
+  for (size_t mark; (mark = abx__bom_length(out->data, out->len));) abx__buf_consume(out, mark);
   if (out->data[0] == '#') abx__buf_consume(out, strcspn((char *)out->data, "\r\n"));
   if (out->len >= 2 && out->data[out->len - 2] == 0x1a) out->data[out->len - 2] = ' '; /* Ctrl-Z */
   return 0;

@@ -48,7 +48,7 @@ static bool parse_line(const char *at, abx__attribute_line *line) {
 
 bool abx__attributes_next(abx__cur *text, abx__attribute_line *line) {
   char copy[ABX__MAX_ATTRIBUTE_LINE];
-  if (text->left >= 3 && memcmp(text->at, "\xef\xbb\xbf", 3) == 0) abx__cur_take(text, 3);
+  abx__cur_take(text, abx__bom_length(text->at, text->left));
   while (text->left) {
     const uint8_t *start = text->at, *end = memchr(start, '\n', text->left);
     size_t len = end ? (size_t)(end - start) : text->left;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/glob.h"
+#include "core/text.h"
 #include "workspace/path/paths.h"
 
 typedef struct pattern {
@@ -59,7 +60,7 @@ static bool parse(layer *into, char *text, size_t len) {
     return true;
   }
   char *end = text + len;
-  if (len >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;
+  text += abx__bom_length(text, len);
   while (text < end) {
     char *line_end = memchr(text, '\n', (size_t)(end - text));
     if (!line_end) line_end = end;

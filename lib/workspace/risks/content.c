@@ -36,7 +36,7 @@ static const char *const hook_keys[] = {"husky", "simple-git-hooks", "gitHooks",
                                         "pre-commit"};
 
 static json_t *parse_package(const abx__buf *text) {
-  size_t mark = text->len >= 3 && !memcmp(text->data, "\xef\xbb\xbf", 3) ? 3 : 0;
+  size_t mark = abx__bom_length(text->data, text->len);
   if (text->len == mark) return json_object();
   return json_loadb((const char *)text->data + mark, text->len - mark, JSON_DECODE_INT_AS_REAL,
                     NULL);

@@ -25,7 +25,7 @@ static int load_lines(const abx__content *content, abx__buf *out, abx__error *er
     ABX__TRY(abx__content_head(content, MAX_IGNORE_SIZE, out, error));
   abx__buf_u8(out, '\n');
   if (out->bad) return abx__fail_memory(error);
-  if (abx__starts_with((char *)out->data, "\n\xef\xbb\xbf")) memcpy(out->data, "\n\n\n\n", 4);
+  memset(out->data + 1, '\n', abx__bom_length(out->data + 1, out->len - 1));
   return 0;
 }
 
