@@ -4,7 +4,7 @@
  *
  * Errors     A call that returns int32_t gives 0 or more on success and a negative ABX_E* code on
  *            failure. The message is on the handle: abx_ctx_error() or abx_op_error(). A call that
- *            has no context (values, configurations, abx_ctx_new(), a NULL handle) has only a code.
+ *            has no context has only a code, but see abx_value_error() and abx_config_error().
  * Threads    A context, with its boxes and operations, belongs to one thread at a time. Only
  *            abx_ctx_wake() may be called from another. A process may have many contexts. A value
  *            or a configuration belongs to no context, and to one thread at a time.
@@ -738,7 +738,7 @@ ABX_API int32_t abx_trust(abx_ctx *ctx, const abx_value *options, abx_op **out);
  * a map `approval`: id, folder, question, waits (see await_approval). This lists them, or
  * answers one.
  * Options:
- *   folder: string!  the workspace
+ *   folder: string!  the workspace, as an absolute path
  *   id: string       the question to answer
  *   approved: bool   the answer
  * Result: a list of {id, question, approved? (once it is answered)}. */
