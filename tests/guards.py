@@ -63,7 +63,7 @@ GUARDS = [
     Guard("the signal mask is left alone", "loop/job.c",
           "pthread_sigmask(SIG_SETMASK, &before, NULL);", "",
           "box/test_boxes.py::test_the_library_is_a_good_guest_in_its_process"),
-    Guard("no VMM outlives its owner", "loop/child.c", "PR_SET_PDEATHSIG, SIGKILL",
+    Guard("no VMM outlives its owner", "os/linux/process.c", "PR_SET_PDEATHSIG, SIGKILL",
           "PR_SET_PDEATHSIG, 0", "vm/test_machine.py::test_killing_the_owner_leaves_no_vmm"),
 ]
 

@@ -11,7 +11,9 @@
 #include "box/life.h"
 #include "core/shortage.h"
 #include "core/text.h"
+#include "loop/lock_wait.h"
 #include "os/lock_holders.h"
+#include "os/range_lock.h"
 
 enum { RETRY_MS = 20, PATIENCE_MS = 60000, MAX_NUMBER = 100000 };
 
@@ -55,7 +57,7 @@ static int adopt(abx_box *box, const char *folder, int lock, json_t *record, abx
   if (box->origin != ABX__OPENED)
     abx__record_mark(folder, ABX__DISPOSABLE_FILE, box->fresh && !box->keep);
   if (abx__json_bool(box->options, "dedicated")) /* see evict.c */
-    fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
+    abx__range_lock(lock, ABX__SHARED_LOCK, (abx__byte_range){0});
   box->project = project ? strdup(project) : NULL;
   abx__settings_read(&box->settings, json_object_get(record, "settings"));
   return box->folder && (box->project || !project) ? 0 : abx__fail_memory(error);

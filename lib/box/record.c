@@ -14,6 +14,8 @@
 #include "core/text.h"
 #include "core/usage.h"
 #include "os/lock_holders.h"
+#include "os/open.h"
+#include "os/socket.h"
 
 enum { FORMAT_VERSION = 1, MIN_ID_DIGITS = 4 };
 
@@ -181,9 +183,10 @@ int abx__record_describe(const abx_ctx *ctx, const char *folder, bool held, json
 /* A socket's address holds about 100 bytes, so it goes through a descriptor of the folder. */
 static int open_control(const char *folder, bool listening) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
-  int parent = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  int parent = open(folder, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   int fd = parent < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/control", parent);
+  snprintf(address.sun_path, sizeof address.sun_path, "%s/control",
+           abx__path_of_own_fd(parent).text);
   if (fd >= 0 && listening) {
     unlinkat(parent, "control", 0);
     if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -134,46 +133,6 @@ int abx__write_file(const char *path, const void *data, size_t len, bool durable
   return rc;
 }
 
-static int copy_range(int from, int to, off_t at, off_t end) {
-  while (at < end) {
-    off_t from_at = at, to_at = at;
-    ssize_t count = copy_file_range(from, &from_at, to, &to_at, (size_t)(end - at), 0);
-    if (count < 0) { /* as between two file systems; a real error recurs here */
-      char chunk[65536];
-      count = pread(from, chunk, ABX__MIN(sizeof chunk, (size_t)(end - at)), at);
-      if (count > 0) count = pwrite(to, chunk, (size_t)count, at);
-    }
-    if (count <= 0) return (int)count;
-    at += count;
-  }
-  return 0;
-}
-
-static int copy_data(int from, int to) {
-  off_t size = lseek(from, 0, SEEK_END);
-  if (size < 0 || ftruncate(to, size) < 0) return -1;
-  for (off_t end = 0; end < size;) {
-    off_t start = lseek(from, end, SEEK_DATA);
-    if (start < 0) return errno == ENXIO ? 0 : -1;
-    end = lseek(from, start, SEEK_HOLE);
-    if (end < 0 || copy_range(from, to, start, end) < 0) return -1;
-  }
-  return 0;
-}
-
-int abx__copy_sparse(const char *from, const char *to, abx__error *error) {
-  int source = open(from, O_RDONLY | O_CLOEXEC);
-  int target = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  int rc = 0;
-  if (target < 0 || copy_data(source, target) < 0) {
-    rc = abx__fail_errno(error, "cannot copy %s to %s", ABX__SHOWN(from), ABX__SHOWN(to));
-    if (target >= 0) unlink(to);
-  }
-  abx__close(&source);
-  abx__close(&target);
-  return rc;
-}
-
 int abx__make_folders(const char *path, mode_t mode, abx__error *error) {
   if (mkdir(path, mode) == 0 || errno == EEXIST) return 0;
   char partial[PATH_MAX];
@@ -288,11 +247,9 @@ int abx__lock(const char *path, bool wait, abx__error *error) {
 }
 
 int abx__random(void *out, size_t len, abx__error *error) {
-  for (size_t done = 0; done < len;) {
-    ssize_t count = getrandom((char *)out + done, len - done, 0);
-    if (count >= 0)
-      done += (size_t)count;
-    else if (errno != EINTR)
+  enum { MOST_AT_ONCE = 256 };
+  for (size_t done = 0; done < len; done += MOST_AT_ONCE) {
+    if (getentropy((char *)out + done, ABX__MIN(len - done, (size_t)MOST_AT_ONCE)) < 0)
       return abx__fail_errno(error, "cannot get random bytes");
   }
   return 0;

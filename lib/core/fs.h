@@ -52,8 +52,6 @@ int abx__read_file(const char *path, abx__buf *out, abx__error *error);
 /* Replaces the file atomically; with `durable`, also across a power cut. */
 int abx__write_file(const char *path, const void *data, size_t len, bool durable,
                     abx__error *error);
-/* Copies a file to a new one, keeping its holes. */
-int abx__copy_sparse(const char *from, const char *to, abx__error *error);
 int abx__make_folders(const char *path, mode_t mode, abx__error *error);
 /* Follows no links. A missing path is no error. */
 int abx__remove_tree(const char *path, abx__error *error);

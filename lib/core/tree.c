@@ -55,28 +55,6 @@ int abx__tree_walk(const char *top, abx__tree_visitor visit, void *user, abx__er
   return walk_folder(&self);
 }
 
-static int copy_file(const char *from, const char *to, abx__error *error) {
-  if (access(to, F_OK) == 0) return 0;
-  int rc = abx__copy_sparse(from, to, error);
-  return rc == ABX_ENOENT && access(from, F_OK) != 0 ? 0 : rc;
-}
-
-static int copy_entry(void *user, const char *path, bool is_folder, abx__error *error) {
-  const char *const *tops = (const char *const *)user;
-  char from[PATH_MAX], to[PATH_MAX];
-  ABX__TRY(abx__path(from, error, "%s/%s", tops[0], path));
-  ABX__TRY(abx__path(to, error, "%s/%s", tops[1], path));
-  return is_folder ? abx__make_folders(to, 0700, error) : copy_file(from, to, error);
-}
-
-int abx__tree_copy(const char *from, const char *to, abx__error *error) {
-  struct stat status;
-  if (stat(from, &status) < 0 || !S_ISDIR(status.st_mode)) return copy_file(from, to, error);
-  ABX__TRY(abx__make_folders(to, 0700, error));
-  const char *tops[] = {from, to};
-  return abx__tree_walk(from, copy_entry, (void *)tops, error);
-}
-
 int abx__sync_path(const char *path, abx__error *error) {
   int fd = open(path, O_RDONLY | O_CLOEXEC);
   bool synced = fd >= 0 ? fsync(fd) == 0 : errno == ENOENT;

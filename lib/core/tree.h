@@ -8,9 +8,6 @@
 typedef int (*abx__tree_visitor)(void *user, const char *path, bool is_folder, abx__error *error);
 int abx__tree_walk(const char *top, abx__tree_visitor visit, void *user, abx__error *error);
 
-/* Copies what `to` lacks, keeping holes. `from` is a file or a folder; a missing one is no error.
- */
-int abx__tree_copy(const char *from, const char *to, abx__error *error);
 /* Makes one file or folder last through a power cut; or a folder with all that is in it. */
 int abx__sync_path(const char *path, abx__error *error);
 int abx__tree_sync(const char *top, abx__error *error);

@@ -16,6 +16,7 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "ext4/folder.h"
+#include "os/sparse.h"
 
 enum {
   BLOCK = ABX__EXT4_BLOCK,
@@ -322,7 +323,7 @@ static int erase_block(ext2_filsys fs, blk64_t *block, e2_blkcnt_t index, blk64_
                        int offset, void *user) {
   (void)index, (void)parent, (void)offset;
   const abx__ext4 *image = user;
-  fallocate(image->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)(*block * BLOCK), BLOCK);
+  abx__punch_hole(image->fd, *block * BLOCK, BLOCK);
   ext2fs_block_alloc_stats2(fs, *block, -1);
   return 0;
 }

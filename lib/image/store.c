@@ -12,7 +12,8 @@
 
 #include "core/text.h"
 #include "image/layer.h"
-#include "os/lock_holders.h"
+#include "loop/lock_wait.h"
+#include "os/flush.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -136,7 +137,7 @@ int abx__blob_finish(abx__image_store *store, abx__blob_writer *writer, const ch
                ? abx__fail(error, ABX_EPROTO, "the digest is wrong: %s was promised, but %s came",
                            ABX__SHOWN(expected), digest)
                : abx__path(staged, error, "%s/%s", store->staging, hex);
-  sync_file_range(writer->fd, 0, 0, SYNC_FILE_RANGE_WRITE); /* a head start on publish() */
+  abx__begin_flush(writer->fd); /* a head start on publish() */
   if (rc == 0 && rename(writer->path, staged) < 0) rc = fail_write(writer, error);
   if (rc < 0) unlink(writer->path);
   abx__close(&writer->fd);

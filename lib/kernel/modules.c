@@ -8,6 +8,7 @@
 #include "core/json.h"
 #include "core/text.h"
 #include "kernel/format.h"
+#include "os/sparse.h"
 
 enum { NAME_SIZE = 64, MAX_MODULE = 256 << 20, MAX_DEPTH = 32 };
 

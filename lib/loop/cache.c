@@ -7,7 +7,7 @@
 
 #include "core/fs.h"
 #include "core/text.h"
-#include "os/lock_holders.h"
+#include "loop/lock_wait.h"
 
 int abx__cache_lock(abx__job *job, const char *folder, abx__error *error) {
   char path[PATH_MAX];

@@ -10,9 +10,6 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/fs.h"
@@ -20,7 +17,7 @@
 #include "core/text.h"
 #include "loop/environment.h"
 
-enum { MAX_FDS = 64, MAX_STDERR_TAIL = 600, CANCEL_POLL_MS = 100 };
+enum { MAX_STDERR_TAIL = 600, CANCEL_POLL_MS = 100 };
 
 /* A program that names `environ` gets the live copy of it. If it loads this library with
  * RTLD_DEEPBIND, our own reference leads to libc's dead one. */
@@ -33,95 +30,19 @@ const char *const *abx__environment(void) {
   return variables ? (const char *const *)variables : empty;
 }
 
-typedef struct process {
-  pid_t pid;
-  int pidfd;
-} process;
-
-static int arrange_descriptors(const abx__child_spec *spec) {
-  int count = spec->fd_count > 3 ? (int)spec->fd_count : 3, moved[MAX_FDS];
-  int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-  /* The descriptors are first moved out of the way, so that none overwrites one that is still
-   * needed. */
-  for (int i = 0; i < count; i++) {
-    bool given = (size_t)i < spec->fd_count && spec->fds[i] >= 0;
-    moved[i] = fcntl(given ? spec->fds[i] : null, F_DUPFD_CLOEXEC, count);
-    if (moved[i] < 0) return -1;
-  }
-  for (int i = 0; i < count; i++) {
-    if (dup2(moved[i], i) < 0) return -1;
-  }
-  return (int)syscall(SYS_close_range, count, ~0U, 0);
-}
-
-/* Returns only on failure. It shares our memory, and starts with every signal blocked. */
-static void become_child(const abx__child_spec *spec, const char *program, pid_t parent) {
-  static const char *const no_env[] = {NULL};
-  struct sigaction standard = {.sa_handler = SIG_DFL};
-  sigset_t none;
-  for (int number = 1; number < NSIG; number++) sigaction(number, &standard, NULL);
-  sigemptyset(&none);
-  if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent) return;
-  if (!spec->same_session && setsid() < 0) return;
-  if (arrange_descriptors(spec) < 0 || chdir(spec->cwd ? spec->cwd : "/") < 0) return;
-  sigprocmask(SIG_SETMASK, &none, NULL);
-  if (spec->confine && spec->confine(spec->confine_user) < 0) return;
-  execve(program, (char *const *)spec->argv, (char *const *)(spec->env ? spec->env : no_env));
-}
-
-/* vfork, so that the cost does not grow with the embedder's memory. */
-__attribute__((noinline)) static pid_t launch(const abx__child_spec *spec, const char *program,
-                                              volatile int *failure) {
-  pid_t parent = getpid();
-  // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
-  pid_t pid = vfork();
-  if (pid == 0) {
-    become_child(spec, program, parent);
-    *failure = errno ? errno : ESRCH;
-    _exit(127);
-  }
-  // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
-  if (pid < 0) *failure = errno;
-  return pid;
-}
-
-static int spawn(const abx__child_spec *spec, process *out, abx__error *error) {
+static int spawn(const abx__child_spec *spec, abx__os_process *out, abx__error *error) {
   char found[PATH_MAX];
   const char *program = spec->argv[0];
-  if (spec->fd_count > MAX_FDS) return abx__fail(error, ABX_ELIMIT, "too many descriptors");
+  if (spec->fd_count > ABX__MAX_CHILD_FDS)
+    return abx__fail(error, ABX_ELIMIT, "too many descriptors");
   if (!strchr(program, '/')) {
     if (!abx__find_program(program, found))
       return abx__fail(error, ABX_ENOENT, "%s is not installed outside the project",
                        ABX__SHOWN(program));
     program = found;
   }
-  sigset_t all, before;
-  volatile int failure = 0;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  out->pid = launch(spec, program, &failure);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (!failure) {
-    out->pidfd = (int)syscall(SYS_pidfd_open, out->pid, 0);
-    if (out->pidfd >= 0) return 0;
-    failure = errno;
-    if (failure != ESRCH) kill(out->pid, SIGKILL);
-  }
-  if (out->pid > 0) waitpid(out->pid, NULL, 0);
-  errno = failure;
+  if (abx__os_process_spawn(spec, program, out) == 0) return 0;
   return abx__fail_errno(error, "cannot run %s", ABX__SHOWN(program));
-}
-
-static void kill_process(const process *target) {
-  syscall(SYS_pidfd_send_signal, target->pidfd, SIGKILL, NULL, 0);
-}
-
-static int reap(const process *target) {
-  siginfo_t info = {0};
-  while (syscall(SYS_waitid, 3 /* P_PIDFD */, target->pidfd, &info, WEXITED, NULL) < 0) {
-    if (errno != EINTR) return -1;
-  }
-  return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 
 struct abx__child {
@@ -129,7 +50,7 @@ struct abx__child {
   abx__error *error;
   sem_t started;
   int start_status, status;
-  process process;
+  abx__os_process process;
   void (*exited)(void *user, int status);
   void *user;
 };
@@ -139,7 +60,7 @@ static int watch_child(abx__job *job, void *user, abx__error *error) {
   abx__child *child = user;
   child->start_status = spawn(child->spec, &child->process, child->error);
   sem_post(&child->started);
-  if (child->start_status == 0) child->status = reap(&child->process);
+  if (child->start_status == 0) child->status = abx__os_process_reap(&child->process, NULL);
   return 0;
 }
 
@@ -148,7 +69,7 @@ static void on_child_gone(void *user, const abx__error *error) {
   abx__child *child = user;
   if (child->start_status == 0) {
     child->exited(child->user, child->status);
-    close(child->process.pidfd);
+    close(child->process.handle);
   }
   sem_destroy(&child->started);
   free(child);
@@ -172,10 +93,10 @@ int abx__child_start(abx_ctx *ctx, const abx__child_spec *spec,
   return child->start_status;
 }
 
-void abx__child_kill(abx__child *child) { kill_process(&child->process); }
+void abx__child_kill(abx__child *child) { abx__os_process_signal(&child->process, SIGKILL); }
 
 void abx__child_suspend(abx__child *child, bool suspended) {
-  syscall(SYS_pidfd_send_signal, child->process.pidfd, suspended ? SIGSTOP : SIGCONT, NULL, 0);
+  abx__os_process_signal(&child->process, suspended ? SIGSTOP : SIGCONT);
 }
 
 int abx__child_pid(const abx__child *child) { return child->process.pid; }
@@ -202,11 +123,11 @@ static void drain(capture *pipe) {
   }
 }
 
-static int await_exit(abx__job *job, const process *child, const char *name, uint64_t timeout_ms,
-                      capture pipes[2], abx__error *error) {
+static int await_exit(abx__job *job, const abx__os_process *child, const char *name,
+                      uint64_t timeout_ms, capture pipes[2], abx__error *error) {
   uint64_t started = uv_hrtime();
   for (;;) {
-    struct pollfd watched[] = {{.fd = child->pidfd, .events = POLLIN},
+    struct pollfd watched[] = {{.fd = child->handle, .events = POLLIN},
                                {.fd = pipes[0].ends[0], .events = POLLIN},
                                {.fd = pipes[1].ends[0], .events = POLLIN}};
     poll(watched, ABX__COUNT(watched), CANCEL_POLL_MS);
@@ -226,16 +147,16 @@ static int await_exit(abx__job *job, const process *child, const char *name, uin
 static int run_captured(abx__job *job, const abx__child_spec *spec, uint64_t timeout_ms,
                         capture pipes[2], abx__error *error) {
   const char *name = ABX__SHOWN(spec->argv[0]);
-  process child = {0};
+  abx__os_process child = {0};
   int rc = spawn(spec, &child, error);
   abx__close(&pipes[0].ends[1]);
   abx__close(&pipes[1].ends[1]);
   if (rc < 0) return rc;
   rc = await_exit(job, &child, name, timeout_ms, pipes, error);
   if (rc < 0 && !spec->same_session) kill(-child.pid, SIGKILL); /* its id is ours until reaped */
-  if (rc < 0) kill_process(&child);
-  int status = reap(&child);
-  close(child.pidfd);
+  if (rc < 0) abx__os_process_signal(&child, SIGKILL);
+  int status = abx__os_process_reap(&child, NULL);
+  close(child.handle);
   if (rc < 0 || status == 0) return rc;
 
   char shown[MAX_STDERR_TAIL + 200];
@@ -248,10 +169,11 @@ static int run_captured(abx__job *job, const abx__child_spec *spec, uint64_t tim
 
 int abx__child_run(abx__job *job, const abx__child_spec *spec, uint64_t timeout_ms, abx__buf *out,
                    abx__error *error) {
-  if (spec->fd_count > MAX_FDS) return abx__fail(error, ABX_ELIMIT, "too many descriptors");
+  if (spec->fd_count > ABX__MAX_CHILD_FDS)
+    return abx__fail(error, ABX_ELIMIT, "too many descriptors");
   abx__buf output_tail = {0};
   capture pipes[2] = {{{-1, -1}, out, 0}, {{-1, -1}, &output_tail, MAX_STDERR_TAIL}};
-  int fds[MAX_FDS] = {-1, -1, -1}, rc = 0;
+  int fds[ABX__MAX_CHILD_FDS] = {-1, -1, -1}, rc = 0;
   for (size_t i = 0; i < spec->fd_count; i++) fds[i] = spec->fds[i];
   for (int i = 0; i < 2 && rc == 0; i++) {
     if (!pipes[i].into || (i == 1 && fds[2] >= 0)) continue;

@@ -5,19 +5,7 @@
 
 #include "core/buf.h"
 #include "loop/job.h"
-
-typedef struct abx__child_spec {
-  const char *const *argv; /* argv[0] is a path, or is looked up with abx__find_program() */
-  const char *const *env;  /* NULL: empty */
-  const char *cwd;         /* NULL: "/", since ours may be a project */
-  const int *fds;          /* fds[i] becomes descriptor i; -1, or too short a list: /dev/null */
-  size_t fd_count;         /* at most 64 */
-  bool same_session;       /* keep our terminal, for a command that may ask for a passphrase */
-  bool host_variables;     /* abx__host_variables() in place of `env`; abx__child_run() only */
-  /* Runs just before exec, sharing our memory: system calls only. Returns 0, or -1 with errno. */
-  int (*confine)(void *user);
-  void *confine_user;
-} abx__child_spec;
+#include "os/process.h"
 
 /* The process's environment, never NULL. Use it in place of `environ`. */
 const char *const *abx__environment(void);

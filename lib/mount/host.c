@@ -6,15 +6,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <linux/openat2.h>
-#include <sys/syscall.h>
-#include <sys/sysmacros.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "core/fs.h"
 #include "mount/secrets.h"
+#include "os/open.h"
 
 static bool is_generated(const abx__vfs_entry *graft) { return graft && !graft->host; }
 
@@ -37,14 +33,9 @@ static int host_path(const abx__mount_node *node, char out[PATH_MAX]) {
 }
 
 static int stat_at(int folder, const char *name, abx__mount_stat *out) {
-  int flags = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | (*name ? 0 : AT_EMPTY_PATH);
-  struct statx *info = &out->info;
   *out = (abx__mount_stat){.from_host = true};
-  if (statx(folder, name, flags, STATX_BASIC_STATS | STATX_BTIME, info) != 0) return -errno;
-  out->identity =
-      (abx__file_identity){makedev(info->stx_dev_major, info->stx_dev_minor), info->stx_ino, 0};
-  if (info->stx_mask & STATX_BTIME)
-    out->identity.born = (uint64_t)info->stx_btime.tv_sec * 1000000000U + info->stx_btime.tv_nsec;
+  if (abx__file_status_at(folder, name, &out->info) != 0) return -errno;
+  out->identity = (abx__file_identity){out->info.device, out->info.inode, out->info.born_ns};
   return 0;
 }
 
@@ -55,29 +46,14 @@ static void stat_generated(const abx__vfs_entry *graft, abx__mount_stat *out) {
                   : graft->kind == ABX__VFS_LINK ? S_IFLNK
                                                  : S_IFREG;
   *out = (abx__mount_stat){.graft = graft, .identity.inode = graft->number};
-  out->info.stx_mode = (uint16_t)(type | graft->mode);
-  out->info.stx_size = graft->len;
-  out->info.stx_nlink = 1;
+  out->info.mode = type | graft->mode;
+  out->info.size = graft->len;
+  out->info.links = 1;
 }
 
-/* Files on these file systems look plain, but expose the host's processes, memory and environment.
- */
-static bool is_kernel_interface(int fd) {
-  static const unsigned long types[] = {
-      PROC_SUPER_MAGIC, SYSFS_MAGIC,   CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC,
-      DEBUGFS_MAGIC,    TRACEFS_MAGIC, SECURITYFS_MAGIC,   EFIVARFS_MAGIC,
-      PSTOREFS_MAGIC,   BPF_FS_MAGIC,  DEVPTS_SUPER_MAGIC, NSFS_MAGIC,
-  };
-  struct statfs system;
-  if (fstatfs(fd, &system) != 0) return true;
-  for (size_t i = 0; i < ABX__COUNT(types); i++)
-    if ((unsigned long)system.f_type == types[i]) return true;
-  return false;
-}
-
-static bool is_shown(const abx__mount_options *options, const char *path, const struct statx *info,
-                     bool reading) {
-  uint32_t mode = info->stx_mode;
+static bool is_shown(const abx__mount_options *options, const char *path,
+                     const abx__file_status *info, bool reading) {
+  uint32_t mode = info->mode;
   if (!S_ISDIR(mode) && !S_ISREG(mode) && !S_ISLNK(mode)) return false;
   uint32_t everyone = S_ISDIR(mode) ? 05 : 04;
   if (options->public_only && (mode & everyone) != everyone) return false;
@@ -88,13 +64,11 @@ static bool is_shown(const abx__mount_options *options, const char *path, const 
 
 static int open_shown(const abx__mount_options *options, const char *path, int flags,
                       abx__mount_stat *out) {
-  struct open_how how = {.flags = (unsigned)(flags | O_NOFOLLOW | O_CLOEXEC),
-                         .resolve = RESOLVE_NO_SYMLINKS};
-  int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+  int fd = abx__open_without_links(path, flags);
   if (fd < 0) return errno == ELOOP || errno == ENOTDIR ? -ENOENT : -errno;
   int rc = abx__mount_stat_fd(fd, out);
-  if (rc == 0 &&
-      (is_kernel_interface(fd) || !is_shown(options, path, &out->info, !(flags & O_PATH))))
+  if (rc == 0 && (abx__is_kernel_interface(fd) ||
+                  !is_shown(options, path, &out->info, !(flags & ABX__O_HANDLE))))
     rc = -ENOENT;
   if (rc == 0) return fd;
   close(fd);
@@ -108,7 +82,7 @@ static int open_node(const abx__mount_options *options, const abx__mount_node *n
   int fd = open_shown(options, path, flags, out);
   if (fd < 0) return fd == -ENOENT ? -ESTALE : fd;
   out->graft = node->graft;
-  if ((out->info.stx_mode & S_IFMT) == node->type &&
+  if ((out->info.mode & S_IFMT) == node->type &&
       (node->type == S_IFDIR || abx__same_file(&node->identity, &out->identity)))
     return fd;
   close(fd);
@@ -118,7 +92,7 @@ static int open_node(const abx__mount_options *options, const abx__mount_node *n
 int abx__mount_open(const abx__mount_options *options, const abx__mount_node *node,
                     abx__mount_stat *out) {
   char path[PATH_MAX];
-  int flags = node->type == S_IFREG ? O_RDONLY | O_NONBLOCK | O_NOCTTY : O_PATH;
+  int flags = node->type == S_IFREG ? O_RDONLY | O_NONBLOCK | O_NOCTTY : ABX__O_HANDLE;
   return open_node(options, node, flags, path, out);
 }
 
@@ -133,7 +107,7 @@ int abx__mount_redact(const abx__mount_options *options, const abx__mount_node *
 int abx__mount_stat_node(const abx__mount_options *options, const abx__mount_node *node,
                          abx__mount_stat *out) {
   char path[PATH_MAX];
-  int fd = is_generated(node->graft) ? -ESTALE : open_node(options, node, O_PATH, path, out);
+  int fd = is_generated(node->graft) ? -ESTALE : open_node(options, node, ABX__O_HANDLE, path, out);
   if (fd >= 0) return close(fd), 0;
   /* A grafted folder is there, and empty, even while the host's is not. */
   if (!node->graft || node->graft->kind == ABX__VFS_HOST_FILE) return fd;
@@ -148,7 +122,7 @@ int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_n
   if (node->type != S_IFDIR) return -ENOTDIR;
   if (is_generated(node->graft)) return 0;
   abx__mount_stat unused;
-  int fd = open_node(options, node, O_PATH, out->path, &unused);
+  int fd = open_node(options, node, ABX__O_HANDLE, out->path, &unused);
   if (fd < 0) return node->graft && fd == -ESTALE ? 0 : fd;
   out->fd = fd;
   if (strcmp(out->path, "/") == 0) out->path[0] = '\0';
@@ -158,10 +132,10 @@ int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_n
 static int find_graft(const abx__mount_options *options, const abx__vfs_entry *graft,
                       abx__mount_stat *out) {
   if (graft->kind == ABX__VFS_HIDDEN) return -ENOENT;
-  int fd = graft->host ? open_shown(options, graft->host, O_PATH, out) : -ENOENT;
+  int fd = graft->host ? open_shown(options, graft->host, ABX__O_HANDLE, out) : -ENOENT;
   if (fd >= 0) close(fd);
   uint32_t type = graft->kind == ABX__VFS_FOLDER ? S_IFDIR : S_IFREG;
-  if (fd >= 0 && (out->info.stx_mode & S_IFMT) == type) {
+  if (fd >= 0 && (out->info.mode & S_IFMT) == type) {
     out->graft = graft;
     return 0;
   }
@@ -181,10 +155,9 @@ int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_f
   if (strlen(name) > NAME_MAX || abx__path(path, NULL, "%s/%s", folder->path, name) < 0)
     return -ENAMETOOLONG;
   ABX__TRY(stat_at(folder->fd, name, out));
-  if (folder->graft && folder->graft->links_only && !S_ISLNK(out->info.stx_mode)) return -ENOENT;
-  if (!(out->info.stx_attributes & STATX_ATTR_MOUNT_ROOT))
-    return is_shown(options, path, &out->info, false) ? 0 : -ENOENT;
-  int fd = open_shown(options, path, O_PATH, out);
+  if (folder->graft && folder->graft->links_only && !S_ISLNK(out->info.mode)) return -ENOENT;
+  if (!out->info.is_mount_root) return is_shown(options, path, &out->info, false) ? 0 : -ENOENT;
+  int fd = open_shown(options, path, ABX__O_HANDLE, out);
   return fd < 0 ? fd : (close(fd), 0);
 }
 

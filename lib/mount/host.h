@@ -6,13 +6,14 @@
 #include <sys/stat.h>
 
 #include "mount/nodes.h"
+#include "os/open.h"
 
 /* What is known of one file that the guest may see. */
 typedef struct abx__mount_stat {
   const abx__vfs_entry *graft;
   bool from_host;
   abx__file_identity identity;
-  struct statx info;
+  abx__file_status info;
 } abx__mount_stat;
 
 /* A folder, for the length of one request. */

@@ -26,7 +26,7 @@ typedef struct open_file {
   int fd;
   uint32_t serial; /* of its node */
   uint64_t used;
-  struct statx_timestamp mtime; /* when it was judged */
+  struct timespec mtime; /* when it was judged */
 } open_file;
 
 /* A folder's names while the guest reads through them. An offset is a position in `names`. */
@@ -71,17 +71,17 @@ static uint64_t cache_seconds(const abx__mount *mount) {
 }
 
 static struct fuse_attr attributes(const abx__mount *mount, const abx__mount_stat *found) {
-  const struct statx *info = &found->info;
+  const abx__file_status *info = &found->info;
   /* Unique across the host's file systems, and with the top bits free for overlayfs. */
   uint64_t inode = found->identity.inode + (found->identity.device * 0x9e3779b1U << 32);
   struct fuse_attr attr = {
       .ino = found->from_host ? (inode & ((1ULL << 56) - 1)) | 1ULL << 56 : inode,
-      .size = info->stx_size,
-      .blocks = (info->stx_size + 511) / 512,
-      .mtime = found->from_host ? (uint64_t)info->stx_mtime.tv_sec : mount->started,
-      .mtimensec = info->stx_mtime.tv_nsec,
-      .mode = info->stx_mode,
-      .nlink = S_ISDIR(info->stx_mode) || info->stx_nlink == 0 ? 1 : info->stx_nlink,
+      .size = info->size,
+      .blocks = (info->size + 511) / 512,
+      .mtime = found->from_host ? (uint64_t)info->mtime.tv_sec : mount->started,
+      .mtimensec = (uint32_t)info->mtime.tv_nsec,
+      .mode = info->mode,
+      .nlink = S_ISDIR(info->mode) || info->links == 0 ? 1 : info->links,
       .uid = found->from_host ? mount->options.uid : found->graft->uid,
       .gid = found->from_host ? mount->options.gid : found->graft->gid,
       .blksize = 4096,
@@ -96,7 +96,7 @@ static int hold(request *r, const char *name, const abx__mount_stat *found,
   abx__mount_node wanted = {.parent = r->node,
                             .graft = found->graft,
                             .identity = found->identity,
-                            .type = found->info.stx_mode & S_IFMT};
+                            .type = found->info.mode & S_IFMT};
   const abx__mount_node *node = abx__mount_node_hold(&r->mount->nodes, &wanted, name);
   if (!node) return errno == ENOMEM ? -ENOMEM : -ENFILE;
   *out = (struct fuse_entry_out){.nodeid = node->number,
@@ -119,9 +119,8 @@ static open_file *find_open(abx__mount *mount, const abx__mount_node *node) {
 static bool must_judge_again(const abx__mount *mount, const open_file *file) {
   abx__mount_stat now;
   return mount->options.search != ABX__SEARCH_NEVER &&
-         (abx__mount_stat_fd(file->fd, &now) < 0 ||
-          now.info.stx_mtime.tv_sec != file->mtime.tv_sec ||
-          now.info.stx_mtime.tv_nsec != file->mtime.tv_nsec);
+         (abx__mount_stat_fd(file->fd, &now) < 0 || now.info.mtime.tv_sec != file->mtime.tv_sec ||
+          now.info.mtime.tv_nsec != file->mtime.tv_nsec);
 }
 
 /* The cache keeps ownership of the descriptor. */
@@ -136,7 +135,7 @@ static int descriptor_of(abx__mount *mount, const abx__mount_node *node) {
     abx__mount_stat found;
     int fd = abx__mount_open(&mount->options, node, &found);
     if (fd < 0) return fd;
-    *file = (open_file){.fd = fd, .serial = node->serial, .mtime = found.info.stx_mtime};
+    *file = (open_file){.fd = fd, .serial = node->serial, .mtime = found.info.mtime};
   }
   file->used = ++mount->clock;
   return file->fd;
@@ -280,7 +279,7 @@ static int list_entry(request *r, const abx__mount_folder *folder, const char *n
   if (!is_dot) {
     if (abx__mount_folder_find(&r->mount->options, folder, name, &found) < 0) return 0;
     dirent.ino = attributes(r->mount, &found).ino;
-    dirent.type = found.info.stx_mode >> 12;
+    dirent.type = found.info.mode >> 12;
     /* At the cap on nodes, the name is listed without one. */
     if (extra) hold(r, name, &found, &entry);
   }

@@ -9,9 +9,9 @@
 /* A file that has just changed may change again and keep its times. */
 enum { SETTLING_SECONDS = 2 };
 
-static uint64_t key_of(const char *path, const struct statx *info) {
-  const uint64_t parts[] = {info->stx_ino, info->stx_size, (uint64_t)info->stx_ctime.tv_sec,
-                            info->stx_ctime.tv_nsec};
+static uint64_t key_of(const char *path, const abx__file_status *info) {
+  const uint64_t parts[] = {info->inode, info->size, (uint64_t)info->ctime.tv_sec,
+                            (uint64_t)info->ctime.tv_nsec};
   uint64_t key = 0xcbf29ce484222325;
   for (; *path; path++) key = (key ^ (uint8_t)*path) * 0x100000001b3;
   for (size_t i = 0; i < ABX__COUNT(parts); i++)
@@ -20,11 +20,11 @@ static uint64_t key_of(const char *path, const struct statx *info) {
 }
 
 static bool hides_by_content(abx__mount_secrets *secrets, const char *path,
-                             const struct statx *info) {
+                             const abx__file_status *info) {
   uint64_t key = key_of(path, info);
   size_t slot = key % ABX__MOUNT_VERDICTS;
   if (secrets->verdicts[slot].key != key) {
-    bool settled = info->stx_ctime.tv_sec + SETTLING_SECONDS < time(NULL);
+    bool settled = info->ctime.tv_sec + SETTLING_SECONDS < time(NULL);
     secrets->verdicts[slot].key = settled ? key : ~key;
     secrets->verdicts[slot].hidden = abx__is_hidden_file(AT_FDCWD, path, path);
   }
@@ -32,13 +32,13 @@ static bool hides_by_content(abx__mount_secrets *secrets, const char *path,
 }
 
 bool abx__mount_hides_file(const abx__mount_options *options, const char *path,
-                           const struct statx *info, bool reading) {
+                           const abx__file_status *info, bool reading) {
   abx__mount_git *git = &options->secrets->git;
   bool may_be_git = options->search != ABX__SEARCH_NEVER || strstr(path, ".git/");
   const char *name = may_be_git ? abx__mount_git_name(git, path) : NULL;
-  if (name && S_ISREG(info->stx_mode)) return !abx__mount_git_shows(git, path, name);
+  if (name && S_ISREG(info->mode)) return !abx__mount_git_shows(git, path, name);
   bool searches = options->search == ABX__SEARCH_AT_LOOKUP ||
                   (options->search == ABX__SEARCH_AT_READ && reading);
-  if (searches && S_ISREG(info->stx_mode)) return hides_by_content(options->secrets, path, info);
+  if (searches && S_ISREG(info->mode)) return hides_by_content(options->secrets, path, info);
   return abx__is_credential_file(AT_FDCWD, path, path);
 }

@@ -5,6 +5,7 @@
 
 #include "mount/git.h"
 #include "mount/mount.h"
+#include "os/open.h"
 
 enum { ABX__MOUNT_VERDICTS = 4096 };
 
@@ -19,4 +20,4 @@ struct abx__mount_secrets {
 
 /* For anything but a folder. `reading` is whether it is being opened to be read. */
 bool abx__mount_hides_file(const abx__mount_options *options, const char *path,
-                           const struct statx *info, bool reading);
+                           const abx__file_status *info, bool reading);

@@ -11,7 +11,7 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "net/descriptors.h"
-#include "net/peer.h"
+#include "os/loopback_peer.h"
 
 enum { FAMILIES = 2, RETRY_MS = 100, TRIES_FOR_A_FREE_PORT = 16 };
 

@@ -2,12 +2,11 @@
 #include "net/relay.h"
 
 #include <errno.h>
-#include <linux/sockios.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "core/fs.h"
+#include "os/socket.h"
 
 enum { CHUNK = 64 * 1024, CHUNKS_PER_WAKEUP = 4 };
 
@@ -122,8 +121,9 @@ abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, const abx__relay
 
 /* The kernel spends up to half of a send buffer on its own records. */
 size_t abx__relay_room(const abx__relay *relay) {
-  int size, used;
-  if (relay->server.unsent.len || ioctl(relay->server.fd, SIOCOUTQ, &used) < 0 ||
+  if (relay->server.unsent.len) return 0;
+  int size, used = abx__socket_queued(relay->server.fd);
+  if (used < 0 ||
       getsockopt(relay->server.fd, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof size}) < 0)
     return 0;
   return used < size / 2 ? (size_t)(size / 2 - used) : 0;

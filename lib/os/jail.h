@@ -36,5 +36,5 @@ void abx__confinement_release(abx__confinement *confinement);
 bool abx__has_seccomp(void);
 /* The version of Landlock that this host has, or 0. */
 int abx__landlock_version(void);
-/* confine_files.c. Sets `ruleset` and `largest_file`. */
+/* linux/jail_files.c. Sets `ruleset` and `largest_file`. */
 int abx__confinement_files(abx__confinement *confinement, abx__error *error);

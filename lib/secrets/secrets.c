@@ -8,6 +8,7 @@
 #include "core/encode.h"
 #include "core/fs.h"
 #include "core/text.h"
+#include "os/clock.h"
 #include "policy/rules/match.h"
 
 /* Letters, digits and _ only, so that it survives a URL, a shell and any configuration file. */
@@ -23,7 +24,7 @@ typedef struct refresh {
 /* This clock counts the time that the host is suspended, since tokens expire then too. */
 static uint64_t now_ms(void) {
   struct timespec now;
-  clock_gettime(CLOCK_BOOTTIME, &now);
+  clock_gettime(ABX__CLOCK_WITH_SLEEP, &now);
   return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 

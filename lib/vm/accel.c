@@ -2,10 +2,7 @@
 #include "vm/accel.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <linux/kvm.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
@@ -13,6 +10,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "os/host.h"
+#include "os/hypervisor.h"
 
 #define RECORD "%s/kvm-failed-%s.json"
 
@@ -68,11 +66,8 @@ static bool failed_before(const char *cache, const abx__machine *machine) {
 }
 
 static const abx__kvm_obstacle *check_device(void) {
-  int fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
-  if (fd < 0) return errno == EACCES ? &no_permission : &no_device;
-  int version = ioctl(fd, KVM_GET_API_VERSION, 0);
-  close(fd);
-  return version == KVM_API_VERSION ? NULL : &no_device;
+  if (abx__hypervisor_check() == 0) return NULL;
+  return errno == EACCES ? &no_permission : &no_device;
 }
 
 const abx__kvm_obstacle *abx__kvm_check(const char *cache, const abx__machine *machine,

@@ -8,6 +8,7 @@
 
 #include "core/shortage.h"
 #include "core/text.h"
+#include "os/open.h"
 
 static int make(char path[PATH_MAX], const char *parent, abx__error *error) {
   const char *temporary = getenv("TMPDIR");
@@ -29,7 +30,7 @@ int abx__vmm_folder_renew(abx__vmm_folder *folder, const char *parent, abx__erro
   ABX__TRY(make(path, parent, error));
   folder->path = strdup(path);
   if (!folder->path) return abx__fail_memory(error);
-  folder->fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  folder->fd = open(path, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   return folder->fd < 0 ? abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path)) : 0;
 }
 

@@ -1,5 +1,6 @@
 /* Measures the free space beneath a VM's writable disks. */
 #include "vm/free_space.h"
+#include "os/open.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -18,7 +19,7 @@ void abx__room_open(abx__room *room, const abx__disk *disks, size_t count, bool 
     if (disks[i].read_only || stat(disks[i].path, &status) < 0) continue;
     size_t known = 0;
     while (known < room->count && devices[known] != status.st_dev) known++;
-    int fd = known < room->count ? -1 : open(disks[i].path, O_PATH | O_CLOEXEC);
+    int fd = known < room->count ? -1 : open(disks[i].path, ABX__O_HANDLE | O_CLOEXEC);
     if (fd < 0) continue;
     devices[room->count] = status.st_dev;
     room->files[room->count++] = fd;

@@ -6,13 +6,15 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "core/shortage.h"
 #include "core/text.h"
+#include "os/anonymous_file.h"
 #include "os/host.h"
+#include "os/open.h"
+#include "os/range_lock.h"
 #include "vm/backends/vsock.h"
 #include "vm/blank.h"
 #include "vm/capture.h"
@@ -101,9 +103,8 @@ static int prepare_folder(abx__startup *startup, abx__error *error) {
   abx__vmm_folder_remove(&launch->folder);
   if (!startup->machine.backend->uses_vsock) return 0;
   abx__close(&launch->no_disk);
-  launch->no_disk = memfd_create("no-disk", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-  if (launch->no_disk < 0 || fcntl(launch->no_disk, F_ADD_SEALS, F_SEAL_GROW) < 0)
-    return abx__fail_errno(error, "cannot make an empty disk");
+  launch->no_disk = abx__empty_file("no-disk");
+  if (launch->no_disk < 0) return abx__fail_errno(error, "cannot make an empty disk");
   return abx__vmm_folder_renew(&launch->folder, startup->folder, error);
 }
 
@@ -112,7 +113,7 @@ static int plan_boot(abx__startup *startup, abx__error *error) {
   abx__launch *launch = &startup->launch;
   launch->saved = NULL;
   launch->disk_count = startup->machine.blank_size > 0;
-  launch->memory = startup->ram = memfd_create("agentbox-template", MFD_CLOEXEC);
+  launch->memory = startup->ram = abx__memory_file("agentbox-template");
   if (startup->ram < 0 || ftruncate(startup->ram, (off_t)startup->machine.memory) < 0)
     return abx__fail_errno(error, "cannot make the guest's memory");
   if (!startup->machine.kvm) launch->counter_khz = abx__host_counter_khz();
@@ -133,8 +134,9 @@ static int open_disk(abx__startup *startup, size_t index, abx__error *error) {
   startup->launch.disks[index] = (abx__open_disk){fd, disk->read_only, (uint64_t)size};
   if (size <= 0 || size % SECTOR != 0)
     return abx__fail(error, ABX_EPROTO, "the disk %s has been cut short", ABX__SHOWN(disk->path));
-  struct flock lock = {.l_type = disk->read_only ? F_RDLCK : F_WRLCK, .l_start = INT64_MAX - 1};
-  for (int tries = 0; fcntl(fd, F_OFD_SETLK, &lock) < 0 && errno == EAGAIN; tries++) {
+  abx__lock_mode mode = disk->read_only ? ABX__SHARED_LOCK : ABX__EXCLUSIVE_LOCK;
+  abx__byte_range past_end = {.start = INT64_MAX - 1};
+  for (int tries = 0; abx__range_lock(fd, mode, past_end) < 0 && errno == EAGAIN; tries++) {
     if (tries == LOCK_TRIES)
       return abx__fail(error, ABX_EBUSY, "another VM is using %s", ABX__SHOWN(disk->path));
     poll(NULL, 0, LOCK_PAUSE_MS); /* the VMM of an owner that was just killed may still be dying */
@@ -251,9 +253,7 @@ static int keep_template(abx__startup *startup, abx__job *job, abx__error *error
                                      startup->machine.memory, &template->saved, error);
   if (rc == 0) return open_file(startup->template_path, O_RDONLY, &template->memory, error);
   abx__job_notice(job, "template", "starts will be slow: %s", error->text);
-  char path[32];
-  snprintf(path, sizeof path, "/proc/self/fd/%d", startup->ram);
-  return open_file(path, O_RDONLY, &template->memory, error);
+  return open_file(abx__path_of_own_fd(startup->ram).text, O_RDONLY, &template->memory, error);
 }
 
 int abx__startup_build(abx__startup *startup, abx__job *job, abx__error *error) {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "os/clock.h"
 
 enum { HEAD_SIZE = 5 };
 
@@ -27,7 +28,7 @@ uint64_t abx__stamp_of(const struct stat *status) {
 
 uint64_t abx__settled_stamp_of(const struct stat *status, int64_t margin_ms) {
   struct timespec now;
-  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  clock_gettime(ABX__CLOCK_OF_FILES, &now);
   double age_ms = ((double)now.tv_sec - (double)status->st_ctim.tv_sec) * 1e3 +
                   (double)(now.tv_nsec - status->st_ctim.tv_nsec) / 1e6;
   return age_ms > (double)margin_ms ? abx__stamp_of(status) : ABX__STAMP_UNKNOWN;

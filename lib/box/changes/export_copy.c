@@ -8,6 +8,7 @@
 #include "box/changes/export_part.h"
 #include "box/changes/workspace.h"
 #include "core/text.h"
+#include "os/anonymous_file.h"
 #include "workspace/sets/freeze.h"
 
 typedef struct copying {

@@ -5,13 +5,15 @@
 #include "box/changes/export_pipeline.h"
 #include "box/changes/workspace.h"
 #include "core/text.h"
+#include "os/anonymous_file.h"
+#include "os/open.h"
 #include "workspace/diff/patch.h"
 #include "workspace/git/object_format.h"
 #include "workspace/sets/store.h"
 
 static int open_root(const abx_box *box, abx__error *error) {
   const char *root = abx__workspace_root(box);
-  int fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  int fd = open(root, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   return fd < 0 ? abx__fail_errno(error, "cannot open the workspace %s", ABX__SHOWN(root)) : fd;
 }
 

@@ -9,6 +9,7 @@
 #include "box/parts/parts.h"
 #include "box/snapshot/resume.h"
 #include "core/text.h"
+#include "os/sparse.h"
 #include "workspace/apply/journal.h"
 #include "workspace/copy_in/copy_in.h"
 #include "workspace/git/libgit.h"

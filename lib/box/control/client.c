@@ -4,6 +4,7 @@
 #include "box/control/control.h"
 #include "box/record.h"
 #include "os/lock_holders.h"
+#include "os/socket.h"
 
 /* While calls are open the owner is pinged. Its silence is counted in ticks, so that a pause of our
  * own is not held against it. */

@@ -5,12 +5,12 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "box/control/control.h"
 #include "box/record.h"
 #include "core/text.h"
+#include "loop/lock_wait.h"
 #include "os/lock_holders.h"
 
 enum { MAX_HOLDERS = 64, PATIENCE_MS = 5000, EXIT_WAIT_MS = 5000 };
@@ -28,8 +28,8 @@ static bool has(const abx__holder *holder, bool flock, bool range_lock) {
 }
 
 static void end_process(const abx__holder *holder) {
-  if (syscall(SYS_pidfd_send_signal, holder->pidfd, SIGKILL, NULL, 0) == 0)
-    poll(&(struct pollfd){.fd = holder->pidfd, .events = POLLIN}, 1, EXIT_WAIT_MS);
+  if (abx__os_process_signal(&holder->process, SIGKILL) == 0)
+    poll(&(struct pollfd){.fd = holder->process.handle, .events = POLLIN}, 1, EXIT_WAIT_MS);
 }
 
 static void note_in_log(const abx_ctx *ctx, const json_t *record) {
@@ -69,11 +69,11 @@ static int evict(abx_op *op, abx__job *job, json_t **result, abx__error *error) 
   int rc = take_away(op->box, folder, error);
   for (size_t i = 0; i < owner_count; i++) {
     if (rc == 0 && has(&owners[i], true, true)) end_process(&owners[i]);
-    close(owners[i].pidfd);
+    close(owners[i].process.handle);
   }
   for (size_t i = 0; i < user_count; i++) {
     if (rc == 0 && has(&users[i], false, true)) end_process(&users[i]);
-    close(users[i].pidfd);
+    close(users[i].process.handle);
   }
   abx__sweep_removed(op->ctx, op->box->wiring, job, false);
   return rc;

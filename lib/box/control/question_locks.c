@@ -7,6 +7,7 @@
 
 #include "box/record.h"
 #include "core/fs.h"
+#include "os/range_lock.h"
 
 struct abx__questions_part {
   int folder;
@@ -18,22 +19,17 @@ static int open_folder(const abx_box *box) {
   return open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-static struct flock byte_of(uint64_t id, short type) {
-  return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)id, .l_len = 1};
-}
-
 void abx__question_lock(abx_box *box, uint64_t id) {
   if (!box->questions && (box->questions = malloc(sizeof *box->questions)))
     box->questions->folder = -1;
   if (!box->questions) return;
   if (box->questions->folder < 0) box->questions->folder = open_folder(box);
-  struct flock lock = byte_of(id, F_RDLCK);
-  fcntl(box->questions->folder, F_OFD_SETLK, &lock);
+  abx__range_lock(box->questions->folder, ABX__SHARED_LOCK, (abx__byte_range){id, 1});
 }
 
 void abx__question_unlock(abx_box *box, uint64_t id) {
-  struct flock lock = byte_of(id, F_UNLCK);
-  if (box->questions) fcntl(box->questions->folder, F_OFD_SETLK, &lock);
+  if (box->questions)
+    abx__range_lock(box->questions->folder, ABX__UNLOCKED, (abx__byte_range){id, 1});
 }
 
 void abx__question_locks_close(abx_box *box) {
@@ -47,9 +43,8 @@ bool abx__question_waits(const abx_box *box, uint64_t id) {
   for (size_t i = 0; i < ABX__COUNT(box->answered); i++)
     if (box->answered[i] == id) return false;
   int folder = open_folder(box);
-  struct flock lock = byte_of(id, F_WRLCK);
   /* Where locks cannot be tested, the owner has the last word. */
-  bool waits = folder >= 0 && (fcntl(folder, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK);
+  bool waits = folder >= 0 && abx__range_is_locked(folder, (abx__byte_range){id, 1}, NULL) != 0;
   abx__close(&folder);
   return waits;
 }

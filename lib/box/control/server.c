@@ -2,13 +2,13 @@
 #include "box/control/control.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "box/record.h"
 #include "core/text.h"
+#include "os/socket.h"
 
 enum { MAX_CLIENTS = 256, LINGER_POLL_MS = 2, LINGER_POLLS = 5000, ACCEPT_RETRY_MS = 200 };
 
@@ -164,9 +164,7 @@ static void on_events_closed(void *user, const abx__error *error) {
 }
 
 /* What a client asked of a stalled owner, and then gave up on, must not happen when that wakes. */
-static bool has_left(const client *self) {
-  return poll(&(struct pollfd){.fd = self->fd, .events = POLLRDHUP}, 1, 0) > 0;
-}
+static bool has_left(const client *self) { return abx__socket_hung_up(self->fd) > 0; }
 
 static void on_stream(void *user, abx__stream *stream, const char *service, abx__cur request) {
   static const abx__stream_events events = {.message = abx__stream_refuse,
@@ -198,10 +196,8 @@ static void on_connection(void *user, int events) {
     abx__watch_set(control->watch, 0);
     abx__timer_start(control->timer, ACCEPT_RETRY_MS);
   }
-  struct ucred peer;
-  socklen_t len = sizeof peer;
-  bool welcome = fd >= 0 && getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) == 0 &&
-                 peer.uid == geteuid() && control->clients.count < MAX_CLIENTS;
+  bool welcome =
+      fd >= 0 && abx__socket_peer_is_our_user(fd) && control->clients.count < MAX_CLIENTS;
   client *self = welcome ? calloc(1, sizeof *self) : NULL;
   if (!self) {
     abx__close(&fd);

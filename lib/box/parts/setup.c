@@ -22,6 +22,7 @@
 #include "box/parts/proxy.h"
 #include "core/fs.h"
 #include "core/text.h"
+#include "os/sparse.h"
 #include "policy/load/load.h"
 #include "wire/setup.h"
 

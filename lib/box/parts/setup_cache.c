@@ -13,6 +13,7 @@
 #include "core/fs.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "os/sparse.h"
 
 enum { FORMAT_VERSION = 2, LIFETIME_S = 7 * 24 * 3600, MAX_LOCKFILE = 128 << 20, DIGITS = 32 };
 

@@ -21,6 +21,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "ext4/ext4.h"
+#include "os/sparse.h"
 #include "wire/startup.h"
 
 enum { FORMAT_VERSION = 1, MAX_NAME = 64, COPY_TRIES = 3, QUIET_MS = 50 };

@@ -10,6 +10,7 @@
 #include "box/snapshot/resume.h"
 #include "box/snapshot/state.h"
 #include "core/text.h"
+#include "os/sparse.h"
 
 typedef struct capturing {
   abx_op *op;

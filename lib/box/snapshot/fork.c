@@ -13,6 +13,7 @@
 #include "box/snapshot/state.h"
 #include "core/text.h"
 #include "core/tree.h"
+#include "os/sparse.h"
 #include "policy/load/load.h"
 #include "policy/owner.h"
 

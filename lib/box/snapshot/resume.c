@@ -10,6 +10,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "core/tree.h"
+#include "os/sparse.h"
 
 /* Takes `value`. */
 static json_t *digest_of(json_t *value) {

@@ -10,6 +10,7 @@
 
 #include "core/text.h"
 #include "core/tree.h"
+#include "os/open.h"
 #include "workspace/path/paths.h"
 
 #define MAGIC UINT64_C(0x6162782d736e6170) /* "abx-snap" */
@@ -264,7 +265,7 @@ int abx__snapshot_unpack(abx__job *job, int fd, const char *folder, abx__error *
   self->size = lseek(fd, 0, SEEK_END);
   self->error = error;
   self->zstd = ZSTD_createDCtx();
-  int top = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  int top = open(folder, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   int rc = top < 0 ? unwritable(self) : !self->zstd ? abx__fail_memory(error) : unpack(self, top);
   abx__close(&top);
   ZSTD_freeDCtx(self->zstd);

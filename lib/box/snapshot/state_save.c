@@ -6,6 +6,7 @@
 #include "box/parts/image.h"
 #include "box/snapshot/state.h"
 #include "core/tree.h"
+#include "os/sparse.h"
 #include "workspace/apply/inherited.h"
 
 static int copy_part(const abx_box *box, const char *name, abx__error *error) {

@@ -16,6 +16,7 @@
 #include "box/storage/logs.h"
 #include "core/text.h"
 #include "core/usage.h"
+#include "os/replace.h"
 
 enum { MAX_BOXES = 100, MAX_MIB = 5 * 1024, DISK_SHARE = 10 };
 
@@ -149,7 +150,7 @@ static int move_back(const abx_ctx *ctx, const json_t *box, char name[ABX__MAX_N
   for (int number = 1;; number++) {
     abx__name_with_number(old_name, number, name);
     ABX__TRY(abx__record_folder(ctx, name, folder, error));
-    if (!renameat2(AT_FDCWD, abx__json_string(box, "path"), AT_FDCWD, folder, RENAME_NOREPLACE))
+    if (!abx__rename_to_free_name(AT_FDCWD, abx__json_string(box, "path"), AT_FDCWD, folder))
       return 0;
     if (errno != EEXIST) return abx__fail_errno(error, "cannot recover '%s'", old_name);
   }

@@ -11,6 +11,7 @@
 #include "build/context/context.h"
 #include "core/text.h"
 #include "image/layer.h"
+#include "os/open.h"
 
 typedef struct copying {
   const abx__layer_spec *spec;
@@ -200,12 +201,11 @@ static int put_member(copying *self, abx__tar *tar, const char *folder, abx__err
 static int unpack(copying *self, const char *folder, abx__error *error) {
   const abx__source *source = &self->source;
   abx__context *from = source->all->from;
-  char by_descriptor[48];
   abx__tar tar;
   int fd = from->open(from, source->real, &source->file, error);
   if (fd < 0) return fd;
-  snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", fd);
-  bool is_tar = abx__tar_open(&tar, by_descriptor, NULL) == 0 && abx__tar_next(&tar, NULL) > 0;
+  bool is_tar =
+      abx__tar_open(&tar, abx__path_of_own_fd(fd).text, NULL) == 0 && abx__tar_next(&tar, NULL) > 0;
   int rc = is_tar ? make_folders(self, folder, strlen(folder), error) : 0;
   while (is_tar && rc >= 0 && (rc = put_member(self, &tar, folder, error)) == 0 &&
          (rc = abx__tar_next(&tar, error)) > 0)

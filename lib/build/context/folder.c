@@ -10,6 +10,7 @@
 
 #include "build/context/context.h"
 #include "core/text.h"
+#include "os/open.h"
 #include "workspace/copy_in/scan.h"
 #include "workspace/credentials/credentials.h"
 #include "workspace/path/ignore.h"
@@ -79,7 +80,7 @@ static int parent_of(folder_context *self, const char *path, const char **name) 
     struct stat found;
     int from = self->parent;
     self->parent = openat(*part ? from : self->top, *part ? part : ".",
-                          O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+                          ABX__O_HANDLE | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     abx__close(&from);
     if (self->parent >= 0 && (fstat(self->parent, &found) < 0 || is_state(self, &found))) {
       abx__close(&self->parent);
@@ -241,7 +242,7 @@ int abx__context_of_folder(const abx_ctx *ctx, abx__job *job, const abx__context
   for (size_t i = 0; i < STATE_FOLDERS; i++)
     if (stat(state[i], &self->state[i]) < 0) self->state[i].st_ino = 0;
   self->parent = -1;
-  self->top = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  self->top = open(folder, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   int rc = self->top < 0 ? abx__fail_errno(error, "cannot use the context %s", ABX__SHOWN(folder))
                          : load_ignored(self, folder, spec->dockerfile, error);
   if (rc == 0) rc = load_withheld(self, spec, error);

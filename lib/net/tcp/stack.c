@@ -1,19 +1,16 @@
 /* Drives libslirp from the event loop. libslirp says which descriptors it wants polled by walking
- * all of them. We mirror that into an epoll set of our own, which the loop watches as one
+ * all of them. We mirror that into a poll set of our own, which the loop watches as one
  * descriptor. */
 #include "net/tcp/stack.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <libslirp.h>
-#include <linux/sockios.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -21,12 +18,15 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "net/descriptors.h"
+#include "os/open.h"
+#include "os/poll_set.h"
+#include "os/socket.h"
 
 /* 4.9 deprecates the calls that take an int descriptor; they are the only ones that 4.7 has. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 enum {
-  EVENTS_PER_WAKEUP = 128,
+
   TCP_IP_HEADERS = 40,
   /* Longer than any timer of libslirp's that matters. After this much silence they are stopped. */
   QUIET_MS = 80 * 1000,
@@ -41,7 +41,7 @@ struct abx__stack {
   const abx__stack_events *events;
   void *user;
   Slirp *slirp;
-  int listener, anchor, epoll;
+  int listener, anchor, poll_set;
   abx__watch *watch;
   abx__timer *timer;
   abx__task task;
@@ -84,9 +84,8 @@ static abx__stack_socket *socket_of(const abx__stack *stack, int fd) {
 
 static void apply_interest(abx__stack *stack, abx__stack_socket *socket) {
   if (socket->wanted == socket->watched) return;
-  int change = !socket->wanted ? EPOLL_CTL_DEL : socket->watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
-  struct epoll_event event = {.events = socket->wanted, .data.fd = socket->fd};
-  if (epoll_ctl(stack->epoll, change, socket->fd, &event) == 0) socket->watched = socket->wanted;
+  if (abx__poll_set_change(stack->poll_set, socket->fd, socket->watched, socket->wanted) == 0)
+    socket->watched = socket->wanted;
 }
 
 void abx__stack_forget(abx__stack *stack, abx__stack_socket *socket) {
@@ -137,7 +136,7 @@ static int on_interest(int fd, int events, void *user) {
   abx__stack_socket *socket = socket_of(user, fd);
   if (!socket) return -1;
   socket->wanted =
-      (events & SLIRP_POLL_IN ? EPOLLIN : 0u) | (events & SLIRP_POLL_OUT ? EPOLLOUT : 0u);
+      (events & SLIRP_POLL_IN ? POLLIN : 0u) | (events & SLIRP_POLL_OUT ? POLLOUT : 0u);
   return fd;
 }
 
@@ -146,8 +145,8 @@ static int on_readiness(int fd, void *user) {
   abx__stack_socket *socket = socket_of(stack, fd);
   if (!socket) return 0;
   uint32_t ready = socket->ready & socket->wanted;
-  return (ready & EPOLLIN && !stack->paused ? SLIRP_POLL_IN : 0) |
-         (ready & EPOLLOUT ? SLIRP_POLL_OUT : 0);
+  return (ready & POLLIN && !stack->paused ? SLIRP_POLL_IN : 0) |
+         (ready & POLLOUT ? SLIRP_POLL_OUT : 0);
 }
 
 /* Returns how soon libslirp wants to run again. */
@@ -183,18 +182,18 @@ static void poll_slirp(void *user) {
   abx__stack *stack = user;
   abx__task_cancel(&stack->task);
   if (stack->paused) return;
-  struct epoll_event events[EVENTS_PER_WAKEUP];
-  int count = epoll_wait(stack->epoll, events, EVENTS_PER_WAKEUP, 0);
+  abx__readiness events[ABX__MAX_READY];
+  int count = abx__poll_set_ready(stack->poll_set, events);
   for (int i = 0; i < count; i++) {
-    abx__stack_socket *socket = socket_of(stack, events[i].data.fd);
+    abx__stack_socket *socket = socket_of(stack, events[i].fd);
     if (!socket) continue;
     socket->ready = events[i].events;
-    if (socket->ready & (EPOLLERR | EPOLLHUP)) socket->ready = EPOLLIN | EPOLLOUT;
+    if (socket->ready & (POLLERR | POLLHUP)) socket->ready = POLLIN | POLLOUT;
   }
   run_slirp(stack);
   for (int i = 0; i < count; i++) {
-    abx__stack_socket *socket = socket_of(stack, events[i].data.fd);
-    if (socket && events[i].events & EPOLLOUT) stack->events->wrote(stack->user, socket);
+    abx__stack_socket *socket = socket_of(stack, events[i].fd);
+    if (socket && events[i].events & POLLOUT) stack->events->wrote(stack->user, socket);
   }
   stack->events->settle(stack->user);
 }
@@ -240,11 +239,7 @@ static int accept_one(abx__stack *stack) {
   return accept4(stack->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 }
 
-static bool is_ours(int fd) {
-  struct ucred peer;
-  socklen_t len = sizeof peer;
-  return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) == 0 && peer.pid == getpid();
-}
+static bool is_ours(int fd) { return abx__socket_peer(fd) == getpid(); }
 
 /* libslirp connects inside the input, so with an empty backlog before it the match is exact. */
 int abx__stack_connect(abx__stack *stack, const abx__packet *segment, abx__stack_socket *socket) {
@@ -262,17 +257,17 @@ int abx__stack_connect(abx__stack *stack, const abx__packet *segment, abx__stack
 }
 
 bool abx__stack_is_established(const abx__stack_socket *socket) {
-  return socket->node.list && poll(&(struct pollfd){socket->fd, POLLRDHUP}, 1, 0) == 0;
+  return socket->node.list && abx__socket_hung_up(socket->fd) == 0;
 }
 
 size_t abx__stack_room(const abx__stack_socket *socket) {
-  int used;
-  if (!socket->node.list || ioctl(socket->fd, SIOCOUTQ, &used) < 0) return 0;
+  int used = socket->node.list ? abx__socket_queued(socket->fd) : -1;
+  if (used < 0) return 0;
   return used < 2 * SEND_BUFFER ? (size_t)(2 * SEND_BUFFER - used) : 0;
 }
 
 void abx__stack_push(abx__stack *stack, abx__stack_socket *socket) {
-  socket->ready = EPOLLOUT;
+  socket->ready = POLLOUT;
   run_slirp(stack);
 }
 
@@ -280,7 +275,7 @@ bool abx__stack_flush(abx__stack *stack, abx__stack_socket *socket) {
   if (!socket->node.list) return false;
   setsockopt(socket->fd, SOL_SOCKET, SO_SNDBUF, &(int){LAST_SEND_BUFFER}, sizeof(int));
   abx__stack_push(stack, socket);
-  return !(socket->wanted & EPOLLOUT);
+  return !(socket->wanted & POLLOUT);
 }
 
 void abx__stack_pause(abx__stack *stack, bool paused) {
@@ -293,12 +288,12 @@ void abx__stack_pause(abx__stack *stack, bool paused) {
 /* libslirp needs a short path. The socket's file is unlinked before it listens, and is then reached
  * only through our own descriptor for it, `anchor`. */
 static bool bind_in(abx__stack *stack, const char *folder, const char *name) {
-  int at = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  int at = open(folder, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   if (at < 0) return false;
   struct sockaddr_un address = {.sun_family = AF_UNIX};
-  snprintf(address.sun_path, sizeof address.sun_path, "/proc/thread-self/fd/%d/%s", at, name);
+  snprintf(address.sun_path, sizeof address.sun_path, "%s/%s", abx__path_of_own_fd(at).text, name);
   if (bind(stack->listener, (struct sockaddr *)&address, sizeof address) == 0) {
-    stack->anchor = openat(at, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    stack->anchor = openat(at, name, ABX__O_HANDLE | O_NOFOLLOW | O_CLOEXEC);
     unlinkat(at, name, 0);
   }
   abx__close(&at);
@@ -333,13 +328,13 @@ static int start_slirp(abx__stack *stack, abx__error *error) {
                         .disable_host_loopback = true,
                         .disable_dns = true,
                         .disable_dhcp = true};
-  char path[64];
-  snprintf(path, sizeof path, "/proc/thread-self/fd/%d", stack->anchor);
+  abx__fd_path path = abx__path_of_own_fd(stack->anchor);
   struct in_addr server = {htonl(ABX__STACK_SERVER)};
   guard held;
   enter(&held);
   stack->slirp = slirp_new(&config, &callbacks, stack);
-  bool started = stack->slirp && slirp_add_unix(stack->slirp, path, &server, ABX__STACK_PORT) == 0;
+  bool started =
+      stack->slirp && slirp_add_unix(stack->slirp, path.text, &server, ABX__STACK_PORT) == 0;
   leave(&held);
   if (!started)
     return abx__fail(error, ABX_ENOTSUP, "libslirp %s refused its set-up; 4.7 or later is needed",
@@ -354,9 +349,9 @@ static int start_slirp(abx__stack *stack, abx__error *error) {
 
 static int start(abx__stack *stack, const char *folder, abx__error *error) {
   ABX__TRY(open_listener(stack, folder, error));
-  stack->epoll = epoll_create1(EPOLL_CLOEXEC);
-  if (stack->epoll < 0) return abx__fail_errno(error, "cannot start the network");
-  stack->watch = abx__watch_new(stack->ctx, stack->epoll, on_ready, stack);
+  stack->poll_set = abx__poll_set_new();
+  if (stack->poll_set < 0) return abx__fail_errno(error, "cannot start the network");
+  stack->watch = abx__watch_new(stack->ctx, stack->poll_set, on_ready, stack);
   stack->timer = abx__timer_new(stack->ctx, poll_slirp, stack);
   /* Reserved now, so that no segment is lost to a failed allocation. */
   if (!stack->watch || !stack->timer || !abx__buf_reserve(&stack->frame, ABX__MAX_FRAME))
@@ -370,7 +365,7 @@ int abx__stack_new(abx_ctx *ctx, const char *folder, const abx__stack_events *ev
   abx__stack *stack = malloc(sizeof *stack);
   if (!stack) return abx__fail_memory(error);
   *stack = (abx__stack){
-      .ctx = ctx, .events = events, .user = user, .listener = -1, .anchor = -1, .epoll = -1};
+      .ctx = ctx, .events = events, .user = user, .listener = -1, .anchor = -1, .poll_set = -1};
   int rc = start(stack, folder, error);
   if (rc < 0)
     abx__stack_free(stack);
@@ -390,7 +385,7 @@ void abx__stack_free(abx__stack *stack) {
   abx__task_cancel(&stack->task);
   abx__timer_free(stack->timer);
   abx__watch_free(stack->watch);
-  abx__close(&stack->epoll);
+  abx__close(&stack->poll_set);
   abx__close(&stack->listener);
   abx__close(&stack->anchor);
   abx__buf_free(&stack->frame);

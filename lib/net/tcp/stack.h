@@ -21,7 +21,7 @@ typedef struct abx__stack abx__stack;
 typedef struct abx__stack_socket {
   abx__node node;
   int fd;
-  uint32_t wanted, watched, ready; /* epoll events */
+  uint32_t wanted, watched, ready; /* POLLIN and POLLOUT */
 } abx__stack_socket;
 
 typedef struct abx__stack_events {

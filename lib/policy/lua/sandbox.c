@@ -3,6 +3,7 @@
  * every instruction, so that pcall cannot outlast it. Library functions that loop in C are replaced
  * by ones that look too (library.c, pattern.c). */
 #include "policy/lua/sandbox.h"
+#include "os/clock.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -26,7 +27,7 @@ static int64_t now(clockid_t clock) {
 /* Reading processor time is a system call, so it is done only when the coarse clock has ticked.
  * Most hooks end before that. */
 static void watch_clock(abx__sandbox *sandbox) {
-  int64_t tick = now(CLOCK_MONOTONIC_COARSE);
+  int64_t tick = now(ABX__CLOCK_CHEAP);
   if (tick == sandbox->tick) return;
   sandbox->tick = tick;
   int64_t cpu = now(CLOCK_THREAD_CPUTIME_ID);
@@ -94,7 +95,7 @@ void abx__sandbox_arm(abx__sandbox *sandbox, int64_t milliseconds) {
   if (sandbox->used > ABX__LUA_MEMORY / 2) lua_gc(sandbox->main, LUA_GCCOLLECT);
   sandbox->exhausted = NULL;
   sandbox->refused_size = 0;
-  sandbox->tick = now(CLOCK_MONOTONIC_COARSE);
+  sandbox->tick = now(ABX__CLOCK_CHEAP);
   sandbox->cpu_start = -1;
   sandbox->cpu_budget = milliseconds * NS_PER_MS;
 }

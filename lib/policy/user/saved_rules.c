@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/text.h"
-#include "os/lock_holders.h"
+#include "loop/lock_wait.h"
 #include "policy/load/layer.h"
 #include "policy/owner.h"
 #include "policy/user/user_record.h"

@@ -3,6 +3,7 @@
  * clone. */
 #include <unistd.h>
 
+#include "os/open.h"
 #include "vm/backends/vsock.h"
 #include "vm/kernel_options.h"
 

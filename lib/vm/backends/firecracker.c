@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "os/open.h"
 #include "vm/backends/vsock.h"
 #include "vm/kernel_options.h"
 
@@ -62,7 +63,7 @@ static int save_devices(abx__dialog *dialog, int control, int folder, abx__saved
 static const abx__api api = {
     /* Its log would otherwise mix with the guest's console. */
     .arguments = (const char *const[]){"--api-sock", ABX__API_SOCKET, "--log-path",
-                                       "/proc/self/fd/2", "--level", "Error", NULL},
+                                       (ABX__FD_FOLDER "/2"), "--level", "Error", NULL},
     .pause = {"PATCH /vm", "Paused"},
     .resume = {"PATCH /vm", "Resumed"},
     .ping = {"GET /version"},

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "os/arch.h"
+#include "os/open.h"
 #include "vm/backends/qmp.h"
 #include "vm/kernel_options.h"
 
@@ -77,15 +78,15 @@ static void add_memory(abx__command *command, const abx__launch *launch) {
     if (launch->saved->live) option(command, "-global", "migration.send-configuration=off");
   }
   option(command, "-object",
-         "memory-backend-file,id=ram,mem-path=/proc/self/fd/0,size=%" PRIu64 ",%s",
+         "memory-backend-file,id=ram,mem-path=" ABX__FD_FOLDER "/0,size=%" PRIu64 ",%s",
          launch->machine->memory, access);
 }
 
 static void add_kernel(abx__command *command, const abx__launch *launch) {
   option(command, "-bios", ABX__ARCH_QEMU_FIRMWARE);
   if (launch->saved) return;
-  option(command, "-kernel", "/proc/self/fd/%d", inherit(command, launch->kernel));
-  option(command, "-initrd", "/proc/self/fd/%d", inherit(command, launch->initramfs));
+  option(command, "-kernel", ABX__FD_FOLDER "/%d", inherit(command, launch->kernel));
+  option(command, "-initrd", ABX__FD_FOLDER "/%d", inherit(command, launch->initramfs));
   if (launch->machine->kvm)
     option(command, "-append", KERNEL_OPTIONS);
   else

@@ -7,11 +7,12 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "core/text.h"
+#include "os/anonymous_file.h"
+#include "os/open.h"
 #include "vm/capture.h"
 
 enum { MAX_LINE = 64 * 1024 };
@@ -164,13 +165,12 @@ static int save_devices(session *qmp, const char *path) {
 
 int abx__qmp_capture(abx__dialog *dialog, const abx__capture *capture, abx__saved *out,
                      abx__error *error) {
-  char path[32];
-  int file = memfd_create("devices", MFD_CLOEXEC);
+  int file = abx__memory_file("devices");
   if (file < 0) return abx__fail_errno(error, "cannot make a file for QEMU");
-  snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-  int rc = save_devices(&(session){dialog, capture->control, error}, path);
+  abx__fd_path path = abx__path_of_fd((size_t)file);
+  int rc = save_devices(&(session){dialog, capture->control, error}, path.text);
   if (rc == ABX_ESYS) rc = error->code = ABX_ENOTSUP; /* it refused, and the disks will do */
-  if (rc == 0) rc = abx__read_file(path, &out->devices, error);
+  if (rc == 0) rc = abx__read_file(path.text, &out->devices, error);
   close(file);
   return rc < 0 ? rc : abx__capture_private_memory(capture, dialog, catch_up, error);
 }

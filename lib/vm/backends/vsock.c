@@ -11,16 +11,11 @@
 #include <sys/un.h>
 
 #include "core/text.h"
+#include "os/open.h"
 #include "vm/capture.h"
 #include "wire/handshake.h"
 
 enum { MAX_LINE = 1024, MAX_ANSWER = 4096, LONGEST_PAUSE_MS = 50, KNOCKS_PER_DIALOG = 10 };
-
-abx__fd_path abx__path_of_fd(size_t number) {
-  abx__fd_path path;
-  snprintf(path.text, sizeof path.text, "/proc/self/fd/%u", (unsigned)number);
-  return path;
-}
 
 void abx__vsock_command(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
                         abx__command *command) {
@@ -46,11 +41,11 @@ void abx__vsock_command(const abx__launch *launch, const int sockets[ABX__VMM_SO
 static int dial(int folder, const char *name) {
   struct stat status;
   struct sockaddr_un address = {.sun_family = AF_UNIX};
-  int node = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC), fd = -1;
+  int node = openat(folder, name, ABX__O_HANDLE | O_NOFOLLOW | O_CLOEXEC), fd = -1;
   if (node >= 0 && fstat(node, &status) == 0 && S_ISSOCK(status.st_mode))
     fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (fd >= 0) {
-    snprintf(address.sun_path, sizeof address.sun_path, "%s", abx__path_of_fd((size_t)node).text);
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", abx__path_of_own_fd(node).text);
     if (connect(fd, (struct sockaddr *)&address, sizeof address) < 0) abx__close(&fd);
   }
   abx__close(&node);

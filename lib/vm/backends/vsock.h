@@ -30,10 +30,6 @@ typedef struct abx__api {
 
 /* A saved VM names its files, so each has a fixed descriptor. */
 enum { ABX__FD_MEMORY = 3, ABX__FD_KERNEL, ABX__FD_INITRAMFS, ABX__FD_FIRST_DISK };
-typedef struct abx__fd_path {
-  char text[32];
-} abx__fd_path;
-abx__fd_path abx__path_of_fd(size_t number);
 void abx__vsock_command(const abx__launch *launch, const int sockets[ABX__VMM_SOCKETS],
                         abx__command *command);
 

@@ -18,7 +18,8 @@
 #include <unistd.h>
 
 #include "core/text.h"
-#include "os/lock_holders.h"
+#include "loop/lock_wait.h"
+#include "os/flush.h"
 #include "workspace/apply/swap.h"
 
 /* Up to this many files are flushed one by one; more, with their whole file system. */
@@ -204,7 +205,8 @@ static int flush(const transaction *work, abx__error *error) {
   struct stat workspace, own;
   bool shared = fstat(journal->root, &workspace) == 0 && fstat(journal->lock, &own) == 0 &&
                 workspace.st_dev == own.st_dev;
-  if (syncfs(journal->root) < 0 || (!shared && syncfs(journal->lock) < 0))
+  if (abx__flush_file_system(journal->root) < 0 ||
+      (!shared && abx__flush_file_system(journal->lock) < 0))
     return abx__fail_errno(error, "cannot write to %s", ABX__SHOWN(journal->workspace));
   return 0;
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "os/anonymous_file.h"
 #include "workspace/diff/merge.h"
 #include "workspace/diff/patch.h"
 

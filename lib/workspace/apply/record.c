@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "os/open.h"
 #include "workspace/apply/inherited.h"
 #include "workspace/apply/journal.h"
 
@@ -29,7 +30,7 @@ static int collect_name(void *user, int folder, const char *name) {
 
 json_t *abx__journal_names(const abx__journal *journal, abx__error *error) {
   json_t *names = json_array();
-  int folder = open(journal->folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  int folder = open(journal->folder, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   if (!names || folder < 0 || abx__each_name(folder, collect_name, names) < 0) {
     abx__fail_errno(error, "cannot read the journal %s", ABX__SHOWN(journal->folder));
     json_decref(names);

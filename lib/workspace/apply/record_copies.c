@@ -11,6 +11,8 @@
 #include <zlib.h>
 
 #include "core/text.h"
+#include "os/anonymous_file.h"
+#include "os/flush.h"
 #include "workspace/apply/journal.h"
 
 /* Up to FEW_PIECES new ones are flushed one by one; more, with their whole file system. */
@@ -109,7 +111,8 @@ static int keep_pieces(const abx__journal *journal, const char *path, const abx_
                ? abx__fail_errno(error, "open")
                : abx__pour_into(content, split, &self, state, error);
   if (rc == 0 && end_piece(&self) < 0) rc = abx__fail_errno(error, "write");
-  if (rc == 0 && flush && (self.written > FEW_PIECES ? syncfs : fsync)(self.folder) < 0)
+  if (rc == 0 && flush &&
+      (self.written > FEW_PIECES ? abx__flush_file_system : fsync)(self.folder) < 0)
     rc = abx__fail_errno(error, "flush");
   abx__close(&self.piece);
   abx__close(&self.pool);

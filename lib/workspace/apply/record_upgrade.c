@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "os/sparse.h"
 #include "workspace/apply/journal.h"
 #include "workspace/apply/swap.h"
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "os/anonymous_file.h"
 #include "workspace/credentials/credentials.h"
 #include "workspace/diff/merge.h"
 #include "workspace/file/beneath.h"

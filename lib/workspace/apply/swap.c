@@ -9,10 +9,10 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "core/text.h"
+#include "os/replace.h"
 
 typedef struct place {
   const abx__edit *edit;
@@ -71,7 +71,7 @@ static int fail_writing(const place *at, abx__error *error) {
 static bool lacks_flags(void) { return errno == EINVAL || errno == ENOSYS || errno == ENOTSUP; }
 
 static int move_to_free_name(int from_folder, const char *from, int to_folder, const char *to) {
-  if (renameat2(from_folder, from, to_folder, to, RENAME_NOREPLACE) == 0) return 0;
+  if (abx__rename_to_free_name(from_folder, from, to_folder, to) == 0) return 0;
   if (!lacks_flags()) return -1;
   struct stat status;
   if (fstatat(to_folder, to, &status, AT_SYMLINK_NOFOLLOW) == 0) errno = EEXIST;
@@ -88,13 +88,7 @@ static void inherit_attributes(const place *at, int fd) {
   struct stat status;
   if (fstat(old, &status) == 0 && fchown(fd, status.st_uid, status.st_gid) < 0)
     (void)!fchown(fd, (uid_t)-1, status.st_gid);
-  char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
-  ssize_t len = flistxattr(old, names, sizeof names);
-  for (const char *name = names; len > 0 && name < names + len; name += strlen(name) + 1) {
-    if (!strcmp(name, "security.capability")) continue;
-    ssize_t size = fgetxattr(old, name, value, sizeof value);
-    if (size >= 0) fsetxattr(fd, name, value, (size_t)size, 0);
-  }
+  abx__copy_attributes(old, fd);
   close(old);
 }
 
@@ -186,7 +180,7 @@ static int put_in(const abx__swap *swap, const place *at, abx__error *error) {
   if (!abx__has_content(&edit->after)) return 0;
   if (!abx__has_content(&edit->before)) return move_in(at, error);
 
-  if (renameat2(at->anchor, at->staged, at->parent, at->name, RENAME_EXCHANGE) == 0)
+  if (abx__exchange_files(at->anchor, at->staged, at->parent, at->name) == 0)
     return check_displaced(at, at->staged, error);
   if (!lacks_flags()) return fail_writing(at, error);
   ABX__TRY(move_away(at, error));
@@ -259,7 +253,7 @@ static int restore(const abx__swap *swap, const place *at, abx__error *error) {
   if (is_ours(&current, edit)) {
     rc = renameat(at->anchor, displaced, at->parent, at->name);
     if (rc < 0 && errno == ENOTDIR) /* the displaced one is a folder */
-      rc = renameat2(at->anchor, displaced, at->parent, at->name, RENAME_EXCHANGE);
+      rc = abx__exchange_files(at->anchor, displaced, at->parent, at->name);
   } else if (current.kind == ABX__IS_ABSENT && at->parent >= 0) {
     rc = move_to_free_name(at->anchor, displaced, at->parent, at->name);
   } else {

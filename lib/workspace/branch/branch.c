@@ -7,6 +7,8 @@
 
 #include "core/hash.h"
 #include "core/text.h"
+#include "os/anonymous_file.h"
+#include "os/sparse.h"
 #include "workspace/branch/unsaved.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/libgit.h"

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "os/anonymous_file.h"
 #include "workspace/branch/branch.h"
 #include "workspace/branch/confined.h"
 #include "workspace/file/beneath.h"

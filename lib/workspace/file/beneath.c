@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "os/open.h"
 #include "workspace/path/paths.h"
 
 bool abx__same_content(const abx__state *a, const abx__state *b) {
@@ -55,7 +56,7 @@ int abx__open_folder(int root, const char *path, size_t len) {
       name[name_len] = 0;
       errno = EINVAL;
       if (strcmp(name, "..") != 0)
-        next = openat(folder, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        next = openat(folder, name, ABX__O_HANDLE | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     }
     abx__close(&folder);
     folder = next;
@@ -156,17 +157,6 @@ int abx__content_head(const abx__content *content, size_t max, abx__buf *out, ab
   if (got < 0) return (int)got;
   abx__buf_commit(out, (size_t)got);
   return 0;
-}
-
-int abx__scratch_file(const char *folder, abx__error *error) {
-  int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-  if (fd >= 0) return fd;
-  char path[PATH_MAX];
-  ABX__TRY(abx__path(path, error, "%s/scratch-XXXXXX", folder));
-  fd = mkostemp(path, O_CLOEXEC);
-  if (fd < 0) return abx__fail_errno(error, "cannot make a file in %s", ABX__SHOWN(folder));
-  unlink(path);
-  return fd;
 }
 
 static int open_content_at(int folder, const char *name, abx__opened *out, abx__error *error) {

@@ -40,8 +40,8 @@ const char *abx__path_refusal(const char *path);
 size_t abx__parent_len(const char *path);
 const char *abx__last_name(const char *path);
 
-/* Opens the folder that the first `len` bytes of `path` name, with O_PATH. Gives -1 and errno,
- * which is ENOTDIR where a link or a file is in the way. */
+/* Opens the folder that the first `len` bytes of `path` name, with ABX__O_HANDLE. Gives -1 and
+ * errno, which is ENOTDIR where a link or a file is in the way. */
 int abx__open_folder(int root, const char *path, size_t len);
 
 int abx__look_at(int folder, const char *name, abx__state *out, abx__error *error);
@@ -75,8 +75,6 @@ int abx__content_sha256(const abx__content *content, uint8_t out[ABX__HASH_SIZE]
                         abx__error *error);
 /* Appends at most `max` bytes. */
 int abx__content_head(const abx__content *content, size_t max, abx__buf *out, abx__error *error);
-/* A file without a name in `folder`, or an error code. */
-int abx__scratch_file(const char *folder, abx__error *error);
 
 /* Calls `each` with the names in a folder until it gives something other than 0, and gives that.
  * Gives -1 and errno if the folder cannot be read. */

@@ -9,6 +9,7 @@
 
 #include "core/glob.h"
 #include "core/text.h"
+#include "os/open.h"
 #include "workspace/diff/merge.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/libgit.h"
@@ -130,7 +131,7 @@ static void survey_hooks(survey *state, const char *from, const char *path) {
   char real[PATH_MAX];
   if (!resolve(from, path, real)) return;
   abx__survey_mark(state, from, path, "git runs the hooks in this folder");
-  int folder = open(real, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  int folder = open(real, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   if (folder >= 0) abx__each_name(folder, survey_hook, &(hook_folder){state, real});
   abx__close(&folder);
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "os/open.h"
 #include "policy/rules/match.h"
 #include "workspace/file/beneath.h"
 
@@ -232,7 +233,7 @@ int abx__find_risks(const abx__risk_rules *rules, abx__listing *listing, abx__jo
                     abx__error *error) {
   if (listing->count == 0) return 0;
   search state = {.rules = rules, .listing = listing, .places = json_array()};
-  state.root = open(rules->workspace, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  state.root = open(rules->workspace, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   int rc = state.root < 0 ? abx__fail_errno(error, "cannot open %s", ABX__SHOWN(rules->workspace))
            : state.places ? run(&state, job, error)
                           : abx__fail_memory(error);

@@ -1,7 +1,8 @@
 /* Frees the parts of a pack that nothing refers to. */
 #include "workspace/sets/pack_space.h"
+#include "os/range_lock.h"
+#include "os/sparse.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,11 +14,8 @@ typedef struct range {
   uint64_t start, end;
 } range;
 
-static struct flock lock_of(short type, range part) {
-  return (struct flock){.l_type = type,
-                        .l_whence = SEEK_SET,
-                        .l_start = (off_t)part.start,
-                        .l_len = (off_t)(part.end - part.start)};
+static abx__byte_range bytes_of(range part) {
+  return (abx__byte_range){part.start, part.end - part.start};
 }
 
 void abx__pack_note_used(abx__buf *used, int pack, const abx__table *table) {
@@ -49,8 +47,7 @@ static size_t find_gaps(range whole, abx__buf *used, abx__buf *gaps) {
 }
 
 int abx__pack_hold(int pack, abx__error *error) {
-  struct flock lock = lock_of(F_RDLCK, (range){0, INT64_MAX});
-  if (fcntl(pack, F_OFD_SETLK, &lock) == 0) return 0;
+  if (abx__range_lock(pack, ABX__SHARED_LOCK, (abx__byte_range){0, INT64_MAX}) == 0) return 0;
   return abx__fail_errno(error, "cannot lock the box's store");
 }
 
@@ -60,8 +57,8 @@ void abx__pack_hold_only(int pack, const abx__table *const tables[], size_t coun
   size_t gap_count = find_gaps((range){0, INT64_MAX}, &used, &gaps);
   const range *gap = (void *)gaps.data;
   for (size_t i = 0; i < gap_count; i++) {
-    struct flock lock = lock_of(F_UNLCK, gap[i]);
-    if (gap[i].end - gap[i].start >= SMALLEST_RELEASED) fcntl(pack, F_OFD_SETLK, &lock);
+    if (gap[i].end - gap[i].start >= SMALLEST_RELEASED)
+      abx__range_lock(pack, ABX__UNLOCKED, bytes_of(gap[i]));
   }
   abx__buf_free(&used);
   abx__buf_free(&gaps);
@@ -80,15 +77,12 @@ static bool takes_space(int pack, range part) {
 /* A reader that takes its lock after this check finds only tables that do not refer to `part`. */
 static void free_unless_held(int pack, range part) {
   for (part = whole_blocks(part); part.start < part.end; part = whole_blocks(part)) {
-    struct flock held = lock_of(F_WRLCK, part);
-    if (fcntl(pack, F_OFD_GETLK, &held) != 0) return;
-    if (held.l_type == F_UNLCK) {
-      (void)!fallocate(pack, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)part.start,
-                       (off_t)(part.end - part.start));
-      return;
-    }
-    free_unless_held(pack, (range){part.start, (uint64_t)held.l_start});
-    part.start = held.l_len ? (uint64_t)(held.l_start + held.l_len) : part.end;
+    abx__byte_range held;
+    int locked = abx__range_is_locked(pack, bytes_of(part), &held);
+    if (locked == 0) abx__punch_hole(pack, part.start, part.end - part.start);
+    if (locked <= 0) return;
+    free_unless_held(pack, (range){part.start, held.start});
+    part.start = held.len ? held.start + held.len : part.end;
   }
 }
 

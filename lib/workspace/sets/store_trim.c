@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/tree.h"
+#include "os/open.h"
 #include "workspace/file/beneath.h"
 #include "workspace/sets/pack_space.h"
 #include "workspace/sets/store.h"
@@ -115,7 +116,7 @@ static void prune_sets(trimming *self) {
   abx__buf list = {0};
   int folder = abx__path(path, NULL, "%s/sets", self->store->folder) < 0
                    ? -1
-                   : open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+                   : open(path, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0 || abx__each_name(folder, list_set, &list) < 0 || list.bad) self->used.bad = true;
   stored_set *sets = (void *)list.data;
   size_t count = list.len / sizeof *sets;

@@ -2,7 +2,7 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
-#include "net/peer.h"
+#include "os/loopback_peer.h"
 #include "support/unit.h"
 
 static void connect_pair(int *client, int *server) {

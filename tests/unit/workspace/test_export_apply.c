@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/anonymous_file.h"
 #include "support/host_tree.h"
 #include "workspace/diff/patch.h"
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "loop/child.h"
+#include "os/anonymous_file.h"
 #include "support/host_tree.h"
 #include "workspace/diff/patch.h"
 

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "os/anonymous_file.h"
 #include "support/unit.h"
 #include "workspace/branch/confined.h"
 #include "workspace/branch/verify.h"

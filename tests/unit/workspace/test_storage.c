@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "os/anonymous_file.h"
 #include "support/store_rig.h"
 #include "support/unit.h"
 #include "workspace/file/beneath.h"

@@ -2,20 +2,16 @@
 #include "os/lock_holders.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
-#include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/fs.h"
 #include "core/text.h"
 
-enum { LOCK_POLL_MS = 20, PROC_TEXT_SIZE = 1024 };
+enum { PROC_TEXT_SIZE = 1024 };
 
 /* Leaves `out` empty if the file cannot be read. */
 static void read_proc(int pid, const char *name, char out[PROC_TEXT_SIZE]) {
@@ -39,12 +35,6 @@ const char *abx__process_text(char out[48], int pid) {
   else
     snprintf(out, 48, "another process");
   return out;
-}
-
-int abx__socket_peer(int fd) {
-  struct ucred peer;
-  socklen_t len = sizeof peer;
-  return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) == 0 ? peer.pid : 0;
 }
 
 static bool read_locks(int pid, const char *real, abx__holder *out) {
@@ -88,40 +78,14 @@ size_t abx__find_holders(const char *path, abx__holder *out, size_t max) {
   size_t count = 0;
   DIR *proc = realpath(path, real) ? opendir("/proc") : NULL;
   for (int pid; count < max && (pid = next_holder(proc, real, &out[count]));) {
-    struct pollfd ended = {.fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN};
-    if (ended.fd >= 0 && read_locks(pid, real, &out[count]) && poll(&ended, 1, 0) == 0)
-      out[count++].pidfd = ended.fd;
+    abx__os_process *process = &out[count].process;
+    if (abx__os_process_open(pid, process) < 0) continue;
+    if (read_locks(pid, real, &out[count]) &&
+        poll(&(struct pollfd){.fd = process->handle, .events = POLLIN}, 1, 0) == 0)
+      count++;
     else
-      abx__close(&ended.fd);
+      abx__close(&process->handle);
   }
   if (proc) closedir(proc);
   return count;
-}
-
-int abx__flock_waiting(abx__job *job, int fd, int kind, const char *path, const char *what,
-                       bool takes_long, abx__error *error) {
-  bool said = false;
-  for (uint64_t waited = LOCK_POLL_MS;; waited += LOCK_POLL_MS) {
-    if (flock(fd, kind | LOCK_NB) == 0) return 0;
-    if (errno != EWOULDBLOCK) return abx__fail_errno(error, "cannot lock %s", ABX__SHOWN(path));
-    if (abx__job_cancelled(job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
-    if (!said && waited % ABX__WAIT_NOTICE_MS == 0) {
-      int pid = abx__lock_holder(path);
-      said = !takes_long || abx__is_suspended(pid);
-      if (said)
-        abx__job_notice(job, "waiting", "waiting for %s (%s)", what, ABX__PROCESS_TEXT(pid));
-      else
-        abx__job_progress(job, "waiting for another process", 0, 0, "");
-    }
-    poll(NULL, 0, LOCK_POLL_MS);
-  }
-}
-
-int abx__lock_waiting(abx__job *job, const char *path, const char *what, bool takes_long,
-                      abx__error *error) {
-  int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  if (fd < 0) return abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path));
-  int rc = abx__flock_waiting(job, fd, LOCK_EX, path, what, takes_long, error);
-  if (rc < 0) close(fd);
-  return rc < 0 ? rc : fd;
 }

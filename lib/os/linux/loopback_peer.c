@@ -1,5 +1,5 @@
-/* Finds the user who owns the other end of a local TCP connection. */
-#include "net/peer.h"
+/* Finds the user of a TCP socket through the kernel's sock_diag interface. */
+#include "os/loopback_peer.h"
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>

@@ -1,0 +1,12 @@
+/* Files that have no name, and go when their last descriptor is closed. */
+#pragma once
+
+#include "core/error.h"
+
+/* These two return a descriptor, or -1 with errno. `label` shows only in lists of open files. */
+int abx__memory_file(const char *label);
+/* One that cannot grow, whoever gets its descriptor. */
+int abx__empty_file(const char *label);
+
+/* A file without a name in `folder`, or an error code. */
+int abx__scratch_file(const char *folder, abx__error *error);
