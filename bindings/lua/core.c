@@ -1,4 +1,5 @@
-/* agentbox.core: the public C API, with methods called by name (lua/types/core.lua describes it).
+/* Implements agentbox.core, which wraps the public C API and calls methods by name;
+ * lua/types/core.lua describes it.
  *
  * No Lua code runs beneath a library frame, so no error can jump across one: the library's
  * callbacks only copy each event into a queue, which Lua empties with context:next_event(). Boxes

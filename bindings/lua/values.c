@@ -1,4 +1,4 @@
-/* Lua values to and from abx_value.
+/* Converts Lua values to and from abx_value.
  *
  * A table whose keys are 1..n is a list, and any other a map, with its integer keys in decimal.
  * An empty table is a list unless it is the outermost or core.map() has marked it. */

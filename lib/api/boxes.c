@@ -1,4 +1,4 @@
-/* The methods that look at all stored boxes, and the listing of them. */
+/* Implements the methods that look at all stored boxes, and lists them. */
 #include "api/dispatch.h"
 #include "box/storage/logs.h"
 #include "box/storage/prune.h"

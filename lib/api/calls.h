@@ -1,4 +1,4 @@
-/* How a public function starts a method. */
+/* Declares how a public function starts a method. */
 #pragma once
 
 #include "core/json.h"

@@ -1,4 +1,4 @@
-/* The table of methods: from a method's name to the code that carries it out. */
+/* Holds the table of methods, which maps each name to the code that implements it. */
 #include "api/dispatch.h"
 
 #include "box/parts/parts.h"

@@ -1,4 +1,4 @@
-/* The table of methods, and what the library's boxes are made of. */
+/* Declares the table of methods, and what the library's boxes are made of. */
 #pragma once
 
 #include "box/box.h"

@@ -1,4 +1,5 @@
-/* The method `doctor`. With `prepare` it gets the kernel and tries a VM before the checks. */
+/* Implements the method `doctor`. With `prepare` it gets the kernel and tries a VM before the
+ * checks. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>

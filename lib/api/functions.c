@@ -1,4 +1,5 @@
-/* The public functions that start a method: each puts its arguments among the options. */
+/* Implements the public functions that start a method, by putting their arguments among its
+ * options. */
 #include "api/calls.h"
 #include "box/control/question_locks.h"
 

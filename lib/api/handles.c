@@ -1,4 +1,4 @@
-/* The public functions that give a box's handle: start, fork and open. */
+/* Implements the public functions that give a box's handle: start, fork and open. */
 #include "api/dispatch.h"
 #include "box/handle.h"
 #include "box/record.h"

@@ -1,4 +1,5 @@
-/* What an embedder's hooks need: readers of a question, and the rule for a fork's hooks. */
+/* Provides what an embedder's hooks need: readers of a question, and the rule for a fork's
+ * hooks. */
 #include <stdlib.h>
 
 #include "core/ascii.h"

@@ -1,4 +1,4 @@
-/* The methods of the image store: pull, import and images. */
+/* Implements the methods of the image store: pull, import and images. */
 #include "api/dispatch.h"
 #include "box/parts/stored_images.h"
 #include "core/text.h"

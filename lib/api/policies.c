@@ -1,4 +1,5 @@
-/* The methods that work on policies without a box: trust, approvals, check, explain and others. */
+/* Implements the methods that work on policies without a box: trust, approvals, check, explain and
+ * others. */
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>

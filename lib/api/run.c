@@ -1,4 +1,4 @@
-/* A command's exit status, and the call that runs a command and waits for it. */
+/* Reads a command's exit status, and implements the call that runs a command and waits for it. */
 #include <stdlib.h>
 
 #include "box/box.h"

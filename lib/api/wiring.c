@@ -1,4 +1,5 @@
-/* What the library's boxes are made of: their parts in order, their methods and their builder. */
+/* Lists what the library's boxes are made of: their parts in order, their methods and their
+ * builder. */
 #include "api/dispatch.h"
 #include "box/parts/parts.h"
 #include "build/build.h"

@@ -1,6 +1,6 @@
-/* One RUN or download in a box of its own. The box belongs to a private context, whose loop turns
- * on the build's thread. For a RUN its own root is only a place to stand: the guest moves into the
- * image's (wire/layer.h) before the command starts. */
+/* Runs one RUN instruction or download in a box of its own. The box belongs to a private context,
+ * whose loop runs on the build's thread. For a RUN its own root is only a place to stand: the
+ * guest moves into the image's (wire/layer.h) before the command starts. */
 #include <stdlib.h>
 
 #include "box/parts/proxy.h"

@@ -1,4 +1,4 @@
-/* Building an image from a Dockerfile. */
+/* Builds an image from a Dockerfile. */
 #pragma once
 
 #include "box/parts/image_builder.h"

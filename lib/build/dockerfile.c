@@ -69,7 +69,7 @@ static char *next_line(reader *self) {
   return line;
 }
 
-/* They end at the first line that is not one. */
+/* The directives end at the first line that is not a directive. */
 static int read_directives(reader *self) {
   while (self->rest && *skip_blanks(self->rest) == '#') {
     const char *key = skip_blanks(skip_blanks(self->rest) + 1);
@@ -143,7 +143,7 @@ static int add_flag(const struct instruction *kind, const char *word, json_t *fl
   return json_array_append_new(json_object_get(flags, name), value) ? abx__fail_memory(error) : 0;
 }
 
-/* Takes them off the front of `*text`. */
+/* Removes the flags from the front of `*text`. */
 static int read_flags(reader *self, const struct instruction *kind, char **text, json_t *flags) {
   json_t *words = abx__dockerfile_split(*text, self->escape);
   int rc = words && flags ? 0 : abx__fail_memory(self->error);

@@ -1,4 +1,4 @@
-/* The method `build`. */
+/* Implements the method `build`. */
 #include <stdlib.h>
 #include <unistd.h>
 

@@ -33,7 +33,7 @@ static const char *const links_only[] = {"/etc/alternatives", "/etc/ssl/certs"};
 static const char *const hidden[] = {"/usr/etc", "/usr/src", "/usr/local/etc", "/usr/local/src"};
 // clang-format on
 
-/* The server judges a graft by its own mode, so the folders above it are judged here. */
+/* The server judges an entry by its own mode, so the folders above it are judged here. */
 static bool is_reachable_by_all(const char *path) {
   char above[PATH_MAX];
   struct stat info;

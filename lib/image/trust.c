@@ -164,8 +164,8 @@ static void add_browser_policies(abx__vfs *tree, const char *ca_pem) {
   for (size_t i = 0; i < ABX__COUNT(others); i++) abx__vfs_link(tree, others[i], chromium);
 }
 
-static void give_to(const abx__account *account, abx__vfs_entry *graft) {
-  if (graft) graft->uid = account->uid, graft->gid = account->gid;
+static void give_to(const abx__account *account, abx__vfs_entry *vfs_entry) {
+  if (vfs_entry) vfs_entry->uid = account->uid, vfs_entry->gid = account->gid;
 }
 
 static void add_nss_store(abx__vfs *tree, const mbedtls_x509_crt *ca, const abx__account *account) {

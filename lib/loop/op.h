@@ -1,5 +1,5 @@
-/* Operations, as seen by the code that carries them out. Everything between the two sides is
- * queued, so neither is ever called from inside the other. */
+/* Declares operations, as seen by the code that carries them out. Everything between the two sides
+ * is queued, so neither is ever called from inside the other. */
 #pragma once
 
 #include "loop/job.h"

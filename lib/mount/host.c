@@ -1,5 +1,5 @@
 /* Opens host files for the mount server. A node is reached by its whole path, with the kernel
- * refusing every link on the way. Grafts have resolved paths and the other components are plain
+ * refusing every link on the way. Entries have resolved paths and the other components are plain
  * names, so no race on the host leads outside. What was opened is then judged by its descriptor. */
 #include "mount/host.h"
 
@@ -12,13 +12,13 @@
 #include "mount/secrets.h"
 #include "os/open.h"
 
-static bool is_generated(const abx__vfs_entry *graft) { return graft && !graft->host; }
+static bool is_generated(const abx__vfs_entry *vfs_entry) { return vfs_entry && !vfs_entry->host; }
 
 static int host_path(const abx__mount_node *node, char out[PATH_MAX]) {
   size_t len = 0;
   const abx__mount_node *top = node;
-  for (; !top->graft; top = top->parent) len += 1 + strlen(top->name);
-  const char *base = len && strcmp(top->graft->host, "/") == 0 ? "" : top->graft->host;
+  for (; !top->vfs_entry; top = top->parent) len += 1 + strlen(top->name);
+  const char *base = len && strcmp(top->vfs_entry->host, "/") == 0 ? "" : top->vfs_entry->host;
   size_t end = strlen(base) + len;
   if (end >= PATH_MAX) return -ENAMETOOLONG;
   memcpy(out, base, end - len);
@@ -41,13 +41,13 @@ static int stat_at(int folder, const char *name, abx__mount_stat *out) {
 
 int abx__mount_stat_fd(int fd, abx__mount_stat *out) { return stat_at(fd, "", out); }
 
-static void stat_generated(const abx__vfs_entry *graft, abx__mount_stat *out) {
-  uint32_t type = graft->kind == ABX__VFS_FOLDER ? S_IFDIR
-                  : graft->kind == ABX__VFS_LINK ? S_IFLNK
-                                                 : S_IFREG;
-  *out = (abx__mount_stat){.graft = graft, .identity.inode = graft->number};
-  out->info.mode = type | graft->mode;
-  out->info.size = graft->len;
+static void stat_generated(const abx__vfs_entry *vfs_entry, abx__mount_stat *out) {
+  uint32_t type = vfs_entry->kind == ABX__VFS_FOLDER ? S_IFDIR
+                  : vfs_entry->kind == ABX__VFS_LINK ? S_IFLNK
+                                                     : S_IFREG;
+  *out = (abx__mount_stat){.vfs_entry = vfs_entry, .identity.inode = vfs_entry->number};
+  out->info.mode = type | vfs_entry->mode;
+  out->info.size = vfs_entry->len;
   out->info.links = 1;
 }
 
@@ -81,7 +81,7 @@ static int open_node(const abx__mount_options *options, const abx__mount_node *n
   ABX__TRY(host_path(node, path));
   int fd = open_shown(options, path, flags, out);
   if (fd < 0) return fd == -ENOENT ? -ESTALE : fd;
-  out->graft = node->graft;
+  out->vfs_entry = node->vfs_entry;
   if ((out->info.mode & S_IFMT) == node->type &&
       (node->type == S_IFDIR || abx__same_file(&node->identity, &out->identity)))
     return fd;
@@ -107,40 +107,41 @@ int abx__mount_redact(const abx__mount_options *options, const abx__mount_node *
 int abx__mount_stat_node(const abx__mount_options *options, const abx__mount_node *node,
                          abx__mount_stat *out) {
   char path[PATH_MAX];
-  int fd = is_generated(node->graft) ? -ESTALE : open_node(options, node, ABX__O_HANDLE, path, out);
+  int fd =
+      is_generated(node->vfs_entry) ? -ESTALE : open_node(options, node, ABX__O_HANDLE, path, out);
   if (fd >= 0) return close(fd), 0;
-  /* A grafted folder is there, and empty, even while the host's is not. */
-  if (!node->graft || node->graft->kind == ABX__VFS_HOST_FILE) return fd;
-  stat_generated(node->graft, out);
+  /* An attached folder is there, and empty, even while the host's is not. */
+  if (!node->vfs_entry || node->vfs_entry->kind == ABX__VFS_HOST_FILE) return fd;
+  stat_generated(node->vfs_entry, out);
   return 0;
 }
 
 int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_node *node,
                            abx__mount_folder *out) {
-  out->graft = node->graft;
+  out->vfs_entry = node->vfs_entry;
   out->fd = -1;
   if (node->type != S_IFDIR) return -ENOTDIR;
-  if (is_generated(node->graft)) return 0;
+  if (is_generated(node->vfs_entry)) return 0;
   abx__mount_stat unused;
   int fd = open_node(options, node, ABX__O_HANDLE, out->path, &unused);
-  if (fd < 0) return node->graft && fd == -ESTALE ? 0 : fd;
+  if (fd < 0) return node->vfs_entry && fd == -ESTALE ? 0 : fd;
   out->fd = fd;
   if (strcmp(out->path, "/") == 0) out->path[0] = '\0';
   return 0;
 }
 
-static int find_graft(const abx__mount_options *options, const abx__vfs_entry *graft,
+static int find_entry(const abx__mount_options *options, const abx__vfs_entry *vfs_entry,
                       abx__mount_stat *out) {
-  if (graft->kind == ABX__VFS_HIDDEN) return -ENOENT;
-  int fd = graft->host ? open_shown(options, graft->host, ABX__O_HANDLE, out) : -ENOENT;
+  if (vfs_entry->kind == ABX__VFS_HIDDEN) return -ENOENT;
+  int fd = vfs_entry->host ? open_shown(options, vfs_entry->host, ABX__O_HANDLE, out) : -ENOENT;
   if (fd >= 0) close(fd);
-  uint32_t type = graft->kind == ABX__VFS_FOLDER ? S_IFDIR : S_IFREG;
+  uint32_t type = vfs_entry->kind == ABX__VFS_FOLDER ? S_IFDIR : S_IFREG;
   if (fd >= 0 && (out->info.mode & S_IFMT) == type) {
-    out->graft = graft;
+    out->vfs_entry = vfs_entry;
     return 0;
   }
-  if (graft->kind == ABX__VFS_HOST_FILE) return fd < 0 ? fd : -ENOENT;
-  stat_generated(graft, out);
+  if (vfs_entry->kind == ABX__VFS_HOST_FILE) return fd < 0 ? fd : -ENOENT;
+  stat_generated(vfs_entry, out);
   return 0;
 }
 
@@ -148,21 +149,22 @@ int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_f
                            const char *name, abx__mount_stat *out) {
   if (!*name || strchr(name, '/') || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
     return -EINVAL;
-  const abx__vfs_entry *graft = abx__vfs_child(folder->graft, name);
-  if (graft) return find_graft(options, graft, out);
+  const abx__vfs_entry *vfs_entry = abx__vfs_child(folder->vfs_entry, name);
+  if (vfs_entry) return find_entry(options, vfs_entry, out);
   if (folder->fd < 0) return -ENOENT;
   char path[PATH_MAX];
   if (strlen(name) > NAME_MAX || abx__path(path, NULL, "%s/%s", folder->path, name) < 0)
     return -ENAMETOOLONG;
   ABX__TRY(stat_at(folder->fd, name, out));
-  if (folder->graft && folder->graft->links_only && !S_ISLNK(out->info.mode)) return -ENOENT;
+  if (folder->vfs_entry && folder->vfs_entry->links_only && !S_ISLNK(out->info.mode))
+    return -ENOENT;
   if (!out->info.is_mount_root) return is_shown(options, path, &out->info, false) ? 0 : -ENOENT;
   int fd = open_shown(options, path, ABX__O_HANDLE, out);
   return fd < 0 ? fd : (close(fd), 0);
 }
 
 int abx__mount_folder_names(const abx__mount_folder *folder, abx__buf *names) {
-  for (const abx__vfs_entry *child = folder->graft ? folder->graft->children : NULL; child;
+  for (const abx__vfs_entry *child = folder->vfs_entry ? folder->vfs_entry->children : NULL; child;
        child = child->next)
     abx__buf_add(names, child->name, strlen(child->name) + 1);
   if (folder->fd < 0) return names->bad ? -EOVERFLOW : 0;
@@ -175,7 +177,7 @@ int abx__mount_folder_names(const abx__mount_folder *folder, abx__buf *names) {
   }
   const struct dirent *entry;
   while (errno = 0, !names->bad && (entry = readdir(listing)))
-    if (!abx__vfs_child(folder->graft, entry->d_name))
+    if (!abx__vfs_child(folder->vfs_entry, entry->d_name))
       abx__buf_add(names, entry->d_name, strlen(entry->d_name) + 1);
   int rc = names->bad ? -EOVERFLOW : -errno;
   closedir(listing);

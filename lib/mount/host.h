@@ -10,7 +10,7 @@
 
 /* What is known of one file that the guest may see. */
 typedef struct abx__mount_stat {
-  const abx__vfs_entry *graft;
+  const abx__vfs_entry *vfs_entry;
   bool from_host;
   abx__file_identity identity;
   abx__file_status info;
@@ -18,7 +18,7 @@ typedef struct abx__mount_stat {
 
 /* A folder, for the length of one request. */
 typedef struct abx__mount_folder {
-  const abx__vfs_entry *graft;
+  const abx__vfs_entry *vfs_entry;
   int fd; /* -1 if it has no host side */
   char path[PATH_MAX];
 } abx__mount_folder;

@@ -82,8 +82,8 @@ static struct fuse_attr attributes(const abx__mount *mount, const abx__mount_sta
       .mtimensec = (uint32_t)info->mtime.tv_nsec,
       .mode = info->mode,
       .nlink = S_ISDIR(info->mode) || info->links == 0 ? 1 : info->links,
-      .uid = found->from_host ? mount->options.uid : found->graft->uid,
-      .gid = found->from_host ? mount->options.gid : found->graft->gid,
+      .uid = found->from_host ? mount->options.uid : found->vfs_entry->uid,
+      .gid = found->from_host ? mount->options.gid : found->vfs_entry->gid,
       .blksize = 4096,
   };
   attr.atime = attr.ctime = attr.mtime;
@@ -94,7 +94,7 @@ static struct fuse_attr attributes(const abx__mount *mount, const abx__mount_sta
 static int hold(request *r, const char *name, const abx__mount_stat *found,
                 struct fuse_entry_out *out) {
   abx__mount_node wanted = {.parent = r->node,
-                            .graft = found->graft,
+                            .vfs_entry = found->vfs_entry,
                             .identity = found->identity,
                             .type = found->info.mode & S_IFMT};
   const abx__mount_node *node = abx__mount_node_hold(&r->mount->nodes, &wanted, name);
@@ -191,11 +191,13 @@ static int on_getattr(request *r) {
   return answer(r, &out, sizeof out);
 }
 
-static bool is_in_memory(const abx__mount_node *node) { return node->graft && !node->graft->host; }
+static bool is_in_memory(const abx__mount_node *node) {
+  return node->vfs_entry && !node->vfs_entry->host;
+}
 
 static int on_readlink(request *r) {
   if (r->node->type != S_IFLNK) return -EINVAL;
-  if (is_in_memory(r->node)) return answer(r, r->node->graft->data, r->node->graft->len);
+  if (is_in_memory(r->node)) return answer(r, r->node->vfs_entry->data, r->node->vfs_entry->len);
   abx__mount_stat unused;
   int fd = abx__mount_open(&r->mount->options, r->node, &unused);
   if (fd < 0) return fd;
@@ -224,7 +226,7 @@ static int on_read(request *r) {
   if (!take(r, &in, sizeof in) || r->node->type != S_IFREG) return -EINVAL;
   if (in.size > ABX__MOUNT_MAX_READ || in.offset > INT64_MAX - ABX__MOUNT_MAX_READ) return -EINVAL;
   if (is_in_memory(r->node)) {
-    const abx__vfs_entry *file = r->node->graft;
+    const abx__vfs_entry *file = r->node->vfs_entry;
     if (in.offset >= file->len) return 0;
     return answer(r, file->data + in.offset, ABX__MIN(in.size, file->len - in.offset));
   }

@@ -1,7 +1,7 @@
 /* Declares the mount server, which answers a guest's FUSE requests from a virtual tree.
  *
  * It has no write operation, and opens nothing for writing. It never follows a link on the host,
- * and a name from the guest is a single component, so it stays beneath its grafts. */
+ * and a name from the guest is a single component, so it stays beneath its tree. */
 #pragma once
 
 #include <pthread.h>
@@ -50,7 +50,7 @@ int abx__mount_handle(abx__mount *mount, abx__cur input, abx__buf *replies, abx_
 
 /* Appends what the guest has looked up, so that another server can go on where this one is. */
 void abx__mount_save(const abx__mount *mount, abx__buf *out);
-/* For a new mount. It shows no more than its own grafts do, whatever `saved` says. */
+/* For a new mount. It shows no more than its own tree does, whatever `saved` says. */
 int abx__mount_load(abx__mount *mount, abx__cur saved, abx__error *error);
 
 /* Lets another thread save a mount while it is served. */

@@ -55,7 +55,7 @@ static abx__mount_node *place(abx__mount_nodes *nodes, const abx__mount_node *wa
   abx__mount_node *node = calloc(1, sizeof *node + size);
   if (!node) return NULL;
   node->parent = wanted->parent;
-  node->graft = wanted->graft;
+  node->vfs_entry = wanted->vfs_entry;
   node->identity = wanted->identity;
   node->type = wanted->type;
   memcpy(node->name, name, size);
@@ -82,7 +82,7 @@ bool abx__mount_nodes_init(abx__mount_nodes *nodes, const abx__vfs_entry *root, 
   *nodes = (abx__mount_nodes){.max = max};
   /* overlayfs stores number and serial on the layer, where they must not match a later run's. */
   if (abx__random(&nodes->serial, sizeof nodes->serial, NULL) < 0) return false;
-  return add(nodes, &(abx__mount_node){.graft = root, .type = S_IFDIR}, "") != NULL;
+  return add(nodes, &(abx__mount_node){.vfs_entry = root, .type = S_IFDIR}, "") != NULL;
 }
 
 void abx__mount_nodes_free(abx__mount_nodes *nodes) {
@@ -153,11 +153,11 @@ void abx__mount_nodes_save(const abx__mount_nodes *nodes, abx__buf *out) {
   free(saved);
 }
 
-static uint32_t type_of(const abx__vfs_entry *graft) {
-  if (graft->kind == ABX__VFS_HIDDEN) return 0;
-  return graft->kind == ABX__VFS_FOLDER ? S_IFDIR
-         : graft->kind == ABX__VFS_LINK ? S_IFLNK
-                                        : S_IFREG;
+static uint32_t type_of(const abx__vfs_entry *vfs_entry) {
+  if (vfs_entry->kind == ABX__VFS_HIDDEN) return 0;
+  return vfs_entry->kind == ABX__VFS_FOLDER ? S_IFDIR
+         : vfs_entry->kind == ABX__VFS_LINK ? S_IFLNK
+                                            : S_IFREG;
 }
 
 /* Whether a lookup could give such a node. What the host has there is checked at each use. */
@@ -167,9 +167,9 @@ static bool could_be_found(const abx__mount_node *node) {
   if (parent->gone || parent->type != S_IFDIR || !node->type) return false;
   if (!*name || strchr(name, '/') || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
     return false;
-  if (node->graft) return node->type == type_of(node->graft);
-  return !parent->graft ||
-         (parent->graft->host && (!parent->graft->links_only || node->type == S_IFLNK));
+  if (node->vfs_entry) return node->type == type_of(node->vfs_entry);
+  return !parent->vfs_entry ||
+         (parent->vfs_entry->host && (!parent->vfs_entry->links_only || node->type == S_IFLNK));
 }
 
 static bool load_node(abx__mount_nodes *nodes, abx__cur *saved) {
@@ -187,7 +187,7 @@ static bool load_node(abx__mount_nodes *nodes, abx__cur *saved) {
     return false;
   while (number > nodes->capacity)
     if (!grow(nodes)) return false;
-  wanted.graft = abx__vfs_child(wanted.parent->graft, name);
+  wanted.vfs_entry = abx__vfs_child(wanted.parent->vfs_entry, name);
   abx__mount_node *node = place(nodes, &wanted, name, number);
   if (!node) return false;
   node->serial = wanted.serial;

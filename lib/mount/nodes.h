@@ -11,13 +11,13 @@ typedef struct abx__file_identity {
 
 typedef struct abx__mount_node {
   struct abx__mount_node *parent, *next_alike;
-  const abx__vfs_entry *graft; /* NULL for what was found in a host folder */
+  const abx__vfs_entry *vfs_entry; /* NULL for what was found in a host folder */
   /* A file or link is one file for life. A folder is whatever has its path. */
   abx__file_identity identity;
   uint64_t lookups;
   uint32_t number, serial, children;
   uint32_t type; /* S_IFDIR, S_IFREG or S_IFLNK */
-  bool gone;     /* it was loaded, and these grafts have nothing like it */
+  bool gone;     /* it was loaded, and this tree has nothing like it */
   char name[];
 } abx__mount_node;
 

@@ -12,28 +12,28 @@ static abx__vfs_entry *failed(abx__vfs *tree) {
   return NULL;
 }
 
-static abx__vfs_entry *new_graft(abx__vfs *tree, const char *name, size_t len) {
-  abx__vfs_entry *graft = len <= NAME_MAX ? calloc(1, sizeof *graft + len + 1) : NULL;
-  if (!graft) return failed(tree);
-  memcpy(graft->name, name, len);
-  graft->number = ++tree->count;
-  graft->mode = 0755;
-  return graft;
+static abx__vfs_entry *new_entry(abx__vfs *tree, const char *name, size_t len) {
+  abx__vfs_entry *vfs_entry = len <= NAME_MAX ? calloc(1, sizeof *vfs_entry + len + 1) : NULL;
+  if (!vfs_entry) return failed(tree);
+  memcpy(vfs_entry->name, name, len);
+  vfs_entry->number = ++tree->count;
+  vfs_entry->mode = 0755;
+  return vfs_entry;
 }
 
-static void empty(abx__vfs_entry *graft) {
-  while (graft->children) {
-    abx__vfs_entry *child = graft->children;
-    graft->children = child->next;
+static void empty(abx__vfs_entry *vfs_entry) {
+  while (vfs_entry->children) {
+    abx__vfs_entry *child = vfs_entry->children;
+    vfs_entry->children = child->next;
     empty(child);
     free(child);
   }
-  if (graft->owns_data) free((void *)graft->data);
-  free(graft->host);
-  graft->host = NULL;
-  graft->data = NULL;
-  graft->len = 0;
-  graft->owns_data = false;
+  if (vfs_entry->owns_data) free((void *)vfs_entry->data);
+  free(vfs_entry->host);
+  vfs_entry->host = NULL;
+  vfs_entry->data = NULL;
+  vfs_entry->len = 0;
+  vfs_entry->owns_data = false;
 }
 
 /* A folder made inside a host folder goes on showing what the host has there, if anyone may. */
@@ -47,7 +47,7 @@ static void inherit_host(abx__vfs *tree, const abx__vfs_entry *parent, abx__vfs_
 }
 
 static abx__vfs_entry *reach(abx__vfs *tree, const char *path) {
-  if (!tree->root && !(tree->root = new_graft(tree, "", 0))) return NULL;
+  if (!tree->root && !(tree->root = new_entry(tree, "", 0))) return NULL;
   abx__vfs_entry *at = tree->root;
   for (path += strspn(path, "/"); *path; path += strspn(path, "/")) {
     size_t len = strcspn(path, "/");
@@ -56,7 +56,7 @@ static abx__vfs_entry *reach(abx__vfs *tree, const char *path) {
     while (*slot && (strncmp((*slot)->name, path, len) != 0 || (*slot)->name[len]))
       slot = &(*slot)->next;
     if (!*slot) {
-      if (!(*slot = new_graft(tree, path, len))) return NULL;
+      if (!(*slot = new_entry(tree, path, len))) return NULL;
       inherit_host(tree, at, *slot);
     }
     at = *slot;
@@ -66,12 +66,12 @@ static abx__vfs_entry *reach(abx__vfs *tree, const char *path) {
 }
 
 static abx__vfs_entry *place(abx__vfs *tree, const char *path, abx__vfs_kind kind, uint32_t mode) {
-  abx__vfs_entry *graft = reach(tree, path);
-  if (!graft) return NULL;
-  if (kind != ABX__VFS_FOLDER || graft->kind != kind) empty(graft);
-  graft->kind = kind;
-  graft->mode = mode;
-  return graft;
+  abx__vfs_entry *vfs_entry = reach(tree, path);
+  if (!vfs_entry) return NULL;
+  if (kind != ABX__VFS_FOLDER || vfs_entry->kind != kind) empty(vfs_entry);
+  vfs_entry->kind = kind;
+  vfs_entry->mode = mode;
+  return vfs_entry;
 }
 
 abx__vfs_entry *abx__vfs_folder(abx__vfs *tree, const char *path, uint32_t mode) {
@@ -80,23 +80,23 @@ abx__vfs_entry *abx__vfs_folder(abx__vfs *tree, const char *path, uint32_t mode)
 
 abx__vfs_entry *abx__vfs_borrowed(abx__vfs *tree, const char *path, const void *data, size_t len,
                                   uint32_t mode) {
-  abx__vfs_entry *graft = place(tree, path, ABX__VFS_FILE, mode);
-  if (!graft) return NULL;
-  graft->data = data;
-  graft->len = len;
-  return graft;
+  abx__vfs_entry *vfs_entry = place(tree, path, ABX__VFS_FILE, mode);
+  if (!vfs_entry) return NULL;
+  vfs_entry->data = data;
+  vfs_entry->len = len;
+  return vfs_entry;
 }
 
 abx__vfs_entry *abx__vfs_file(abx__vfs *tree, const char *path, const void *data, size_t len) {
   uint8_t *copy = calloc(1, len + 1);
-  abx__vfs_entry *graft = copy ? abx__vfs_borrowed(tree, path, copy, len, 0644) : NULL;
-  if (!graft) {
+  abx__vfs_entry *vfs_entry = copy ? abx__vfs_borrowed(tree, path, copy, len, 0644) : NULL;
+  if (!vfs_entry) {
     free(copy);
     return failed(tree);
   }
   if (len) memcpy(copy, data, len);
-  graft->owns_data = true;
-  return graft;
+  vfs_entry->owns_data = true;
+  return vfs_entry;
 }
 
 abx__vfs_entry *abx__vfs_text(abx__vfs *tree, const char *path, const char *text) {
@@ -104,17 +104,18 @@ abx__vfs_entry *abx__vfs_text(abx__vfs *tree, const char *path, const char *text
 }
 
 abx__vfs_entry *abx__vfs_buf(abx__vfs *tree, const char *path, abx__buf *buf) {
-  abx__vfs_entry *graft = buf->bad ? failed(tree) : abx__vfs_file(tree, path, buf->data, buf->len);
+  abx__vfs_entry *vfs_entry =
+      buf->bad ? failed(tree) : abx__vfs_file(tree, path, buf->data, buf->len);
   abx__buf_free(buf);
-  return graft;
+  return vfs_entry;
 }
 
 abx__vfs_entry *abx__vfs_link(abx__vfs *tree, const char *path, const char *target) {
-  abx__vfs_entry *graft = abx__vfs_text(tree, path, target);
-  if (!graft) return NULL;
-  graft->kind = ABX__VFS_LINK;
-  graft->mode = 0777;
-  return graft;
+  abx__vfs_entry *vfs_entry = abx__vfs_text(tree, path, target);
+  if (!vfs_entry) return NULL;
+  vfs_entry->kind = ABX__VFS_LINK;
+  vfs_entry->mode = 0777;
+  return vfs_entry;
 }
 
 abx__vfs_entry *abx__vfs_hide(abx__vfs *tree, const char *path) {
@@ -129,12 +130,12 @@ abx__vfs_entry *abx__vfs_host(abx__vfs *tree, const char *path, const char *host
     errno = ENOTDIR;
     return NULL;
   }
-  abx__vfs_entry *graft =
+  abx__vfs_entry *vfs_entry =
       place(tree, path, S_ISDIR(info.st_mode) ? ABX__VFS_FOLDER : ABX__VFS_HOST_FILE, 0755);
-  if (!graft) return NULL;
-  free(graft->host);
-  graft->host = strdup(real);
-  return graft->host ? graft : failed(tree);
+  if (!vfs_entry) return NULL;
+  free(vfs_entry->host);
+  vfs_entry->host = strdup(real);
+  return vfs_entry->host ? vfs_entry : failed(tree);
 }
 
 const abx__vfs_entry *abx__vfs_child(const abx__vfs_entry *folder, const char *name) {

@@ -1,4 +1,5 @@
-/* All that the library knows of x86-64, but for the code in host_x86.c and kernel/x86.c. */
+/* Describes all that the library knows of x86-64, but for the code in host_x86.c and
+ * kernel/x86.c. */
 #pragma once
 
 /* Its name to the kernel, in images and to Debian, and its number in an ELF header. */

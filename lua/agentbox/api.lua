@@ -1,6 +1,6 @@
--- The C API as calls that wait and raise. Scripts and the command line are both built on it.
--- A call's name and arguments are those of its function in agentbox.h. The arguments may also be
--- given by name, among the options.
+-- Wraps the C API in calls that wait for their result and raise errors. Scripts and the command
+-- line are both built on it. A call's name and arguments are those of its function in agentbox.h.
+-- The arguments may also be given by name, among the options.
 local core = require "agentbox.core"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"

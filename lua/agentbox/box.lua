@@ -1,4 +1,4 @@
--- A box, for scripts.
+-- Implements the box object that scripts use.
 local api = require "agentbox.api"
 local changes = require "agentbox.changes"
 local errors = require "agentbox.errors"

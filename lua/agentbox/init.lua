@@ -1,4 +1,5 @@
--- Boxes for Lua programs (docs/reference/scripts.md). Calls look blocking, but let other tasks run.
+-- Provides boxes for Lua programs (docs/reference/scripts.md). Calls look blocking, but let other
+-- tasks run.
 local api = require "agentbox.api"
 local box = require "agentbox.box"
 local core = require "agentbox.core"

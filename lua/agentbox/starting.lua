@@ -1,4 +1,5 @@
--- What agentbox.start() and box:fork() share: a script's policy, and the wait for the box.
+-- Implements what agentbox.start() and box:fork() share: a script's policy, and the wait for the
+-- box.
 local api = require "agentbox.api"
 local core = require "agentbox.core"
 local errors = require "agentbox.errors"

@@ -1,4 +1,4 @@
-/* The fake parts, VM and guest of fake_box.h. */
+/* Implements the fake parts, VM and guest of fake_box.h. */
 #include "support/fake_box.h"
 
 #include <pthread.h>

@@ -53,8 +53,8 @@ void test_guest_plug(test_guest *guest);
 /* Runs the loop once, and takes the frames that have come. */
 void test_guest_poll(test_guest *guest, int wait_ms);
 #define test_guest_until(guest, condition)                       \
-  for (int turns = 0; !(condition); test_guest_poll((guest), 1)) \
-    if (++turns > 60000) fail_msg("%s never became true", #condition)
+  for (int polls = 0; !(condition); test_guest_poll((guest), 1)) \
+    if (++polls > 60000) fail_msg("%s never became true", #condition)
 
 void test_guest_write(test_guest *guest, const void *bytes, size_t len);
 void test_guest_frame(test_guest *guest, const void *frame, size_t len);

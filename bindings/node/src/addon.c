@@ -1,4 +1,4 @@
-/* The engine as a Node-API module. Only lib/engine.js calls it. */
+/* Exposes the engine as a Node-API module. Only lib/engine.js calls it. */
 #define NAPI_VERSION 8
 #include <limits.h>
 #include <node_api.h>

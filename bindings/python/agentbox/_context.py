@@ -21,7 +21,7 @@ Sink = Callable[[int, bytes], None]
 
 MAX_COLLECTED = 256 << 20
 _WRITE_SIZE = 128 << 10
-_TURNS_AT_ONCE = 8
+_ITERATIONS_AT_ONCE = 8
 _OBSERVED = {native.PROGRESS: "progress", native.NOTICE: "notice", native.STATE: "state",
              native.AUDIT: "audit"}
 
@@ -50,7 +50,7 @@ class Context:
             code = lib.abx_ctx_new(None, options, self.pointer)
         if code < 0:
             raise native.failure(code, b"'home' must be a path" if home is not None else None)
-        self.loop.add_reader(lib.abx_ctx_fd(self.pointer), self._turn)
+        self.loop.add_reader(lib.abx_ctx_fd(self.pointer), self._run_loop)
         _contexts.add(self)
 
     def __enter__(self) -> "Context":
@@ -87,11 +87,11 @@ class Context:
     def wake(self, milliseconds: int = 0) -> None:
         if self._next:
             self._next.cancel()
-        self._next = (self.loop.call_soon(self._turn) if milliseconds == 0
-                      else self.loop.call_later(milliseconds / 1000, self._turn))
+        self._next = (self.loop.call_soon(self._run_loop) if milliseconds == 0
+                      else self.loop.call_later(milliseconds / 1000, self._run_loop))
 
-    def _turn(self) -> None:
-        for _ in range(_TURNS_AT_ONCE):
+    def _run_loop(self) -> None:
+        for _ in range(_ITERATIONS_AT_ONCE):
             lib.abx_ctx_run(self.pointer, 0)
             if timeout := lib.abx_ctx_timeout(self.pointer):
                 break

@@ -100,12 +100,12 @@ class Input:
 
     def __init__(self, operation: Operation) -> None:
         self._operation = operation
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def write(self, data: Data) -> None:
         """Waits until there is room. BrokenPipeError if the command has ended."""
         data = native.to_bytes(data, "input")
-        async with self._turn:
+        async with self._lock:
             if not await self._operation.write(data):
                 raise BrokenPipeError("the command has ended")
 

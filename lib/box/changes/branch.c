@@ -34,18 +34,18 @@ static json_t *result_of(const abx__branch *branch) {
 }
 
 /* Also after a failure, since removing the scratch folder blocks. */
-static int land(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+static int write_branch(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   request *self = op->state;
   int rc = self->failure.code;
   if (rc < 0) *error = self->failure;
   if (rc == 0 && !(*result = result_of(&self->branch))) rc = abx__fail_memory(error);
   if (rc == 0 && json_array_size(self->branch.held) == 0)
-    rc = abx__branch_land(&self->branch, job, error);
+    rc = abx__branch_write(&self->branch, job, error);
   abx__branch_clear(&self->branch);
   return rc;
 }
 
-static void landed(abx_op *op, json_t *result, const abx__error *error) {
+static void on_written(abx_op *op, json_t *result, const abx__error *error) {
   request *self = op->state;
   abx__branch_clear(&self->branch);
   free(self);
@@ -89,7 +89,7 @@ static void checked(void *user, json_t *held, const abx__error *error) {
     self->failure = *error;
   else if (add_held(self->branch.held, held))
     abx__fail_memory(&self->failure);
-  abx__op_run_job(op, land, landed);
+  abx__op_run_job(op, write_branch, on_written);
 }
 
 static void fetched(void *user, const abx__error *error) {

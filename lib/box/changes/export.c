@@ -1,4 +1,5 @@
-/* Change sets on their way to the host: the part, and what it remembers between commands. */
+/* Implements the part that exports change sets to the host, and keeps its state between
+ * commands. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

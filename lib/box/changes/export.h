@@ -1,4 +1,4 @@
-/* What the export part offers to the others. */
+/* Declares what the export part offers to the others. */
 #pragma once
 
 #include "box/box.h"

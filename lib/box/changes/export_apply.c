@@ -1,4 +1,4 @@
-/* The method `export`, and its use by sync.
+/* Implements the method `export`, and its use by sync.
  *
  * The host changes first and the baseline after it. If the process dies between the two, the next
  * command moves the baseline (export_pending.c). */
@@ -19,26 +19,25 @@ static int change_host(abx__pipeline *pipeline, abx__job *job, abx__error *error
                            .patch = patch.path,
                            .sync = pipeline->kind->syncs};
   int rc = abx__saved_patch_write(pipeline, job, &patch, error);
-  if (rc == 0) rc = abx__export_plan_apply(&pipeline->landing, &info, error);
+  if (rc == 0) rc = abx__export_plan_apply(&pipeline->plan, &info, error);
   if (rc == 0) json_object_set_new(pipeline->result, "patch", abx__json_text(patch.path));
   abx__saved_patch_close(pipeline, &patch, rc == 0);
   return rc;
 }
 
 /* With the journal and the baseline open. */
-static int land(abx__pipeline *pipeline, abx__baseline *baseline, abx__job *job,
-                abx__error *error) {
+static int apply_plan(abx__pipeline *pipeline, abx__baseline *baseline, abx__job *job,
+                      abx__error *error) {
   ABX__TRY(abx__export_mark_known(&pipeline->listing, baseline, error));
-  ABX__TRY(abx__export_plan_make(&pipeline->landing, error));
-  bool takes = pipeline->landing.edits.count > 0;
+  ABX__TRY(abx__export_plan_make(&pipeline->plan, error));
+  bool takes = pipeline->plan.edits.count > 0;
   pipeline->again = !takes && pipeline->shown.tried;
   if (pipeline->again) return 0;
   ABX__TRY(abx__report_export(pipeline->set, &pipeline->listing, &pipeline->result, error));
   if (!takes || abx__json_bool(pipeline->op->options, "dry_run")) return 0;
 
   ABX__TRY(abx__export_move_baseline(&pipeline->listing, baseline, error));
-  if (abx__export_plan_changes_host(&pipeline->landing))
-    ABX__TRY(change_host(pipeline, job, error));
+  if (abx__export_plan_changes_host(&pipeline->plan)) ABX__TRY(change_host(pipeline, job, error));
   abx__error late;
   if (abx__baseline_commit(baseline, &late) == 0)
     abx__export_pending_clear(pipeline->box);
@@ -54,15 +53,15 @@ static int apply(abx__pipeline *pipeline, abx__job *job, abx__error *error) {
   abx_box *box = pipeline->box;
   abx__journal journal;
   abx__baseline *baseline = NULL;
-  pipeline->landing.journal = &journal;
+  pipeline->plan.journal = &journal;
   int rc =
       abx__journal_open(&journal, job, box->ctx->folders.data, abx__workspace_root(box), error);
   if (rc == 0) rc = abx__export_rewind(box, &journal, error);
   if (rc == 0) rc = abx__baseline_open(abx__workspace_store(box), &baseline, error);
-  if (rc == 0) rc = land(pipeline, baseline, job, error);
+  if (rc == 0) rc = apply_plan(pipeline, baseline, job, error);
   abx__baseline_close(baseline);
   abx__journal_close(&journal);
-  pipeline->landing.journal = NULL;
+  pipeline->plan.journal = NULL;
 
   if (rc == 0 && !pipeline->again && !pipeline->kind->syncs &&
       !abx__json_bool(pipeline->op->options, "dry_run")) {

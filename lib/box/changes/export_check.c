@@ -1,4 +1,4 @@
-/* The two checks that everything passes on its way out: risks, and the policy's on_export. */
+/* Runs the two checks that everything passes on its way out: risks, and the policy's on_export. */
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -11,7 +11,7 @@
 #include "policy/policy.h"
 #include "workspace/risks/ignored.h"
 
-enum { FILES_PER_TURN = 256, CANCEL_POLL_MS = 200 };
+enum { FILES_PER_ITERATION = 256, CANCEL_POLL_MS = 200 };
 
 int abx__export_need_policy(const abx_box *box, abx__error *error) {
   if (box->policy) return 0;
@@ -140,13 +140,13 @@ static void need_body(abx__judgement *judgement, size_t max) {
 static void judge_more(void *user) {
   judging *state = user;
   abx__error error;
-  for (int turn = 0; state->index < state->listing->count; turn++) {
+  for (int checked = 0; state->index < state->listing->count; checked++) {
     const abx__file *file = &state->listing->files[state->index];
     if (!file->selected || file->outlook == ABX__EXPORTED) {
       state->index++;
       continue;
     }
-    if (turn >= FILES_PER_TURN) {
+    if (checked >= FILES_PER_ITERATION) {
       abx__defer(state->op->ctx, &state->task, judge_more, state);
       return;
     }

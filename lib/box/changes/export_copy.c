@@ -1,5 +1,5 @@
-/* The method `copy_out`: one guest file is read into a scratch file, checked like any export, and
- * put in place through a journal, so that it can be undone. */
+/* Implements the method `copy_out`: one guest file is read into a scratch file, checked like any
+ * export, and put in place through a journal, so that it can be undone. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -48,17 +48,17 @@ static const char *beneath_root(const copying *copy) {
 
 /* Copying a file onto its own original is an export in effect: once both sides are found equal, the
  * baseline moves. So the record names the box and the baseline, for an undo to move it back. */
-static int apply_as_export(abx_box *box, abx__export_plan *landing, abx__error *error) {
-  abx__file *file = landing->listing->files;
-  abx__state *base = &landing->edits.items->base;
+static int apply_as_export(abx_box *box, abx__export_plan *plan, abx__error *error) {
+  abx__file *file = plan->listing->files;
+  abx__state *base = &plan->edits.items->base;
   abx__baseline *baseline;
-  ABX__TRY(abx__export_rewind(box, landing->journal, error));
+  ABX__TRY(abx__export_rewind(box, plan->journal, error));
   ABX__TRY(abx__baseline_open(abx__workspace_store(box), &baseline, error));
   file->before = abx__baseline_get(baseline, file->path);
   *base = abx__state_of(&file->before);
   int rc = file->before.mode ? abx__pour(&file->before, -1, base, error) : 0;
   if (rc == 0)
-    rc = abx__export_plan_apply(landing, &(abx__record_info){.box = box->name, .box_id = box->id},
+    rc = abx__export_plan_apply(plan, &(abx__record_info){.box = box->name, .box_id = box->id},
                                 error);
   file->before = (abx__content){0};
   abx__baseline_close(baseline);
@@ -70,18 +70,18 @@ static int put_in_place(abx_op *op, abx__job *job, json_t **result, abx__error *
   abx__file *file = copy->listing.files;
   file->path = beneath_root(copy);
   abx__journal journal;
-  abx__export_plan landing = {
+  abx__export_plan plan = {
       .journal = &journal, .listing = &copy->listing, .scratch = op->box->folder};
   int rc = abx__journal_open(&journal, job, op->ctx->folders.data, copy->root, error);
-  if (rc == 0) rc = abx__export_plan_make(&landing, error);
+  if (rc == 0) rc = abx__export_plan_make(&plan, error);
   if (rc == 0 && !file->taken)
     rc = abx__fail(error, ABX_EEXIST, "cannot copy to %s: %s%s", ABX__SHOWN(copy->to), file->reason,
                    file->overwrite ? "" : "; --force replaces a file");
-  if (rc == 0 && abx__export_plan_changes_host(&landing))
+  if (rc == 0 && abx__export_plan_changes_host(&plan))
     rc = copy->in_workspace && strcmp(copy->guest_path, file->path) == 0
-             ? apply_as_export(op->box, &landing, error)
-             : abx__export_plan_apply(&landing, &(abx__record_info){.box = op->box->name}, error);
-  abx__export_plan_free(&landing);
+             ? apply_as_export(op->box, &plan, error)
+             : abx__export_plan_apply(&plan, &(abx__record_info){.box = op->box->name}, error);
+  abx__export_plan_free(&plan);
   abx__journal_close(&journal);
   *result = json_pack("{so sI}", "to", abx__json_text(copy->to), "size", (json_int_t)copy->size);
   return rc;
@@ -138,7 +138,7 @@ static int locate(copying *copy, abx__error *error) {
   return 0;
 }
 
-/* Risks go by where the file lands. */
+/* Risks go by where the file is written. */
 static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   (void)result;
   copying *copy = op->state;

@@ -1,4 +1,4 @@
-/* Shared by the files of the export part. */
+/* Declares what the files of the export part share. */
 #pragma once
 
 #include "box/changes/export.h"
@@ -58,9 +58,9 @@ void abx__export_judge(abx_op *op, abx__listing *listing,
 
 /* ---- Choosing (export_select.c). Blocking. --------------------------------------------------- */
 
-/* Applies the options paths, files, risky, overwrite and hunks to the landing's listing. With
+/* Applies the options paths, files, risky, overwrite and hunks to the plan's listing. With
  * `strict`, a path that names no change is ABX_ENOENT. */
-int abx__export_select(abx__export_plan *landing, const json_t *options, bool strict,
+int abx__export_select(abx__export_plan *plan, const json_t *options, bool strict,
                        abx__error *error);
 /* Sets accept_risks on what the list `paths` names. */
 int abx__export_accept(abx__listing *listing, const json_t *paths, abx__error *error);

@@ -1,3 +1,4 @@
+/* Saves the patch of each export in the logs folder. */
 #include "box/changes/export_patches.h"
 
 #include <dirent.h>

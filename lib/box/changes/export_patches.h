@@ -1,4 +1,4 @@
-/* The patches that exports leave in the logs folder. Blocking. */
+/* Manages the patches that exports leave in the logs folder. Blocking. */
 #pragma once
 
 #include "box/changes/export_pipeline.h"

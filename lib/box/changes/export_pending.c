@@ -49,11 +49,11 @@ void abx__export_pending_clear(const abx_box *box) {
 }
 
 /* A file whose baseline has moved already is left alone. */
-static int take_again(const json_t *note, abx__export_plan *landing, abx__baseline *baseline,
+static int take_again(const json_t *note, abx__export_plan *plan, abx__baseline *baseline,
                       abx__error *error) {
-  abx__listing *listing = landing->listing;
+  abx__listing *listing = plan->listing;
   ABX__TRY(abx__export_mark_known(listing, baseline, error));
-  ABX__TRY(abx__export_select(landing, json_object_get(note, "options"), false, error));
+  ABX__TRY(abx__export_select(plan, json_object_get(note, "options"), false, error));
   const json_t *taken = json_object_get(note, "taken");
   for (size_t i = 0; i < json_array_size(taken); i++) {
     const char *path = json_string_value(json_array_get(taken, i));
@@ -70,15 +70,15 @@ static int complete(const abx_box *box, const json_t *note, abx__job *job, abx__
   int rc = abx__changeset_load(store, abx__json_string_or_empty(note, "set"), &set, error);
   if (rc < 0) return rc == ABX_ENOENT ? 0 : rc;
   abx__listing listing;
-  abx__export_plan landing = {.listing = &listing, .scratch = box->folder};
+  abx__export_plan plan = {.listing = &listing, .scratch = box->folder};
   abx__baseline *baseline = NULL;
   rc = abx__listing_make(set->changes, set->count, &listing, error);
   if (rc == 0) rc = abx__listing_pair_renames(&listing, job, error);
   if (rc == 0) rc = abx__baseline_open(store, &baseline, error);
-  if (rc == 0) rc = take_again(note, &landing, baseline, error);
+  if (rc == 0) rc = take_again(note, &plan, baseline, error);
   if (rc == 0) abx__undone_forget(box, &listing);
   abx__baseline_close(baseline);
-  abx__export_plan_free(&landing);
+  abx__export_plan_free(&plan);
   abx__listing_free(&listing);
   abx__changeset_free(set);
   return rc;

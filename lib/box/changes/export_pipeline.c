@@ -1,3 +1,4 @@
+/* Runs the steps that `changes`, `patch` and `export` share. */
 #include "box/changes/export_pipeline.h"
 
 #include <stdlib.h>
@@ -12,7 +13,7 @@
 #include "workspace/sets/store.h"
 
 static void drop_set(abx__pipeline *pipeline) {
-  abx__export_plan_free(&pipeline->landing);
+  abx__export_plan_free(&pipeline->plan);
   abx__listing_free(&pipeline->listing);
   abx__changeset_free(pipeline->set);
   json_decref(pipeline->result);
@@ -139,7 +140,7 @@ static bool names_only_leftovers(const abx__pipeline *pipeline) {
 
 static int choose_files(abx__pipeline *pipeline, abx__error *error) {
   int rc =
-      abx__export_select(&pipeline->landing, pipeline->op->options, pipeline->kind->exports, error);
+      abx__export_select(&pipeline->plan, pipeline->op->options, pipeline->kind->exports, error);
   if (rc != ABX_ENOENT || !*pipeline->shown.id) return rc;
   pipeline->again = pipeline->shown.tried || names_only_leftovers(pipeline);
   if (pipeline->again) return 0;
@@ -193,7 +194,7 @@ static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error)
   abx__pipeline *pipeline = op->state;
   const abx__pipeline_kind *kind = pipeline->kind;
   abx__listing *listing = &pipeline->listing;
-  pipeline->landing = (abx__export_plan){.listing = listing, .scratch = pipeline->box->folder};
+  pipeline->plan = (abx__export_plan){.listing = listing, .scratch = pipeline->box->folder};
   ABX__TRY(abx__listing_make(pipeline->set->changes, pipeline->set->count, listing, error));
   ABX__TRY(abx__listing_pair_renames(listing, job, error));
   if (kind->needs_risks && !pipeline->fresh) ABX__TRY(mark_known(pipeline, error));

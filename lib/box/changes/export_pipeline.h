@@ -1,4 +1,4 @@
-/* The road that `changes`, `patch` and `export` share:
+/* Declares the pipeline that `changes`, `patch` and `export` share:
  *
  *   choose a set, or freeze one -> assess it -> on_export -> the method's own work -> its ending
  *
@@ -33,7 +33,7 @@ struct abx__pipeline {
   abx__shown shown; /* has an id while the set is the one that `diff` showed */
   bool again;       /* that one has nothing to give: start over with a fresh one */
   abx__listing listing;
-  abx__export_plan landing;
+  abx__export_plan plan;
 
   json_t *result;
   int output; /* a file to yield, or -1 */

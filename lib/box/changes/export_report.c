@@ -1,4 +1,4 @@
-/* Results and audit records. */
+/* Builds an export's result and its audit records. */
 #include <git2.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Which files of a set the caller means. */
+/* Selects the files of a change set that the caller has asked for. */
 #include "box/changes/export_part.h"
 #include "core/text.h"
 
@@ -67,22 +67,22 @@ int abx__export_accept(abx__listing *listing, const json_t *paths, abx__error *e
   return flag(listing, paths, offsetof(abx__file, accept_risks), FILE_AND_FOLDER, false, error);
 }
 
-static int pick_hunks(abx__export_plan *landing, const json_t *choice, abx__error *error) {
+static int pick_hunks(abx__export_plan *plan, const json_t *choice, abx__error *error) {
   if (!json_is_object(choice))
     return abx__fail(error, ABX_EINVAL, "each item of hunks is {path, take}");
   ABX__TRY(abx__json_check(choice, "path:string! take:array!", error));
   char path[PATH_MAX];
   ABX__TRY(tidy(json_object_get(choice, "path"), path, error));
-  abx__file *file = abx__listing_find(landing->listing, path);
+  abx__file *file = abx__listing_find(plan->listing, path);
   if (!file) return fail_unknown(path, error);
   if (file->partial) return abx__fail(error, ABX_EINVAL, "hunks names %s twice", ABX__SHOWN(path));
   file->selected = true;
-  return abx__export_plan_pick_hunks(landing, file, json_object_get(choice, "take"), error);
+  return abx__export_plan_pick_hunks(plan, file, json_object_get(choice, "take"), error);
 }
 
-int abx__export_select(abx__export_plan *landing, const json_t *options, bool strict,
+int abx__export_select(abx__export_plan *plan, const json_t *options, bool strict,
                        abx__error *error) {
-  abx__listing *listing = landing->listing;
+  abx__listing *listing = plan->listing;
   const json_t *paths = json_object_get(options, "paths");
   const json_t *files = json_object_get(options, "files");
   const json_t *hunks = json_object_get(options, "hunks");
@@ -96,6 +96,6 @@ int abx__export_select(abx__export_plan *landing, const json_t *options, bool st
   ABX__TRY(flag(listing, json_object_get(options, "overwrite"), offsetof(abx__file, overwrite),
                 FILE_ELSE_FOLDER, false, error));
   for (size_t i = 0; i < json_array_size(hunks); i++)
-    ABX__TRY(pick_hunks(landing, json_array_get(hunks, i), error));
+    ABX__TRY(pick_hunks(plan, json_array_get(hunks, i), error));
   return 0;
 }

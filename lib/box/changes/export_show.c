@@ -1,4 +1,4 @@
-/* The methods that only look: changes, patch and content. */
+/* Implements the methods that only read a change set: changes, patch and content. */
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -25,10 +25,10 @@ static int find_conflicts(abx__pipeline *pipeline, abx__job *job, abx__error *er
   }
   abx__journal host = {.job = job, .root = open_root(pipeline->box, error)};
   ABX__TRY(host.root);
-  pipeline->landing.journal = &host;
-  pipeline->landing.for_show = true;
-  int rc = abx__export_plan_make(&pipeline->landing, error);
-  pipeline->landing.journal = NULL;
+  pipeline->plan.journal = &host;
+  pipeline->plan.for_show = true;
+  int rc = abx__export_plan_make(&pipeline->plan, error);
+  pipeline->plan.journal = NULL;
   close(host.root);
   return rc;
 }

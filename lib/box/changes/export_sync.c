@@ -1,5 +1,6 @@
-/* The option `sync`: rounds of an export and a refresh for as long as the box runs. The pause
- * between rounds follows their cost, so a large idle workspace is looked at less often. */
+/* Implements the option `sync`, which repeats an export and a refresh for as long as the box runs.
+ * The pause between rounds follows their cost, so a large idle workspace is looked at less
+ * often. */
 #include <stdio.h>
 #include <stdlib.h>
 

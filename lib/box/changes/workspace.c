@@ -1,5 +1,5 @@
-/* The workspace's part in a box's life: its disk is made before the first VM, and a last set is
- * frozen as each one stops. */
+/* Implements the workspace part, which makes the disk before the first VM, and freezes a last
+ * change set as each VM stops. */
 #include <stdlib.h>
 #include <unistd.h>
 

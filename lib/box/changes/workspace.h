@@ -1,4 +1,4 @@
-/* What the workspace part offers to the others. For the loop's thread.
+/* Declares what the workspace part offers to the others. For the loop's thread.
  *
  * These calls are queued, and start a rescue VM when a stopped box needs one. Each calls
  * `done` exactly once, later, with a NULL `error` on success. `op` may be NULL; otherwise it gets

@@ -1,4 +1,4 @@
-/* Private to the workspace and branch parts. */
+/* Declares what the files of the workspace and branch parts share. */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,5 +1,5 @@
-/* The queue of work on a workspace. A task that has to wait for a VM leaves the queue meanwhile, so
- * that it never holds up the last freeze of the VM before. */
+/* Runs the work on a workspace one item at a time. A task that has to wait for a VM leaves the
+ * queue meanwhile, so that it never holds up the last freeze of the VM before. */
 #include <stdlib.h>
 
 #include "box/changes/workspace_part.h"

@@ -1,4 +1,5 @@
-/* The method `refresh`. With nothing to send it never involves the guest, so it may be polled. */
+/* Implements the method `refresh`. With nothing to send it never involves the guest, so it may be
+ * polled. */
 #include "box/changes/export.h"
 #include "box/changes/workspace_part.h"
 #include "box/snapshot/resume.h"

@@ -1,4 +1,4 @@
-/* Whether a box may be removed, or restored. */
+/* Checks whether removing or restoring a box would lose work. */
 #include <stdlib.h>
 
 #include "box/changes/export.h"

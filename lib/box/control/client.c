@@ -1,4 +1,4 @@
-/* The client's side of the control socket. */
+/* Implements the client's side of the control socket. */
 #include <stdlib.h>
 
 #include "box/control/control.h"

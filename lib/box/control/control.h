@@ -1,4 +1,4 @@
-/* The control socket, by which other processes of the same user reach a running box.
+/* Declares the control socket, by which other processes of the same user reach a running box.
  *
  * It speaks wire/mux.h. A stream is one operation: its service is the method, its request the
  * options in JSON, its input a byte pipe, and its close the outcome. The service "events" is the

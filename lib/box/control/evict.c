@@ -1,4 +1,4 @@
-/* A forced removal of a box whose holder does not answer.
+/* Forcibly removes a box whose holder does not answer.
  *
  * The holder reaches the box's files only through its link (box/record.h). Once that is gone,
  * nothing that it does on waking can touch a later box of the same name. */

@@ -1,4 +1,4 @@
-/* The owner's side of the control socket. */
+/* Implements the owner's side of the control socket. */
 #include "box/control/control.h"
 
 #include <errno.h>

@@ -1,5 +1,6 @@
-/* The command runs as an operation of ours. Its callers, the viewers, each get its output and may
- * each give it input. It is cancelled when the last of them has gone. */
+/* Runs a box's main command. The command runs as an operation of ours. Its callers, the viewers,
+ * each get its output and may each give it input. It is cancelled when the last of them has
+ * gone. */
 #include "box/exec/main_command.h"
 
 #include <stdlib.h>

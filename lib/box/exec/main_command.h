@@ -1,4 +1,5 @@
-/* A box's main command: one that several callers share, each through an operation of its own. */
+/* Declares a box's main command, which several callers share, each through an operation of its
+ * own. */
 #pragma once
 
 #include "box/box.h"

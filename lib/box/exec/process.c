@@ -1,4 +1,4 @@
-/* The methods that run commands in the guest, and read and write its files. */
+/* Implements the methods that run commands in the guest, and read and write its files. */
 #include "wire/process.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Commands in the guest, for the parts that run their own. */
+/* Runs commands in the guest, for the parts that have their own. */
 #pragma once
 
 #include "box/box.h"

@@ -1,3 +1,4 @@
+/* Keeps a terminal program's latest output in a bounded buffer. */
 #include "box/exec/scrollback.h"
 
 enum { ENQUIRY = 5, BELL = 7, ESCAPE = 27, MAX_NUMBERS = 16, MAX_BOUNDARY_SEARCH = 4096 };

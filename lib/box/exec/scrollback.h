@@ -1,4 +1,4 @@
-/* The latest output of a terminal program, from which a terminal that attaches is redrawn. */
+/* Keeps the latest output of a terminal program, from which a terminal that attaches is redrawn. */
 #pragma once
 
 #include "core/buf.h"

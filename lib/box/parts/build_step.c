@@ -1,4 +1,4 @@
-/* The part that turns a box into one for a step of a Dockerfile. */
+/* Implements the part that turns a box into one for a step of a Dockerfile. */
 #include <stdlib.h>
 
 #include "box/parts/parts.h"

@@ -1,5 +1,5 @@
-/* The guest caches the names of the `host` image for ever. This part has it forget them when the
- * host has installed something. */
+/* Notices when the host installs software beneath a running box. The guest caches the names of the
+ * `host` image for ever. This part has it forget them when the host has installed something. */
 #include <sys/stat.h>
 
 #include "box/parts/image.h"

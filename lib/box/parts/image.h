@@ -1,4 +1,4 @@
-/* What the image, volumes and root parts share. */
+/* Declares what the image, volumes and root parts share. */
 #pragma once
 
 #include <limits.h>

@@ -1,4 +1,5 @@
-/* How a box has an image built from a Dockerfile. lib/build does it, and lib/api joins the two. */
+/* Declares how a box has an image built from a Dockerfile. lib/build does it, and lib/api joins the
+ * two. */
 #pragma once
 
 #include "box/parts/stored_images.h"

@@ -1,4 +1,4 @@
-/* From a policy's `image` to a stored image, and the pin that keeps a box on it. */
+/* Resolves a policy's `image` to a stored image, and pins the box to it. */
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-/* Sign-in boxes, what other boxes get of a login, and abx_logins(). */
+/* Implements sign-in boxes and abx_logins(), and decides what other boxes get of a login. */
 #include "box/parts/login.h"
 
 #include <dirent.h>

@@ -1,4 +1,4 @@
-/* A box's logins. The HTTP part holds them, since they are secrets. */
+/* Declares a box's logins. The HTTP part holds them, since they are secrets. */
 #pragma once
 
 #include "box/box.h"

@@ -1,4 +1,4 @@
-/* The kernel that a box boots. */
+/* Chooses the kernel that a box boots. */
 #include "box/parts/parts.h"
 #include "image/image.h"
 #include "kernel/kernel.h"

@@ -1,4 +1,4 @@
-/* A box's network and published ports. */
+/* Sets up a box's network and published ports. */
 #include <stdlib.h>
 
 #include "box/parts/parts.h"

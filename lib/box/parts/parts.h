@@ -1,4 +1,5 @@
-/* The parts that a box can be made of, and the methods that they offer. lib/api lists them. */
+/* Declares the parts that a box can be made of, and the methods that they offer. lib/api lists
+ * them. */
 #pragma once
 
 #include "box/box.h"

@@ -1,4 +1,4 @@
-/* What the other parts need of the HTTP part. */
+/* Declares what the other parts need of the HTTP part. */
 #pragma once
 
 #include "box/box.h"

@@ -1,3 +1,4 @@
+/* Implements the methods that add rules to a box, or save them for a project. */
 #include "box/parts/rules.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Rules that the user adds to a box, or saves for a project. */
+/* Declares the methods for rules that the user adds to a box, or saves for a project. */
 #pragma once
 
 #include "box/box.h"

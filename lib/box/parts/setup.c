@@ -1,4 +1,4 @@
-/* The set-up phase: commands that run once, in a new box, before it counts as ready.
+/* Runs the set-up phase, whose commands run once in a new box before it counts as ready.
  *
  * They get a VM of their own, on the box's disks and under the policy of policy/load/setup.c. That
  * VM is then killed, which no process or connection survives, and its placeholders are forgotten.

@@ -1,4 +1,4 @@
-/* The cache of set-ups' results. All of it blocks. */
+/* Declares the cache of set-ups' results. All of it blocks. */
 #pragma once
 
 #include <limits.h>

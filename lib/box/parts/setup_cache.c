@@ -1,6 +1,6 @@
-/* The results of set-ups: CACHE/setup/PROJECT-KEY.img, each a copy of a box's system disk that the
- * host never looks into. PROJECT stands for the folder, so no project gets another's result, and
- * KEY for all else that went into it. */
+/* Caches the results of set-ups as CACHE/setup/PROJECT-KEY.img, each a copy of a box's system disk
+ * that the host never looks into. PROJECT stands for the folder, so no project gets another's
+ * result, and KEY for all else that went into it. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>

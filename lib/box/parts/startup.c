@@ -1,5 +1,5 @@
-/* What runs in the guest before the box counts as running: dockerd, then a devcontainer's create
- * commands (until they have once succeeded) and its start commands. */
+/* Starts what runs in the guest before the box counts as running: dockerd, then a devcontainer's
+ * create commands (until they have once succeeded) and its start commands. */
 #include "wire/startup.h"
 
 #include <stdlib.h>

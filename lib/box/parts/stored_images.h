@@ -1,4 +1,4 @@
-/* The image store, as boxes use it. */
+/* Gives boxes access to the image store. */
 #pragma once
 
 #include "box/box.h"

@@ -1,5 +1,5 @@
-/* The copies of a volume that are in use or wait to be merged. Each is SINCE-BASE-ID.img in the
- * volume's folder of copies, beside a lock that its box holds. So one outlives a crash too. */
+/* Tracks the copies of a volume that are in use or wait to be merged. Each is SINCE-BASE-ID.img in
+ * the volume's folder of copies, beside a lock that its box holds. So one outlives a crash too. */
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Volumes: disks that outlive their box.
+/* Attaches volumes, which are disks that outlive their box.
  *
  * They live in DATA/volumes/SCOPE, where SCOPE is "shared" or stands for a project, whose folder
  * scope.json names. Whoever holds NAME.lock writes NAME.img; any other box gets a copy in

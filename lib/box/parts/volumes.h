@@ -1,4 +1,4 @@
-/* The copies of a volume that boxes other than its writer work on. All of it blocks. */
+/* Declares the copies of a volume that boxes other than its writer work on. All of it blocks. */
 #pragma once
 
 #include <limits.h>

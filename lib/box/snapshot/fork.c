@@ -1,4 +1,5 @@
-/* Both sides of a fork: the source gives a copy of its state, and the new box installs it. */
+/* Implements both sides of a fork: the source gives a copy of its state, and the new box installs
+ * it. */
 #include "box/snapshot/fork.h"
 
 #include <errno.h>

@@ -1,5 +1,6 @@
-/* A new box that takes its state from another. The source's holder, in whichever process, puts a
- * copy in a staging folder of ours; the fork installs that, and then starts like any other box. */
+/* Makes a new box that takes its state from another. The source's holder, in whichever process,
+ * puts a copy in a staging folder of ours; the fork installs that, and then starts like any other
+ * box. */
 #pragma once
 
 #include "box/box.h"

@@ -1,5 +1,6 @@
-/* The method `restore`. The box is not touched until the whole snapshot has been unpacked and
- * found sound. Its commands are then frozen, so that no work can appear after the check for it. */
+/* Implements the method `restore`. The box is not touched until the whole snapshot has been
+ * unpacked and found sound. Its commands are then frozen, so that no work can appear after the
+ * check for it. */
 #include "box/changes/export.h"
 #include "box/changes/workspace.h"
 #include "box/snapshot/state.h"

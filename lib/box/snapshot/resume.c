@@ -1,3 +1,4 @@
+/* Saves and loads what a captured guest needs in order to resume. */
 #include "box/snapshot/resume.h"
 
 #include <fcntl.h>

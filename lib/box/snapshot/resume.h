@@ -1,4 +1,4 @@
-/* Starting a guest that was captured while it ran. The box's folder then has resume/, with
+/* Resumes a guest that was captured while it ran. The box's folder then has resume/, with
  *
  *   resume.json   the host name, volumes and main command, and the layout that the memory needs
  *   memory, vm    what vm/vm.h captured

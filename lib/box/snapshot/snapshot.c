@@ -1,5 +1,5 @@
-/* A box's snapshots, each the file snapshots/TAG in its folder: making, listing and removing them.
- */
+/* Makes, lists and removes a box's snapshots, each of which is the file snapshots/TAG in its
+ * folder. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+/* Packs a folder into a snapshot's file, and unpacks it. */
 #include "box/snapshot/snapshot_file.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
-/* A snapshot's file: a header, and a folder of sparse files as one zstd frame with a checksum.
- * docs/internals/formats.md has the format. Blocking. */
+/* Defines a snapshot's file: a header, and a folder of sparse files as one zstd frame with a
+ * checksum. docs/internals/formats.md has the format. Blocking. */
 #pragma once
 
 #include "loop/job.h"

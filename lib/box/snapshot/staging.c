@@ -1,3 +1,4 @@
+/* Creates, finds and removes staging folders. */
 #include "box/snapshot/staging.h"
 
 #include <dirent.h>

@@ -1,5 +1,6 @@
-/* Folders in DATA/staging, where a box's state is gathered before it is moved into place. Each is
- * locked while it is in use, so that what a killed process left can be told apart and swept. */
+/* Manages the folders in DATA/staging, where a box's state is gathered before it is moved into
+ * place. Each is locked while it is in use, so that what a killed process left can be told apart
+ * and swept. */
 #pragma once
 
 #include "core/fs.h"

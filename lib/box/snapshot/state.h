@@ -1,4 +1,5 @@
-/* A box's state in a folder of its own, on its way into a snapshot or a fork, or out of one:
+/* Describes a box's state in a folder of its own, on its way into a snapshot or a fork, or out of
+ * one:
  *
  *   layer.img, workspace/   as in the box's folder
  *   set                     in a running box's snapshot: the id of its change set

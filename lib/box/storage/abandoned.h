@@ -1,4 +1,4 @@
-/* Boxes that closing would have discarded, had their owner not been killed first. */
+/* Reclaims the boxes that closing would have discarded, had their owner not been killed first. */
 #pragma once
 
 #include "box/box.h"

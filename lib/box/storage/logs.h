@@ -1,4 +1,5 @@
-/* DATA/logs, where each box has NAME-ID.jsonl, and its output and patches as NAME-ID.SOMETHING. */
+/* Finds files in DATA/logs, where each box has NAME-ID.jsonl, and its output and patches as
+ * NAME-ID.SOMETHING. */
 #pragma once
 
 #include "box/record.h"

@@ -1,4 +1,4 @@
-/* Deleting what nothing needs, and telling how much that is. */
+/* Deletes what nothing needs, and tells how much that is. */
 #pragma once
 
 #include "box/box.h"

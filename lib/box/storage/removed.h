@@ -1,4 +1,4 @@
-/* Removed boxes, in DATA/removed/EXPIRES-ID. One whose time is 0 only waits to be deleted. */
+/* Keeps removed boxes, in DATA/removed/EXPIRES-ID. One whose time is 0 only waits to be deleted. */
 #pragma once
 
 #include "box/box.h"

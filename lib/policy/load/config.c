@@ -1,4 +1,5 @@
-/* A configuration only lists its layers; load.c reads them. Its document is {layers: [...]}, each
+/* Implements abx_config. A configuration only lists its layers; load.c reads them. Its document is
+ * {layers: [...]}, each
  *   {kind: "set", base, key, text}                {kind: "table", origin, base, table}
  *   {kind: "lua", origin, base, source}           {kind: "file", path}
  *   {kind: "project", folder, policy?, no_project_policy?, use?}     {kind: "hook", hook} */

@@ -1,5 +1,5 @@
-/* The back end for QEMU. The command line holds no path and no text of the user's: files and
- * sockets are inherited descriptors. */
+/* Implements the back end for QEMU. The command line holds no path and no text of the user's: files
+ * and sockets are inherited descriptors. */
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>

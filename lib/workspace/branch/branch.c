@@ -223,7 +223,7 @@ static int install_lfs_file(abx__branch *branch, const abx__incoming *from, cons
   return rename(draft, path) == 0 ? 0 : abx__fail_errno(error, "cannot make %s", ABX__SHOWN(path));
 }
 
-static int land_objects(abx__branch *branch, abx__incoming *from) {
+static int write_objects(abx__branch *branch, abx__incoming *from) {
   for (size_t at = 0; at < from->lfs_files.len; at += ABX__HASH_HEX_SIZE)
     ABX__TRY(install_lfs_file(branch, from, (const char *)from->lfs_files.data + at));
   abx__git_walk walk = abx__branch_walk(branch, from);
@@ -233,7 +233,7 @@ static int land_objects(abx__branch *branch, abx__incoming *from) {
   return abx__git_walk_new(&walk, &from->tip, branch->error);
 }
 
-static int land_ref(abx__branch *branch, abx__incoming *from) {
+static int write_ref(abx__branch *branch, abx__incoming *from) {
   char name[PATH_MAX], hex[ABX__OID_HEX_SIZE];
   git_reference *made;
   ABX__TRY(abx__path(name, branch->error, "refs/heads/%s", branch->spec.name));
@@ -250,16 +250,16 @@ static int land_ref(abx__branch *branch, abx__incoming *from) {
 }
 
 /* Until a branch holds them, commits in the user's repository must not pass for saved. */
-int abx__branch_land(abx__branch *branch, abx__job *job, abx__error *error) {
+int abx__branch_write(abx__branch *branch, abx__job *job, abx__error *error) {
   abx__incoming *first = branch->repositories, *end = first + branch->repository_count;
   branch->job = job;
   branch->error = error;
   for (abx__incoming *from = first; from < end; from++)
     ABX__TRY(note(branch, from, "landing", &from->commits));
   ABX__TRY(abx__store_save_facts(branch->spec.store, branch->facts, true, error));
-  for (abx__incoming *from = first; from < end; from++) ABX__TRY(land_objects(branch, from));
+  for (abx__incoming *from = first; from < end; from++) ABX__TRY(write_objects(branch, from));
   /* Submodules first, since their parents point into them. */
-  while (end > first) ABX__TRY(land_ref(branch, --end));
+  while (end > first) ABX__TRY(write_ref(branch, --end));
   return 0;
 }
 

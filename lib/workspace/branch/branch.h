@@ -33,8 +33,9 @@ typedef struct abx__incoming {
   bool is_made_up;
   git_oid tip, made_up, host_head;
   abx__oid_set unsure, promised;
-  abx__buf guest_commits, commits; /* of git_oid, parents first: as they were; as they will land */
-  abx__buf lfs_files;              /* SHA-256 sums in hex, each with a NUL */
+  abx__buf guest_commits,
+      commits;        /* of git_oid, parents first: as they were; as they will be written */
+  abx__buf lfs_files; /* SHA-256 sums in hex, each with a NUL */
   uint64_t received;
 } abx__incoming;
 
@@ -63,7 +64,7 @@ int abx__branch_fetch(abx__branch *branch, abx__job *job, abx__transfer *guest,
                       const abx__changeset *set, abx__error *error);
 /* Result: a list of {path, id, commits: [{id, subject}]}. */
 json_t *abx__branch_describe(const abx__branch *branch);
-int abx__branch_land(abx__branch *branch, abx__job *job, abx__error *error);
+int abx__branch_write(abx__branch *branch, abx__job *job, abx__error *error);
 /* Leaves it ready for another fetch. */
 void abx__branch_clear(abx__branch *branch);
 

@@ -1,3 +1,4 @@
+/* Parses ignore rules, and matches paths against them. */
 #include "workspace/path/ignore.h"
 
 #include <limits.h>

@@ -1,6 +1,7 @@
-/* The rules that say what stays out of a workspace and out of its change sets: git's ignore files
- * as they were on the host, and the policy's lists. They are a value that can be stored and sent,
- * so an edit in the guest cannot alter them. Shared with the guest agent; does no I/O. */
+/* Declares the rules that say what stays out of a workspace and out of its change sets: git's
+ * ignore files as they were on the host, and the policy's lists. They are a value that can be
+ * stored and sent, so an edit in the guest cannot alter them. Shared with the guest agent; does no
+ * I/O. */
 #pragma once
 
 #include "core/buf.h"

@@ -1,3 +1,4 @@
+/* Checks and compares paths within a workspace. */
 #include "workspace/path/paths.h"
 
 #include <limits.h>

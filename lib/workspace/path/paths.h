@@ -1,4 +1,4 @@
-/* Paths within a workspace. Shared with the guest agent. */
+/* Declares the helpers for paths within a workspace. Shared with the guest agent. */
 #pragma once
 
 #include <stdbool.h>

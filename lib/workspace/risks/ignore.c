@@ -1,5 +1,6 @@
-/* `refresh` and sync go by the host's ignore files as they are now. So a box that could loosen one
- * would be sent the files that it hid, and `git add` on the host would take them too.
+/* Flags risky changes to ignore files. `refresh` and sync go by the host's ignore files as they are
+ * now. So a box that could loosen one would be sent the files that it hid, and `git add` on the
+ * host would take them too.
  *
  * A file can only come out of hiding if a pattern was dropped or moved, or a "!" pattern was added
  * or moved. Those patterns are gathered, and tried on what the host has. */
@@ -32,7 +33,7 @@ static int load_lines(const abx__content *content, abx__buf *out, abx__error *er
 static void add_negations(const uint8_t *from, const uint8_t *to, abx__buf *out) {
   for (const uint8_t *end; from < to; from = end) {
     end = memchr(from + 1, '\n', (size_t)(to - from));
-    /* The backslash keeps a name that starts with "!" or "#" a name. */
+    /* The backslash keeps a leading "!" or "#" from being read as syntax. */
     if (from[1] == '!' && (from[2] == '!' || from[2] == '#')) abx__buf_u8(out, '\\');
     if (from[1] == '!') abx__buf_add(out, from + 2, (size_t)(end - from) - 1);
   }
@@ -85,7 +86,7 @@ static int try_on_host(int root, const char *path, const abx__buf *patterns, abx
   hunt self = {0};
   int folder = abx__open_folder(root, path, abx__parent_len(path));
   if (folder < 0) return 0;
-  /* With core.ignoreCase and without, since neither matches all that the other does. */
+  /* Tries both values of core.ignoreCase, since neither matches all that the other does. */
   static const unsigned kinds[] = {ABX__RULES_IGNORE, ABX__RULES_IGNORE | ABX__RULES_ANY_CASE};
   int rc = 0;
   for (size_t i = 0; rc == 0 && i < ABX__COUNT(kinds); i++)
@@ -124,7 +125,7 @@ static int compare(const abx__risk_rules *rules, int root, const char *path,
   if (rc == 0) gather_loosened(&old, &new, &loosened);
   if (rc == 0 && loosened.bad) rc = abx__fail_memory(error);
   if (rc == 0 && loosened.len) rc = try_on_host(root, path, &loosened, file, error);
-  /* With nobody looking, files that the user makes later count too. */
+  /* When nobody reviews the export, files that the user makes later count too. */
   if (rc == 0 && loosened.len && rules->unreviewed) rc = abx__file_add_risk(file, unchecked, error);
   abx__buf_free(&old);
   abx__buf_free(&new);

@@ -1,3 +1,4 @@
+/* Records and reports the files that a box holds outside its change set. */
 #include "workspace/sets/leftovers.h"
 
 #include <time.h>

@@ -1,4 +1,4 @@
--- Describing a set of changes, and what an export did with it.
+-- Describes a set of changes, and what an export did with it.
 local boxes = require "agentbox.cli.boxes"
 local errors = require "agentbox.errors"
 local sys = require "agentbox.sys"

@@ -1,4 +1,4 @@
-/* The life cycle of a box, on fake parts: every transition, and a failure at every step. */
+/* Tests the life cycle of a box, on fake parts: every transition, and a failure at every step. */
 #include <unistd.h>
 
 #include "box/record.h"

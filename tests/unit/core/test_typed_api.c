@@ -1,4 +1,4 @@
-/* The checked readers and setters, the readers of questions, and calls by name. */
+/* Tests the checked readers and setters, the readers of questions, and calls by name. */
 #include <math.h>
 #include <string.h>
 

@@ -8,9 +8,9 @@
 static const abx__vfs_entry *at(const abx__vfs *tree, const char *path) {
   char copy[PATH_MAX], *rest = copy;
   snprintf(copy, sizeof copy, "%s", path + 1);
-  const abx__vfs_entry *graft = tree->root;
-  for (const char *name; (name = strsep(&rest, "/"));) graft = abx__vfs_child(graft, name);
-  return graft;
+  const abx__vfs_entry *vfs_entry = tree->root;
+  for (const char *name; (name = strsep(&rest, "/"));) vfs_entry = abx__vfs_child(vfs_entry, name);
+  return vfs_entry;
 }
 
 static void guest_paths_are_expanded_and_checked(void **state) {

@@ -151,7 +151,7 @@ static void an_image_shows_only_what_everyone_may_read(void **state) {
   assert_int_equal(read_node(file), -ESTALE);
 }
 
-static void grafts_cover_and_join_the_hosts_files(void **state) {
+static void entries_cover_and_join_the_hosts_files(void **state) {
   (void)state;
   abx__vfs_text(&fixture.tree, "/sub/added", "added");
   abx__vfs_hide(&fixture.tree, "/file");
@@ -304,7 +304,7 @@ int main(void) {
       mount_test(hides_credentials_state_and_special_files),
       mount_test(hides_the_kernels_file_systems),
       mount_test(an_image_shows_only_what_everyone_may_read),
-      mount_test(grafts_cover_and_join_the_hosts_files),
+      mount_test(entries_cover_and_join_the_hosts_files),
       mount_test(a_node_is_one_file),
       mount_test(no_request_changes_the_host),
       mount_test(nodes_are_capped_and_freed),

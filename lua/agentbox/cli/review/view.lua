@@ -1,5 +1,5 @@
--- Where the user is in a review, and how the screen looks. The list of files is above the diff, or
--- beside it on a wide terminal.
+-- Tracks where the user is in a review, and draws the screen. The list of files is above the diff,
+-- or beside it on a wide terminal.
 local changes = require "agentbox.cli.changes"
 local page = require "agentbox.cli.review.page"
 local text = require "agentbox.cli.text"

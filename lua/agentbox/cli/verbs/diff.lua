@@ -1,3 +1,4 @@
+-- Implements `agentbox diff`, the verb to freeze a box's changes as a set, and show it.
 local changes = require "agentbox.cli.changes"
 local options = require "agentbox.cli.options"
 local sys = require "agentbox.sys"

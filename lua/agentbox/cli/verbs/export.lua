@@ -1,3 +1,4 @@
+-- Implements `agentbox export`, the verb to apply a box's changes to this folder.
 local changes = require "agentbox.cli.changes"
 local errors = require "agentbox.errors"
 local options = require "agentbox.cli.options"

@@ -1,3 +1,4 @@
+-- Implements `agentbox review`, the verb to choose what to export, by file and hunk.
 local changes = require "agentbox.cli.changes"
 local review = require "agentbox.cli.review"
 local terminal = require "agentbox.cli.terminal"

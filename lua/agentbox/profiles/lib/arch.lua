@@ -1,4 +1,4 @@
--- The names that the agents' packages give to the processor architecture.
+-- Lists the names that the agents' packages give to the processor architecture.
 return {
   npm = "x64",
   -- OpenCode's build that runs on every such processor.
