@@ -4,13 +4,13 @@
 #include <dirent.h>
 #include <mbedtls/base64.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "core/fs.h"
 #include "core/text.h"
 #include "image/oci/reference.h"
 #include "loop/child.h"
+#include "os/anonymous_file.h"
 
 /* What Docker calls its default registry in its configuration. */
 #define DEFAULT_SERVER "https://index." ABX__DEFAULT_REGISTRY "/v1/"
@@ -39,7 +39,7 @@ static int ask_helper(abx__job *job, const char *helper, const char *server, abx
                      "Docker's configuration has a path, %s, as a credential helper's name",
                      ABX__SHOWN(helper));
   ABX__TRY(abx__path(program, error, "docker-credential-%s", helper));
-  int input = memfd_create("server", MFD_CLOEXEC);
+  int input = abx__memory_file("server");
   abx__child_spec spec = {.argv = (const char *[]){program, "get", NULL},
                           .host_variables = true,
                           .fds = &input,
