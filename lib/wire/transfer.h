@@ -48,8 +48,8 @@ enum {
   ABX__FILES_HOLE = 64, /* u64 length */
 };
 
-/* A blank file has another stamp, and is empty or all zeros. */
-enum { ABX__PROBE_OTHER, ABX__PROBE_SAME_STAMP, ABX__PROBE_BLANK };
+/* The last two have another stamp. A blank file is empty or all zeros. */
+enum { ABX__PROBE_OTHER, ABX__PROBE_SAME_STAMP, ABX__PROBE_BLANK, ABX__PROBE_ENDS_IN_ZERO };
 
 /* See workspace/sets/leftovers.h. The cap is for each kind. */
 enum { ABX__LEFTOVER_IGNORED, ABX__LEFTOVER_HIDDEN, ABX__LEFTOVER_OUTSIDE, ABX__LEFTOVER_KINDS };

@@ -25,20 +25,24 @@ void guest_workspace_checkpoint(guest_workspace *workspace, uint32_t wanted) {
   abx__transfer_end(&workspace->channel);
 }
 
-static bool is_blank(int root, const char *path, uint64_t size) {
+static uint8_t look_for_zeros(int root, const char *path, uint64_t size) {
   int fd = openat(root, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-  bool blank = fd >= 0 && abx__reads_as_zeros(fd, 0, size);
-  abx__close(&fd);
-  return blank;
+  if (fd < 0) return ABX__PROBE_OTHER;
+  uint8_t finding = ABX__PROBE_OTHER;
+  if (abx__reads_as_zeros(fd, 0, size))
+    finding = ABX__PROBE_BLANK;
+  else if (abx__reads_as_zeros(fd, size - 1, 1))
+    finding = ABX__PROBE_ENDS_IN_ZERO;
+  close(fd);
+  return finding;
 }
 
 static uint8_t probe_file(int root, const char *path, uint64_t stamp) {
   struct stat status;
   if (fstatat(root, path, &status, AT_SYMLINK_NOFOLLOW) != 0) return ABX__PROBE_OTHER;
   if (abx__stamp_of(&status) == stamp) return ABX__PROBE_SAME_STAMP;
-  return S_ISREG(status.st_mode) && is_blank(root, path, (uint64_t)status.st_size)
-             ? ABX__PROBE_BLANK
-             : ABX__PROBE_OTHER;
+  return S_ISREG(status.st_mode) ? look_for_zeros(root, path, (uint64_t)status.st_size)
+                                 : ABX__PROBE_OTHER;
 }
 
 int guest_workspace_probe(guest_workspace *workspace, abx__error *error) {

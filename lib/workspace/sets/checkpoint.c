@@ -149,17 +149,29 @@ static int send_probe(repair *self) {
   return abx__table_check(&self->probed, self->error);
 }
 
-/* A journal keeps a file's times through a crash, but not always its bytes. Any other difference
- * on a disk that has reached the checkpoint is an edit that came after it. */
-static void weigh(repair *self, const abx__file_entry *entry, uint8_t finding) {
+static bool is_text(const abx__content *content) {
+  uint8_t start[8000];
+  abx__reader *reader;
+  if (abx__reader_open(content, &reader, NULL) < 0) return false;
+  ssize_t len = abx__reader_read(reader, start, sizeof start, NULL);
+  abx__reader_close(reader);
+  return len > 0 && !memchr(start, '\0', (size_t)len);
+}
+
+/* A journal keeps a file's times and length through a crash, but not always its bytes. Text that
+ * now ends in zeros has lost an append, but may hold earlier edits too, so it is not replaced. Any
+ * other difference on a disk that has reached the checkpoint is an edit that came after it. */
+static void weigh(repair *self, const abx__file_entry *entry, uint8_t finding, json_t *damaged) {
   bool has_changed = abx__table_find(&self->changed, entry->path) != NULL;
   if (has_changed && self->behind) return;
   if ((finding == ABX__PROBE_BLANK && entry->content.size) ||
       (finding == ABX__PROBE_SAME_STAMP && has_changed))
     plan(self, entry);
+  else if (finding == ABX__PROBE_ENDS_IN_ZERO && is_text(&entry->content))
+    json_array_append_new(damaged, abx__json_text(entry->path));
 }
 
-static int probe(repair *self) {
+static int probe(repair *self, json_t *damaged) {
   ABX__TRY(send_probe(self));
   for (size_t next = 0; next < self->probed.count;) {
     abx__cur body;
@@ -167,7 +179,7 @@ static int probe(repair *self) {
     ABX__TRY(kind);
     if (kind != ABX__FILES_VERDICTS || !body.left || body.left > self->probed.count - next)
       return abx__transfer_nonsense(self->error);
-    while (body.left) weigh(self, &self->probed.entries[next++], abx__cur_u8(&body));
+    while (body.left) weigh(self, &self->probed.entries[next++], abx__cur_u8(&body), damaged);
   }
   return receive_end(self->guest, self->error);
 }
@@ -217,7 +229,7 @@ static int check(repair *self, const abx__freeze_spec *spec, json_t *damaged) {
   ABX__TRY(list_changed(self));
   for (size_t i = 0; self->behind && i < self->changed.count; i++)
     plan(self, &self->changed.entries[i]);
-  ABX__TRY(probe(self));
+  ABX__TRY(probe(self, damaged));
   ABX__TRY(put_back(self, spec->job, damaged));
   if (self->behind) ABX__TRY(find_strays(self, spec, damaged));
   return advance(store, self->guest, NULL, self->error);

@@ -77,10 +77,12 @@ def test_hooks_edit_read_and_answer(live):
 def test_a_broken_or_slow_hook_denies_and_the_box_goes_on(live):
     box, web, policy = live
     before = len(web.requests)
-    assert "time budget" in fetch(box, "http://hooked.test/spin?a")
-    reply = fetch(box, "http://hooked.test/typo")
-    assert 'policy.lua:14: unknown field "methd"; did you mean "method"?' in reply
-    assert policy not in reply and len(web.requests) == before
+    for path, reason in (("spin?a", "time budget"),
+                         ("typo", 'policy.lua:14: unknown field "methd"; did you mean "method"?')):
+        reply = fetch(box, f"http://hooked.test/{path}")
+        assert reply.startswith("HTTP/1.1 403") and reason not in reply and policy not in reply
+        assert any(reason in record.get("reason", "") for record in box.audit("request"))
+    assert len(web.requests) == before
     assert "hello" in fetch(box, "http://hooked.test/")
 
 

@@ -81,7 +81,9 @@ class Model:
     def check(self):
         for name in {*self.reached, *(path.name for path in self.sandbox.project.glob("[gh]*"))}:
             try:
-                now = max(map(int, (self.sandbox.project / name).read_text().split()), default=0)
+                text = (self.sandbox.project / name).read_text()
+                assert "\0" not in text or "new" in name and not self.reached.get(name)
+                now = max(map(int, text.replace("\0", "").split()), default=0)
             except FileNotFoundError:
                 assert name not in self.files["guest"] + self.files["host"], f"{name} is gone"
                 now = float("inf")
@@ -124,9 +126,10 @@ class Model:
         self.check()
         self.sandbox("refresh", "box")
         for file in self.sandbox.json("diff", "box"):
-            assert file["change"] == "added" and "a crash" in file["risks"][0]
+            assert "a crash" in file["risks"][0]
             box.sh(f"rm {file['path']}")
-        listing = "grep . [gh]* | LC_ALL=C sort"
+            (self.sandbox.project / file["path"]).unlink(missing_ok=True)
+        listing = "md5sum [gh]* | LC_ALL=C sort"
         assert box.sh(listing).stdout == self.sandbox.host("sh", "-c", listing).stdout
 
 
@@ -196,6 +199,15 @@ def test_a_file_that_a_crash_left_blank_does_not_replace_the_users(sandbox):
     box.sh(": >empty; head -c 9000 /dev/zero >zeros; sync")
     end_box(box)
     assert changes(box) == {"meant": "modified"}
+
+
+def test_an_append_that_a_crash_tore_is_held_back(sandbox):
+    sandbox.write({"text": "one\n", "binary": b"\0\1"})
+    box = sandbox.start("box", *BUSYBOX)
+    box.sh("printf 'two\\n\\0\\0' | tee -a text binary; sync")
+    end_box(box)
+    assert [file["path"] for file in sandbox.json("export", "box", "--yes", status=1)["held"]] == [
+        "text"]
 
 
 def test_damage_on_a_full_disk_is_held_back(sandbox):
