@@ -1,4 +1,4 @@
-"""Checks that lib/ names what only Linux or only x86 has in no other places than those meant for it."""
+"""Checks that what only Linux or only x86 has is named only in the files meant for it."""
 import re
 import sys
 from collections.abc import Iterator
@@ -47,7 +47,8 @@ RULES = [
          ("lib/os/", "lib/guest/"), "only Linux has it; put its purpose behind lib/os/"),
     Rule(rf"(?i)(?<![a-z0-9]){any_of(X86_NAMES)}(?![a-z0-9])",
          ("lib/os/arch", "lib/os/host_x86.c", "lib/kernel/x86.c",
-          "lua/agentbox/profiles/lib/arch.lua"), "only x86 has it; describe it in lib/os/arch_x86.h"),
+          "lua/agentbox/profiles/lib/arch.lua"),
+         "only x86 has it; describe it in lib/os/arch_x86.h"),
 ]
 
 
