@@ -1,5 +1,5 @@
-/* The method `export_branch`: fetches the guest's commits, puts their files through export's
- * checks, and then moves the branch. */
+/* Implements the method `export_branch`, which fetches the guest's commits, puts their files
+ * through export's checks, and then moves the branch. */
 #include "workspace/branch/branch.h"
 
 #include <stdlib.h>

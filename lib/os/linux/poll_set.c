@@ -1,4 +1,4 @@
-/* A poll set as an epoll instance. */
+/* Implements a poll set as an epoll instance. */
 #include "os/poll_set.h"
 
 #include <sys/epoll.h>

@@ -1,4 +1,5 @@
-/* On Linux the handle is a pidfd, and a child is tied to its parent by PR_SET_PDEATHSIG. */
+/* Starts and watches processes on Linux. On Linux the handle is a pidfd, and a child is tied to its
+ * parent by PR_SET_PDEATHSIG. */
 #include "os/process.h"
 
 #include <errno.h>

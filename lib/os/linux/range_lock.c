@@ -1,4 +1,4 @@
-/* Range locks as Linux's open file description locks. */
+/* Implements range locks as Linux's open file description locks. */
 #include "os/range_lock.h"
 
 #include <fcntl.h>
