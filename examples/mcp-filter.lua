@@ -20,7 +20,7 @@ local function has_only(keys, object)
   return true
 end
 
-return function(p)
+return { host = "string", path = "string", tools = "list" }, function(p)
   local host = assert(p.host:lower():match("^([%w_*.-]*[%w_]):?%d*$"),
     'host must be like "mcp.example.com" or "mcp.example.com:8443"')
   local tools = {}

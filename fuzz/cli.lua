@@ -8,6 +8,7 @@ local api = require "agentbox.api"
 local audit = require "agentbox.cli.verbs.audit"
 local errors = require "agentbox.errors"
 local formats = require "agentbox.profiles.lib.formats"
+local toml = require "agentbox.profiles.lib.toml"
 local loop = require "agentbox.loop"
 local page = require "agentbox.cli.review.page"
 local profile = require "agentbox.cli.learn.profile"
@@ -67,7 +68,10 @@ end
 ---@param input string
 local function check_formats(input)
   for _, value in pairs(formats.ini(input)) do assert(not value:find("\n")) end
-  for _, value in pairs(formats.toml(input)) do assert(input:find(value, 1, true)) end
+  for _, value in pairs(toml.flat(input)) do assert(#value <= #input + 32) end
+  assert(toml.decode(toml.encode { a = { [input] = input } }).a[input] == input)
+  assert(formats.strict_json(formats.quote(input) .. " // x") == formats.quote(input))
+  for key in pairs(formats.flat_yaml(input)) do assert(input:find(key, 1, true)) end
   for _, entry in ipairs(formats.netrc(input)) do assert(input:find(entry.machine, 1, true)) end
   assert(formats.from_base64(formats.to_base64(input)) == input)
   assert(load("return " .. source.quote(input))() == input)

@@ -21,6 +21,7 @@
 #define LAYER_FOLDER "/.layer"
 #define RUN_FOLDER "/.run"
 #define STAGE_FOLDER "/.root"
+#define COPIES_FOLDER "/.copies"
 
 enum { BLOCKS_TO_START = 256 };
 
@@ -160,10 +161,39 @@ static int disk_step(const guest_root *root, abx__cur *steps, abx__error *error)
   return abx__fail_errno(error, "cannot mount a disk at %s in the guest", path);
 }
 
+static int bind_file(const guest_root *root, const char *source, const char *path) {
+  char target[32];
+  int fd = guest_root_mount_point(root, path);
+  snprintf(target, sizeof target, "/proc/self/fd/%d", fd);
+  int rc = fd < 0 ? -1 : mount(source, target, NULL, MS_BIND, NULL);
+  abx__close(&fd);
+  return rc;
+}
+
 static int share_step(const guest_root *root, abx__cur *steps, abx__error *error) {
-  const char *path = abx__cur_string(steps);
-  if (bind_folder(root, abx__cur_string(steps), path) == 0) return 0;
-  return abx__fail_errno(error, "cannot mount a folder at %s in the guest", path);
+  const char *path = abx__cur_string(steps), *source = abx__cur_string(steps);
+  struct stat status;
+  if (stat(source, &status) == 0 &&
+      (S_ISDIR(status.st_mode) ? bind_folder : bind_file)(root, source, path) == 0)
+    return 0;
+  return abx__fail_errno(error, "cannot mount at %s in the guest", path);
+}
+
+/* What commands write there is on no disk, so the next start has a fresh copy. */
+static int copied_folder_step(const guest_root *root, abx__cur *steps, abx__error *error) {
+  static unsigned count;
+  const char *path = abx__cur_string(steps), *source = abx__cur_string(steps);
+  char upper[32], work[32], options[PATH_MAX];
+  if (count == 0) mount_new("tmpfs", COPIES_FOLDER, "mode=700");
+  snprintf(upper, sizeof upper, COPIES_FOLDER "/upper%u", count);
+  snprintf(work, sizeof work, COPIES_FOLDER "/work%u", count++);
+  ABX__TRY(abx__path(options, error, "lowerdir=%s,upperdir=%s,workdir=%s,redirect_dir=on,index=off",
+                     source, upper, work));
+  if (mkdir(upper, 0755) == 0 && chown(upper, root->uid, root->gid) == 0 &&
+      mkdir(work, 0700) == 0 && enter_folder(root, path) == 0 &&
+      mount("overlay", ".", "overlay", MS_NOATIME, options) == 0)
+    return 0;
+  return abx__fail_errno(error, "cannot copy a folder to %s in the guest", path);
 }
 
 /* What an earlier run did to its own disk is reported, but never keeps the box from starting. */
@@ -176,6 +206,24 @@ static int file_step(const guest_root *root, abx__cur *steps, int fd, abx__error
   int rc = abx__fail_errno(error, "cannot write %s in the guest", path);
   if (!is_self_inflicted) return rc;
   dprintf(fd, "%s\n", error->text);
+  return 0;
+}
+
+static int copied_file_step(const guest_root *root, abx__cur *steps, int fd, abx__error *error) {
+  char path[PATH_MAX];
+  abx__cur ahead = *steps;
+  ABX__TRY(abx__path(path, error, GUEST_NEW_ROOT "%s", abx__cur_string(&ahead)));
+  ABX__TRY(file_step(root, steps, fd, error));
+  utimensat(AT_FDCWD, path, (struct timespec[2]){0}, AT_SYMLINK_NOFOLLOW);
+  return 0;
+}
+
+/* A file with a date was written in the box, and may be someone's work. */
+static int no_file_step(abx__cur *steps, abx__error *error) {
+  char path[PATH_MAX];
+  struct stat status;
+  ABX__TRY(abx__path(path, error, GUEST_NEW_ROOT "%s", abx__cur_string(steps)));
+  if (lstat(path, &status) == 0 && status.st_mtime == 0) unlink(path);
   return 0;
 }
 
@@ -202,6 +250,12 @@ static int take_step(guest_root *root, abx__cur *steps, int fd, abx__error *erro
       return share_step(root, steps, error);
     case ABX__STEP_FILE:
       return file_step(root, steps, fd, error);
+    case ABX__STEP_COPIED_FILE:
+      return copied_file_step(root, steps, fd, error);
+    case ABX__STEP_COPIED_FOLDER:
+      return copied_folder_step(root, steps, error);
+    case ABX__STEP_NO_FILE:
+      return no_file_step(steps, error);
     default:
       steps->bad = true;
       return 0;

@@ -26,4 +26,6 @@ int guest_root_enter(abx__error *error);
 
 /* Returns a descriptor of the folder. */
 int guest_root_folder(const guest_root *root, const char *path);
+/* Returns a descriptor of a file to mount another on. One that is there keeps its content. */
+int guest_root_mount_point(const guest_root *root, const char *path);
 int guest_root_file(const guest_root *root, const char *path, mode_t mode, abx__cur content);

@@ -117,14 +117,32 @@ static int write_afresh(const guest_root *root, int folder, const char *path, co
   return rc < 0 ? -1 : 0;
 }
 
-int guest_root_file(const guest_root *root, const char *path, mode_t mode, abx__cur content) {
+static int open_parent(const guest_root *root, const char *path) {
   char above[PATH_MAX];
   const char *slash = strrchr(path, '/');
   if (!slash || abx__path(above, NULL, "%.*s", (int)(slash - path), path) < 0)
     return fail_with(EINVAL);
-  int folder = guest_root_folder(root, above);
+  return guest_root_folder(root, above);
+}
+
+int guest_root_mount_point(const guest_root *root, const char *path) {
+  int folder = open_parent(root, path);
   if (folder < 0) return -1;
-  int rc = write_afresh(root, folder, path, slash + 1, mode, content);
+  const char *name = strrchr(path, '/') + 1;
+  struct stat found;
+  bool is_there = fstatat(folder, name, &found, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(found.st_mode);
+  int fd = is_there || (write_afresh(root, folder, path, name, 0644, abx__cur_of("", 0)) == 0 &&
+                        utimensat(folder, name, (struct timespec[2]){0}, 0) == 0)
+               ? openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC)
+               : -1;
+  abx__close(&folder);
+  return fd;
+}
+
+int guest_root_file(const guest_root *root, const char *path, mode_t mode, abx__cur content) {
+  int folder = open_parent(root, path);
+  if (folder < 0) return -1;
+  int rc = write_afresh(root, folder, path, strrchr(path, '/') + 1, mode, content);
   abx__close(&folder);
   return rc;
 }

@@ -60,7 +60,7 @@ static int explain_key(json_t *grants, abx__layer *layer, const char *key, json_
     json_object_foreach(value, name, member) {
       ABX__TRY(add_grant(grants, key, name, member, origin_of(layer, &(abx__place){&place, name})));
     }
-  } else if (json_is_array(value) && strcmp(key, "command") != 0 &&
+  } else if (json_is_array(value) && strcmp(key, "command") != 0 && strcmp(key, "resume") != 0 &&
              strcmp(key, "entrypoint") != 0) {
     json_array_foreach(value, i, member) {
       ABX__TRY(add_grant(grants, key, NULL, member,

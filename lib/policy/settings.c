@@ -87,6 +87,8 @@ void abx__settings_read(abx__settings *settings, json_t *document) {
       .docker = abx__json_bool(document, "docker"),
       .env = json_object_get(document, "env"),
       .files = json_object_get(document, "files"),
+      .agent_files = json_object_get(document, "agent_files"),
+      .notices = json_object_get(document, "notices"),
       .devcontainer = json_object_get(document, "devcontainer"),
       .has_workspace = workspace != NULL,
       .workspace = read_workspace(workspace),

@@ -49,8 +49,10 @@ typedef struct abx__settings {
   uint64_t memory, disk; /* bytes */
   int64_t timeout_ms;    /* 0: none */
   bool docker;
-  json_t *env;          /* {NAME: string} */
-  json_t *files;        /* {~GUEST_PATH: text with ${SECRET}} */
+  json_t *env;   /* {NAME: string} */
+  json_t *files; /* {~GUEST_PATH: text with ${SECRET}, or {from, optional?, built_in?, text?}} */
+  json_t *agent_files;  /* [~GUEST_PATH] of those that a profile's `finish` added */
+  json_t *notices;      /* [string] from there too, for the user */
   json_t *devcontainer; /* `rest` in devcontainer.h, or NULL */
 
   bool has_workspace, has_setup;

@@ -54,6 +54,10 @@ int abx__policy_read_build_files(abx__policy *policy, const char *project,
                                  const abx__file_reader *files, abx__error *error);
 /* From the layers: the settings, rules, hooks and hash. */
 int abx__policy_merge(abx__policy *policy, abx__error *error);
+/* Adds what a profile's `finish` gave, less what any layer has set. -1 when out of memory. */
+int abx__policy_merge_finish(abx__policy *policy, abx__layer *layer);
+/* Takes the entries of `files` that come from the host out of the settings and the layers. */
+void abx__policy_drop_host_files(abx__policy *policy);
 /* Implies a rule for a host of the secret `name`, for only `path` unless that is NULL. Fails if the
  * host is passed through. */
 int abx__policy_bind_host(abx__policy *policy, const char *name, const char *host, const char *path,

@@ -17,6 +17,11 @@ enum {
   ABX__STEP_DISK = 5,     /* string path, u8 disk, u8 read-only */
   ABX__STEP_SHARE = 6,    /* string path, string source */
   ABX__STEP_FILE = 7,     /* string path, u32 mode, blob content */
+
+  /* Copies of the host's files and folders. */
+  ABX__STEP_COPIED_FILE = 9,    /* as a file, and dated 0 */
+  ABX__STEP_COPIED_FOLDER = 10, /* as a share, beneath a writable layer in memory */
+  ABX__STEP_NO_FILE = 11,       /* string path: removes an earlier copy */
 };
 
 /* Where the image's server and a stored image's disk are mounted, in the root that the agent starts

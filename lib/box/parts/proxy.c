@@ -132,6 +132,7 @@ static int prepare_files(abx_box *box, abx__error *error) {
   const char *path;
   json_t *text;
   json_object_foreach(box->settings.files, path, text) {
+    if (!json_is_string(text)) continue; /* see host_files.h */
     abx__buf content = {0};
     abx__buf_text(&content, "");
     abx__secrets_expand(box->http->secrets, box->settings.dropped_secrets, json_string_value(text),

@@ -7,16 +7,19 @@
 #include "wire/root.h"
 #include "core/shortage.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "box/parts/host_files.h"
 #include "box/parts/image.h"
 #include "box/parts/parts.h"
 #include "box/snapshot/resume.h"
 #include "core/fs.h"
 #include "core/text.h"
 #include "mount/mount.h"
+#include "workspace/credentials/credentials.h"
 
 #define RESOLVER "/etc/resolv.conf"
 
@@ -48,6 +51,7 @@ typedef struct abx__root_part {
   server servers[SERVERS];
   char **hidden; /* agentbox's own folders, the secrets' files, and NULL */
   char hostname[64];
+  abx__host_files copies;
   abx__buf steps;
   size_t layout_len; /* of the steps */
   size_t users, warnings;
@@ -58,7 +62,7 @@ typedef struct mount_point {
   char *at;
   int disk;
   size_t kind, share;
-  bool read_only;
+  bool read_only, is_copy;
 } mount_point;
 
 typedef struct mount_table {
@@ -75,6 +79,7 @@ static void release(root_part *root) {
   }
   for (size_t i = 0; root->hidden && root->hidden[i]; i++) free(root->hidden[i]);
   free((void *)root->hidden);
+  abx__host_files_free(&root->copies);
   abx__buf_free(&root->steps);
   free(root);
 }
@@ -115,13 +120,19 @@ static int add_point(mount_table *table, const char *at, mount_point point, abx_
   for (size_t i = 0; i < table->count; i++)
     if (strcmp(table->points[i].at, path) == 0)
       return abx__fail(error, ABX_EINVAL,
-                       "two of workspace, mounts, tools and volumes are at %s; move one",
+                       "two of workspace, files, mounts, tools and volumes are at %s; move one",
                        ABX__SHOWN(path));
   if (table->count == ABX__COUNT(table->points))
     return abx__fail(error, ABX_ELIMIT, "the box has too many mounts");
   if (!(point.at = strdup(path))) return abx__fail_memory(error);
   table->points[table->count++] = point;
   return 0;
+}
+
+static bool is_withheld(const root_part *root, const char *file) {
+  for (size_t i = STATE_FOLDERS; root->hidden[i]; i++)
+    if (strcmp(file, root->hidden[i]) == 0) return true;
+  return abx__is_hidden_file(AT_FDCWD, file, file);
 }
 
 static int add_share(root_part *root, mount_table *table, size_t kind, const char *at,
@@ -132,8 +143,9 @@ static int add_share(root_part *root, mount_table *table, size_t kind, const cha
   snprintf(name, sizeof name, "%zu", table->shares);
   const abx__vfs_entry *graft = abx__vfs_host(&root->servers[kind].tree, name, host);
   if (!graft) return abx__fail_errno(error, "cannot mount %s", ABX__SHOWN(host));
-  if (graft->kind != ABX__VFS_FOLDER)
-    return abx__fail(error, ABX_EINVAL, "cannot mount %s: it is not a folder; use `files` or `cp`",
+  if (graft->kind != ABX__VFS_FOLDER && is_withheld(root, graft->host))
+    return abx__fail(error, ABX_EPOLICY,
+                     "cannot mount %s: it holds a credential; --secret lets a box use one",
                      ABX__SHOWN(host));
   for (size_t i = 0; i < STATE_FOLDERS; i++)
     if (abx__path_within(graft->host, root->hidden[i]))
@@ -156,6 +168,10 @@ static int add_shares(root_part *root, mount_table *table, abx__error *error) {
     at = json_string_value(tool);
     if (!repeated) ABX__TRY(add_share(root, table, TOOLS, at, at, error));
   }
+  for (size_t i = 0; i < json_array_size(root->copies.folders); i++)
+    ABX__TRY(add_point(table, json_string_value(json_array_get(root->copies.folders, i)),
+                       (mount_point){.disk = -1, .kind = TOOLS, .share = i, .is_copy = true},
+                       error));
   return 0;
 }
 
@@ -175,7 +191,9 @@ static int by_path(const void *a, const void *b) {
 }
 
 static void mount_step(abx__buf *steps, const mount_point *point) {
-  abx__buf_u8(steps, point->disk < 0 ? ABX__STEP_SHARE : ABX__STEP_DISK);
+  abx__buf_u8(steps, point->is_copy    ? ABX__STEP_COPIED_FOLDER
+                     : point->disk < 0 ? ABX__STEP_SHARE
+                                       : ABX__STEP_DISK);
   abx__buf_string(steps, point->at);
   if (point->disk >= 0) {
     abx__buf_u8(steps, (uint8_t)point->disk);
@@ -183,7 +201,8 @@ static void mount_step(abx__buf *steps, const mount_point *point) {
     return;
   }
   char source[64];
-  snprintf(source, sizeof source, "%s/%zu", kinds[point->kind].folder, point->share);
+  snprintf(source, sizeof source, "%s/%s%zu", kinds[point->kind].folder,
+           point->is_copy ? ABX__COPIES_FOLDER "/" : "", point->share);
   abx__buf_string(steps, source);
 }
 
@@ -199,8 +218,8 @@ static int plan_mounts(root_part *root, const char *home, abx__error *error) {
   return rc;
 }
 
-static int plan_files(root_part *root, const char *home, abx__error *error) {
-  const json_t *files = root->box->plan.files;
+static int plan_files(root_part *root, const json_t *files, uint8_t step, const char *home,
+                      abx__error *error) {
   for (size_t i = 0; i < json_array_size(files); i++) {
     const json_t *file = json_array_get(files, i), *content = json_object_get(file, "content");
     char path[PATH_MAX];
@@ -208,8 +227,9 @@ static int plan_files(root_part *root, const char *home, abx__error *error) {
     /* It is in the image, and no earlier run can have changed it. */
     if (root->box->plan.disks[0].blank && strcmp(abx__json_string(file, "path"), RESOLVER) == 0)
       continue;
-    abx__buf_u8(&root->steps, ABX__STEP_FILE);
+    abx__buf_u8(&root->steps, content ? step : ABX__STEP_NO_FILE);
     abx__buf_string(&root->steps, path);
+    if (!content) continue;
     abx__buf_u32(&root->steps, (uint32_t)abx__json_int(file, "mode", 0644) & 0777);
     abx__buf_blob(&root->steps, json_string_value(content), json_string_length(content));
   }
@@ -291,7 +311,6 @@ static size_t largest_file(const abx_box *box) {
 }
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
-  (void)job;
   const abx__account account = box->image->account;
   root_part *root = box->root = calloc(1, sizeof *root);
   if (!root) return abx__fail_memory(error);
@@ -313,9 +332,15 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   abx__buf_string(&root->steps, account.home);
   abx__buf_u32(&root->steps, account.uid);
   abx__buf_u32(&root->steps, account.gid);
+  root->copies = (abx__host_files){{(const char *const *)root->hidden, account.uid, account.gid},
+                                   &root->servers[TOOLS].tree};
+  if (box->purpose != ABX__FOR_RESCUE)
+    ABX__TRY(abx__host_files_read(&root->copies, box, job, error));
   ABX__TRY(plan_mounts(root, account.home, error));
   root->layout_len = root->steps.len;
-  if (box->purpose != ABX__FOR_RESCUE) ABX__TRY(plan_files(root, account.home, error));
+  ABX__TRY(plan_files(root, root->copies.files, ABX__STEP_COPIED_FILE, account.home, error));
+  if (box->purpose != ABX__FOR_RESCUE)
+    ABX__TRY(plan_files(root, box->plan.files, ABX__STEP_FILE, account.home, error));
   if (!root->steps.bad) return 0;
   if (abx__buf_lacked_memory(&root->steps, largest_file(box) + 2 * PATH_MAX))
     return abx__fail_memory(error);

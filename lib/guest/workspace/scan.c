@@ -137,10 +137,20 @@ static bool is_hidden(scan *self, const place *here, bool is_folder) {
   return !here->repository || !here->repository->index.unreadable;
 }
 
+/* A copy of the host's file that is as it came, or one in a copied folder. Neither is work. */
+static bool is_from_host(const scan *self, const place *here) {
+  struct stat status, top;
+  return self->leftovers[ABX__LEFTOVER_IGNORED].len < ABX__MAX_LEFTOVERS * sizeof(finding) &&
+         fstatat(here->fd, self->path + here->skip, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+         fstat(self->workspace->root, &top) == 0 &&
+         (status.st_mtime == 0 || status.st_dev != top.st_dev);
+}
+
 /* Files that `setup` made are not the agent's work, but the user is still told of them. */
 static void leave(scan *self, const place *here, int kind) {
   struct stat status;
   if (here->cover && here->cover->reported[kind]) return;
+  if (kind == ABX__LEFTOVER_IGNORED && is_from_host(self, here)) return;
   if (kind == ABX__LEFTOVER_IGNORED && self->workspace->set_up_at &&
       fstatat(here->fd, self->path + here->skip, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
       !guest_workspace_is_new(self->workspace, &status))

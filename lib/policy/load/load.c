@@ -106,20 +106,6 @@ static int verify(loader *in, const json_t *file, const json_t *folders) {
 static int use_profile(loader *in, abx__layer *user, const abx__place *place, json_t *entry,
                        const user_chain *chain);
 
-static int check_parameters(loader *in, abx__layer *profile, abx__layer *user,
-                            const abx__place *place) {
-  const char *name, *nearest;
-  json_t *value;
-  json_object_foreach(profile->parameters, name, value) {
-    if (abx__layer_mentions(profile, name, &nearest)) continue;
-    return abx__layer_fail(user, &(abx__place){place, name}, NULL, in->error,
-                           "%s has no such parameter%s%s%s", ABX__SHOWN(profile->origin),
-                           nearest ? "; did you mean \"" : "", nearest ? ABX__SHOWN(nearest) : "",
-                           nearest ? "\"?" : "");
-  }
-  return 0;
-}
-
 static int run_layer(loader *in, abx__layer *layer, json_t **out) {
   abx__policy *policy = in->policy;
   if (!policy->found && !(policy->found = json_object())) return abx__fail_memory(in->error);
@@ -231,7 +217,8 @@ static int use_profile(loader *in, abx__layer *user, const abx__place *place, js
   int rc = built_in ? read_built_in(in, name, built_in, &layer) : read_file_layer(in, path, &layer);
   if (rc == 0 && layer) {
     layer->parameters = json_incref(json_object_get(entry, "parameters"));
-    rc = check_parameters(in, layer, user, place);
+    layer->user = user;
+    layer->used_at = place;
   }
   return apply_once(in, layer, rc, &link);
 }
@@ -434,6 +421,24 @@ static int read_build_files(loader *in, const json_t *entries) {
   return rc;
 }
 
+/* What it adds becomes a last layer, under the profile's name. */
+static int finish_profile(loader *in, abx__layer *profile) {
+  abx__policy *policy = in->policy;
+  abx__lookup lookup = {in->folders, in->job, policy->found, .is_finishing = true};
+  abx__layer *layer = new_layer(profile->origin, NULL);
+  if (!layer) return abx__fail_memory(in->error);
+  layer->built_in = true;
+  abx__list_append(&policy->layers, &layer->node);
+  json_t *table;
+  profile->lookup = &lookup;
+  int rc = abx__layer_finish(profile, &policy->sandbox, policy->merged, &table, in->error);
+  profile->lookup = NULL;
+  if (rc == 0) rc = abx__layer_check_finish(layer, table, in->folders->user_home, in->error);
+  json_decref(table);
+  if (rc == 0 && abx__policy_merge_finish(policy, layer) < 0) rc = abx__fail_memory(in->error);
+  return rc;
+}
+
 static int read_layers(loader *in, const json_t *document, json_t *entries) {
   size_t guarded_from, i;
   json_t *entry;
@@ -454,7 +459,12 @@ static int read_layers(loader *in, const json_t *document, json_t *entries) {
   if (in->policy->is_setup) ABX__TRY(apply_setups(in, entries));
   for (abx__node *node = in->policy->layers.first; node; node = node->next)
     ABX__TRY(verify(in, ABX__OWNER(node, abx__layer, node)->file, in->guarded));
-  return abx__policy_merge(in->policy, in->error);
+  ABX__TRY(abx__policy_merge(in->policy, in->error));
+  for (abx__node *node = in->policy->layers.first; node; node = node->next) {
+    abx__layer *layer = ABX__OWNER(node, abx__layer, node);
+    if (layer->finish && !in->policy->is_setup) ABX__TRY(finish_profile(in, layer));
+  }
+  return 0;
 }
 
 static int load_phase(abx_ctx *ctx, abx__job *job, const json_t *document, bool preview,
@@ -497,6 +507,7 @@ static int load_setup(abx__policy *policy, abx__job *job, const json_t *document
   ABX__TRY(load_phase(policy->ctx, job, document, policy->untrusted != NULL, true, &policy->setup,
                       error));
   policy->setup->last_id = first_id;
+  if (abx__json_bool(policy->merged, "untrusted")) abx__policy_drop_host_files(policy->setup);
   json_array_clear(policy->setup->printed);
   if (policy->untrusted && json_object_update(policy->untrusted, policy->setup->untrusted) < 0)
     return abx__fail_memory(error);

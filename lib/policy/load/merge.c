@@ -14,12 +14,16 @@
 
 static bool is(const char *key, const char *name) { return strcmp(key, name) == 0; }
 
+static bool is_host_file(const char *key, const json_t *value) {
+  return (*key == '/' || *key == '~') && json_object_get(value, "from");
+}
+
 /* Lists append, maps merge, and the last scalar wins. Gives -1 when out of memory. */
 static int merge(json_t *into, const char *key, json_t *value) {
   json_t *old = json_object_get(into, key), *member;
   const char *name;
   size_t i;
-  if (json_is_object(value) && !is(key, "from") && !is(key, "image")) {
+  if (json_is_object(value) && !is(key, "from") && !is(key, "image") && !is_host_file(key, value)) {
     if (!json_is_object(old)) ABX__TRY(json_object_set_new(into, key, old = json_object()));
     json_object_foreach(value, name, member) ABX__TRY(merge(old, name, member));
     return 0;
@@ -210,12 +214,53 @@ static int hash_layers(abx__policy *policy) {
   return rc;
 }
 
+static void drop_host_files(json_t *table) {
+  json_t *files = json_object_get(table, "files"), *entry;
+  const char *path;
+  void *next;
+  json_object_foreach_safe(files, next, path, entry) {
+    if (json_is_object(entry)) json_object_del(files, path);
+  }
+}
+
+void abx__policy_drop_host_files(abx__policy *policy) {
+  drop_host_files(policy->merged);
+  EACH_LAYER(layer, policy) drop_host_files(layer->table);
+}
+
+static bool is_taken(const json_t *settings, const char *key, const char *name) {
+  return json_object_get(json_object_get(settings, key), name) ||
+         json_object_get(json_object_get(settings, "mounts"), name) ||
+         json_object_get(json_object_get(settings, "volumes"), name);
+}
+
+int abx__policy_merge_finish(abx__policy *policy, abx__layer *layer) {
+  json_t *settings = policy->merged, *value, *member;
+  const char *key, *name;
+  void *next;
+  json_object_foreach(layer->table, key, value) {
+    json_object_foreach_safe(value, next, name, member) {
+      if (is_taken(settings, key, name)) json_object_del(value, name);
+    }
+    ABX__TRY(merge(settings, key, value));
+  }
+  json_t *paths = json_array();
+  int rc = paths ? 0 : -1;
+  json_object_foreach(json_object_get(layer->table, "files"), name, member) rc |=
+      json_array_append_new(paths, json_string(name));
+  if (rc == 0) rc = merge(settings, "agent_files", paths);
+  json_decref(paths);
+  return rc;
+}
+
 static int merge_layers(abx__policy *policy) {
   if (!(policy->merged = abx__settings_defaults())) return -1;
   EACH_LAYER(layer, policy) ABX__TRY(merge_layer(policy, layer));
   /* A stranger's code must neither read what other boxes left, nor leave them anything. */
-  if (abx__json_bool(policy->merged, "untrusted"))
+  if (abx__json_bool(policy->merged, "untrusted")) {
     json_object_clear(json_object_get(policy->merged, "volumes"));
+    abx__policy_drop_host_files(policy);
+  }
   return finish_workspace(policy->merged);
 }
 

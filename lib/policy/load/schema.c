@@ -109,8 +109,34 @@ static json_t *read_env(abx__item item) {
   return abx__read_map(item, read_variable, abx__read_string);
 }
 
-static json_t *read_files(abx__item item) {
+static json_t *read_texts(abx__item item) {
   return abx__read_map(item, abx__read_guest_path, abx__read_bytes);
+}
+
+static json_t *read_built_in_word(abx__item item) {
+  return item.reading->layer->built_in ? abx__read_word(item)
+                                       : abx__item_refuse(item, "is only for built-in profiles");
+}
+
+/* `text` is what a built-in profile has made of the file, and goes in its place. */
+static json_t *read_file(abx__item item) {
+  static const abx__field fields[] = {{"from", abx__read_host_path},
+                                      {"optional", abx__read_bool},
+                                      {"text", read_built_in_word},
+                                      {0}};
+  if (json_is_string(item.value)) return abx__read_bytes(item);
+  if (!json_object_get(item.value, "from"))
+    return abx__item_expect(item, "a string, or like { from = \"~/.vimrc\" }");
+  json_t *file = abx__read_record(item, fields);
+  if (!file || !item.reading->layer->built_in ||
+      json_object_set_new(file, "built_in", json_true()) == 0)
+    return file;
+  json_decref(file);
+  return NULL;
+}
+
+static json_t *read_files(abx__item item) {
+  return abx__read_map(item, abx__read_guest_path, read_file);
 }
 
 static json_t *read_mounts(abx__item item) {
@@ -212,17 +238,12 @@ static json_t *read_secret_header(abx__item item) {
   return json_incref(item.value);
 }
 
-static json_t *read_found(abx__item item) {
-  return item.reading->layer->built_in ? abx__read_word(item)
-                                       : abx__item_refuse(item, "is only for built-in profiles");
-}
-
 static json_t *read_secret_source(abx__item item) {
   static const abx__field fields[] = {{"env", read_variable},
                                       {"file", abx__read_host_path},
                                       {"command", read_command},
                                       {"api", abx__read_bool},
-                                      {"found", read_found},
+                                      {"found", read_built_in_word},
                                       {"json", abx__read_word},
                                       {0}};
   /* Someone may have put the value itself here, so a string is not quoted back. */
@@ -292,7 +313,7 @@ static json_t *read_login(abx__item item) {
       {"hosts", abx__read_secret_host, true},
       {"allow", abx__read_allow, true},
       {"ports", read_port, true},
-      {"files", read_files},
+      {"files", read_texts},
       {"env", read_env},
       {"replaces", read_variable, true},
       {"rules", abx__read_allow, true},
@@ -352,6 +373,7 @@ static const abx__field policy_fields[] = {
     {"image", read_image},
     {"entrypoint", read_entrypoint},
     {"command", read_command},
+    {"resume", abx__read_word, true},
     {"user", abx__read_word},
     {"cpus", read_cpus},
     {"memory", read_memory},
@@ -386,9 +408,28 @@ static const abx__field policy_fields[] = {
     {0},
 };
 
-int abx__layer_check(abx__layer *layer, json_t *raw, const char *user_home, abx__error *error) {
+/* None of these grants anything outside the guest. */
+static const abx__field finish_fields[] = {
+    {"files", read_files},
+    {"env", read_env},
+    {"carried", abx__read_word, true},
+    {"notices", abx__read_word, true},
+    {0},
+};
+
+static int check(abx__layer *layer, json_t *raw, const abx__field *fields, const char *user_home,
+                 abx__error *error) {
   abx__reading reading = {layer, user_home, error};
   abx__fail_memory(error);
-  layer->table = abx__read_record((abx__item){&reading, NULL, raw}, policy_fields);
+  layer->table = abx__read_record((abx__item){&reading, NULL, raw}, fields);
   return layer->table ? 0 : error->code;
+}
+
+int abx__layer_check(abx__layer *layer, json_t *raw, const char *user_home, abx__error *error) {
+  return check(layer, raw, policy_fields, user_home, error);
+}
+
+int abx__layer_check_finish(abx__layer *layer, json_t *raw, const char *user_home,
+                            abx__error *error) {
+  return check(layer, raw, finish_fields, user_home, error);
 }

@@ -10,7 +10,7 @@
 #include "core/text.h"
 #include "core/units.h"
 
-enum { MAX_FIELDS = 40 };
+enum { MAX_FIELDS = 48 };
 
 json_t *abx__item_refuse(abx__item item, const char *format, ...) {
   char message[sizeof item.reading->error->text];

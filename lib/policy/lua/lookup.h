@@ -14,7 +14,8 @@
 typedef struct abx__lookup {
   const abx__folders *folders;
   abx__job *job;
-  json_t *found; /* tokens by their label; they stay in memory */
+  json_t *found;     /* tokens by their label; they stay in memory */
+  bool is_finishing; /* the policy is settled, so the project's files can no longer widen it */
 } abx__lookup;
 
 /* May raise. Adds `require` to the globals on top of the stack. The look-ups work only while

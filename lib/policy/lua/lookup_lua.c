@@ -8,11 +8,12 @@
 
 #include "core/embedded.h"
 #include "core/fs.h"
+#include "core/tokens.h"
 #include "loop/environment.h"
 #include "policy/lua/lookup.h"
 #include "policy/lua/sandbox.h"
 
-enum { MAX_TEXT = 1 << 20, MAX_NAMES = 1024, MAX_WORDS = MAX_NAMES + 32 };
+enum { MAX_TEXT = 1 << 20, MAX_READ = 8 << 20, MAX_NAMES = 1024, MAX_WORDS = MAX_NAMES + 32 };
 
 static const abx__lookup *lookup_of(lua_State *L) {
   const abx__lookup *lookup = *(abx__lookup **)lua_touserdata(L, lua_upvalueindex(1));
@@ -73,13 +74,9 @@ static int host_command(lua_State *L) {
   return 1;
 }
 
-static int host_read(lua_State *L) {
-  char real[PATH_MAX];
+static int push_file(lua_State *L, const char *real, lua_Integer wanted) {
   struct stat status;
-  lua_Integer wanted = luaL_optinteger(L, 2, MAX_TEXT);
-  luaL_argcheck(L, wanted > 0 && wanted <= MAX_TEXT, 2, "out of range");
-  if (!resolve_argument(L, real) || stat(real, &status) < 0 || !S_ISREG(status.st_mode))
-    return push(L, NULL);
+  if (stat(real, &status) < 0 || !S_ISREG(status.st_mode)) return push(L, NULL);
   size_t size = (size_t)ABX__MIN(wanted, status.st_size);
   luaL_Buffer text;
   char *data = luaL_buffinitsize(L, &text, size);
@@ -88,6 +85,31 @@ static int host_read(lua_State *L) {
   abx__close(&fd);
   if (len < 0) return push(L, NULL);
   luaL_pushresultsize(&text, (size_t)len);
+  return 1;
+}
+
+static int host_read(lua_State *L) {
+  char real[PATH_MAX];
+  lua_Integer wanted = luaL_optinteger(L, 2, MAX_TEXT);
+  luaL_argcheck(L, wanted > 0 && wanted <= MAX_READ, 2, "out of range");
+  return resolve_argument(L, real) ? push_file(L, real, wanted) : push(L, NULL);
+}
+
+static int host_read_project(lua_State *L) {
+  char folder[PATH_MAX], path[PATH_MAX], real[PATH_MAX];
+  const char *name = luaL_checkstring(L, 2);
+  if (!lookup_of(L)->is_finishing) return luaL_error(L, "only `finish` can read the project");
+  bool has_no_link = realpath(luaL_checkstring(L, 1), folder) &&
+                     abx__path(path, NULL, "%s/%s", folder, name) == 0 && realpath(path, real) &&
+                     strcmp(path, real) == 0;
+  return has_no_link ? push_file(L, real, MAX_TEXT) : push(L, NULL);
+}
+
+static int host_holds_token(lua_State *L) {
+  size_t len;
+  const char *data = luaL_checklstring(L, 1, &len);
+  abx__cur text = abx__cur_of(data, len);
+  lua_pushboolean(L, abx__token_next(&text, &(abx__token){0}));
   return 1;
 }
 
@@ -168,11 +190,18 @@ static int require_module(lua_State *L) {
 
 void abx__lookup_open(lua_State *L, abx__lookup *const *lookup) {
   static const luaL_Reg functions[] = {
-      {"env", host_env},         {"resolve", host_resolve},
-      {"program", host_program}, {"command", host_command},
-      {"read", host_read},       {"list", host_list},
-      {"output", host_output},   {"decode_json", host_decode_json},
-      {"keep", host_keep},       {0},
+      {"env", host_env},
+      {"resolve", host_resolve},
+      {"program", host_program},
+      {"command", host_command},
+      {"read", host_read},
+      {"list", host_list},
+      {"output", host_output},
+      {"decode_json", host_decode_json},
+      {"keep", host_keep},
+      {"read_project", host_read_project},
+      {"holds_token", host_holds_token},
+      {0},
   };
   lua_pushvalue(L, -1);
   lua_newtable(L);

@@ -19,7 +19,40 @@ typedef struct run {
   lua_State *L;
   size_t values, text;
   abx__error *error;
+  bool refused; /* `error` already says why the Lua failed */
 } run;
+
+static json_t *convert(run *r, const abx__place *place, int depth);
+
+/* May raise. The source's two results are on top of the stack; the function is left there. */
+static void check_parameters(lua_State *L, run *r) {
+  bool declares = lua_istable(L, -2) && lua_isfunction(L, -1);
+  if (declares)
+    lua_insert(L, -2);
+  else
+    lua_pop(L, 1);
+  if (!declares && !lua_isfunction(L, -1)) return;
+  json_t *declared = declares ? convert(r, NULL, 0) : NULL;
+  r->refused =
+      (declares && !declared) || abx__layer_check_parameters(r->layer, declared, r->error) < 0;
+  json_decref(declared);
+  if (r->refused) luaL_error(L, "refused");
+  if (declares) lua_pop(L, 1);
+}
+
+/* May raise. Takes a function out of the table on top of the stack; 0 if it has none. */
+static int take_function(lua_State *L, const char *key) {
+  lua_pushstring(L, key);
+  if (lua_rawget(L, -2) != LUA_TFUNCTION) {
+    lua_pop(L, 1);
+    return 0;
+  }
+  int reference = luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_pushstring(L, key);
+  lua_pushnil(L);
+  lua_rawset(L, -3);
+  return reference;
+}
 
 /* May raise. Returns what the layer gave, with its hooks taken out. */
 static int evaluate(lua_State *L) {
@@ -30,7 +63,8 @@ static int evaluate(lua_State *L) {
   abx__sandbox_push_globals(L);
   if (layer->lookup) abx__lookup_open(L, &layer->lookup);
   lua_setupvalue(L, -2, 1);
-  lua_call(L, 0, 1);
+  lua_call(L, 0, 2);
+  check_parameters(L, r);
   if (lua_isfunction(L, -1)) {
     if (r->parameters)
       abx__lua_push_json(L, r->parameters);
@@ -44,23 +78,22 @@ static int evaluate(lua_State *L) {
     return luaL_error(
         L, "a policy must return a table, like `return { allow = {} }`, not %s",
         lua_isnil(L, -1) ? "nothing" : lua_pushfstring(L, "a %s", luaL_typename(L, -1)));
-  for (size_t i = 0; i < ABX__HOOK_COUNT; i++) {
-    lua_pushstring(L, abx__hook_names[i]);
-    if (lua_rawget(L, -2) != LUA_TFUNCTION) {
-      lua_pop(L, 1);
-      continue;
-    }
-    layer->hooks[i] = luaL_ref(L, LUA_REGISTRYINDEX);
-    lua_pushstring(L, abx__hook_names[i]);
-    lua_pushnil(L);
-    lua_rawset(L, -3);
-  }
+  for (size_t i = 0; i < ABX__HOOK_COUNT; i++)
+    layer->hooks[i] = take_function(L, abx__hook_names[i]);
+  if (layer->built_in) layer->finish = take_function(L, "finish");
+  return 1;
+}
+
+/* May raise. */
+static int finish(lua_State *L) {
+  run *r = lua_touserdata(L, 1);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, r->layer->finish);
+  abx__lua_push_json(L, r->parameters);
+  lua_call(L, 1, 1);
   return 1;
 }
 
 /* From here on, only calls that cannot raise are made on the Lua state. */
-
-static json_t *convert(run *r, const abx__place *place, int depth);
 
 static json_t *refuse(run *r, const abx__place *place, const char *message) {
   abx__layer_fail(r->layer, place, NULL, r->error, "%s", message);
@@ -194,8 +227,8 @@ static int report(run *r, const char *message) {
                    ABX__SHOWN(message), hint_for(r->layer, message));
 }
 
-int abx__layer_run(abx__layer *layer, abx__sandbox *sandbox, json_t *parameters, json_t **out,
-                   abx__error *error) {
+static int call(abx__layer *layer, abx__sandbox *sandbox, lua_CFunction function,
+                json_t *parameters, json_t **out, abx__error *error) {
   run r = {.layer = layer, .parameters = parameters, .L = sandbox->main, .error = error};
   /* A hook's error may reach the guest in a 403, so it names the file without its folder. */
   const char *slash = strrchr(layer->origin, '/');
@@ -203,10 +236,20 @@ int abx__layer_run(abx__layer *layer, abx__sandbox *sandbox, json_t *parameters,
   abx__sandbox_arm(sandbox, LOAD_BUDGET_MS);
   abx__fail_memory(error);
   *out = NULL;
-  if (abx__sandbox_call(sandbox, evaluate, &r))
+  if (abx__sandbox_call(sandbox, function, &r))
     *out = convert(&r, NULL, 0);
-  else
+  else if (!r.refused)
     report(&r, abx__sandbox_error_text(r.L));
   lua_settop(r.L, 0);
   return *out ? 0 : error->code;
+}
+
+int abx__layer_run(abx__layer *layer, abx__sandbox *sandbox, json_t *parameters, json_t **out,
+                   abx__error *error) {
+  return call(layer, sandbox, evaluate, parameters, out, error);
+}
+
+int abx__layer_finish(abx__layer *layer, abx__sandbox *sandbox, json_t *settings, json_t **out,
+                      abx__error *error) {
+  return call(layer, sandbox, finish, settings, out, error);
 }

@@ -229,19 +229,17 @@ int abx__layer_line(abx__layer *layer, const abx__place *place, const json_t *va
   return line ? line : abx__layer_line(layer, place->parent, NULL);
 }
 
-bool abx__layer_mentions(abx__layer *layer, const char *word, const char **nearest) {
-  *nearest = NULL;
-  if (line_of_word(layer, word)) return true;
-  const char **words = calloc(json_object_size(layer->lines) + 1, sizeof *words), *name;
-  size_t count = 0;
-  json_t *line;
-  if (!words) return false;
-  json_object_foreach(layer->lines, name, line) {
-    if (*name == '=') words[count++] = name + 1;
+json_t *abx__layer_fields(const abx__layer *layer) {
+  json_t *fields = json_object();
+  lexer in = {(char *)layer->source.data, 1};
+  for (token before = {END}, t; fields && (t = next_token(&in)).kind != END; before = t) {
+    if (!(before.kind == '.' && t.kind == NAME) && !(before.kind == '[' && t.kind == STRING))
+      continue;
+    char name[MAX_KEY];
+    copy_key(name, t.text, t.len);
+    json_object_set_new(fields, name, json_true());
   }
-  *nearest = abx__nearest(word, words, count);
-  free((void *)words);
-  return false;
+  return fields;
 }
 
 static void add_place(abx__buf *out, const abx__place *place) {

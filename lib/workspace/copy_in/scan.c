@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "core/fs.h"
 #include "core/text.h"
 #include "workspace/copy_in/tracked_tokens.h"
 #include "workspace/credentials/credentials.h"
@@ -168,6 +169,12 @@ static int visit_folder(walker *self, const place *parent, const char *name,
   return rc;
 }
 
+static bool is_on_the_way(const json_t *only, const char *path) {
+  for (size_t i = 0; i < json_array_size(only); i++)
+    if (abx__path_within(json_string_value(json_array_get(only, i)), path)) return true;
+  return !only;
+}
+
 static int visit(walker *self, const place *here, const char *name) {
   size_t len = strlen(name), at = here->path_len;
   if ((len <= 2 && strncmp(name, "..", len) == 0) || abx__is_git_name(name, len) ||
@@ -175,6 +182,7 @@ static int visit(walker *self, const place *here, const char *name) {
     return 0;
   if (at) self->path[at++] = '/';
   memcpy(self->path + at, name, len + 1);
+  if (!is_on_the_way(self->scan->only, self->path)) return 0;
   struct stat status;
   errno = ENAMETOOLONG;
   if (at + len >= PATH_MAX || fstatat(here->fd, name, &status, AT_SYMLINK_NOFOLLOW) != 0)

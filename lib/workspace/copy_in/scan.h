@@ -35,7 +35,8 @@ typedef struct abx__scan {
   const abx__folders *folders; /* agentbox's own, which never go in */
   const char *root;            /* without links */
   const abx__workspace_settings *settings;
-  abx__asker *asker; /* or NULL */
+  abx__asker *asker;  /* or NULL */
+  const json_t *only; /* NULL, or the paths to visit, without what is inside them */
 
   int root_fd;
   abx__scanned *items; /* the top first, and each folder before what is in it */

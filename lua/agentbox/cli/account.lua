@@ -36,6 +36,7 @@ local function is_built_in(grant) return grant.origin:find("^built%-in") ~= nil 
 ---@return string
 local function in_words(grant)
   local is_brief = grant.kind == "files" and is_built_in(grant)
+  if grant.kind == "files" and grant.value.from then is_brief = false end
   local words = is_brief and ui.escape(grant.name) or grant.text
   return grant.kind .. " " .. (words == "" and "none" or words)
 end
@@ -140,11 +141,31 @@ local NAME_PATHS = { mounts = true, tools = true, image = true, workspace = true
 ---@return string?
 local function detour_of(grant)
   local path = NAME_PATHS[grant.kind] and grant.name ~= "at" and grant.value
+    or grant.kind == "files" and grant.value.from
     or grant.kind == "secrets" and grant.value.from and grant.value.from.file
   if type(path) ~= "string" or not path:find("^/") then return nil end
   local real = sys.realpath(path)
   if not real or real == path then return nil end
   return ("%s leads to %s"):format(ui.path(path), ui.path(real))
+end
+
+---@param path string
+---@return boolean
+local function is_folder(path)
+  return (sys.stat(sys.realpath(path) or path) or {}).type == "folder"
+end
+
+---@param grant table  an entry of `files` that comes from the host
+---@param workspace table?
+---@param put cli.Put
+local function sort_copy(grant, workspace, put)
+  local from = grant.value.from
+  if grant.value.optional and not sys.realpath(from) then return end
+  local name = workspace and from:sub(#workspace.path + 1)
+  local is_own = workspace and from == workspace.path .. name and grant.name == workspace.at .. name
+  local more = is_own and " if git ignores it" or is_folder(from) and " and what it links to" or ""
+  put("private", ("%s of %s%s, at %s"):format(grant.value.text and "the known keys" or "a copy",
+    ui.path(from), more, ui.escape(grant.name)))
 end
 
 ---@param result table  of abx_explain()
@@ -173,8 +194,15 @@ function account.sort(result)
         put("private", "a copy of " .. ui.path(grant.value))
       end
     elseif kind == "mounts" or kind == "tools" then
-      put("private", ("the folder %s, at %s"):format(ui.path(grant.value),
-        ui.escape(grant.name or grant.value)))
+      local is_file = sys.realpath(grant.value) and not is_folder(grant.value)
+      put("private", ("the %s %s, at %s"):format(is_file and "file" or "folder",
+        ui.path(grant.value), ui.escape(grant.name or grant.value)))
+    elseif kind == "files" and grant.value.from then
+      sort_copy(grant, settings.workspace, put)
+    elseif kind == "carried" then
+      put("private", grant.text)
+    elseif kind == "notices" then
+      put("other", grant.text)
     elseif kind == "volumes" then
       put("private", "the volume at " .. grant.text)
     elseif kind == "docker" and grant.value and not settings.untrusted then

@@ -117,7 +117,7 @@ flags.POLICY = {
   { name = "read-only", layer = function() return { workspace = { read_only = true } } end,
     help = "make the workspace read-only" },
   { name = "mount", short = "v", value = "HOST_DIR:GUEST_DIR", many = true, layer = mount_layer,
-    help = "show a folder, live and read-only" },
+    help = "show a folder or a file, live and read-only" },
   { name = "publish", short = "p", value = "[HOST_PORT:]PORT", many = true, layer = sets("ports"),
     help = "reach a port of the box from this host's loopback" },
   { name = "env", short = "e", value = "NAME[=VALUE]", many = true,

@@ -31,7 +31,7 @@ end
 
 ---@param parameters { registry?: string, hosts?: string[] }
 ---@return table policy
-return function(parameters)
+return { registry = "string", hosts = "list" }, function(parameters)
   local grant = downloads("apt", parameters.registry, parameters.hosts)
   local config = { "APT_CONFIG", "/etc/apt/apt.conf.d", host.env "APT_CONFIG" }
   local etc = (host.line({ "apt-config", "shell", "ETC", "Dir::Etc/d" }, config) or "")

@@ -2,6 +2,7 @@
 local downloads = require "agentbox.profiles.lib.downloads"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
+local toml = require "agentbox.profiles.lib.toml"
 local url = require "agentbox.profiles.lib.url"
 
 local HOME = host.env "CARGO_HOME" or host.home .. "/.cargo"
@@ -10,7 +11,7 @@ local HOME = host.env "CARGO_HOME" or host.home .. "/.cargo"
 ---@return table<string, string>
 local function read(name)
   local path = HOME .. "/" .. name
-  return formats.toml(host.text(host.resolve(path) or path .. ".toml"))
+  return toml.flat(host.text(host.resolve(path) or path .. ".toml"))
 end
 
 ---Cargo keeps the config.json of each index that it has used, in a folder named HOST-HASH.
@@ -38,7 +39,7 @@ end
 
 ---@param parameters { registry?: string, hosts?: string[] }
 ---@return table policy
-return function(parameters)
+return { registry = "string", hosts = "list" }, function(parameters)
   local grant = downloads("cargo", parameters.registry, parameters.hosts)
   local settings, tokens, used = read "config", read "credentials", used_indexes()
   local lines = { '[registry]\nglobal-credential-providers = ["cargo:token"]\n' }
@@ -95,7 +96,7 @@ return function(parameters)
 
   -- Asking rustup for its toolchain could start a download.
   local rustup = host.env "RUSTUP_HOME" or host.home .. "/.rustup"
-  local toolchain = formats.toml(host.text(rustup .. "/settings.toml")).default_toolchain
+  local toolchain = toml.flat(host.text(rustup .. "/settings.toml")).default_toolchain
   grant.policy.tools = host.outside_usr(toolchain and rustup .. "/toolchains/" .. toolchain)
   return grant:finish()
 end

@@ -1,6 +1,7 @@
 -- Codex, with OPENAI_API_KEY or a login
 local agent = require "agentbox.profiles.lib.agent"
 local arch = require "agentbox.profiles.lib.arch"
+local host = require "agentbox.profiles.lib.host"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
@@ -15,26 +16,15 @@ grep -qF "[projects.$quoted_folder]" "$HOME/.codex/config.toml" ||
 ]],
   -- Its background server would first copy the whole program into the box.
   arguments = "-c features.daemon_auto_start=false",
+  resume = { "resume" },
 }
 
--- A provider of our own takes the key from the environment, so there is no sign-in screen.
-local SETTINGS = [[
-approval_policy = "never"
-sandbox_mode = "danger-full-access"
-check_for_update_on_startup = false
-model_provider = "agentbox"
-analytics.enabled = false
-feedback.enabled = false
-features.apps = false
-features.plugins = false
-notice.hide_full_access_warning = true
-
-[model_providers.agentbox]
-name = "OpenAI"
-base_url = "%s"
-%s
-wire_api = "responses"
-supports_websockets = false
+local KEYS = [[
+  model_reasoning_effort plan_mode_reasoning_effort model_reasoning_summary model_verbosity
+  model_context_window model_auto_compact_token_limit service_tier personality
+  developer_instructions compact_prompt project_doc_max_bytes project_doc_fallback_filenames
+  hide_agent_reasoning show_raw_agent_reasoning file_opener tui.** tui.theme tui.status_line
+  tui.alternate_screen notice.** notice.model_migrations.* agents.max_threads agents.max_depth
 ]]
 
 -- The host renews the token, so the guest's is never due.
@@ -55,26 +45,66 @@ local LOGIN = {
   rules = agent.routes(assert(url.parse(CHATGPT)), {
     "POST /codex/responses", "POST /codex/responses/compact", "GET /codex/models",
     "GET /wham/usage", "GET /wham/accounts/check", "GET /wham/settings/user",
+    "GET /wham/config/bundle",
   }, agent.routes(assert(url.parse(ISSUER)), { "POST /oauth/token" })),
   replaces = { "OPENAI_API_KEY" },
-  files = {
-    ["~/.codex/auth.json"] = CREDENTIALS,
-    ["~/.codex/config.toml"] = SETTINGS:format(CHATGPT .. "/codex", "requires_openai_auth = true"),
-  },
+  files = { ["~/.codex/auth.json"] = CREDENTIALS },
 }
 
----@param parameters { install?: boolean }
+---A provider of our own takes the key from the environment, so there is no sign-in screen.
+---@param settings table  of the whole policy
+---@param api profiles.Url
+---@return table
+local function provider(settings, api)
+  local signed_in = ((settings.logins or {}).codex or {}).secret and true
+  return {
+    name = "OpenAI", wire_api = "responses", supports_websockets = false,
+    base_url = signed_in and CHATGPT .. "/codex" or url.format(api),
+    requires_openai_auth = signed_in, env_key = not signed_in and "OPENAI_API_KEY" or nil,
+  }
+end
+
+---@param own profiles.Personal
+---@param api profiles.Url
+local function configure(own, api)
+  local folder = host.env "CODEX_HOME" or host.home .. "/.codex"
+  own:copy(folder, "~/.codex",
+    { "AGENTS.md", "AGENTS.override.md", "skills", "prompts", "agents", "rules" })
+  own:copy_shared_skills()
+  own:copy_ignored {
+    "AGENTS.md", "AGENTS.override.md", ".agents/skills", ".codex/skills", ".codex/agents",
+  }
+
+  local file = own:read(folder .. "/config.toml")
+  local settings = own:pick(file, KEYS, { notice = {} })
+  -- Another provider's models are unknown to this API, unless that is the user's gateway.
+  if (file.values.model_provider or "openai") == "openai" or api.host ~= "api.openai.com" then
+    own:pick(file, "model review_model", settings)
+  else
+    own:say("your model is another provider's, so it is not used   OPENAI_BASE_URL names a gateway")
+  end
+  own:leave(file, "notify hooks plugins")
+  settings.mcp_servers = own:servers(file.values.mcp_servers)
+  settings.developer_instructions =
+    ("%s\n\n%s"):format(settings.developer_instructions or "", own.briefing)
+  settings.approval_policy, settings.sandbox_mode = "never", "danger-full-access"
+  settings.check_for_update_on_startup, settings.notice.hide_full_access_warning = false, true
+  settings.analytics, settings.feedback = { enabled = false }, { enabled = false }
+  settings.features = { apps = false, plugins = false }
+  settings.model_provider = "agentbox"
+  settings.model_providers = { agentbox = provider(own.settings, api) }
+  own:write("~/.codex/config.toml", settings)
+end
+
+---@param parameters profiles.AgentParameters
 ---@return table policy
-return function(parameters)
+return agent.PARAMETERS, function(parameters)
   local api = agent.endpoint("OPENAI_BASE_URL", "https://api.openai.com/v1")
   local from = { env = agent.variable { "OPENAI_API_KEY", "CODEX_API_KEY" } }
-  return agent.policy(CODEX, parameters.install, {
+  return agent.policy(CODEX, parameters, {
     allow = agent.routes(api, { "POST /responses", "POST /responses/compact", "GET /models" }),
     secrets = { OPENAI_API_KEY = { hosts = { api.target }, from = from } },
     logins = { codex = api.host == "api.openai.com" and LOGIN or nil },
-    files = {
-      ["~/.codex/config.toml"] = SETTINGS:format(url.format(api), 'env_key = "OPENAI_API_KEY"'),
-    },
     volumes = { ["~/.codex/sessions"] = "codex-history" },
-  })
+  }, function(own) configure(own, api) end)
 end

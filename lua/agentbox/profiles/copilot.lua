@@ -1,6 +1,7 @@
 -- GitHub Copilot CLI, with COPILOT_GITHUB_TOKEN
 local agent = require "agentbox.profiles.lib.agent"
 local arch = require "agentbox.profiles.lib.arch"
+local host = require "agentbox.profiles.lib.host"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
@@ -15,10 +16,37 @@ printf '{"banner": "never", "trusted_folders": [%s]}\n' "$quoted_folder" \
 export COPILOT_GITHUB_TOKEN="github_pat_$COPILOT_GITHUB_TOKEN"
 ]],
   arguments = "--allow-all --no-auto-update --disable-builtin-mcps --no-remote-export",
+  resume = { "--continue", "--resume" },
 }
 
--- These keep what the agent reads on GitHub's servers.
-local SETTINGS = '{"memory": false, "remoteSessions": false}\n'
+local KEYS = [[
+  model effortLevel theme colorMode screenReader renderMarkdown stream beep mouse footer.**
+  includeCoAuthoredBy respectGitignore updateTerminalTitle disabledSkills disabledMcpServers
+]]
+
+---@param own profiles.Personal
+local function configure(own)
+  local folder = host.env "COPILOT_HOME" or host.home .. "/.copilot"
+  own:copy(folder, "~/.copilot", { "copilot-instructions.md", "instructions", "skills", "agents" })
+  own:copy_shared_skills()
+  own:copy_ignored {
+    "AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md", ".github/instructions",
+    ".github/skills", ".github/agents", ".agents/skills",
+  }
+  own:pick_ignored(".github/copilot/settings.local.json", KEYS)
+  own:pass "COPILOT_MODEL"
+
+  -- Older versions kept the settings in config.json.
+  local file = own:read(folder .. "/settings.json")
+  local settings = own:pick(file, KEYS, own:pick(own:read(folder .. "/config.json"), KEYS))
+  own:leave(file, "hooks statusLine enabledPlugins")
+  -- These keep what the agent reads on GitHub's servers.
+  settings.memory, settings.remoteSessions = false, false
+  own:write("~/.copilot/settings.json", settings)
+  local servers = own:servers(own:read(folder .. "/mcp-config.json").values.mcpServers)
+  own:write("~/.copilot/mcp-config.json", { mcpServers = servers or {} })
+  own.files["~/.copilot/instructions/agentbox.instructions.md"] = own.briefing
+end
 
 local ACCOUNT = {
   "GET /user", "GET /copilot_internal/user", "GET /copilot_internal/managed_settings",
@@ -50,9 +78,9 @@ local function on_request(request)
   unwrap_placeholder(request)
 end
 
----@param parameters { install?: boolean }
+---@param parameters profiles.AgentParameters
 ---@return table policy
-return function(parameters)
+return agent.PARAMETERS, function(parameters)
   local hosts, allow = {}, {}
   local function add(name, routes)
     local api = assert(url.parse("https://" .. name))
@@ -65,11 +93,10 @@ return function(parameters)
   end
   -- GH_TOKEN and GITHUB_TOKEN are passed over. They reach private repositories, and a secret is
   -- good for every rule of its host, such as those of the profile `github`.
-  return agent.policy(COPILOT, parameters.install, {
+  return agent.policy(COPILOT, parameters, {
     allow = allow,
     on_request = on_request,
     secrets = { COPILOT_GITHUB_TOKEN = { hosts = hosts } },
-    files = { ["~/.copilot/settings.json"] = SETTINGS },
     volumes = { ["~/.copilot/session-state"] = "copilot-history" },
-  })
+  }, configure)
 end

@@ -75,7 +75,9 @@ end
 
 ---@param parameters profiles.DockerParameters
 ---@return table policy
-return function(parameters)
+return {
+  registry = "string", hosts = "list", token_hosts = "table", token_scopes = "table",
+}, function(parameters)
   local grant = downloads("docker", parameters.registry, parameters.hosts)
   local services, entries, bound = token_services(parameters.token_hosts), {}, {}
   if grant.given then allow_registry(grant, grant.given, PATHS) else grant:ask() end

@@ -1,5 +1,7 @@
 -- Gemini CLI, with GEMINI_API_KEY
 local agent = require "agentbox.profiles.lib.agent"
+local formats = require "agentbox.profiles.lib.formats"
+local host = require "agentbox.profiles.lib.host"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
@@ -11,23 +13,54 @@ local GEMINI = {
   -- It runs programs from this folder, which lies among its history.
   before = 'rm -rf "$HOME/.gemini/tmp/bin"\n',
   arguments = "--approval-mode=yolo",
+  resume = { "--resume", "-r" },
 }
 
-local SETTINGS = [[
-{
-  "general": { "enableAutoUpdate": false, "enableAutoUpdateNotification": false },
-  "privacy": { "usageStatisticsEnabled": false },
-  "security": { "auth": { "selectedType": "gemini-api-key" }, "folderTrust": { "enabled": false } }
-}
+local KEYS = [[
+  model.** model.name general.vimMode general.maxAttempts general.plan.** ui.** ui.theme
+  ui.inlineThinkingMode ui.loadingPhrases ui.errorVerbosity ui.footer.items output.format
+  context.** context.importFormat contextManagement.** tools.exclude tools.shell.** skills.enabled
+  skills.disabled mcp.allowed mcp.excluded useWriteTodos experimental.enableAgents
 ]]
 
----@param parameters { install?: boolean }
+---@param own profiles.Personal
+local function configure(own)
+  local folder = (host.env "GEMINI_CLI_HOME" or host.home) .. "/.gemini"
+  own:copy(folder, "~/.gemini", { "skills", "commands", "agents", "keybindings.json" })
+  own:copy_shared_skills()
+  own:copy_ignored { ".gemini/skills", ".gemini/commands", ".gemini/agents", ".agents/skills" }
+  own:pick_ignored(".gemini/settings.json", KEYS)
+  own:pass "GEMINI_MODEL"
+
+  local file = own:read(folder .. "/settings.json")
+  local settings = own:pick(file, KEYS, { general = {}, context = {} })
+  local named, names = formats.map(own:pick(file, "context.fileName").context).fileName, {}
+  for _, name in ipairs(type(named) == "table" and named or { named or "GEMINI.md" }) do
+    if tostring(name):find("^[%w_.-]+%.md$") then
+      names[#names + 1] = name
+      own:copy_with_imports(folder, "~/.gemini", name)
+      own:copy_ignored { name }
+    end
+  end
+  names[#names + 1] = "AGENTBOX.md"
+  settings.context.fileName, own.files["~/.gemini/AGENTBOX.md"] = names, own.briefing
+
+  own:leave(file, "hooks")
+  settings.mcpServers = own:servers(file.values.mcpServers)
+  settings.general.enableAutoUpdate, settings.general.enableAutoUpdateNotification = false, false
+  settings.privacy = { usageStatisticsEnabled = false }
+  settings.security =
+    { auth = { selectedType = "gemini-api-key" }, folderTrust = { enabled = false } }
+  own:write("~/.gemini/settings.json", settings)
+end
+
+---@param parameters profiles.AgentParameters
 ---@return table policy
-return function(parameters)
+return agent.PARAMETERS, function(parameters)
   local default = "https://generativelanguage.googleapis.com"
   local api = agent.endpoint("GOOGLE_GEMINI_BASE_URL", default)
   local from = { env = agent.variable { "GEMINI_API_KEY", "GOOGLE_API_KEY" } }
-  return agent.policy(GEMINI, parameters.install, {
+  return agent.policy(GEMINI, parameters, {
     allow = agent.routes(api, {
       "POST /v1*/models/*:generateContent", "POST /v1*/models/*:streamGenerateContent",
       "POST /v1*/models/*:countTokens",
@@ -40,7 +73,6 @@ return function(parameters)
       GEMINI_CLI_NO_RELAUNCH = "true",
       GEMINI_CLI_TRUST_WORKSPACE = "true",
     },
-    files = { ["~/.gemini/settings.json"] = SETTINGS },
     volumes = { ["~/.gemini/tmp"] = "gemini-history" },
-  })
+  }, configure)
 end

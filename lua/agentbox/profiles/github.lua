@@ -26,11 +26,9 @@ end
 
 ---@param parameters { repo?: string, write?: boolean }
 ---@return table policy
-return function(parameters)
+return { repo = "string", write = "boolean" }, function(parameters)
   local repo, write = parameters.repo, parameters.write
-  assert(repo == nil or type(repo) == "string" and repo:find("^[%w-]+/[%w_.-]+$"),
-    'repo must be like "OWNER/NAME"')
-  assert(write == nil or type(write) == "boolean", "write must be true or false")
+  assert(not repo or repo:find("^[%w-]+/[%w_.-]+$"), 'repo must be like "OWNER/NAME"')
   assert(repo or not write, 'write = true needs repo = "OWNER/NAME"')
 
   local root = "/" .. (repo and repo:gsub("%.git$", "") or "*/*")

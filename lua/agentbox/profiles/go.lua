@@ -5,7 +5,7 @@ local url = require "agentbox.profiles.lib.url"
 
 ---@param parameters { registry?: string, hosts?: string[] }
 ---@return table policy
-return function(parameters)
+return { registry = "string", hosts = "list" }, function(parameters)
   local grant = downloads("go", parameters.registry, parameters.hosts)
   local settings = host.decode_json(host.output(
     { "go", "env", "-json", "GOPROXY", "GOSUMDB", "GONOPROXY", "GONOSUMDB", "GOPRIVATE", "GOROOT" },

@@ -87,7 +87,7 @@ end
 
 ---@param parameters { registry?: string, hosts?: string[] }
 ---@return table policy
-return function(parameters)
+return { registry = "string", hosts = "list" }, function(parameters)
   local grant = downloads("maven", parameters.registry, parameters.hosts)
   local xml = host.text(host.home .. "/.m2/settings.xml"):gsub("<!%-%-.-%-%->", "")
   local files, servers, logins = grant.policy.files, {}, {}

@@ -10,7 +10,7 @@ local SHOW = "nix --extra-experimental-features nix-command show-config"
 
 ---@param parameters { registry?: string, hosts?: string[] }
 ---@return table policy
-return function(parameters)
+return { registry = "string", hosts = "list" }, function(parameters)
   local grant = downloads("nix", parameters.registry, parameters.hosts)
   local program = host.program "nix"
   local settings = formats.ini(program and host.output({ "sh", "-c", SHOW },

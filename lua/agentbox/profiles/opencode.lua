@@ -2,6 +2,7 @@
 local agent = require "agentbox.profiles.lib.agent"
 local arch = require "agentbox.profiles.lib.arch"
 local host = require "agentbox.profiles.lib.host"
+local providers = require "agentbox.profiles.lib.providers"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
@@ -11,69 +12,101 @@ local OPENCODE = {
   needs = { "opencode-linux-*", "opencode-darwin-*", "opencode-windows-*" },
   program = ("opencode-linux-%s/bin/opencode"):format(arch.npm_baseline),
   before = 'export OPENCODE_DB="$HOME/.local/share/opencode/history/opencode.db"\n',
+  resume = { "--continue", "-c", "--session", "-s" },
 }
 
-local CHAT = { "POST /chat/completions", "POST /responses" }
-local PROVIDERS = {
-  { id = "anthropic", key = "ANTHROPIC_API_KEY", api = "https://api.anthropic.com/v1",
-    routes = { "POST /messages" }, gateway = "ANTHROPIC_BASE_URL" },
-  { id = "openai", key = "OPENAI_API_KEY", api = "https://api.openai.com/v1", routes = CHAT,
-    gateway = "OPENAI_BASE_URL" },
-  { id = "google", key = "GOOGLE_GENERATIVE_AI_API_KEY", header = "X-Goog-Api-Key",
-    api = "https://generativelanguage.googleapis.com/v1beta",
-    routes = { "POST /models/*:generateContent", "POST /models/*:streamGenerateContent" } },
-  { id = "openrouter", key = "OPENROUTER_API_KEY", api = "https://openrouter.ai/api/v1",
-    routes = CHAT },
-  { id = "groq", key = "GROQ_API_KEY", api = "https://api.groq.com/openai/v1", routes = CHAT },
-  { id = "xai", key = "XAI_API_KEY", api = "https://api.x.ai/v1", routes = CHAT },
-}
-
-local SETTINGS = [[
-{
-  "permission": "allow",
-  "autoupdate": false,
-  "share": "disabled",
-  "enabled_providers": ["%s"],
-  "provider": { "%s": { "options": { "baseURL": "%s" } } }
-}
+local KEYS = [[
+  theme keybinds.* username default_agent tools.** compaction.** snapshot watcher.ignore
+  agent.*.description agent.*.prompt agent.*.mode agent.*.model agent.*.color agent.*.**
+  command.*.template command.*.description command.*.agent command.*.model command.*.subtask
 ]]
+local FOLDERS = { "skill", "skills", "command", "commands", "agent", "agents", "themes" }
 
 -- Unless it looks installed, OpenCode fetches a kit for plugins in this folder, which has none.
 local PLUGIN_KIT_LOCK = '{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}\n'
 
----@param id string?
----@return table provider  that one, or else the first whose key is set
-local function choose(id)
-  local ids = {}
-  for i, provider in ipairs(PROVIDERS) do
-    if provider.id == id or not id and host.env(provider.key) then return provider end
-    ids[i] = provider.id
+---@param own profiles.Personal
+---@param file profiles.SettingsFile
+---@param provider string
+---@param settings table  to add to
+local function take_settings(own, file, provider, settings)
+  own:pick(file, KEYS, settings)
+  for _, key in ipairs { "model", "small_model" } do
+    local model = file.values[key]
+    if type(model) == "string" and model:match("^[^/]*") == provider then
+      own:pick(file, key, settings)
+    elseif type(model) == "string" then
+      providers.say_other(own, model, provider)
+    end
   end
-  if id then error("provider must be one of " .. table.concat(ids, ", "), 0) end
-  return PROVIDERS[1]
+  local named = own:pick(file, "instructions").instructions
+  for _, name in ipairs(type(named) == "table" and named or {}) do
+    if tostring(name):find("^~?/") then own:copy_named(name, host.home, "~") end
+    if not tostring(name):find("://") then table.insert(settings.instructions, name) end
+  end
+  own:leave(file, "plugin")
+  settings.mcp = own:servers(file.values.mcp, settings.mcp)
 end
 
----@param parameters { install?: boolean, provider?: string }
+---It does not start if a file that a prompt names as {file:PATH} is missing.
+---@param own profiles.Personal
+---@param folder string
+---@param entries table?  agents or commands
+local function copy_prompts(own, folder, entries)
+  for name, entry in pairs(entries or {}) do
+    for path in tostring(entry.prompt or entry.template):gmatch("{file:([^}]+)}") do
+      if not own:copy_named(path, folder, "~/.config/opencode") then
+        own:say("%s is left out, since it needs %s   only Markdown is copied", name, path)
+        entries[name] = nil
+      end
+    end
+  end
+end
+
+---@param own profiles.Personal
+---@param provider string
+---@param api profiles.Url
+local function configure(own, provider, api)
+  local folder = host.config .. "/opencode"
+  own:copy(folder, "~/.config/opencode", { "AGENTS.md", table.unpack(FOLDERS) })
+  own:copy(host.home .. "/.claude", "~/.claude", { "CLAUDE.md", "skills" })
+  own:copy_shared_skills()
+  own:copy_ignored { "AGENTS.md", "CLAUDE.md", ".agents/skills", ".claude/skills" }
+  for _, name in ipairs(FOLDERS) do own:copy_ignored { ".opencode/" .. name } end
+  own:pick_ignored("opencode.json", KEYS)
+
+  local settings = {
+    permission = "allow", autoupdate = false, share = "disabled", enabled_providers = { provider },
+    provider = { [provider] = { options = { baseURL = url.format(api) } } },
+    instructions = { "/opt/agentbox/instructions.md" },
+  }
+  for _, name in ipairs { "config.json", "opencode.json", "opencode.jsonc" } do
+    take_settings(own, own:read(folder .. "/" .. name), provider, settings)
+  end
+  copy_prompts(own, folder, settings.agent)
+  copy_prompts(own, folder, settings.command)
+  local screen = { theme = settings.theme, keybinds = settings.keybinds }
+  settings.theme, settings.keybinds = nil, nil
+  own:write("~/.config/opencode/opencode.json", settings)
+  own:write("~/.config/opencode/tui.json",
+    own:pick(own:read(folder .. "/tui.json"), "theme keybinds.* diff_style scroll_speed", screen))
+  own.files["/opt/agentbox/instructions.md"] = own.briefing
+end
+
+---@param parameters profiles.AgentParameters
 ---@return table policy
-return function(parameters)
-  local provider = choose(parameters.provider)
-  local api = agent.endpoint(provider.gateway or "", provider.api)
-  -- Anthropic's own clients add the version to a gateway's address; OpenCode does not.
-  if provider.id == "anthropic" then api.path = api.path:gsub("/v1$", "") .. "/v1" end
-  local settings = SETTINGS:format(provider.id, provider.id, url.format(api))
-  return agent.policy(OPENCODE, parameters.install, {
-    allow = agent.routes(api, provider.routes),
-    secrets = { [provider.key] = { hosts = { api.target }, header = provider.header } },
-    env = {
-      OPENCODE_DISABLE_DEFAULT_PLUGINS = "1",
-      OPENCODE_DISABLE_LSP_DOWNLOAD = "1",
-      OPENCODE_DISABLE_MODELS_FETCH = "1",
-    },
-    files = {
-      ["~/.config/opencode/opencode.json"] = settings,
-      ["~/.config/opencode/package-lock.json"] = PLUGIN_KIT_LOCK,
-      ["~/.config/opencode/node_modules/.keep"] = "",
-    },
-    volumes = { ["~/.local/share/opencode/history"] = "opencode-history" },
-  })
+return { install = "boolean", settings = "boolean", provider = "string" }, function(parameters)
+  local policy, provider, api =
+    providers.policy(parameters.provider, "GOOGLE_GENERATIVE_AI_API_KEY")
+  policy.env = {
+    OPENCODE_DISABLE_DEFAULT_PLUGINS = "1",
+    OPENCODE_DISABLE_LSP_DOWNLOAD = "1",
+    OPENCODE_DISABLE_MODELS_FETCH = "1",
+  }
+  policy.files = {
+    ["~/.config/opencode/package-lock.json"] = PLUGIN_KIT_LOCK,
+    ["~/.config/opencode/node_modules/.keep"] = "",
+  }
+  policy.volumes = { ["~/.local/share/opencode/history"] = "opencode-history" }
+  return agent.policy(OPENCODE, parameters, policy, function(own) configure(own, provider, api) end)
 end

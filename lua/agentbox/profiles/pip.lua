@@ -2,6 +2,7 @@
 local downloads = require "agentbox.profiles.lib.downloads"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
+local toml = require "agentbox.profiles.lib.toml"
 local url = require "agentbox.profiles.lib.url"
 
 -- Its whole configuration may include passwords, which must not be cached.
@@ -40,7 +41,7 @@ end
 ---@return profiles.Indexes
 local function uv_indexes()
   local file = host.env "UV_CONFIG_FILE" or host.config .. "/uv/uv.toml"
-  local settings = formats.toml(host.text(file))
+  local settings = toml.flat(host.text(file))
   local indexes = { main = settings["index-url"] or settings["pip.index-url"] }
   for extra in (host.env "UV_INDEX" or host.env "UV_EXTRA_INDEX_URL" or ""):gmatch("http%S+") do
     indexes[#indexes + 1] = extra
@@ -67,7 +68,7 @@ end
 
 ---@param parameters { registry?: string, hosts?: string[] }
 ---@return table policy
-return function(parameters)
+return { registry = "string", hosts = "list" }, function(parameters)
   local grant = downloads("pip", parameters.registry, parameters.hosts)
   local pip, uv = pip_indexes(grant), uv_indexes()
   local default, default_files = defaults()

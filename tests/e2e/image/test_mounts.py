@@ -106,7 +106,7 @@ def test_tools_keep_their_path_and_path_entries(box):
 
 
 @pytest.mark.parametrize("host, guest, complaint", [
-    ("missing", "/m", "missing"), ("outside", "/m", "not a folder"),
+    ("missing", "/m", "missing"), ("/dev/null", "/m", "cannot mount /dev/null"),
     ("state/data", "/m", "own state"), ("share", "/proc", "/proc")])
 def test_a_bad_mount_is_explained(box, host, guest, complaint):
     result = box.sandbox("run", *BUSYBOX, "-v", f"{box.sandbox.root / host}:{guest}", "--", "true",

@@ -5,6 +5,7 @@ local detach_key = require "agentbox.cli.detach_key"
 local ending = require "agentbox.cli.ending"
 local errors = require "agentbox.errors"
 local flags = require "agentbox.cli.flags"
+local kept = require "agentbox.cli.kept"
 local launch = require "agentbox.cli.launch"
 local options = require "agentbox.cli.options"
 local outputs = require "agentbox.cli.outputs"
@@ -116,7 +117,8 @@ return {
   usage = "[OPTIONS] [PROFILE] [-- COMMAND...]",
   description = [[
 With neither a profile nor a command, it opens a shell. After a profile, the words behind -- are
-added to the profile's own command.
+added to the profile's own command. If they take up an agent's conversation, as --continue does, it
+goes back to the box that was kept with that agent's changes.
 
 A box without a name is removed at the end if nothing in its workspace changed. The exit status is
 the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
@@ -155,6 +157,7 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
       require("agentbox.cli.learn.profile").check_destination(args.learn, recipe.folder)
     end
     local files <close> = outputs.prepare(args)
+    args.name = kept.find(args, recipe) or args.name
     local order = make_order(args, recipe, files.paths)
     local launched = start(order, args.timeout)
     if args.detach then return ui.print(launched.name) end

@@ -4,6 +4,7 @@ local downloads = require "agentbox.profiles.lib.downloads"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
 local node = require "agentbox.profiles.lib.node"
+local personal = require "agentbox.profiles.lib.personal"
 local url = require "agentbox.profiles.lib.url"
 
 local agent = {}
@@ -12,12 +13,22 @@ local FOLDER = "/opt/agentbox"
 
 ---@class profiles.Agent
 ---@field name string  its command
----@field public package string  on the npm registry
+---@field public package? string  on the npm registry
 ---@field needs? string[]  other packages that installing it fetches
----@field program string  where that installs it, beneath node_modules
+---@field program? string  where that installs it, beneath node_modules
 ---@field script? boolean  Node.js runs it
+---@field find? fun(found: string): string?, string[]?  its program and folders, if npm has no part
+---@field how_to_install? string  a command for the host, if the box cannot install it
+---@field resume string[]  the arguments with which it takes up a conversation
 ---@field before? string  shell commands to run first
 ---@field arguments? string  shell words that go before the user's
+
+---@class profiles.AgentParameters
+---@field install? boolean  pass over the host's copy
+---@field settings? boolean  false: copy none of the user's own set-up
+---@field provider? string
+
+agent.PARAMETERS = { install = "boolean", settings = "boolean" }
 
 ---@param path string
 ---@return string
@@ -59,16 +70,17 @@ end
 
 ---@param spec profiles.Agent
 ---@return string? program
----@return string? folder  to mount
+---@return string[]? folders  to mount
 local function find(spec)
   local found = host.program(spec.name)
   if not found then return nil end
+  if spec.find then return spec.find(found) end
   local program, folder = in_package(spec, found)
-  if program then return program, folder end
+  if program then return program, { folder } end
   -- Any other script is a version manager's shim, or a wrapper that may hold a key.
   if host.read(found, 4) ~= "\127ELF" then return nil end
   if found:find("^/usr/") then return found end
-  if is_dedicated(spec, parent(found)) then return found, parent(found) end
+  if is_dedicated(spec, parent(found)) then return found, { parent(found) } end
 end
 
 -- The program goes into the box's own layer. In a volume, a changed one would outlive the box.
@@ -94,10 +106,18 @@ if [ ! -e "$program" ]; then
 fi
 ]]
 
+local FROM_IMAGE = [[
+program=$(PATH=/usr/local/bin:/usr/bin; command -v "$name") || {
+  echo "agentbox: $name is not installed on the host in a way that a box can use; run: %s" >&2
+  exit 127
+}
+]]
+
 ---@param spec profiles.Agent
 ---@param policy table
 ---@return string  shell commands
 local function install(spec, policy)
+  if spec.how_to_install then return FROM_IMAGE:format(spec.how_to_install) end
   local grant = downloads "npm"
   local packages = { spec.package .. "*", table.unpack(spec.needs or {}) }
   policy.files[FOLDER .. "/npmrc"] = grant:conceal(node.registries(grant, packages))
@@ -110,18 +130,24 @@ local function install(spec, policy)
     .. INSTALL:format(FOLDER, spec.script and "--omit=optional " or "")
 end
 
----Completes an agent's policy with its program and its command.
+---Completes an agent's policy with its program, its command and the user's own set-up.
 ---@param spec profiles.Agent
----@param in_box boolean?  the parameter `install`: pass over the host's copy
+---@param parameters profiles.AgentParameters
 ---@param policy table
+---@param configure fun(own: profiles.Personal)  writes its settings, once the policy is settled
 ---@return table policy
-function agent.policy(spec, in_box, policy)
-  if in_box ~= nil and type(in_box) ~= "boolean" then error("install must be true or false", 0) end
-  local program, folder
-  if not in_box then program, folder = find(spec) end
-  local needs_node = not program or host.read(program, 2) == "#!"
+function agent.policy(spec, parameters, policy, configure)
+  local program, folders
+  if not parameters.install then program, folders = find(spec) end
+  local needs_node = spec.package and (not program or host.read(program, 2) == "#!")
   policy.tools = needs_node and node.tools() or {}
-  table.insert(policy.tools, folder)
+  for _, folder in ipairs(folders or {}) do table.insert(policy.tools, folder) end
+  policy.files, policy.resume = policy.files or {}, spec.resume
+  function policy.finish(settings)
+    local own = personal(spec.name, settings, parameters.settings ~= false)
+    configure(own)
+    return own:finish()
+  end
 
   local launcher = ("%s/bin/%s"):format(FOLDER, spec.name)
   policy.command = { launcher }

@@ -24,7 +24,7 @@ local function new(tool, registry, hosts)
   if registry ~= nil and (not self.given or self.given.user) then
     error('registry must be like "https://mirror.example.com/path", with no login in it', 0)
   end
-  for _, name in pairs(type(hosts) == "table" and hosts or { hosts and false }) do
+  for _, name in ipairs(hosts or {}) do
     local address = type(name) == "string" and (url.parse(name) or url.parse("https://" .. name))
     if not address then error('hosts must be a list like { "files.example.com/path" }', 0) end
     self:allow(address)

@@ -1,4 +1,4 @@
--- Parses enough of each format to read addresses and logins out of a tool's configuration.
+-- Reads enough of each format for a tool's configuration, and writes the guest's.
 local formats = {}
 
 local DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
@@ -65,62 +65,91 @@ function formats.ini(text)
   return values
 end
 
----@param text string
----@return fun(): string?, boolean?  the next token, and whether it was quoted
-local function toml_tokens(text)
-  local at = 1
-  return function()
-    while text:find("^[ \t#]", at) do at = text:match("^#[^\n]*()", at) or at + 1 end
-    local quoted, after = text:match('^"([^"\n]*)"()', at)
-    if not quoted then quoted, after = text:match("^'([^'\n]*)'()", at) end
-    local token = quoted or text:match("^[%w_-]+", at) or text:match("^.", at)
-    at = after or at + #(token or "")
-    return token, quoted ~= nil
+---@param value any
+---@return table  the value if it is a table with named keys, or else an empty one
+function formats.map(value)
+  if type(value) ~= "table" then return {} end
+  for key in pairs(value) do
+    if type(key) ~= "string" then return {} end
   end
+  return value
 end
 
----Values as text by their dotted keys, such as "index.1.url". Escapes in strings are not decoded.
+---Whether it is a string, a number, a boolean, or a list of some.
+---@param value any
+---@return boolean
+function formats.is_plain(value)
+  if type(value) ~= "table" then return value ~= nil end
+  for _, item in pairs(value) do
+    if type(item) == "table" then return false end
+  end
+  return value[1] ~= nil
+end
+
+---@param value any  an empty table is taken for an object
+---@return string
+function formats.json(value)
+  if type(value) == "string" then return formats.quote(value) end
+  if type(value) ~= "table" then return tostring(value) end
+  local members = {}
+  for i, item in ipairs(value) do members[i] = formats.json(item) end
+  if members[1] then return "[" .. table.concat(members, ", ") .. "]" end
+  for key, member in formats.sorted(value) do
+    members[#members + 1] = formats.quote(key) .. ": " .. formats.json(member)
+  end
+  return "{" .. table.concat(members, ", ") .. "}"
+end
+
+---JSON without its comments and trailing commas.
 ---@param text string
----@return table<string, string>
-function formats.toml(text)
-  local values, counts, section, next_token = {}, {}, "", toml_tokens(text)
-  local token, quoted = next_token()
-  local function is(mark) return token == mark and not quoted end
-  local function advance() token, quoted = next_token() end
-  local function take(mark) return is(mark) and (advance() or true) end
-  local function key()
-    local parts = {}
-    repeat
-      parts[#parts + 1] = token
-      advance()
-    until not take "."
-    return table.concat(parts, ".")
-  end
-  local function value(name)
-    local close, count = take "[" and "]" or take "{" and "}", 0
-    if not close then
-      values[name] = token
-      return advance()
-    end
-    while token and not take(close) do
-      if not (take "," or take "\n") then
-        count = count + 1
-        local member = close == "]" and count or key()
-        take "="
-        value(name .. "." .. member)
+---@return string
+function formats.strict_json(text)
+  local pieces, at, comma = {}, 1, nil
+  while at <= #text do
+    local after = text:match("^//[^\n]*()", at) or text:match("^%s+()", at)
+      or text:find("^/%*", at) and (text:match("%*/()", at + 2) or #text + 1)
+    if not after then
+      after = text:match('^[^"/,%s]+()', at) or at + 1
+      local is_open = text:find('^"', at) ~= nil
+      while is_open do
+        local mark, past = text:match('(["\\])()', after)
+        is_open = mark == "\\"
+        after = (past or #text + 1) + (is_open and 1 or 0)
       end
+      if comma and text:find("^[%]}]", at) then pieces[comma] = "" end
+      pieces[#pieces + 1] = text:sub(at, after - 1)
+      comma = pieces[#pieces] == "," and #pieces or nil
     end
+    at = after
   end
-  while token do
-    if take "[" then
-      local is_list, name = take "[", key()
-      counts[name] = (counts[name] or 0) + 1
-      section = name .. "." .. (is_list and counts[name] .. "." or "")
-    elseif not is "\n" then
-      local name = key()
-      if take "=" then value(section .. name) end
+  return table.concat(pieces, " ")
+end
+
+---@param text string
+---@return string|boolean|nil
+local function yaml_scalar(text)
+  local quoted = text:match('^"(.*)"') or text:match("^'(.*)'")
+  local bare = text:gsub("%s#.*", ""):match("^.*%S")
+  if bare == "true" or bare == "false" then return bare == "true" end
+  return quoted or bare and bare:match("^[^#|>].*")
+end
+
+---YAML whose values are each on one line, or are lists of such.
+---@param text string
+---@return table
+function formats.flat_yaml(text)
+  local values, last = {}, nil
+  for line in text:gmatch("[^\r\n]+") do
+    local key, rest = line:match("^([%w_-]+):%s*(.*)")
+    local items, item = (rest or ""):match("^%[(.*)%]"), line:match("^%s*%-%s+(.*)")
+    if key then values[key], last = items and {} or yaml_scalar(rest), key end
+    for each in (items or ""):gmatch("[^,%s][^,]*") do
+      table.insert(values[key], (yaml_scalar(each)))
     end
-    while token and not take "\n" do advance() end
+    if item and last then
+      values[last] = type(values[last]) == "table" and values[last] or {}
+      table.insert(values[last], (yaml_scalar(item)))
+    end
   end
   return values
 end

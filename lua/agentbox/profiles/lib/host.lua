@@ -9,6 +9,9 @@
 ---As `program`, with its links unresolved: to run it, since a program may go by its name.
 ---@field command fun(name: string): string?
 ---@field read fun(path: string?, max: integer?): string?
+---Only for a profile's `finish`, which can grant nothing. No link is followed.
+---@field read_project fun(folder: string, name: string): string?
+---@field holds_token fun(text: string): boolean  one of a format that its issuer made recognisable
 ---@field list fun(folder: string?): string[]
 ---Runs a command in "/". The answer is cached until the program or one of `inputs` changes; those
 ---are paths, and prefixes of variables' names. Ask for addresses only, never for a token.
