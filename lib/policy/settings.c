@@ -1,4 +1,4 @@
-/* The default of each setting, and the reading of a merged or stored document into the struct. */
+/* Holds the default of each setting, and reads a merged or stored document into the struct. */
 #include "policy/settings.h"
 
 #define DEFAULT_IMAGE "host"

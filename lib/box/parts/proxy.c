@@ -1,5 +1,5 @@
-/* A box's CA, secrets and HTTP proxy. What must outlast a restart is in http.json: the CA, the
- * placeholders, and digests of the credentials that bound hosts have issued. No secret is. */
+/* Sets up a box's CA, secrets and HTTP proxy. What must outlast a restart is in http.json: the CA,
+ * the placeholders, and digests of the credentials that bound hosts have issued. No secret is. */
 #include "box/parts/proxy.h"
 
 #include <errno.h>

@@ -141,14 +141,14 @@ static int add_share(root_part *root, mount_table *table, size_t kind, const cha
     return abx__fail(error, ABX_ELIMIT, "a box has at most %d mounts and tools", MAX_SHARES);
   char name[24];
   snprintf(name, sizeof name, "%zu", table->shares);
-  const abx__vfs_entry *graft = abx__vfs_host(&root->servers[kind].tree, name, host);
-  if (!graft) return abx__fail_errno(error, "cannot mount %s", ABX__SHOWN(host));
-  if (graft->kind != ABX__VFS_FOLDER && is_withheld(root, graft->host))
+  const abx__vfs_entry *vfs_entry = abx__vfs_host(&root->servers[kind].tree, name, host);
+  if (!vfs_entry) return abx__fail_errno(error, "cannot mount %s", ABX__SHOWN(host));
+  if (vfs_entry->kind != ABX__VFS_FOLDER && is_withheld(root, vfs_entry->host))
     return abx__fail(error, ABX_EPOLICY,
                      "cannot mount %s: it holds a credential; --secret lets a box use one",
                      ABX__SHOWN(host));
   for (size_t i = 0; i < STATE_FOLDERS; i++)
-    if (abx__path_within(graft->host, root->hidden[i]))
+    if (abx__path_within(vfs_entry->host, root->hidden[i]))
       return abx__fail(error, ABX_EPOLICY, "cannot mount %s: it holds agentbox's own state",
                        ABX__SHOWN(host));
   return add_point(table, at, (mount_point){.disk = -1, .kind = kind, .share = table->shares++},

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.slow
 # The helper's has characters that JSON escapes.
 PASSWORD, HELPERS_PASSWORD = "made-up-5e07c1", 'made-up-"&-a41d93'
 COMPANY = "images.site.test"
-DEFAULT = re.search(r'DEFAULT_REGISTRY "(.*)"', (SOURCE / "lib/image/oci/reference.h").read_text())[1]
+DEFAULT = re.search(r'DEFAULT_REGISTRY "(.*)"',
+                    (SOURCE / "lib/image/oci/reference.h").read_text())[1]
 
 
 def encoded(password):
