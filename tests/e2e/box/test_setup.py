@@ -53,7 +53,8 @@ def test_setup_has_its_own_network_and_secrets_and_is_cached(sandbox, web):
 
 def test_a_result_is_reused_only_while_what_the_setup_read_is_unchanged(sandbox):
     sandbox.write({"go.sum": "one", "src/read": "1\n", "src/unread": "a", "other/file": "a"})
-    policy = sandbox.policy("""return { volumes = { ["/workspace/kept"] = "kept" }, setup = { run = {
+    policy = sandbox.policy("""return { volumes = { ["/workspace/kept"] = "kept" },
+      setup = { run = {
       "cat src/read >out; [ ! -e src/extra ] || echo extra >>out; echo ran >>~/runs" } } }""")
 
     def start(changes):
@@ -73,7 +74,8 @@ def test_npm_ci_stays_cached_after_an_edit_with_its_changes_to_git(sandbox):
     prepare = "git config core.hooksPath .hooks && mkdir -p .git/hooks && echo hi >.git/hooks/mine"
     package = {"name": "app", "version": "1.0.0"}
     sandbox.write({"package.json": json.dumps({**package, "scripts": {"prepare": prepare}}),
-                   "package-lock.json": json.dumps({"lockfileVersion": 3, "packages": {"": package}}),
+                   "package-lock.json": json.dumps({"lockfileVersion": 3,
+                                                    "packages": {"": package}}),
                    "index.js": "1", "src/app.js": "1"})
     sandbox.git("init", "-q")
     sandbox.git("add", ".")
