@@ -69,17 +69,17 @@ struct abx_box {
 
   /* Each part's own. */
   struct abx__image_part *image;
-  struct abx__root_part *root;
-  struct abx__startup_part *startup;
+  struct abx__root_state *root;
+  struct abx__startup_state *startup;
   struct abx__workspace_part *workspace;
-  struct abx__export_part *exports;
-  struct abx__volumes_part *volumes;
-  struct abx__http_part *http;
-  struct abx__network_part *network;
-  struct abx__questions_part *questions;
-  struct abx__setup_part *setup;
-  struct abx__snapshot_part *snapshots;
-  struct abx__resume_part *resume;
+  struct abx__export_state *exports;
+  struct abx__volumes_state *volumes;
+  struct abx__http_state *http;
+  struct abx__network_state *network;
+  struct abx__questions_state *questions;
+  struct abx__setup_state *setup;
+  struct abx__snapshot_state *snapshots;
+  struct abx__resume_state *resume;
   struct abx__fork *fork;
   struct abx__reclaim *reclaim;
   abx__list commands_away; /* while a restore replaces the VM */

@@ -5,7 +5,7 @@
 #include "workspace/apply/plan.h"
 #include "workspace/risks/risks.h"
 
-struct abx__export_part {
+struct abx__export_state {
   struct abx__sync *sync; /* while a box with the option `sync` is running */
 };
 

@@ -9,7 +9,7 @@
 #include "core/fs.h"
 #include "os/range_lock.h"
 
-struct abx__questions_part {
+struct abx__questions_state {
   int folder;
 };
 

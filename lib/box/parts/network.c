@@ -9,7 +9,7 @@
 #include "net/packet.h"
 #include "net/ports.h"
 
-struct abx__network_part {
+struct abx__network_state {
   json_t *kept_ports; /* those of the VM that a restore has replaced */
   abx__pcap *pcap;    /* one capture covers every start by this process */
   abx__names *names;
@@ -35,7 +35,7 @@ static int plan_resolver(abx__plan *plan, abx__error *error) {
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   (void)job;
-  struct abx__network_part *part = box->network;
+  struct abx__network_state *part = box->network;
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/names", box->folder));
   ABX__TRY(abx__names_open(path, &part->names, error));
@@ -81,7 +81,7 @@ static void on_guest_configured(void *user, const abx__error *error) {
 
 static int start(abx_box *box, abx__error *error) {
   static const abx__stream_events events = {abx__stream_refuse, NULL, on_guest_configured};
-  struct abx__network_part *part = box->network;
+  struct abx__network_state *part = box->network;
   part->report = abx__report_new(box->ctx, box->audit, box->name, on_notice, box);
   part->ports = abx__ports_new(box->link, part->report, box->settings.share_ports);
   if (!part->report || !part->ports) return abx__fail_memory(error);
@@ -112,7 +112,7 @@ void abx__box_reconnect_network(abx_box *box, int frames) {
 }
 
 static void detach(abx_box *box) {
-  struct abx__network_part *part = box->network;
+  struct abx__network_state *part = box->network;
   if (!part) return;
   json_decref(part->kept_ports);
   json_t *kept_ports = abx__box_restarts(box) ? abx__ports_list(part->ports) : NULL;
@@ -120,7 +120,7 @@ static void detach(abx_box *box) {
   abx__net_free(part->net);
   abx__report_free(part->report);
   abx__names_free(part->names);
-  *part = (struct abx__network_part){.kept_ports = kept_ports, .pcap = part->pcap};
+  *part = (struct abx__network_state){.kept_ports = kept_ports, .pcap = part->pcap};
 }
 
 static void close_part(abx_box *box) {

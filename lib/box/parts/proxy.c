@@ -16,7 +16,7 @@
 
 enum { STORED_VERSION = 1 };
 
-typedef struct abx__http_part {
+typedef struct abx__http_state {
   char path[PATH_MAX];
   json_t *stored;
   json_t *placeholders; /* the loop's copy, since `prepare` adds to the stored ones */
@@ -28,21 +28,21 @@ typedef struct abx__http_part {
   char *extra_roots;
   abx__logins logins;
   abx__http *proxy;
-} http_part;
+} http_state;
 
 abx__http *abx__box_http(abx_box *box) { return box->http ? box->http->proxy : NULL; }
 
 json_t *abx__box_placeholders(abx_box *box) { return box->http ? box->http->placeholders : NULL; }
 
 void abx__box_forget_credentials(abx_box *box) {
-  http_part *part = box->http;
+  http_state *part = box->http;
   json_object_clear(json_object_get(part->stored, "placeholders"));
   json_object_del(part->stored, "issued");
   if (abx__json_save(part->path, part->stored, STORED_VERSION, false, &(abx__error){0}) < 0)
     abx__remove_tree(part->path, NULL);
 }
 
-static bool publish_placeholders(http_part *part) {
+static bool publish_placeholders(http_state *part) {
   json_t *copy = json_deep_copy(json_object_get(part->stored, "placeholders"));
   if (!copy) return false;
   json_decref(part->placeholders);
@@ -51,7 +51,7 @@ static bool publish_placeholders(http_part *part) {
 }
 
 static int open_part(abx_box *box, abx__error *error) {
-  http_part *part = box->http = calloc(1, sizeof *part);
+  http_state *part = box->http = calloc(1, sizeof *part);
   if (!part) return abx__fail_memory(error);
   ABX__TRY(abx__path(part->path, error, "%s/http.json", box->folder));
   int rc = abx__json_load(part->path, STORED_VERSION, &part->stored, error);
@@ -66,7 +66,7 @@ static int open_part(abx_box *box, abx__error *error) {
   return publish_placeholders(part) ? 0 : abx__fail_memory(error);
 }
 
-static int make_placeholders(http_part *part, json_t *wanted, bool *changed, abx__error *error) {
+static int make_placeholders(http_state *part, json_t *wanted, bool *changed, abx__error *error) {
   json_t *placeholders = json_object_get(part->stored, "placeholders"), *unused;
   const char *name;
   json_object_foreach(wanted, name, unused) {
@@ -97,7 +97,7 @@ static int take_found_secrets(abx_box *box, abx__secrets *secrets, abx__error *e
 }
 
 static int prepare_secrets(abx_box *box, abx__job *job, bool *changed, abx__error *error) {
-  http_part *part = box->http;
+  http_state *part = box->http;
   json_t *wanted = box->settings.secrets;
   ABX__TRY(make_placeholders(part, wanted, changed, error));
   ABX__TRY(abx__secrets_new(box->ctx, wanted, json_object_get(part->stored, "placeholders"),
@@ -161,7 +161,7 @@ static int read_extra_roots(abx_box *box, abx__error *error) {
 
 /* The guest trusts the policy's roots too, for the hosts whose TLS is passed through. */
 static int prepare_ca(abx_box *box, bool *changed, abx__error *error) {
-  http_part *part = box->http;
+  http_state *part = box->http;
   ABX__TRY(read_extra_roots(box, error));
   errno = 0;
   part->ca = abx__ca_load(json_object_get(part->stored, "ca"));
@@ -180,7 +180,7 @@ static int prepare_ca(abx_box *box, bool *changed, abx__error *error) {
 }
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
-  http_part *part = box->http;
+  http_state *part = box->http;
   bool changed = false;
   ABX__TRY(prepare_secrets(box, job, &changed, error));
   ABX__TRY(prepare_files(box, error));
@@ -196,7 +196,7 @@ static void on_refreshed(void *user, const abx__error *error) {
 }
 
 static void attach(abx_box *box) {
-  http_part *part = box->http;
+  http_state *part = box->http;
   abx__error error;
   part->secrets->refreshed = on_refreshed;
   part->secrets->user = box;
@@ -208,7 +208,7 @@ static void attach(abx_box *box) {
 }
 
 /* If this fails, the guest only has to log in again. */
-static void save_issued(http_part *part) {
+static void save_issued(http_state *part) {
   const abx__buf *digests = &part->secrets->issued;
   if (digests->len == 0) return;
   abx__buf text = {0};
@@ -224,7 +224,7 @@ void abx__box_save_issued(abx_box *box) {
 }
 
 static void detach(abx_box *box) {
-  http_part *part = box->http;
+  http_state *part = box->http;
   abx__box_save_issued(box);
   abx__http_free(part->proxy);
   abx__logins_free(&part->logins);
@@ -247,7 +247,7 @@ static void close_part(abx_box *box) {
 }
 
 static void set_secret(abx_op *op) {
-  http_part *part = op->box->http;
+  http_state *part = op->box->http;
   const char *name = abx__json_string(op->options, "name");
   const json_t *text = json_object_get(op->options, "value");
   abx__secret *secret = abx__secrets_find(part->secrets, name);

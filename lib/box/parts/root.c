@@ -38,7 +38,7 @@ static const struct {
 };
 
 typedef struct server {
-  struct abx__root_part *root;
+  struct abx__root_state *root;
   abx__vfs tree;
   abx__mount_options options;
   abx__mount_keeper keeper;
@@ -46,7 +46,7 @@ typedef struct server {
 } server;
 
 /* From `prepare` until the VM and all servers have ended. */
-typedef struct abx__root_part {
+typedef struct abx__root_state {
   abx_box *box;
   server servers[SERVERS];
   char **hidden; /* agentbox's own folders, the secrets' files, and NULL */
@@ -55,7 +55,7 @@ typedef struct abx__root_part {
   abx__buf steps;
   size_t layout_len; /* of the steps */
   size_t users, warnings;
-} root_part;
+} root_state;
 
 /* A disk, or with `disk` -1 a numbered folder of a server. */
 typedef struct mount_point {
@@ -71,7 +71,7 @@ typedef struct mount_table {
   const char *home;
 } mount_table;
 
-static void release(root_part *root) {
+static void release(root_state *root) {
   if (!root || --root->users > 0) return;
   for (size_t i = 0; i < SERVERS; i++) {
     abx__vfs_free(&root->servers[i].tree);
@@ -96,7 +96,7 @@ static char *resolved(const char *path) {
   return abx__format("%s%s", real, path + strlen(head));
 }
 
-static int hide_state(root_part *root, abx__error *error) {
+static int hide_state(root_state *root, abx__error *error) {
   const abx__folders *folders = &root->box->ctx->folders;
   const char *paths[STATE_FOLDERS] = {folders->config, folders->data, folders->cache};
   const json_t *files = root->box->settings.secret_files;
@@ -129,13 +129,13 @@ static int add_point(mount_table *table, const char *at, mount_point point, abx_
   return 0;
 }
 
-static bool is_withheld(const root_part *root, const char *file) {
+static bool is_withheld(const root_state *root, const char *file) {
   for (size_t i = STATE_FOLDERS; root->hidden[i]; i++)
     if (strcmp(file, root->hidden[i]) == 0) return true;
   return abx__is_hidden_file(AT_FDCWD, file, file);
 }
 
-static int add_share(root_part *root, mount_table *table, size_t kind, const char *at,
+static int add_share(root_state *root, mount_table *table, size_t kind, const char *at,
                      const char *host, abx__error *error) {
   if (table->shares == MAX_SHARES)
     return abx__fail(error, ABX_ELIMIT, "a box has at most %d mounts and tools", MAX_SHARES);
@@ -155,7 +155,7 @@ static int add_share(root_part *root, mount_table *table, size_t kind, const cha
                    error);
 }
 
-static int add_shares(root_part *root, mount_table *table, abx__error *error) {
+static int add_shares(root_state *root, mount_table *table, abx__error *error) {
   const char *at;
   json_t *host;
   json_object_foreach(root->box->settings.mounts, at, host)
@@ -206,7 +206,7 @@ static void mount_step(abx__buf *steps, const mount_point *point) {
   abx__buf_string(steps, source);
 }
 
-static int plan_mounts(root_part *root, const char *home, abx__error *error) {
+static int plan_mounts(root_state *root, const char *home, abx__error *error) {
   mount_table table = {.home = home};
   int rc = add_disks(&root->box->plan, &table, error);
   if (rc == 0 && root->box->purpose != ABX__FOR_RESCUE) rc = add_shares(root, &table, error);
@@ -218,7 +218,7 @@ static int plan_mounts(root_part *root, const char *home, abx__error *error) {
   return rc;
 }
 
-static int plan_files(root_part *root, const json_t *files, uint8_t step, const char *home,
+static int plan_files(root_state *root, const json_t *files, uint8_t step, const char *home,
                       abx__error *error) {
   for (size_t i = 0; i < json_array_size(files); i++) {
     const json_t *file = json_array_get(files, i), *content = json_object_get(file, "content");
@@ -280,7 +280,7 @@ static int lay_out_additions(abx_box *box, abx__vfs *tree, const char *hostname,
   return abx__stored_add(box->image->disk, &spec, tree, error);
 }
 
-static int plan_image(root_part *root, abx__error *error) {
+static int plan_image(root_state *root, abx__error *error) {
   abx_box *box = root->box;
   bool is_stored = !box->image->built_in;
   char *hostname = root->hostname;
@@ -312,9 +312,9 @@ static size_t largest_file(const abx_box *box) {
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   const abx__account account = box->image->account;
-  root_part *root = box->root = calloc(1, sizeof *root);
+  root_state *root = box->root = calloc(1, sizeof *root);
   if (!root) return abx__fail_memory(error);
-  *root = (root_part){.box = box, .users = 1, .steps.max = ABX__WIRE_MAX_REQUEST - 64};
+  *root = (root_state){.box = box, .users = 1, .steps.max = ABX__WIRE_MAX_REQUEST - 64};
   ABX__TRY(hide_state(root, error));
   for (size_t i = 0; i < SERVERS; i++) {
     server *self = &root->servers[i];
@@ -364,7 +364,7 @@ void abx__root_save_mounts(abx_box *box, abx__buf *out) {
   }
 }
 
-static void hand_out_mounts(root_part *root, abx__buf *all) {
+static void hand_out_mounts(root_state *root, abx__buf *all) {
   abx__cur rest = abx__cur_of(all->data, all->len);
   for (size_t i = 0; i < SERVERS; i++) {
     abx__cur saved = abx__cur_blob(&rest);
@@ -381,7 +381,7 @@ static int serve(abx__job *job, int fd, void *user, abx__error *error) {
 
 static void on_served(void *user, const abx__error *error) {
   server *self = user;
-  root_part *root = self->root;
+  root_state *root = self->root;
   abx_box *box = root->box;
   self->talk = NULL;
   bool vm_is_gone = box->root != root || (error && error->code == ABX_ESTALE);
@@ -405,7 +405,7 @@ static int start_server(server *self, const char *folder, abx__error *error) {
 }
 
 static bool on_warning(void *user, uint8_t kind, abx__cur body) {
-  root_part *root = user;
+  root_state *root = user;
   while (kind == ABX__PIPE_DATA && body.left > 0 && root->warnings < MAX_WARNINGS) {
     const uint8_t *end = memchr(body.at, '\n', body.left);
     size_t len = end ? (size_t)(end - body.at) : body.left;
@@ -418,12 +418,12 @@ static bool on_warning(void *user, uint8_t kind, abx__cur body) {
 }
 
 static void on_built(void *user, const abx__error *error) {
-  abx__box_step_done(((root_part *)user)->box, error);
+  abx__box_step_done(((root_state *)user)->box, error);
 }
 
 static void attach(abx_box *box) {
   static const abx__stream_events events = {.message = on_warning, .closed = on_built};
-  root_part *root = box->root;
+  root_state *root = box->root;
   abx__error error;
   abx__stream *stream;
   int rc = 0;
@@ -439,7 +439,7 @@ static void attach(abx_box *box) {
 }
 
 static void detach(abx_box *box) {
-  root_part *root = box->root;
+  root_state *root = box->root;
   box->root = NULL;
   for (size_t i = 0; root && i < SERVERS; i++)
     if (root->servers[i].talk) abx__talk_cancel(root->servers[i].talk);

@@ -45,7 +45,7 @@ static const char unpack_script[] =
 
 typedef enum stage { FINISHED, WANTED, RESTORED, RAN } stage;
 
-typedef struct abx__setup_part {
+typedef struct abx__setup_state {
   stage stage;
   const abx__setup_settings *spec; /* of the box's own policy */
   abx__policy *own_policy;         /* the box's own, while the set-up's stands in its place */
@@ -56,11 +56,11 @@ typedef struct abx__setup_part {
   abx_op *op;  /* the command that is running */
   void (*then)(abx_box *box, int64_t status);
   abx__buf tail; /* of its output */
-} setup_part;
+} setup_state;
 
 static int open_part(abx_box *box, abx__error *error) {
   if (box->origin == ABX__OPENED) return 0;
-  setup_part *part = box->setup = calloc(1, sizeof *part);
+  setup_state *part = box->setup = calloc(1, sizeof *part);
   char layer[PATH_MAX];
   if (!part) return abx__fail_memory(error);
   ABX__TRY(abx__path(part->marker, error, "%s/setting-up", box->folder));
@@ -82,7 +82,7 @@ static void use_policy(abx_box *box, abx__policy *policy) {
 }
 
 static void before_vm(abx_box *box) {
-  setup_part *part = box->setup;
+  setup_state *part = box->setup;
   if (part->stage != WANTED) return;
   box->purpose = ABX__FOR_SETUP;
   part->own_policy = box->policy;
@@ -107,7 +107,7 @@ static int find_entry(const abx_box *box, const abx__policy *policy, char out[PA
 }
 
 static int restore(abx_box *box, const char *disk, abx__error *error) {
-  setup_part *part = box->setup;
+  setup_state *part = box->setup;
   char draft[PATH_MAX];
   ABX__TRY(abx__write_file(part->marker, "", 0, false, error));
   ABX__TRY(find_entry(box, box->policy, part->entry, error));
@@ -133,7 +133,7 @@ static void remember(abx_box *box, abx__job *job, const char *disk) {
 }
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
-  const setup_part *part = box->setup;
+  const setup_state *part = box->setup;
   if (part->stage == FINISHED) return 0;
   int layer = abx__box_layer_disk(box, error);
   if (layer < 0) return layer;
@@ -146,7 +146,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
 
 static void on_command_event(const abx_event *event, void *user) {
   abx_box *box = user;
-  setup_part *part = box->setup;
+  setup_state *part = box->setup;
   if (event->kind == ABX_EVENT_STDOUT || event->kind == ABX_EVENT_STDERR) {
     abx__buf_add(&part->tail, event->data, event->len);
     if (part->tail.len > TAIL_SIZE) abx__buf_consume(&part->tail, part->tail.len - TAIL_SIZE);
@@ -165,7 +165,7 @@ static void on_command_event(const abx_event *event, void *user) {
 
 static void run_script(abx_box *box, const char *script, const char *user,
                        void (*then)(abx_box *box, int64_t status)) {
-  setup_part *part = box->setup;
+  setup_state *part = box->setup;
   json_int_t timeout = part->spec->timeout_ms;
   json_t *options = json_pack("{s[sso] ss* sI}", "argv", "/bin/sh", "-c", abx__json_text(script),
                               "user", user, "timeout_ms", timeout);
@@ -260,12 +260,12 @@ static void on_quiet(void *user, const abx__error *error) {
     on_packed(box, 0);
 }
 
-static const char *command_at(const setup_part *part, size_t index) {
+static const char *command_at(const setup_state *part, size_t index) {
   return json_string_value(json_array_get(part->spec->run, index));
 }
 
 static void run_next(abx_box *box, int64_t status) {
-  setup_part *part = box->setup;
+  setup_state *part = box->setup;
   const char *command = command_at(part, part->next);
   abx__error error;
   if (status != 0) {
@@ -324,7 +324,7 @@ static void check_inputs(abx_box *box) {
 
 static void on_unpacked(abx_box *box, int64_t status) {
   static const abx__error failed = {ABX_EGUEST, "setup: its result could not be put in place"};
-  setup_part *part = box->setup;
+  setup_state *part = box->setup;
   if (status != 0) {
     show_tail(box);
     if (*part->entry) unlink(part->entry);
@@ -336,7 +336,7 @@ static void on_unpacked(abx_box *box, int64_t status) {
 }
 
 static void set_up(abx_box *box) {
-  const setup_part *part = box->setup;
+  const setup_state *part = box->setup;
   if (part->stage == FINISHED)
     abx__box_step_done(box, NULL);
   else if (box->purpose == ABX__FOR_SETUP && *part->entry && box->settings.has_workspace)

@@ -16,12 +16,12 @@
 
 enum { DOCKER_LIMIT_IN_HANGS = 10, COMMAND_LIMIT_MS = 60 * 60 * 1000 };
 
-typedef struct abx__startup_part {
+typedef struct abx__startup_state {
   abx__buf modules; /* as the guest reads them; empty without Docker */
   json_t *commands; /* [{name, argv, creates}] */
   size_t next;
   bool is_created;
-} startup_part;
+} startup_state;
 
 /* ---- Docker ---- */
 
@@ -90,7 +90,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   bool wants_docker = box->settings.docker;
   char path[PATH_MAX];
   if (!devcontainer && !wants_docker) return 0;
-  startup_part *self = box->startup = calloc(1, sizeof *self);
+  startup_state *self = box->startup = calloc(1, sizeof *self);
   if (!self) return abx__fail_memory(error);
   ABX__TRY(created_path(box, path, error));
   self->is_created = access(path, F_OK) == 0;
@@ -175,7 +175,7 @@ static void run_command(abx_box *box, const json_t *command) {
 }
 
 static void run_next(abx_box *box) {
-  startup_part *self = box->startup;
+  startup_state *self = box->startup;
   const json_t *command;
   while ((command = json_array_get(self->commands, self->next)) && self->is_created &&
          abx__json_bool(command, "creates"))

@@ -44,7 +44,7 @@ typedef struct held_disk {
 } held_disk;
 
 /* It lasts from a VM that merges to the next one. */
-typedef struct abx__volumes_part {
+typedef struct abx__volumes_state {
   held_disk held[ABX__MAX_DISKS];
   size_t held_count;
   held_disk *target; /* of this VM's merge, or NULL */
@@ -52,7 +52,7 @@ typedef struct abx__volumes_part {
   size_t source_count;
   abx__buf request;
   bool merge_is_over, merged;
-} volumes_part;
+} volumes_state;
 
 static int check_name(const char *name, abx__error *error) {
   static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
@@ -301,7 +301,7 @@ static void remove_copies(const abx_box *box) {
 /* One volume to a VM, and as many of its copies as the VM has room for. A captured guest cannot
  * wait for a second VM. */
 static int plan_merge(abx_box *box, abx__error *error) {
-  volumes_part *part = box->volumes;
+  volumes_state *part = box->volumes;
   for (size_t i = 0; i < part->held_count && !part->source_count && !box->resume; i++) {
     if (part->held[i].cannot_merge) continue;
     part->source_count = abx__volume_copies_take(part->held[i].copies, part->sources,
@@ -337,7 +337,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
 /* The copies stay for a later start, which may find more room. */
 static void on_merged(void *user, const abx__error *error) {
   abx_box *box = user;
-  volumes_part *part = box->volumes;
+  volumes_state *part = box->volumes;
   part->merge_is_over = true;
   abx__box_start_over(box);
   part->merged = !error;
@@ -372,7 +372,7 @@ static void release_all(abx_box *box) {
 }
 
 static void detach(abx_box *box) {
-  volumes_part *part = box->volumes;
+  volumes_state *part = box->volumes;
   if (!part) return;
   bool goes_on = part->merge_is_over && box->state == ABX__BOX_STARTING;
   while (part->source_count)

@@ -95,7 +95,7 @@ static void check_when_quiet(abx_op *op) {
 }
 
 /* Without it, all unexported work counts as lost. */
-static void load_set(abx__snapshot_part *part) {
+static void load_set(abx__snapshot_state *part) {
   char store[PATH_MAX], path[PATH_MAX];
   abx__buf id = {.max = ABX__SET_ID_SIZE};
   if (abx__path(store, NULL, "%s/" ABX__STATE_WORKSPACE, part->state) < 0) return;

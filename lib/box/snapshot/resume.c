@@ -91,7 +91,7 @@ int abx__resume_take_volume(const abx_box *box, const char *at, const char *path
   return 1;
 }
 
-static int read_part(const abx__resume_part *part, const char *name, abx__buf *out,
+static int read_part(const abx__resume_state *part, const char *name, abx__buf *out,
                      abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/%s", part->folder, name));
@@ -99,7 +99,7 @@ static int read_part(const abx__resume_part *part, const char *name, abx__buf *o
 }
 
 static int open_memory(abx_box *box, abx__error *error) {
-  abx__resume_part *part = box->resume;
+  abx__resume_state *part = box->resume;
   char path[PATH_MAX];
   json_t *layout = abx__resume_layout(box), *digest;
   const char *key;
@@ -158,18 +158,18 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
     json_decref(facts);
     return 0;
   }
-  abx__resume_part *part = box->resume = calloc(1, sizeof *part);
+  abx__resume_state *part = box->resume = calloc(1, sizeof *part);
   if (!part) {
     json_decref(facts);
     return abx__fail_memory(error);
   }
-  *part = (abx__resume_part){.facts = facts, .captured.memory = -1};
+  *part = (abx__resume_state){.facts = facts, .captured.memory = -1};
   memcpy(part->folder, folder, sizeof folder);
   return 0;
 }
 
 static void detach(abx_box *box) {
-  abx__resume_part *part = box->resume;
+  abx__resume_state *part = box->resume;
   if (!part) return;
   json_decref(part->facts);
   abx__buf_free(&part->mounts);

@@ -16,12 +16,12 @@
 enum { ABX__RESUME_VERSION = 1 };
 
 /* From the first `prepare` until `detach`. Other boxes have none. */
-typedef struct abx__resume_part {
+typedef struct abx__resume_state {
   char folder[PATH_MAX];
   json_t *facts;
   abx__buf mounts;
   abx__captured captured; /* its `memory` is -1 unless the guest is to go on from it */
-} abx__resume_part;
+} abx__resume_state;
 
 /* Whether the box was restored and has not started. Nothing may write to its disks meanwhile. */
 bool abx__resume_is_pending(const abx_box *box);

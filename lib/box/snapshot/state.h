@@ -21,7 +21,7 @@
 
 typedef void (*abx__state_op_step)(abx_op *op, const abx__error *error);
 
-typedef struct abx__snapshot_part {
+typedef struct abx__snapshot_state {
   json_t *live_rules; /* [[allows, rule]], as added since the box started */
   bool frozen;        /* the guest's commands are */
 
@@ -34,7 +34,7 @@ typedef struct abx__snapshot_part {
   abx__changeset *set;      /* what the workspace in that folder has changed, if that is known */
   abx__state_op_step next;  /* after a step of steps.c */
   abx__state_op_step saved; /* after abx__state_save() */
-} abx__snapshot_part;
+} abx__snapshot_state;
 
 /* steps.c */
 

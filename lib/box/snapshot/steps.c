@@ -50,7 +50,7 @@ static void start_sweep(abx_box *box) {
 
 static void leave(abx_op *op) {
   abx_box *box = op->box;
-  abx__snapshot_part *part = box->snapshots;
+  abx__snapshot_state *part = box->snapshots;
   abx__state_op_release(box);
   if (part->frozen) abx__state_op_freeze(box, false);
   if (*part->staging.id) {
@@ -81,7 +81,7 @@ void abx__state_op_wait(abx_op *op, void (*resume)(abx_op *op)) {
 
 static int open_state(abx_op *op, abx__error *error) {
   const abx_box *box = op->box;
-  abx__snapshot_part *part = box->snapshots;
+  abx__snapshot_state *part = box->snapshots;
   const char *id = abx__json_string(op->options, "staging");
   char staging[PATH_MAX];
   if (box->removed) return abx__fail(error, ABX_ENOENT, "the box '%s' has been removed", box->name);
