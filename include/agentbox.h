@@ -668,6 +668,7 @@ ABX_API int32_t abx_remove_image(abx_ctx *ctx, const char *name, abx_op **out);
  * Options:
  *   dry_run: bool       only say what would go
  *   older_than_ms: int  only what is older, in place of the 30 days that logs and journals get
+ *   only: string        only this kind, as abx_disk_usage() names it
  *   builds: bool        also empty the build cache
  *   cache: bool         also delete the templates and the cached set-ups
  *   work: bool          also delete recoverable boxes, and the volumes of folders that are gone

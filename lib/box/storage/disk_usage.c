@@ -1,19 +1,22 @@
 /* Tells where the space goes, and how much of it a pruning would free. */
+#include <stdio.h>
+
 #include "box/storage/abandoned.h"
 #include "box/storage/prune.h"
 #include "core/usage.h"
 
-/* Ways to prune, from the mildest on. */
+/* Ways to prune, from the mildest on. Removed boxes keep images, logs and volumes, so a way that
+ * deletes work is tried on one kind alone. */
 static const struct way {
-  const char *command, *options;
+  const char *flags, *options;
 } ways[] = {
-    {"agentbox prune", "{}"},
-    {"agentbox prune --cache", "{\"cache\": true}"},
-    {"agentbox prune --builds", "{\"builds\": true}"},
-    {"agentbox prune --older-than 0", "{\"older_than_ms\": 0}"},
-    {"agentbox prune --yes", "{\"work\": true}"},
-    {"agentbox prune --yes --builds --older-than 0",
-     "{\"work\": true, \"builds\": true, \"older_than_ms\": 0}"},
+    {"", "{}"},
+    {" --cache", "{\"cache\": true}"},
+    {" --builds", "{\"builds\": true}"},
+    {" --older-than 0", "{\"older_than_ms\": 0}"},
+    {" --yes", "{\"only\": \"removed\", \"work\": true}"},
+    {" --yes", "{\"only\": \"volumes\", \"work\": true}"},
+    {" --yes --older-than 0", "{\"only\": \"volumes\", \"work\": true, \"older_than_ms\": 0}"},
 };
 
 /* Each is a folder of that name, in the data folder or in the cache. */
@@ -70,7 +73,10 @@ static void try_ways(const abx_ctx *ctx, abx__job *job, json_t *deleted[ABX__COU
   if (why.code) abx__job_notice(job, "prune", "cannot tell what could be freed: %s", why.text);
 }
 
-static json_t *row(const char *kind, json_int_t size, json_int_t reclaimable, const char *how) {
+/* The command deletes nothing of another row. */
+static json_t *row(const char *kind, json_int_t size, json_int_t reclaimable, const char *flags) {
+  char how[128];
+  snprintf(how, sizeof how, "agentbox prune --only %s%s", kind, flags);
   return json_pack("{ss sI sI ss*}", "kind", kind, "size", size, "reclaimable", reclaimable, "how",
                    reclaimable ? how : NULL);
 }
@@ -84,20 +90,20 @@ static int disk_usage(abx_op *op, abx__job *job, json_t **result, abx__error *er
   for (const struct kind *kind = kinds; kind < kinds + ABX__COUNT(kinds); kind++) {
     json_int_t size = space_in(kind->cached ? folders->cache : folders->data, kind->name);
     json_int_t most = strcmp(kind->name, "boxes") == 0 ? size_of_kind(abandoned, NULL) : 0;
-    const char *how = ways[0].command;
+    const char *flags = ways[0].flags;
     for (size_t i = 0; i < ABX__COUNT(ways); i++) {
       json_int_t freed = size_of_kind(deleted[i], kind->name);
       if (freed <= most) continue;
       most = freed;
-      how = ways[i].command;
+      flags = ways[i].flags;
     }
-    failed |= json_array_append_new(rows, row(kind->name, size, most, how));
+    failed |= json_array_append_new(rows, row(kind->name, size, most, flags));
     listed += size;
     reclaimable += most;
   }
   json_int_t other = total_space(folders) - listed;
   if (other < 0) other = 0;
-  failed |= json_array_append_new(rows, row("other", other, 0, NULL));
+  failed |= json_array_append_new(rows, row("other", other, 0, ""));
   *result = json_pack("{sI sI so s{so so so}}", "size", listed + other, "reclaimable", reclaimable,
                       "kinds", rows, "folders", "data", abx__json_text(folders->data), "cache",
                       abx__json_text(folders->cache), "config", abx__json_text(folders->config));

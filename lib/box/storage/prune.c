@@ -33,6 +33,14 @@ typedef struct pruning {
   abx__error unreadable;
 } pruning;
 
+static const char *const kinds[] = {"boxes",   "removed",   "images", "volumes", "journals", "logs",
+                                    "staging", "templates", "setup",  "lookups", "history"};
+
+static bool takes(const json_t *options, const char *kind) {
+  const char *only = abx__json_string(options, "only");
+  return !only || strcmp(only, kind) == 0;
+}
+
 /* Whether what was last used at `used_ms` is older than the caller asks, or else than `usual_ms`.
  */
 static bool is_old(const pruning *self, int64_t used_ms, int64_t usual_ms) {
@@ -94,7 +102,8 @@ static int prune_removed_box(pruning *self, const json_t *box, abx__error *error
   const char *path = abx__json_string_or_empty(box, "path");
   const char *name = abx__json_string(box, "name");
   bool expired = abx__json_int(box, "expires", 0) < self->now_ms / 1000;
-  if (!expired && !is_old(self, abx__json_int(box, "removed_ms", 0), 0))
+  if (!takes(self->options, "removed") ||
+      (!expired && !is_old(self, abx__json_int(box, "removed_ms", 0), 0)))
     return note_needs(self, path, NULL, error);
   json_t *entry = item("removed", name ? name : strrchr(path, '/') + 1, abx__space_of(path));
   abx__json_set_text(entry, "id", abx__json_string(box, "id"));
@@ -126,15 +135,18 @@ static int prune_images(pruning *self, abx__job *job, abx__error *error) {
   abx__image_store store;
   uint64_t freed = 0;
   int64_t age = abx__json_int(self->options, "older_than_ms", 0);
+  /* The pins are needed for every kind. */
+  bool wanted = takes(self->options, "images");
   abx__image_pruning spec = {.find_pins = find_pins,
                              .user = self,
                              .builds = abx__json_bool(self->options, "builds"),
-                             .dry_run = self->dry_run,
+                             .dry_run = self->dry_run || !wanted,
                              .keep_after_ms = age ? self->now_ms - age : 0};
   int rc = abx__images_open(self->ctx, job, &store, error);
   if (rc == 0) rc = abx__images_prune(&store, &spec, &freed, error);
   abx__images_close(&store);
-  return rc < 0 || !freed ? rc : note(self->deleted, item("images", "unused", freed), error);
+  if (rc < 0 || !freed || !wanted) return rc;
+  return note(self->deleted, item("images", "unused", freed), error);
 }
 
 /* ---- What boxes and folders leave when they go ---- */
@@ -235,14 +247,19 @@ static int prune_rest(pruning *self, json_t *logs, abx__error *error) {
   const char *id;
   json_t *paths;
   json_object_foreach(logs, id, paths) {
-    if (!json_object_get(self->box_ids, id)) ABX__TRY(prune_logs(self, paths, error));
+    if (takes(self->options, "logs") && !json_object_get(self->box_ids, id))
+      ABX__TRY(prune_logs(self, paths, error));
   }
-  ABX__TRY(abx__each_entry(folders->data, "journals", prune_journal, self, error));
-  ABX__TRY(abx__each_entry(folders->data, "volumes", prune_volumes, self, error));
+  if (takes(self->options, "journals"))
+    ABX__TRY(abx__each_entry(folders->data, "journals", prune_journal, self, error));
+  if (takes(self->options, "volumes"))
+    ABX__TRY(abx__each_entry(folders->data, "volumes", prune_volumes, self, error));
   for (size_t i = 0; i < ABX__COUNT(caches); i++)
-    ABX__TRY(abx__each_entry(folders->cache, self->kind = caches[i], prune_cached, self, error));
+    if (takes(self->options, caches[i]))
+      ABX__TRY(abx__each_entry(folders->cache, self->kind = caches[i], prune_cached, self, error));
   if (!self->dry_run) abx__record_sweep_links(self->ctx);
-  uint64_t staged = abx__staging_sweep(self->ctx, self->dry_run);
+  uint64_t staged =
+      takes(self->options, "staging") ? abx__staging_sweep(self->ctx, self->dry_run) : 0;
   return staged ? note(self->deleted, item("staging", "abandoned", staged), error) : 0;
 }
 
@@ -315,19 +332,34 @@ static void cancel_reclaiming(abx_op *op) {
   abx__op_fail(op, ABX_ECANCELED, "cancelled");
 }
 
+static int check_options(const json_t *options, abx__error *error) {
+  char known[256];
+  size_t len = 0;
+  if (abx__json_int(options, "older_than_ms", 0) < 0)
+    return abx__fail(error, ABX_EINVAL, "older_than_ms must not be negative");
+  for (size_t i = 0; i < ABX__COUNT(kinds); i++) {
+    if (takes(options, kinds[i])) return 0;
+    len += (size_t)snprintf(known + len, sizeof known - len, "%s%s", i ? ", " : "", kinds[i]);
+  }
+  return abx__fail(error, ABX_EINVAL, "there is no kind '%s' to prune; there are %s",
+                   ABX__SHOWN(abx__json_string(options, "only")), known);
+}
+
 void abx__method_prune(abx_op *op) {
   static const abx__op_handler handler = {.cancel = cancel_reclaiming};
   abx__error error;
-  abx__reclaim *reclaim;
+  abx__reclaim *reclaim = NULL;
   int64_t age = abx__json_int(op->options, "older_than_ms", 0);
   abx__reclaim_spec spec = {.dry_run = abx__json_bool(op->options, "dry_run"),
                             .before_ms = age > 0 ? abx__now_ms() - age : INT64_MAX,
                             .done = on_reclaimed,
                             .user = op};
-  if (age < 0)
-    abx__op_fail(op, ABX_EINVAL, "older_than_ms must not be negative");
-  else if (abx__reclaim_start(op->ctx, &spec, &reclaim, &error) < 0)
+  bool reclaims = takes(op->options, "boxes");
+  if (check_options(op->options, &error) < 0 ||
+      (reclaims && abx__reclaim_start(op->ctx, &spec, &reclaim, &error) < 0))
     abx__op_conclude(op, &error);
-  else
+  else if (reclaims)
     abx__op_handle(op, &handler, reclaim);
+  else
+    abx__op_run_job(op, prune, NULL);
 }

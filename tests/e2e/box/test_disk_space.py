@@ -102,12 +102,30 @@ def test_removed_boxes_share_a_cap_that_spares_the_newest(sandbox):
     kinds = {kind["kind"]: kind for kind in usage["kinds"]}
     assert usage["size"] == sum(kind["size"] for kind in usage["kinds"])
     assert kinds["removed"]["size"] == du(sandbox, sandbox.state / "data/removed")
-    assert kinds["removed"]["how"] == "agentbox prune --yes"
+    assert kinds["removed"]["how"] == "agentbox prune --only removed --yes"
     own_cache = {"AGENTBOX_CACHE": str(sandbox.state / "data/cache")}
     assert sandbox.json("df", env=own_cache)["size"] == du(
         sandbox, *filter(os.path.exists, [sandbox.state / "data", sandbox.state / "config"]))
     freed = sandbox.json("prune", "--yes", env=own_cache)["freed"]
     assert freed == kinds["removed"]["reclaimable"] > 8 << 20 and removed_ids(sandbox) == []
+
+
+def test_the_advice_of_df_frees_its_own_row_and_no_other(sandbox):
+    sandbox("run", "--rm", *BUSYBOX, "--", "true")
+    discard_work(sandbox, "precious")
+    cache = sandbox.root / "cache"
+    for name in "templates/new", "setup/new":
+        (cache / name).parent.mkdir(parents=True)
+        (cache / name).write_text("cached")
+    own = {"env": {"AGENTBOX_CACHE": str(cache)}}
+    rows = [row for row in sandbox.json("df", **own)["kinds"] if "how" in row]
+    assert {"logs", "removed", "templates", "setup"} <= {row["kind"] for row in rows}
+    for row in sorted(rows, key=lambda row: row["kind"] == "removed"):
+        assert len(removed_ids(sandbox)) == 1
+        result = sandbox.json(*row["how"].split()[1:], **own)
+        assert {entry["kind"] for entry in result["deleted"]} == {row["kind"]}
+        assert result["freed"] == row["reclaimable"]
+    assert "no kind 'log'" in sandbox("prune", "--only", "log", status=125).stderr
 
 
 def test_ignored_output_does_not_push_out_removed_work(sandbox):

@@ -7,7 +7,7 @@ local ui = require "agentbox.cli.ui"
 -- What frees the space that 'prune' leaves alone.
 local BY_HAND = {
   boxes = "agentbox rm", volumes = "agentbox volumes --remove",
-  images = "agentbox images --remove, then prune",
+  images = "agentbox images --remove, then prune --only images",
 }
 
 ---@type cli.Verb

@@ -31,8 +31,8 @@ end
 ---@param request table  the options of abx_prune()
 ---@return boolean
 local function ask_about_work(request)
-  local held_back = api.call("prune", { dry_run = true, older_than_ms = request.older_than_ms })
-    .held_back
+  local held_back = api.call("prune",
+    { dry_run = true, older_than_ms = request.older_than_ms, only = request.only }).held_back
   if not held_back[1] then return false end
   for _, entry in ipairs(held_back) do ui.say("  %s, %s", title(entry), text.size(entry.size)) end
   return ui.confirm(("Also delete %s?"):format(summary(held_back)), false)
@@ -50,6 +50,7 @@ are gone, may hold work, so they go only after a yes.]],
     { name = "dry-run", short = "n", help = "list what would go, and delete nothing" },
     { name = "older-than", value = "TIME",
       help = "only what is older than this, in place of the 30 days; 0 for any age" },
+    { name = "only", value = "KIND", help = "only this kind, as 'agentbox df' names it" },
     { name = "yes", short = "y", help = "also delete what may hold work, without asking" },
     { name = "builds", help = "also empty the cache of build steps" },
     { name = "cache", help = "also empty the caches of templates and set-ups" },
@@ -61,7 +62,7 @@ are gone, may hold work, so they go only after a yes.]],
   run = function(args)
     local age = args.older_than
     local request = {
-      builds = args.builds, cache = args.cache, dry_run = args.dry_run,
+      builds = args.builds, cache = args.cache, dry_run = args.dry_run, only = args.only,
       older_than_ms = age and (age:find("^0+[smhd]?$") and 0
         or api.milliseconds(age, "--older-than")),
     }
