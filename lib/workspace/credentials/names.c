@@ -9,6 +9,7 @@
 // clang-format off
 static const char *const credential_names[] = {
     ".env", ".env.*", ".env-*", ".env_*", "*.env", ".dev.vars",
+    "env.dev", "env.development", "env.staging", "env.prod", "env.production",
     ".npmrc", ".pypirc", ".netrc", "_netrc", ".git-credentials", ".pgpass", ".my.cnf",
     ".vault-token", ".dockercfg", ".s3cfg", ".boto", ".terraformrc", ".credentials.json",
     "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_ecdsa_sk", "id_ed25519_sk",
@@ -37,7 +38,9 @@ static const char *const test_words[] = {"test", "spec", "fixture", "example", "
 static const char *const package_folders[] = {
     "node_modules/", "site-packages/", "dist-packages/", "pkg/mod/", "registry/src/", "nix/store/",
 };
-static const char *const example_words[] = {"example", "sample", "template", "dist", "defaults"};
+static const char *const example_words[] = {"example", "sample", "template", "dist", "defaults", "schema"};
+/* What describes a credential file, and has none of its values. */
+static const char *const description_names[] = {"*.d.ts", "*.d.mts", "*.d.cts", "*.pyi", "*.md"};
 /* Everything beneath these counts. */
 static const char *const credential_folders[] = {
     "/.ssh/", "/.gnupg/", "/.aws/", "/.azure/", "/.kube/", "/.oci/", "/.config/gcloud/",
@@ -141,11 +144,26 @@ static bool in_credential_place(const char *path) {
 
 static abx__credential judge_name(const char *name) {
   if (any_matches(credential_names, ABX__COUNT(credential_names), name))
-    return (strstr(name, "env") || strstr(name, "tfvars")) && is_example(name)
+    return (strstr(name, "env") || strstr(name, "tfvars")) &&
+                   (is_example(name) ||
+                    any_matches(description_names, ABX__COUNT(description_names), name))
                ? ABX__CREDENTIAL_NO
                : ABX__CREDENTIAL_YES;
   return any_matches(doubtful_names, ABX__COUNT(doubtful_names), name) ? ABX__CREDENTIAL_IF_KEY
                                                                        : ABX__CREDENTIAL_NO;
+}
+
+/* People drop the dot to see a copy, as in env.bak. `name` is what is left without the mark. */
+static bool lacks_only_dot(const char *name) {
+  for (size_t i = 0; i < ABX__COUNT(credential_names); i++)
+    if (credential_names[i][0] == '.' && strcmp(credential_names[i] + 1, name) == 0) return true;
+  return false;
+}
+
+/* Such as env.1. */
+static bool is_manual_page(const char *name) {
+  const char *dot = strchr(name, '.');
+  return dot && abx__ascii_digit(dot[1]) && !dot[2];
 }
 
 /* Puts a slash before it. False if it is too long. */
@@ -174,8 +192,10 @@ abx__credential abx__credential_by_name(const char *path) {
   char *name = strrchr(lower, '/') + 1;
   /* An editor's swap or undo file has a dot before the name. */
   bool has_added_dot = name[0] == '.' && (strstr(name, ".sw") || abx__ends_with(name, ".un~"));
+  bool is_copy = false, is_manual = is_manual_page(name);
   abx__credential verdict = ABX__CREDENTIAL_NO;
   do {
+    if (is_copy && !is_manual && lacks_only_dot(name)) return ABX__CREDENTIAL_YES;
     if (is_dotted && in_credential_place(lower)) return ABX__CREDENTIAL_YES;
     if (strcmp(name, "go.env") == 0) return ABX__CREDENTIAL_NO; /* part of the Go toolchain */
     for (size_t skip = 0; skip <= (has_added_dot && name[0]); skip++) {
@@ -183,7 +203,7 @@ abx__credential abx__credential_by_name(const char *path) {
       if (found == ABX__CREDENTIAL_YES) return found;
       if (found) verdict = found;
     }
-  } while (strip_mark(name));
+  } while ((is_copy = strip_mark(name)));
   return verdict;
 }
 

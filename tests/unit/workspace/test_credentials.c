@@ -30,7 +30,8 @@ static void copies_count_as_their_originals(void **state) {
   (void)state;
   // clang-format off
   static const char *const yes[] = {
-      ".env~", ".env copy", ".env copy 2", ".env (1)", "#.env#", ".env.swp", "..env.swp", ".npmrc.swo",
+      "env.bak", "env_backup", "env.local", "env.production", "env.prod.old", "npmrc.bak", "netrc.old",
+      ".env.ts", ".env~", ".env copy", ".env copy 2", ".env (1)", "#.env#", ".env.swp", "..env.swp", ".npmrc.swo",
       ".id_rsa.swp", ".id_rsa.un~", ".npmrc.~3~", ".npmrc.bak", ".npmrc.bak2", ".npmrc2", ".netrc.orig",
       "id_rsa.old", "id_rsa_old", "id_rsa.old.bak", "Copy of .npmrc", "Copy (2) of id_rsa",
       " - Copy.npmrc", "credentials (1).json", "credentials copy.json", "credentials - Copy (2).json",
@@ -42,7 +43,8 @@ static void copies_count_as_their_originals(void **state) {
       "credentials (Ada's conflicted copy 2024-01-31).json",
       "credentials.sync-conflict-20240131-090000-ABCDEFG.json"};
   static const char *const no[] = {
-      ".env.example.bak", ".env.sample~", "example.tfvars", "main.c~", "README.md.orig", "env.bak",
+      ".env.example.bak", ".env.sample~", "example.tfvars", "main.c~", "README.md.orig",
+      "env.1", "env.js.bak", "env.d.ts", ".env.d.ts", ".env.schema.json", ".env.md", "env.example.bak",
       "kubeconfig.go", "kubeconfig_test.go", "credentials.js", "npmrc.5", "~", "#", "(1)", "..", ".swp",
       "copy of ", "2024", ".github/config.json", "id_rsa.pub", "master.key.md", "credentials-schema.json"};
   // clang-format on
