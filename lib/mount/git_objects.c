@@ -204,6 +204,7 @@ static void search_repository(const abx__mount_git *git, abx__hidden_objects *ob
   json_object_clear(objects->packs);
   list_packs(objects);
   objects->unknown = abx__git_start(NULL) < 0 ||
+                     !abx__git_folder_is_safe_to_open(objects->folder) ||
                      git_repository_open_bare(&self.git, objects->folder) != 0 ||
                      git_repository_odb(&self.odb, self.git) != 0 ||
                      git_odb_foreach(self.odb, add_object, &objects->seen) != 0;

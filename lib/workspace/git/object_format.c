@@ -5,6 +5,7 @@
 #include <git2.h>
 
 #include "core/fs.h"
+#include "workspace/git/includes.h"
 #include "workspace/git/libgit.h"
 
 /* A linked worktree has the configuration of the repository that it belongs to. */
@@ -24,7 +25,8 @@ bool abx__uses_sha256(const char *folder) {
   git_config *config = NULL;
   if (abx__git_start(NULL) < 0) return false;
   bool uses = git_repository_discover(&found, folder, 0, NULL) == 0 &&
-              find_config(found.ptr, path) == 0 && git_config_open_ondisk(&config, path) == 0 &&
+              find_config(found.ptr, path) == 0 && abx__git_check_includes("", path, NULL) == 0 &&
+              git_config_open_ondisk(&config, path) == 0 &&
               git_config_get_string_buf(&format, config, "extensions.objectformat") == 0 &&
               strcmp(format.ptr, "sha256") == 0;
   git_config_free(config);

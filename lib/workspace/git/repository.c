@@ -28,7 +28,9 @@ static int locate(const char *top, const char *path, const char *prefix, abx__re
   self->top = strdup(top);
   self->outside = json_object();
   self->settings = json_array();
-  if (!self->path || !self->prefix || !self->top || !self->outside || !self->settings)
+  self->latest = json_object();
+  if (!self->path || !self->prefix || !self->top || !self->outside || !self->settings ||
+      !self->latest)
     return abx__fail_memory(error);
   ABX__TRY(abx__git_start(error));
   ABX__TRY(abx__repository_locate(self, error));
@@ -126,6 +128,7 @@ void abx__repository_free(abx__repository *repository) {
   abx__repository_free_index(repository);
   git_repository_free(repository->git);
   json_decref(repository->settings);
+  json_decref(repository->latest);
   json_decref(repository->outside);
   free(repository->path);
   free(repository->prefix);

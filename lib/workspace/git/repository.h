@@ -28,6 +28,7 @@ typedef struct abx__repository {
   git_repository *git; /* NULL if it is refused, or cannot be read */
   abx__error problem;  /* why it cannot be read */
   json_t *settings;    /* as git resolves them, in order: [key, value, is the repository's own] */
+  json_t *latest;      /* the last of them for each key */
   size_t id_size;
   bool any_case;             /* core.ignoreCase */
   abx__index_entry *entries; /* by name and stage; whole, also if the index is split or sparse */
@@ -58,6 +59,8 @@ int abx__git_check(int result, const char *what, abx__error *error);
 
 /* Sets `gitdir` and `common`, or `problem`, and adds to `outside`. */
 int abx__repository_locate(abx__repository *repository, abx__error *error);
+/* Whether it is a git folder, with no FIFO or device on which libgit2 would wait. */
+bool abx__git_folder_is_safe_to_open(const char *folder);
 /* Adds `path` to `outside`, if it exists and is not the repository's own. */
 int abx__repository_leads_to(abx__repository *repository, const char *path, abx__error *error);
 /* The same for a file of ignore rules or attributes, whose text a guest would get. */

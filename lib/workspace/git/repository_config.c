@@ -24,11 +24,7 @@ static const char *field(const json_t *setting, size_t i) {
 }
 
 static const json_t *find(const abx__repository *self, const char *key) {
-  for (size_t i = json_array_size(self->settings); key && i--;) {
-    const json_t *setting = json_array_get(self->settings, i);
-    if (strcmp(field(setting, 0), key) == 0) return setting;
-  }
-  return NULL;
+  return key ? json_object_get(self->latest, key) : NULL;
 }
 
 const char *abx__repository_setting(const abx__repository *repository, const char *key) {
@@ -134,7 +130,10 @@ static int add(abx__repository *self, const char *key, const char *value, bool i
                abx__error *error) {
   json_t *setting =
       json_pack("[oob]", abx__json_text(key), abx__json_text(value ? value : "true"), is_own);
-  return json_array_append_new(self->settings, setting) ? abx__fail_memory(error) : 0;
+  return json_array_append_new(self->settings, setting) ||
+                 json_object_set_nocheck(self->latest, field(setting, 0), setting)
+             ? abx__fail_memory(error)
+             : 0;
 }
 
 /* Each setting is its scope, its origin, and its key with a line break and its value. */

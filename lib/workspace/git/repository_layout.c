@@ -12,6 +12,7 @@
 
 #include "core/text.h"
 #include "workspace/file/beneath.h"
+#include "workspace/git/includes.h"
 #include "workspace/git/repository.h"
 #include "workspace/path/paths.h"
 
@@ -229,10 +230,8 @@ static int search_git_folders(abx__repository *repository, abx__error *error) {
   return rc;
 }
 
-static bool find_git_folders(abx__repository *self) {
+static bool find_common_folder(abx__repository *self) {
   char line[PATH_MAX], real[PATH_MAX];
-  bool is_file = read_line(self->top, ".git", "gitdir: ", line);
-  if (!resolve(self->top, is_file ? line : ".git", self->gitdir)) return false;
   bool shares = read_line(self->gitdir, "commondir", "", line);
   /* libgit2 would read more of that file than its first line. */
   struct stat status;
@@ -244,12 +243,35 @@ static bool find_git_folders(abx__repository *self) {
          abx__path(line, NULL, "%s/HEAD", self->gitdir) == 0 && lstat(line, &status) == 0;
 }
 
+static bool find_git_folders(abx__repository *self) {
+  char line[PATH_MAX];
+  bool is_file = read_line(self->top, ".git", "gitdir: ", line);
+  return resolve(self->top, is_file ? line : ".git", self->gitdir) && find_common_folder(self);
+}
+
+static int check_includes(const abx__repository *self, abx__error *error) {
+  if (strcmp(self->gitdir, self->common) != 0)
+    ABX__TRY(abx__git_check_includes(self->gitdir, "config", error));
+  ABX__TRY(abx__git_check_includes(self->common, "config", error));
+  return abx__git_check_includes(self->gitdir, "config.worktree", error);
+}
+
+bool abx__git_folder_is_safe_to_open(const char *folder) {
+  abx__repository self = {.outside = json_object()};
+  self.top = self.gitdir;
+  bool safe = self.outside && realpath(folder, self.gitdir) && find_common_folder(&self) &&
+              check_includes(&self, NULL) == 0 && search_git_folders(&self, NULL) == 0;
+  json_decref(self.outside);
+  return safe;
+}
+
 int abx__repository_locate(abx__repository *repository, abx__error *error) {
   if (!find_git_folders(repository)) {
     *repository->gitdir = *repository->common = '\0';
     abx__fail(&repository->problem, ABX_ENOENT, "its .git is not a repository");
     return 0;
   }
+  ABX__TRY(check_includes(repository, error));
   ABX__TRY(check_git_folders(repository, error));
   return search_git_folders(repository, error);
 }

@@ -12,6 +12,7 @@
 #include "os/open.h"
 #include "workspace/diff/merge.h"
 #include "workspace/file/beneath.h"
+#include "workspace/git/includes.h"
 #include "workspace/git/libgit.h"
 #include "workspace/risks/survey.h"
 
@@ -187,6 +188,20 @@ static void follow_pointer(char folder[PATH_MAX], const char *from, const char *
   abx__buf_free(&text);
 }
 
+static void survey_settings(survey *state, const char *top, const char *gitdir,
+                            const char *common) {
+  survey_config_file(state, common, "config");
+  survey_config_file(state, gitdir, "config.worktree");
+  /* The user's own settings; includeIf needs the repository to be followed. */
+  git_repository *repository = NULL;
+  git_config *users = NULL;
+  bool opened = git_repository_open_ext(&repository, top, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL) == 0;
+  if ((opened ? git_repository_config(&users, repository) : git_config_open_default(&users)) == 0)
+    survey_config(state, users);
+  git_config_free(users);
+  git_repository_free(repository);
+}
+
 /* The files are read one by one, since libgit2 refuses to open a repository that has an extension
  * it does not know, or another owner, and such a one runs its hooks all the same. */
 static bool survey_repository(survey *state, const char *top) {
@@ -201,16 +216,11 @@ static bool survey_repository(survey *state, const char *top) {
   abx__survey_mark(state, top, gitdir, "it is in a repository's git folder");
   abx__survey_mark(state, common, "info/exclude", keeps_files_out);
   survey_hooks(state, common, "hooks");
-  survey_config_file(state, common, "config");
-  survey_config_file(state, gitdir, "config.worktree");
-  /* The user's own settings; includeIf needs the repository to be followed. */
-  git_repository *repository = NULL;
-  git_config *users = NULL;
-  bool opened = git_repository_open_ext(&repository, top, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL) == 0;
-  if ((opened ? git_repository_config(&users, repository) : git_config_open_default(&users)) == 0)
-    survey_config(state, users);
-  git_config_free(users);
-  git_repository_free(repository);
+  if (abx__git_check_includes(common, "config", NULL) == 0 &&
+      abx__git_check_includes(gitdir, "config.worktree", NULL) == 0)
+    survey_settings(state, top, gitdir, common);
+  else
+    abx__survey_mark(state, top, top, "git's configuration cannot be read, and may name it");
   state->top = state->gitdir = NULL;
   return true;
 }

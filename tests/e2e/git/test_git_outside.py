@@ -128,6 +128,30 @@ def test_a_fifo_among_gits_files_is_an_error_and_no_hang(sandbox, name):
     assert f".git/{name} is neither a file nor a folder" in said
 
 
+@pytest.mark.parametrize("config", [
+    "[include]\n\tpath = ../pipe\n",
+    '[IncludeIf "gitdir:**/[.]git"] Path="../pi"\\\npe  ; a comment\n',
+    "[include]\npath = /dev/null\npath = missing\npath = ../shared\n"])
+def test_an_included_fifo_is_an_error_and_no_hang(sandbox, config):
+    sandbox.commit({"shared": "[include]\r\npath = pipe\r\n", "pipe": "[a]\nb = read\n"})
+    with open(sandbox.project / ".git/config", "a") as file:
+        file.write(config)
+    assert sandbox.git("config", "a.b") == "read\n"
+    sandbox.host("sh", "-c", "rm pipe; mkfifo pipe")
+    said = sandbox("run", "--rm", *LOOK, status=125).stderr
+    assert "/pipe is neither a file nor a folder" in said
+
+
+def test_a_fifo_in_a_mounted_git_folder_hides_its_objects_and_is_no_hang(sandbox):
+    sandbox.host("sh", "-ec", """for name in whole index included; do
+        git init -q $name; echo 1 > $name/a; git -C $name add a; done
+        rm index/.git/index; mkfifo index/.git/index included/pipe
+        git -C included config include.path ../pipe""")
+    found = sandbox("run", "--rm", "--no-workspace", "--image", "busybox", "--mount",
+                    f"{sandbox.project}:/m", "--", "sh", "-c", "find /m/*/.git/objects -type f")
+    assert [path.split("/")[2] for path in found.stdout.split()] == ["whole"]
+
+
 def test_a_small_index_cannot_fill_the_hosts_memory_with_names(sandbox):
     sandbox.commit({"a": ""})
     # In version 4, each entry says how much of the name before it to drop, and what to add.
@@ -137,3 +161,11 @@ def test_a_small_index_cannot_fill_the_hosts_memory_with_names(sandbox):
                    + bytes(20)})
     result = sandbox("run", "--rm", *LOOK)
     assert result.stdout == "no-git\n" and "names in its index take more than" in result.stderr
+
+
+def test_a_fifo_that_is_included_after_the_start_makes_changes_risky_and_is_no_hang(sandbox):
+    sandbox.commit({"a": ""})
+    sandbox("run", "--image", "busybox", "--", "sh", "-c", "echo 1 > a")
+    sandbox.host("sh", "-c", "git config include.path pipe; mkfifo .git/pipe")
+    said = sandbox("diff")
+    assert "+1" in said.stdout and "configuration cannot be read" in said.stderr
