@@ -11,9 +11,10 @@
 
 typedef struct abx__git_filters {
   abx__attributes attributes;
-  json_t *names, *used; /* as keys: the user's filters; those that the guest has a stand-in for */
-  json_t *contents;     /* the path of each filtered file, by the id of its unfiltered content */
-  uint32_t folder;      /* the inode of the stand-in's */
+  json_t *names, *used;   /* as keys: the user's filters; those that the guest has a stand-in for */
+  json_t *contents;       /* the path of each filtered file, by the id of its unfiltered content */
+  uint32_t folder;        /* the inode of the stand-in's */
+  abx__mentions in_doubt; /* files that were written since git saw them, but kept their size */
 } abx__git_filters;
 
 typedef struct abx__git_copy {

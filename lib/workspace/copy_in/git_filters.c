@@ -63,6 +63,7 @@ void abx__git_free_filters(abx__git_copy *copy) {
   json_decref(copy->filters.names);
   json_decref(copy->filters.used);
   json_decref(copy->filters.contents);
+  abx__buf_free(&copy->filters.in_doubt.text);
 }
 
 int abx__git_find_filter(abx__git_copy *copy, const char *name, const char **filter) {

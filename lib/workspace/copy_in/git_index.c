@@ -79,6 +79,8 @@ static int matches_filtered(abx__git_copy *copy, const char *filter, const git_i
   if ((from->file_size && from->file_size != (uint32_t)content->size) ||
       git_index_entry_stage(from) || from->flags_extended & GIT_INDEX_ENTRY_INTENT_TO_ADD)
     return 0;
+  if (!same_time(from->mtime, item->status.st_mtim))
+    abx__mention(&copy->filters.in_doubt, item->path);
   ABX__TRY(abx__git_add_filtered(copy, filter, entry, &id, content));
   return 1;
 }
@@ -195,6 +197,11 @@ int abx__git_copy_index(abx__git_copy *copy) {
   }
   if (rc == 0) rc = fail_index(copy, git_index_write(index));
   git_index_free(index);
+  if (rc == 0 && copy->filters.in_doubt.count)
+    abx__job_notice(copier->spec->job, "workspace",
+                    "git in the box takes these filtered files as unchanged, so its commits will "
+                    "lack any edit of yours: %s   stage an edit with git add first",
+                    abx__mentions_text(&copy->filters.in_doubt));
 
   /* Git distrusts an entry that is as new as the index. An edit shows in its ctime regardless. */
   struct timespec usual = copier->attributes.mtime;

@@ -103,3 +103,20 @@ def test_a_filter_from_above_counts_even_once_it_is_removed(sandbox):
     export(box, "touch my.key; echo 2 > a" + COMMIT, "fine", status=0)
     assert sandbox.git("diff", "--name-only", "main", "fine") == "app/a\n"
     assert "held back my.key" in export(box, "echo more >> my.key" + COMMIT, "held", status=1)
+
+
+def test_an_edit_that_keeps_a_filtered_files_size_is_named_and_never_lost(sandbox):
+    sandbox.git("init", "-q")
+    sandbox.git("config", "filter.crypt.clean", "base64")
+    sandbox.commit({".gitattributes": "*.v filter=crypt\n", "edited.v": "old\n", "same.v": "old\n"})
+    sandbox.write({"edited.v": "new\n"})
+    said = sandbox("run", "-d", "--name", "box").stderr
+    assert "any edit of yours: edited.v   " in said
+    box = Box(sandbox, "box")
+    box.sh("set -e; echo 1 > a; git add -A; git commit -qm two; rm edited.v; git reset -q --hard")
+    assert [file["path"] for file in sandbox.json("diff")] == ["a"]
+    sandbox("export", "--branch", "out")
+    assert sandbox.git("diff", "--name-only", "main", "out") == "a\n"
+    box.sh("echo more >> edited.v")
+    sandbox("export", "--yes", "--latest")
+    assert (sandbox.project / "edited.v").read_text() == "new\nmore\n"
