@@ -71,8 +71,8 @@ static void note_hidden(json_t *notes, const json_t *hidden) {
 
 /* What is committed on HEAD shows as changed files, for as long as there are any. */
 static void note_refs(json_t *notes, const abx_box *box, const json_t *facts,
-                      const abx__changeset *set) {
-  json_t *refs = abx__unsaved_refs(facts, set, NULL, set->count == 0);
+                      const abx__changeset *set, bool has_files) {
+  json_t *refs = abx__unsaved_refs(facts, set, NULL, !has_files);
   for (size_t i = 0; i < ABX__MIN(json_array_size(refs), (size_t)MAX_NOTES); i++) {
     const json_t *ref = json_array_get(refs, i);
     abx__mentions name = {0};
@@ -88,10 +88,14 @@ static void note_refs(json_t *notes, const abx_box *box, const json_t *facts,
 }
 
 /* What the guest has hidden or done to repositories, which no file of the set shows. */
-static json_t *notes_of(const abx_box *box, const abx__changeset *set) {
+static json_t *notes_of(const abx_box *box, const abx__changeset *set,
+                        const abx__listing *listing) {
+  bool has_files = false;
+  for (size_t i = 0; i < listing->count; i++)
+    has_files |= !abx__file_is_settled(&listing->files[i]);
   json_t *notes = json_array(), *facts = NULL;
   if (json_array_size(set->refs)) abx__store_load_facts(abx__workspace_store(box), &facts, NULL);
-  note_refs(notes, box, facts, set);
+  note_refs(notes, box, facts, set, has_files);
   if (!set->by_name) note_hidden(notes, set->hidden);
   for (size_t i = 0; i < json_array_size(set->new_repositories); i++) {
     const char *folder = json_string_value(json_array_get(set->new_repositories, i));
@@ -118,7 +122,7 @@ int abx__report_changes(const abx_box *box, const abx__changeset *set, const abx
   int rc = 0;
   for (size_t i = 0; rc == 0 && i < listing->count; i++) {
     const abx__file *file = &listing->files[i];
-    if (!file->selected) continue;
+    if (!file->selected || abx__file_is_settled(file)) continue;
     abx__job_progress(job, "comparing", i, listing->count, "files");
     abx__diff_counts counts = {0};
     rc = abx__job_cancelled(job) ? abx__fail(error, ABX_ECANCELED, "cancelled")
@@ -135,7 +139,7 @@ int abx__report_changes(const abx_box *box, const abx__changeset *set, const abx
     *out = json_pack("{ss so sI sI sI sI sI sO so}", "set", set->id, "folder",
                      abx__json_text(abx__workspace_root(box)), "added", added, "removed", removed,
                      "risky", risky, "conflicts", conflicts, "held", held, "files", files, "notes",
-                     notes_of(box, set));
+                     notes_of(box, set, listing));
   json_decref(files);
   return rc < 0 || *out ? rc : abx__fail_memory(error);
 }
@@ -168,7 +172,7 @@ int abx__report_export(const abx__changeset *set, const abx__listing *listing, j
   for (size_t i = 0; i < listing->count; i++) {
     const abx__file *file = &listing->files[i];
     left += file->outlook != ABX__EXPORTED && (!file->selected || (file->taken && file->partial));
-    if (file->taken)
+    if (file->taken && !file->on_host)
       failed |=
           json_array_append_new(
               applied, json_pack("{so ss so* sb sb}", "path", abx__json_text(file->path), "change",

@@ -19,7 +19,7 @@ static int look(abx__job *job, abx__transfer *guest, void *user, abx__error *err
   /* More changes than a set may hold are unexported work all the same. */
   if (rc < 0) return rc == ABX_ELIMIT ? error->code = ABX_EUNSAVED : rc;
   rc = abx__check_saved(box->workspace->store, box->workspace->root, box->name, set,
-                        ((check *)user)->kept, error);
+                        ((check *)user)->kept, job, error);
   abx__changeset_free(set);
   return rc;
 }

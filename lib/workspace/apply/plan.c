@@ -193,6 +193,8 @@ static int plan_file(abx__export_plan *plan, planned *item, abx__error *error) {
     clash = reconcile_taken_name(item, &is, &result, clash);
   if (clash) return set_conflict(file, clash, error);
 
+  file->on_host = !abx__edit_change(&(abx__edit){.before = is.target, .after = result}) &&
+                  !(file->old_path && abx__has_content(&is.host));
   file->taken = plan->for_show || !abx__file_hold(file, NULL);
   if (!file->taken) return 0;
   if (!file->old_path) return add_edit(plan, item, source, &is.host, &result, &is.base, error);

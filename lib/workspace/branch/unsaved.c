@@ -4,8 +4,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/text.h"
+#include "workspace/diff/listing.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/repository.h"
 #include "workspace/sets/store.h"
@@ -60,13 +62,24 @@ static bool set_has(const abx__changeset *set, const abx__change *change) {
   return own && abx__content_same(&own->after, &change->after, NULL) == 1;
 }
 
-static void mention_files(const char *root, const abx__changeset *set, const abx__changeset *kept,
-                          abx__mentions *lost) {
+/* A rename counts once, as in `diff`. */
+static int mention_files(const char *root, const abx__changeset *set, const abx__changeset *kept,
+                         abx__job *job, abx__mentions *lost, abx__error *error) {
+  abx__change *unsaved = calloc(set->count + 1, sizeof *unsaved);
+  if (!unsaved) return abx__fail_memory(error);
+  size_t count = 0;
   int fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   for (size_t i = 0; i < set->count; i++)
     if (!set_has(kept, &set->changes[i]) && (fd < 0 || !host_has(fd, &set->changes[i])))
-      abx__mention(lost, set->changes[i].path);
+      unsaved[count++] = set->changes[i];
   abx__close(&fd);
+  abx__listing listing;
+  int rc = abx__listing_make(unsaved, count, &listing, error);
+  if (rc == 0) rc = abx__listing_pair_renames(&listing, job, error);
+  for (size_t i = 0; rc == 0 && i < listing.count; i++) abx__mention(lost, listing.files[i].path);
+  abx__listing_free(&listing);
+  free(unsaved);
+  return rc;
 }
 
 /* Of one repository's refs, from `first` up to `end`. */
@@ -191,12 +204,13 @@ bool abx__advise_on_ref(const json_t *facts, const json_t *ref, const char *box,
 }
 
 int abx__check_saved(const char *store, const char *root, const char *box,
-                     const abx__changeset *set, const abx__changeset *kept, abx__error *error) {
+                     const abx__changeset *set, const abx__changeset *kept, abx__job *job,
+                     abx__error *error) {
   json_t *facts;
   ABX__TRY(abx__store_load_facts(store, &facts, error));
   abx__mentions files = {0}, commits = {0};
   abx__buf text = {0}, advice = {0};
-  mention_files(root, set, kept, &files);
+  int rc = mention_files(root, set, kept, job, &files, error);
   json_t *refs = abx__unsaved_refs(facts, set, kept, true);
   for (size_t i = 0; i < json_array_size(refs); i++) {
     abx__mention_ref(&commits, json_array_get(refs, i));
@@ -212,7 +226,7 @@ int abx__check_saved(const char *store, const char *root, const char *box,
   if (advice.len)
     abx__buf_printf(&text, "%s commits with '%s'", files.count ? " and" : ". Take",
                     (const char *)advice.data);
-  int rc = refs ? 0 : abx__fail_memory(error);
+  if (rc == 0 && !refs) rc = abx__fail_memory(error);
   if (rc == 0 && (files.count || commits.count))
     rc = abx__fail(error, ABX_EUNSAVED,
                    "the box has work that has not been exported: %s. To discard it, use rm --force",

@@ -1,13 +1,15 @@
 /* Finds what would be lost with a box. Blocking. */
 #pragma once
 
+#include "loop/job.h"
 #include "workspace/path/mentions.h"
 #include "workspace/sets/changeset.h"
 
 /* ABX_EUNSAVED, saying what, unless the host or `kept`, which may be NULL, has all that `set` tells
  * of. */
 int abx__check_saved(const char *store, const char *root, const char *box,
-                     const abx__changeset *set, const abx__changeset *kept, abx__error *error);
+                     const abx__changeset *set, const abx__changeset *kept, abx__job *job,
+                     abx__error *error);
 
 /* Those of set->refs that are at a commit which neither the host nor `kept` has; NULL without
  * memory. Those that are where their repository's HEAD is count only `with_head`. */

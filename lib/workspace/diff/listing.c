@@ -68,7 +68,12 @@ int abx__file_add_risk(abx__file *file, const char *reason, abx__error *error) {
                                                                         : 0;
 }
 
+bool abx__file_is_settled(const abx__file *file) {
+  return file->on_host && file->outlook == ABX__APPLIES;
+}
+
 const char *abx__file_hold(const abx__file *file, abx__buf *reason) {
+  if (abx__file_is_settled(file)) return NULL;
   bool risky = file->risks && !file->accept_risks;
   const char *why = file->denied                     ? "policy"
                     : file->outlook == ABX__STALE    ? "stale"

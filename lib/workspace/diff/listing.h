@@ -30,6 +30,7 @@ typedef struct abx__file {
   abx__outlook outlook;
   char *reason;
   bool taken;
+  bool on_host; /* taking it would only move the baseline */
 } abx__file;
 
 /* It borrows the changes that it was made from. */
@@ -50,6 +51,8 @@ abx__file *abx__listing_find(const abx__listing *listing, const char *path);
 
 /* Whether `path` is the file, under either of its names, or a folder above it. "" is the top. */
 bool abx__file_within(const abx__file *file, const char *path);
+/* Whether the host has the box's very version, so that there is nothing to review. */
+bool abx__file_is_settled(const abx__file *file);
 int abx__file_add_risk(abx__file *file, const char *reason, abx__error *error);
 /* Why it may not be taken, as "policy", "stale", "risk" or "conflict"; NULL if it may. The reasons
  * are appended to `reason` unless that is NULL. */

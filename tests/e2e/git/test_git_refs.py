@@ -54,3 +54,19 @@ def test_older_entries_of_the_stash_are_guarded_when_the_newest_is_exported(sand
     sandbox("export", "--branch", "newest", "--ref", "stash")
     assert sandbox.git("show", "newest:a") == "3\n"
     assert "the stash" in sandbox("rm", status=125).stderr
+
+
+def test_what_a_merge_has_brought_is_neither_listed_nor_counted_again(sandbox):
+    sandbox.commit({"a": "1\n", "gone": "2\n", "old": "3\n", "both": "1\n2\n3\n4\n5\n6\n"})
+    box = sandbox.start("box")
+    box.sh("""set -e; echo 4 > a; echo 5 > .envrc; sed -i 1d both; git rm -q gone; git mv old new
+        git add -A; git commit -qm Two; echo 6 > later""")
+    assert len(sandbox.json("diff")) == 6 and "6 changed files" in sandbox("rm", status=125).stderr
+    sandbox("export", "--branch", "out", "--risky", ".envrc")
+    sandbox.git("merge", "-q", "out")
+    assert [file["path"] for file in sandbox.json("diff")] == ["later"]
+    terminal = Terminal(sandbox, "diff")
+    assert terminal.finish() == 0 and b"+6" in terminal.seen and b"envrc" not in terminal.seen
+    sandbox.host("sh", "-c", "echo mine >> both")
+    assert sandbox("export", "--yes").stdout.startswith("Exported 1 file.")
+    sandbox("rm")

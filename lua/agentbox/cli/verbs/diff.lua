@@ -71,7 +71,9 @@ A PATH is relative to the workspace. Naming one also brings in what your ignore 
     elseif args.stat then
       changes.print_stat(set)
     elseif sys.isatty(1) then
-      print_for_terminal(box:begin("patch", { set = set.set, paths = paths, brief = true }))
+      local files = {}
+      for i, file in ipairs(set.files) do files[i] = file.path end
+      print_for_terminal(box:begin("patch", { set = set.set, files = files, brief = true }))
       ui.print()
       changes.print_stat(set)
     elseif set.unchecked and not args.unchecked then
