@@ -222,6 +222,8 @@ int abx__scan_run(abx__scan *scan, abx__error *error) {
   scan->root_fd = open(scan->root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (scan->root_fd < 0 || fstat(scan->root_fd, &status) != 0)
     return abx__fail_errno(error, "cannot read the workspace %s", ABX__SHOWN(scan->root));
+  /* Nothing else would tell the user which files these are. */
+  for (size_t i = 0; i < ABX__MENTION_KINDS; i++) scan->mentions[i].in_full = true;
   ABX__TRY(abx__scan_policy_rules(scan, error));
   ABX__TRY(add_item(&self, 0, &status));
   place top = {.fd = fcntl(scan->root_fd, F_DUPFD_CLOEXEC, 0)};
@@ -252,9 +254,10 @@ void abx__scan_report(abx__scan *scan, size_t told[ABX__MENTION_KINDS]) {
   };
   for (size_t i = 0; i < ABX__MENTION_KINDS; i++) {
     abx__mentions *mentions = &scan->mentions[i];
-    if (mentions->count && (!told || told[i] != mentions->count))
-      abx__job_notice(scan->job, "workspace", "%s: %s%s", words[i][0], abx__mentions_text(mentions),
-                      words[i][1]);
+    const char *line = !told || told[i] != mentions->count ? abx__mentions_text(mentions) : "";
+    for (size_t len; (len = strcspn(line, "\n")); line += len + (line[len] != '\0'))
+      abx__job_notice(scan->job, "workspace", "%s: %.*s%s", words[i][0], (int)len, line,
+                      line[len] ? "" : words[i][1]);
     if (told) told[i] = mentions->count;
   }
 }

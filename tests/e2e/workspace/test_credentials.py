@@ -198,3 +198,11 @@ def test_the_file_of_a_secret_is_neither_copied_nor_mounted(sandbox, flags):
     found = sandbox("run", "--image", "busybox", "--policy", policy, *flags, "--",
                     "grep", "-rh", "CANARY", ".", "/shared")
     assert found.stdout.split() == ["CANARY-plain", "CANARY-shared"]
+
+
+def test_each_file_that_is_left_out_is_named(sandbox):
+    names = ["env.bak", *(f"app{n}/.env" for n in range(30))]
+    sandbox.write({".env.d.ts": "declare const a: string\n", **dict.fromkeys(names, "A=made-up\n")})
+    result = sandbox("run", "--rm", "--image", "busybox", "--", "find", "-type", "f")
+    assert result.stdout == "./.env.d.ts\n"
+    assert [name for name in names if name not in result.stderr] == []
