@@ -255,6 +255,13 @@ static void add_place(abx__buf *out, const abx__place *place) {
     abx__buf_printf(out, "%s%s", place->parent ? "." : "", place->key);
 }
 
+/* As --timeout names the key `timeout`, and --allow each item of `allow`. */
+static bool is_named_by_option(const abx__layer *layer, const abx__place *place) {
+  if (!place->key && place->parent) place = place->parent;
+  return place->key && !place->parent && strncmp(layer->origin, "--", 2) == 0 &&
+         strcmp(layer->origin + 2, place->key) == 0;
+}
+
 int abx__layer_fail(abx__layer *layer, const abx__place *place, const json_t *value,
                     abx__error *error, const char *format, ...) {
   char message[sizeof error->text];
@@ -266,8 +273,10 @@ int abx__layer_fail(abx__layer *layer, const abx__place *place, const json_t *va
   abx__escape(&where, layer->origin, strlen(layer->origin));
   int line = abx__layer_line(layer, place, value);
   if (line) abx__buf_printf(&where, ":%d", line);
-  if (place) abx__buf_text(&where, ": ");
-  add_place(&where, place);
+  if (place && !is_named_by_option(layer, place)) {
+    abx__buf_text(&where, ": ");
+    add_place(&where, place);
+  }
   abx__fail(error, ABX_EPOLICY, "%s: %s", where.len ? (char *)where.data : "policy", message);
   abx__buf_free(&where);
   return ABX_EPOLICY;

@@ -74,6 +74,7 @@ def test_every_verb_has_help_and_its_options_are_documented(sandbox):
     ("run --secret KEY", "NAME@HOST"),
     ("run --no-workspace --sync", "needs a workspace"),
     ("run -C nowhere", "cannot use nowhere"),
+    ("run --timeout 10mins -- true", "agentbox: --timeout: must be"),
     ("run --memory lots -- true", "--memory"),
     ("run --allow bad_scheme://x -- true", "--allow"),
     ("run --patch nowhere/out.patch -- true", "--patch: cannot write"),
