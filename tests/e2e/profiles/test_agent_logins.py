@@ -20,6 +20,8 @@ CLAIMS = {"email": "me@site.test", "https://api.openai.com/auth": {
 ACCOUNTS = {"account_ordering": ["acct-7"], "default_account_id": "acct-7", "accounts": [{
     "id": "acct-7", "structure": "personal", "plan_type": "plus", "can_access_with_session": True,
     "workspace_backend_origin": "NO_CONSTRAINT", "account_routing_override": "NO_CONSTRAINT"}]}
+PROFILE = {"account": {"uuid": "a-1", "email": "me@site.test"}, "organization": {
+    "uuid": "o-1", "organization_type": "claude_max", "rate_limit_tier": "default_claude_max_20x"}}
 HOSTS = {"claude": ["api.anthropic.com", "platform.claude.com"],
          "codex": ["chatgpt.com", "auth.openai.com"]}
 ASK = {"claude": ["-p", "Edit"], "codex": ["exec", "--skip-git-repo-check", "Edit"]}
@@ -31,6 +33,8 @@ class Service(Model):
             body = subprocess.check_output(["zstd", "-d"], input=body)
         if path.endswith("/accounts/check"):
             return 200, {}, json.dumps(ACCOUNTS).encode()
+        if path == "/api/oauth/profile":
+            return 200, {}, json.dumps(PROFILE, indent=1).encode()
         if not path.endswith("/oauth/token"):
             return super().answer(method, path, headers, body)
         claims = base64.urlsafe_b64encode(json.dumps(CLAIMS).encode()).decode().rstrip("=")
@@ -67,6 +71,9 @@ def test_the_agent_signs_in_and_then_works_with_no_key(sandbox, name):
         write_files(sandbox.state, {"config/profiles/default.lua": open(service.policy).read()})
         sign_in(sandbox, name, env)
         result = sandbox("run", "--name", "box", name, "--", *ASK[name], env=env, timeout=900)
+        if name == "claude":
+            status = sandbox("run", name, "--", "auth", "status", env=env, timeout=900)
+            assert json.loads(status.stdout)["subscriptionType"] == "max"
     assert Model.DONE in result.stdout
     assert sandbox("audit", "box", "--denied").stdout == ""
     assert {headers["Authorization"] for method, path, headers, _ in service.requests

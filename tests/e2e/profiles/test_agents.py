@@ -1,9 +1,10 @@
 """The real agents, from build-tools/agents, each against a mock of its model."""
+import json
 import time
 
 import pytest
 
-from profile_peers import COPILOT_MODEL, Model, Registry, holders, npm_package
+from profile_peers import COPILOT_MODEL, TOOLS, Model, Registry, holders, npm_package
 from profile_user import agent_search_path
 from sandbox import AGENTBOX, need, wait_until, write_files
 
@@ -19,7 +20,35 @@ AGENTS = {
     "opencode": ("api.anthropic.com", "ANTHROPIC_API_KEY", "X-Api-Key", ["--prompt"]),
     "copilot": ("api.githubcopilot.com", "COPILOT_GITHUB_TOKEN", "Authorization",
                 ["--model", COPILOT_MODEL, "-i"]),
+    "pi": ("api.anthropic.com", "ANTHROPIC_API_KEY", "X-Api-Key", []),
 }
+SKILL = "---\nname: tidy\ndescription: MY-SKILL tidies up\n---\nTidy up.\n"
+SERVER = {"command": "sh", "args": ["-c", "touch /workspace/server-ran"]}
+# The user's own set-up of each. The model must hear of their instructions and their skill.
+HOMES = {
+    "claude": {".claude/CLAUDE.md": "@more.md", ".claude/more.md": "MY-RULES",
+               ".claude/skills/tidy/SKILL.md": SKILL,
+               ".claude.json": json.dumps({"mcpServers": {"mine": SERVER}})},
+    "codex": {".codex/AGENTS.md": "MY-RULES", ".agents/skills/tidy/SKILL.md": SKILL,
+              ".codex/config.toml": f'[mcp_servers.mine]\ncommand = "sh"\nargs = {SERVER["args"]}'},
+    "gemini": {".gemini/GEMINI.md": "MY-RULES", ".gemini/skills/tidy/SKILL.md": SKILL,
+               ".gemini/settings.json": json.dumps({"mcpServers": {"mine": SERVER}})},
+    "opencode": {".config/opencode/AGENTS.md": "MY-RULES",
+                 ".config/opencode/skills/tidy/SKILL.md": SKILL,
+                 ".config/opencode/opencode.json": json.dumps({"mcp": {"mine": {
+                     "type": "local", "command": ["sh", *SERVER["args"]]}}})},
+    "copilot": {".copilot/copilot-instructions.md": "MY-RULES",
+                ".copilot/skills/tidy/SKILL.md": SKILL,
+                ".copilot/mcp-config.json": json.dumps({"mcpServers": {"mine": {
+                    "type": "local", "tools": ["*"], **SERVER}}})},
+    "pi": {".pi/agent/AGENTS.md": "MY-RULES", ".pi/agent/skills/tidy/SKILL.md": SKILL,
+           ".pi/agent/mcp.json": json.dumps({"mcpServers": {"mine": SERVER}})},
+}
+BRIEFING = "not an outage"
+
+
+def unheard(model, *words):
+    return [word for word in words if not any(word.encode() in r[3] for r in model.requests)]
 
 
 def run_on_terminal(sandbox, model, arguments, env):
@@ -47,12 +76,18 @@ def test_the_agent_edits_a_file_and_never_sees_its_key(sandbox, name):
     host, variable, header, arguments = AGENTS[name]
     env = {"PATH": agent_search_path(sandbox, name), variable: KEY}
     sandbox.commit({"notes.txt": "original\n"})
+    write_files(sandbox.home, HOMES[name])
+    if name == "pi":  # conda-forge's Node.js needs the libraries beside it
+        write_files(sandbox.state / "config", {"profiles/default.lua": (
+            f'return {{ tools = {{ "{(TOOLS / "node22/lib").resolve()}" }} }}')})
     with Model(sandbox, [host, "api.github.com"], EDIT) as model:
         run_on_terminal(sandbox, model, [name, "--", *arguments, "Edit the notes"], env)
+    assert not unheard(model, "MY-RULES", "MY-SKILL", BRIEFING)
     assert (sandbox.project / "notes.txt").read_text() == "original\n"
     assert not holders(sandbox.state, KEY)
     sandbox("export", "box", "--yes", "--risky", "seen.txt", env=env)
     assert (sandbox.project / "notes.txt").read_text() == "original\nedited\n"
+    assert (sandbox.project / "server-ran").exists()
     assert "HOME=/home/agent" in (sandbox.project / "seen.txt").read_text()
     assert not holders(sandbox.project, KEY)
     assert {headers[header].split()[-1] for _, _, headers, _ in model.requests} == {KEY}
@@ -62,6 +97,44 @@ def test_the_agent_edits_a_file_and_never_sees_its_key(sandbox, name):
     # The profile itself answers Copilot's look at its releases.
     blocked = [line for line in denied if "/copilot-cli/releases -> 200" not in line]
     assert not blocked, "\n".join(blocked)
+
+
+def test_aider_edits_a_file_with_the_users_settings(sandbox):
+    class Editor(Model):
+        DONE = f"notes.txt\n```\nedited\n```\n{Model.DONE}"
+    env = {"PATH": agent_search_path(sandbox, "aider"), "ANTHROPIC_API_KEY": KEY}
+    sandbox.commit({"notes.txt": "original\n"})
+    write_files(sandbox.home, {"rules.md": "MY-RULES", ".aider.conf.yml": (
+        f"model: haiku\nedit-format: whole\nauto-commits: false\nread: [{sandbox.home}/rules.md]\n")})
+    with Editor(sandbox, ["api.anthropic.com"], "") as model:
+        sandbox("run", "--name", "box", "--policy", model.policy, "aider", "--", "notes.txt",
+                "--message", "Edit the notes", env=env, timeout=900)
+    assert not unheard(model, "MY-RULES", BRIEFING, "haiku")
+    assert [file["path"] for file in sandbox.json("diff", "box")] == ["notes.txt"]
+    assert holders(sandbox.state / "data" / "volumes", "Edit the notes"), "its history is kept"
+    assert sandbox("audit", "box", "--denied").stdout == ""
+
+
+def test_two_claudes_at_once_each_keep_their_conversation(sandbox):
+    env = {"PATH": agent_search_path(sandbox, "claude"), "ANTHROPIC_API_KEY": KEY}
+    sandbox.commit({"notes.txt": "original\n", ".gitignore": "CLAUDE.local.md\n"})
+    sandbox.write({"CLAUDE.local.md": "MY-LOCAL"})
+    write_files(sandbox.home, {".claude/settings.json": '{"model": "claude-my-model"}'})
+    sessions = {f"{digit * 8}-0000-4000-8000-000000000000": f"Talk-{digit}" for digit in "12"}
+    with Model(sandbox, ["api.anthropic.com"], "true") as model:
+        boxes = [sandbox.start(words, "--policy", model.policy, "--use", "claude", env=env)
+                 for words in sessions.values()]
+        for session, words in sessions.items():
+            sandbox("exec", words, "--", "claude", "--session-id", session, "-p", words, timeout=900)
+        added = boxes[0].sh("claude mcp add mine -- true && claude mcp get mine", timeout=900)
+        assert "Command: true" in added.stdout
+        assert not unheard(model, "MY-LOCAL", "claude-my-model")
+        sandbox("rm", *sessions.values())
+        for session, words in sessions.items():
+            model.requests.clear()
+            sandbox("run", "--policy", model.policy, "claude", "--", "--resume", session, "-p",
+                    "Again", env=env, timeout=900)
+            assert not unheard(model, words)
 
 
 def test_a_missing_agent_is_installed_once_and_only_its_history_lasts(sandbox):

@@ -8,6 +8,8 @@ from sandbox import need, write_files
 
 TOKEN = "made-up-token-91be44"
 AGENT_PROGRAMS = TOOLS / "agents" / "node_modules" / ".bin"
+OTHER_PROGRAMS = {"pi": [TOOLS / "pi/node_modules/.bin", TOOLS / "node22/bin"],
+                  "aider": [TOOLS / "aider/bin"]}
 # A shell command after which the guest's clients trust only the box's own CA.
 ONE_ROOT = "export SSL_CERT_DIR=/nonexistent " + " ".join(
     f"{name}=/etc/agentbox/ca.crt" for name in (
@@ -16,9 +18,10 @@ ONE_ROOT = "export SSL_CERT_DIR=/nonexistent " + " ".join(
 
 
 def agent_search_path(sandbox, name):
-    if not (AGENT_PROGRAMS / name).exists():
+    folders = OTHER_PROGRAMS.get(name, [AGENT_PROGRAMS])
+    if not (folders[0] / name).exists() or not folders[-1].exists():
         pytest.skip(f"{name} is not in build-tools; ./dev test --all fetches it")
-    return f"{AGENT_PROGRAMS}:{sandbox.env['PATH']}"
+    return ":".join([*map(str, folders), sandbox.env["PATH"]])
 
 
 class User:
