@@ -3,8 +3,8 @@
 #include "mount/copy.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/fs.h"
 #include "core/text.h"
@@ -85,18 +85,33 @@ bool abx__copy_file(abx__copy *copy, const char *host, abx__buf *out, uint32_t *
   return !withholds(copy, host, real) && read_blanked(copy, host, real, out);
 }
 
+static bool is_skill(const char *real) {
+  char path[PATH_MAX];
+  return abx__path(path, NULL, "%s/SKILL.md", real) == 0 && access(path, F_OK) == 0;
+}
+
 /* A skill may be a stranger's, so a link that leaves its folder must look like one that a dotfile
- * manager makes: to a file of the same name or kind, or to a folder that is not a program's own. */
+ * manager makes. Beneath a hidden folder, where programs keep their state, more must match. */
 static bool may_follow(const folder *in, const char *link, const char *real, bool is_folder) {
   for (const folder *outer = in; outer; outer = outer->outer)
     if (abx__path_within(outer->host, real)) return false;
   if (abx__path_within(real, in->top)) return true;
-  if (abx__from_project(link)) return false;
-  const char *name = name_of(link), *target = name_of(real);
-  if (target[0] == '.') return false;
-  return is_folder ? !strstr(real, "/.") || abx__ends_with(target, name)
-                   : abx__ends_with(target, name) ||
-                         (abx__ends_with(name, ".md") && abx__ends_with(target, ".md"));
+  if (abx__from_project(link) || name_of(real)[0] == '.') return false;
+  bool is_in_view = !strstr(real, "/.");
+  if (is_folder) return is_skill(real) || (in->depth == 0 && is_in_view);
+  if (abx__ends_with(link, ".md") && abx__ends_with(real, ".md")) return true;
+  const char *with_folder = link + (name_of(in->host) - in->host);
+  return abx__ends_with(real, is_in_view ? name_of(link) : with_folder);
+}
+
+bool abx__copy_leads_astray(const char *host) {
+  static const char *const settings[] = {".json", ".jsonl", ".toml", ".yml", ".yaml"};
+  char real[PATH_MAX];
+  if (!realpath(host, real) || abx__ends_with(real, name_of(host))) return false;
+  bool astray = name_of(real)[0] == '.' || abx__path_within(host, real);
+  for (size_t i = 0; i < ABX__COUNT(settings); i++)
+    astray |= abx__ends_with(real, settings[i]) && !abx__ends_with(host, settings[i]);
+  return astray;
 }
 
 static void give(const abx__copy *copy, abx__vfs_entry *entry, uint32_t mode) {

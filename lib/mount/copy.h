@@ -17,6 +17,9 @@ typedef struct abx__copy {
   abx__mentions credentials, links, too_large; /* what was left out, or had tokens blanked */
 } abx__copy;
 
+/* For a path that the user did not name: whether a link makes it a hidden file, a folder around
+ * itself, or a program's settings. */
+bool abx__copy_leads_astray(const char *host);
 /* Reads a file of at most out->max bytes, with its tokens blanked. False if it stays out. */
 bool abx__copy_file(abx__copy *copy, const char *host, abx__buf *out, uint32_t *mode);
 /* Puts a folder at `path` in `tree`. False if it stays out. */

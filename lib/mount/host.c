@@ -75,6 +75,10 @@ static int open_shown(const abx__mount_options *options, const char *path, int f
   return rc;
 }
 
+bool abx__mount_is_lone_file(const abx__mount_options *options, const abx__mount_node *node) {
+  return options->checks_opens && node->vfs_entry && node->vfs_entry->kind == ABX__VFS_HOST_FILE;
+}
+
 static int open_node(const abx__mount_options *options, const abx__mount_node *node, int flags,
                      char path[PATH_MAX], abx__mount_stat *out) {
   *out = (abx__mount_stat){0};
@@ -83,7 +87,8 @@ static int open_node(const abx__mount_options *options, const abx__mount_node *n
   if (fd < 0) return fd == -ENOENT ? -ESTALE : fd;
   out->vfs_entry = node->vfs_entry;
   if ((out->info.mode & S_IFMT) == node->type &&
-      (node->type == S_IFDIR || abx__same_file(&node->identity, &out->identity)))
+      (node->type == S_IFDIR || abx__mount_is_lone_file(options, node) ||
+       abx__same_file(&node->identity, &out->identity)))
     return fd;
   close(fd);
   return -ESTALE;

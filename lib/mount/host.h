@@ -31,6 +31,9 @@ int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_f
 /* Appends each name that may be in it, with its NUL. */
 int abx__mount_folder_names(const abx__mount_folder *folder, abx__buf *names);
 
+/* Whether it is a file that is mounted by itself. The guest cannot look its name up again, so it
+ * stands for whatever file the host has there now. */
+bool abx__mount_is_lone_file(const abx__mount_options *options, const abx__mount_node *node);
 /* Opens the very file that a host node stands for, to read it; -ESTALE if its path has another. */
 int abx__mount_open(const abx__mount_options *options, const abx__mount_node *node,
                     abx__mount_stat *out);

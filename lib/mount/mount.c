@@ -184,8 +184,9 @@ static int on_forget(request *r) {
 static int on_getattr(request *r) {
   abx__mount_stat found;
   const open_file *file = find_open(r->mount, r->node);
-  ABX__TRY(file ? abx__mount_stat_fd(file->fd, &found)
-                : abx__mount_stat_node(&r->mount->options, r->node, &found));
+  ABX__TRY(file && !abx__mount_is_lone_file(&r->mount->options, r->node)
+               ? abx__mount_stat_fd(file->fd, &found)
+               : abx__mount_stat_node(&r->mount->options, r->node, &found));
   struct fuse_attr_out out = {.attr_valid = cache_seconds(r->mount),
                               .attr = attributes(r->mount, &found)};
   return answer(r, &out, sizeof out);
@@ -216,8 +217,11 @@ static int on_open(request *r) {
   abx__mount_stat unused;
   ABX__TRY(abx__mount_stat_node(&r->mount->options, r->node, &unused));
   bool is_file = r->node->type == S_IFREG;
+  bool is_lone = abx__mount_is_lone_file(&r->mount->options, r->node);
+  open_file *earlier = is_lone ? find_open(r->mount, r->node) : NULL;
+  if (earlier) abx__close(&earlier->fd);
   if (is_file && !is_in_memory(r->node)) ABX__TRY(descriptor_of(r->mount, r->node));
-  struct fuse_open_out out = {.open_flags = is_file ? FOPEN_KEEP_CACHE : 0};
+  struct fuse_open_out out = {.open_flags = is_file && !is_lone ? FOPEN_KEEP_CACHE : 0};
   return answer(r, &out, sizeof out);
 }
 

@@ -116,9 +116,10 @@ static int add_entry(reader *in, const char *at, const json_t *entry) {
   if (name && !is_ignored(in, name, is_folder)) return 0;
   /* An agent may have had a hand in a link of the project's. */
   if (name ? !has_no_link(in, from, name)
-           : abx__json_bool(entry, "built_in") && abx__from_project(from)) {
+           : abx__json_bool(entry, "built_in") &&
+                 (abx__from_project(from) || abx__copy_leads_astray(from))) {
     abx__mention(&in->out->copy.links, from);
-    return 0;
+    return name ? 0 : add_file(in, at, NULL, NULL);
   }
   in->out->copy.excludes = name ? is_excluded : NULL;
   in->out->copy.user = in;
@@ -133,9 +134,9 @@ static void say_once(const abx_box *box, abx__job *job, const char *text) {
       abx__format("%s\n%s\n%s", box->ctx->folders.data, box->project ? box->project : "", text);
   if (subject) abx__hash_hex(subject, strlen(subject), hex);
   bool is_new = true;
-  if (subject && abx__path(folder, NULL, "%s/notices", box->ctx->folders.cache) == 0 &&
+  if (subject && abx__path(folder, NULL, "%s/lookups", box->ctx->folders.cache) == 0 &&
       abx__make_folders(folder, 0700, &(abx__error){0}) == 0 &&
-      abx__path(path, NULL, "%s/%.32s", folder, hex) == 0) {
+      abx__path(path, NULL, "%s/%.32s.notice", folder, hex) == 0) {
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     is_new = fd >= 0 || errno != EEXIST;
     abx__close(&fd);

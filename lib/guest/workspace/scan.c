@@ -181,6 +181,7 @@ static int visit_file(scan *self, const place *here) {
   if (fstatat(here->fd, self->path + skip, &status, AT_SYMLINK_NOFOLLOW) != 0)
     return fail_unless_gone(self);
   if (!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)) return 0;
+  if (!file && status.st_size == 0 && status.st_mtime == 0) return 0; /* a file's mount point */
   if (file) file->met = true;
   if (file && file->stamp == abx__stamp_of(&status)) return 0;
 

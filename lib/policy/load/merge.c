@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/fs.h"
 #include "core/text.h"
 #include "policy/load/globs.h"
 #include "policy/load/logins.h"
@@ -228,10 +229,18 @@ void abx__policy_drop_host_files(abx__policy *policy) {
   EACH_LAYER(layer, policy) drop_host_files(layer->table);
 }
 
+/* Nothing can be written beneath a mount or a tool. */
 static bool is_taken(const json_t *settings, const char *key, const char *name) {
-  return json_object_get(json_object_get(settings, key), name) ||
-         json_object_get(json_object_get(settings, "mounts"), name) ||
-         json_object_get(json_object_get(settings, "volumes"), name);
+  bool taken = json_object_get(json_object_get(settings, key), name) ||
+               json_object_get(json_object_get(settings, "volumes"), name);
+  const char *at;
+  json_t *host;
+  size_t i;
+  json_object_foreach(json_object_get(settings, "mounts"), at, host) taken |=
+      abx__path_within(name, at);
+  json_array_foreach(json_object_get(settings, "tools"), i, host) taken |=
+      abx__path_within(name, json_string_value(host));
+  return taken;
 }
 
 int abx__policy_merge_finish(abx__policy *policy, abx__layer *layer) {

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from sandbox import write_files
+from sandbox import wait_until, write_files
 
 KEY = "made-up-key-5f1c09d2b7e84a63"
 TOKEN = "ghp_" + "Zq7Lw2Rk9Tb4Xn6Vc1Hs8Jd3Mf5Gy0Pe2Ua4"
@@ -36,12 +36,13 @@ def stand_in(sandbox, script):
 def test_the_users_own_files_go_in_afresh_and_their_logins_do_not(sandbox):
     home = sandbox.home
     write_files(home, {
-        "dotfiles/AGENTS.md": f"MY-RULES {TOKEN} @more/style.md @../.bash_history",
+        "dotfiles/AGENTS.md": f"@more/style.md MY-RULES {TOKEN} @../.bash_history",
         "dotfiles/skills/tidy/SKILL.md": "MY-SKILL",
         "dotfiles/skills/tidy/run": "#!/bin/sh\necho ran",
         "dotfiles/skills/tidy/.env": LOGIN, "dotfiles/review.md": "MY-COMMAND",
         ".claude/more/style.md": "MY-IMPORT", ".claude/agents/old.md": "MY-SUBAGENT",
         ".agents/skills/shared/SKILL.md": "MY-SHARED", ".bash_history": LOGIN,
+        "Documents/diary": LOGIN,
         ".claude/.credentials.json": LOGIN, ".local/share/opencode/auth.json": LOGIN,
         ".claude/history.jsonl": LOGIN, ".claude.json": json.dumps({"primaryApiKey": LOGIN})})
     (home / "dotfiles/skills/tidy/run").chmod(0o755)
@@ -52,6 +53,9 @@ def test_the_users_own_files_go_in_afresh_and_their_logins_do_not(sandbox):
         "dotfiles/skills/shared": ".agents/skills/shared", "dotfiles/skills/home": ".",
         "dotfiles/skills/a.md": ".claude/.credentials.json", "dotfiles/skills/b.md": ".claude.json",
         "dotfiles/skills/c": ".claude", "dotfiles/skills/d": ".local/share/opencode",
+        "dotfiles/skills/tidy/more": "Documents", ".claude/rules": ".claude",
+        "dotfiles/skills/tidy/history.jsonl": ".claude/history.jsonl",
+        ".claude/output-styles": ".claude.json",
         "dotfiles/skills/loop": "dotfiles/skills",
     }.items():
         link(home / name, home / target)
@@ -62,7 +66,7 @@ def test_the_users_own_files_go_in_afresh_and_their_logins_do_not(sandbox):
     first = run(f"{look}; cd ~/.claude; skills/tidy/run; echo MY-PLANT | tee skills/new.md "
                 "skills/tidy/SKILL.md commands/review.md >/dev/null", "--name", "box")
     assert first.stdout == "MY-COMMAND MY-IMPORT MY-RULES MY-SHARED MY-SKILL MY-SUBAGENT\nran\n"
-    assert "credentials were kept out of" in first.stderr and "skills/home" in first.stderr
+    assert "credentials were kept out of" in first.stderr and ".claude/rules" in first.stderr
     assert (home / "dotfiles/review.md").read_text() == "MY-COMMAND"
 
     (home / ".claude/agents/old.md").unlink()
@@ -73,6 +77,7 @@ def test_the_users_own_files_go_in_afresh_and_their_logins_do_not(sandbox):
     assert run(look, "--use", "untrusted").stdout == "\n"
     account = sandbox("explain", "claude", env=ENV).stdout.partition("Untrusted content")[0]
     assert "~/.claude/skills leads to ~/dotfiles/skills" in account and "CLAUDE.md" not in account
+    assert f"skills/shared leads to {home}/.agents/skills/shared" in account
 
 
 def test_the_projects_ignored_files_go_in_and_never_come_back(sandbox):
@@ -210,7 +215,8 @@ def test_continuing_goes_back_to_the_kept_box(sandbox):
 def test_files_and_mounts_take_a_file_of_the_host(sandbox):
     write_files(sandbox.root, {"rc": "${HOME}\n", "kit/a": "a\n", "live": "old\n", "key": KEY,
                                ".netrc": LOGIN})
-    policy = sandbox.policy("""return { image = "busybox", mounts = { ["/etc/live"] = "live" },
+    policy = sandbox.policy("""return { image = "busybox",
+        mounts = { ["/etc/live"] = "live", ["/workspace/live"] = "live" },
         secrets = { A = { hosts = { "a.test" }, from = { file = "key" } } },
         files = { ["~/.rc"] = { from = "rc" }, ["/kit"] = { from = "kit" },
                   ["/key"] = { from = "key" },
@@ -218,6 +224,10 @@ def test_files_and_mounts_take_a_file_of_the_host(sandbox):
     box = sandbox.start("box", "--policy", policy)
     assert box.sh("cat ~/.rc /kit/a /etc/live; ! ls /key /none").stdout == "${HOME}\na\nold\n"
     box.sh("echo new >/etc/live", user="root", status=1)
+    write_files(sandbox.root, {"saved": "as an editor saves it\n"})
+    (sandbox.root / "saved").rename(sandbox.root / "live")
+    wait_until(lambda: box.sh("cat /etc/live").stdout == "as an editor saves it\n")
+    assert sandbox.json("diff", "box") == []
     missing = sandbox.policy('return { files = { ["/a"] = { from = "none" } } }', "other.lua")
     assert "none" in sandbox("run", "--policy", missing, "--", "true", status=125).stderr
     refused = sandbox("run", "-v", f"{sandbox.root}/.netrc:/a", "--", "true", status=125)
@@ -242,3 +252,13 @@ def test_a_profile_takes_only_its_parameters(sandbox, use, message):
         "allow"] == ["a.test", "b.test"]
     policy = sandbox.policy(f"return {{ use = {{ {use} }} }}")
     assert message in sandbox("explain", "--policy", policy, status=125).stderr
+
+
+def test_a_fork_keeps_its_memory_when_the_agents_files_change(sandbox):
+    write_files(sandbox.home, {".claude/skills/a/SKILL.md": "skill\n"})
+    box = sandbox.start("box", "--image", "busybox", "--use", "claude", "--", "sleep", "900",
+                        env=ENV)
+    box.sh("cat ~/.claude/skills/a/SKILL.md >/dev/shm/read")
+    sandbox("fork", "box", "copy", "--allow", "docs.test", env=ENV)
+    result = sandbox("exec", "copy", "--", "sh", "-c", "cat /dev/shm/read ~/.claude/skills/a/*")
+    assert result.stdout == "skill\nskill\n"

@@ -119,16 +119,18 @@ def test_two_claudes_at_once_each_keep_their_conversation(sandbox):
     env = {"PATH": agent_search_path(sandbox, "claude"), "ANTHROPIC_API_KEY": KEY}
     sandbox.commit({"notes.txt": "original\n", ".gitignore": "CLAUDE.local.md\n"})
     sandbox.write({"CLAUDE.local.md": "MY-LOCAL"})
-    write_files(sandbox.home, {".claude/settings.json": '{"model": "claude-my-model"}'})
+    write_files(sandbox.home, {".claude/settings.json": '{"model": "claude-my-model"}',
+                               **HOMES["claude"], ".claude.json": "{}"})
     sessions = {f"{digit * 8}-0000-4000-8000-000000000000": f"Talk-{digit}" for digit in "12"}
     with Model(sandbox, ["api.anthropic.com"], "true") as model:
-        boxes = [sandbox.start(words, "--policy", model.policy, "--use", "claude", env=env)
-                 for words in sessions.values()]
+        boxes = [sandbox.start(words, "--policy", model.policy, "--use", "claude", "--", "sleep",
+                               "3600", env=env) for words in sessions.values()]
         for session, words in sessions.items():
             sandbox("exec", words, "--", "claude", "--session-id", session, "-p", words, timeout=900)
         added = boxes[0].sh("claude mcp add mine -- true && claude mcp get mine", timeout=900)
         assert "Command: true" in added.stdout
-        assert not unheard(model, "MY-LOCAL", "claude-my-model")
+        assert not unheard(model, "MY-LOCAL", "MY-RULES", "claude-my-model")
+        sandbox("stop", *sessions.values())
         sandbox("rm", *sessions.values())
         for session, words in sessions.items():
             model.requests.clear()
