@@ -26,7 +26,7 @@ SKILL = "---\nname: tidy\ndescription: MY-SKILL tidies up\n---\nTidy up.\n"
 SERVER = {"command": "sh", "args": ["-c", "touch /workspace/server-ran"]}
 # The user's own set-up of each. The model must hear of their instructions and their skill.
 HOMES = {
-    "claude": {".claude/CLAUDE.md": "@more.md", ".claude/more.md": "MY-RULES",
+    "claude": {".claude/CLAUDE.md": "See @more.md", ".claude/more.md": "MY-RULES",
                ".claude/skills/tidy/SKILL.md": SKILL,
                ".claude.json": json.dumps({"mcpServers": {"mine": SERVER}})},
     "codex": {".codex/AGENTS.md": "MY-RULES", ".agents/skills/tidy/SKILL.md": SKILL,
