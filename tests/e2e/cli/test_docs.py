@@ -98,7 +98,7 @@ def test_every_policy_loads(sandbox, page):
     profiles.mkdir(parents=True)
     shutil.copy(SOURCE / "examples/mcp-filter.lua", profiles)
     for policy in policies_in(page):
-        if policy.startswith("return function"):
+        if "function(p)" in policy:
             write_files(profiles, {"example.lua": policy})
             policy = 'return { use = { { "example", site = "docs.example.com" } } }'
         sandbox.write({"agentbox.lua": policy})
