@@ -105,7 +105,8 @@ def test_aider_edits_a_file_with_the_users_settings(sandbox):
     env = {"PATH": agent_search_path(sandbox, "aider"), "ANTHROPIC_API_KEY": KEY}
     sandbox.commit({"notes.txt": "original\n"})
     write_files(sandbox.home, {"rules.md": "MY-RULES", ".aider.conf.yml": (
-        f"model: haiku\nedit-format: whole\nauto-commits: false\nread: [{sandbox.home}/rules.md]\n")})
+        f"model: haiku\nedit-format: whole\nauto-commits: false\n"
+        f"read: [{sandbox.home}/rules.md]\n")})
     with Editor(sandbox, ["api.anthropic.com"], "") as model:
         sandbox("run", "--name", "box", "--policy", model.policy, "aider", "--", "notes.txt",
                 "--message", "Edit the notes", env=env, timeout=900)
@@ -126,7 +127,8 @@ def test_two_claudes_at_once_each_keep_their_conversation(sandbox):
         boxes = [sandbox.start(words, "--policy", model.policy, "--use", "claude", "--", "sleep",
                                "3600", env=env) for words in sessions.values()]
         for session, words in sessions.items():
-            sandbox("exec", words, "--", "claude", "--session-id", session, "-p", words, timeout=900)
+            sandbox("exec", words, "--", "claude", "--session-id", session, "-p", words,
+                    timeout=900)
         added = boxes[0].sh("claude mcp add mine -- true && claude mcp get mine", timeout=900)
         assert "Command: true" in added.stdout
         assert not unheard(model, "MY-LOCAL", "MY-RULES", "claude-my-model")
