@@ -23,11 +23,18 @@ local host = ...
 
 host.config = host.env "XDG_CONFIG_HOME" or host.home .. "/.config"
 
----A text file, or "" if there is none, with plain line ends and no byte-order mark.
+---The same text with plain line ends and no byte-order mark.
+---@param text string
+---@return string
+function host.plain(text)
+  return (text:gsub("^\239\187\191", ""):gsub("\r\n?", "\n"))
+end
+
+---A text file, made plain, or "" if there is none.
 ---@param path string?
 ---@return string
 function host.text(path)
-  return ((host.read(path) or ""):gsub("^\239\187\191", ""):gsub("\r\n?", "\n"))
+  return host.plain(host.read(path) or "")
 end
 
 ---The first line that a command prints, unless it is empty.

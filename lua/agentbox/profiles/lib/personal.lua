@@ -108,9 +108,9 @@ end
 ---@param text string
 ---@return any
 local function decode(name, text)
-  text = text:gsub("^\239\187\191", "")
+  text = host.plain(text)
   local is_small = #text <= MAX_COMMENTED
-  if name:find("%.toml$") then return is_small and toml.decode((text:gsub("\r\n", "\n"))) end
+  if name:find("%.toml$") then return is_small and toml.decode(text) end
   if name:find("%.yml$") then return is_small and formats.flat_yaml(text) end
   return host.decode_json(text) or is_small and host.decode_json(formats.strict_json(text))
 end
