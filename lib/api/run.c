@@ -74,9 +74,12 @@ int32_t abx_box_run(abx_box *box, const char *const *argv, size_t argc, const ab
                     abx_run_result *result) {
   /* A callback may close the box during the wait. */
   abx_ctx *ctx = box ? box->ctx : NULL;
-  if (result && result->size < FIRST_RESULT_SIZE)
+  if (result && result->size < FIRST_RESULT_SIZE) {
+    /* Every version of the struct has this field, and a zeroed one would read as success. */
+    result->status = ABX_EINVAL;
     return abx__fail(ctx ? &ctx->error : NULL, ABX_EINVAL,
                      "begin the result with ABX_RUN_RESULT_INIT");
+  }
   abx_op *op = NULL;
   int status = box ? run(box, argv, argc, options, &op) : ABX_EINVAL;
   if (result) {

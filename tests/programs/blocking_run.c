@@ -55,7 +55,8 @@ static void check_sizes(abx_box *box) {
   CHECK(abx_box_run(box, argv, 1, NULL, &newer.known) == 0);
   abx_run_result_free(&newer.known);
   CHECK(newer.known.size == sizeof newer && newer.later == 7);
-  CHECK(abx_box_run(box, argv, 1, NULL, &(abx_run_result){0}) == ABX_EINVAL);
+  abx_run_result zeroed = {0};
+  CHECK(abx_box_run(box, argv, 1, NULL, &zeroed) == ABX_EINVAL && zeroed.status == ABX_EINVAL);
 }
 
 int main(void) {
