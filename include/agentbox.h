@@ -368,8 +368,9 @@ ABX_API int32_t abx_box_remove(abx_box *box, const abx_value *options, abx_op **
  *                     CMD before the shell
  *   main: bool        it is the box's one main command, which others can join with
  *                     abx_box_attach()
- * Result: status (as a shell gives it: 124 at the deadline, 126, 127, 128 + signal; read it with
- * abx_op_exit_status()), ended ("exit", "signal", "deadline", "not_started"), signal?, error?. */
+ * Result: status (as a shell gives it: 124 at the deadline, 125 to 127 if it did not start, 128 +
+ * signal; read it with abx_op_exit_status()), ended ("exit", "signal", "deadline", "not_started"),
+ * signal?, error?. */
 ABX_API int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc,
                              const abx_value *options, abx_op **out);
 
@@ -382,9 +383,9 @@ enum {
   ABX_ENDED_NOT_STARTED = 4
 };
 
-/* Begin with ABX_RUN_RESULT_INIT. It grows only at the end, and the library writes no more than
- * `size` bytes. The strings are never NULL, have a NUL after them, and last until
- * abx_run_result_free(). */
+/* Begin with ABX_RUN_RESULT_INIT; a zeroed result gets only a `status`, of ABX_EINVAL. It grows
+ * only at the end, and the library writes no more than `size` bytes. The strings are never NULL,
+ * have a NUL after them, and last until abx_run_result_free(). */
 typedef struct abx_run_result {
   uint32_t size;
   int32_t status; /* as abx_op_exit_status() */
@@ -778,6 +779,9 @@ ABX_API int32_t abx_profiles(abx_ctx *ctx, const abx_value *options, abx_op **ou
  * is NULL unless the method takes one. */
 ABX_API int32_t abx_call(abx_ctx *ctx, const char *method, const abx_config *config,
                          const abx_value *options, abx_op **out);
+/* It takes one option beside those of the method.
+ * Options:
+ *   no_input: bool  you will give no input, so refuse a call that would wait for some */
 ABX_API int32_t abx_box_call(abx_box *box, const char *method, const abx_value *options,
                              abx_op **out);
 /* A map from each method's name to: on ("context" or "box"), config (whether it takes one),

@@ -55,7 +55,11 @@ func (home Home) Call(ctx context.Context, method string, config *Config, option
 
 // Call calls any method of a box by its name, with its arguments among the options.
 func (box *Box) Call(ctx context.Context, method string, options map[string]any) (Reply, error) {
-	return replyOf(box.begin(ctx, method, options))
+	given := map[string]any{"no_input": true}
+	for key, value := range options {
+		given[key] = value
+	}
+	return replyOf(box.begin(ctx, method, given))
 }
 
 func replyOf(op *operation, err error) (Reply, error) {

@@ -27,16 +27,6 @@ static const alias *find_alias(const char *name) {
   return NULL;
 }
 
-static bool is_internal(const abx__method *method) {
-  return strcmp(method->name, "fork_out") == 0 || strcmp(method->name, "sync_out") == 0 ||
-         strcmp(method->name, "workspace_guest") == 0;
-}
-
-/* abx_box_decide() answers at once, so its method's operation is not for the embedder. */
-static bool gives_operation(const abx__method *method) {
-  return strcmp(method->name, "decide") != 0;
-}
-
 static bool takes_config(const abx__method *method) {
   return abx__starts_with(method->shape, "config:");
 }
@@ -78,6 +68,22 @@ int abx__call(abx_ctx *ctx, abx_box *box, const char *method, const abx_value *o
   return 0;
 }
 
+/* Obeys `no_input`. Ending the input in place of a refusal would empty the file of a `write`. */
+static int call_with_input_check(abx_box *box, const abx__method *method, const char *name,
+                                 const abx_value *options, abx_op **out) {
+  const json_t *given = abx__json_of(options);
+  if (abx__json_bool(given, "no_input") && (method->needs_input || abx__json_bool(given, "stdin")))
+    return abx__fail(&box->ctx->error, ABX_EINVAL,
+                     "'%s' would wait for input, which a call by name cannot give; use the "
+                     "function that writes a file or feeds a command",
+                     name);
+  abx_value *rest = abx_value_copy(options);
+  json_object_del(abx__json_of(rest), "no_input");
+  int rc = abx__call(box->ctx, box, name, rest, json_object(), out);
+  abx_value_free(rest);
+  return rc;
+}
+
 static int call_by_name(abx_ctx *ctx, abx_box *box, const char *name, const abx_config *config,
                         const abx_value *options, abx_op **out) {
   if (out) *out = NULL;
@@ -86,7 +92,7 @@ static int call_by_name(abx_ctx *ctx, abx_box *box, const char *name, const abx_
   if (!name) return abx__fail(error, ABX_EINVAL, "the method's name is NULL");
   const alias *as = find_alias(name);
   const abx__method *method = abx__method_find(as ? as->method : name);
-  if (!method || is_internal(method) || !gives_operation(method))
+  if (!method || method->is_internal || method->answers_at_once)
     return abx__fail(error, ABX_ENOTSUP, "there is no method '%s' to call by name",
                      ABX__SHOWN(name));
   if ((method->needs == ABX__NEEDS_NO_BOX) != !box)
@@ -95,6 +101,8 @@ static int call_by_name(abx_ctx *ctx, abx_box *box, const char *name, const abx_
   if (takes_config(method) != (config != NULL))
     return abx__fail(error, ABX_EINVAL, "'%s' %s configuration", name,
                      config ? "takes no" : "needs a");
+  if (box && json_is_boolean(json_object_get(abx__json_of(options), "no_input")))
+    return call_with_input_check(box, method, name, options, out);
   ABX__TRY(abx__config_check_built(config, error));
   json_t *arguments =
       config ? json_pack("{so}", "config", json_deep_copy(abx__config_document(config)))
@@ -139,10 +147,10 @@ abx_value *abx_methods(void) {
   describe(all, "fork", ABX__FORK_SHAPE, true, true, false);
   const abx__method *method;
   for (size_t i = 0; (method = abx__method_at(i)); i++) {
-    if (is_internal(method)) continue;
+    if (method->is_internal) continue;
     bool on_box = method->needs != ABX__NEEDS_NO_BOX;
     describe(all, method->name, method->shape, on_box, takes_config(method),
-             gives_operation(method));
+             !method->answers_at_once);
     for (const alias *as = aliases; as < aliases + ABX__COUNT(aliases); as++)
       if (strcmp(as->method, method->name) == 0)
         describe(all, as->name, as->shape, on_box, false, true);

@@ -1,4 +1,4 @@
-/* Methods, and the calls of them that wait until their box is in a state to run them. */
+/* Defines methods, and the calls of them that wait until their box is in a state to run them. */
 #pragma once
 
 #include "loop/op.h"
@@ -18,7 +18,10 @@ typedef struct abx__method {
   const char *shape; /* see abx__json_check() */
   abx__needs needs;
   void (*run)(abx_op *op);
-  bool exports; /* so a restore waits for it */
+  bool exports;         /* so a restore waits for it */
+  bool needs_input;     /* it cannot end until its caller has ended its input */
+  bool is_internal;     /* only the library calls it */
+  bool answers_at_once; /* its public function gives a code, and no operation */
 } abx__method;
 
 /* ready, inspect, stop and remove. */

@@ -240,7 +240,12 @@ end
 ---@return any result
 ---@return string output
 function Box:call(method, options)
-  return handle_of(self):call(method, options)
+  if options ~= nil and type(options) ~= "table" then
+    errors.raise("EINVAL", "%s: the options must be a table", method)
+  end
+  local given = { no_input = true }
+  for key, value in pairs(options or {}) do given[key] = value end
+  return handle_of(self):call(method, given)
 end
 
 ---@return table  as `agentbox inspect` prints it

@@ -152,7 +152,7 @@ class Box {
 
   /** @param {string} method */
   async call(method, options = {}) {
-    return replyOf(this.#handle.begin(word(method, "method"), {}, options));
+    return replyOf(this.#handle.begin(word(method, "method"), { no_input: true }, options));
   }
 
   inspect() {

@@ -372,7 +372,7 @@ class Box:
 
     async def call(self, method: str, /, **options: object) -> Reply:
         """Calls any method of a box by its name, with its arguments among the options."""
-        return await _reply(self._handle.begin(method, options))
+        return await _reply(self._handle.begin(method, {**options, "no_input": True}))
 
     async def inspect(self) -> dict[str, Any]:
         """Its state and settings, as `agentbox inspect` prints them."""

@@ -147,6 +147,7 @@ impl Sandbox {
         method: &str,
         options: impl IntoIterator<Item = (&'a str, Value)>,
     ) -> Result<Reply> {
+        let options = options.into_iter().chain([("no_input", true.into())]);
         Reply::of(self.handle.begin(method, options)?)
     }
 

@@ -197,7 +197,7 @@ const abx__method abx__export_methods[] = {
     {"copy_out", "path:string! to:string! user:string overwrite:bool risky:bool", ABX__NEEDS_PARTS,
      abx__method_copy_out},
     {"sync_out", "unless:string deleted:int", ABX__NEEDS_NOTHING, abx__method_sync_out,
-     .exports = true},
+     .exports = true, .is_internal = true},
     {"undo", "folder:string dry_run:bool skip_edited:bool list:bool", ABX__NEEDS_NO_BOX,
      method_undo},
     {0},

@@ -350,8 +350,8 @@ static int list_leftovers(const abx_box *box, json_t *list) {
 
 const abx__method abx__workspace_methods[] = {
     {"refresh", "", ABX__NEEDS_PARTS, abx__workspace_refresh},
-    /* Internal: done once the guest is up. */
-    {"workspace_guest", "", ABX__NEEDS_NOTHING, abx__workspace_await_guest},
+    /* It is done once the guest is up. */
+    {"workspace_guest", "", ABX__NEEDS_NOTHING, abx__workspace_await_guest, .is_internal = true},
     {0},
 };
 

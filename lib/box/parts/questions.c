@@ -121,7 +121,7 @@ static void question_body(abx_op *op) {
 
 const abx__method abx__questions_methods[] = {
     {"decide", "question:int! verdict:int! reason:bytes set_headers:map respond:map read_only:bool",
-     ABX__NEEDS_NOTHING, decide},
+     ABX__NEEDS_NOTHING, decide, .answers_at_once = true},
     {"questions", "", ABX__NEEDS_NOTHING, list_questions},
     {"question_body", "question:int! max:int!", ABX__NEEDS_NOTHING, question_body},
     {"allow", "rule:string! save:bool setup:bool read_only:bool", ABX__NEEDS_NOTHING,

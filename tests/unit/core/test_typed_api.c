@@ -95,9 +95,10 @@ static void a_call_by_name_reaches_only_public_methods(void **state) {
   static const struct {
     const char *method;
     int code;
-  } refused[] = {{"nothing", ABX_ENOTSUP},    {"fork_out", ABX_ENOTSUP}, {"start", ABX_ENOTSUP},
-                 {"decide", ABX_ENOTSUP},     {"exec", ABX_EINVAL},      {"explain", ABX_EINVAL},
-                 {"remove_image", ABX_EINVAL}};
+  } refused[] = {
+      {"nothing", ABX_ENOTSUP},     {"fork_out", ABX_ENOTSUP}, {"start", ABX_ENOTSUP},
+      {"decide", ABX_ENOTSUP},      {"exec", ABX_EINVAL},      {"explain", ABX_EINVAL},
+      {"remove_image", ABX_EINVAL}, {"sync_out", ABX_ENOTSUP}, {"workspace_guest", ABX_ENOTSUP}};
   for (size_t i = 0; i < ABX__COUNT(refused); i++)
     assert_int_equal(abx_call(ctx, refused[i].method, NULL, NULL, &op), refused[i].code);
   assert_int_equal(abx_call(ctx, "disk_usage", NULL, NULL, &op), 0);
