@@ -1,9 +1,9 @@
 /* Fuzzes each back end's requests with the replies of a VMM that its guest has taken over.
  *
- * The input is a back end u8, a talk u8, and three parts with "\n--\n" between them: what the VMM
+ * The input is a back end u8, a dialog u8, and three parts with "\n--\n" between them: what the VMM
  * says, the configuration that it writes, and the state that it writes.
  *
- * A talk ends when the VMM hangs up, errors are printable, and no descriptor is left. One that
+ * A dialog ends when the VMM hangs up, errors are printable, and no descriptor is left. One that
  * works reads nothing past its last reply: without the rest it works too, and with a byte less it
  * fails. */
 #include "fuzz.h"
@@ -16,32 +16,32 @@
 
 #include "vm/backend.h"
 
-enum { BOOT, SAVE, RESTORE, RESTORE_LIVE, PAUSE, CAPTURE, RESUME, TALKS };
+enum { BOOT, SAVE, RESTORE, RESTORE_LIVE, PAUSE, CAPTURE, RESUME, DIALOGS };
 enum { PATIENCE_MS = 600 * 1000, MOST_SAID = 100 * 1000, MOST_STATE = 2048 };
 
 typedef struct script {
   const abx__backend *backend;
-  unsigned talk;
+  unsigned dialog;
   abx__cur said, config, state;
 } script;
 
-/* This closes the descriptors that are passed along, as the talks wait for that. */
+/* This closes the descriptors that are passed along, as the dialogs wait for that. */
 static void *discard_requests(void *fd) {
   char request[4096];
   while (read(*(int *)fd, request, sizeof request) > 0) continue;
   return NULL;
 }
 
-static int talk(const script *given, int control, const abx__vmm_folder *folder,
-                abx__error *error) {
+static int dialog(const script *given, int control, const abx__vmm_folder *folder,
+                  abx__error *error) {
   const abx__backend *backend = given->backend;
   abx__dialog dialog = abx__dialog_begin(PATIENCE_MS);
   abx__machine machine = {.backend = backend, .cpus = 1, .memory = 1 << 27};
-  abx__saved before = {.live = given->talk == RESTORE_LIVE}, after = {.devices.max = MOST_STATE};
+  abx__saved before = {.live = given->dialog == RESTORE_LIVE}, after = {.devices.max = MOST_STATE};
   abx__launch launch = {&machine, &before, .disks = {{-1}}, .disk_count = 1, .folder = *folder};
   abx__capture capture = {&machine, .pid = -1, control, folder->fd, .base = -1, .memory = -1};
   int rc;
-  switch (given->talk) {
+  switch (given->dialog) {
     // clang-format off
     case BOOT: rc = backend->boot(&dialog, control, &launch, error); break;
     case SAVE: rc = backend->save(&dialog, control, &launch, &after, error); break;
@@ -56,11 +56,11 @@ static int talk(const script *given, int control, const abx__vmm_folder *folder,
   return rc;
 }
 
-/* Returns whether the talk worked, and leaves in `given->said` only what was read. */
+/* Returns whether the dialog worked, and leaves in `given->said` only what was read. */
 static bool play(script *given) {
   abx__vmm_folder folder = {0};
   require(abx__vmm_folder_renew(&folder, scratch_folder(), NULL) == 0);
-  if (given->talk == SAVE || given->talk == CAPTURE)
+  if (given->dialog == SAVE || given->dialog == CAPTURE)
     require(abx__vmm_file_put(folder.fd, "config.json", given->config, NULL) == 0 &&
             abx__vmm_file_put(folder.fd, "state.json", given->state, NULL) == 0 &&
             abx__vmm_file_put(folder.fd, "state", given->state, NULL) == 0);
@@ -71,7 +71,7 @@ static bool play(script *given) {
           shutdown(ends[1], SHUT_WR) == 0 &&
           pthread_create(&vmm, NULL, discard_requests, &ends[1]) == 0);
   abx__error error = {0};
-  bool good = worked(talk(given, ends[0], &folder, &error), &error);
+  bool good = worked(dialog(given, ends[0], &folder, &error), &error);
   require(ioctl(ends[0], FIONREAD, &unread) == 0);
   given->said.left -= (size_t)unread;
   close(ends[0]);
@@ -100,8 +100,8 @@ static uint64_t open_descriptors(void) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   abx__cur input = abx__cur_of(data, len);
   script given = {abx__backends[abx__cur_u8(&input) % ABX__BACKENDS]};
-  given.talk = abx__cur_u8(&input) % TALKS;
-  if (input.bad || len > MOST_SAID || (given.talk == BOOT && !given.backend->boot)) return 0;
+  given.dialog = abx__cur_u8(&input) % DIALOGS;
+  if (input.bad || len > MOST_SAID || (given.dialog == BOOT && !given.backend->boot)) return 0;
   given.said = take_until(&input, "\n--\n");
   given.config = take_until(&input, "\n--\n");
   given.state = input;

@@ -1,4 +1,4 @@
-/* A box that this process holds, and what its parts may ask of its life cycle. */
+/* Declares a box that this process holds, and what its parts may ask of its life cycle. */
 #pragma once
 
 #include "box/method.h"

@@ -1,4 +1,5 @@
-/* Taking a stored box into this process: its name, its lock and its record. */
+/* Takes a stored box into this process: it settles the name, takes the lock and reads the
+ * record. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* A box's handle, from its making to its last event. */
+/* Creates a box's handle, and closes and frees it. */
 #include "box/handle.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Making a box's handle. abx_box_close() ends it. */
+/* Declares how a box's handle is made. abx_box_close() ends it. */
 #pragma once
 
 #include "box/box.h"

@@ -1,4 +1,4 @@
-/* The life cycle's private state, shared by the files directly in this folder. Parts use box.h.
+/* Declares the life cycle's private state, for the files directly in this folder. Parts use box.h.
  *
  * One deferred task moves a box along, a transition at a time, and then looks at the calls that
  * wait for it. Everything else only notes what happened and calls abx__box_wake(). */

@@ -1,4 +1,4 @@
-/* A box's events, on their way to the embedder. */
+/* Queues a box's events, and delivers them to the embedder. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* The life cycle's own methods: ready, inspect, stop and remove. */
+/* Lists the life cycle's own methods, and implements ready, inspect and stop. */
 #include "box/life.h"
 
 static void run_inspect(abx_op *op) { abx__op_finish(op, abx__box_describe(op->box)); }

@@ -1,4 +1,4 @@
-/* The interface through which the life cycle knows the parts of a box. */
+/* Defines the interface through which the life cycle knows the parts of a box. */
 #pragma once
 
 #include "loop/op.h"

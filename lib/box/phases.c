@@ -1,4 +1,4 @@
-/* The table of transitions. No other code decides which phase follows which. */
+/* Holds the table of a box's transitions. No other code decides which phase follows which. */
 #include "box/phases.h"
 
 #define GO(trigger, phase) [ABX__ON_##trigger] = ABX__PHASE_##phase

@@ -1,5 +1,5 @@
-/* The state machine of a box: its phases, and the triggers that move it from one to the next.
- * docs/architecture.md describes each. */
+/* Defines the state machine of a box: its phases, and the triggers that move it from one to the
+ * next. docs/architecture.md describes each. */
 #pragma once
 
 #include "box/box.h"

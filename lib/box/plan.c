@@ -1,4 +1,4 @@
-/* The plan of a guest, which the parts fill. */
+/* Builds and frees the plan of a guest, which the parts fill. */
 #include "box/plan.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* What a guest is to look like. Parts add to the plan in `prepare`; the root part builds it. */
+/* Defines the plan, which says what a guest is to look like. Parts add to the plan in `prepare`;
+ * the root part builds it. */
 #pragma once
 
 #include "vm/vm.h"

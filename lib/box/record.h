@@ -1,4 +1,4 @@
-/* A box on disk: DATA/boxes/NAME, with
+/* Reads and writes a stored box, which is the folder DATA/boxes/NAME, with
  *   lock        held by the one process that may change the box
  *   box.json    id, name, created, and once it may hold work: used, folder, config, settings
  *   state.json  state, pid, ended, error; true only while the owner answers on

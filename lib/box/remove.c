@@ -1,5 +1,5 @@
-/* The method `remove`. It asks each part what would be lost, stops the box, and asks again, since a
- * running guest could have written more in between. */
+/* Implements the method `remove`. It asks each part what would be lost, stops the box, and asks
+ * again, since a running guest could have written more in between. */
 #include "box/life.h"
 
 static void check_next_part(abx_op *op, const abx__error *error);

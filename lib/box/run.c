@@ -1,4 +1,5 @@
-/* What the phases of one VM do, from preparing it to detaching the parts when it is gone. */
+/* Does the work of each phase of one VM, from preparing it to detaching the parts when it is
+ * gone. */
 #include "box/life.h"
 #include "core/fs.h"
 
@@ -175,9 +176,9 @@ static void on_service_done(void *box, const abx__error *error) { abx__box_step_
 
 static void ask_guest(abx_box *box, const char *service) {
   abx__error error;
-  abx__talk_spec spec = {.service = service, .done = on_service_done, .user = box};
+  abx__rpc_spec spec = {.service = service, .done = on_service_done, .user = box};
   begin_step(box, SERVICE_LIMIT_IN_HANGS);
-  if (abx__talk_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
+  if (abx__rpc_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
 }
 
 void abx__run_enter_quiescing(abx_box *box) { ask_guest(box, "quiesce"); }

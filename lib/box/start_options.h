@@ -1,4 +1,4 @@
-/* The options of abx_box_start() and abx_box_fork(), as shapes for abx__json_check(). */
+/* Lists the options of abx_box_start() and abx_box_fork(), as shapes for abx__json_check(). */
 #pragma once
 
 #define ABX__COMMON_START_SHAPE                                                               \

@@ -1,4 +1,4 @@
-/* What users are told of a box's state: in abx_box_inspect(), in events and in state.json. */
+/* Describes a box's state to users: in abx_box_inspect(), in events and in state.json. */
 #include <unistd.h>
 
 #include "box/control/control.h"

@@ -27,8 +27,8 @@ typedef struct step_box {
   size_t rule_count;
   abx__blob_writer layer;
   abx__error layer_error;
-  bool talked;
-  abx__error talk_error;
+  bool rpc_done;
+  abx__error rpc_error;
 } step_box;
 
 void abx__build_mount_file(abx__buf *mounts, const char *path, uint32_t mode, uint32_t uid,
@@ -94,25 +94,26 @@ static int call(step_box *self, const char *method, json_t *options, json_t **re
   return rc;
 }
 
-static void on_talked(void *user, const abx__error *error) {
+static void on_rpc_done(void *user, const abx__error *error) {
   step_box *self = user;
-  self->talked = true;
-  self->talk_error = error ? *error : (abx__error){0};
+  self->rpc_done = true;
+  self->rpc_error = error ? *error : (abx__error){0};
 }
 
-static int ask_guest(step_box *self, abx__talk_spec spec) {
-  abx__talk *talk;
-  spec.done = on_talked;
+static int ask_guest(step_box *self, abx__rpc_spec spec) {
+  abx__rpc *rpc;
+  spec.done = on_rpc_done;
   spec.user = self;
   spec.idle_timeout_ms = IDLE_LIMIT_MS;
-  self->talked = false;
+  self->rpc_done = false;
   if (!self->box->link) return abx__fail(self->error, ABX_EGUEST, "the step's box has stopped");
-  ABX__TRY(abx__talk_start(self->box->link, &spec, &talk, self->error));
-  while (!self->talked && !abx__job_cancelled(job_of(self))) abx_ctx_run(self->ctx, CANCEL_POLL_MS);
-  if (!self->talked) abx__talk_cancel(talk);
-  while (!self->talked) abx_ctx_run(self->ctx, CANCEL_POLL_MS);
-  if (self->talk_error.code) *self->error = self->talk_error;
-  return self->talk_error.code;
+  ABX__TRY(abx__rpc_start(self->box->link, &spec, &rpc, self->error));
+  while (!self->rpc_done && !abx__job_cancelled(job_of(self)))
+    abx_ctx_run(self->ctx, CANCEL_POLL_MS);
+  if (!self->rpc_done) abx__rpc_cancel(rpc);
+  while (!self->rpc_done) abx_ctx_run(self->ctx, CANCEL_POLL_MS);
+  if (self->rpc_error.code) *self->error = self->rpc_error;
+  return self->rpc_error.code;
 }
 
 static int new_context(step_box *self) {
@@ -217,7 +218,7 @@ static int enter_image(step_box *self) {
   abx__buf request = {.bad = self->head.bad || self->run->mounts.bad};
   abx__buf_add(&request, self->head.data, self->head.len);
   abx__buf_add(&request, self->run->mounts.data, self->run->mounts.len);
-  int rc = ask_guest(self, (abx__talk_spec){.service = "layer_enter", .request = &request});
+  int rc = ask_guest(self, (abx__rpc_spec){.service = "layer_enter", .request = &request});
   abx__buf_free(&request);
   return rc;
 }
@@ -265,11 +266,11 @@ static int receive_layer(abx__job *job, int fd, void *user, abx__error *error) {
 
 static int collect_layer(step_box *self, char digest[ABX__DIGEST_SIZE]) {
   abx__image_store *store = self->builder->store;
-  ABX__TRY(ask_guest(self, (abx__talk_spec){.service = "quiesce"}));
+  ABX__TRY(ask_guest(self, (abx__rpc_spec){.service = "quiesce"}));
   ABX__TRY(abx__blob_begin(store, &self->layer, self->error));
   int rc = ask_guest(
       self,
-      (abx__talk_spec){.service = "layer_pack", .request = &self->head, .work = receive_layer});
+      (abx__rpc_spec){.service = "layer_pack", .request = &self->head, .work = receive_layer});
   if (rc == 0) return abx__blob_finish(store, &self->layer, NULL, digest, self->error);
   abx__blob_abandon(&self->layer);
   return rc;

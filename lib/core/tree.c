@@ -1,4 +1,4 @@
-/* Walks, copies and flushes folders of stored state. */
+/* Walks and flushes folders of stored state. */
 #include "core/tree.h"
 
 #include <dirent.h>

@@ -1,5 +1,5 @@
-/* Looks up users and groups straight from the files, since a static program cannot load NSS
- * modules. */
+/* Switches to a user, whom it looks up straight from the files, since a static program cannot load
+ * NSS modules. */
 #include <grp.h>
 #include <pwd.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* Files that have no name, and go when their last descriptor is closed. */
+/* Makes files that have no name, and that go when their last descriptor is closed. */
 #pragma once
 
 #include "core/error.h"

@@ -1,4 +1,4 @@
-/* The clocks for clock_gettime() that each system names in its own way. */
+/* Names the clocks for clock_gettime() that differ from one system to another. */
 #pragma once
 
 #include <time.h>

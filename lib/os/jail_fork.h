@@ -1,4 +1,4 @@
-/* The jail for a forked child that goes on running this library. It can read files, write to one
+/* Jails a forked child that goes on running this library. It can read files, write to one
  * descriptor, and do nothing else. */
 #pragma once
 

@@ -1,5 +1,5 @@
-/* A set of descriptors that is itself one descriptor, which is readable while any of them is ready.
- * Events are those of poll(). */
+/* Provides a set of descriptors that is itself one descriptor, which is readable while any of them
+ * is ready. Events are those of poll(). */
 #pragma once
 
 #include <poll.h>

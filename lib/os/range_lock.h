@@ -1,5 +1,5 @@
-/* Locks on byte ranges that belong to an open file and not to a process. They pass to a child with
- * the descriptor, and end when its last copy is closed. */
+/* Takes locks on byte ranges. They belong to an open file and not to a process. They pass to a
+ * child with the descriptor, and end when its last copy is closed. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-/* What the kernel knows of a connected socket: who its peer is, and what it has yet to take. */
+/* Asks the kernel about a connected socket: who its peer is, and what it has yet to take. */
 #pragma once
 
 #include <stdbool.h>

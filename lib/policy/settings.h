@@ -1,4 +1,4 @@
-/* A policy's merged settings as a struct, which is what the rest of the library reads. No
+/* Defines a policy's merged settings as a struct, which is what the rest of the library reads. No
  * secret's value is in it. Host paths are absolute. A guest path is absolute, or where marked ~ may
  * start with "~/". A list or a map may be NULL, which reads as empty. */
 #pragma once

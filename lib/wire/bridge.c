@@ -115,8 +115,8 @@ int abx__bridge_open(abx__link *link, const char *service, const abx__buf *reque
   return rc;
 }
 
-struct abx__talk {
-  abx__talk_spec spec;
+struct abx__rpc {
+  abx__rpc_spec spec;
   int fd;              /* the job's end */
   abx__bridge *bridge; /* each NULL once it has ended */
   abx__job *job;
@@ -124,56 +124,55 @@ struct abx__talk {
   abx__error error;
 };
 
-static void conclude(abx__talk *talk) {
-  if (talk->bridge || talk->job) return;
-  abx__timer_free(talk->patience);
-  talk->spec.done(talk->spec.user, talk->error.code ? &talk->error : NULL);
-  free(talk);
+static void conclude(abx__rpc *rpc) {
+  if (rpc->bridge || rpc->job) return;
+  abx__timer_free(rpc->patience);
+  rpc->spec.done(rpc->spec.user, rpc->error.code ? &rpc->error : NULL);
+  free(rpc);
 }
 
 static void on_bridge_ended(void *user, const abx__error *error) {
-  abx__talk *talk = user;
-  talk->bridge = NULL;
-  if (error) talk->error = *error;
-  conclude(talk);
+  abx__rpc *rpc = user;
+  rpc->bridge = NULL;
+  if (error) rpc->error = *error;
+  conclude(rpc);
 }
 
-static void drop_bridge(abx__talk *talk) {
-  if (talk->bridge) abx__bridge_cancel(talk->bridge);
-  talk->bridge = NULL;
+static void drop_bridge(abx__rpc *rpc) {
+  if (rpc->bridge) abx__bridge_cancel(rpc->bridge);
+  rpc->bridge = NULL;
 }
 
 static void on_patience_over(void *user) {
-  abx__talk *talk = user;
-  if (!talk->error.code)
-    abx__fail(&talk->error, ABX_EGUEST, "the guest did not finish '%s' in time",
-              talk->spec.service);
-  drop_bridge(talk);
-  conclude(talk);
+  abx__rpc *rpc = user;
+  if (!rpc->error.code)
+    abx__fail(&rpc->error, ABX_EGUEST, "the guest did not finish '%s' in time", rpc->spec.service);
+  drop_bridge(rpc);
+  conclude(rpc);
 }
 
 static int work(abx__job *job, void *user, abx__error *error) {
-  abx__talk *talk = user;
-  const abx__talk_spec *spec = &talk->spec;
-  int rc = spec->work ? spec->work(job, talk->fd, spec->user, error) : 0;
-  abx__close(&talk->fd);
+  abx__rpc *rpc = user;
+  const abx__rpc_spec *spec = &rpc->spec;
+  int rc = spec->work ? spec->work(job, rpc->fd, spec->user, error) : 0;
+  abx__close(&rpc->fd);
   return rc;
 }
 
 static void report(void *user, uint32_t kind, json_t *value) {
-  abx__talk *talk = user;
-  if (talk->spec.report) talk->spec.report(talk->spec.user, kind, value);
+  abx__rpc *rpc = user;
+  if (rpc->spec.report) rpc->spec.report(rpc->spec.user, kind, value);
 }
 
 static void on_job_done(void *user, const abx__error *error) {
-  abx__talk *talk = user;
-  talk->job = NULL;
-  if (error && !talk->error.code) talk->error = *error;
+  abx__rpc *rpc = user;
+  rpc->job = NULL;
+  if (error && !rpc->error.code) rpc->error = *error;
   if (error)
-    drop_bridge(talk);
-  else if (talk->spec.idle_timeout_ms)
-    abx__timer_start(talk->patience, talk->spec.idle_timeout_ms);
-  conclude(talk);
+    drop_bridge(rpc);
+  else if (rpc->spec.idle_timeout_ms)
+    abx__timer_start(rpc->patience, rpc->spec.idle_timeout_ms);
+  conclude(rpc);
 }
 
 static int make_sockets(int ends[2], uint64_t timeout_ms, abx__error *error) {
@@ -185,37 +184,36 @@ static int make_sockets(int ends[2], uint64_t timeout_ms, abx__error *error) {
   return 0;
 }
 
-int abx__talk_start(abx__link *link, const abx__talk_spec *spec, abx__talk **out,
-                    abx__error *error) {
+int abx__rpc_start(abx__link *link, const abx__rpc_spec *spec, abx__rpc **out, abx__error *error) {
   abx_ctx *ctx = abx__link_ctx(link);
-  abx__talk *talk = calloc(1, sizeof *talk);
-  if (!talk) return abx__fail_memory(error);
+  abx__rpc *rpc = calloc(1, sizeof *rpc);
+  if (!rpc) return abx__fail_memory(error);
   int ends[2] = {-1, -1};
-  talk->spec = *spec;
-  talk->patience = abx__timer_new(ctx, on_patience_over, talk);
+  rpc->spec = *spec;
+  rpc->patience = abx__timer_new(ctx, on_patience_over, rpc);
   int rc =
-      talk->patience ? make_sockets(ends, spec->idle_timeout_ms, error) : abx__fail_memory(error);
-  talk->fd = ends[1];
+      rpc->patience ? make_sockets(ends, spec->idle_timeout_ms, error) : abx__fail_memory(error);
+  rpc->fd = ends[1];
   if (rc == 0)
-    rc = abx__bridge_open(link, spec->service, spec->request, ends[0], on_bridge_ended, talk,
-                          &talk->bridge, error);
+    rc = abx__bridge_open(link, spec->service, spec->request, ends[0], on_bridge_ended, rpc,
+                          &rpc->bridge, error);
   if (rc == 0)
-    rc = abx__job_start(ctx, &(abx__job_spec){work, on_job_done, report, talk}, &talk->job, error);
+    rc = abx__job_start(ctx, &(abx__job_spec){work, on_job_done, report, rpc}, &rpc->job, error);
   if (rc < 0) {
-    drop_bridge(talk);
-    abx__close(&talk->fd);
-    abx__timer_free(talk->patience);
-    free(talk);
+    drop_bridge(rpc);
+    abx__close(&rpc->fd);
+    abx__timer_free(rpc->patience);
+    free(rpc);
     return rc;
   }
-  talk->bridge->awaits_verdict = true;
-  if (out) *out = talk;
+  rpc->bridge->awaits_verdict = true;
+  if (out) *out = rpc;
   return 0;
 }
 
-void abx__talk_cancel(abx__talk *talk) {
-  if (!talk->error.code) abx__fail(&talk->error, ABX_ECANCELED, "cancelled");
-  abx__job_cancel(talk->job);
-  drop_bridge(talk);
-  if (!talk->job) abx__timer_start(talk->patience, 0);
+void abx__rpc_cancel(abx__rpc *rpc) {
+  if (!rpc->error.code) abx__fail(&rpc->error, ABX_ECANCELED, "cancelled");
+  abx__job_cancel(rpc->job);
+  drop_bridge(rpc);
+  if (!rpc->job) abx__timer_start(rpc->patience, 0);
 }

@@ -39,9 +39,10 @@ int abx__bridge_open(abx__link *link, const char *service, const abx__buf *reque
                      abx__bridge **out, abx__error *error);
 void abx__bridge_cancel(abx__bridge *bridge);
 
-/* A job that talks to a guest service through a blocking socket, which is closed when `work`
- * returns. `done` comes once both have ended; the guest's error, if any, explains the job's. */
-typedef struct abx__talk_spec {
+/* A remote procedure call (RPC) of a guest service. A job serves our end through a blocking
+ * socket, which is closed when `work` returns. `done` comes once both ends have finished; the
+ * guest's error, if any, explains the job's. */
+typedef struct abx__rpc_spec {
   const char *service;
   const abx__buf *request;
   uint64_t idle_timeout_ms; /* a read or write that waits this long fails with EAGAIN; 0: never */
@@ -49,11 +50,10 @@ typedef struct abx__talk_spec {
   void (*done)(void *user, const abx__error *error);
   void (*report)(void *user, uint32_t kind, json_t *value);
   void *user;
-} abx__talk_spec;
+} abx__rpc_spec;
 
 /* `out` may be NULL. On failure nothing is called. */
-typedef struct abx__talk abx__talk;
-int abx__talk_start(abx__link *link, const abx__talk_spec *spec, abx__talk **out,
-                    abx__error *error);
+typedef struct abx__rpc abx__rpc;
+int abx__rpc_start(abx__link *link, const abx__rpc_spec *spec, abx__rpc **out, abx__error *error);
 /* Breaks the socket and cancels the job. `done` still follows. */
-void abx__talk_cancel(abx__talk *talk);
+void abx__rpc_cancel(abx__rpc *rpc);

@@ -194,10 +194,10 @@ static int prepare(abx__job *job, const char *point, abx__error *error) {
 static void on_stall_over(void *box, const abx__error *error) { abx__box_step_done(box, error); }
 
 static void step(abx_box *box, const char *point) {
-  abx__talk_spec spec = {.service = "stall", .done = on_stall_over, .user = box};
+  abx__rpc_spec spec = {.service = "stall", .done = on_stall_over, .user = box};
   outcome result = reach(point);
   if (result == STALLS)
-    assert_int_equal(abx__talk_start(box->link, &spec, NULL, &(abx__error){0}), 0);
+    assert_int_equal(abx__rpc_start(box->link, &spec, NULL, &(abx__error){0}), 0);
   else
     abx__box_step_done(box, result == FAILS ? &planned : NULL);
 }

@@ -15,7 +15,7 @@ typedef struct queued_task {
   bool started, awaited_guest, needs_guest;
   int disk;
   abx__job *job;
-  abx__talk *talk;
+  abx__rpc *rpc;
   abx_op *wait;
   abx__timer *cancel_poll; /* the operation's handler is not ours to set */
 } queued_task;
@@ -79,7 +79,7 @@ static void on_done(void *user, const abx__error *error) {
   queued_task *self = user;
   bool wants_guest = error && error->code == ABX_EAGAIN && self->job;
   self->job = NULL;
-  self->talk = NULL;
+  self->rpc = NULL;
   if (!wants_guest) {
     finish(self, error);
     return;
@@ -150,10 +150,10 @@ static void start_first(void *user) {
       self->spec.host_first || (box->state == ABX__BOX_STOPPING && !self->spec.in_step);
   if (has_guest(self) && (self->needs_guest || !host_first)) {
     uint64_t hang = abx__box_hang_timeout(box);
-    abx__talk_spec spec = {"workspace", NULL, PATIENCE_IN_HANGS * hang, work_with_guest, on_done,
-                           on_report,   self};
+    abx__rpc_spec spec = {"workspace", NULL, PATIENCE_IN_HANGS * hang, work_with_guest, on_done,
+                          on_report,   self};
     self->disk = box->workspace->disk;
-    rc = abx__talk_start(box->link, &spec, &self->talk, &error);
+    rc = abx__rpc_start(box->link, &spec, &self->rpc, &error);
   } else {
     abx__job_spec spec = {work_alone, on_done, on_report, self};
     rc = abx__job_start(box->ctx, &spec, &self->job, &error);
@@ -165,8 +165,8 @@ static void poll_for_cancel(void *user) {
   queued_task *self = user;
   abx__timer_start(self->cancel_poll, CANCEL_POLL_MS);
   if (!self->op->cancelled) return;
-  if (self->talk)
-    abx__talk_cancel(self->talk);
+  if (self->rpc)
+    abx__rpc_cancel(self->rpc);
   else if (self->job)
     abx__job_cancel(self->job);
   else

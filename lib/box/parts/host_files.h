@@ -1,4 +1,4 @@
-/* The entries of `files` that come from the host. They are read at each start. Blocking. */
+/* Reads the entries of `files` that come from the host, at each start. Blocking. */
 #pragma once
 
 #include "box/box.h"

@@ -30,10 +30,10 @@ static void attach(abx_box *box) {
 static void ignore_outcome(void *user, const abx__error *error) { (void)user, (void)error; }
 
 static void follow_installs(abx_box *box) {
-  abx__talk_spec spec = {.service = "forget_names", .done = ignore_outcome};
+  abx__rpc_spec spec = {.service = "forget_names", .done = ignore_outcome};
   uint64_t now = software_stamp(box);
   if (now != box->image->software_stamp &&
-      abx__talk_start(box->link, &spec, NULL, &(abx__error){0}) == 0)
+      abx__rpc_start(box->link, &spec, NULL, &(abx__error){0}) == 0)
     box->image->software_stamp = now;
 }
 

@@ -42,7 +42,7 @@ typedef struct server {
   abx__vfs tree;
   abx__mount_options options;
   abx__mount_keeper keeper;
-  abx__talk *talk;
+  abx__rpc *rpc;
 } server;
 
 /* From `prepare` until the VM and all servers have ended. */
@@ -383,7 +383,7 @@ static void on_served(void *user, const abx__error *error) {
   server *self = user;
   root_state *root = self->root;
   abx_box *box = root->box;
-  self->talk = NULL;
+  self->rpc = NULL;
   bool vm_is_gone = box->root != root || (error && error->code == ABX_ESTALE);
   if (error && !vm_is_gone) abx__box_fail(box, error);
   release(root);
@@ -394,9 +394,9 @@ static int start_server(server *self, const char *folder, abx__error *error) {
   if (!(self->options.root = self->tree.root)) return 0;
   abx__buf request = {0};
   abx__buf_string(&request, folder);
-  abx__talk_spec spec = {
+  abx__rpc_spec spec = {
       .service = "fuse", .request = &request, .work = serve, .done = on_served, .user = self};
-  int rc = abx__talk_start(self->root->box->link, &spec, &self->talk, error);
+  int rc = abx__rpc_start(self->root->box->link, &spec, &self->rpc, error);
   abx__buf_free(&request);
   if (rc < 0) return rc;
   self->root->users++;
@@ -442,7 +442,7 @@ static void detach(abx_box *box) {
   root_state *root = box->root;
   box->root = NULL;
   for (size_t i = 0; root && i < SERVERS; i++)
-    if (root->servers[i].talk) abx__talk_cancel(root->servers[i].talk);
+    if (root->servers[i].rpc) abx__rpc_cancel(root->servers[i].rpc);
   release(root);
 }
 

@@ -183,9 +183,9 @@ static void run_script(abx_box *box, const char *script, const char *user,
 static void ask_guest(abx_box *box, const char *service, const abx__buf *request,
                       void (*done)(void *box, const abx__error *error)) {
   abx__error error;
-  abx__talk_spec spec = {.service = service, .request = request, .done = done, .user = box};
+  abx__rpc_spec spec = {.service = service, .request = request, .done = done, .user = box};
   abx__box_limit_step(box, LIMIT_IN_HANGS * abx__box_hang_timeout(box));
-  if (abx__talk_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
+  if (abx__rpc_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
 }
 
 static void survey(abx_box *box, uint8_t step, void (*done)(void *box, const abx__error *error)) {

@@ -115,14 +115,14 @@ static void add_environment(abx__buf *request, json_t *env) {
 }
 
 /* Takes `request`. These steps may take far longer than others; the heartbeat still guards them. */
-static void ask_guest(abx_box *box, abx__talk_spec spec, abx__buf *request, uint64_t limit_ms) {
+static void ask_guest(abx_box *box, abx__rpc_spec spec, abx__buf *request, uint64_t limit_ms) {
   abx__error error;
   int64_t deadline = box->settings.timeout_ms;
   add_environment(request, box->plan.env);
   spec.request = request;
   spec.user = box;
   abx__box_limit_step(box, deadline > 0 ? ABX__MIN((uint64_t)deadline, limit_ms) : limit_ms);
-  int rc = box->link ? abx__talk_start(box->link, &spec, NULL, &error)
+  int rc = box->link ? abx__rpc_start(box->link, &spec, NULL, &error)
                      : abx__fail(&error, ABX_EGUEST, "the guest has gone");
   abx__buf_free(request);
   if (rc < 0) abx__box_step_done(box, &error);
@@ -170,7 +170,7 @@ static void run_command(abx_box *box, const json_t *command) {
     request.bad |= !word;
     json_decref(word);
   }
-  ask_guest(box, (abx__talk_spec){.service = "startup", .done = on_command_done}, &request,
+  ask_guest(box, (abx__rpc_spec){.service = "startup", .done = on_command_done}, &request,
             COMMAND_LIMIT_MS);
 }
 
@@ -195,7 +195,7 @@ static void run_next(abx_box *box) {
 }
 
 static void attach(abx_box *box) {
-  static const abx__talk_spec docker = {
+  static const abx__rpc_spec docker = {
       .service = "docker", .work = send_modules, .done = on_docker_up};
   if (!box->startup || box->resumed) {
     abx__box_step_done(box, NULL);

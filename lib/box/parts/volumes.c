@@ -354,9 +354,9 @@ static void attach(abx_box *box) {
     abx__box_step_done(box, NULL);
     return;
   }
-  abx__talk_spec spec = {"merge", &box->volumes->request, .done = on_merged, .user = box};
+  abx__rpc_spec spec = {"merge", &box->volumes->request, .done = on_merged, .user = box};
   abx__box_limit_step(box, MERGE_LIMIT_IN_HANGS * abx__box_hang_timeout(box));
-  if (abx__talk_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
+  if (abx__rpc_start(box->link, &spec, NULL, &error) < 0) abx__box_step_done(box, &error);
 }
 
 static void release_all(abx_box *box) {

@@ -247,10 +247,10 @@ static void on_disconnected(void *box, const abx__error *error) {
 
 static void attach(abx_box *box) {
   abx__error error;
-  abx__talk_spec spec = {.service = "disconnect", .done = on_disconnected, .user = box};
+  abx__rpc_spec spec = {.service = "disconnect", .done = on_disconnected, .user = box};
   if (!box->resumed)
     abx__box_step_done(box, NULL);
-  else if (abx__talk_start(box->link, &spec, NULL, &error) < 0)
+  else if (abx__rpc_start(box->link, &spec, NULL, &error) < 0)
     abx__box_step_done(box, &error);
 }
 
@@ -275,9 +275,9 @@ const abx__method abx__snapshots_methods[] = {
     {"snapshot", "tag:string replace:bool", ABX__NEEDS_PARTS, run_snapshot},
     {"snapshots", "remove:string", ABX__NEEDS_PARTS, run_snapshots},
     {"restore", "tag:string! force:bool", ABX__NEEDS_PARTS, abx__method_restore},
-    /* Internal: the source's half of abx_box_fork(). */
+    /* The source's half of abx_box_fork(). */
     {"fork_out", "staging:string! snapshot:string name:string", ABX__NEEDS_PARTS,
-     abx__method_fork_out},
+     abx__method_fork_out, .is_internal = true},
     {0},
 };
 

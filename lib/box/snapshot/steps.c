@@ -133,12 +133,12 @@ void abx__state_op_ask(abx_op *op, const char *service, abx__state_op_step next)
   enum { PATIENCE_IN_HANGS = 3 };
   abx_box *box = op->box;
   abx__error error;
-  abx__talk_spec spec = {.service = service,
-                         .idle_timeout_ms = PATIENCE_IN_HANGS * abx__box_hang_timeout(box),
-                         .done = take_next_step,
-                         .user = op};
+  abx__rpc_spec spec = {.service = service,
+                        .idle_timeout_ms = PATIENCE_IN_HANGS * abx__box_hang_timeout(box),
+                        .done = take_next_step,
+                        .user = op};
   box->snapshots->next = next;
-  int rc = box->link ? abx__talk_start(box->link, &spec, NULL, &error)
+  int rc = box->link ? abx__rpc_start(box->link, &spec, NULL, &error)
                      : abx__fail(&error, ABX_ESTALE, "the box '%s' has stopped", box->name);
   if (rc < 0) next(op, &error);
 }

@@ -1,4 +1,4 @@
-/* Tries /dev/kvm. */
+/* Checks whether this user can use /dev/kvm. */
 #include "os/hypervisor.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
-/* Starts and watches processes on Linux. On Linux the handle is a pidfd, and a child is tied to its
- * parent by PR_SET_PDEATHSIG. */
+/* Starts and watches processes on Linux. The handle is a pidfd, and a child is tied to its parent
+ * by PR_SET_PDEATHSIG. */
 #include "os/process.h"
 
 #include <errno.h>
