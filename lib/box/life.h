@@ -15,15 +15,15 @@ typedef enum abx__end_request {
 } abx__end_request;
 
 /* Where the present phase stands with the step that it last began. */
-typedef struct abx__step {
+typedef struct abx__phase_step {
   size_t next_part;
   bool is_pending; /* until abx__box_step_done() */
   abx__timer *limit;
-} abx__step;
+} abx__phase_step;
 
 typedef struct abx__life {
   abx__phase phase; /* only abx__life_move() changes it */
-  abx__step step;
+  abx__phase_step step;
   abx__task task;
   size_t holds;      /* unfinished operations, and the parts' */
   abx__list waiting; /* of abx__call_state */
