@@ -37,6 +37,7 @@ typedef struct repository {
   size_t skip;
   bool loaded;
   guest_index index;
+  guest_index shared; /* of a linked worktree: the files that only repeat the main one's */
 } repository;
 
 /* The topmost folder that is left out, which is reported once for all that is left in it. */
@@ -160,6 +161,10 @@ static void leave(scan *self, const place *here, int kind) {
 }
 
 static bool new_file_counts(scan *self, const place *here) {
+  const repository *within = here->repository;
+  if (within && guest_index_has(&within->shared, self->path + within->skip, false) &&
+      !is_named(self, false))
+    return false;
   abx__standing standing = abx__ignores_step(&self->rules, here->standing, self->path, false);
   bool hidden = standing == ABX__PLAIN && is_hidden(self, here, false);
   if (standing == ABX__INCLUDED || (standing == ABX__PLAIN && !hidden)) return true;
@@ -292,9 +297,20 @@ static bool hides_itself(const scan *self, const place *here) {
          abx__ignores_step(&self->own_rules, ABX__PLAIN, path, false) == ABX__IGNORED;
 }
 
+/* Its unchanged files are in no set, so the worktree as a whole is a leftover. */
+static void check_for_worktree(scan *self, repository *found) {
+  char folder[PATH_MAX];
+  const repository *main = found->outer;
+  while (main && !guest_is_worktree_of(self->workspace, found->top, main->top)) main = main->outer;
+  if (!main || abx__path(folder, NULL, "%s/", self->path) < 0) return;
+  guest_index_load_shared(&found->shared, self->workspace, found->top, main->top);
+  remember(&self->leftovers[ABX__LEFTOVER_IGNORED], folder, sizeof folder);
+}
+
 static int enter_repository(scan *self, place *here, repository *found) {
   *found = (repository){.outer = here->repository, .top = here->fd, .skip = here->skip};
   here->repository = found;
+  check_for_worktree(self, found);
   remember(&self->repositories, self->path, sizeof self->path);
   if (!self->own_rules.encoded.len) return 0;
   return abx__ignores_add(&self->own_rules, ABX__RULES_REPOSITORY, self->path, "", "", 0,
@@ -341,6 +357,7 @@ static int walk(scan *self, const place *start) {
   if (cut_short) give_up_search(self, here);
   if (rc >= 0) rc = visit_names(self, here, &names);
   guest_index_free(&found.index);
+  guest_index_free(&found.shared);
   abx__buf_free(&names);
   closedir(folder);
   return rc;

@@ -51,9 +51,9 @@ static bool has_sets(const char *store) {
   return abx__path(path, NULL, "%s/latest", store) < 0 || access(path, F_OK) == 0;
 }
 
-static bool names_hidden(const json_t *named, const json_t *hidden) {
+static bool names_leftover(const json_t *named, const json_t *leftovers) {
   for (size_t i = 0; i < json_array_size(named); i++)
-    if (abx__leftovers_cover(hidden, json_string_value(json_array_get(named, i)))) return true;
+    if (abx__leftovers_cover(leftovers, json_string_value(json_array_get(named, i)))) return true;
   return false;
 }
 
@@ -231,8 +231,9 @@ static int settle_facts(freezing *self, bool asked) {
   bool inherits = !spec->guest && self->latest;
   json_t *facts = self->next.facts =
       json_copy(inherits ? self->latest->storage->tables.facts : self->freezer.facts);
-  bool by_name =
-      asked || spec->only_named || names_hidden(spec->named, json_object_get(facts, "hidden"));
+  bool by_name = asked || spec->only_named ||
+                 names_leftover(spec->named, json_object_get(facts, "hidden")) ||
+                 names_leftover(spec->named, json_object_get(facts, "ignored"));
   return json_object_set_new(facts, "by_name", json_boolean(by_name))
              ? abx__fail_memory(self->error)
              : 0;
@@ -242,7 +243,8 @@ static int settle_facts(freezing *self, bool asked) {
 static bool latest_tells(const freezing *self) {
   const abx__changeset *latest = self->latest;
   return latest && latest->tracked && !latest->by_name && !self->freezer.spec->only_named &&
-         !names_hidden(self->freezer.spec->named, latest->hidden);
+         !names_leftover(self->freezer.spec->named, latest->hidden) &&
+         !names_leftover(self->freezer.spec->named, latest->ignored);
 }
 
 static int run(freezing *self, char id[ABX__SET_ID_SIZE]) {
