@@ -2,10 +2,8 @@
  * before the template is taken, and a start only asks whether that worked. */
 #include <arpa/inet.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <net/if.h>
 #include <net/route.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 
 #include "core/fs.h"
@@ -13,15 +11,6 @@
 #include "wire/network.h"
 
 static bool configured;
-
-/* A kernel may lack any of these, and works without. */
-static void tune(const char *setting, const char *value) {
-  char path[96];
-  snprintf(path, sizeof path, "/proc/sys/net/%s", setting);
-  int fd = open(path, O_WRONLY | O_CLOEXEC);
-  if (fd >= 0) abx__write_all(fd, value, strlen(value));
-  abx__close(&fd);
-}
 
 static struct sockaddr address_of(uint32_t address) {
   struct sockaddr_in in = {.sin_family = AF_INET, .sin_addr = {htonl(address)}};
@@ -49,10 +38,10 @@ static bool set_up_links(int fd) {
 }
 
 static void configure(void) {
-  tune("ipv6/conf/eth0/disable_ipv6", "1");
+  guest_sysctl("net/ipv6/conf/eth0/disable_ipv6", "1");
   /* As in a container, an ordinary user may ping and may listen on port 80. */
-  tune("ipv4/ping_group_range", "0 2147483647");
-  tune("ipv4/ip_unprivileged_port_start", "0");
+  guest_sysctl("net/ipv4/ping_group_range", "0 2147483647");
+  guest_sysctl("net/ipv4/ip_unprivileged_port_start", "0");
   int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   configured = fd >= 0 && set_up_links(fd);
   abx__close(&fd);

@@ -81,7 +81,7 @@ static void add_names(abx__vfs *tree, const char *hostname) {
   abx__buf text = {0};
   abx__buf_printf(&text, "%s\n", hostname);
   abx__vfs_buf(tree, "/etc/hostname", &text);
-  abx__buf_printf(&text, "127.0.0.1\tlocalhost\n127.0.1.1\t%s\n", hostname);
+  abx__buf_printf(&text, ABX__HOSTS_FORMAT, hostname);
   abx__vfs_buf(tree, "/etc/hosts", &text);
   abx__vfs_text(tree, "/etc/nsswitch.conf",
                 "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"

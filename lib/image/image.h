@@ -7,6 +7,10 @@
 #include "core/json.h"
 #include "mount/tree.h"
 
+/* The text of /etc/hosts, for a host name. */
+#define ABX__HOSTS_FORMAT \
+  "127.0.0.1\tlocalhost\n127.0.1.1\t%s\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+
 /* Who commands run as. */
 typedef struct abx__account {
   const char *name, *home; /* borrowed */

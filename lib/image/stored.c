@@ -130,7 +130,7 @@ static void add_names(const adding *self, const abx__additions *spec) {
   abx__buf text = {0};
   abx__buf_printf(&text, "%s\n", spec->hostname);
   replace(self, "/etc/hostname", false, &text);
-  abx__buf_printf(&text, "127.0.0.1\tlocalhost\n127.0.1.1\t%s\n", spec->hostname);
+  abx__buf_printf(&text, ABX__HOSTS_FORMAT, spec->hostname);
   replace(self, "/etc/hosts", false, &text);
   if (!spec->resolver) return;
   abx__buf_text(&text, spec->resolver);

@@ -165,17 +165,33 @@ static int add_devcontainer_variables(const abx_box *box) {
   return failed;
 }
 
+static int inherit(json_t *env, const char *const *names, size_t count) {
+  int failed = 0;
+  for (size_t i = 0; i < count; i++) {
+    const char *value = getenv(names[i]);
+    if (value) failed |= json_object_set_new(env, names[i], abx__json_text(value));
+  }
+  return failed;
+}
+
+/* Only the host's own software comes with the host's locales. */
+static int add_locale(json_t *env, const abx__image *built_in) {
+  static const char *const names[] = {
+      "LANG",        "LANGUAGE",   "LC_ALL",       "LC_CTYPE",       "LC_COLLATE",
+      "LC_MESSAGES", "LC_NUMERIC", "LC_TIME",      "LC_MONETARY",    "LC_PAPER",
+      "LC_NAME",     "LC_ADDRESS", "LC_TELEPHONE", "LC_MEASUREMENT", "LC_IDENTIFICATION"};
+  if (!built_in) return 0;
+  return built_in->has_host_tools ? inherit(env, names, ABX__COUNT(names))
+                                  : json_object_set_new(env, "LANG", json_string("C.UTF-8"));
+}
+
 static int set_environment(abx_box *box, const json_t *config, const char *shell,
                            abx__error *error) {
-  static const char *const inherited[] = {"TERM", "COLORTERM", "LANG", "TZ"};
+  static const char *const inherited[] = {"TERM", "COLORTERM", "NO_COLOR", "TZ"};
   json_t *env = box->plan.env;
   int failed = *shell ? json_object_set_new(env, "SHELL", abx__json_text(shell)) : 0;
-  for (size_t i = 0; i < ABX__COUNT(inherited); i++) {
-    const char *value = getenv(inherited[i]);
-    /* A stored image has none of the host's locales. */
-    if (value && (box->image->built_in || strcmp(inherited[i], "LANG") != 0))
-      failed |= json_object_set_new(env, inherited[i], abx__json_text(value));
-  }
+  failed |= inherit(env, inherited, ABX__COUNT(inherited));
+  failed |= add_locale(env, box->image->built_in);
   failed |= add_image_variables(env, json_object_get(config, "Env"));
   failed |= json_object_set_new(env, "PATH", search_path_of(box, abx__json_string(env, "PATH")));
   failed |= add_version_managers(box);

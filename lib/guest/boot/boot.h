@@ -10,6 +10,9 @@ typedef struct guest_early {
 } guest_early;
 #define GUEST_EARLY(id, ...) GUEST_REGISTER(guest_early, id, __VA_ARGS__)
 
+/* Sets a file of /proc/sys. A kernel may lack the setting, and works without. */
+void guest_sysctl(const char *setting, const char *value);
+
 /* Returns the channel, on which the host has been told that the guest waits. */
 int guest_channel_open(void);
 /* Reads a greeting. Returns the channel, which on vsock may be a new one. Blocks. */
