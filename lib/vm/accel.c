@@ -94,3 +94,14 @@ void abx__kvm_forget_failure(const char *cache) {
   for (size_t i = 0; i < ABX__BACKENDS; i++)
     if (abx__path(path, NULL, RECORD, cache, abx__backends[i]->name) == 0) unlink(path);
 }
+
+bool abx__kvm_obstacle_is_news(const char *cache, const abx__kvm_obstacle *obstacle) {
+  char path[PATH_MAX];
+  abx__buf told = {0};
+  if (abx__path(path, NULL, "%s/kvm-obstacle", cache) < 0) return true;
+  bool is_news = abx__read_file(path, &told, NULL) < 0 || !told.len ||
+                 strcmp((const char *)told.data, obstacle->why) != 0;
+  if (is_news) abx__write_file(path, obstacle->why, strlen(obstacle->why), false, NULL);
+  abx__buf_free(&told);
+  return is_news;
+}

@@ -20,5 +20,7 @@ const abx__kvm_obstacle *abx__kvm_check(const char *cache, const abx__machine *m
  * for a week, or until the VMM or the host's kernel changes. */
 void abx__kvm_remember_failure(const char *cache, const abx__machine *machine);
 void abx__kvm_forget_failure(const char *cache);
+/* True the first time that this obstacle is met, and when it takes another's place. */
+bool abx__kvm_obstacle_is_news(const char *cache, const abx__kvm_obstacle *obstacle);
 
 extern const abx__kvm_obstacle abx__kvm_boots_nothing;

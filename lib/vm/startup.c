@@ -312,7 +312,8 @@ int abx__startup_wake(abx__startup *startup, abx__job *job, abx__error *error) {
   if (startup->setback.code)
     abx__job_notice(job, "vmm", "using %s, since %s", startup->machine.backend->title,
                     startup->setback.text);
-  if (startup->choice.obstacle)
+  if (startup->choice.obstacle &&
+      abx__kvm_obstacle_is_news(startup->cache, startup->choice.obstacle))
     abx__job_notice(job, "accel", "using slow emulation: %s (see `agentbox doctor`)",
                     startup->choice.obstacle->why);
   return 0;
