@@ -3,11 +3,13 @@
 #include "box/storage/logs.h"
 #include "box/storage/prune.h"
 #include "box/storage/removed.h"
+#include "box/summary.h"
 #include "core/usage.h"
 
 typedef struct listing {
   const abx_ctx *ctx;
   json_t *list;
+  bool summary;
 } listing;
 
 /* A box that cannot be read is still listed, since it may hold work. */
@@ -17,6 +19,7 @@ static int add_box(void *user, const char *path, const char *name, abx__error *e
   abx__error why;
   int rc = abx__record_describe(self->ctx, path, false, &box, &why);
   if (rc == ABX_ENOENT) return 0;
+  if (rc == 0 && self->summary) abx__summary_add(path, box);
   if (rc < 0)
     box = json_pack("{so ss ss so}", "name", abx__json_text(name), "state", "stopped", "ended",
                     "failed", "error", abx__json_text(why.text));
@@ -38,7 +41,7 @@ static int add_removed_box(listing *self, json_t *entry, abx__error *error) {
 static int list_boxes(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
   (void)job;
   json_t *removed;
-  listing self = {op->ctx, *result = json_array()};
+  listing self = {op->ctx, *result = json_array(), abx__json_bool(op->options, "summary")};
   if (!self.list) return abx__fail_memory(error);
   if (!abx__json_bool(op->options, "removed"))
     return abx__each_entry(op->ctx->folders.data, "boxes", add_box, &self, error);
@@ -53,7 +56,7 @@ static int list_boxes(abx_op *op, abx__job *job, json_t **result, abx__error *er
 static void run_list(abx_op *op) { abx__op_run_job(op, list_boxes, NULL); }
 
 const abx__method abx__boxes_methods[] = {
-    {"list", "removed:bool", ABX__NEEDS_NO_BOX, run_list},
+    {"list", "removed:bool summary:bool", ABX__NEEDS_NO_BOX, run_list},
     {"recover", "name:string!", ABX__NEEDS_NO_BOX, abx__method_recover},
     {"discard", "name:string!", ABX__NEEDS_NO_BOX, abx__method_discard},
     {"audit_log", "name:string!", ABX__NEEDS_NO_BOX, abx__method_audit_log},

@@ -10,6 +10,7 @@
 #include "policy/load/layer.h"
 #include "policy/owner.h"
 #include "policy/user/approvals.h"
+#include "policy/user/saved_rules.h"
 #include "policy/user/trust.h"
 
 static int change_trust(abx_op *op, const char *path, json_t **result, abx__error *error) {
@@ -73,9 +74,21 @@ static int run_approvals(abx_op *op, abx__job *job, json_t **result, abx__error 
 
 static void approvals(abx_op *op) { abx__op_run_job(op, run_approvals, NULL); }
 
+static int run_saved_rules(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  const char *folder = abx__json_string(op->options, "folder");
+  const char *forget = abx__json_string(op->options, "forget");
+  if (forget)
+    ABX__TRY(abx__saved_rules_forget(job, &op->ctx->folders, folder,
+                                     abx__json_bool(op->options, "setup"), forget, error));
+  return abx__saved_rules_list(&op->ctx->folders, folder, result, error);
+}
+
+static void saved_rules(abx_op *op) { abx__op_run_job(op, run_saved_rules, NULL); }
+
 const abx__method abx__policy_methods[] = {
     {"save_rule", "folder:string! rule:string! deny:bool setup:bool read_only:bool",
      ABX__NEEDS_NO_BOX, abx__method_save_rule},
+    {"saved_rules", "folder:string! forget:string setup:bool", ABX__NEEDS_NO_BOX, saved_rules},
     {"trust", "path:string revoke:bool sha256:string dry_run:bool image:bool", ABX__NEEDS_NO_BOX,
      trust},
     {"approvals", "folder:string! id:string approved:bool", ABX__NEEDS_NO_BOX, approvals},

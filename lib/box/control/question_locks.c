@@ -49,6 +49,23 @@ bool abx__question_waits(const abx_box *box, uint64_t id) {
   return waits;
 }
 
+/* The system names any one lock in a range, so both sides of it are searched. */
+static uint64_t count_locked(int folder, uint64_t start, uint64_t end) {
+  abx__byte_range held;
+  if (start >= end ||
+      abx__range_is_locked(folder, (abx__byte_range){start, end - start}, &held) != 1 || !held.len)
+    return 0;
+  return held.len + count_locked(folder, start, held.start) +
+         count_locked(folder, held.start + held.len, end);
+}
+
+uint64_t abx__questions_waiting(const char *folder) {
+  int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  uint64_t count = fd < 0 ? 0 : count_locked(fd, 1, INT64_MAX);
+  abx__close(&fd);
+  return count;
+}
+
 void abx__question_answered(abx_box *box, uint64_t id) {
   memmove(box->answered + 1, box->answered, sizeof box->answered - sizeof *box->answered);
   box->answered[0] = id;

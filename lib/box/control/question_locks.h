@@ -12,5 +12,7 @@ void abx__question_locks_close(abx_box *box);
 
 /* For any other handle. */
 bool abx__question_waits(const abx_box *box, uint64_t id);
+/* How many wait in the box whose folder this is. */
+uint64_t abx__questions_waiting(const char *folder);
 /* Notes an answer that the owner may not have read yet. */
 void abx__question_answered(abx_box *box, uint64_t id);

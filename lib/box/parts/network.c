@@ -4,6 +4,7 @@
 #include "box/parts/parts.h"
 #include "box/parts/proxy.h"
 #include "box/snapshot/resume.h"
+#include "box/summary.h"
 #include "core/fs.h"
 #include "net/net.h"
 #include "net/packet.h"
@@ -97,6 +98,7 @@ static int start(abx_box *box, abx__error *error) {
   box->frames = -1;
   ABX__TRY(abx__net_new(box->ctx, frames, &spec, &part->net, error));
   ABX__TRY(publish_settings(box, error));
+  abx__summary_save_ports(box->folder, abx__ports_list(part->ports));
   abx__stream *stream;
   return abx__stream_open(abx__link_mux(box->link), "network", NULL, &events, box, &stream, error);
 }
@@ -151,10 +153,13 @@ static void run_ports(abx_op *op) {
   const char *add = abx__json_string(op->options, "add");
   const char *remove = abx__json_string(op->options, "remove");
   abx__error error;
-  if ((add || remove) && change_ports(box, add, remove, &error) < 0)
+  if ((add || remove) && change_ports(box, add, remove, &error) < 0) {
     abx__op_conclude(op, &error);
-  else
-    abx__op_finish(op, abx__ports_list(box->network ? box->network->ports : NULL));
+    return;
+  }
+  json_t *ports = abx__ports_list(box->network ? box->network->ports : NULL);
+  if (add || remove) abx__summary_save_ports(box->folder, json_incref(ports));
+  abx__op_finish(op, ports);
 }
 
 const abx__method abx__network_methods[] = {

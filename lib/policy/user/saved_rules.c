@@ -36,15 +36,19 @@ int abx__saved_rules_load(const abx__folders *state, const char *project, json_t
                    ABX__SHOWN(file));
 }
 
-static void drop_rule(json_t *list, const char *rule) {
-  size_t len = strlen(rule);
+static const char *text_of(const json_t *entry) {
+  return json_string_value(json_is_object(entry) ? json_object_get(entry, "1") : entry);
+}
+
+/* Returns whether there was one. */
+static bool drop_rule(json_t *list, const char *rule) {
+  size_t len = strlen(rule), before = json_array_size(list);
   for (size_t i = json_array_size(list); i-- > 0;) {
-    const json_t *entry = json_array_get(list, i);
-    const char *text =
-        json_string_value(json_is_object(entry) ? json_object_get(entry, "1") : entry);
+    const char *text = text_of(json_array_get(list, i));
     if (text && strcspn(text, "=") == len && memcmp(text, rule, len) == 0)
       json_array_remove(list, i);
   }
+  return json_array_size(list) < before;
 }
 
 static json_t *saved_form(const json_t *rule) {
@@ -80,11 +84,15 @@ static int check_not_denied(const json_t *denials, bool of_setup, const char *te
   return rc;
 }
 
-static int save_rule(json_t *saved, bool of_setup, bool allows, const json_t *rule,
-                     abx__error *error) {
+static int write_record(json_t *saved, abx__error *error) {
   char file[PATH_MAX];
   ABX__TRY(abx__path(file, error, "%s", abx__json_string(saved, "path")));
   json_object_del(saved, "path");
+  return abx__json_save(file, saved, ABX__USER_RECORD_VERSION, true, error);
+}
+
+static int save_rule(json_t *saved, bool of_setup, bool allows, const json_t *rule,
+                     abx__error *error) {
   if (of_setup)
     json_object_update_missing_new(saved, json_pack("{s{s[]s[]}}", "setup", "allow", "deny"));
   json_t *lists = of_setup ? json_object_get(saved, "setup") : saved;
@@ -97,16 +105,19 @@ static int save_rule(json_t *saved, bool of_setup, bool allows, const json_t *ru
     ABX__TRY(check_not_denied(json_object_get(lists, "deny"), true, text, error));
   int rc =
       json_array_append_new(json_object_get(lists, allows ? "allow" : "deny"), saved_form(rule));
-  return rc < 0 ? abx__fail_memory(error)
-                : abx__json_save(file, saved, ABX__USER_RECORD_VERSION, true, error);
+  return rc < 0 ? abx__fail_memory(error) : write_record(saved, error);
+}
+
+static int lock_rules(abx__job *job, const abx__folders *state, abx__error *error) {
+  char path[PATH_MAX];
+  ABX__TRY(abx__user_record_folder(state, "rules", error));
+  ABX__TRY(abx__path(path, error, "%s/rules/lock", state->config));
+  return abx__lock_waiting(job, path, "another command to save its rule", false, error);
 }
 
 int abx__saved_rules_add(abx__job *job, const abx__folders *state, const char *project,
                          bool of_setup, bool allows, const json_t *rule, abx__error *error) {
-  char lock_path[PATH_MAX];
-  ABX__TRY(abx__user_record_folder(state, "rules", error));
-  ABX__TRY(abx__path(lock_path, error, "%s/rules/lock", state->config));
-  int lock = abx__lock_waiting(job, lock_path, "another command to save its rule", false, error);
+  int lock = lock_rules(job, state, error);
   if (lock < 0) return lock;
   json_t *saved = NULL;
   int rc = abx__saved_rules_load(state, project, &saved, error);
@@ -114,4 +125,53 @@ int abx__saved_rules_add(abx__job *job, const abx__folders *state, const char *p
   json_decref(saved);
   abx__close(&lock);
   return rc;
+}
+
+static int forget_rule(json_t *saved, bool of_setup, const char *text, abx__error *error) {
+  json_t *lists = of_setup ? json_object_get(saved, "setup") : saved;
+  bool allowed = drop_rule(json_object_get(lists, "allow"), text);
+  if (drop_rule(json_object_get(lists, "deny"), text) || allowed) return write_record(saved, error);
+  return abx__fail(error, ABX_ENOENT, "no rule %s is saved for this project%s", ABX__SHOWN(text),
+                   of_setup ? "'s setup" : "");
+}
+
+int abx__saved_rules_forget(abx__job *job, const abx__folders *state, const char *project,
+                            bool of_setup, const char *text, abx__error *error) {
+  json_t *rule = NULL, *saved = NULL;
+  /* A few rules can only be denials. */
+  if (abx__rule_from_text(text, false, &rule, error) < 0)
+    ABX__TRY(abx__rule_from_text(text, true, &rule, error));
+  int lock = lock_rules(job, state, error);
+  int rc = lock < 0 ? lock : abx__saved_rules_load(state, project, &saved, error);
+  if (rc == 0) rc = forget_rule(saved, of_setup, abx__json_string(rule, "rule"), error);
+  json_decref(saved);
+  json_decref(rule);
+  if (lock >= 0) abx__close(&lock);
+  return rc;
+}
+
+static int list_rules(json_t *out, const json_t *lists, const char *verdict, bool of_setup) {
+  const json_t *list = json_object_get(lists, verdict);
+  int failed = 0;
+  for (size_t i = 0; i < json_array_size(list); i++) {
+    const json_t *entry = json_array_get(list, i);
+    if (text_of(entry))
+      failed |= json_array_append_new(
+          out, json_pack("{ss ss sb sb}", "verdict", verdict, "rule", text_of(entry), "setup",
+                         of_setup, "read_only", json_is_object(entry)));
+  }
+  return failed;
+}
+
+int abx__saved_rules_list(const abx__folders *state, const char *project, json_t **out,
+                          abx__error *error) {
+  json_t *saved = NULL;
+  ABX__TRY(abx__saved_rules_load(state, project, &saved, error));
+  const json_t *setup = json_object_get(saved, "setup");
+  *out = json_array();
+  bool failed = !*out || list_rules(*out, saved, "allow", false) ||
+                list_rules(*out, saved, "deny", false) || list_rules(*out, setup, "allow", true) ||
+                list_rules(*out, setup, "deny", true);
+  json_decref(saved);
+  return failed ? abx__fail_memory(error) : 0;
 }

@@ -13,3 +13,9 @@ int abx__saved_rules_load(const abx__folders *state, const char *project, json_t
  * same string form. */
 int abx__saved_rules_add(abx__job *job, const abx__folders *state, const char *project,
                          bool of_setup, bool allows, const json_t *rule, abx__error *error);
+/* Deletes the allow or deny rule whose string form is that of `text`; ABX_ENOENT if none is. */
+int abx__saved_rules_forget(abx__job *job, const abx__folders *state, const char *project,
+                            bool of_setup, const char *text, abx__error *error);
+/* Gives [{verdict, rule, setup, read_only}]. */
+int abx__saved_rules_list(const abx__folders *state, const char *project, json_t **out,
+                          abx__error *error);

@@ -34,7 +34,7 @@ def user(module_sandbox):
 
 
 @pytest.mark.parametrize("words, expected", [
-    (["help", "ru"], ["run"]),
+    (["help", "ru"], ["run", "rules"]),
     (["rm", "other", "w"], ["walrus"]),
     (["exec", "-iu", "root", ""], ["walrus"]),
     (["exec", "walrus", ""], []),
