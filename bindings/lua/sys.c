@@ -155,7 +155,8 @@ int luaopen_agentbox_sys(lua_State *L) {
   } constants[] = {{"EINTR", EINTR},     {"EAGAIN", EAGAIN},   {"EPIPE", EPIPE},
                    {"SIGHUP", SIGHUP},   {"SIGINT", SIGINT},   {"SIGQUIT", SIGQUIT},
                    {"SIGKILL", SIGKILL}, {"SIGUSR1", SIGUSR1}, {"SIGUSR2", SIGUSR2},
-                   {"SIGPIPE", SIGPIPE}, {"SIGTERM", SIGTERM}, {"SIGWINCH", SIGWINCH}};
+                   {"SIGPIPE", SIGPIPE}, {"SIGTERM", SIGTERM}, {"SIGWINCH", SIGWINCH},
+                   {"SIGTSTP", SIGTSTP}, {"SIGSTOP", SIGSTOP}, {"SIGCONT", SIGCONT}};
   luaL_newlib(L, functions);
   luaL_setfuncs(L, abx__lua_terminal_functions, 0);
   luaL_setfuncs(L, abx__lua_process_functions, 0);

@@ -41,6 +41,27 @@ static int sys_catch(lua_State *L) {
   return 1;
 }
 
+static int sys_release(lua_State *L) {
+  signal(abx__lua_check_int(L, 1), SIG_DFL);
+  return 0;
+}
+
+/* Other threads may take a signal for the group, so this one stops on a signal of its own. The
+ * SIGCONT that ends the stop discards whichever of the two is still pending. */
+static int sys_suspend(lua_State *L) {
+  struct sigaction before;
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGTSTP);
+  sigaction(SIGTSTP, &(struct sigaction){.sa_handler = SIG_DFL}, &before);
+  pthread_sigmask(SIG_BLOCK, &stop, NULL);
+  raise(SIGTSTP);
+  if (lua_toboolean(L, 1)) kill(0, SIGTSTP);
+  pthread_sigmask(SIG_UNBLOCK, &stop, NULL);
+  sigaction(SIGTSTP, &before, NULL);
+  return 0;
+}
+
 static int sys_patience(lua_State *L) {
   patience = abx__lua_check_int(L, 1);
   alarm(0);
@@ -124,6 +145,8 @@ static int sys_close_on_exec(lua_State *L) {
 }
 
 const luaL_Reg abx__lua_process_functions[] = {{"catch", sys_catch},
+                                               {"release", sys_release},
+                                               {"suspend", sys_suspend},
                                                {"patience", sys_patience},
                                                {"spawn", sys_spawn},
                                                {"host_program", sys_host_program},

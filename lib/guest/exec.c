@@ -12,6 +12,7 @@
 
 #include "core/fs.h"
 #include "guest/launch.h"
+#include "guest/oom.h"
 #include "wire/process.h"
 
 /* This is more than a pipe holds, so only a background writer is cut short. */
@@ -27,6 +28,7 @@ typedef struct output {
 
 struct execution {
   abx__node orphan; /* in `orphans`, from a change of host until it is rejoined or exits */
+  abx__node alive;  /* in `running`, until its first process exits */
   uint64_t token;
   abx__stream *stream; /* NULL once it is closed */
   guest_command command;
@@ -36,7 +38,7 @@ struct execution {
   bool input_ended, mid_line;
 };
 
-static abx__list orphans;
+static abx__list orphans, running;
 
 static void close_watch(guest_watch *watch) {
   guest_watch_set(watch, 0);
@@ -163,15 +165,40 @@ static void report_exit(execution *self, int status) {
   abx__buf_free(&message);
 }
 
+static void deliver_output(execution *self) {
+  for (size_t i = 0; i < ABX__COUNT(self->outputs); i++) {
+    for (size_t total = 0, count = 1; count && total < MAX_LAST_OUTPUT; total += count)
+      count = read_output(&self->outputs[i]);
+  }
+}
+
+static void on_process_stop(void *user) {
+  execution *self = user;
+  if (!self->stream) return;
+  deliver_output(self);
+  abx__stream_send(self->stream, ABX__EXEC_STOPPED, NULL, 0);
+  update(self);
+}
+
+/* The memory is the whole box's, so every command hears of it. */
+static void on_oom_kill(const char *name) {
+  abx__buf message = {0};
+  abx__buf_string(&message, name);
+  for (abx__node *node = running.first; node && !message.bad; node = node->next) {
+    abx__stream *stream = ABX__OWNER(node, execution, alive)->stream;
+    if (stream) abx__stream_send(stream, ABX__EXEC_OOM_KILL, message.data, message.len);
+  }
+  abx__buf_free(&message);
+}
+
 static void on_process_exit(void *user, int status) {
   execution *self = user;
   self->command.pid = 0;
   abx__list_remove(&self->orphan);
+  if (self->stream) deliver_output(self);
+  guest_oom_catch_up();
+  abx__list_remove(&self->alive);
   if (self->stream) {
-    for (size_t i = 0; i < ABX__COUNT(self->outputs); i++) {
-      for (size_t total = 0, count = 1; count && total < MAX_LAST_OUTPUT; total += count)
-        count = read_output(&self->outputs[i]);
-    }
     report_exit(self, status);
     abx__stream_close(self->stream, NULL);
     self->stream = NULL;
@@ -198,6 +225,9 @@ static void open_exec(abx__stream *stream, abx__cur request) {
   } else {
     self->stream = stream;
     abx__stream_listen(stream, &stream_events, self);
+    abx__list_append(&running, &self->alive);
+    guest_oom_listen(on_oom_kill);
+    if (self->command.job_control) guest_watch_stops(self->command.pid, on_process_stop);
   }
   update(self);
 }

@@ -64,6 +64,8 @@ int guest_mount_disk(uint8_t disk, const char *folder, bool read_only);
 
 /* As fork(), with default signals in the child. `exited` gets the wait status. */
 pid_t guest_fork(void (*exited)(void *user, int status), void *user);
+/* Calls `stopped`, with the same `user`, whenever a signal stops that child. */
+void guest_watch_stops(pid_t pid, void (*stopped)(void *user));
 /* Joins a byte pipe to the socket `fd`, which it takes, until both directions have ended. */
 void guest_bridge(abx__stream *stream, int fd);
 /* Runs `run` as a forked service would be. `after`, unless NULL, then runs in the agent itself if

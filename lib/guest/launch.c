@@ -16,6 +16,7 @@
 #include "core/fs.h"
 #include "guest/root.h"
 #include "guest/startup.h"
+#include "guest/terminal.h"
 #include "wire/process.h"
 
 enum { FAILURE_FD = 3, CANNOT_SET_UP = 125, CANNOT_EXECUTE = 126, NOT_FOUND = 127 };
@@ -57,8 +58,9 @@ static _Noreturn void give_up(int status, const abx__error *error) {
 }
 
 static void settle_in(const guest_command *command, const int ends[4]) {
-  join_group(command->group);
   setsid();
+  if (command->job_control) guest_allow_suspension();
+  join_group(command->group);
   /* The agent holds 0 to 2, and `ends[3]` came last, so no end is overwritten before it is used. */
   for (int fd = 0; fd < FAILURE_FD; fd++) dup2(ends[fd], fd);
   dup3(ends[FAILURE_FD], FAILURE_FD, O_CLOEXEC);
@@ -78,6 +80,7 @@ static _Noreturn void run_command(abx__cur request) {
     abx__fail(&error, ABX_EINVAL, "a malformed command");
     give_up(CANNOT_SET_UP, &error);
   }
+  guest_install_terminfo();
   if (guest_become(user, &error) < 0) give_up(CANNOT_SET_UP, &error);
   if (chdir(cwd) < 0) {
     abx__fail_errno(&error, "cannot enter %s", cwd);
@@ -131,7 +134,8 @@ static pid_t fork_command(uint8_t flags, struct winsize size, guest_exit_handler
                          .output = -1,
                          .errors = -1,
                          .failure = -1,
-                         .tty = flags & ABX__EXEC_TTY};
+                         .tty = flags & ABX__EXEC_TTY,
+                         .job_control = flags & ABX__EXEC_JOB_CONTROL};
   int ends[4] = {-1, -1, -1, -1};
   int rc =
       out->tty ? open_terminal(out, ends, size) : open_pipes(out, ends, flags & ABX__EXEC_STDIN);

@@ -11,7 +11,7 @@ typedef struct guest_command {
   unsigned group;
   int input, output, errors; /* our ends, non-blocking, or -1; a terminal is `input` and `output` */
   int failure;               /* a pipe that says why it could not be run */
-  bool tty;
+  bool tty, job_control;
 } guest_command;
 
 /* `request` is that of the "exec" service. */

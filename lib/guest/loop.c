@@ -24,6 +24,7 @@ typedef struct child {
   abx__node node;
   pid_t pid;
   void (*exited)(void *user, int status);
+  void (*stopped)(void *user);
   void *user;
 } child;
 
@@ -78,21 +79,33 @@ pid_t guest_fork(void (*exited)(void *user, int status), void *user) {
   return pid;
 }
 
+static child *find_child(pid_t pid) {
+  for (abx__node *node = children.first; node; node = node->next)
+    if (ABX__OWNER(node, child, node)->pid == pid) return ABX__OWNER(node, child, node);
+  return NULL;
+}
+
+void guest_watch_stops(pid_t pid, void (*stopped)(void *user)) {
+  child *record = find_child(pid);
+  if (record) record->stopped = stopped;
+}
+
 /* Orphans come here too, as this is process 1. */
 static void reap(void *user, uint32_t events) {
   (void)user, (void)events;
   struct signalfd_siginfo info;
   if (read(signal_watch.fd, &info, sizeof info) < 0) return;
   int status;
-  for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-    for (abx__node *node = children.first; node; node = node->next) {
-      child *record = ABX__OWNER(node, child, node);
-      if (record->pid != pid) continue;
-      abx__list_remove(node);
-      if (record->exited) record->exited(record->user, status);
-      free(record);
-      break;
+  for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+    child *record = find_child(pid);
+    if (!record) continue;
+    if (WIFSTOPPED(status)) {
+      if (record->stopped) record->stopped(record->user);
+      continue;
     }
+    abx__list_remove(&record->node);
+    if (record->exited) record->exited(record->user, status);
+    free(record);
   }
 }
 

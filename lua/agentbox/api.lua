@@ -35,6 +35,7 @@ end
 
 ---@class agentbox.Operation
 ---@field done boolean
+---@field queues_notices? boolean  they go to wait()'s sink `notice`, in order with the output
 ---@field package raw agentbox.core.Operation
 ---@field package changed agentbox.Condition
 ---@field package queue {[1]: string, [2]: string}[]
@@ -49,7 +50,7 @@ Operation.__index = Operation
 ---@param kind string
 ---@param payload any
 local function on_operation_event(op, kind, payload)
-  if kind == "stdout" or kind == "stderr" then
+  if kind == "stdout" or kind == "stderr" or kind == "notice" and op.queues_notices then
     op.queue[#op.queue + 1] = { kind, payload }
     op.queued = op.queued + #payload
     if op.queued > MAX_QUEUED and not op.paused then
@@ -167,7 +168,7 @@ function Operation:control(action, ...)
 end
 
 ---Waits for the end, and raises if it failed. A stream that has no sink is collected.
----@param sinks? {stdout?: fun(data: string), stderr?: fun(data: string)}
+---@param sinks? {stdout?: fun(data: string), stderr?: fun(data: string), notice?: function}
 ---@return any result
 ---@return string stdout
 ---@return string stderr

@@ -30,6 +30,9 @@
 ---@field char_width fun(character: integer): integer
 ---From now on, the signal puts its number, as a byte, on the descriptor that is returned.
 ---@field catch fun(signal: integer): integer?, string?
+---@field release fun(signal: integer)  gives a caught signal its default action back
+---Stops this process, or its whole group, until it is continued. With no shell above, it returns.
+---@field suspend fun(whole_group: boolean)
 ---A caught signal ends the process after all, unless this is called again within `seconds` of it.
 ---@field patience fun(seconds: integer)
 ---With `channel`, the child gets a session of its own, and only that descriptor, as number 3.

@@ -50,6 +50,8 @@ class Result(Record):
     stderr: bytes = b""
     signal: int | None = None
     error: str | None = None
+    oom_killed: bool = False
+    """A process in the box was killed for lack of memory meanwhile."""
 
 
 @dataclass(frozen=True)

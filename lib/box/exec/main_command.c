@@ -110,6 +110,8 @@ static void on_command_event(const abx_event *event, void *user) {
   for (abx__node *node = self->viewers.first; node; node = node->next) {
     abx_op *op = op_at(node);
     if (event->kind == ABX_EVENT_WRITABLE) pass_input(op);
+    if (event->kind == ABX_EVENT_NOTICE)
+      abx__op_report(op, event->kind, 0, abx__json_of(event->value));
     if (is_output && !op->cancelled) abx__op_output(op, event->kind, event->data, event->len);
   }
   if (is_output && !self->command->cancelled) pace(self);

@@ -9,7 +9,7 @@
 #include "core/fs.h"
 #include "core/text.h"
 
-enum { DEADLINE_STATUS = 124, DEFAULT_ROWS = 24, DEFAULT_COLUMNS = 80 };
+enum { DEADLINE_STATUS = 124, DEFAULT_ROWS = 24, DEFAULT_COLUMNS = 80, MAX_OOM_NOTICES = 3 };
 
 typedef struct transfer {
   abx__stream *stream; /* NULL while a command is away */
@@ -18,6 +18,8 @@ typedef struct transfer {
   json_t *argv, *result;
   abx__timer *timer;
   bool killed, timed_out;
+  bool suspended; /* the caller has been told so, and has sent no signal since */
+  unsigned oom_kills;
   /* A restore takes its VM away, and it is rejoined if it runs in the next. */
   uint64_t token;
   abx__node away;
@@ -125,6 +127,7 @@ static void add_size(abx__buf *out, const json_t *map) {
 static void control_command(abx_op *op, json_t *message) {
   int64_t number = abx__json_int(message, "signal", 0);
   abx__buf body = {0};
+  if (number) ((transfer *)op->state)->suspended = false;
   if (number)
     abx__buf_u8(&body, (uint8_t)number);
   else
@@ -147,11 +150,41 @@ static json_t *read_exit(abx__cur body) {
                    ABX__SHOWN(why));
 }
 
+/* Takes `text`. */
+static void tell_caller(abx_op *op, const char *topic, json_t *text) {
+  json_t *notice = json_pack("{ss so}", "topic", topic, "text", text);
+  if (notice) abx__op_report(op, ABX_EVENT_NOTICE, 0, notice);
+  json_decref(notice);
+}
+
+static bool on_stopped(abx_op *op) {
+  transfer *self = op->state;
+  if (!self->suspended) tell_caller(op, "suspended", json_string("the command is suspended"));
+  self->suspended = true;
+  return true;
+}
+
+static bool on_oom_kill(abx_op *op, abx__cur body) {
+  transfer *self = op->state;
+  const char *name = abx__cur_string(&body);
+  if (!abx__cur_done(&body)) return false;
+  if (self->oom_kills == MAX_OOM_NOTICES) return true;
+  self->oom_kills++;
+  unsigned long long mib = op->box->settings.memory >> 20;
+  tell_caller(op, "memory",
+              json_sprintf("the box ran out of memory, so the kernel killed %s; it has %lluM, and "
+                           "--memory %lluM would double that",
+                           ABX__SHOWN(name), mib, 2 * mib));
+  return true;
+}
+
 static bool on_command_message(void *user, uint8_t kind, abx__cur body) {
   abx_op *op = user;
   transfer *self = op->state;
   if (self->result) return false;
   if (kind == ABX__EXEC_EXIT) return (self->result = read_exit(body)) != NULL;
+  if (kind == ABX__EXEC_STOPPED) return on_stopped(op);
+  if (kind == ABX__EXEC_OOM_KILL) return on_oom_kill(op, body);
   if (kind != ABX__EXEC_STDOUT && kind != ABX__EXEC_STDERR) return false;
   pass_output(op, kind == ABX__EXEC_STDOUT ? ABX_EVENT_STDOUT : ABX_EVENT_STDERR, body);
   return true;
@@ -173,11 +206,13 @@ static void on_command_closed(void *user, const abx__error *error) {
   bool late = self->timed_out || (box_ended && strcmp(box_ended, "deadline") == 0);
   json_t *result = late ? json_pack("{si ss}", "status", DEADLINE_STATUS, "ended", "deadline")
                         : json_incref(self->result);
+  if (self->oom_kills) json_object_set_new(result, "oom_killed", json_true());
   abx__audit_write(
       op->box->audit, "exec",
-      json_pack("{sO sO* sO* sO*}", "argv", self->argv, "exit", json_object_get(result, "status"),
-                "ended", json_object_get(result, "ended"), "main",
-                json_object_get(op->options, "main")));
+      json_pack("{sO sO* sO* sO* sO*}", "argv", self->argv, "exit",
+                json_object_get(result, "status"), "ended", json_object_get(result, "ended"),
+                "main", json_object_get(op->options, "main"), "oom_killed",
+                json_object_get(result, "oom_killed")));
   free_transfer(self);
   if (result && !op->cancelled) {
     abx__op_finish(op, result);
@@ -289,7 +324,9 @@ void abx__process_exec(abx_op *op) {
   uint64_t token = 0;
   abx__random(&token, sizeof token, NULL);
   abx__buf_u64(&request, token);
-  abx__buf_u8(&request, (tty ? ABX__EXEC_TTY : 0) | (input ? ABX__EXEC_STDIN : 0));
+  bool job_control = tty && abx__json_bool(op->options, "job_control");
+  abx__buf_u8(&request, (tty ? ABX__EXEC_TTY : 0) | (input ? ABX__EXEC_STDIN : 0) |
+                            (job_control ? ABX__EXEC_JOB_CONTROL : 0));
   add_size(&request, op->options);
   add_identity(&request, op);
   abx__buf_u32(&request, (uint32_t)json_array_size(argv));
@@ -367,7 +404,7 @@ static void run_file(abx_op *op) {
 const abx__method abx__process_methods[] = {
     {"exec",
      "argv:list env:map cwd:string user:string stdin:bool tty:bool rows:int columns:int "
-     "timeout_ms:int entrypoint:bool main:bool",
+     "timeout_ms:int entrypoint:bool main:bool job_control:bool",
      ABX__NEEDS_RUNNING, run_exec},
     {"read", "path:string! user:string sparse:bool", ABX__NEEDS_RUNNING, run_file},
     {"write", "path:string! user:string mode:int sparse:bool", ABX__NEEDS_RUNNING, run_file},

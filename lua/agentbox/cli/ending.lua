@@ -16,6 +16,7 @@ local LEFTOVERS_SHOWN = 5
 ---| "detached"
 ---@field signal? integer
 ---@field error? string
+---@field oom_killed? boolean
 
 ---The error of a command whose deadline passed while it waited for another process.
 ---@return agentbox.Error
@@ -137,8 +138,8 @@ local function write_result(path, name, report)
     write(api.to_json {
       version = RESULT_VERSION, box = name, kept = report.kept,
       status = outcome.status, ended = outcome.ended, signal = outcome.signal,
-      error = outcome.error, changes = files, withheld = report.withheld,
-      problems = report.problems,
+      error = outcome.error, oom_killed = outcome.oom_killed, changes = files,
+      withheld = report.withheld, problems = report.problems,
     } .. "\n")
   end)
 end

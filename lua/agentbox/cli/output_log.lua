@@ -22,6 +22,7 @@ end
 ---@field package newer string
 ---@field package older string
 ---@field package file? file*
+---@field package tty? boolean
 local Writer = {}
 Writer.__index = Writer
 
@@ -52,7 +53,7 @@ function Writer:write(kind, data)
     os.rename(self.newer, self.older)
   end
   if not self.file then self:open() end
-  local record = { kind = kind, time = os.date("!%Y-%m-%dT%H:%M:%SZ"), data = data }
+  local record = { kind = kind, time = os.date("!%Y-%m-%dT%H:%M:%SZ"), data = data, tty = self.tty }
   self:add(api.to_json(record, true))
 end
 
@@ -72,10 +73,11 @@ end
 Writer.__close = Writer.close
 
 ---@param audit_path string
+---@param tty? boolean  whether the command has a terminal
 ---@return cli.OutputWriter
-function output_log.append(audit_path)
+function output_log.append(audit_path, tty)
   local newer, older = paths(audit_path)
-  local self = setmetatable({ newer = newer, older = older }, Writer)
+  local self = setmetatable({ newer = newer, older = older, tty = tty or nil }, Writer)
   self:open()
   return self
 end

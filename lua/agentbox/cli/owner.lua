@@ -47,6 +47,7 @@ local ABANDONED = { status = 128 + sys.SIGKILL, ended = "interrupted" }
 ---@field info? table  once the box has started
 ---@field outcome? cli.Outcome
 ---@field awaits_outcome? boolean  false once it is known that no command runs
+---@field tty? boolean  whether the main command has a terminal
 ---@field failure? any  why it did not start
 ---@field decided agentbox.Condition
 local Ownership = {}
@@ -96,14 +97,14 @@ function Ownership:follow_restored()
   self.awaits_outcome = true
   local execution = self:join_command()
   self.awaits_outcome = execution ~= nil
-  if execution then self:follow(execution, output_log.append(self.info.log)) end
+  if execution then self:follow(execution, output_log.append(self.info.log, self.tty)) end
 end
 
 ---Lets the parent go, and follows the main command in its place.
 ---@param execution agentbox.Operation?
 ---@param last_message table
 function Ownership:go_on_alone(execution, last_message)
-  local log = execution and output_log.append(self.info.log)
+  local log = execution and output_log.append(self.info.log, self.tty)
   self.parent:send(last_message)
   self.parent:close()
   self.awaits_outcome = execution ~= nil
@@ -117,6 +118,7 @@ function Ownership:detach(command)
   local options = self.order.exec
   local runs = options and (options.tty or options.stdin or command[1] or self.info.settings.command
     or has_own_program(self.info.image))
+  self.tty = options and options.tty
   -- A guest that has resumed may have brought its main command.
   local execution = runs and box:begin("exec", command, options)
     or self.info.main and self:join_command() or nil
@@ -128,6 +130,7 @@ function Ownership:join_command()
   local execution = self.box:begin("attach")
   -- Calls start in order, so by the end of this one we hold the command, if there is one.
   local ok, info = pcall(self.box.call, self.box, "ready")
+  self.tty = ok and info.main and info.main.tty
   return ok and info.main and execution or execution:close()
 end
 

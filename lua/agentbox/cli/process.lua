@@ -74,6 +74,17 @@ function process.on_signals(signals, handler)
   end)
 end
 
+---Calls `handler` in place of being suspended by SIGTSTP, until the result is closed.
+---@param handler fun()
+---@return table
+function process.on_suspend(handler)
+  local caught = process.on_signals({ sys.SIGTSTP }, handler)
+  return process.defer(function()
+    local _ <close> = caught
+    sys.release(sys.SIGTSTP)
+  end)
+end
+
 ---An error that ends the command quietly, as `signal` would have.
 ---@param signal integer
 ---@return agentbox.Error

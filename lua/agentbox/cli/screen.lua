@@ -23,6 +23,11 @@ local NORMAL_MODES = {
 }
 local NORMAL_KEYBOARD = "\27[<99u\27[>4m"
 local LONGEST_MODE_COMMAND = 48
+-- Modes in which a program has taken the screen: no cursor, another screen, or the mouse.
+local DRAWING_MODES = { "25", "47", "1047", "1049", "1000", "1002", "1003" }
+-- A shell switches bracketed paste around each prompt. After that, or after the alternate screen,
+-- nothing will be drawn over earlier lines.
+local FRESH_STARTS = { ["47"] = true, ["1047"] = true, ["1049"] = true, ["2004"] = true }
 
 ---@class cli.Screen
 ---@field package clipboard boolean  whether the guest may write to it
@@ -34,6 +39,10 @@ local LONGEST_MODE_COMMAND = 48
 ---@field package modes table<string, string>
 ---@field package styled? boolean
 ---@field package keyboard? boolean  it has asked for keys in a form that a shell cannot read
+---@field package moved? boolean  it has moved the cursor to lines that it wrote before
+---@field package unfinished string  the first bytes of a command whose end has not passed yet
+---@field package mid_line? boolean
+---@field writing? boolean  some of what has passed has not reached the terminal yet
 local Screen = {}
 Screen.__index = Screen
 
@@ -119,11 +128,28 @@ local function note_modes(self, passed)
   if not recent:find("\27", 1, true) then return end
   self.styled = true
   self.keyboard = self.keyboard or recent:find("\27%[>[%d;]*[um]") ~= nil
-  for numbers, state in recent:gmatch("\27%[%?([%d;]+)([hl])") do
-    for number in numbers:gmatch("%d+") do
-      if NORMAL_MODES[number] then self.modes[number] = state end
+  for private, numbers, final in recent:gmatch("\27%[(%??)([%d;]*)([hlAFHdfr])") do
+    local is_mode = final == "h" or final == "l"
+    if private == "" and not is_mode then self.moved = true end
+    for number in (private == "?" and is_mode and numbers or ""):gmatch("%d+") do
+      if NORMAL_MODES[number] then self.modes[number] = final end
+      if FRESH_STARTS[number] then self.moved = false end
     end
   end
+end
+
+---@param self cli.Screen
+---@param passed string
+local function note_position(self, passed)
+  local recent = self.unfinished .. passed
+  local command = recent:find("\27", 1, true) and recent:match("^.*(\27.*)") or ""
+  local finished = command == "" or command:find("^\27%[[^@-~]*[@-~]")
+    or command:find("^\27%].*\7") or command:find("^\27[ -/]+[0-~]")
+    or command:find("^\27[0-OQ-WYZ\\`-~]")
+  self.unfinished = finished and "" or command:sub(1, 2)
+  local shown = recent:gsub("\27%[[^@-~\27]*[@-~]?", ""):gsub("\27%][^\7\27]*\7?", "")
+    :gsub("\27[ -/]*[0-~]?", ""):gsub("\r", "")
+  if shown ~= "" then self.mid_line = shown:sub(-1) ~= "\n" end
 end
 
 ---@param clipboard? boolean  let the guest write to the clipboard
@@ -131,6 +157,7 @@ end
 function screen.new(clipboard)
   return setmetatable({
     clipboard = clipboard == true, state = plain, partial = "", held = "", tail = "", modes = {},
+    unfinished = "",
   }, Screen)
 end
 
@@ -143,19 +170,58 @@ function Screen:filter(data)
   while at <= #data do self.state, at = self.state(self, data, at) end
   local passed = table.concat(self.out)
   note_modes(self, passed)
+  note_position(self, passed)
   return passed
+end
+
+---Whether a line of ours would land in a picture that the guest is keeping up.
+---@return boolean
+function Screen:is_drawn_on()
+  for _, number in ipairs(DRAWING_MODES) do
+    if (self.modes[number] or NORMAL_MODES[number]) ~= NORMAL_MODES[number] then return true end
+  end
+  return self.moved == true
+end
+
+---Whether bytes of ours would now split none of the guest's commands or characters.
+---@return boolean
+function Screen:is_between_commands()
+  return self.unfinished == "" and not self.writing
+end
+
+---What puts the cursor at the start of an empty line, for a message of ours.
+---@return string
+function Screen:fresh_line()
+  local commands = (self.mid_line and "\r\n" or "") .. (self.moved and "\r\27[J" or "")
+  self.mid_line = false
+  return commands
+end
+
+---Commands that give each mode which the guest has left on its state in `states`.
+---@param self cli.Screen
+---@param states table<string, string>
+---@return string
+local function set_modes(self, states)
+  local commands = {}
+  for number, state in pairs(self.modes) do
+    if state ~= NORMAL_MODES[number] then
+      commands[#commands + 1] = "\27[?" .. number .. states[number]
+    end
+  end
+  return table.concat(commands)
 end
 
 ---What undoes the modes that the guest has left on, such as the alternate screen.
 ---@return string
 function Screen:reset()
-  local commands = { self.styled and "\27[0m" or "", self.keyboard and NORMAL_KEYBOARD or "" }
-  for number, state in pairs(self.modes) do
-    if state ~= NORMAL_MODES[number] then
-      commands[#commands + 1] = "\27[?" .. number .. NORMAL_MODES[number]
-    end
-  end
-  return table.concat(commands)
+  return (self.styled and "\27[0m" or "") .. (self.keyboard and NORMAL_KEYBOARD or "")
+    .. set_modes(self, NORMAL_MODES)
+end
+
+---What turns those modes on again.
+---@return string
+function Screen:resume()
+  return set_modes(self, self.modes)
 end
 
 return screen

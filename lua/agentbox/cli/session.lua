@@ -5,9 +5,12 @@ local detach_key = require "agentbox.cli.detach_key"
 local ending = require "agentbox.cli.ending"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
+local missing = require "agentbox.cli.missing"
+local notices = require "agentbox.cli.notices"
 local process = require "agentbox.cli.process"
 local sys = require "agentbox.sys"
 local terminal = require "agentbox.cli.terminal"
+local terminfo = require "agentbox.cli.terminfo"
 local ui = require "agentbox.cli.ui"
 
 local session = {}
@@ -39,10 +42,18 @@ local OWNER_PATIENCE = 2
 local FOREGROUND_CHECK_INTERVAL = 0.5
 local RESIZE_PAUSE = 0.1
 local CLEAR_SCREEN = "\27[H\27[2J"
+local TERMINAL_VARIABLES = {
+  "TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "TERM_PROGRAM_VERSION",
+}
 
 ---@class cli.Session
 ---@field execution agentbox.Operation
 ---@field screens table<integer, cli.Screen>  for each descriptor that is a terminal
+---@field screen? cli.Screen  the one that those share
+---@field notices? cli.Notices
+---@field raw? boolean  the terminal is to be in raw mode whenever it is ours
+---@field typed? boolean  the user has pressed a key since we were last suspended
+---@field foreground_watch? agentbox.Task
 ---@field broken table<integer, number>  when each descriptor stopped taking output
 ---@field signals integer  how many have asked us to end
 ---@field joined? boolean  the command was there before us, so its input and its life are not ours
@@ -64,6 +75,7 @@ function Session:forward_input()
     -- To read a terminal from the background would suspend us.
     if sys.foreground(0) then
       local data = process.read(0, 0)
+      self.typed = true
       local before_key = data and self.detach and detach_key.before(self.detach.key, data)
       if not data or not self.execution:write(before_key or data) then break end
       if before_key then return self:leave() end
@@ -74,14 +86,21 @@ function Session:forward_input()
   if not self.joined then self.execution:control("end_input") end
 end
 
+---Calls arrive in order, so an owner that answers has had what we sent before.
+---@param box agentbox.Handle
+---@return boolean
+local function owner_answers(box)
+  local begun, probe = pcall(box.begin, box, "inspect")
+  if not begun then return true end
+  local _ <close> = probe
+  return (probe:ends_within(OWNER_PATIENCE))
+end
+
 ---A signal that cannot reach the command ends us in its place.
 ---@param box agentbox.Handle
 ---@param signal integer
 local function end_if_unheard(box, signal)
-  local begun, probe = pcall(box.begin, box, "inspect")
-  if not begun then return end
-  local _ <close> = probe
-  if not probe:ends_within(OWNER_PATIENCE) then loop.interrupt(process.interrupted(signal)) end
+  if not owner_answers(box) then loop.interrupt(process.interrupted(signal)) end
 end
 
 ---@param box agentbox.Handle
@@ -118,22 +137,84 @@ function Session:write(fd, data)
   if loop.now() - self.broken[fd] > GRACE then error(process.interrupted(sys.SIGPIPE)) end
 end
 
+---@param fd integer
+---@param data string
+function Session:show(fd, data)
+  ui.clear_progress()
+  local screen = self.screens[fd]
+  if not screen then return self:write(fd, data) end
+  screen.writing = true
+  self:write(fd, screen:filter(data))
+  screen.writing = false
+  if self.notices then self.notices:send_alert() end
+end
+
+---@param commands "reset"|"resume"
+function Session:set_modes(commands)
+  local fd, screen = next(self.screens)
+  if fd and screen then sys.write(fd, screen[commands](screen)) end
+end
+
+---After `bg`, that is only once `fg` has followed.
+function Session:take_terminal_back()
+  while not sys.foreground(0) do loop.sleep(FOREGROUND_CHECK_INTERVAL) end
+  terminal.raw()
+  self:set_modes("resume")
+  self.execution:control("resize", terminal.size())
+end
+
+---Gives the terminal back to the user's shell, and returns when that lets us go on.
+---@param whole_job boolean  the other processes of our job have had no signal
+function Session:suspend(whole_job)
+  if self.foreground_watch then self.foreground_watch:cancel() end
+  self:set_modes("reset")
+  terminal.restore()
+  if self.notices then self.notices:release() end
+  self.typed = false
+  sys.suspend(whole_job)
+  if self.raw and sys.foreground(0) then
+    self:take_terminal_back()
+  elseif self.raw then
+    self.foreground_watch = loop.background(self.take_terminal_back, self)
+  end
+end
+
+---The guest says when the command has stopped, but cannot suspend a job that nobody is typing to.
+function Session:on_command_suspended()
+  if self.raw and self.typed then self:suspend(true) end
+  self.execution:control("signal", sys.SIGCONT)
+end
+
+---Ctrl-Z on a terminal that is not raw comes to us, so the command has to be stopped too.
+---@param box agentbox.Handle
+function Session:on_suspend_signal(box)
+  if not self.joined then
+    self.execution:control("signal", sys.SIGSTOP)
+    owner_answers(box)
+  end
+  self:suspend(false)
+  self.execution:control("signal", sys.SIGCONT)
+end
+
+---@param box agentbox.Handle
+---@param tty boolean
 ---@return cli.Outcome
-function Session:forward_output()
-  local sinks = {}
+function Session:forward_output(box, tty)
+  local lacking, sinks = missing.new(box), {}
   for stream, fd in pairs(DESCRIPTORS) do
     sinks[stream] = function(data)
-      ui.clear_progress()
-      self:write(fd, self.screens[fd] and self.screens[fd]:filter(data) or data)
+      self:show(fd, data)
+      if tty or stream == "stderr" then lacking:scan(data) end
     end
+  end
+  function sinks.notice(notice)
+    if notice.topic == "suspended" then return self:on_command_suspended() end
+    ui.report("notice", notice)
   end
   local ok, outcome = pcall(self.execution.wait, self.execution, sinks)
   if not ok and not (self.detached and errors.is(outcome, "ECANCELED")) then error(outcome, 0) end
+  if ok then lacking:complete(outcome) end
   return ok and outcome or DETACHED
-end
-
-function Session:reset_screens()
-  for fd, screen in pairs(self.screens) do sys.write(fd, screen:reset()) end
 end
 
 ---@param box agentbox.Handle
@@ -146,10 +227,17 @@ function Session:forward(box, tty, begin)
   end)
   local raw <close> = tty and sys.isatty(0) and sys.foreground(0) and terminal.raw() or nil
   if not raw then self.detach = nil end
-  local _ <close> = process.defer(function() self:reset_screens() end)
+  local held <close> = notices.guard(self.screen)
+  self.raw, self.notices = raw ~= nil, held
+  local _ <close> = process.defer(function()
+    if self.foreground_watch then self.foreground_watch:cancel() end
+    self:set_modes("reset")
+  end)
 
   box.on.question = ask.announcer(box.name)
   self.execution = begin()
+  self.execution.queues_notices = true
+  local _ <close> = process.on_suspend(function() self:on_suspend_signal(box) end)
   local _ <close> = process.on_signals(self.joined and {} or process.ENDING, function(signal)
     self:on_ending_signal(box, signal)
   end)
@@ -158,7 +246,7 @@ function Session:forward(box, tty, begin)
   end)
   local _ <close> = process.defer(function() return self.probe and self.probe:cancel() end)
   local _ <close> = loop.background(self.forward_input, self)
-  return self:forward_output()
+  return self:forward_output(box, tty)
 end
 
 ---@param args cli.Arguments
@@ -167,7 +255,10 @@ end
 local function new(args, detach)
   local self = setmetatable({ screens = {}, broken = {}, signals = 0, detach = detach }, Session)
   for _, fd in pairs(DESCRIPTORS) do
-    if sys.isatty(fd) then self.screens[fd] = require("agentbox.cli.screen").new(args.clipboard) end
+    if sys.isatty(fd) then
+      self.screen = self.screen or require("agentbox.cli.screen").new(args.clipboard)
+      self.screens[fd] = self.screen
+    end
   end
   return self
 end
@@ -181,11 +272,14 @@ function session.add_terminal(args, options)
   options.env = options.env or {}
   if options.tty then
     options.rows, options.columns = terminal.size()
-    for _, name in ipairs { "TERM", "COLORTERM" } do
+    options.job_control = true
+    for _, name in ipairs(TERMINAL_VARIABLES) do
       -- The box has those of the terminal that started it, which may be another.
       options.env[name] = options.env[name] or os.getenv(name)
     end
   end
+  options.env.TERMINFO = options.env.TERMINFO
+    or terminfo.inline(options.env.TERM or os.getenv("TERM"), options.tty)
   if not next(options.env) then options.env = nil end
   return options
 end
@@ -229,6 +323,8 @@ function session.join(box, tty, args, detach)
   return outcome_of(function()
     return self:forward(box, tty, function()
       local execution = box:begin("attach", { replay = redraw })
+      -- It may have stopped while nobody was there to let it go on.
+      if tty then execution:control("signal", sys.SIGCONT) end
       if redraw then
         sys.write(1, CLEAR_SCREEN)
         -- A program redraws only when its size changes, and it may have had this one before.

@@ -59,18 +59,40 @@ function ui.json(value)
   ui.print(api.to_json(value))
 end
 
+---Writes a message that is escaped already, even while messages are diverted.
+---@param message string
+---@param urgent? boolean  rings the bell
+function ui.write_message(message, urgent)
+  local newline = terminal.is_raw and sys.isatty(2) and "\r\n" or "\n"
+  ui.clear_progress()
+  io.stderr:write((urgent and sys.isatty(2) and "\a" or "") .. ui.paint("dim", "agentbox:", 2)
+    .. " " .. message:gsub("\n", newline) .. newline)
+end
+
+local diversion ---@type fun(message: string, urgent?: boolean)?
+
+---Gives messages to `receiver`, and shows no progress, until this is called with nil.
+---@param receiver? fun(message: string, urgent?: boolean)
+function ui.divert(receiver)
+  diversion = receiver
+end
+
+---@param message string
+---@param urgent? boolean
+local function say(message, urgent)
+  message = message:gsub("[^\n]+", function(line)
+    -- Text from the library is already escaped, and must not gain a second layer.
+    return (line:gsub("[^\\]+", api.escape))
+  end)
+  local write = diversion or ui.write_message
+  write(message, urgent)
+end
+
 ---Lines on stderr, after "agentbox: ". With arguments, `message` is a format. Each line is escaped.
 ---@param message string
 ---@param ... any
 function ui.say(message, ...)
-  if select("#", ...) > 0 then message = message:format(...) end
-  local newline = terminal.is_raw and sys.isatty(2) and "\r\n" or "\n"
-  message = message:gsub("[^\n]+", function(line)
-    -- Text from the library is already escaped, and must not gain a second layer.
-    return (line:gsub("[^\\]+", api.escape))
-  end):gsub("\n", newline)
-  ui.clear_progress()
-  io.stderr:write(ui.paint("dim", "agentbox:", 2) .. " " .. message .. newline)
+  say(select("#", ...) > 0 and message:format(...) or message)
 end
 
 ---Ends the command with a message and status 125.
@@ -144,7 +166,7 @@ end
 ---@param value table
 local function show_progress(value)
   local on_terminal, now = sys.isatty(2) and os.getenv("TERM") ~= "dumb", loop.now()
-  if terminal.is_raw then return end
+  if terminal.is_raw or diversion then return end
   if (value.total or 0) > 0 and value.done >= value.total then return ui.clear_progress() end
   -- A step that gives no numbers is announced only once, so it cannot wait for the next event.
   local unmeasured = on_terminal and (value.done or 0) == 0 and (value.total or 0) == 0
@@ -163,8 +185,7 @@ end
 ---@param value table?
 function ui.report(kind, value)
   if kind == "notice" and value then
-    if value.topic == "question" and sys.isatty(2) then io.stderr:write("\a") end
-    ui.say(value.text)
+    say(value.text, value.topic == "question")
   elseif kind == "progress" and value then
     show_progress(value)
   else

@@ -12,12 +12,12 @@ from sandbox import AGENTBOX, TIMEOUT
 class Terminal:
     """agentbox on a pseudo-terminal of its own."""
 
-    def __init__(self, sandbox, *args, env=None, size=(33, 111)):
+    def __init__(self, sandbox, *args, env=None, size=(33, 111), program=AGENTBOX):
         self.master, self.slave = os.openpty()
         self.resize(*size)
         self.modes = termios.tcgetattr(self.slave)
         self.seen = b""
-        self.child = sandbox.spawn("setsid", "--ctty", AGENTBOX, *args, env=env,
+        self.child = sandbox.spawn("setsid", "--ctty", program, *args, env=env,
                                    stdin=self.slave, stdout=self.slave, stderr=self.slave)
 
     def resize(self, rows, columns):

@@ -6,6 +6,7 @@ local output_log = require "agentbox.cli.output_log"
 local process = require "agentbox.cli.process"
 local records = require "agentbox.cli.records"
 local sys = require "agentbox.sys"
+local transcript = require "agentbox.cli.transcript"
 local ui = require "agentbox.cli.ui"
 
 local DESCRIPTORS = { stdout = 1, stderr = 2 }
@@ -23,6 +24,28 @@ local function print_record(record)
   local fd = DESCRIPTORS[record.kind]
   if fd and not process.write(fd, sys.isatty(fd) and as_text(record.data) or record.data) then
     error(process.interrupted(sys.SIGPIPE))
+  end
+end
+
+---Once a command draws on its terminal, records of what the screen showed stand for its own.
+---@param read fun(visit: fun(record: table))
+---@return fun(visit: fun(record: table))
+local function readable(read)
+  local drawing ---@type cli.Transcript?
+  return function(visit)
+    local function flush()
+      if drawing then visit { kind = "stdout", data = drawing:take() } end
+    end
+    read(function(record)
+      if record.tty and (drawing or transcript.draws(record.data)) then
+        drawing = drawing or transcript.new()
+        return drawing:add(record.data)
+      end
+      flush()
+      drawing = nil
+      visit(record)
+    end)
+    flush()
   end
 end
 
@@ -49,11 +72,14 @@ end
 ---@type cli.Verb
 return {
   summary = "show what a box's command printed in the background",
-  usage = "[-f] [-n LINES] [--json] [NAME]",
-  description = "At least the last 8 MiB of the log are kept, and they outlive the box.",
+  usage = "[-f] [-n LINES] [--raw] [--json] [NAME]",
+  description = [[
+At least the last 8 MiB of the log are kept, and they outlive the box. Of a full-screen program it
+prints the text that the screen showed.]],
   options = {
     { name = "follow", short = "f", help = "go on until the box stops" },
     { name = "tail", short = "n", value = "LINES", help = "start with only the last lines" },
+    { name = "raw", help = "print a full-screen program's output as it was written" },
     { name = options.JSON.name, help = "print JSON Lines with kind, time and data" },
   },
   max_arguments = 1,
@@ -67,6 +93,7 @@ return {
     if not read then
       return ui.say("box %s has run no command in the background, so no output was kept", name)
     end
+    if not args.json and not args.raw then read = readable(read) end
     local show = args.json and function(record) ui.write(api.to_json(record) .. "\n") end
       or print_record
     if args.tail then

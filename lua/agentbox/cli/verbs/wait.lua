@@ -25,7 +25,7 @@ local function last_outcome(name, path)
   local by_itself = command and (command.ended == "exit" or command.ended == "not_started")
   stop = stop or { ended = "crashed", error = "the box's owner process ended unexpectedly" }
   if command and command.exit and (by_itself or stop.ended == "stopped") then
-    return { status = command.exit, ended = command.ended }
+    return { status = command.exit, ended = command.ended, oom_killed = command.oom_killed }
   end
   if not command and stop.ended == "stopped" then return { status = 0, ended = "stopped" } end
   return ending.of_box { name = name, ended = stop.ended, error = stop.error }
@@ -45,6 +45,9 @@ return {
     records.follow(name, function() end)
     local outcome = last_outcome(name, path)
     ui.write((args.json and api.to_json(outcome) or outcome.status) .. "\n")
+    if outcome.oom_killed then
+      ui.say("the box ran out of memory, so the kernel killed a process; --memory gives it more")
+    end
     return session.conclude(outcome)
   end,
 }
