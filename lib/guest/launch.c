@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
-#include "guest/root.h"
+#include "guest/root/root.h"
 #include "guest/startup.h"
 #include "guest/terminal.h"
 #include "wire/process.h"

@@ -17,7 +17,7 @@
 
 #include "core/fs.h"
 #include "guest/boot/boot.h"
-#include "guest/root.h"
+#include "guest/root/root.h"
 #include "wire/fuse_terms.h"
 #include "wire/root.h"
 

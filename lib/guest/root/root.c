@@ -3,7 +3,7 @@
  * Most steps run in a child, since they wait on FUSE, which the agent itself serves. The new root
  * is moved over the old one before the agent enters it. A plain chroot would do for commands, but
  * the kernel refuses user namespaces and pivot_root inside one. */
-#include "guest/root.h"
+#include "guest/root/root.h"
 
 #include <errno.h>
 #include <fcntl.h>

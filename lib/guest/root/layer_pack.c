@@ -11,7 +11,7 @@
 
 #include "core/fs.h"
 #include "core/text.h"
-#include "guest/layer.h"
+#include "guest/root/layer.h"
 
 #define CERTIFICATE_END "-----END CERTIFICATE-----\n"
 

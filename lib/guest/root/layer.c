@@ -3,7 +3,7 @@
  * each file or folder that was made for one, is noted, to be undone before the layer is packed.
  *
  * Renamed folders and changed attributes are copied up whole, so no entry refers to the image. */
-#include "guest/layer.h"
+#include "guest/root/layer.h"
 
 #include <errno.h>
 #include <fcntl.h>
