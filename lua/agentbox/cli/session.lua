@@ -19,11 +19,16 @@ local session = {}
 session.CLIPBOARD = { name = "clipboard", help = "let it write to the terminal's clipboard" }
 
 ---@type cli.Option[]
-session.OPTIONS = {
-  { name = "interactive", short = "i", help = "forward standard input (the default without -d)" },
+session.TERMINAL_OPTIONS = {
   { name = "tty", short = "t", help = "give the command a terminal even if we have none" },
   { name = "no-tty", short = "T", help = "give it none even if we have one" },
   session.CLIPBOARD,
+}
+
+---@type cli.Option[]
+session.OPTIONS = {
+  { name = "interactive", short = "i", help = "forward standard input (the default)" },
+  table.unpack(session.TERMINAL_OPTIONS),
 }
 
 ---@class cli.Detach

@@ -128,7 +128,9 @@ the command's, or 124 at the deadline, or 125 if agentbox itself failed.]],
     { name = "rm", help = "discard the box and its changes at the end" },
     { name = "detach", short = "d", help = "run in the background, and print the box's name" },
     detach_key.OPTION,
-  }, flags.POLICY, session.OPTIONS, {
+  }, flags.POLICY, {
+    { name = "interactive", short = "i", help = "forward standard input (the default without -d)" },
+  }, session.TERMINAL_OPTIONS, {
     { name = "learn", value = "FILE",
       help = "allow ANY public host that no rule names, and write a profile of what was used" },
     { name = "sync", help = "exchange edits with the folder continuously" },
