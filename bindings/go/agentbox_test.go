@@ -115,6 +115,7 @@ func TestCommands(t *testing.T) {
 		checked := must(agentbox.Call(ctx, "check", &config, map[string]any{"url": "https://a.test/"}))
 		equal(t, checked.Result.(map[string]any)["verdict"], "allow")
 		equal(t, string(must(box.Call(ctx, "exec", map[string]any{"argv": []string{"echo", "hi"}})).Output), "hi\n")
+		fails(t, errorOf(box.Call(ctx, "write", map[string]any{"path": "/tmp/file"})), agentbox.ErrInvalid, "would wait")
 		equal(t, agentbox.Methods()["prune"].Options["dry_run"], "bool")
 	})
 	t.Run("many at once", func(t *testing.T) {

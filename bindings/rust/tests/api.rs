@@ -70,6 +70,7 @@ fn any_method_is_called_by_its_name() -> Result<()> {
 fn commands_stream_and_end() -> Result<()> {
     let sandbox = Sandbox::start(&config())?;
     assert_eq!(sandbox.call("exec", [("argv", ["echo", "hi"].into())])?.output, b"hi\n");
+    fails(sandbox.call("write", [("path", "/tmp/file".into())]), ErrorKind::Invalid, "would wait");
     fails(sandbox.run(["a\0b"]), ErrorKind::Invalid, "NUL");
     assert!(matches!(sandbox.run(["absent"])?.ended, Ended::NotStarted(_)));
 

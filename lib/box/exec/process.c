@@ -407,7 +407,8 @@ const abx__method abx__process_methods[] = {
      "timeout_ms:int entrypoint:bool main:bool job_control:bool",
      ABX__NEEDS_RUNNING, run_exec},
     {"read", "path:string! user:string sparse:bool", ABX__NEEDS_RUNNING, run_file},
-    {"write", "path:string! user:string mode:int sparse:bool", ABX__NEEDS_RUNNING, run_file},
+    {"write", "path:string! user:string mode:int sparse:bool", ABX__NEEDS_RUNNING, run_file,
+     .needs_input = true},
     {NULL},
 };
 

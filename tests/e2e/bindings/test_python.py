@@ -361,4 +361,8 @@ def test_any_method_is_called_by_its_name(agentbox, box, sandbox):
     assert box.call("exec", argv=["echo", "hi"]).output == b"hi\n"
     with fails("ENOTSUP", "fork_out"):
         box.call("fork_out")
+    with fails("EINVAL", "would wait for input"):
+        box.call("write", path="/tmp/file")
+    with fails("EINVAL", "would wait for input"):
+        box.call("exec", argv=["cat"], stdin=True)
     assert agentbox.methods()["start"]["options"].keys() <= agentbox.Settings.__annotations__.keys()

@@ -78,6 +78,7 @@ test("any method is called by its name", async () => {
   assert.equal(checked.result.verdict, "allow");
   assert.equal(String((await box.call("exec", { argv: ["echo", "hi"] })).output), "hi\n");
   await assert.rejects(box.call("fork"), { code: "ENOTSUP" });
+  await assert.rejects(box.call("write", { path: "/tmp/file" }), /would wait for input/);
   assert.equal(methods().prune.options.dry_run, "bool");
 });
 
