@@ -36,7 +36,7 @@ def stand_in(sandbox, script):
 def test_the_users_own_files_go_in_afresh_and_their_logins_do_not(sandbox):
     home = sandbox.home
     write_files(home, {
-        "dotfiles/AGENTS.md": f"MY-RULES @more/style.md {TOKEN} @../.bash_history",
+        "dotfiles/AGENTS.md": f"@more/style.md MY-RULES {TOKEN} @../.bash_history",
         "dotfiles/skills/tidy/SKILL.md": "MY-SKILL",
         "dotfiles/skills/tidy/run": "#!/bin/sh\necho ran",
         "dotfiles/skills/tidy/.env": LOGIN, "dotfiles/review.md": "MY-COMMAND",
@@ -77,6 +77,7 @@ def test_the_users_own_files_go_in_afresh_and_their_logins_do_not(sandbox):
     assert run(look, "--use", "untrusted").stdout == "\n"
     account = sandbox("explain", "claude", env=ENV).stdout.partition("Untrusted content")[0]
     assert "~/.claude/skills leads to ~/dotfiles/skills" in account and "CLAUDE.md" not in account
+    assert f"skills/shared leads to {home}/.agents/skills/shared" in account
 
 
 def test_the_projects_ignored_files_go_in_and_never_come_back(sandbox):

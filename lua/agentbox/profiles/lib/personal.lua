@@ -44,6 +44,12 @@ end
 function Personal:copy(from, to, names)
   for _, name in ipairs(self.enabled and from:find("^/") and utf8.len(to) and names or {}) do
     self.files[to .. "/" .. name] = { from = from .. "/" .. name, optional = true }
+    local folder = host.resolve(from .. "/" .. name)
+    for _, entry in ipairs(host.list(folder)) do
+      local path = folder .. "/" .. entry
+      local real = host.resolve(path) or path
+      if real ~= path then table.insert(self.carried, ("%s leads to %s"):format(path, real)) end
+    end
   end
 end
 
@@ -89,7 +95,7 @@ end
 function Personal:copy_with_imports(from, to, name)
   local left, seen = MAX_IMPORTS, {}
   local function follow(source, place)
-    for import in host.text(source):gmatch("%f[%S]@(%S+%.md)") do
+    for import in (" " .. host.text(source)):gmatch("%s@(%S+%.md)") do
       if left == 0 then return end
       left = left - 1
       local next_source, next_place =
