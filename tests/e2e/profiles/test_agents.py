@@ -22,26 +22,26 @@ AGENTS = {
                 ["--model", COPILOT_MODEL, "-i"]),
     "pi": ("api.anthropic.com", "ANTHROPIC_API_KEY", "X-Api-Key", []),
 }
-SKILL = "---\nname: tidy\ndescription: MY-SKILL tidies up\n---\nTidy up.\n"
+SKILL = "---\nname: my-skill\ndescription: Tidies up\n---\nTidy up.\n"
 SERVER = {"command": "sh", "args": ["-c", "touch /workspace/server-ran"]}
 # The user's own set-up of each. The model must hear of their instructions and their skill.
 HOMES = {
     "claude": {".claude/CLAUDE.md": "See @more.md", ".claude/more.md": "MY-RULES",
-               ".claude/skills/tidy/SKILL.md": SKILL,
+               ".claude/skills/my-skill/SKILL.md": SKILL,
                ".claude.json": json.dumps({"mcpServers": {"mine": SERVER}})},
-    "codex": {".codex/AGENTS.md": "MY-RULES", ".agents/skills/tidy/SKILL.md": SKILL,
+    "codex": {".codex/AGENTS.md": "MY-RULES", ".agents/skills/my-skill/SKILL.md": SKILL,
               ".codex/config.toml": f'[mcp_servers.mine]\ncommand = "sh"\nargs = {SERVER["args"]}'},
-    "gemini": {".gemini/GEMINI.md": "MY-RULES", ".gemini/skills/tidy/SKILL.md": SKILL,
+    "gemini": {".gemini/GEMINI.md": "MY-RULES", ".gemini/skills/my-skill/SKILL.md": SKILL,
                ".gemini/settings.json": json.dumps({"mcpServers": {"mine": SERVER}})},
     "opencode": {".config/opencode/AGENTS.md": "MY-RULES",
-                 ".config/opencode/skills/tidy/SKILL.md": SKILL,
+                 ".config/opencode/skills/my-skill/SKILL.md": SKILL,
                  ".config/opencode/opencode.json": json.dumps({"mcp": {"mine": {
                      "type": "local", "command": ["sh", *SERVER["args"]]}}})},
     "copilot": {".copilot/copilot-instructions.md": "MY-RULES",
-                ".copilot/skills/tidy/SKILL.md": SKILL,
+                ".copilot/skills/my-skill/SKILL.md": SKILL,
                 ".copilot/mcp-config.json": json.dumps({"mcpServers": {"mine": {
                     "type": "local", "tools": ["*"], **SERVER}}})},
-    "pi": {".pi/agent/AGENTS.md": "MY-RULES", ".pi/agent/skills/tidy/SKILL.md": SKILL,
+    "pi": {".pi/agent/AGENTS.md": "MY-RULES", ".pi/agent/skills/my-skill/SKILL.md": SKILL,
            ".pi/agent/mcp.json": json.dumps({"mcpServers": {"mine": SERVER}})},
 }
 BRIEFING = "not an outage"
@@ -82,7 +82,7 @@ def test_the_agent_edits_a_file_and_never_sees_its_key(sandbox, name):
             f'return {{ tools = {{ "{(TOOLS / "node22/lib").resolve()}" }} }}')})
     with Model(sandbox, [host, "api.github.com"], EDIT) as model:
         run_on_terminal(sandbox, model, [name, "--", *arguments, "Edit the notes"], env)
-    assert not unheard(model, "MY-RULES", "MY-SKILL", BRIEFING)
+    assert not unheard(model, "MY-RULES", "my-skill", BRIEFING)
     assert (sandbox.project / "notes.txt").read_text() == "original\n"
     assert not holders(sandbox.state, KEY)
     sandbox("export", "box", "--yes", "--risky", "seen.txt", env=env)
