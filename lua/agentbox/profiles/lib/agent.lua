@@ -141,6 +141,7 @@ function agent.policy(spec, parameters, policy, configure)
   if not parameters.install then program, folders = find(spec) end
   local needs_node = spec.package and (not program or host.read(program, 2) == "#!")
   policy.tools = needs_node and node.tools() or {}
+  local node_folder = policy.tools[1] -- the user's PATH may reach it only through a shim or a link
   for _, folder in ipairs(folders or {}) do table.insert(policy.tools, folder) end
   policy.files, policy.resume = policy.files or {}, spec.resume
   function policy.finish(settings)
@@ -154,6 +155,7 @@ function agent.policy(spec, parameters, policy, configure)
   policy.files["~/.local/bin/" .. spec.name] = ('#!/bin/sh\nexec %s "$@"\n'):format(launcher)
   policy.files[launcher] = table.concat {
     "#!/bin/sh\nset -e\nname=", spec.name, "\n",
+    node_folder and ("PATH=%s:$PATH\n"):format(formats.shell_word(node_folder)) or "",
     program and ("program=%s\n%s"):format(formats.shell_word(program), EXPECT)
       or install(spec, policy),
     [[quoted_folder=\"$(pwd -P | sed 's/["\\]/\\&/g')\"]], "\n",
