@@ -368,9 +368,12 @@ ABX_API int32_t abx_box_remove(abx_box *box, const abx_value *options, abx_op **
  *                     CMD before the shell
  *   main: bool        it is the box's one main command, which others can join with
  *                     abx_box_attach()
+ *   job_control: bool  with `tty`, Ctrl-Z can stop it. That arrives as a notice with the topic
+ *                      "suspended", and SIGCONT lets it go on
  * Result: status (as a shell gives it: 124 at the deadline, 125 to 127 if it did not start, 128 +
  * signal; read it with abx_op_exit_status()), ended ("exit", "signal", "deadline", "not_started"),
- * signal?, error?. */
+ * signal?, error?, oom_killed? (a process in the box was killed for lack of memory meanwhile; a
+ * notice with the topic "memory" names it). */
 ABX_API int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc,
                              const abx_value *options, abx_op **out);
 
@@ -685,6 +688,8 @@ ABX_API int32_t abx_disk_usage(abx_ctx *ctx, const abx_value *options, abx_op **
 /* Lists the boxes.
  * Options:
  *   removed: bool  list the recoverable ones, oldest first, with size, removed_ms and expires
+ *   summary: bool  add size, ports, questions (how many wait), and with a workspace changes? (how
+ *                  many files were unexported at the last look) and changes_current
  * Result: a list of what abx_box_inspect() gives, with `stalled` where the owner is suspended. */
 ABX_API int32_t abx_list(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Brings back the newest recoverable box called `name`. Here and in the next three, a box's id, or
@@ -753,6 +758,13 @@ ABX_API int32_t abx_approvals(abx_ctx *ctx, const abx_value *options, abx_op **o
  *   setup: bool      it is for the set-up's policy
  *   read_only: bool  allow only GET and HEAD, with no body */
 ABX_API int32_t abx_save_rule(abx_ctx *ctx, const abx_value *options, abx_op **out);
+/* Lists the rules that are saved for a project.
+ * Options:
+ *   folder: string!  the project
+ *   forget: string   first delete this rule; ABX_ENOENT if it is not saved
+ *   setup: bool      that rule is one of the set-up's policy
+ * Result: a list of {verdict, rule, setup, read_only}. */
+ABX_API int32_t abx_saved_rules(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Gives the verdict of `config` on a URL.
  * Options:
  *   url: string      the URL

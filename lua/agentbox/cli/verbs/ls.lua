@@ -9,7 +9,7 @@ local COLORS = { running = "green", starting = "yellow", stopping = "yellow" }
 -- Seconds that running boxes get to count their changes.
 local PATIENCE = 2
 local HEADINGS = {
-  "NAME", "STATE", "CHANGES", "SIZE", "PORTS", "QUESTIONS", "IMAGE", "CREATED", "FOLDER",
+  "NAME", "STATE", "IMAGE", "CREATED", "CHANGES", "SIZE", "PORTS", "QUESTIONS", "FOLDER",
 }
 
 ---@param box table
@@ -75,9 +75,10 @@ end
 ---@return string[]
 local function row(box)
   return {
-    box.name, state(box), changes(box), box.size and text.size(box.size) or "-", ports(box),
+    box.name, state(box), image(box), text.age(box.created), changes(box),
+    box.size and text.size(box.size) or "-", ports(box),
     (box.questions or 0) > 0 and ui.paint("yellow", box.questions .. " waiting") or "-",
-    image(box), text.age(box.created), box.folder and ui.path(box.folder) or "-",
+    box.folder and ui.path(box.folder) or "-",
   }
 end
 
