@@ -73,11 +73,13 @@ end
 ---@field token_hosts? table<string, string>
 ---@field token_scopes? string[]
 
+local PARAMETERS = {
+  registry = "string", hosts = "list", token_hosts = "table", token_scopes = "table",
+}
+
 ---@param parameters profiles.DockerParameters
 ---@return table policy
-return {
-  registry = "string", hosts = "list", token_hosts = "table", token_scopes = "table",
-}, function(parameters)
+return PARAMETERS, function(parameters)
   local grant = downloads("docker", parameters.registry, parameters.hosts)
   local services, entries, bound = token_services(parameters.token_hosts), {}, {}
   if grant.given then allow_registry(grant, grant.given, PATHS) else grant:ask() end
