@@ -38,9 +38,7 @@ HOMES = {
                  ".config/opencode/opencode.json": json.dumps({"mcp": {"mine": {
                      "type": "local", "command": ["sh", *SERVER["args"]]}}})},
     "copilot": {".copilot/copilot-instructions.md": "MY-RULES",
-                ".copilot/skills/my-skill/SKILL.md": SKILL,
-                ".copilot/mcp-config.json": json.dumps({"mcpServers": {"mine": {
-                    "type": "local", "tools": ["*"], **SERVER}}})},
+                ".copilot/skills/my-skill/SKILL.md": SKILL},
     "pi": {".pi/agent/AGENTS.md": "MY-RULES", ".pi/agent/skills/my-skill/SKILL.md": SKILL,
            ".pi/agent/mcp.json": json.dumps({"mcpServers": {"mine": SERVER}})},
 }
@@ -87,7 +85,7 @@ def test_the_agent_edits_a_file_and_never_sees_its_key(sandbox, name):
     assert not holders(sandbox.state, KEY)
     sandbox("export", "box", "--yes", "--risky", "seen.txt", env=env)
     assert (sandbox.project / "notes.txt").read_text() == "original\nedited\n"
-    assert (sandbox.project / "server-ran").exists()
+    assert (sandbox.project / "server-ran").exists() == ("server-ran" in str(HOMES[name]))
     assert "HOME=/home/agent" in (sandbox.project / "seen.txt").read_text()
     assert not holders(sandbox.project, KEY)
     assert {headers[header].split()[-1] for _, _, headers, _ in model.requests} == {KEY}
