@@ -74,7 +74,7 @@ local function reword(err, verb, args)
     and err.message:find("/agentbox.lua ", 1, true) then
     return err.message .. "; or go without it, with --no-project-policy"
   end
-  local unknown = err.message:match("^%-%-use: use%[%d+%]: (there is no.*)")
+  local unknown = err.message:match("^%-%-use: (there is no.*)")
   local is_bare = args[1] and not args.command and options.has(verb, "use") and verb.takes_command
   if unknown and is_bare and unknown:find(('"%s"'):format(args[1]), 1, true) then
     return unknown .. "\na command goes after --, as in: agentbox run -- " .. text.quote(args[1])
