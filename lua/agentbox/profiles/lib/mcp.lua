@@ -45,6 +45,10 @@ local function looks_secret(text)
   for name in text:gmatch("%f[%w_-]([%w_-]+)\"?%s*[=:]") do
     if suggests_secret(name) then return true end
   end
+  -- One word may hold a whole command line, as after "sh -c".
+  for flag in text:gmatch("%f[%w_-]%-([%w_-]+)%s+%f[^%s-]") do
+    if suggests_secret(flag) then return true end
+  end
   return false
 end
 
