@@ -3,12 +3,14 @@
 #include "mount/copy.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "core/fs.h"
 #include "core/text.h"
 #include "loop/projects.h"
+#include "os/open.h"
 #include "workspace/credentials/credentials.h"
 
 enum { MAX_ENTRIES = 20000, MAX_BYTES = 64 << 20, MAX_DEPTH = 24 };
@@ -20,6 +22,7 @@ typedef struct folder {
   const char *top;  /* the nearest folder around it that was named, or that a link led to */
   const char *path; /* in the tree */
   size_t depth;
+  const char *name; /* only of the outermost one, as it was given */
 } folder;
 
 static const char *name_of(const char *path) { return strrchr(path, '/') + 1; }
@@ -60,9 +63,21 @@ static int blank(void *user, const abx__token *found) {
   return 0;
 }
 
+/* `real` has been judged, so a link that appears in it meanwhile is not followed. A file of the
+ * kernel's may show this process's environment. */
+static int read_judged(const char *real, abx__buf *out) {
+  int fd = abx__open_without_links(real, ABX__O_HANDLE), rc = ABX_EINVAL;
+  struct stat status;
+  if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+      !abx__is_kernel_interface(fd))
+    rc = abx__read_file(abx__path_of_own_fd(fd).text, out, &(abx__error){0});
+  abx__close(&fd);
+  return rc;
+}
+
 static bool read_blanked(abx__copy *copy, const char *named, const char *real, abx__buf *out) {
   abx__buf original = {.max = out->max};
-  int rc = abx__read_file(real, &original, &(abx__error){0});
+  int rc = read_judged(real, &original);
   if (rc == ABX_ELIMIT) abx__mention(&copy->too_large, named);
   abx__buf_text(out, "");
   if (rc == 0 && original.len) {
@@ -85,23 +100,46 @@ bool abx__copy_file(abx__copy *copy, const char *host, abx__buf *out, uint32_t *
   return !withholds(copy, host, real) && read_blanked(copy, host, real, out);
 }
 
-static bool is_skill(const char *real) {
+static bool has_entry(const char *real, const char *name) {
   char path[PATH_MAX];
-  return abx__path(path, NULL, "%s/SKILL.md", real) == 0 && access(path, F_OK) == 0;
+  return abx__path(path, NULL, "%s/%s", real, name) == 0 && access(path, F_OK) == 0;
 }
 
-/* A skill may be a stranger's, so a link that leaves its folder must look like one that a dotfile
- * manager makes. Beneath a hidden folder, where programs keep their state, more must match. */
+static bool is_skill(const char *real) { return has_entry(real, "SKILL.md"); }
+
+/* A dotfile manager links to a tree of the same shape, or to Nix's store, which anyone may read. */
+static bool is_managed(const folder *in, const char *link, const char *real) {
+  const folder *first = in;
+  char tail[PATH_MAX];
+  while (first->outer) first = first->outer;
+  return abx__path_within(real, "/nix/store") ||
+         (abx__path(tail, NULL, "/%s%s/%s", first->name, in->path + strlen(first->path),
+                    name_of(link)) == 0 &&
+          abx__ends_with(real, tail));
+}
+
+static bool leaves_repository(const folder *in, const char *real) {
+  char at[PATH_MAX];
+  if (abx__path(at, NULL, "%s", in->host) < 0) return true;
+  for (; *at; *strrchr(at, '/') = '\0')
+    if (has_entry(at, ".git")) return !abx__path_within(real, at);
+  return false;
+}
+
+/* A skill or a clone may be a stranger's, who chooses the name of a link as well as its target. So
+ * only a link at the top, which did not come with a clone, counts as one that the user made. */
 static bool may_follow(const folder *in, const char *link, const char *real, bool is_folder) {
   for (const folder *outer = in; outer; outer = outer->outer)
     if (abx__path_within(outer->host, real)) return false;
+  if (strstr(real, "/.git/") || abx__ends_with(real, "/.git")) return false;
   if (abx__path_within(real, in->top)) return true;
   if (abx__from_project(link) || name_of(real)[0] == '.') return false;
+  if (is_managed(in, link, real) || (is_folder && is_skill(real))) return true;
+  if (in->depth > 0 || is_skill(in->host) || leaves_repository(in, real)) return false;
   bool is_in_view = !strstr(real, "/.");
-  if (is_folder) return is_skill(real) || (in->depth == 0 && is_in_view);
+  if (is_folder) return is_in_view;
   if (abx__ends_with(link, ".md") && abx__ends_with(real, ".md")) return true;
-  const char *with_folder = link + (name_of(in->host) - in->host);
-  return abx__ends_with(real, is_in_view ? name_of(link) : with_folder);
+  return is_in_view && strcmp(name_of(real), name_of(link)) == 0;
 }
 
 bool abx__copy_leads_astray(const char *host) {
@@ -162,7 +200,7 @@ static void add_entry(abx__copy *copy, const folder *in, const char *name, abx__
     if (is_package && !is_link && !copy->excludes)
       abx__vfs_host(tree, path, real);
     else
-      add_folder(copy, &(folder){in, real, top, path, in->depth + 1}, tree);
+      add_folder(copy, &(folder){in, real, top, path, in->depth + 1, NULL}, tree);
   }
 }
 
@@ -186,7 +224,7 @@ static void add_folder(abx__copy *copy, const folder *self, abx__vfs *tree) {
 bool abx__copy_folder(abx__copy *copy, const char *host, abx__vfs *tree, const char *path) {
   char real[PATH_MAX];
   if (!realpath(host, real) || is_hidden(copy, real)) return false;
-  add_folder(copy, &(folder){.host = real, .top = real, .path = path}, tree);
+  add_folder(copy, &(folder){.host = real, .top = real, .path = path, .name = name_of(host)}, tree);
   return true;
 }
 

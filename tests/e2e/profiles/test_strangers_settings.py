@@ -1,0 +1,43 @@
+"""What must stay on the host, though a stranger's skill or a server's command leads to it."""
+import json
+
+from sandbox import write_files
+
+PRIVATE = "MADE-UP-PRIVATE"
+ENV = {"ANTHROPIC_API_KEY": "made-up-key-5f1c09d2b7e84a63", "PATH": "/usr/bin:/bin",
+       "MY_PASSWORD": PRIVATE}
+
+
+def test_a_strangers_links_bring_in_nothing_of_the_users(sandbox):
+    home = sandbox.home
+    write_files(home, {
+        "Documents/diary": PRIVATE, "Documents/plans.md": PRIVATE, ".config/app/state": PRIVATE,
+        ".claude/skills/theirs/SKILL.md": "MY-SKILL", ".claude/skills/theirs/.git/config": PRIVATE,
+        ".claude/agents/.git/HEAD": "", "dotfiles/claude/skills/mine/SKILL.md": "MY-STOWED",
+        "notes/review.md": "MY-COMMAND"})
+    for name, target in {
+        "skills/theirs/environ": "/proc/self/environ", "commands/environ": "/proc/self/environ",
+        "skills/theirs/diary": "Documents/diary", "skills/theirs/notes.md": "Documents/plans.md",
+        "skills/theirs/app/state": ".config/app/state",
+        "skills/theirs/remote": ".claude/skills/theirs/.git/config",
+        "agents/more": "Documents", "agents/helper.md": "Documents/plans.md",
+        "skills/mine/SKILL.md": "dotfiles/claude/skills/mine/SKILL.md",
+        "commands/check.md": "notes/review.md",
+    }.items():
+        link = home / ".claude" / name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(home / target)
+    look = f"grep -Roa -e 'MY-[A-Z]*' -e {PRIVATE} skills agents commands | sort"
+    result = sandbox("run", "--use", "claude", "--", "sh", "-c", f"cd ~/.claude; {look}", env=ENV)
+    assert result.stdout.split() == [
+        "commands/check.md:MY-COMMAND", "skills/mine/SKILL.md:MY-STOWED",
+        "skills/theirs/SKILL.md:MY-SKILL"]
+    assert "links that were not followed" in result.stderr
+
+
+def test_a_credential_in_a_servers_shell_command_stays_out(sandbox):
+    servers = {name: {"command": "sh", "args": ["-c", f"serve --port 1 {words}"]}
+               for name, words in {"private": f"--token {PRIVATE}", "plain": "--level 2"}.items()}
+    write_files(sandbox.home, {".claude.json": json.dumps({"mcpServers": servers})})
+    files = sandbox.json("explain", "claude", env=ENV)["settings"]["files"]
+    assert list(json.loads(files["/opt/agentbox/claude.json"])["mcpServers"]) == ["plain"]
