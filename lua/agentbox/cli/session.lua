@@ -46,6 +46,9 @@ local GRACE = 2
 local OWNER_PATIENCE = 2
 local FOREGROUND_CHECK_INTERVAL = 0.5
 local RESIZE_PAUSE = 0.1
+-- Seconds after Ctrl-Z in which a command that stops takes us with it.
+local SUSPEND_WINDOW = 10
+local SUSPEND_KEY = assert(detach_key.parse("ctrl-z"))
 local CLEAR_SCREEN = "\27[H\27[2J"
 local TERMINAL_VARIABLES = {
   "TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "TERM_PROGRAM_VERSION",
@@ -57,7 +60,7 @@ local TERMINAL_VARIABLES = {
 ---@field screen? cli.Screen  the one that those share
 ---@field notices? cli.Notices
 ---@field raw? boolean  the terminal is to be in raw mode whenever it is ours
----@field typed? boolean  the user has pressed a key since we were last suspended
+---@field suspend_until? number  set by Ctrl-Z, and cleared when we are suspended
 ---@field foreground_watch? agentbox.Task
 ---@field broken table<integer, number>  when each descriptor stopped taking output
 ---@field signals integer  how many have asked us to end
@@ -80,7 +83,9 @@ function Session:forward_input()
     -- To read a terminal from the background would suspend us.
     if sys.foreground(0) then
       local data = process.read(0, 0)
-      self.typed = true
+      if data and detach_key.before(SUSPEND_KEY, data) then
+        self.suspend_until = loop.now() + SUSPEND_WINDOW
+      end
       local before_key = data and self.detach and detach_key.before(self.detach.key, data)
       if not data or not self.execution:write(before_key or data) then break end
       if before_key then return self:leave() end
@@ -175,7 +180,7 @@ function Session:suspend(whole_job)
   self:set_modes("reset")
   terminal.restore()
   if self.notices then self.notices:release() end
-  self.typed = false
+  self.suspend_until = nil
   sys.suspend(whole_job)
   if self.raw and sys.foreground(0) then
     self:take_terminal_back()
@@ -184,9 +189,11 @@ function Session:suspend(whole_job)
   end
 end
 
----The guest says when the command has stopped, but cannot suspend a job that nobody is typing to.
+---The guest says when the command has stopped, but only the user's Ctrl-Z suspends us. Otherwise a
+---guest could send what the user is typing, or what it has the terminal answer, to their shell.
 function Session:on_command_suspended()
-  if self.raw and self.typed then self:suspend(true) end
+  local is_asked_for = self.suspend_until and loop.now() <= self.suspend_until
+  if self.raw and is_asked_for then self:suspend(true) end
   self.execution:control("signal", sys.SIGCONT)
 end
 

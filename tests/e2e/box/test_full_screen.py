@@ -96,6 +96,16 @@ def test_a_command_that_stops_itself_cannot_suspend_a_script(box):
     assert "on" in result.stdout
 
 
+def test_a_command_that_stops_itself_cannot_hand_typing_to_the_users_shell(box):
+    shell = Shell(box.sandbox)
+    script = ("echo $((6 * 7)); read x; kill -TSTP 0; kill -STOP $$; echo $((7 * 8)); read line;"
+              "echo got $line")
+    shell.agentbox("exec", "--", "sh", "-c", script, then="42\r\n")
+    shell.enter("\x1b[1;1R any key\r", "56\r\n")
+    assert b"Stopped" not in shell.seen
+    shell.enter("this\r", "got this")
+
+
 def test_the_terminals_description_goes_in(sandbox):
     need("tic")
     sandbox.write({"entry": "made-up|a new terminal,\n\tcolors#88, use=xterm,\n"})
