@@ -29,12 +29,14 @@ end
 ---@return string
 local function text_of(settings, key) return api.to_json { settings[key] or false } end
 
----Whether a box can start under these settings, and keeps its work when it ends.
+---Whether a box can start under these settings, and keeps its work when it ends. What a stranger's
+---code left in an untrusted box must not get the network and secrets unasked.
 ---@param box table
 ---@param settings table
 ---@return boolean
 local function fits(box, settings)
-  return not settings.untrusted and not settings.workspace.read_only
+  return not settings.untrusted and not box.settings.untrusted
+    and not settings.workspace.read_only
     and text_of(box.settings, "image") == text_of(settings, "image")
     and text_of(box.settings, "user") == text_of(settings, "user")
 end

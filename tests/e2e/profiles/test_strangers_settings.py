@@ -1,7 +1,9 @@
 """What must stay on the host, though a stranger's skill or a server's command leads to it."""
 import json
+import os
+import signal
 
-from sandbox import write_files
+from sandbox import is_alive, wait_until, write_files
 
 PRIVATE = "MADE-UP-PRIVATE"
 ENV = {"ANTHROPIC_API_KEY": "made-up-key-5f1c09d2b7e84a63", "PATH": "/usr/bin:/bin",
@@ -41,3 +43,18 @@ def test_a_credential_in_a_servers_shell_command_stays_out(sandbox):
     write_files(sandbox.home, {".claude.json": json.dumps({"mcpServers": servers})})
     files = sandbox.json("explain", "claude", env=ENV)["settings"]["files"]
     assert list(json.loads(files["/opt/agentbox/claude.json"])["mcpServers"]) == ["plain"]
+
+
+def test_continuing_does_not_go_back_to_an_untrusted_box(sandbox):
+    sandbox.commit({"a": "one\n"})
+    program = sandbox.home / "node_modules/@anthropic-ai/claude-code/claude"
+    write_files(program.parent, {"claude": '#!/bin/sh\ncat a; [ "$2" != wait ] || sleep 999'})
+    program.chmod(0o755)
+    env = {**ENV, "PATH": f"{program.parent}:{ENV['PATH']}"}
+    box = sandbox.start("theirs", "--use", "untrusted", "claude", "--", "wait", env=env)
+    box.sh("echo planted >a; sync")
+    owner = box.inspect()["pid"]
+    os.kill(owner, signal.SIGKILL)
+    wait_until(lambda: not is_alive(owner))
+    result = sandbox("run", "claude", "--", "--continue", env=env)
+    assert result.stdout == "one\n" and "--name theirs" in result.stderr
