@@ -68,10 +68,10 @@ struct abx_box {
   bool resumed;    /* the VM goes on from captured memory, so its guest is set up already */
 
   /* Each part's own. */
-  struct abx__image_part *image;
+  struct abx__image_state *image;
   struct abx__root_state *root;
   struct abx__startup_state *startup;
-  struct abx__workspace_part *workspace;
+  struct abx__workspace_state *workspace;
   struct abx__export_state *exports;
   struct abx__volumes_state *volumes;
   struct abx__http_state *http;

@@ -24,7 +24,7 @@ const char *abx__workspace_store(const abx_box *box) {
   return box->workspace ? box->workspace->store : NULL;
 }
 
-static void adopt(struct abx__workspace_part *part, const json_t *facts) {
+static void adopt(struct abx__workspace_state *part, const json_t *facts) {
   part->read_only = abx__json_bool(facts, "read_only");
   part->copied_at = abx__json_int(facts, "copied_at", 0);
   part->owner = (uint32_t)abx__json_int(facts, "uid", 0);
@@ -51,8 +51,8 @@ static int open_part(abx_box *box, abx__error *error) {
   } else if (root && realpath(root, real)) {
     root = real;
   }
-  struct abx__workspace_part *part = root ? box->workspace = calloc(1, sizeof *part) : NULL;
-  if (part) *part = (struct abx__workspace_part){strdup(root), strdup(store), .disk = -1};
+  struct abx__workspace_state *part = root ? box->workspace = calloc(1, sizeof *part) : NULL;
+  if (part) *part = (struct abx__workspace_state){strdup(root), strdup(store), .disk = -1};
   if (part)
     part->asker = (abx__asker){&box->ctx->folders, part->root,
                                .waits = abx__json_bool(box->options, "await_approval")};
@@ -87,7 +87,7 @@ static int check_root(const abx_box *box, abx__error *error) {
 }
 
 static int copy_in(abx_box *box, abx__job *job, abx__error *error) {
-  struct abx__workspace_part *part = box->workspace;
+  struct abx__workspace_state *part = box->workspace;
   ABX__TRY(check_root(box, error));
   ABX__TRY(abx__journal_settle(job, box->ctx->folders.data, part->root, error));
   abx__copy_spec spec = {.job = job,
@@ -111,7 +111,7 @@ static int copy_in(abx_box *box, abx__job *job, abx__error *error) {
 
 /* A resumed box keeps its files, so today's policy must fit them. */
 static int check_resumed(abx_box *box, abx__job *job, abx__error *error) {
-  const struct abx__workspace_part *part = box->workspace;
+  const struct abx__workspace_state *part = box->workspace;
   const char *path = box->settings.workspace.path;
   char real[PATH_MAX];
   if (path && realpath(path, real) && strcmp(real, part->root) != 0)
@@ -185,7 +185,7 @@ static bool follows_setup(const abx_box *box) {
 }
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
-  struct abx__workspace_part *part = box->workspace;
+  struct abx__workspace_state *part = box->workspace;
   const char *at = box->settings.workspace.at;
   char disk[PATH_MAX];
   if (!part || (box->purpose == ABX__FOR_RESCUE ? !part->copied : !at)) return 0;
@@ -223,7 +223,7 @@ static void take_step(abx_box *box, int (*work)(abx__job *job, abx__transfer *gu
 static int hand_over(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
   (void)job;
   abx_box *box = user;
-  struct abx__workspace_part *part = box->workspace;
+  struct abx__workspace_state *part = box->workspace;
   if (!guest) return abx__fail(error, ABX_EGUEST, "the guest has gone");
   abx__buf *record = abx__transfer_begin(guest, ABX__FILES_OWNER);
   abx__buf_u32(record, part->owner);
@@ -287,7 +287,7 @@ static void disk_checked(void *user, const abx__error *error) {
 }
 
 static void attach(abx_box *box) {
-  struct abx__workspace_part *part = box->workspace;
+  struct abx__workspace_state *part = box->workspace;
   abx__error error;
   abx__workspace_task check = {check_disk, disk_checked, box, .in_step = true};
   if (!part || part->disk < 0 || part->read_only)
@@ -330,7 +330,7 @@ static void detach(abx_box *box) {
 }
 
 static void close_part(abx_box *box) {
-  struct abx__workspace_part *part = box->workspace;
+  struct abx__workspace_state *part = box->workspace;
   if (!part) return;
   abx__task_cancel(&part->next);
   abx__asker_free(&part->asker);

@@ -31,7 +31,7 @@ static abx__limits limits_for(const freeze_request *request) {
 }
 
 int abx__workspace_look_outside(abx_box *box, abx__transfer *guest, abx__error *error) {
-  struct abx__workspace_part *part = box->workspace;
+  struct abx__workspace_state *part = box->workspace;
   if (!guest || !part->quiet || part->looked_outside) return 0;
   part->looked_outside = true;
   return abx__leftovers_find_outside(part->store, guest, part->layer, box->settings.files, error);

@@ -7,7 +7,7 @@
 #include "workspace/copy_in/scan.h"
 #include "workspace/sets/freeze.h"
 
-struct abx__workspace_part {
+struct abx__workspace_state {
   char *root, *store;
   bool copied;         /* the store exists */
   bool read_only;      /* so the disk never changes */

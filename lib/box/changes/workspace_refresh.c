@@ -8,7 +8,7 @@
 static int refresh(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
   abx_op *op = user;
   abx_box *box = op->box;
-  struct abx__workspace_part *part = box->workspace;
+  struct abx__workspace_state *part = box->workspace;
   if (!box->settings.has_workspace)
     return abx__fail(error, ABX_EPOLICY, "the policy of '%s' no longer has a workspace", box->name);
   if (part->read_only)

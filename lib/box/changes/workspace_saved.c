@@ -32,7 +32,7 @@ static void looked(void *user, const abx__error *error) {
 
 void abx__workspace_check_kept(abx_op *op, const abx__changeset *kept,
                                void (*answer)(abx_op *op, const abx__error *error)) {
-  const struct abx__workspace_part *part = op->box->workspace;
+  const struct abx__workspace_state *part = op->box->workspace;
   if (!part || !part->copied || part->read_only) {
     answer(op, NULL);
     return;

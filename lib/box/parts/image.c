@@ -247,7 +247,7 @@ static int use_built_in(abx_box *box, abx__error *error) {
 }
 
 static int use_stored(abx_box *box, abx__error *error) {
-  struct abx__image_part *self = box->image;
+  struct abx__image_state *self = box->image;
   abx__stored_user *user = &self->user;
   const json_t *config = json_object_get(json_object_get(self->record, "config"), "config");
   const char *cwd = abx__json_string(config, "WorkingDir");

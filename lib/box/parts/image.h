@@ -7,7 +7,7 @@
 #include "image/stored.h"
 
 /* From `prepare` until `detach`. In a rescue VM only `account` is set. */
-struct abx__image_part {
+struct abx__image_state {
   abx__account account;
   const abx__image *built_in; /* or NULL, and then the rest describes a stored image */
   json_t *record;

@@ -31,7 +31,7 @@ static int load_pin(const abx_box *box, json_t **pin, abx__error *error) {
 }
 
 static int save_pin(const abx_box *box, const json_t *old, abx__error *error) {
-  const struct abx__image_part *self = box->image;
+  const struct abx__image_state *self = box->image;
   char path[PATH_MAX];
   ABX__TRY(pin_path(box, path, error));
   json_t *pin = json_pack("{si sO sO sI sI}", "version", PIN_VERSION, "id",
@@ -163,7 +163,7 @@ static int find_user(abx_box *box, abx__error *error) {
 
 static int open_stored(abx_box *box, abx__image_store *store, const json_t *pin,
                        abx__error *error) {
-  struct abx__image_part *self = box->image;
+  struct abx__image_state *self = box->image;
   const char *id = abx__json_string(pin, "id");
   char path[PATH_MAX];
   ABX__TRY(id ? abx__images_find(store, id, &self->record, error)
