@@ -117,6 +117,7 @@ local function begin(target, name, ...)
   local called, raw, message, code = pcall(target.call, target, name, name_arguments(name, ...))
   if not called then errors.raise("EINVAL", "%s: %s", name, raw) end
   errors.check(raw, message, code)
+  ---@cast raw -nil
   local op = setmetatable({
     raw = raw, done = false, changed = loop.condition(), queue = {}, queued = 0, paused = false,
   }, Operation)
@@ -357,16 +358,21 @@ end
 function api.milliseconds(duration, what)
   local ms = type(duration) == "string" and core.parse_duration(duration)
     or type(duration) == "number" and duration > 0 and math.tointeger(math.ceil(duration * 1000))
-  return ms or errors.raise("EINVAL", "%s must be a duration such as 90s, 10m or 2h, not '%s'",
-    what, duration)
+  if not ms then
+    errors.raise("EINVAL", "%s must be a duration such as 90s, 10m or 2h, not '%s'", what, duration)
+  end
+  return ms --[[@as integer]]
 end
 
 ---@param size number|string  bytes, or such as "64K"
 ---@param what string  for the message
 ---@return integer
 function api.bytes(size, what)
-  return core.parse_size(tostring(size))
-    or errors.raise("EINVAL", "%s must be a size such as 4096 or 64K, not '%s'", what, size)
+  local bytes = core.parse_size(tostring(size))
+  if not bytes then
+    errors.raise("EINVAL", "%s must be a size such as 4096 or 64K, not '%s'", what, size)
+  end
+  return bytes --[[@as integer]]
 end
 api.map, api.null = core.map, core.null
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "guest/host_file.h"
 #include "guest/root/root.h"
 
 enum { MAX_LINKS = 8, FOLDER_FLAGS = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC };
@@ -132,7 +133,7 @@ int guest_root_mount_point(const guest_root *root, const char *path) {
   struct stat found;
   bool is_there = fstatat(folder, name, &found, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(found.st_mode);
   int fd = is_there || (write_afresh(root, folder, path, name, 0644, abx__cur_of("", 0)) == 0 &&
-                        utimensat(folder, name, (struct timespec[2]){0}, 0) == 0)
+                        guest_mark_host_file(folder, name) == 0)
                ? openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC)
                : -1;
   abx__close(&folder);

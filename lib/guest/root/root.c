@@ -16,6 +16,7 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "guest/boot/boot.h"
+#include "guest/host_file.h"
 #include "wire/root.h"
 
 #define LAYER_FOLDER "/.layer"
@@ -214,16 +215,16 @@ static int copied_file_step(const guest_root *root, abx__cur *steps, int fd, abx
   abx__cur ahead = *steps;
   ABX__TRY(abx__path(path, error, GUEST_NEW_ROOT "%s", abx__cur_string(&ahead)));
   ABX__TRY(file_step(root, steps, fd, error));
-  utimensat(AT_FDCWD, path, (struct timespec[2]){0}, AT_SYMLINK_NOFOLLOW);
+  guest_mark_host_file(AT_FDCWD, path);
   return 0;
 }
 
-/* A file with a date was written in the box, and may be someone's work. */
+/* A file without the mark was written in the box, and may be someone's work. */
 static int no_file_step(abx__cur *steps, abx__error *error) {
   char path[PATH_MAX];
   struct stat status;
   ABX__TRY(abx__path(path, error, GUEST_NEW_ROOT "%s", abx__cur_string(steps)));
-  if (lstat(path, &status) == 0 && status.st_mtime == 0) unlink(path);
+  if (lstat(path, &status) == 0 && guest_is_host_file(&status)) unlink(path);
   return 0;
 }
 

@@ -9,6 +9,7 @@
 
 #include "core/fs.h"
 #include "core/text.h"
+#include "guest/host_file.h"
 #include "guest/workspace/index.h"
 #include "workspace/path/ignore.h"
 #include "workspace/path/paths.h"
@@ -144,7 +145,7 @@ static bool is_from_host(const scan *self, const place *here) {
   return self->leftovers[ABX__LEFTOVER_IGNORED].len < ABX__MAX_LEFTOVERS * sizeof(finding) &&
          fstatat(here->fd, self->path + here->skip, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
          fstat(self->workspace->root, &top) == 0 &&
-         (status.st_mtime == 0 || status.st_dev != top.st_dev);
+         (guest_is_host_file(&status) || status.st_dev != top.st_dev);
 }
 
 /* Files that `setup` made are not the agent's work, but the user is still told of them. */
@@ -186,7 +187,7 @@ static int visit_file(scan *self, const place *here) {
   if (fstatat(here->fd, self->path + skip, &status, AT_SYMLINK_NOFOLLOW) != 0)
     return fail_unless_gone(self);
   if (!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)) return 0;
-  if (!file && status.st_size == 0 && status.st_mtime == 0) return 0; /* a file's mount point */
+  if (!file && status.st_size == 0 && guest_is_host_file(&status)) return 0; /* a mount point */
   if (file) file->met = true;
   if (file && file->stamp == abx__stamp_of(&status)) return 0;
 

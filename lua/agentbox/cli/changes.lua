@@ -47,11 +47,12 @@ end
 function changes.open(name)
   local ok, box = pcall(boxes.open, name)
   if ok then return box end
-  if name and errors.is(box, "ENOENT") and pcall(boxes.name) then
-    box.message = ("%s\nif it is a path in this folder's box, write %s/"):format(box.message,
-      ui.escape(text.quote(name)))
+  local failure = box --[[@as agentbox.Error]]
+  if name and errors.is(failure, "ENOENT") and pcall(boxes.name) then
+    failure.message = ("%s\nif it is a path in this folder's box, write %s/"):format(
+      failure.message, ui.escape(text.quote(name)))
   end
-  error(box, 0)
+  error(failure, 0)
 end
 
 ---For paths that matched nothing: in a subfolder, they may have been typed as for git.

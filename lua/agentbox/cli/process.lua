@@ -111,6 +111,7 @@ end
 function process.run(argv)
   local _ <close> = process.on_signals({ sys.SIGINT, sys.SIGQUIT }, function() end)
   local program = sys.host_program(argv[1]) or errors.raise("ENOENT", "%s is not in PATH", argv[1])
+  ---@cast program -nil
   local pid, message = sys.spawn(program.path, argv, nil, program.env)
   if not pid then errors.raise("ESYS", "cannot run %s: %s", argv[1], message) end
   ---@cast pid integer

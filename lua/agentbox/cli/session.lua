@@ -256,7 +256,9 @@ function Session:forward(box, tty, begin)
   local _ <close> = process.on_signals({ sys.SIGUSR1, sys.SIGUSR2 }, function(signal)
     self.execution:control("signal", signal)
   end)
-  local _ <close> = process.defer(function() return self.probe and self.probe:cancel() end)
+  local _ <close> = process.defer(function()
+    if self.probe then self.probe:cancel() end
+  end)
   local _ <close> = loop.background(self.forward_input, self)
   return self:forward_output(box, tty)
 end

@@ -111,6 +111,11 @@ def test_a_named_path_comes_out_of_a_stopped_box_that_is_over_its_cap(sandbox):
     assert "the limit is 3" in sandbox("rm", "big", status=125).stderr
 
 
+def test_files_from_a_reproducible_archive_are_work(sandbox):
+    sandbox("run", "--name", "dated", *BUSYBOX, "--", "touch", "-d", "@0", "__init__.py")
+    assert listed(Box(sandbox, "dated")) == {"__init__.py": False}
+
+
 def test_one_named_path_comes_out_although_it_is_itself_over_the_caps(sandbox):
     policy = sandbox.policy("return { workspace = { limits = { files = 3, size = '1M' } } }")
     sandbox("run", "--name", "big", *BUSYBOX, "--policy", policy, "--", "sh", "-c",
