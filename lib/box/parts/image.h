@@ -16,6 +16,7 @@ struct abx__image_state {
   abx__stored_user user;
   char cwd[PATH_MAX];
   uint64_t software_stamp; /* of the host's programs, as the guest last saw them */
+  int forgets_left;
 };
 
 /* Blocking. The image that the box is pinned to, or else the one that its settings name, which is

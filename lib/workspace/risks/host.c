@@ -188,14 +188,14 @@ static void follow_pointer(char folder[PATH_MAX], const char *from, const char *
   abx__buf_free(&text);
 }
 
-static void survey_settings(survey *state, const char *top, const char *gitdir,
-                            const char *common) {
+static void survey_settings(survey *state, const char *gitdir, const char *common) {
   survey_config_file(state, common, "config");
   survey_config_file(state, gitdir, "config.worktree");
-  /* The user's own settings; includeIf needs the repository to be followed. */
+  /* The user's own settings; includeIf needs the repository to be followed. Opened in any other
+   * way, libgit2 1.5 leaks memory for each setting of a repository that has extensions. */
   git_repository *repository = NULL;
   git_config *users = NULL;
-  bool opened = git_repository_open_ext(&repository, top, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL) == 0;
+  bool opened = git_repository_open_bare(&repository, gitdir) == 0;
   if ((opened ? git_repository_config(&users, repository) : git_config_open_default(&users)) == 0)
     survey_config(state, users);
   git_config_free(users);
@@ -218,7 +218,7 @@ static bool survey_repository(survey *state, const char *top) {
   survey_hooks(state, common, "hooks");
   if (abx__git_check_includes(common, "config", NULL) == 0 &&
       abx__git_check_includes(gitdir, "config.worktree", NULL) == 0)
-    survey_settings(state, top, gitdir, common);
+    survey_settings(state, gitdir, common);
   else
     abx__survey_mark(state, top, top, "git's configuration cannot be read, and may name it");
   state->top = state->gitdir = NULL;

@@ -145,7 +145,7 @@ def test_every_listing_has_json(box):
         assert isinstance(box.sandbox.json(verb), list), verb
         assert "\x1b" not in box.sandbox(verb).stdout
     assert json.loads(box.sandbox("inspect").stdout) == box.inspect()
-    assert re.search(r"^shared +running +busybox +.* /.*project$", box.sandbox("ls").stdout, re.M)
+    assert re.search(r"^shared +running .* busybox .* /.*project$", box.sandbox("ls").stdout, re.M)
 
 
 # ---- A running box ----

@@ -1,5 +1,6 @@
 """A running box follows what the host installs."""
 import subprocess
+import time
 
 import pytest
 
@@ -33,4 +34,9 @@ def test_a_running_box_sees_a_new_program_and_an_upgraded_one(sandbox):
     assert sh("used; command -v seen; added") == ["old", "/usr/local/bin/seen"]
     for name in "used", "seen", "added":
         install(name, "new")
-    wait_until(lambda: sh("used; seen; added") == ["new"] * 3)
+
+    def sees_all():
+        time.sleep(2)  # a program that is running keeps its old version
+        return sh("used; seen; added") == ["new"] * 3
+
+    wait_until(sees_all)
