@@ -48,9 +48,3 @@ def test_a_command_that_only_the_host_has_is_explained(box, command):
 
 def test_a_command_that_the_host_lacks_too_gets_no_advice(box):
     assert "this host" not in box.sh("made-up", status=127).stderr
-
-
-def test_slow_emulation_is_mentioned_once(sandbox):
-    run = ("run", "--image", "busybox", "--no-workspace", "--", "true")
-    sandbox(*run)
-    assert "slow emulation" not in sandbox(*run).stderr

@@ -151,9 +151,15 @@ def test_qemu_is_confined_and_cannot_write_the_template(box):
 
 def test_emulation_is_announced_once_unless_asked_for(sandbox, box):
     emulated = box.inspect()["machine"]["accel"] == "tcg"
-    assert run(sandbox, "true").stderr.count("emulation") == emulated
+    cache = sandbox.root / "cache"
+    cache.mkdir()
+    for name in "kernels", "templates":
+        (cache / name).symlink_to(Path(sandbox.env["AGENTBOX_CACHE"]) / name)
+    sandbox.env["AGENTBOX_CACHE"] = str(cache)
     if emulated:
         assert run(sandbox, "true", "--accel", "tcg").stderr == ""
+    assert run(sandbox, "true").stderr.count("emulation") == emulated
+    assert run(sandbox, "true").stderr == ""
 
 
 def test_starts_at_once_share_one_build_whatever_the_paths(private):

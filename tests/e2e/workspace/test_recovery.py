@@ -16,6 +16,7 @@ def test_a_moved_folder_a_lost_policy_and_a_damaged_record(sandbox):
     assert "has moved or gone" in shown.stderr and ".envrc (risky)" in shown.stderr
     sandbox.host("git", "apply", input=shown.stdout, cwd=moved)
     assert (moved / "a").read_text() == "new\n"
+    sandbox.host("git", "apply", "--reverse", input=shown.stdout, cwd=moved)
     moved.rename(sandbox.project)
 
     os.unlink(policy)
