@@ -101,7 +101,8 @@ int32_t abx_box_exec(abx_box *box, const char *const *argv, size_t argc, const a
 int32_t abx_box_decide(abx_box *box, uint64_t question, uint32_t verdict,
                        const abx_value *options) {
   abx_op *op;
-  bool elsewhere = box && !box->closing && !abx__box_is_open(box);
+  if (!box) return ABX_EINVAL;
+  bool elsewhere = !box->closing && !abx__box_is_open(box);
   if (elsewhere && !abx__question_waits(box, question))
     return abx__fail(&box->ctx->error, ABX_ESTALE, "the question has been answered, or has ended");
   ABX__TRY(start_on(

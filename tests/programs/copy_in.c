@@ -10,8 +10,11 @@ int main(int argc, char **argv) {
   abx__error error;
   abx__buf status = {0};
   abx__folders folders = {argv[2], argv[2], argv[2], argv[2]};
-  abx__copy_spec spec = {
-      .folders = &folders, .root = argv[1], .store = argv[2], .disk_size = UINT64_C(20) << 30};
+  abx__copy_spec spec = {.folders = &folders,
+                         .root = argv[1],
+                         .store = argv[2],
+                         .settings = &(abx__workspace_settings){0},
+                         .disk_size = UINT64_C(20) << 30};
   /* Not getrusage(), which would count the process that started this one. */
   int rc = abx__copy_in(&spec, &error);
   if (rc == 0) rc = abx__read_file("/proc/self/status", &status, &error);
