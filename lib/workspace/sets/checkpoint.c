@@ -121,8 +121,10 @@ static int list_changed(repair *self) {
                                 : NULL;
   for (size_t i = 0; i < json_array_size(delivered); i++) {
     const char *path = json_string_value(json_array_get(delivered, i));
-    const abx__file_entry *entry = path ? abx__table_find(&store->moved, path) : NULL;
-    if (entry) abx__table_add(&self->changed, entry, false);
+    if (!path) continue;
+    abx__file_entry entry = *abx__store_find(store, &store->moved, path);
+    entry.path = path;
+    abx__table_add(&self->changed, &entry, false);
   }
   abx__table_sort(&self->changed);
   return abx__table_check(&self->changed, self->error);

@@ -191,6 +191,17 @@ def test_a_refresh_that_the_disk_lost_is_not_taken_for_an_edit(sandbox):
     assert box.sh("cat mine new").stdout == "two\ntwo\n"
 
 
+def test_a_deletion_that_the_disk_lost_does_not_bring_the_file_back(sandbox):
+    box = sandbox.start("box", *BUSYBOX)
+    sandbox.write({"passing": "one\n"})
+    sandbox("refresh", "box")
+    with writes_are_lost(box):
+        (sandbox.project / "passing").unlink()
+        sandbox("refresh", "box")
+        end_box(box)
+    assert changes(box) == {}
+
+
 def test_a_file_that_a_crash_left_blank_does_not_replace_the_users(sandbox):
     sandbox.write({"empty": "one\n", "zeros": "one\n", "meant": "one\n"})
     box = sandbox.start("box", *BUSYBOX)
