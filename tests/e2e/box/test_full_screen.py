@@ -118,7 +118,7 @@ def test_the_terminals_description_goes_in(sandbox):
 
 
 def test_logs_show_what_a_full_screen_program_showed(sandbox):
-    script = (r"printf 'plain\n\033[?25lworking 1\r\nbox';"
+    script = (r"printf plain; sleep 0.2; printf '\n\033[?25lworking 1\r\nbox';"
               r"printf '\033[2K\033[1A\033[2K\rdone\r\n';"
               r"printf '\033[?1049h\033[3;5Hthird\033[1;1Hfirst\033[?1049l'")
     sandbox("run", "-dt", "--name", "screen", "--image", "busybox", "--no-workspace", "--",

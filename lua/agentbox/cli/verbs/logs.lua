@@ -27,20 +27,27 @@ local function print_record(record)
   end
 end
 
----Once a command draws on its terminal, records of what the screen showed stand for its own.
+---Once a command draws on its terminal, records of what the screen showed stand for its own. The
+---records just before are part of that screen, wherever the output happened to be split.
 ---@param read fun(visit: fun(record: table))
 ---@return fun(visit: fun(record: table))
 local function readable(read)
   local drawing ---@type cli.Transcript?
   return function(visit)
+    local held = {}
     local function flush()
+      for _, record in ipairs(held) do visit(record) end
+      held = {}
       if drawing then visit { kind = "stdout", data = drawing:take() } end
     end
     read(function(record)
       if record.tty and (drawing or transcript.draws(record.data)) then
         drawing = drawing or transcript.new()
+        for _, earlier in ipairs(held) do drawing:add(earlier.data) end
+        held = {}
         return drawing:add(record.data)
       end
+      if record.tty then return table.insert(held, record) end
       flush()
       drawing = nil
       visit(record)
