@@ -4,6 +4,7 @@
 #include "box/method.h"
 #include "box/part.h"
 #include "box/plan.h"
+#include "box/start_options.h"
 #include "loop/audit.h"
 #include "policy/settings.h"
 #include "wire/link.h"
@@ -32,12 +33,12 @@ struct abx_box {
   abx_ctx *ctx;
   const abx__wiring *wiring;
   char name[64], id[17];
-  char *folder;           /* of its stored state; each part keeps its own files in it */
-  char *project;          /* the folder that it belongs to, or NULL */
-  json_t *record;         /* box.json as it was when the box was claimed; NULL until then */
-  json_t *config;         /* the one given to abx_box_start(), or from loading on the stored one */
-  json_t *options;        /* of abx_box_start(); only `name` for an opened box */
-  abx__settings settings; /* the policy's, or if there is no policy those of the last start */
+  char *folder;   /* of its stored state; each part keeps its own files in it */
+  char *project;  /* the folder that it belongs to, or NULL */
+  json_t *record; /* box.json as it was when the box was claimed; NULL until then */
+  json_t *config; /* the one given to abx_box_start(), or from loading on the stored one */
+  abx__start_options options; /* only `name` is given for an opened box */
+  abx__settings settings;     /* the policy's, or if there is no policy those of the last start */
   /* NULL only in a stopped box whose policy no longer loads, for the reason in `policy_error`. */
   abx__policy *policy;
   abx__error policy_error;

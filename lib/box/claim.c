@@ -57,7 +57,7 @@ static int adopt(abx_box *box, const char *folder, int lock, json_t *record, abx
   box->folder = strdup(life->linked ? link : folder);
   if (box->origin != ABX__OPENED)
     abx__record_mark(folder, ABX__DISPOSABLE_FILE, box->fresh && !box->keep);
-  if (abx__json_bool(box->options, "dedicated")) /* see evict.c */
+  if (box->options.dedicated) /* see evict.c */
     abx__range_lock(lock, ABX__SHARED_LOCK, (abx__byte_range){0});
   box->project = project ? strdup(project) : NULL;
   abx__settings_read(&box->settings, json_object_get(record, "settings"));
@@ -108,7 +108,7 @@ static bool can_create(const abx_box *box) { return box->config || box->origin =
 /* Whether the box that `record` describes, if any, may be started as the caller asked. */
 static int check_resume(const abx_box *box, const json_t *record, abx__error *error) {
   if (!abx__json_bool(record, "used")) return can_create(box) ? 0 : no_such_box(box, error);
-  if (abx__json_bool(box->options, "new") || !json_object_get(box->options, "name"))
+  if (box->options.new || !box->options.name)
     return abx__fail(error, ABX_EEXIST, "a box called '%s' exists already", box->name);
   return 0;
 }
@@ -199,8 +199,8 @@ static int claim_to_open(abx_box *box, abx__error *error) {
 }
 
 int abx__claim_try(abx_box *box, abx__error *error) {
-  const char *name = abx__json_string(box->options, "name");
-  if (!name) return claim_unnamed(box, abx__json_string(box->options, "name_hint"), error);
+  const char *name = box->options.name;
+  if (!name) return claim_unnamed(box, box->options.name_hint, error);
   snprintf(box->name, sizeof box->name, "%s", name);
   return box->origin == ABX__OPENED ? claim_to_open(box, error) : claim_named(box, error);
 }
@@ -240,8 +240,7 @@ int abx__claim_commit(abx_box *box, abx__error *error) {
                              box->config, "settings", box->settings.document);
   json_t *source = json_object_get(box->record, "forked_from");
   if (source) json_object_set(record, "forked_from", source);
-  bool matters =
-      !box->fresh || box->settings.workspace.path || json_object_get(box->options, "name");
+  bool matters = !box->fresh || box->settings.workspace.path || box->options.name;
   int rc = abx__record_save(box->folder, record, matters, error);
   json_decref(record);
   return rc;

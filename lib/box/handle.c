@@ -18,7 +18,7 @@ static void on_step_limit(void *box) {
 
 static abx__purpose first_purpose(const abx_box *box) {
   if (box->origin == ABX__OPENED) return ABX__FOR_RESCUE;
-  return abx__json_string(box->options, "login") ? ABX__FOR_SIGN_IN : ABX__FOR_RUN;
+  return box->options.login ? ABX__FOR_SIGN_IN : ABX__FOR_RUN;
 }
 
 abx_box *abx__box_new(abx_ctx *ctx, const abx__wiring *wiring, abx__origin origin,
@@ -35,9 +35,8 @@ abx_box *abx__box_new(abx_ctx *ctx, const abx__wiring *wiring, abx__origin origi
   box->origin = origin;
   box->frames = life->lock = -1;
   box->config = config ? json_deep_copy(config) : NULL;
-  box->options = json_is_object(options) ? json_deep_copy(options) : json_object();
-  const json_t *keep = json_object_get(box->options, "keep");
-  box->keep = keep ? json_is_true(keep) : abx__json_string(box->options, "name") != NULL;
+  int rc = abx__start_options_read(&box->options, options, NULL);
+  box->keep = box->options.keep;
   box->purpose = first_purpose(box);
   life->phase = ABX__PHASE_UNCLAIMED;
   box->state = abx__phase_state(life->phase, box->purpose);
@@ -45,7 +44,7 @@ abx_box *abx__box_new(abx_ctx *ctx, const abx__wiring *wiring, abx__origin origi
   life->claim_timer = abx__timer_new(ctx, on_claim_timer, box);
   life->step.limit = abx__timer_new(ctx, on_step_limit, box);
   life->deadline = abx__timer_new(ctx, on_deadline, box);
-  if ((box->config || !config) && box->options && box->listener && life->claim_timer &&
+  if ((box->config || !config) && rc == 0 && box->listener && life->claim_timer &&
       life->step.limit && life->deadline)
     return box;
   abx__box_free(box);
@@ -71,7 +70,7 @@ static void empty_box(abx_box *box) {
   json_decref(life->previous);
   json_decref(box->record);
   json_decref(box->config);
-  json_decref(box->options);
+  abx__start_options_free(&box->options);
   abx__settings_free(&box->settings);
   free(box->folder);
   free(box->project);

@@ -5,8 +5,6 @@
 
 #include "box/control/control.h"
 
-enum { DEFAULT_HANG_TIMEOUT_MS = 60000 };
-
 /* ---- What each phase does ---- */
 
 static void give_up_parts(abx_box *box) {
@@ -186,7 +184,7 @@ void abx__life_stop_if_closing(abx_box *box) {
   }
   /* A fork that was asked for before the close still gets its copy. */
   if (!box->closing || box->forks_under_way || box->state == ABX__BOX_STOPPED) return;
-  if (box->fresh && !box->keep && !abx__json_bool(box->options, "sync"))
+  if (box->fresh && !box->keep && !box->options.sync)
     abx__life_abandon(box);
   else
     abx__box_stop(box, "stopped");
@@ -268,7 +266,5 @@ const abx__error *abx__box_failure(const abx_box *box) {
 }
 
 uint64_t abx__box_hang_timeout(const abx_box *box) {
-  const char *text = getenv("AGENTBOX_HANG_TIMEOUT_MS");
-  int64_t ms = abx__json_int(box->options, "hang_timeout_ms", text ? strtoll(text, NULL, 10) : 0);
-  return ms > 0 ? (uint64_t)ms : DEFAULT_HANG_TIMEOUT_MS;
+  return (uint64_t)box->options.hang_timeout_ms;
 }

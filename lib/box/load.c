@@ -51,7 +51,7 @@ static int use_policy(abx_box *box, abx__policy *policy, abx__error *error) {
   }
   box->policy = policy;
   abx__settings_copy(&box->settings, settings);
-  const char *project = abx__json_string(box->options, "folder");
+  const char *project = box->options.folder;
   if (!project) project = settings->workspace.path;
   if (box->project || !project) return 0;
   box->project = realpath(project, NULL);
@@ -67,8 +67,8 @@ static int open_audit(abx_box *box, abx__error *error) {
   ABX__TRY(abx__path(path, error, "%s/logs", box->ctx->folders.data));
   ABX__TRY(abx__make_folders(path, 0700, error));
   ABX__TRY(abx__record_log(box->ctx, box->record, path, error));
-  ABX__TRY(abx__audit_open(path, abx__json_string(box->options, "audit"), box->name, observe_audit,
-                           box, &box->audit, error));
+  ABX__TRY(
+      abx__audit_open(path, box->options.audit, box->name, observe_audit, box, &box->audit, error));
   if (box->origin != ABX__OPENED)
     abx__audit_write(box->audit, "box",
                      json_pack("{ss si ss ss so* so*}", "event", "start", "version", AUDIT_VERSION,

@@ -134,8 +134,8 @@ void abx__run_enter_booting(abx_box *box) {
   static const abx__vm_events events = {on_vm_ready, on_vm_ended, report};
   abx__error error;
   abx__vm_spec spec = {
-      .vmm = abx__json_string(box->options, "vmm"),
-      .accel = abx__json_string(box->options, "accel"),
+      .vmm = box->options.vmm,
+      .accel = box->options.accel,
       .boot = &box->plan.boot,
       .folder = box->folder,
       .cpus = box->settings.cpus,

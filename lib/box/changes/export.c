@@ -171,7 +171,7 @@ static int undo(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
 static void method_undo(abx_op *op) { abx__op_run_job(op, undo, NULL); }
 
 static int open_part(abx_box *box, abx__error *error) {
-  if (abx__json_bool(box->options, "sync")) {
+  if (box->options.sync) {
     if (!box->settings.has_workspace || box->settings.workspace.read_only)
       return abx__fail(error, ABX_EINVAL, "sync needs a workspace that is not read-only");
   }

@@ -200,7 +200,7 @@ void abx__sync_flush(abx_box *box, void (*then)(void *user), void *user) {
 }
 
 void abx__sync_attach(abx_box *box) {
-  if (!abx__json_bool(box->options, "sync")) {
+  if (!box->options.sync) {
     abx__box_step_done(box, NULL);
     return;
   }

@@ -54,8 +54,8 @@ static int open_part(abx_box *box, abx__error *error) {
   struct abx__workspace_state *part = root ? box->workspace = calloc(1, sizeof *part) : NULL;
   if (part) *part = (struct abx__workspace_state){strdup(root), strdup(store), .disk = -1};
   if (part)
-    part->asker = (abx__asker){&box->ctx->folders, part->root,
-                               .waits = abx__json_bool(box->options, "await_approval")};
+    part->asker =
+        (abx__asker){&box->ctx->folders, part->root, .waits = box->options.await_approval};
   if (part && facts) adopt(part, facts);
   bool whole = !root || (part && part->root && part->store);
   json_decref(facts);
@@ -77,9 +77,7 @@ static int check_root(const abx_box *box, abx__error *error) {
                      ABX__SHOWN(root));
   bool holds_home =
       folders->user_home && realpath(folders->user_home, home) && abx__path_within(home, root);
-  if ((!holds_home && strcmp(root, "/") != 0) ||
-      abx__json_bool(box->options, "allow_broad_workspace"))
-    return 0;
+  if ((!holds_home && strcmp(root, "/") != 0) || box->options.allow_broad_workspace) return 0;
   return abx__fail(error, ABX_EPOLICY,
                    "the workspace %s would give the box all of your home folder. Start in a "
                    "project, use --no-workspace, or confirm with --allow-broad-workspace",

@@ -13,9 +13,9 @@
 
 /* Only the caller of abx_box_start() can ask for a sign-in. No policy can, and it is not stored. */
 static int open_part(abx_box *box, abx__error *error) {
-  const char *name = abx__json_string(box->options, "login");
+  const char *name = box->options.login;
   if (box->purpose != ABX__FOR_SIGN_IN) return 0;
-  if (json_object_get(box->options, "name") && !abx__json_bool(box->options, "new"))
+  if (box->options.name && !box->options.new)
     return abx__fail(error, ABX_EINVAL, "a sign-in needs a fresh box: give no name, or set new");
   if (!box->policy || box->settings.has_workspace)
     return abx__fail(error, ABX_EINVAL, "a sign-in needs a policy with no workspace");
@@ -66,7 +66,7 @@ static int complete(abx_box *box, const char *name, const abx__secret *secret,
   ABX__TRY(abx__login_path(store, box->ctx, name, error));
   if (!abx__token_endpoint_parse(abx__json_string(login, "token_url"), &endpoint))
     return abx__fail(error, ABX_EPOLICY, "logins.%s.token_url is not valid", name);
-  const char *wanted = abx__json_string(box->options, "login");
+  const char *wanted = box->options.login;
   bool direct = box->settings.no_proxy;
   json_t *more = json_pack(
       "{ss so so ss* ss* sb ss*}", "name", name, "store", abx__json_text(store), "route",

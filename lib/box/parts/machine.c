@@ -9,7 +9,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
     return abx__fail(
         error, ABX_ENOTSUP,
         "this host has no seccomp filters, which every VMM needs; see `agentbox doctor`");
-  if (abx__json_bool(box->options, "require_jail") && abx__landlock_version() == 0)
+  if (box->options.require_jail && abx__landlock_version() == 0)
     return abx__fail(error, ABX_ENOTSUP,
                      "this host has no Landlock, so the VMM cannot be kept from your files; see "
                      "`agentbox doctor`");
@@ -18,9 +18,8 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
                      abx__image_built_in(box->settings.image.name) == &abx__busybox_image &&
                      abx__busybox_find(busybox);
   abx__kernel kernel = {0};
-  int rc =
-      abx__kernel_prepare(job, box->ctx->folders.cache, abx__json_string(box->options, "kernel"),
-                          has_busybox ? busybox : NULL, &kernel, error);
+  int rc = abx__kernel_prepare(job, box->ctx->folders.cache, box->options.kernel,
+                               has_busybox ? busybox : NULL, &kernel, error);
   if (rc == 0) {
     abx__boot_files previous = box->plan.boot;
     box->plan.boot = kernel.boot;

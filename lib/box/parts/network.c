@@ -40,7 +40,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/names", box->folder));
   ABX__TRY(abx__names_open(path, &part->names, error));
-  const char *pcap = abx__json_string(box->options, "pcap");
+  const char *pcap = box->options.pcap;
   if (pcap && !part->pcap) ABX__TRY(abx__pcap_open(pcap, &part->pcap, error));
   return plan_resolver(&box->plan, error);
 }

@@ -48,10 +48,10 @@ static int start_learning(abx_box *box, abx__error *error) {
 static int open_questions(abx_box *box, abx__error *error) {
   set_owner(box->policy, &(abx__policy_owner){send_question, send_gone, log_print, box,
                                               HOOK_TIMEOUT_MS, ASK_TIMEOUT_MS});
-  if (abx__json_bool(box->options, "sync") && box->settings.untrusted)
+  if (box->options.sync && box->settings.untrusted)
     return abx__fail(error, ABX_EPOLICY,
                      "an untrusted box's changes are discarded, so it cannot sync");
-  return abx__json_bool(box->options, "learn") ? start_learning(box, error) : 0;
+  return box->options.learn ? start_learning(box, error) : 0;
 }
 
 static void close_questions(abx_box *box) {

@@ -60,8 +60,7 @@ static int require_modules(abx__modules *tree, abx__error *error) {
 static int gather_modules(abx_box *box, abx__buf *out, abx__error *error) {
   abx__kernel kernel = {0};
   abx__modules *tree = NULL;
-  int rc = abx__kernel_peek(box->ctx->folders.cache, abx__json_string(box->options, "kernel"),
-                            &kernel, error);
+  int rc = abx__kernel_peek(box->ctx->folders.cache, box->options.kernel, &kernel, error);
   if (rc == 0) rc = abx__modules_open(kernel.modules, add_module, out, &tree, error);
   if (rc == 0 && !abx__modules_empty(tree)) rc = require_modules(tree, error);
   abx__modules_free(tree);

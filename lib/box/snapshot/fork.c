@@ -22,9 +22,6 @@
  * addresses, its image, the files whose export was undone, and how far it is set up. */
 static const char *const identity[] = {"http.json",   "names",   ABX__IMAGE_PIN_FILE,
                                        "undone.json", "created", "setting-up"};
-/* The options of a start that a guest's memory, or its jail, depends on. */
-static const char *const machine_options[] = {
-    "vmm", "accel", "kernel", "require_jail", "hang_timeout_ms", "allow_broad_workspace"};
 
 /* ---- The source's side ---- */
 
@@ -34,11 +31,7 @@ void abx__fork_note_rule(abx_box *box, bool allows, json_t *rule) {
 }
 
 static json_t *describe_source(const abx_box *box) {
-  json_t *options = json_object();
-  for (size_t i = 0; i < ABX__COUNT(machine_options); i++) {
-    json_t *value = json_object_get(box->options, machine_options[i]);
-    if (value) json_object_set(options, machine_options[i], value);
-  }
+  json_t *options = abx__start_options_for_fork(&box->options);
   json_t *source =
       json_pack("{ss sO sO sO so so}", "name", box->name, "config", box->config, "settings",
                 box->settings.document, "rules", box->snapshots->live_rules, "options", options,
@@ -123,18 +116,18 @@ static void on_event(const abx_event *event, void *user) {
 
 int abx__fork_plan(abx_box *box, const abx_box *source, abx__error *error) {
   abx__fork *self = box->fork = calloc(1, sizeof *self);
-  if (!self || json_object_set_new(box->options, "new", json_true()) < 0 ||
-      json_object_update_missing_new(box->options, json_pack("{ss}", "name_hint", source->name)) <
-          0)
-    return abx__fail_memory(error);
-  self->inherits = !box->config || abx__json_bool(box->options, "inherit");
+  if (!box->options.name_hint) box->options.name_hint = strdup(source->name);
+  if (!self || !box->options.name_hint) return abx__fail_memory(error);
+  box->options.new = true;
+  self->inherits = !box->config || box->options.inherit;
   return abx__staging_open(box->ctx, &self->staging, error);
 }
 
 void abx__fork_begin(abx_box *box, abx_box *source) {
   abx__fork *self = box->fork;
-  json_t *options = json_pack("{ss ss sO*}", "staging", self->staging.id, "name", box->name,
-                              "snapshot", json_object_get(box->options, "snapshot"));
+  const char *tag = box->options.snapshot;
+  json_t *options = json_pack("{ss ss so*}", "staging", self->staging.id, "name", box->name,
+                              "snapshot", tag ? abx__json_text(tag) : NULL);
   if (abx__box_call(source, "fork_out", options, &self->op) < 0) return;
   abx_op_listen(self->op, on_event, box);
   abx__box_hold(self->source = source);
@@ -157,10 +150,10 @@ static int inherit(abx_box *box, const json_t *source, abx__error *error) {
   const char *project = abx__json_string(source, "folder");
   if (box->fork->inherits) ABX__TRY(inherit_policy(box, source, error));
   abx__settings_read(&box->settings, json_object_get(source, "settings"));
-  if (project && !json_object_get(box->options, "folder") && !(box->project = strdup(project)))
+  if (project && !box->options.folder && !(box->project = strdup(project)))
     return abx__fail_memory(error);
-  int failed = json_object_update_missing(box->options, json_object_get(source, "options"));
-  failed |= json_object_set(box->record, "forked_from", json_object_get(source, "name"));
+  ABX__TRY(abx__start_options_inherit(&box->options, json_object_get(source, "options"), error));
+  int failed = json_object_set(box->record, "forked_from", json_object_get(source, "name"));
   return failed ? abx__fail_memory(error) : 0;
 }
 
