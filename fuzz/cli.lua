@@ -5,7 +5,7 @@ local source_folder, scratch = ...
 package.path = ("%s/lua/?.lua;%s/lua/?/init.lua"):format(source_folder, source_folder)
 
 local api = require "agentbox.api"
-local audit = require "agentbox.cli.verbs.audit"
+local audit = require "agentbox.cli.verbs.network.audit"
 local errors = require "agentbox.errors"
 local formats = require "agentbox.profiles.lib.formats"
 local toml = require "agentbox.profiles.lib.toml"

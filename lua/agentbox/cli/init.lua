@@ -1,5 +1,5 @@
 -- Runs the command line: it finds the verb, reads its arguments, runs it and reports its failure. A
--- verb is a module of agentbox.cli.verbs that returns a cli.Verb. It is loaded when it is needed.
+-- verb is a module in its group's folder that returns a cli.Verb. It is loaded when it is needed.
 local api = require "agentbox.api"
 local errors = require "agentbox.errors"
 local loop = require "agentbox.loop"
@@ -14,15 +14,18 @@ local cli = {}
 local FAILED = 125
 
 local GROUPS = {
-  { title = "Boxes", "run", "exec", "ls", "inspect", "start", "stop", "rm", "recover" },
-  { title = "Background", "attach", "logs", "wait" },
-  { title = "Snapshots", "snapshot", "snapshots", "restore", "fork" },
-  { title = "Changes", "diff", "review", "export", "undo", "refresh", "cp" },
-  { title = "Network", "allow", "deny", "rules", "port", "watch", "audit", "learn" },
-  { title = "Policy", "init", "check", "explain", "trust", "approve", "profiles" },
-  { title = "Images", "build", "pull", "import", "images" },
-  { title = "This host", "login", "ssh-config", "mcp", "completion", "doctor" },
-  { title = "Disk space", "df", "prune", "volumes" },
+  { title = "Boxes", folder = "boxes",
+    "run", "exec", "ls", "inspect", "start", "stop", "rm", "recover" },
+  { title = "Background", folder = "background", "attach", "logs", "wait" },
+  { title = "Snapshots", folder = "snapshots", "snapshot", "snapshots", "restore", "fork" },
+  { title = "Changes", folder = "changes", "diff", "review", "export", "undo", "refresh", "cp" },
+  { title = "Network", folder = "network",
+    "allow", "deny", "rules", "port", "watch", "audit", "learn" },
+  { title = "Policy", folder = "policy",
+    "init", "check", "explain", "trust", "approve", "profiles" },
+  { title = "Images", folder = "images", "build", "pull", "import", "images" },
+  { title = "This host", folder = "host", "login", "ssh-config", "mcp", "completion", "doctor" },
+  { title = "Disk space", folder = "disk", "df", "prune", "volumes" },
 }
 local ALIASES = { ps = "ls" }
 
@@ -37,8 +40,12 @@ end
 ---@return cli.Verb
 local function load_verb(name)
   name = ALIASES[name] or name
-  for _, known in ipairs(verb_names()) do
-    if name == known then return (require("agentbox.cli.verbs." .. name)) end
+  for _, group in ipairs(GROUPS) do
+    for _, known in ipairs(group) do
+      if name == known then
+        return (require(("agentbox.cli.verbs.%s.%s"):format(group.folder, name)))
+      end
+    end
   end
   local nearest = text.nearest(name, verb_names())
   error(errors.new("EINVAL", name:find("^%-")
@@ -48,7 +55,7 @@ local function load_verb(name)
 end
 
 ---@class cli.Catalog
----@field groups {title: string, [integer]: string}[]
+---@field groups {title: string, folder: string, [integer]: string}[]
 ---@field load fun(name: string): cli.Verb
 local CATALOG = { groups = GROUPS, load = load_verb }
 

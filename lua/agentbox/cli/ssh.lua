@@ -197,7 +197,7 @@ function ssh.proxy(destination, keys)
     ui.fail("%s lacks its keys; remove it, and run 'agentbox ssh-config' again", keys)
   end
   inherited.check()
-  require("agentbox.cli.verbs.start").run { name }
+  require("agentbox.cli.verbs.boxes.start").run { name }
   local box <close> = boxes.open(name)
   local outcome = session.run(box, { "/bin/sh", "-c", SERVE }, { no_tty = true }, {
     user = user, env = { AGENTBOX_HOST_KEY = host_key, AGENTBOX_CLIENT_KEY = client_key },

@@ -46,7 +46,7 @@ def test_the_main_job(sandbox):
 
 def test_every_verb_has_help_and_its_options_are_documented(sandbox):
     verbs = re.findall(r"^  ([\w-]+) ", sandbox("--help").stdout, re.M)
-    modules = (SOURCE / "lua/agentbox/cli/verbs").glob("*.lua")
+    modules = (SOURCE / "lua/agentbox/cli/verbs").rglob("*.lua")
     assert sorted(verbs) == sorted(module.stem for module in modules)
     docs = "".join(page.read_text() for page in (SOURCE / "docs").rglob("*.md"))
     for verb in verbs:

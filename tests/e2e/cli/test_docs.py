@@ -11,14 +11,14 @@ from manual import BLOCK, PAGES, examples, prose
 from sandbox import BUILD, SOURCE, need, write_files
 
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-VERBS = {path.stem for path in SOURCE.glob("lua/agentbox/cli/verbs/*.lua")}
+VERBS = {path.stem: path.parent.name for path in SOURCE.glob("lua/agentbox/cli/verbs/*/*.lua")}
 PARSE = """
 local options = require "agentbox.cli.options"
 for line in io.lines() do
   local words = require("agentbox").from_json(line)
-  local name = table.remove(words, 1)
+  local folder, name = table.remove(words, 1), table.remove(words, 1)
   local ok, err = pcall(function()
-    options.parse(name, require("agentbox.cli.verbs." .. name), words)
+    options.parse(name, require("agentbox.cli.verbs." .. folder .. "." .. name), words)
   end)
   if not ok then print(line, err) end
 end"""
@@ -74,8 +74,8 @@ def test_every_command_parses(sandbox):
     for verb in VERBS:
         lines += sandbox(verb, "--help").stdout.partition("\nExamples:\n")[2].splitlines()
     commands += [command for line in lines for command in commands_in(line)]
-    assert {command[0] for command in commands} == VERBS
-    listing = "".join(json.dumps(command) + "\n" for command in commands)
+    assert {command[0] for command in commands} == set(VERBS)
+    listing = "".join(json.dumps([VERBS[command[0]], *command]) + "\n" for command in commands)
     assert sandbox(sandbox.policy(PARSE, "parse.lua"), input=listing).stdout == ""
 
 

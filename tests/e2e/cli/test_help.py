@@ -8,7 +8,7 @@ import pytest
 
 from sandbox import BUILD, SOURCE, wait_until, write_files
 
-VERBS = sorted(path.stem for path in (SOURCE / "lua/agentbox/cli/verbs").glob("*.lua"))
+VERBS = sorted(path.stem for path in (SOURCE / "lua/agentbox/cli/verbs").rglob("*.lua"))
 
 
 def test_every_verb_has_examples_and_all_its_help_is_in_the_manual(sandbox):
