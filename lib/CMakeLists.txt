@@ -40,19 +40,50 @@ target_link_options(agentbox-guest PRIVATE -static -s -Wl,--gc-sections)
 set_target_properties(agentbox-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM sources ${guest_sources})
+file(GLOB helper_sources CONFIGURE_DEPENDS helper/*.c)
+list(REMOVE_ITEM sources ${guest_sources} ${helper_sources})
 add_library(agentbox_objects OBJECT ${sources})
 target_include_directories(agentbox_objects PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(agentbox_objects PRIVATE
   "ABX_API=__attribute__((visibility(\"default\")))" ABX_VERSION="${PROJECT_VERSION}")
 target_link_libraries(agentbox_objects PRIVATE agentbox_dependencies)
-agentbox_lua_files(profiles ${PROJECT_SOURCE_DIR}/lua/agentbox/profiles profiles/)
-agentbox_embed(agentbox_objects abx__embedded_files
-  guest ${PROJECT_BINARY_DIR}/agentbox-guest ${profiles})
-add_dependencies(agentbox_objects agentbox-guest)
 
-add_library(agentbox_shared SHARED $<TARGET_OBJECTS:agentbox_objects>)
-add_library(agentbox_static STATIC $<TARGET_OBJECTS:agentbox_objects>)
+# The helpers and the shared library take from this archive only the files that they use. So each
+# loads only the libraries that those files need.
+add_library(agentbox_archive STATIC $<TARGET_OBJECTS:agentbox_objects>)
+set_target_properties(agentbox_archive PROPERTIES
+  ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(agentbox_archive INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(agentbox_archive INTERFACE agentbox_dependencies)
+
+# Each helper/NAME.c is a program, which is built into the library as the guest's agent is.
+add_library(agentbox_embedded OBJECT)
+set(helpers "")
+foreach(source ${helper_sources})
+  get_filename_component(role ${source} NAME_WE)
+  add_executable(agentbox-${role} ${source})
+  target_link_libraries(agentbox-${role} PRIVATE agentbox_archive)
+  target_link_options(agentbox-${role} PRIVATE $<$<NOT:$<BOOL:${sanitizers}>>:-s>)
+  set_target_properties(agentbox-${role} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/helpers)
+  add_dependencies(agentbox_embedded agentbox-${role})
+  list(APPEND helpers helpers/${role} ${PROJECT_BINARY_DIR}/helpers/agentbox-${role})
+endforeach()
+agentbox_lua_files(profiles ${PROJECT_SOURCE_DIR}/lua/agentbox/profiles profiles/)
+agentbox_embed(agentbox_embedded abx__embedded_files
+  guest ${PROJECT_BINARY_DIR}/agentbox-guest ${helpers} ${profiles})
+add_dependencies(agentbox_embedded agentbox-guest)
+
+add_library(agentbox_static STATIC
+  $<TARGET_OBJECTS:agentbox_objects> $<TARGET_OBJECTS:agentbox_embedded>)
+add_library(agentbox_shared SHARED $<TARGET_OBJECTS:agentbox_embedded>)
+target_link_libraries(agentbox_shared PRIVATE agentbox_archive)
+set(header ${PROJECT_SOURCE_DIR}/include/agentbox.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+file(READ ${header} declarations)
+string(REGEX MATCHALL "ABX_API [^;(]*abx_[a-z0-9_]+\\(" functions "${declarations}")
+list(TRANSFORM functions REPLACE ".*[ *\n](abx_[a-z0-9_]+)\\($" "LINKER:--undefined=\\1")
+target_link_options(agentbox_shared PRIVATE ${functions})
 foreach(library agentbox_shared agentbox_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME agentbox)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "os/linux/restrict.h"
 
 /* Stands for the child's process id, which it fills in itself. */
 enum { OWN_PID = 0x7ab0c0de, MAX_DESCRIPTORS = 1024 };
@@ -145,13 +146,6 @@ void abx__confinement_release(abx__confinement *confinement) {
   abx__buf_free(&confinement->filter);
 }
 
-static int lower_limit(__rlimit_resource_t resource, uint64_t most) {
-  struct rlimit limit;
-  if (getrlimit(resource, &limit) < 0) return -1;
-  limit.rlim_cur = limit.rlim_max = ABX__MIN(limit.rlim_max, most);
-  return setrlimit(resource, &limit);
-}
-
 static int load_filter(const abx__buf *filter) {
   struct sock_fprog program = {.len = (unsigned short)(filter->len / sizeof(struct sock_filter)),
                                .filter = (void *)filter->data};
@@ -164,9 +158,10 @@ static int load_filter(const abx__buf *filter) {
 int abx__confinement_enter(void *user) {
   const abx__confinement *self = user;
   int ruleset = (int)self->fd_count;
-  if (lower_limit(RLIMIT_CORE, 0) < 0 || lower_limit(RLIMIT_NOFILE, MAX_DESCRIPTORS) < 0 ||
-      lower_limit(RLIMIT_FSIZE, self->largest_file) < 0 ||
-      lower_limit(RLIMIT_DATA, self->memory + VMM_MEMORY + self->cpus * MEMORY_PER_CPU) < 0 ||
+  if (abx__lower_limit(RLIMIT_CORE, 0) < 0 ||
+      abx__lower_limit(RLIMIT_NOFILE, MAX_DESCRIPTORS) < 0 ||
+      abx__lower_limit(RLIMIT_FSIZE, self->largest_file) < 0 ||
+      abx__lower_limit(RLIMIT_DATA, self->memory + VMM_MEMORY + self->cpus * MEMORY_PER_CPU) < 0 ||
       prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
     return -1;
   if (self->ruleset >= 0 && syscall(SYS_landlock_restrict_self, ruleset, 0) < 0) return -1;
