@@ -60,7 +60,7 @@ static int adopt(abx_box *box, const char *folder, int lock, json_t *record, abx
   if (box->options.dedicated) /* see evict.c */
     abx__range_lock(lock, ABX__SHARED_LOCK, (abx__byte_range){0});
   box->project = project ? strdup(project) : NULL;
-  abx__settings_read(&box->settings, json_object_get(record, "settings"));
+  ABX__TRY(abx__settings_read(&box->settings, json_object_get(record, "settings"), error));
   return box->folder && (box->project || !project) ? 0 : abx__fail_memory(error);
 }
 

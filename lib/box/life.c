@@ -172,7 +172,7 @@ void abx__box_stop(abx_box *box, const char *why) {
 
 /* Volumes outlive the box, so they need the orderly stop. */
 void abx__life_abandon(abx_box *box) {
-  bool has_volumes = json_object_size(box->settings.volumes) || box->settings.docker;
+  bool has_volumes = box->settings.volumes.count || box->settings.docker;
   abx__box_stop(box, "stopped");
   if (box->purpose == ABX__FOR_RESCUE || !has_volumes) request_end(box, ABX__END_AT_ONCE);
 }

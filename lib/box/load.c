@@ -81,9 +81,9 @@ static int open_audit(abx_box *box, abx__error *error) {
 static int open_parts(abx_box *box, abx__error *error) {
   if (!box->settings.document) {
     json_t *none = json_object();
-    if (!none) return abx__fail_memory(error);
-    abx__settings_read(&box->settings, none);
+    int rc = none ? abx__settings_read(&box->settings, none, error) : abx__fail_memory(error);
     json_decref(none);
+    ABX__TRY(rc);
   }
   ABX__TRY(open_audit(box, error));
   ABX__EACH_PART(part, box) {

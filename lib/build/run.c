@@ -101,19 +101,18 @@ static bool names_secret(const char *id, const char *name) {
 }
 
 static int read_secret(abx__step *step, json_t *mount) {
-  const char *id = abx__json_string(mount, "id"), *target = abx__json_string(mount, "target"),
-             *name;
+  const char *id = abx__json_string(mount, "id"), *target = abx__json_string(mount, "target");
   const abx__settings *settings = abx__policy_settings(step->builder->spec->policy);
-  json_t *secret;
   char path[PATH_MAX];
   if (!id) id = abx__json_string(mount, "source");
   if (!id && target) id = strrchr(target, '/') + 1;
   if (!id) return abx__fail(step->error, ABX_EINVAL, "a secret mount needs an id");
   ABX__TRY(abx__context_join(path, "/run/secrets", id, step->error));
   if (!target && !json_object_get(mount, "env")) ABX__TRY(set_text(step, mount, "target", path));
-  json_object_foreach(settings->secrets, name, secret) {
-    if (json_object_get(json_object_get(secret, "from"), "login")) continue; /* no step gets one */
-    if (names_secret(id, name)) return set_text(step, mount, "name", name);
+  for (size_t i = 0; i < settings->secrets.count; i++) {
+    const abx__secret_setting *secret = &settings->secrets.items[i];
+    if (secret->from.kind == ABX__FROM_LOGIN) continue; /* no step gets one */
+    if (names_secret(id, secret->name)) return set_text(step, mount, "name", secret->name);
   }
   if (!is_on(mount, "required")) return 0;
   return abx__fail(step->error, ABX_ENOENT,

@@ -75,7 +75,7 @@ static int explain_key(json_t *grants, abx__layer *layer, const char *key, json_
 /* The rules of the logins that the user has signed in to. */
 static int explain_login_rules(const abx__policy *policy, json_t *grants, abx__layer *layer) {
   abx__place logins = {NULL, "logins"};
-  const json_t *settled = policy->settings.logins;
+  const json_t *settled = json_object_get(policy->settings.document, "logins");
   const char *name;
   json_t *login, *rule;
   size_t i;

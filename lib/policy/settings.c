@@ -1,6 +1,10 @@
 /* Holds the default of each setting, and reads a merged or stored document into the struct. */
 #include "policy/settings.h"
 
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdlib.h>
+
 #define DEFAULT_IMAGE "host"
 #define DEFAULT_MEMORY (INT64_C(2) << 30)
 #define DEFAULT_DISK (INT64_C(20) << 30)
@@ -23,6 +27,162 @@ json_t *abx__settings_workspace_defaults(void) {
   return json_pack("{ss s[] s[] sb s{}}", "at", DEFAULT_WORKSPACE_AT, "exclude", "include",
                    "read_only", false, "limits");
 }
+
+/* ---- Lists ---- */
+
+typedef struct block {
+  struct block *next;
+  max_align_t items[];
+} block;
+
+/* Copies of the settings share it, and jobs make copies too. */
+typedef struct abx__settings_memory {
+  atomic_size_t users;
+  block *blocks;
+  bool failed;
+} list_memory;
+
+/* Zeroed, with one item to spare. */
+static void *allocate(list_memory *memory, size_t count, size_t size) {
+  block *made = calloc(1, sizeof *made + (count + 1) * size);
+  memory->failed |= !made;
+  if (!made) return NULL;
+  made->next = memory->blocks;
+  memory->blocks = made;
+  return made->items;
+}
+
+static void release(list_memory *memory) {
+  if (!memory || atomic_fetch_sub(&memory->users, 1) > 1) return;
+  for (block *each = memory->blocks, *next; each; each = next) {
+    next = each->next;
+    free(each);
+  }
+  free(memory);
+}
+
+static abx__strings read_strings(list_memory *memory, const json_t *map, const char *key) {
+  const json_t *list = json_object_get(map, key);
+  const char **items = list ? allocate(memory, json_array_size(list), sizeof *items) : NULL;
+  size_t count = 0;
+  for (size_t i = 0; items && i < json_array_size(list); i++)
+    if ((items[count] = json_string_value(json_array_get(list, i)))) count++;
+  return (abx__strings){items, count};
+}
+
+/* Fills one item of a list. It gives false to leave the item out. `key` is NULL in an array. */
+typedef bool item_reader(list_memory *memory, const char *key, json_t *value, void *item);
+
+/* `from` is a map or an array. Gives NULL if it is absent. */
+static void *read_list(list_memory *memory, json_t *from, item_reader *read, size_t size,
+                       size_t *count) {
+  char *items =
+      from ? allocate(memory, json_object_size(from) + json_array_size(from), size) : NULL;
+  const char *key;
+  json_t *value;
+  size_t i;
+  if (!items) return NULL;
+  json_object_foreach(from, key, value) *count += read(memory, key, value, items + *count * size);
+  json_array_foreach(from, i, value) *count += read(memory, NULL, value, items + *count * size);
+  return items;
+}
+
+#define READ_LIST(memory, list, map, key, read) \
+  ((list).items =                               \
+       read_list(memory, json_object_get(map, key), read, sizeof *(list).items, &(list).count))
+
+static bool read_file(list_memory *memory, const char *at, json_t *value, void *item) {
+  (void)memory;
+  const json_t *text = json_is_string(value) ? value : json_object_get(value, "text");
+  abx__file_setting *file = item;
+  *file = (abx__file_setting){
+      .at = at,
+      .from = abx__json_string(value, "from"),
+      .text = {.at = (const uint8_t *)json_string_value(text), .left = json_string_length(text)},
+      .optional = abx__json_bool(value, "optional"),
+      .built_in = abx__json_bool(value, "built_in"),
+  };
+  return at && (file->from || file->text.at);
+}
+
+static bool read_mount(list_memory *memory, const char *at, json_t *host, void *item) {
+  (void)memory;
+  *(abx__mount_setting *)item = (abx__mount_setting){at, json_string_value(host)};
+  return at && json_is_string(host);
+}
+
+static bool read_volume(list_memory *memory, const char *at, json_t *value, void *item) {
+  (void)memory;
+  const char *name = abx__json_string(value, "name");
+  *(abx__volume_setting *)item = (abx__volume_setting){at, name, abx__json_bool(value, "shared")};
+  return at && name;
+}
+
+static bool read_port(list_memory *memory, const char *key, json_t *value, void *item) {
+  (void)memory, (void)key;
+  *(abx__port_setting *)item = (abx__port_setting){(uint16_t)abx__json_int(value, "host_port", 0),
+                                                   (uint16_t)abx__json_int(value, "port", 0)};
+  return true;
+}
+
+/* A reason of false clears a risk. */
+static bool read_risk(list_memory *memory, const char *glob, json_t *reason, void *item) {
+  (void)memory;
+  *(abx__risk_setting *)item = (abx__risk_setting){glob, json_string_value(reason)};
+  return glob && json_is_string(reason);
+}
+
+static abx__secret_source read_source(list_memory *memory, const json_t *from) {
+  static const char *const keys[] = {[ABX__FROM_ENV] = "env",
+                                     [ABX__FROM_FILE] = "file",
+                                     [ABX__FROM_LOGIN] = "login",
+                                     [ABX__FROM_FOUND] = "found"};
+  abx__secret_source source = {
+      .kind = abx__json_bool(from, "api") ? ABX__FROM_API : ABX__FROM_COMMAND,
+      .command = read_strings(memory, from, "command"),
+      .cwd = abx__json_string(from, "cwd"),
+      .built_in = abx__json_bool(from, "built_in"),
+      .member = abx__json_string(from, "json"),
+  };
+  for (size_t kind = 0; kind < ABX__COUNT(keys) && !source.name; kind++) {
+    source.name = keys[kind] ? abx__json_string(from, keys[kind]) : NULL;
+    if (source.name) source.kind = (abx__secret_origin)kind;
+  }
+  return source;
+}
+
+static bool read_scope(list_memory *memory, const char *key, json_t *value, void *item) {
+  (void)key;
+  *(abx__secret_scope *)item =
+      (abx__secret_scope){read_strings(memory, value, "hosts"), json_object_get(value, "paths")};
+  return true;
+}
+
+static bool read_secret(list_memory *memory, const char *name, json_t *value, void *item) {
+  abx__secret_setting *secret = item;
+  *secret = (abx__secret_setting){
+      .name = name,
+      .from = read_source(memory, json_object_get(value, "from")),
+      .hosts = read_strings(memory, value, "hosts"),
+      .guarded_hosts = read_strings(memory, value, "guarded_hosts"),
+      .header = abx__json_string(value, "header"),
+      .query = abx__json_string(value, "query"),
+      .segment = abx__json_string(value, "segment"),
+      .optional = abx__json_bool(value, "optional"),
+      .lazy = abx__json_bool(value, "lazy"),
+      .ttl_ms = abx__json_int(value, "ttl", 0),
+  };
+  READ_LIST(memory, secret->scopes, value, "scopes", read_scope);
+  return name != NULL;
+}
+
+static bool read_login(list_memory *memory, const char *name, json_t *value, void *item) {
+  *(abx__login_setting *)item = (abx__login_setting){
+      name, abx__json_string(value, "secret"), read_strings(memory, value, "replaces"), value};
+  return name != NULL;
+}
+
+/* ---- The whole ---- */
 
 static uint64_t amount(const json_t *map, const char *key, uint64_t otherwise) {
   return (uint64_t)abx__json_int(map, key, (int64_t)otherwise);
@@ -60,22 +220,28 @@ static abx__workspace_settings read_workspace(const json_t *workspace) {
   };
 }
 
-static abx__setup_settings read_setup(const json_t *document) {
+static abx__setup_settings read_setup(list_memory *memory, const json_t *document) {
   json_t *setup = json_object_get(document, "setup");
   int64_t box_timeout = abx__json_int(document, "timeout", DEFAULT_SETUP_TIMEOUT_MS);
   return (abx__setup_settings){
-      .run = json_object_get(setup, "run"),
-      .lockfiles = json_object_get(setup, "lockfiles"),
+      .run = read_strings(memory, setup, "run"),
+      .lockfiles = read_strings(memory, setup, "lockfiles"),
       .cache = !json_is_false(json_object_get(setup, "cache")),
       .timeout_ms = abx__json_int(setup, "timeout", box_timeout),
       .document = setup,
   };
 }
 
-void abx__settings_read(abx__settings *settings, json_t *document) {
+int abx__settings_read(abx__settings *settings, json_t *document, abx__error *error) {
+  list_memory *memory = calloc(1, sizeof *memory);
+  if (!memory) {
+    abx__settings_free(settings);
+    return abx__fail_memory(error);
+  }
   const json_t *workspace = json_object_get(document, "workspace");
   abx__settings read = {
       .document = document,
+      .memory_of_lists = memory,
       .image = read_image(document),
       .user = abx__json_string(document, "user"),
       .entrypoint = json_object_get(document, "entrypoint"),
@@ -86,43 +252,46 @@ void abx__settings_read(abx__settings *settings, json_t *document) {
       .timeout_ms = abx__json_int(document, "timeout", 0),
       .docker = abx__json_bool(document, "docker"),
       .env = json_object_get(document, "env"),
-      .files = json_object_get(document, "files"),
-      .agent_files = json_object_get(document, "agent_files"),
-      .notices = json_object_get(document, "notices"),
+      .agent_files = read_strings(memory, document, "agent_files"),
+      .notices = read_strings(memory, document, "notices"),
       .devcontainer = json_object_get(document, "devcontainer"),
       .has_workspace = workspace != NULL,
       .workspace = read_workspace(workspace),
       .has_setup = json_object_get(document, "setup") != NULL,
-      .setup = read_setup(document),
-      .mounts = json_object_get(document, "mounts"),
-      .tools = json_object_get(document, "tools"),
-      .volumes = json_object_get(document, "volumes"),
+      .setup = read_setup(memory, document),
+      .tools = read_strings(memory, document, "tools"),
       .offline = abx__json_bool(document, "offline"),
       .no_secrets = abx__json_bool(document, "no_secrets"),
       .untrusted = abx__json_bool(document, "untrusted"),
       .asks_by_default = strcmp(abx__json_string_or_empty(document, "default"), "ask") == 0,
       .share_ports = abx__json_bool(document, "share_ports"),
       .no_proxy = json_is_false(json_object_get(document, "proxy")),
-      .ports = json_object_get(document, "ports"),
-      .ca = json_object_get(document, "ca"),
-      .secrets = json_object_get(document, "secrets"),
-      .dropped_secrets = json_object_get(document, "dropped_secrets"),
-      .secret_files = json_object_get(document, "secret_files"),
-      .logins = json_object_get(document, "logins"),
-      .risks = json_object_get(document, "risks"),
-      .policy_files = json_object_get(document, "policy_files"),
+      .ca = read_strings(memory, document, "ca"),
+      .dropped_secrets = read_strings(memory, document, "dropped_secrets"),
+      .secret_files = read_strings(memory, document, "secret_files"),
+      .policy_files = read_strings(memory, document, "policy_files"),
   };
+  READ_LIST(memory, read.files, document, "files", read_file);
+  READ_LIST(memory, read.mounts, document, "mounts", read_mount);
+  READ_LIST(memory, read.volumes, document, "volumes", read_volume);
+  READ_LIST(memory, read.ports, document, "ports", read_port);
+  READ_LIST(memory, read.secrets, document, "secrets", read_secret);
+  READ_LIST(memory, read.logins, document, "logins", read_login);
+  READ_LIST(memory, read.risks, document, "risks", read_risk);
   abx__settings_copy(settings, &read);
+  return memory->failed ? abx__fail_memory(error) : 0;
 }
 
 void abx__settings_copy(abx__settings *to, const abx__settings *from) {
-  json_t *old = to->document;
+  abx__settings old = *to;
   *to = *from;
   json_incref(to->document);
-  json_decref(old);
+  if (to->memory_of_lists) atomic_fetch_add(&to->memory_of_lists->users, 1);
+  abx__settings_free(&old);
 }
 
 void abx__settings_free(abx__settings *settings) {
   json_decref(settings->document);
+  release(settings->memory_of_lists);
   *settings = (abx__settings){0};
 }

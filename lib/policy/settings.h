@@ -1,9 +1,18 @@
 /* Defines a policy's merged settings as a struct, which is what the rest of the library reads. No
  * secret's value is in it. Host paths are absolute. A guest path is absolute, or where marked ~ may
- * start with "~/". A list or a map may be NULL, which reads as empty. */
+ * start with "~/".
+ *
+ * What stays JSON is passed on whole, to a plan, a build or a login. It may be NULL, which reads as
+ * empty. */
 #pragma once
 
-#include "core/json.h"
+#include "core/strings.h"
+
+#define ABX__LIST_OF(type) \
+  struct {                 \
+    const type *items;     \
+    size_t count;          \
+  }
 
 typedef enum abx__tristate { ABX__UNSET, ABX__YES, ABX__NO } abx__tristate;
 
@@ -31,16 +40,88 @@ typedef struct abx__workspace_settings {
 } abx__workspace_settings;
 
 typedef struct abx__setup_settings {
-  json_t *run, *lockfiles; /* [string] */
+  abx__strings run, lockfiles;
   bool cache;
   int64_t timeout_ms; /* of each command */
   json_t *document;   /* the whole table, for the cache's key */
 } abx__setup_settings;
 
+/* A file of the guest's: either `text` with ${SECRET} in it, or a copy of the host's `from`. */
+typedef struct abx__file_setting {
+  const char *at;   /* ~ */
+  const char *from; /* or NULL */
+  abx__cur text;    /* with `from`, what stands in for its content; `text.at` may then be NULL */
+  bool optional, built_in;
+} abx__file_setting;
+
+typedef struct abx__mount_setting {
+  const char *at; /* ~ */
+  const char *host;
+} abx__mount_setting;
+
+typedef struct abx__volume_setting {
+  const char *at; /* ~ */
+  const char *name;
+  bool shared;
+} abx__volume_setting;
+
+typedef struct abx__port_setting {
+  uint16_t host_port; /* 0: any free one */
+  uint16_t port;
+} abx__port_setting;
+
+typedef struct abx__risk_setting {
+  const char *glob, *reason;
+} abx__risk_setting;
+
+typedef enum abx__secret_origin {
+  ABX__FROM_COMMAND,
+  ABX__FROM_ENV,
+  ABX__FROM_FILE,
+  ABX__FROM_LOGIN,
+  ABX__FROM_FOUND, /* a profile found its value; see abx__policy_found() */
+  ABX__FROM_API,   /* only abx_box_set_secret() gives it a value */
+} abx__secret_origin;
+
+typedef struct abx__secret_source {
+  abx__secret_origin kind;
+  const char *name; /* the variable, the file's path, the login or the label of what was found */
+  abx__strings command;
+  const char *cwd;
+  bool built_in;      /* no user wrote the command */
+  const char *member; /* the source gives a JSON object, and this is the value's key; or NULL */
+} abx__secret_source;
+
+typedef struct abx__secret_scope {
+  abx__strings hosts;
+  json_t *paths; /* a rule's, for abx__paths_allow() */
+} abx__secret_scope;
+
+/* Hosts are patterns for abx__host_matches(). */
+typedef struct abx__secret_setting {
+  const char *name;
+  abx__secret_source from;
+  abx__strings hosts;
+  abx__strings guarded_hosts;             /* bound hosts that never get it */
+  ABX__LIST_OF(abx__secret_scope) scopes; /* where its value goes; with NULL items, to all hosts */
+  const char *header, *query, *segment;   /* each may be NULL */
+  bool optional;                          /* a missing value leaves it out, with no error */
+  bool lazy;                              /* it is first read when a request needs it */
+  int64_t ttl_ms;                         /* 0: it does not expire */
+} abx__secret_setting;
+
+typedef struct abx__login_setting {
+  const char *name;
+  const char *secret;    /* NULL unless the user has signed in */
+  abx__strings replaces; /* names of secrets */
+  json_t *description;   /* see logins.h */
+} abx__login_setting;
+
 typedef struct abx__settings {
   /* The same under the policy's own keys, to be stored, shown or hashed. The members below borrow
    * from it. It also has `allow`, `deny` and `hooks`, which are for display only. */
   json_t *document;
+  struct abx__settings_memory *memory_of_lists;
 
   abx__image_settings image;
   const char *user;             /* or NULL */
@@ -49,41 +130,31 @@ typedef struct abx__settings {
   uint64_t memory, disk; /* bytes */
   int64_t timeout_ms;    /* 0: none */
   bool docker;
-  json_t *env;   /* {NAME: string} */
-  json_t *files; /* {~GUEST_PATH: text with ${SECRET}, or {from, optional?, built_in?, text?}} */
-  json_t *agent_files;  /* [~GUEST_PATH] of those that a profile's `finish` added */
-  json_t *notices;      /* [string] from there too, for the user */
-  json_t *devcontainer; /* `rest` in devcontainer.h, or NULL */
+  json_t *env; /* {NAME: string} */
+  ABX__LIST_OF(abx__file_setting) files;
+  abx__strings agent_files; /* the `at` of those that a profile's `finish` added */
+  abx__strings notices;     /* from there too, for the user */
+  json_t *devcontainer;     /* `rest` in devcontainer.h, or NULL */
 
   bool has_workspace, has_setup;
   abx__workspace_settings workspace;
   abx__setup_settings setup;
-  json_t *mounts;  /* {~GUEST_PATH: HOST_PATH} */
-  json_t *tools;   /* [HOST_PATH] */
-  json_t *volumes; /* {~GUEST_PATH: {name, shared: bool}} */
+  ABX__LIST_OF(abx__mount_setting) mounts;
+  abx__strings tools; /* host paths */
+  ABX__LIST_OF(abx__volume_setting) volumes;
 
   bool offline, no_secrets, untrusted, asks_by_default, share_ports;
   bool no_proxy; /* whatever the environment says; otherwise see abx__policy_proxy() */
-  json_t *ports; /* [{host_port, port}]; a host_port of 0 means any free one */
-  json_t *ca;    /* [HOST_PATH] */
+  ABX__LIST_OF(abx__port_setting) ports;
+  abx__strings ca; /* host paths */
 
-  /* {NAME: secret}, empty under no_secrets. A key marked ? may be absent from a secret:
-   *
-   *   hosts           [pattern for abx__host_matches()]
-   *   from            {env: NAME}, {file: HOST_PATH} or {command: [string], cwd: PATH}, each with
-   *                   json?; {api: true}, which only abx_box_set_secret() gives a value;
-   *                   {found: LABEL}; or {login: NAME}
-   *   optional        bool: a missing value leaves the secret out, with no error
-   *   scopes?         [{hosts, paths?}]: where its value goes, if not to all of its hosts
-   *   guarded_hosts?  bound hosts that never get it
-   *   header?, query?, segment?, paths?, lazy?, ttl? (ms) */
-  json_t *secrets;
-  json_t *dropped_secrets; /* [NAME] that were taken away; ${NAME} in `files` is then empty */
-  json_t *secret_files;    /* [HOST_PATH] that secrets are read from, dropped ones too */
-  json_t *logins;          /* {NAME: its description}: see logins.h */
+  ABX__LIST_OF(abx__secret_setting) secrets; /* empty under no_secrets */
+  abx__strings dropped_secrets; /* names that were taken away; ${NAME} in `files` is then empty */
+  abx__strings secret_files;    /* host paths that secrets are read from, dropped ones too */
+  ABX__LIST_OF(abx__login_setting) logins;
 
-  json_t *risks;        /* {GLOB: reason, or false to clear one}, the `risks` profile first */
-  json_t *policy_files; /* [HOST_PATH] that layers came from, with links resolved */
+  ABX__LIST_OF(abx__risk_setting) risks; /* the `risks` profile first; none that was cleared */
+  abx__strings policy_files;             /* host paths that layers came from, with links resolved */
 } abx__settings;
 
 /* The document that layers are merged into, and the keys that its `workspace` falls back on. NULL
@@ -92,8 +163,9 @@ json_t *abx__settings_defaults(void);
 json_t *abx__settings_workspace_defaults(void);
 
 /* Replaces `settings`, which may be zeroed, with those of `document`, and keeps a reference to it.
- * What a stored document lacks gets its default. */
-void abx__settings_read(abx__settings *settings, json_t *document);
-/* Replaces `to` likewise. The two then share their document. */
+ * What a stored document lacks gets its default. When out of memory it fails, and leaves
+ * settings that are good only for freeing. */
+int abx__settings_read(abx__settings *settings, json_t *document, abx__error *error);
+/* Replaces `to` likewise. The two then share their document and their lists. */
 void abx__settings_copy(abx__settings *to, const abx__settings *from);
 void abx__settings_free(abx__settings *settings);

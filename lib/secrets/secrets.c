@@ -43,37 +43,34 @@ bool abx__placeholder_valid(const char *text) {
          abx__unhex(random, text + strlen(PLACEHOLDER_PREFIX), sizeof random);
 }
 
-int abx__secrets_new(abx_ctx *ctx, json_t *settings, const json_t *placeholders, abx__secrets **out,
-                     abx__error *error) {
-  if (json_object_size(settings) > ABX__MAX_SECRETS)
+int abx__secrets_new(abx_ctx *ctx, const abx__settings *settings, const json_t *placeholders,
+                     abx__secrets **out, abx__error *error) {
+  if (settings->secrets.count > ABX__MAX_SECRETS)
     return abx__fail(error, ABX_ELIMIT, "a box can have at most %d secrets", ABX__MAX_SECRETS);
   abx__secrets *secrets = calloc(1, sizeof *secrets);
-  if (!secrets || !(secrets->settings = settings ? json_deep_copy(settings) : json_object())) {
-    free(secrets);
-    return abx__fail_memory(error);
-  }
+  if (!secrets) return abx__fail_memory(error);
   secrets->ctx = ctx;
-  const char *name;
-  json_t *one;
-  json_object_foreach(secrets->settings, name, one) {
+  abx__settings_copy(&secrets->settings, settings);
+  for (size_t i = 0; i < settings->secrets.count; i++) {
+    const abx__secret_setting *setting = &settings->secrets.items[i];
     abx__secret *secret = &secrets->items[secrets->count++];
-    *secret = (abx__secret){.name = name,
-                            .header = abx__json_string(one, "header"),
-                            .query = abx__json_string(one, "query"),
-                            .segment = abx__json_string(one, "segment"),
-                            .settings = one,
+    *secret = (abx__secret){.name = setting->name,
+                            .header = setting->header,
+                            .query = setting->query,
+                            .segment = setting->segment,
+                            .setting = setting,
                             .owner = secrets,
                             .due = UINT64_MAX};
     snprintf(secret->placeholder, sizeof secret->placeholder, "%s",
-             abx__json_string(placeholders, name));
+             abx__json_string(placeholders, setting->name));
   }
   *out = secrets;
   return 0;
 }
 
 static bool has_source(const abx__secret *secret) {
-  const json_t *from = json_object_get(secret->settings, "from");
-  return !abx__json_bool(from, "api") && !json_object_get(from, "found");
+  return secret->setting->from.kind != ABX__FROM_API &&
+         secret->setting->from.kind != ABX__FROM_FOUND;
 }
 
 void abx__secret_set_value(abx__secret *secret, char *value) {
@@ -85,7 +82,7 @@ void abx__secret_set_value(abx__secret *secret, char *value) {
   }
   secret->value = value;
   secret->owner->changes++;
-  int64_t ttl = abx__json_int(secret->settings, "ttl", 0);
+  int64_t ttl = secret->setting->ttl_ms;
   secret->due = ttl > 0 && has_source(secret) ? now_ms() + (uint64_t)ttl : UINT64_MAX;
   secret->failed = secret->left_out = false;
   secret->retry_ms = 0;
@@ -96,15 +93,14 @@ int abx__secrets_load(abx__secrets *secrets, abx__job *job, abx__error *error) {
   for (size_t i = 0; i < secrets->count; i++) {
     abx__secret *secret = &secrets->items[i];
     /* A login is first read when a request needs it, so that no start waits for a refresh. */
-    if (json_object_get(json_object_get(secret->settings, "from"), "login")) secret->due = 0;
-    if (abx__json_bool(secret->settings, "lazy") && has_source(secret) && !secret->value)
-      secret->due = 0;
+    if (secret->setting->from.kind == ABX__FROM_LOGIN) secret->due = 0;
+    if (secret->setting->lazy && has_source(secret) && !secret->value) secret->due = 0;
     if (secret->value || !has_source(secret) || secret->due == 0) continue;
     char *value = NULL;
     int rc = abx__secret_read(job, secret, &value, error);
     if (rc == 0)
       abx__secret_set_value(secret, value);
-    else if ((rc == ABX_ENOENT || rc == ABX_ESYS) && abx__json_bool(secret->settings, "optional"))
+    else if ((rc == ABX_ENOENT || rc == ABX_ESYS) && secret->setting->optional)
       secret->left_out = true;
     else
       return rc;
@@ -118,18 +114,17 @@ abx__secret *abx__secrets_find(abx__secrets *secrets, const char *name) {
   return NULL;
 }
 
-static bool lists_host(const json_t *map, const char *key, const char *host, uint16_t port) {
-  const json_t *hosts = json_object_get(map, key);
-  for (size_t i = 0; i < json_array_size(hosts); i++)
-    if (abx__host_matches(json_string_value(json_array_get(hosts, i)), host, port)) return true;
+static bool lists_host(abx__strings hosts, const char *host, uint16_t port) {
+  for (size_t i = 0; i < hosts.count; i++)
+    if (abx__host_matches(hosts.items[i], host, port)) return true;
   return false;
 }
 
 abx__secret_set abx__secrets_naming(const abx__secrets *secrets, const char *host, uint16_t port) {
   abx__secret_set naming = 0;
   for (size_t i = 0; i < secrets->count; i++)
-    if (lists_host(secrets->items[i].settings, "hosts", host, port) ||
-        lists_host(secrets->items[i].settings, "guarded_hosts", host, port))
+    if (lists_host(secrets->items[i].setting->hosts, host, port) ||
+        lists_host(secrets->items[i].setting->guarded_hosts, host, port))
       naming |= (abx__secret_set)1 << i;
   return naming;
 }
@@ -143,14 +138,13 @@ abx__secret_set abx__secrets_bound_to(const abx__secrets *secrets, const char *h
 }
 
 bool abx__secret_serves(const abx__secret *secret, const char *host, const abx__question *request) {
-  const json_t *scopes = json_object_get(secret->settings, "scopes");
-  for (size_t i = 0; i < json_array_size(scopes); i++) {
-    const json_t *scope = json_array_get(scopes, i);
-    if (lists_host(scope, "hosts", host, request->port) &&
-        abx__paths_allow(json_object_get(scope, "paths"), request))
+  const abx__secret_setting *setting = secret->setting;
+  for (size_t i = 0; i < setting->scopes.count; i++) {
+    const abx__secret_scope *scope = &setting->scopes.items[i];
+    if (lists_host(scope->hosts, host, request->port) && abx__paths_allow(scope->paths, request))
       return true;
   }
-  return !scopes && lists_host(secret->settings, "hosts", host, request->port);
+  return !setting->scopes.items && lists_host(setting->hosts, host, request->port);
 }
 
 static int refresh_work(abx__job *job, void *user, abx__error *error) {
@@ -162,8 +156,7 @@ static int refresh_work(abx__job *job, void *user, abx__error *error) {
  * command may prompt the user, so its pause grows. */
 static void note_failure(abx__secret *secret) {
   secret->failed = true;
-  bool grows =
-      secret->retry_ms && json_object_get(json_object_get(secret->settings, "from"), "command");
+  bool grows = secret->retry_ms && secret->setting->from.kind == ABX__FROM_COMMAND;
   secret->retry_ms = grows ? ABX__MIN(2 * secret->retry_ms, (uint64_t)MAX_RETRY_MS) : RETRY_MS;
   secret->due = now_ms() + secret->retry_ms;
 }
@@ -206,7 +199,7 @@ int abx__secrets_freshen(abx__secrets *secrets, abx__secret_set wanted, abx__err
     if (!secret->job && secret->due != UINT64_MAX && now_ms() >= secret->due) start_refresh(secret);
     if (secret->job && !secret->overtaken)
       rc = ABX_EAGAIN;
-    else if (secret->failed && !secret->value && abx__json_bool(secret->settings, "lazy"))
+    else if (secret->failed && !secret->value && secret->setting->lazy)
       return abx__fail(error, ABX_ESYS, "the host could not read the secret %s", secret->name);
     else if (secret->failed)
       return abx__fail(error, ABX_ESYS,
@@ -249,23 +242,22 @@ static void add_placeholder(const abx__secret *secret, const char *reference, si
 }
 
 /* The length of the reference that `text` starts with, or 0. */
-static size_t expand_one(abx__secrets *secrets, const json_t *dropped, const char *text, size_t len,
-                         abx__buf *out) {
+static size_t expand_one(abx__secrets *secrets, const char *text, size_t len, abx__buf *out) {
   size_t used = 0;
   for (size_t i = 0; !used && i < secrets->count; i++) {
     const abx__secret *secret = &secrets->items[i];
     used = reference_length(text, len, secret->name);
     if (used && !secret->left_out) add_placeholder(secret, text, used, out);
   }
-  for (size_t i = 0; !used && i < json_array_size(dropped); i++)
-    used = reference_length(text, len, json_string_value(json_array_get(dropped, i)));
+  abx__strings dropped = secrets->settings.dropped_secrets;
+  for (size_t i = 0; !used && i < dropped.count; i++)
+    used = reference_length(text, len, dropped.items[i]);
   return used;
 }
 
-void abx__secrets_expand(abx__secrets *secrets, const json_t *dropped, const char *text, size_t len,
-                         abx__buf *out) {
+void abx__secrets_expand(abx__secrets *secrets, const char *text, size_t len, abx__buf *out) {
   for (size_t at = 0; at < len;) {
-    size_t used = text[at] == '$' ? expand_one(secrets, dropped, text + at, len - at, out) : 0;
+    size_t used = text[at] == '$' ? expand_one(secrets, text + at, len - at, out) : 0;
     if (!used) abx__buf_add(out, text + at, 1);
     at += used ? used : 1;
   }
@@ -284,8 +276,9 @@ void abx__secrets_free(abx__secrets *secrets) {
   for (size_t i = 0; i < secrets->count; i++) {
     abx__wipe_text(secrets->items[i].value);
     abx__wipe_text(secrets->items[i].previous);
+    json_decref(secrets->items[i].login);
   }
   abx__buf_free(&secrets->issued);
-  json_decref(secrets->settings);
+  abx__settings_free(&secrets->settings);
   free(secrets);
 }

@@ -4,6 +4,7 @@
 
 #include "loop/job.h"
 #include "policy/policy.h"
+#include "policy/settings.h"
 
 enum { ABX__MAX_SECRETS = 64, ABX__MAX_SECRET_SIZE = 16 << 10, ABX__PLACEHOLDER_SIZE = 54 };
 
@@ -18,8 +19,10 @@ typedef struct abx__secret {
   const char *segment; /* what stands for it in a path, or NULL */
   bool left_out;       /* it is optional and has no value, so it binds no host */
 
+  const abx__secret_setting *setting;
+  json_t *login; /* owned; as login.h describes it, if that is its source */
+
   /* Private. */
-  json_t *settings;
   struct abx__secrets *owner;
   abx__job *job;
   uint64_t due;      /* when the source is next read, in ms since boot */
@@ -39,7 +42,7 @@ typedef struct abx__secrets {
 
   /* Private. */
   abx_ctx *ctx;
-  json_t *settings;
+  abx__settings settings;
   bool released;
 } abx__secrets;
 
@@ -51,9 +54,9 @@ int abx__secret_clean(const char *name, const char *text, size_t len, char **out
 /* Blocking. Reads one secret's source. */
 int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__error *error);
 
-/* `settings` is the policy's map of secrets, and `placeholders` has one for each. No values yet. */
-int abx__secrets_new(abx_ctx *ctx, json_t *settings, const json_t *placeholders, abx__secrets **out,
-                     abx__error *error);
+/* `placeholders` has one for each secret of `settings`. No values yet. */
+int abx__secrets_new(abx_ctx *ctx, const abx__settings *settings, const json_t *placeholders,
+                     abx__secrets **out, abx__error *error);
 /* Blocking, before the loop uses them. Reads the source of each that has no value. */
 int abx__secrets_load(abx__secrets *secrets, abx__job *job, abx__error *error);
 abx__secret *abx__secrets_find(abx__secrets *secrets, const char *name);
@@ -69,8 +72,7 @@ bool abx__secret_serves(const abx__secret *secret, const char *host, const abx__
  * error that is fit for the guest to read. */
 int abx__secrets_freshen(abx__secrets *secrets, abx__secret_set wanted, abx__error *error);
 /* Appends `text` with each ${NAME} of a secret as its placeholder, and ${NAME:basic:USER} as the
- * Base64 of USER:PLACEHOLDER. The name of one that is left out or among `dropped` gives nothing,
+ * Base64 of USER:PLACEHOLDER. The name of one that is left out or was dropped gives nothing,
  * and any other stays as it is. */
-void abx__secrets_expand(abx__secrets *secrets, const json_t *dropped, const char *text, size_t len,
-                         abx__buf *out);
+void abx__secrets_expand(abx__secrets *secrets, const char *text, size_t len, abx__buf *out);
 void abx__secrets_free(abx__secrets *secrets);

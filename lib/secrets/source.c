@@ -53,22 +53,15 @@ static int read_file(const char *name, const char *path, abx__buf *out, abx__err
   return abx__fail(error, rc, "the secret %s has no value: %s", ABX__SHOWN(name), error->text);
 }
 
-static int run_command(abx__job *job, const abx__secret *secret, const json_t *from, abx__buf *out,
-                       abx__error *error) {
-  const char *name = secret->name;
-  const json_t *words = json_object_get(from, "command");
-  size_t count = json_array_size(words);
-  if (!count)
+static int run_command(abx__job *job, const char *name, const abx__secret_source *from,
+                       abx__buf *out, abx__error *error) {
+  const char *const *argv = from->command.items;
+  if (!from->command.count)
     return abx__fail(error, ABX_EPOLICY, "the secret %s has no source here", ABX__SHOWN(name));
-  const char **argv = calloc(count + 1, sizeof *argv);
-  if (!argv) return abx__fail_memory(error);
-  for (size_t i = 0; i < count; i++) argv[i] = json_string_value(json_array_get(words, i));
-  abx__child_spec spec = {.argv = argv,
-                          .host_variables = true,
-                          .cwd = abx__json_string(from, "cwd"),
-                          .same_session = true};
+  abx__child_spec spec = {
+      .argv = argv, .host_variables = true, .cwd = from->cwd, .same_session = true};
   /* Only a path that a policy spells out can be the project's; the user wrote no built-in one. */
-  int rc = abx__json_bool(from, "built_in") && strchr(argv[0], '/') && abx__from_project(argv[0])
+  int rc = from->built_in && strchr(argv[0], '/') && abx__from_project(argv[0])
                ? abx__fail(error, ABX_ENOENT, "%s is in the project", ABX__SHOWN(argv[0]))
                : abx__child_run(job, &spec, COMMAND_TIMEOUT_MS, out, error);
   if (rc == ABX_ESYS) /* that message quotes stderr, where a script may have traced the value */
@@ -76,7 +69,6 @@ static int run_command(abx__job *job, const abx__secret *secret, const json_t *f
               ABX__SHOWN(name), ABX__SHOWN(argv[0]));
   else if (rc < 0)
     abx__fail(error, rc, "the secret %s has no value: %s", ABX__SHOWN(name), error->text);
-  free((void *)argv);
   return rc;
 }
 
@@ -99,18 +91,15 @@ static int take_member(const char *name, const char *member, const abx__buf *tex
 
 int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__error *error) {
   const char *name = secret->name;
-  const json_t *settings = secret->settings, *from = json_object_get(settings, "from");
-  const char *variable = abx__json_string(from, "env"), *path = abx__json_string(from, "file");
+  const abx__secret_source *from = &secret->setting->from;
   abx__buf text = {.max = 4 * (size_t)ABX__MAX_SECRET_SIZE};
-  const json_t *login = json_object_get(settings, "login");
-  int rc = login      ? abx__login_access_token(job, login, &text, error)
-           : variable ? read_variable(name, variable, &text, error)
-           : path     ? read_file(name, path, &text, error)
-                      : run_command(job, secret, from, &text, error);
-  const char *member = abx__json_string(from, "json");
+  int rc = secret->login                 ? abx__login_access_token(job, secret->login, &text, error)
+           : from->kind == ABX__FROM_ENV ? read_variable(name, from->name, &text, error)
+           : from->kind == ABX__FROM_FILE ? read_file(name, from->name, &text, error)
+                                          : run_command(job, name, from, &text, error);
   if (rc == 0)
-    rc = member ? take_member(name, member, &text, out, error)
-                : abx__secret_clean(name, (const char *)text.data, text.len, out, error);
+    rc = from->member ? take_member(name, from->member, &text, out, error)
+                      : abx__secret_clean(name, (const char *)text.data, text.len, out, error);
   abx__wipe_buf(&text);
   return rc;
 }

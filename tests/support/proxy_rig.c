@@ -108,15 +108,14 @@ static void on_refreshed(void *user, const abx__error *error) {
 }
 
 static int load_secrets(proxy_rig *rig, abx__error *error) {
-  json_t *wanted = abx__policy_settings(rig->policy)->secrets, *unused;
-  const char *name;
+  const abx__settings *settings = abx__policy_settings(rig->policy);
   rig->placeholders = json_object();
-  json_object_foreach(wanted, name, unused) {
+  for (size_t i = 0; i < settings->secrets.count; i++) {
     char made[ABX__PLACEHOLDER_SIZE];
     ABX__TRY(abx__placeholder_make(made, error));
-    json_object_set_new(rig->placeholders, name, json_string(made));
+    json_object_set_new(rig->placeholders, settings->secrets.items[i].name, json_string(made));
   }
-  ABX__TRY(abx__secrets_new(rig->ctx, wanted, rig->placeholders, &rig->secrets, error));
+  ABX__TRY(abx__secrets_new(rig->ctx, settings, rig->placeholders, &rig->secrets, error));
   rig->secrets->refreshed = on_refreshed;
   rig->secrets->user = rig;
   return abx__secrets_load(rig->secrets, NULL, error);
@@ -129,11 +128,11 @@ int proxy_rig_open(proxy_rig *rig, abx_ctx *ctx, const char *source, const char 
   ABX__TRY(load_secrets(rig, error));
   if (audit_path)
     ABX__TRY(abx__audit_open(audit_path, NULL, "rig", NULL, NULL, &rig->audit, error));
-  const json_t *paths = abx__policy_settings(rig->policy)->ca;
+  abx__strings paths = abx__policy_settings(rig->policy)->ca;
   abx__buf roots = {0};
   int rc = 0;
-  for (size_t i = 0; i < json_array_size(paths) && rc == 0; i++)
-    rc = abx__roots_read_file(json_string_value(json_array_get(paths, i)), &roots, error);
+  for (size_t i = 0; i < paths.count && rc == 0; i++)
+    rc = abx__roots_read_file(paths.items[i], &roots, error);
   rig->http = abx__http_new(&(abx__http_spec){ctx, rig->policy, rig->audit, rig->ca, rig->secrets,
                                               (const char *)roots.data, NULL});
   abx__buf_free(&roots);

@@ -34,7 +34,7 @@ int abx__workspace_look_outside(abx_box *box, abx__transfer *guest, abx__error *
   struct abx__workspace_state *part = box->workspace;
   if (!guest || !part->quiet || part->looked_outside) return 0;
   part->looked_outside = true;
-  return abx__leftovers_find_outside(part->store, guest, part->layer, box->settings.files, error);
+  return abx__leftovers_find_outside(part->store, guest, part->layer, &box->settings, error);
 }
 
 static int freeze_now(const freeze_request *request, abx__job *job, abx__transfer *guest,

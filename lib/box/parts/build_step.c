@@ -10,19 +10,20 @@ static int narrow_settings(abx_box *box, abx__error *error) {
                                      "no_secrets", "dropped_secrets", "hooks"};
   if (box->purpose != ABX__FOR_BUILD_STEP) return 0;
   json_t *settings = json_pack("{sO ss s{}}", "image", json_object_get(box->build, "image"), "user",
-                               "root", "secrets"),
-         *secret;
-  const char *name;
+                               "root", "secrets");
   int failed = !settings;
-  json_object_foreach(box->settings.secrets, name, secret) {
-    if (!json_object_get(json_object_get(secret, "from"), "login"))
-      failed |= json_object_set(json_object_get(settings, "secrets"), name, secret);
+  const json_t *secrets = json_object_get(box->settings.document, "secrets");
+  for (size_t i = 0; i < box->settings.secrets.count; i++) {
+    const abx__secret_setting *secret = &box->settings.secrets.items[i];
+    if (secret->from.kind != ABX__FROM_LOGIN)
+      failed |= json_object_set(json_object_get(settings, "secrets"), secret->name,
+                                json_object_get(secrets, secret->name));
   }
   for (size_t i = 0; i < ABX__COUNT(kept); i++) {
     json_t *value = json_object_get(box->settings.document, kept[i]);
     if (value) failed |= json_object_set(settings, kept[i], value);
   }
-  abx__settings_read(&box->settings, settings);
+  failed |= abx__settings_read(&box->settings, settings, error);
   json_decref(settings);
   free(box->project);
   box->project = NULL;

@@ -30,21 +30,21 @@ static const char *beneath(const char *path, const char *folder) {
 }
 
 /* Its name in the project, if the entry puts one of the project's files in its own place. */
-static const char *project_name(const reader *in, const char *at, const json_t *entry) {
-  const char *from = abx__json_string(entry, "from");
-  const char *name = from ? beneath(from, in->workspace->path) : NULL;
-  const char *place = beneath(at, in->workspace->at);
+static const char *project_name(const reader *in, const abx__file_setting *entry) {
+  const char *name = entry->from ? beneath(entry->from, in->workspace->path) : NULL;
+  const char *place = beneath(entry->at, in->workspace->at);
   return name && place && strcmp(name, place) == 0 ? name : NULL;
 }
 
 /* If the scan fails, no file of the project counts as ignored. */
-static int scan_project(reader *in, json_t *files) {
-  json_t *names = json_array(), *entry;
-  const char *at;
+static int scan_project(reader *in) {
+  const abx__settings *settings = &in->box->settings;
+  json_t *names = json_array();
   int failed = !names;
-  json_object_foreach(files, at, entry) {
-    const char *name = project_name(in, at, entry);
-    if (name && access(abx__json_string(entry, "from"), F_OK) == 0)
+  for (size_t i = 0; i < settings->files.count; i++) {
+    const abx__file_setting *entry = &settings->files.items[i];
+    const char *name = project_name(in, entry);
+    if (name && access(entry->from, F_OK) == 0)
       failed |= json_array_append_new(names, abx__json_text(name));
   }
   in->scan = (abx__scan){NULL, &in->box->ctx->folders, in->root, in->workspace, .root_fd = -1};
@@ -69,16 +69,16 @@ static bool is_excluded(void *user, const char *path, bool is_folder) {
   return name && abx__ignores_judge(&in->scan.rules, name, is_folder) == ABX__EXCLUDED;
 }
 
-static int add_file(reader *in, const char *at, const char *from, json_t *text) {
+static int add_file(reader *in, const char *at, const char *from, const abx__cur *text) {
   abx__buf content = {.max = MAX_FILE};
   uint32_t mode = 0644;
   json_t *file = json_pack("{so}", "path", abx__json_text(at));
   int failed = 0;
   if (text || (from && abx__copy_file(&in->out->copy, from, &content, &mode))) {
-    failed =
-        json_object_set_new(file, "mode", json_integer(mode & (*at == '~' ? 0700 : 0777))) ||
-        json_object_set_new(file, "content",
-                            text ? json_incref(text) : abx__json_bytes(content.data, content.len));
+    failed = json_object_set_new(file, "mode", json_integer(mode & (*at == '~' ? 0700 : 0777))) ||
+             json_object_set_new(file, "content",
+                                 text ? abx__json_bytes(text->at, text->left)
+                                      : abx__json_bytes(content.data, content.len));
   }
   abx__buf_free(&content);
   return json_array_append_new(in->out->files, file) || failed ? abx__fail_memory(in->error) : 0;
@@ -99,32 +99,30 @@ static bool has_no_link(const reader *in, const char *from, const char *name) {
   return found && strcmp(found, name) == 0;
 }
 
-static int add_entry(reader *in, const char *at, const json_t *entry) {
-  const char *from = abx__json_string(entry, "from"), *name = project_name(in, at, entry);
-  bool is_optional = abx__json_bool(entry, "optional");
+static int add_entry(reader *in, const abx__file_setting *entry) {
+  const char *at = entry->at, *from = entry->from, *name = project_name(in, entry);
   struct stat status;
   if (stat(from, &status) != 0) {
-    if (!is_optional)
+    if (!entry->optional)
       return abx__fail_errno(in->error, "files: cannot read %s for %s", ABX__SHOWN(from),
                              ABX__SHOWN(at));
     return name ? 0 : add_file(in, at, NULL, NULL);
   }
   bool is_folder = S_ISDIR(status.st_mode);
-  if (!is_folder && !S_ISREG(status.st_mode) && !is_optional)
+  if (!is_folder && !S_ISREG(status.st_mode) && !entry->optional)
     return abx__fail(in->error, ABX_EINVAL, "files: %s is neither a file nor a folder",
                      ABX__SHOWN(from));
   if (name && !is_ignored(in, name, is_folder)) return 0;
   /* An agent may have had a hand in a link of the project's. */
   if (name ? !has_no_link(in, from, name)
-           : abx__json_bool(entry, "built_in") &&
-                 (abx__from_project(from) || abx__copy_leads_astray(from))) {
+           : entry->built_in && (abx__from_project(from) || abx__copy_leads_astray(from))) {
     abx__mention(&in->out->copy.links, from);
     return name ? 0 : add_file(in, at, NULL, NULL);
   }
   in->out->copy.excludes = name ? is_excluded : NULL;
   in->out->copy.user = in;
   return is_folder ? add_folder(in, at, from)
-                   : add_file(in, at, from, json_object_get(entry, "text"));
+                   : add_file(in, at, from, entry->text.at ? &entry->text : NULL);
 }
 
 /* Once for each project. An empty file in the cache folder remembers it. */
@@ -161,22 +159,20 @@ static void report(const abx_box *box, abx__job *job, abx__copy *copy) {
              kinds[i].advice);
     say_once(box, job, text);
   }
-  const json_t *notices = box->settings.notices;
-  for (size_t i = 0; i < json_array_size(notices); i++) {
-    const char *notice = json_string_value(json_array_get(notices, i));
+  for (size_t i = 0; i < box->settings.notices.count; i++) {
+    const char *notice = box->settings.notices.items[i];
     say_once(box, job, abx__escape_into(text, sizeof text, notice, strlen(notice)));
   }
 }
 
 int abx__host_files_read(abx__host_files *self, abx_box *box, abx__job *job, abx__error *error) {
-  json_t *files = box->settings.files, *entry;
   reader in = {self, box, &box->settings.workspace, .error = error};
-  const char *at;
   self->folders = json_array();
   self->files = json_array();
-  int rc = scan_project(&in, files);
-  json_object_foreach(files, at, entry) {
-    if (rc == 0 && json_is_object(entry)) rc = add_entry(&in, at, entry);
+  int rc = scan_project(&in);
+  for (size_t i = 0; rc == 0 && i < box->settings.files.count; i++) {
+    const abx__file_setting *entry = &box->settings.files.items[i];
+    if (entry->from) rc = add_entry(&in, entry);
   }
   abx__scan_free(&in.scan);
   if (rc == 0) report(box, job, &self->copy);

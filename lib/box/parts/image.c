@@ -95,9 +95,9 @@ static json_t *search_path_of(const abx_box *box, const char *own) {
   bool has_host_tools = image && image->has_host_tools;
   abx__buf text = {0};
   char folder[PATH_MAX];
-  const json_t *tools = box->settings.tools;
-  for (size_t i = 0; i < json_array_size(tools); i++) {
-    const char *tool = json_string_value(json_array_get(tools, i));
+  abx__strings tools = box->settings.tools;
+  for (size_t i = 0; i < tools.count; i++) {
+    const char *tool = tools.items[i];
     if (add_host_entries(&text, tool) || strchr(tool, ':')) continue;
     if (abx__path(folder, NULL, "%s/bin", tool) == 0 && access(folder, X_OK) == 0)
       add_entry(&text, folder);
@@ -118,10 +118,10 @@ static int add_version_managers(const abx_box *box) {
   static const struct {
     const char *usual, *root, *version;
   } managers[] = {{"/.nvm", "NVM_DIR"}, {"/.pyenv", "PYENV_ROOT", "PYENV_VERSION"}};
-  const json_t *tools = box->settings.tools;
+  abx__strings tools = box->settings.tools;
   int failed = 0;
-  for (size_t i = 0; i < json_array_size(tools); i++) {
-    const char *tool = json_string_value(json_array_get(tools, i));
+  for (size_t i = 0; i < tools.count; i++) {
+    const char *tool = tools.items[i];
     for (size_t j = 0; j < ABX__COUNT(managers); j++) {
       const char *root = getenv(managers[j].root);
       const char *version = managers[j].version ? getenv(managers[j].version) : NULL;

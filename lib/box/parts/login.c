@@ -80,34 +80,30 @@ static int complete(abx_box *box, const char *name, const abx__secret *secret,
 
 int abx__box_prepare_logins(abx_box *box, abx__secrets *secrets, const char *extra_roots,
                             abx__logins *logins, abx__error *error) {
-  const char *name;
-  json_t *described;
   if (!(logins->all = json_array())) return abx__fail_memory(error);
-  json_object_foreach(box->settings.logins, name, described) {
-    json_t *login = json_deep_copy(described);
+  for (size_t i = 0; i < box->settings.logins.count; i++) {
+    const abx__login_setting *setting = &box->settings.logins.items[i];
+    json_t *login = json_deep_copy(setting->description);
     if (json_array_append_new(logins->all, login) < 0) return abx__fail_memory(error);
-    const char *secret_name = abx__json_string(login, "secret");
-    abx__secret *secret = secret_name ? abx__secrets_find(secrets, secret_name) : NULL;
-    ABX__TRY(complete(box, name, secret, extra_roots, login, error));
+    abx__secret *secret = setting->secret ? abx__secrets_find(secrets, setting->secret) : NULL;
+    ABX__TRY(complete(box, setting->name, secret, extra_roots, login, error));
     if (!secret) continue;
-    if (json_object_set_new(secret->settings, "login", json_deep_copy(login)) < 0)
-      return abx__fail_memory(error);
+    json_decref(secret->login);
+    if (!(secret->login = json_deep_copy(login))) return abx__fail_memory(error);
     if (!abx__json_bool(login, "signs_in")) ABX__TRY(use_stored(box, login, error));
   }
   return 0;
 }
 
 int abx__box_suggest_login(const abx_box *box, abx__error *error) {
-  const char *name;
-  json_t *login, *replaced;
-  size_t i;
-  json_object_foreach(box->settings.logins, name, login) {
-    json_array_foreach(json_object_get(login, "replaces"), i, replaced) {
+  for (size_t i = 0; i < box->settings.logins.count; i++) {
+    const abx__login_setting *login = &box->settings.logins.items[i];
+    for (size_t j = 0; j < login->replaces.count; j++) {
       char start[128];
-      snprintf(start, sizeof start, "the secret %s has no value", json_string_value(replaced));
+      snprintf(start, sizeof start, "the secret %s has no value", login->replaces.items[j]);
       if (abx__starts_with(error->text, start))
         return abx__fail(error, error->code, "%s. With a subscription, run 'agentbox login %s'",
-                         error->text, name);
+                         error->text, login->name);
     }
   }
   return error->code;

@@ -61,17 +61,24 @@ static int publish(abx_box *box, uint16_t host_port, uint16_t port, abx__error *
   return 0;
 }
 
+static int publish_setting(abx_box *box, abx__port_setting setting, abx__error *error) {
+  int rc = publish(box, setting.host_port, setting.port, error);
+  /* Its source has the host's port, as a rule. */
+  if (rc < 0 && json_object_get(box->record, "forked_from"))
+    rc = publish(box, 0, setting.port, error);
+  return rc;
+}
+
 static int publish_settings(abx_box *box, abx__error *error) {
-  const json_t *list = box->network->kept_ports;
-  if (!list) list = box->settings.ports;
-  for (size_t i = 0; i < json_array_size(list); i++) {
-    const json_t *each = json_array_get(list, i);
-    uint16_t port = (uint16_t)abx__json_int(each, "port", 0);
-    int rc = publish(box, (uint16_t)abx__json_int(each, "host_port", 0), port, error);
-    /* Its source has the host's port, as a rule. */
-    if (rc < 0 && json_object_get(box->record, "forked_from")) rc = publish(box, 0, port, error);
-    if (rc < 0) return rc;
+  const json_t *kept = box->network->kept_ports;
+  for (size_t i = 0; i < json_array_size(kept); i++) {
+    const json_t *each = json_array_get(kept, i);
+    abx__port_setting setting = {(uint16_t)abx__json_int(each, "host_port", 0),
+                                 (uint16_t)abx__json_int(each, "port", 0)};
+    ABX__TRY(publish_setting(box, setting, error));
   }
+  for (size_t i = 0; !kept && i < box->settings.ports.count; i++)
+    ABX__TRY(publish_setting(box, box->settings.ports.items[i], error));
   return 0;
 }
 

@@ -66,10 +66,11 @@ static int open_part(abx_box *box, abx__error *error) {
   return publish_placeholders(part) ? 0 : abx__fail_memory(error);
 }
 
-static int make_placeholders(http_state *part, json_t *wanted, bool *changed, abx__error *error) {
-  json_t *placeholders = json_object_get(part->stored, "placeholders"), *unused;
-  const char *name;
-  json_object_foreach(wanted, name, unused) {
+static int make_placeholders(http_state *part, const abx__settings *settings, bool *changed,
+                             abx__error *error) {
+  json_t *placeholders = json_object_get(part->stored, "placeholders");
+  for (size_t i = 0; i < settings->secrets.count; i++) {
+    const char *name = settings->secrets.items[i].name;
     if (abx__placeholder_valid(abx__json_string(placeholders, name))) continue;
     char made[ABX__PLACEHOLDER_SIZE];
     ABX__TRY(abx__placeholder_make(made, error));
@@ -83,8 +84,9 @@ static int make_placeholders(http_state *part, json_t *wanted, bool *changed, ab
 static int take_found_secrets(abx_box *box, abx__secrets *secrets, abx__error *error) {
   for (size_t i = 0; i < secrets->count; i++) {
     abx__secret *secret = &secrets->items[i];
-    const char *label = abx__json_string(json_object_get(secret->settings, "from"), "found");
-    const json_t *found = label ? abx__policy_found(box->policy, label) : NULL;
+    const abx__secret_source *from = &secret->setting->from;
+    const json_t *found =
+        from->kind == ABX__FROM_FOUND ? abx__policy_found(box->policy, from->name) : NULL;
     const json_t *given = json_object_get(box->http->given, secret->name);
     char *value;
     if (given) found = given;
@@ -98,9 +100,8 @@ static int take_found_secrets(abx_box *box, abx__secrets *secrets, abx__error *e
 
 static int prepare_secrets(abx_box *box, abx__job *job, bool *changed, abx__error *error) {
   http_state *part = box->http;
-  json_t *wanted = box->settings.secrets;
-  ABX__TRY(make_placeholders(part, wanted, changed, error));
-  ABX__TRY(abx__secrets_new(box->ctx, wanted, json_object_get(part->stored, "placeholders"),
+  ABX__TRY(make_placeholders(part, &box->settings, changed, error));
+  ABX__TRY(abx__secrets_new(box->ctx, &box->settings, json_object_get(part->stored, "placeholders"),
                             &part->secrets, error));
   ABX__TRY(take_found_secrets(box, part->secrets, error));
   /* Offline no value could go anywhere, so none is fetched. */
@@ -123,24 +124,23 @@ static int prepare_secrets(abx_box *box, abx__job *job, bool *changed, abx__erro
 }
 
 /* Tools such as ssh refuse a file in the home folder that others can read. */
-static int mode_of(const char *path, const json_t *text) {
-  bool is_script = json_string_length(text) >= 2 && memcmp(json_string_value(text), "#!", 2) == 0;
-  return (is_script ? 0755 : 0644) & (path[0] == '~' ? 0700 : 0777);
+static int mode_of(const abx__file_setting *file) {
+  bool is_script = file->text.left >= 2 && memcmp(file->text.at, "#!", 2) == 0;
+  return (is_script ? 0755 : 0644) & (file->at[0] == '~' ? 0700 : 0777);
 }
 
 static int prepare_files(abx_box *box, abx__error *error) {
-  const char *path;
-  json_t *text;
-  json_object_foreach(box->settings.files, path, text) {
-    if (!json_is_string(text)) continue; /* see host_files.h */
+  for (size_t i = 0; i < box->settings.files.count; i++) {
+    const abx__file_setting *setting = &box->settings.files.items[i];
+    if (setting->from) continue; /* see host_files.h */
     abx__buf content = {0};
     abx__buf_text(&content, "");
-    abx__secrets_expand(box->http->secrets, box->settings.dropped_secrets, json_string_value(text),
-                        json_string_length(text), &content);
+    abx__secrets_expand(box->http->secrets, (const char *)setting->text.at, setting->text.left,
+                        &content);
     json_t *file = content.bad ? NULL
-                               : json_pack("{s:o,s:o,s:i}", "path", abx__json_text(path), "content",
-                                           abx__json_bytes(content.data, content.len), "mode",
-                                           mode_of(path, text));
+                               : json_pack("{s:o,s:o,s:i}", "path", abx__json_text(setting->at),
+                                           "content", abx__json_bytes(content.data, content.len),
+                                           "mode", mode_of(setting));
     abx__buf_free(&content);
     if (json_array_append_new(box->plan.files, file) < 0) return abx__fail_memory(error);
   }
@@ -148,12 +148,12 @@ static int prepare_files(abx_box *box, abx__error *error) {
 }
 
 static int read_extra_roots(abx_box *box, abx__error *error) {
-  const json_t *paths = box->settings.ca;
-  if (json_array_size(paths) == 0) return 0;
+  abx__strings paths = box->settings.ca;
+  if (paths.count == 0) return 0;
   abx__buf pem = {0};
   int rc = 0;
-  for (size_t i = 0; i < json_array_size(paths) && rc == 0; i++)
-    rc = abx__roots_read_file(json_string_value(json_array_get(paths, i)), &pem, error);
+  for (size_t i = 0; i < paths.count && rc == 0; i++)
+    rc = abx__roots_read_file(paths.items[i], &pem, error);
   if (rc < 0) abx__fail(error, rc, "ca: %s", error->text);
   box->http->extra_roots = abx__buf_detach(&pem);
   return rc == 0 && !box->http->extra_roots ? abx__fail_memory(error) : rc;

@@ -99,12 +99,11 @@ static char *resolved(const char *path) {
 static int hide_state(root_state *root, abx__error *error) {
   const abx__folders *folders = &root->box->ctx->folders;
   const char *paths[STATE_FOLDERS] = {folders->config, folders->data, folders->cache};
-  const json_t *files = root->box->settings.secret_files;
-  size_t count = STATE_FOLDERS + json_array_size(files);
+  abx__strings files = root->box->settings.secret_files;
+  size_t count = STATE_FOLDERS + files.count;
   if (!(root->hidden = (char **)calloc(count + 1, sizeof(char *)))) return abx__fail_memory(error);
   for (size_t i = 0; i < count; i++) {
-    const char *path =
-        i < STATE_FOLDERS ? paths[i] : json_string_value(json_array_get(files, i - STATE_FOLDERS));
+    const char *path = i < STATE_FOLDERS ? paths[i] : files.items[i - STATE_FOLDERS];
     if (!(root->hidden[i] = resolved(path))) return abx__fail_memory(error);
   }
   return 0;
@@ -156,17 +155,16 @@ static int add_share(root_state *root, mount_table *table, size_t kind, const ch
 }
 
 static int add_shares(root_state *root, mount_table *table, abx__error *error) {
-  const char *at;
-  json_t *host;
-  json_object_foreach(root->box->settings.mounts, at, host)
-      ABX__TRY(add_share(root, table, MOUNTS, at, json_string_value(host), error));
-  const json_t *tools = root->box->settings.tools;
-  for (size_t i = 0; i < json_array_size(tools); i++) {
-    const json_t *tool = json_array_get(tools, i);
-    bool repeated = false; /* two profiles may name the same one */
-    for (size_t j = 0; j < i; j++) repeated |= json_equal(tool, json_array_get(tools, j));
-    at = json_string_value(tool);
-    if (!repeated) ABX__TRY(add_share(root, table, TOOLS, at, at, error));
+  const abx__settings *settings = &root->box->settings;
+  for (size_t i = 0; i < settings->mounts.count; i++) {
+    const abx__mount_setting *mount = &settings->mounts.items[i];
+    ABX__TRY(add_share(root, table, MOUNTS, mount->at, mount->host, error));
+  }
+  for (size_t i = 0; i < settings->tools.count; i++) {
+    const char *tool = settings->tools.items[i];
+    abx__strings earlier = {settings->tools.items, i}; /* two profiles may name the same one */
+    if (!abx__strings_contain(earlier, tool))
+      ABX__TRY(add_share(root, table, TOOLS, tool, tool, error));
   }
   for (size_t i = 0; i < json_array_size(root->copies.folders); i++)
     ABX__TRY(add_point(table, json_string_value(json_array_get(root->copies.folders, i)),

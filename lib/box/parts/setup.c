@@ -261,7 +261,7 @@ static void on_quiet(void *user, const abx__error *error) {
 }
 
 static const char *command_at(const setup_state *part, size_t index) {
-  return json_string_value(json_array_get(part->spec->run, index));
+  return index < part->spec->run.count ? part->spec->run.items[index] : NULL;
 }
 
 static void run_next(abx_box *box, int64_t status) {

@@ -44,7 +44,7 @@ static int add_file(abx__buf *key, const char *root, const char *name, abx__erro
 }
 
 /* Gives 1 if there is a lockfile. */
-static int add_files(abx__buf *key, const char *root, const json_t *named, abx__error *error) {
+static int add_files(abx__buf *key, const char *root, abx__strings named, abx__error *error) {
   int found = 0;
   for (size_t i = 0; i < ABX__COUNT(manifests); i++)
     ABX__TRY(add_file(key, root, manifests[i], error));
@@ -53,8 +53,8 @@ static int add_files(abx__buf *key, const char *root, const json_t *named, abx__
     if (rc < 0) return rc;
     found |= rc;
   }
-  for (size_t i = 0; i < json_array_size(named); i++) {
-    const char *name = json_string_value(json_array_get(named, i));
+  for (size_t i = 0; i < named.count; i++) {
+    const char *name = named.items[i];
     int rc = add_file(key, root, name, error);
     if (rc < 0) return rc;
     if (rc == 0)

@@ -235,16 +235,17 @@ static int disk_index(const abx_box *box, const char *path) {
   return -1;
 }
 
-static int add_volume(abx_box *box, abx__job *job, const char *at, const json_t *setting,
+static int add_volume(abx_box *box, abx__job *job, const abx__volume_setting *setting,
                       abx__error *error) {
-  const char *project = abx__json_bool(setting, "shared") ? NULL : box->project ? box->project : "";
+  const char *at = setting->at;
+  const char *project = setting->shared ? NULL : box->project ? box->project : "";
   char scope[PATH_MAX], path[PATH_MAX];
   volume found;
   if (box->plan.disk_count == ABX__MAX_DISKS)
     return abx__fail(error, ABX_ELIMIT, "a box has at most %d volumes",
                      ABX__MAX_DISKS - 2 - !box->image->built_in);
   ABX__TRY(scope_folder(scope, box->ctx, project, error));
-  ABX__TRY(locate(&found, scope, abx__json_string(setting, "name"), error));
+  ABX__TRY(locate(&found, scope, setting->name, error));
   const held_disk *held = held_for(box, &found);
   if (disk_index(box, held ? held->disk.image : found.image) >= 0)
     return abx__fail(error, ABX_EINVAL, "volume %s is at two paths; give each its own name",
@@ -286,11 +287,7 @@ static int add_docker_data(abx_box *box, abx__job *job, abx__error *error) {
     ABX__TRY(captured ? captured : format(box, path, error));
     return abx__plan_disk(&box->plan, path, false, ABX__DOCKER_DATA, error);
   }
-  json_t *setting = json_pack("{ss}", "name", "docker");
-  int rc =
-      setting ? add_volume(box, job, ABX__DOCKER_DATA, setting, error) : abx__fail_memory(error);
-  json_decref(setting);
-  return rc;
+  return add_volume(box, job, &(abx__volume_setting){ABX__DOCKER_DATA, "docker", false}, error);
 }
 
 static void remove_copies(const abx_box *box) {
@@ -322,14 +319,15 @@ static int plan_merge(abx_box *box, abx__error *error) {
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   remove_copies(box); /* left by a crash */
-  json_t *volumes = box->settings.volumes, *setting;
-  bool for_docker = box->purpose != ABX__FOR_SETUP && box->settings.docker &&
-                    !json_object_get(volumes, ABX__DOCKER_DATA);
-  if (box->purpose == ABX__FOR_RESCUE || (json_object_size(volumes) == 0 && !for_docker)) return 0;
+  const abx__volume_setting *volumes = box->settings.volumes.items;
+  size_t count = box->settings.volumes.count;
+  bool for_docker = box->purpose != ABX__FOR_SETUP && box->settings.docker;
+  for (size_t i = 0; i < count; i++)
+    if (strcmp(volumes[i].at, ABX__DOCKER_DATA) == 0) for_docker = false;
+  if (box->purpose == ABX__FOR_RESCUE || (count == 0 && !for_docker)) return 0;
   if (!box->volumes && !(box->volumes = calloc(1, sizeof *box->volumes)))
     return abx__fail_memory(error);
-  const char *at;
-  json_object_foreach(volumes, at, setting) ABX__TRY(add_volume(box, job, at, setting, error));
+  for (size_t i = 0; i < count; i++) ABX__TRY(add_volume(box, job, &volumes[i], error));
   if (for_docker) ABX__TRY(add_docker_data(box, job, error));
   return plan_merge(box, error);
 }

@@ -149,7 +149,7 @@ static int inherit_policy(abx_box *box, const json_t *source, abx__error *error)
 static int inherit(abx_box *box, const json_t *source, abx__error *error) {
   const char *project = abx__json_string(source, "folder");
   if (box->fork->inherits) ABX__TRY(inherit_policy(box, source, error));
-  abx__settings_read(&box->settings, json_object_get(source, "settings"));
+  ABX__TRY(abx__settings_read(&box->settings, json_object_get(source, "settings"), error));
   if (project && !box->options.folder && !(box->project = strdup(project)))
     return abx__fail_memory(error);
   ABX__TRY(abx__start_options_inherit(&box->options, json_object_get(source, "options"), error));

@@ -39,10 +39,10 @@ static json_t *describe_disks(const abx__plan *plan) {
 /* The text of a login's files changes with its tokens' dates, which the guest can do without. It
  * can also do without news in an agent's settings, which that has read already. */
 static json_t *describe_files(const abx_box *box) {
-  json_t *paths = json_array(), *files = json_copy(box->settings.files);
-  const json_t *of_agents = box->settings.agent_files;
-  for (size_t i = 0; i < json_array_size(of_agents); i++)
-    json_object_del(files, json_string_value(json_array_get(of_agents, i)));
+  json_t *paths = json_array(),
+         *files = json_copy(json_object_get(box->settings.document, "files"));
+  for (size_t i = 0; i < box->settings.agent_files.count; i++)
+    json_object_del(files, box->settings.agent_files.items[i]);
   for (size_t i = 0; i < json_array_size(box->plan.files); i++)
     json_array_append(paths, json_object_get(json_array_get(box->plan.files, i), "path"));
   return json_pack("[o?o]", files, paths);

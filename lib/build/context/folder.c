@@ -24,7 +24,7 @@ typedef struct folder_context {
   char parent_path[PATH_MAX];
   json_t *ignored;
   struct stat state[STATE_FOLDERS];
-  const json_t *secret_files;
+  abx__strings secret_files;
   bool is_for_box;
   char real[PATH_MAX], workspace[PATH_MAX]; /* resolved; the latter is empty if there is none */
   abx__ignores lists;                       /* the workspace's `include` and `exclude` */
@@ -50,9 +50,7 @@ static offer offer_of(const folder_context *self, int parent, const char *name, 
   char full[PATH_MAX];
   if (!path[1]) return OFFERED;
   if (abx__path(full, NULL, "%s%s", self->real[1] ? self->real : "", path) < 0) return WITHHELD;
-  for (size_t i = 0; i < json_array_size(self->secret_files); i++)
-    if (strcmp(full, json_string_value(json_array_get(self->secret_files, i))) == 0)
-      return WITHHELD;
+  if (abx__strings_contain(self->secret_files, full)) return WITHHELD;
   const char *inside = *self->workspace ? abx__path_beneath(full + 1, self->workspace + 1) : NULL;
   /* The context itself may be a link to .git. */
   if (self->is_for_box && (strcasestr(inside && *inside ? inside - 1 : full, "/.git/") ||

@@ -1,6 +1,7 @@
 /* Brings images into the store. Blocking. `*image` is for the caller to release. */
 #pragma once
 
+#include "core/strings.h"
 #include "image/store.h"
 
 /* From an OCI layout, as a folder or a tar file, or from what `docker save` wrote. `name` gets
@@ -9,7 +10,7 @@ int abx__image_import(abx__image_store *store, const char *path, char name[256],
                       abx__error *error);
 
 typedef struct abx__pull_options {
-  const json_t *ca;      /* a list of files with more roots, or NULL */
+  abx__strings ca;       /* a list of files with more roots, or NULL */
   const char *proxy;     /* NULL: as the environment says; "": none */
   const char *user_home; /* holds .docker */
 } abx__pull_options;

@@ -321,9 +321,8 @@ int abx__registry_get(abx__registry *self, const char *kind, const char *name, a
 static int gather_roots(abx__registry *self, abx__error *error) {
   static const char *const bundles[] = {ABX__TRUST_BUNDLES};
   const char *chosen = getenv("SSL_CERT_FILE");
-  for (size_t i = 0; i < json_array_size(self->options.ca); i++) {
-    ABX__TRY(abx__read_file(json_string_value(json_array_get(self->options.ca, i)), &self->roots,
-                            error));
+  for (size_t i = 0; i < self->options.ca.count; i++) {
+    ABX__TRY(abx__read_file(self->options.ca.items[i], &self->roots, error));
     abx__buf_u8(&self->roots, '\n');
   }
   ABX__TRY(

@@ -518,15 +518,14 @@ static int load(abx_ctx *ctx, abx__job *job, const json_t *document, bool previe
                 abx__policy **out, abx__error *error) {
   ABX__TRY(load_phase(ctx, job, document, preview, false, out, error));
   int rc = load_setup(*out, job, document, error);
+  /* Only now, since the policy and that of its set-up add to each other. */
+  for (abx__policy *each = *out; rc == 0 && each; each = each->setup)
+    rc = abx__settings_read(&each->settings, each->merged, error);
   if (rc < 0) {
     abx__policy_free(*out);
     *out = NULL;
-    return rc;
   }
-  /* Only now, since the policy and that of its set-up add to each other. */
-  for (abx__policy *each = *out; each; each = each->setup)
-    abx__settings_read(&each->settings, each->merged);
-  return 0;
+  return rc;
 }
 
 int abx__policy_load(abx_ctx *ctx, abx__job *job, const json_t *document, abx__policy **out,

@@ -123,7 +123,7 @@ int abx__policy_begin_sign_in(abx__policy *policy, const char *name, abx__error 
   /* Docker's data is a volume too, and its containers may start by themselves. */
   json_object_set_new(settings, "docker", json_false());
   json_object_del(json_object_get(settings, "devcontainer"), "commands");
-  abx__settings_read(&policy->settings, settings);
+  ABX__TRY(abx__settings_read(&policy->settings, settings, error));
   ABX__TRY(add_rules(policy, json_object_get(login, "rules"), error));
   ABX__TRY(add_rules(policy, json_object_get(login, "allow"), error));
   json_array_foreach(json_object_get(login, "hosts"), i, item) {

@@ -244,8 +244,7 @@ static int survey_entry(void *user, int folder, const char *name) {
     return 0;
   const char *relative = inside(state, path);
   if (S_ISLNK(status.st_mode)) {
-    const json_t *risks = state->rules->settings->risks;
-    const char *reason = abx__risk_of_path(risks, relative, true);
+    const char *reason = abx__risk_of_path(state->rules->settings, relative, true);
     char text[800];
     snprintf(text, sizeof text, "%s links to it: %s", ABX__SHOWN(relative), reason ? reason : "");
     if (reason) mark_link_target(state, at->path, folder, name, text);
@@ -295,21 +294,19 @@ static void survey_folders(survey *state, const abx__listing *listing) {
   }
 }
 
-static void mark_each(survey *state, const json_t *paths, const char *reason) {
-  for (size_t i = 0; i < json_array_size(paths); i++)
-    abx__survey_mark(state, "", json_string_value(json_array_get(paths, i)), reason);
+static void mark_each(survey *state, abx__strings paths, const char *reason) {
+  for (size_t i = 0; i < paths.count; i++) abx__survey_mark(state, "", paths.items[i], reason);
 }
 
 /* The host runs a secret's command at each start, and again whenever the value expires. */
 static void survey_secrets(survey *state) {
   static const char reason[] = "the host runs it to get a secret";
-  const char *name;
-  json_t *secret;
-  json_object_foreach(state->rules->settings->secrets, name, secret) {
-    const json_t *from = json_object_get(secret, "from"), *words = json_object_get(from, "command");
-    const char *folder = abx__json_string(from, "cwd");
-    for (size_t i = 0; folder && i < json_array_size(words); i++) {
-      const char *word = json_string_value(json_array_get(words, i));
+  const abx__settings *settings = state->rules->settings;
+  for (size_t n = 0; n < settings->secrets.count; n++) {
+    const abx__secret_source *from = &settings->secrets.items[n].from;
+    const char *folder = from->cwd;
+    for (size_t i = 0; folder && i < from->command.count; i++) {
+      const char *word = from->command.items[i];
       char real[PATH_MAX];
       struct stat status;
       if (resolve(folder, word, real) &&
@@ -324,7 +321,6 @@ static void survey_secrets(survey *state) {
 static void survey_withheld(survey *state) {
   static const char reason[] = "it leads to files that are kept out of boxes";
   const abx__settings *settings = state->rules->settings;
-  const char *name;
   size_t i;
   json_t *value;
   json_array_foreach(settings->workspace.exclude, i, value) {
@@ -333,9 +329,9 @@ static void survey_withheld(survey *state) {
     if (end && abx__path(folder, NULL, "./%.*s", (int)(end - glob), glob) == 0)
       mark_links(state, state->rules->workspace, folder, reason, &(int){MAX_LINKS});
   }
-  json_object_foreach(settings->secrets, name, value) {
-    const char *file = abx__json_string(json_object_get(value, "from"), "file");
-    if (file) mark_links(state, "", file, reason, &(int){MAX_LINKS});
+  for (size_t n = 0; n < settings->secrets.count; n++) {
+    const abx__secret_source *from = &settings->secrets.items[n].from;
+    if (from->kind == ABX__FROM_FILE) mark_links(state, "", from->name, reason, &(int){MAX_LINKS});
   }
 }
 

@@ -81,11 +81,10 @@ static bool covers(const char *glob, const char *path, bool above) {
          (above && leads_to(glob, path));
 }
 
-const char *abx__risk_of_path(const json_t *risks, const char *path, bool above) {
-  const char *glob;
-  json_t *reason;
-  json_object_foreach((json_t *)risks, glob, reason) {
-    if (json_is_string(reason) && covers(glob, path, above)) return json_string_value(reason);
+const char *abx__risk_of_path(const abx__settings *settings, const char *path, bool above) {
+  for (size_t i = 0; i < settings->risks.count; i++) {
+    const abx__risk_setting *risk = &settings->risks.items[i];
+    if (covers(risk->glob, path, above)) return risk->reason;
   }
   return NULL;
 }
@@ -115,11 +114,10 @@ static int path_risks(const search *state, abx__file *file, const char *exact, a
   fold(exact, path);
   /* A link in place of a folder decides what lies in that folder. */
   bool link = file->after.mode == ABX__MODE_LINK;
-  const char *glob;
-  json_t *reason;
-  json_object_foreach(state->rules->settings->risks, glob, reason) {
-    if (json_is_string(reason) && covers(glob, path, link))
-      ABX__TRY(abx__file_add_risk(file, json_string_value(reason), error));
+  const abx__settings *settings = state->rules->settings;
+  for (size_t i = 0; i < settings->risks.count; i++) {
+    const abx__risk_setting *risk = &settings->risks.items[i];
+    if (covers(risk->glob, path, link)) ABX__TRY(abx__file_add_risk(file, risk->reason, error));
   }
   for (size_t i = 0; i < json_array_size(state->places); i++) {
     const json_t *place = json_array_get(state->places, i);

@@ -42,7 +42,7 @@ void abx__install_commands(const abx__buf *package, abx__buf *out);
 int abx__find_host_risks(const abx__risk_rules *rules, int root, const abx__listing *listing,
                          json_t *found, abx__error *error);
 /* The reason of a rule that covers the path, or with `above` one that covers something below it. */
-const char *abx__risk_of_path(const json_t *risks, const char *path, bool above);
+const char *abx__risk_of_path(const abx__settings *settings, const char *path, bool above);
 
 /* `sorted` holds the listing's links in order of path. Sets `reason` if the link may lead out of
  * the workspace or into .git, whichever of the other changes are taken. */

@@ -62,16 +62,14 @@ static int receive(abx__transfer *guest, json_t *found, abx__error *error) {
   }
 }
 
-int abx__leftovers_find_outside(const char *store, abx__transfer *guest, int layer, json_t *given,
-                                abx__error *error) {
-  json_t *found = json_array(), *content;
+int abx__leftovers_find_outside(const char *store, abx__transfer *guest, int layer,
+                                const abx__settings *settings, abx__error *error) {
+  json_t *found = json_array();
   if (!found) return abx__fail_memory(error);
   abx__buf *record = abx__transfer_begin(guest, ABX__FILES_OUTSIDE);
   abx__buf_u8(record, layer < 0 ? NO_DISK : (uint8_t)layer);
-  const char *path;
-  json_object_foreach(given, path, content) {
-    if (record->len < ABX__FILES_PIECE) abx__buf_string(record, path);
-  }
+  for (size_t i = 0; i < settings->files.count && record->len < ABX__FILES_PIECE; i++)
+    abx__buf_string(record, settings->files.items[i].at);
   abx__transfer_end(guest);
   int rc = receive(guest, found, error);
   if (rc == 0) rc = save(store, "outside", json_incref(found), error);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/json.h"
+#include "policy/settings.h"
 #include "wire/transfer.h"
 
 /* Adds the body of a LEFTOVER record to its list. NULL stands for a kind that is out of place. */
@@ -13,9 +14,9 @@ int abx__leftovers_take(json_t *const lists[ABX__LEFTOVER_KINDS], abx__cur body,
 bool abx__leftovers_cover(const json_t *list, const char *path);
 
 /* Asks the guest what lies outside the workspace, on the disk `layer` unless that is -1, and stores
- * the answer. `given` is NULL, or has the files that the host writes there as its keys. */
-int abx__leftovers_find_outside(const char *store, abx__transfer *guest, int layer, json_t *given,
-                                abx__error *error);
+ * the answer. The files that `settings` has the host write there do not count. */
+int abx__leftovers_find_outside(const char *store, abx__transfer *guest, int layer,
+                                const abx__settings *settings, abx__error *error);
 /* All that the store knows of, as of the latest set and the last stop. NULL when out of memory. */
 json_t *abx__leftovers_load(const char *store);
 

@@ -16,7 +16,7 @@ static void a_fresh_configuration_grants_nothing(void **state) {
   test_policy_setting(policy, "workspace", "null");
   test_policy_setting(policy, "image", "'host'");
   test_policy_setting(policy, "memory", "2147483648");
-  assert_true(json_object_size(abx__policy_settings(policy)->risks) > 0);
+  assert_true(abx__policy_settings(policy)->risks.count > 0);
   abx__policy_free(policy);
 }
 
@@ -43,8 +43,7 @@ static void values_are_normalised(void **state) {
   test_policy_setting(
       policy, "secrets.A",
       "{'hosts': ['a.test'], 'ttl': 90000, 'from': {'env': 'A'}, 'optional': false}");
-  json_t *tools = abx__policy_settings(policy)->tools;
-  assert_string_equal(json_string_value(json_array_get(tools, 0)), TEST_PATH(env, ".nvm"));
+  assert_string_equal(abx__policy_settings(policy)->tools.items[0], TEST_PATH(env, ".nvm"));
   assert_string_equal(abx__policy_proxy(policy), "http://me:hunter2@p.test:3128");
   json_t *account = abx__policy_explain(policy);
   char *text = json_dumps(account, 0);

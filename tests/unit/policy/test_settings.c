@@ -5,7 +5,7 @@
 static abx__settings settings_of(json_t *document) {
   abx__settings settings = {0};
   assert_non_null(document);
-  abx__settings_read(&settings, document);
+  assert_int_equal(abx__settings_read(&settings, document, NULL), 0);
   json_decref(document);
   return settings;
 }
@@ -40,12 +40,30 @@ static void a_setup_has_its_own_timeout_or_else_that_of_the_box(void **state) {
 
 static void a_copy_outlives_its_source(void **state) {
   (void)state;
-  abx__settings source = settings_of(json_pack("{ss}", "user", "someone")), copy = {0};
+  abx__settings source = settings_of(json_pack("{ss s[s]}", "user", "someone", "ca", "/a.pem")),
+                copy = {0};
   abx__settings_copy(&copy, &source);
   abx__settings_free(&source);
   assert_int_equal(copy.document->refcount, 1);
   assert_string_equal(copy.user, "someone");
+  assert_string_equal(copy.ca.items[0], "/a.pem");
   abx__settings_free(&copy);
+}
+
+static void a_damaged_list_keeps_its_sound_items(void **state) {
+  (void)state;
+  abx__settings settings = settings_of(
+      json_pack("{s[isn] s{si ss} s{s{} s{ss}} s[s]}", "tools", 1, "/opt", "mounts", "/a", 1, "/b",
+                "/host", "volumes", "/c", "/d", "name", "data", "secrets", "A"));
+  assert_int_equal(settings.tools.count, 1);
+  assert_string_equal(settings.tools.items[0], "/opt");
+  assert_null(settings.tools.items[1]);
+  assert_int_equal(settings.mounts.count, 1);
+  assert_string_equal(settings.mounts.items[0].at, "/b");
+  assert_int_equal(settings.volumes.count, 1);
+  assert_string_equal(settings.volumes.items[0].name, "data");
+  assert_int_equal(settings.secrets.count, 0);
+  abx__settings_free(&settings);
 }
 
 int main(void) {
@@ -53,6 +71,7 @@ int main(void) {
       cmocka_unit_test(a_stored_document_falls_back_on_the_defaults_of_a_policy),
       cmocka_unit_test(a_setup_has_its_own_timeout_or_else_that_of_the_box),
       cmocka_unit_test(a_copy_outlives_its_source),
+      cmocka_unit_test(a_damaged_list_keeps_its_sound_items),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
