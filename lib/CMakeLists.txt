@@ -6,7 +6,8 @@ find_package(PkgConfig REQUIRED)
 pkg_search_module(AGENTBOX_LUA REQUIRED IMPORTED_TARGET GLOBAL lua5.4 lua-5.4 lua54 lua>=5.4)
 pkg_check_modules(UV REQUIRED IMPORTED_TARGET GLOBAL libuv)
 pkg_check_modules(AGENTBOX_DEPS REQUIRED IMPORTED_TARGET
-  slirp jansson libzstd libnghttp2 libgit2 libcurl ext2fs com_err libarchive zlib liblzma liblz4 libseccomp)
+  slirp jansson libzstd libnghttp2 libgit2 libcurl ext2fs com_err libarchive zlib liblzma liblz4 libseccomp
+  libssl>=3 libcrypto>=3)
 
 # Debian 12's mbedtls has no pkg-config file. Set MBEDTLS_ROOT to use one outside the system.
 add_library(agentbox_mbedtls INTERFACE)

@@ -30,7 +30,7 @@ GUARDS = [
           "true", "net/test_proxy_tls.py::test_the_server_name_must_agree"),
     Guard("each Host agrees", "http/examine.c", "|| !check_host_field(exchange)", "",
           "net/test_proxy_tls.py::test_a_second_request_for_another_host_is_refused"),
-    Guard("a secret needs verified TLS", "tls/tls.c", "SSL_VERIFY_REQUIRED", "SSL_VERIFY_NONE",
+    Guard("a secret needs verified TLS", "tls/client.c", "SSL_VERIFY_PEER", "SSL_VERIFY_NONE",
           "net/test_secrets.py::test_a_false_host_a_redirect_or_an_unverified_server_gets_nothing"),
     Guard("an echoed secret is masked", "http/exchange.c", "if (secret->value) abx__masker",
           "if (false) abx__masker",

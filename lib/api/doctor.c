@@ -3,6 +3,7 @@
 
 #include <mbedtls/version.h>
 #include <netinet/in.h>
+#include <openssl/crypto.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -13,7 +14,7 @@
 #include "kernel/kernel.h"
 #include "loop/environment.h"
 #include "os/jail.h"
-#include "tls/tls.h"
+#include "tls/server.h"
 #include "vm/choice.h"
 
 #define LITTLE_SPACE (UINT64_C(2) << 30)
@@ -126,14 +127,9 @@ static void check_folder(report *to, const char *name, const char *folder) {
 }
 
 static void check_tls(report *to) {
-  char version[32];
-  mbedtls_version_get_string(version);
-  if (abx__tls_has_13())
-    add(to, "tls", "ok", NULL, "mbedtls %s, with TLS 1.2 and 1.3", version);
-  else
-    add(to, "tls", "warning",
-        "for a host that needs TLS 1.3, set inspect = false or build with mbedtls 3.6",
-        "mbedtls %s, with TLS 1.2 only", version);
+  add(to, "tls", "ok", NULL, "OpenSSL %s to servers; mbedtls %s, with TLS 1.2%s, to the guest",
+      OpenSSL_version(OPENSSL_VERSION_STRING), MBEDTLS_VERSION_STRING,
+      abx__tls_has_13() ? " and 1.3" : "");
 }
 
 static void check_ping(report *to) {

@@ -1,14 +1,14 @@
-/* Computes SHA-256 in the same way on every mbedtls that we build with. */
+/* Computes SHA-256. */
 #pragma once
 
-#include <mbedtls/sha256.h>
+#include <openssl/sha.h>
 #include <stddef.h>
 #include <stdint.h>
 
 enum { ABX__HASH_SIZE = 32, ABX__HASH_HEX_SIZE = 2 * ABX__HASH_SIZE + 1 };
 
 typedef struct abx__hash {
-  mbedtls_sha256_context state;
+  SHA256_CTX state;
 } abx__hash;
 
 void abx__hash_start(abx__hash *hash);

@@ -17,6 +17,7 @@
 #include "loop/loop.h"
 #include "secrets/filter.h"
 #include "tls/roots.h"
+#include "tls/server.h"
 
 /* For one box. */
 enum {
@@ -29,7 +30,7 @@ enum {
 struct abx__http {
   abx__http_spec spec;
   abx__roots *roots;
-  abx__tls_memory *tls_memory;
+  abx__tls_acceptor *acceptor; /* from the first handshake on */
   abx__policy_watcher watcher;
   abx__list conns;
   size_t exchanges, extra_upstreams, buffered, buffered_heads;

@@ -28,8 +28,10 @@ static void intercept(abx__http_conn *conn, abx__hello *hello) {
                                          : ABX__ALPN_NONE;
   abx__buf *in = &conn->guest.in;
   abx__buf_add(&hello->record, in->data + hello->wire_len, in->len - hello->wire_len);
-  abx__tls *tls = http->spec.ca && !hello->record.bad
-                      ? abx__tls_server(http->tls_memory, http->spec.ca, conn->host, alpn)
+  abx__ca *ca = http->spec.ca;
+  if (ca && !http->acceptor) http->acceptor = abx__tls_acceptor_new(abx__ca_host_key(ca), true);
+  abx__tls *tls = http->acceptor && !hello->record.bad
+                      ? abx__tls_accept(http->acceptor, abx__ca_certify(ca, conn->host), alpn)
                       : NULL;
   if (!tls) {
     refuse(conn, INTERNAL_ERROR, "no certificate could be made for it");
@@ -40,7 +42,7 @@ static void intercept(abx__http_conn *conn, abx__hello *hello) {
   hello->record = (abx__buf){0};
   abx__channel_secure(&conn->guest, tls);
   conn->state = ABX__CONN_HANDSHAKING;
-  mbedtls_x509_crt *unused;
+  abx__tls_connector *unused;
   abx__roots_get(http->roots, &unused); /* they load while the guest shakes hands */
 }
 

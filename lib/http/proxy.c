@@ -26,8 +26,7 @@ abx__http *abx__http_new(const abx__http_spec *spec) {
   http->spec = *spec;
   http->spec.extra_roots = NULL;
   http->roots = abx__roots_new(spec->ctx, spec->extra_roots, roots_loaded, http);
-  http->tls_memory = abx__tls_memory_new();
-  if (!http->roots || !http->tls_memory) {
+  if (!http->roots) {
     abx__http_free(http);
     return NULL;
   }
@@ -42,6 +41,6 @@ void abx__http_free(abx__http *http) {
     abx__http_close(ABX__OWNER(http->conns.first, abx__http_conn, node), "the box stopped");
   abx__list_remove(&http->watcher.node);
   abx__roots_free(http->roots);
-  abx__tls_memory_free(http->tls_memory);
+  abx__tls_acceptor_free(http->acceptor);
   free(http);
 }

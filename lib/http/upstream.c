@@ -132,13 +132,13 @@ static void become_ready(abx__upstream *upstream, bool is_h2) {
 
 static void start_tls(abx__upstream *upstream) {
   abx__http_conn *conn = upstream->conn;
-  mbedtls_x509_crt *roots;
-  int rc = abx__roots_get(conn->http->roots, &roots);
+  abx__tls_connector *connector;
+  int rc = abx__roots_get(conn->http->roots, &connector);
   if (rc == ABX_EAGAIN) return;
   abx__tls *tls =
       rc < 0 ? NULL
-             : abx__tls_client(conn->http->tls_memory, roots, conn->host, conn->target.port,
-                               upstream->h1_only ? ABX__ALPN_HTTP1 : ABX__ALPN_BOTH);
+             : abx__tls_connect(connector, conn->host, conn->target.port,
+                               upstream->h1_only ? ABX__ALPN_HTTP1 : ABX__ALPN_BOTH, NULL);
   if (!tls) {
     fail_to_connect(upstream, false, "TLS could not be set up");
     return;
@@ -159,9 +159,6 @@ static void connect_further(abx__upstream *upstream) {
   abx__channel_fill(channel);
   if (channel->ready) {
     become_ready(upstream, abx__tls_chose_h2(channel->tls));
-  } else if (channel->ended && abx__tls_deserves_retry(channel->tls)) {
-    abx__upstream_close(upstream, ABX__LOST, "it is tried again");
-    abx__conn_again(upstream->conn);
   } else if (channel->ended) {
     fail_to_connect(
         upstream, false,

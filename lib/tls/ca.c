@@ -21,8 +21,7 @@ enum {
 
 struct abx__ca {
   mbedtls_pk_context key, host_key;
-  bool has_host_key;
-  abx__buf certificate;
+  abx__buf certificate, host_key_der;
   int64_t not_before, not_after;
   abx__memo hosts;
 };
@@ -90,14 +89,19 @@ void abx__ca_write_pem(const abx__ca *ca, abx__buf *out) {
   abx__cert_write_pem(ca->certificate.data, ca->certificate.len, out);
 }
 
-abx__cur abx__ca_certify(abx__ca *ca, const char *host, mbedtls_pk_context **key) {
-  *key = &ca->host_key;
-  abx__cur known = abx__memo_get(&ca->hosts, host);
-  if (known.left > 0) return known;
-  if (!ca->has_host_key && !(ca->has_host_key = abx__key_generate(&ca->host_key))) {
+abx__cur abx__ca_host_key(abx__ca *ca) {
+  abx__buf *der = &ca->host_key_der;
+  if (der->len == 0 && abx__key_generate(&ca->host_key)) abx__key_write(&ca->host_key, der);
+  if (der->len == 0 || der->bad) {
     abx__key_free(&ca->host_key);
-    return known;
+    abx__wipe_buf(der);
   }
+  return abx__cur_of(der->data, der->len);
+}
+
+abx__cur abx__ca_certify(abx__ca *ca, const char *host) {
+  abx__cur known = abx__memo_get(&ca->hosts, host);
+  if (known.left > 0 || abx__ca_host_key(ca).left == 0) return known;
   int64_t now = time(NULL);
   abx__cert_spec spec = {&ca->key, &ca->host_key, host, now - HOST_BACKDATED,
                          ABX__MIN(now + HOST_LIFE, ca->not_after)};
@@ -114,6 +118,7 @@ void abx__ca_free(abx__ca *ca) {
   abx__key_free(&ca->key);
   abx__key_free(&ca->host_key);
   abx__buf_free(&ca->certificate);
+  abx__wipe_buf(&ca->host_key_der);
   abx__memo_free(&ca->hosts);
   free(ca);
 }

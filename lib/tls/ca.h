@@ -1,8 +1,8 @@
 /* Declares a box's certificate authority. One thread at a time. */
 #pragma once
 
+#include "core/buf.h"
 #include "core/json.h"
-#include "tls/crypto.h"
 
 typedef struct abx__ca abx__ca;
 
@@ -13,7 +13,9 @@ abx__ca *abx__ca_load(const json_t *saved);
 /* It holds the private key. NULL when out of memory. */
 json_t *abx__ca_save(abx__ca *ca);
 void abx__ca_write_pem(const abx__ca *ca, abx__buf *out);
-/* A certificate for `host` in DER, borrowed until the next call; empty on failure. Its key, which
- * all hosts share and which is never stored, lives as long as the CA. */
-abx__cur abx__ca_certify(abx__ca *ca, const char *host, mbedtls_pk_context **key);
+/* The private key that all hosts' certificates share, in DER; empty on failure. It is not the CA's
+ * key, is never stored, and lives as long as the CA. */
+abx__cur abx__ca_host_key(abx__ca *ca);
+/* A certificate for `host` in DER, borrowed until the next call; empty on failure. */
+abx__cur abx__ca_certify(abx__ca *ca, const char *host);
 void abx__ca_free(abx__ca *ca);

@@ -1,5 +1,5 @@
-/* Hides what differs between mbedtls 2.28 and 3.6 outside TLS itself, and declares the lock for its
- * globals. */
+/* Hides what differs between mbedtls 2.28, 3.6 and 4 outside TLS itself, and declares the lock for
+ * its globals. */
 #pragma once
 
 #include <mbedtls/pk.h>

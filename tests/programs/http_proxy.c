@@ -10,7 +10,7 @@
 #include "core/fs.h"
 #include "loop/loop.h"
 #include "support/proxy_rig.h"
-#include "tls/tls.h"
+#include "tls/server.h"
 
 enum { MAX_ROUTES = 32 };
 

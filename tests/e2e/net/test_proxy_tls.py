@@ -115,13 +115,16 @@ def test_an_address_is_certified_and_verified(proxy):
     assert proxy.request("203.0.113.7").status == 200
 
 
-def test_tls_1_3_is_used_where_the_library_has_it(proxy):
-    reply = proxy.request("tls13.site.test")
+def test_a_server_may_insist_on_tls_1_3(proxy):
+    assert proxy.request("tls13.site.test").status == 200
+
+
+def test_a_client_may_insist_on_tls_1_3_where_mbedtls_has_it(proxy):
     client = proxy.curl("--tlsv1.3", "https://h1.site.test/", status=None)
     if proxy.tls13:
-        assert (reply.status, client.returncode) == (200, 0)
+        assert client.returncode == 0
     else:
-        assert reply.status == 502 and "inspect = false" in reply.text and client.returncode == 35
+        assert client.returncode == 35
         proxy.logged("connect", reason="insists on TLS 1.3")
 
 

@@ -1,5 +1,6 @@
 /* Tests the proxy between two sockets of the test's own, with a clock that can jump. */
 #include <errno.h>
+#include <mbedtls/x509_crt.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -361,7 +362,7 @@ static void a_stored_ca_signs_as_before(void **state) {
   mbedtls_x509_crt_init(&leaf);
   assert_int_equal(mbedtls_x509_crt_parse(&root, pem.data, pem.len + 1), 0);
   const char *host = "a-name-that-is-too-long-for-a-common-name.which-ends-at-64.bytes.a.test";
-  abx__cur der = abx__ca_certify(loaded, host, &(mbedtls_pk_context *){0});
+  abx__cur der = abx__ca_certify(loaded, host);
   assert_int_equal(mbedtls_x509_crt_parse_der(&leaf, der.at, der.left), 0);
   assert_int_equal(mbedtls_x509_crt_verify(&leaf, &root, NULL, host, &(uint32_t){0}, NULL, NULL),
                    0);
