@@ -14,6 +14,17 @@
 
 static bool is_generated(const abx__vfs_entry *vfs_entry) { return vfs_entry && !vfs_entry->host; }
 
+const abx__vfs_entry *abx__mount_entry_of(const abx__mount_node *node) {
+  while (!node->vfs_entry) node = node->parent;
+  return node->vfs_entry;
+}
+
+static abx__mount_options rules_for(const abx__mount_options *options, bool is_personal) {
+  abx__mount_options rules = *options;
+  if (is_personal) rules.public_only = false, rules.search = ABX__SEARCH_AT_READ;
+  return rules;
+}
+
 static int host_path(const abx__mount_node *node, char out[PATH_MAX]) {
   size_t len = 0;
   const abx__mount_node *top = node;
@@ -83,7 +94,8 @@ static int open_node(const abx__mount_options *options, const abx__mount_node *n
                      char path[PATH_MAX], abx__mount_stat *out) {
   *out = (abx__mount_stat){0};
   ABX__TRY(host_path(node, path));
-  int fd = open_shown(options, path, flags, out);
+  abx__mount_options rules = rules_for(options, abx__mount_entry_of(node)->is_personal);
+  int fd = open_shown(&rules, path, flags, out);
   if (fd < 0) return fd == -ENOENT ? -ESTALE : fd;
   out->vfs_entry = node->vfs_entry;
   if ((out->info.mode & S_IFMT) == node->type &&
@@ -124,6 +136,7 @@ int abx__mount_stat_node(const abx__mount_options *options, const abx__mount_nod
 int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_node *node,
                            abx__mount_folder *out) {
   out->vfs_entry = node->vfs_entry;
+  out->is_personal = abx__mount_entry_of(node)->is_personal;
   out->fd = -1;
   if (node->type != S_IFDIR) return -ENOTDIR;
   if (is_generated(node->vfs_entry)) return 0;
@@ -155,7 +168,9 @@ int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_f
   if (!*name || strchr(name, '/') || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
     return -EINVAL;
   const abx__vfs_entry *vfs_entry = abx__vfs_child(folder->vfs_entry, name);
-  if (vfs_entry) return find_entry(options, vfs_entry, out);
+  abx__mount_options rules =
+      rules_for(options, vfs_entry ? vfs_entry->is_personal : folder->is_personal);
+  if (vfs_entry) return find_entry(&rules, vfs_entry, out);
   if (folder->fd < 0) return -ENOENT;
   char path[PATH_MAX];
   if (strlen(name) > NAME_MAX || abx__path(path, NULL, "%s/%s", folder->path, name) < 0)
@@ -163,8 +178,8 @@ int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_f
   ABX__TRY(stat_at(folder->fd, name, out));
   if (folder->vfs_entry && folder->vfs_entry->links_only && !S_ISLNK(out->info.mode))
     return -ENOENT;
-  if (!out->info.is_mount_root) return is_shown(options, path, &out->info, false) ? 0 : -ENOENT;
-  int fd = open_shown(options, path, ABX__O_HANDLE, out);
+  if (!out->info.is_mount_root) return is_shown(&rules, path, &out->info, false) ? 0 : -ENOENT;
+  int fd = open_shown(&rules, path, ABX__O_HANDLE, out);
   return fd < 0 ? fd : (close(fd), 0);
 }
 

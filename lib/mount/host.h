@@ -19,9 +19,13 @@ typedef struct abx__mount_stat {
 /* A folder, for the length of one request. */
 typedef struct abx__mount_folder {
   const abx__vfs_entry *vfs_entry;
+  bool is_personal;
   int fd; /* -1 if it has no host side */
   char path[PATH_MAX];
 } abx__mount_folder;
+
+/* The entry that a node is, or is nearest beneath. */
+const abx__vfs_entry *abx__mount_entry_of(const abx__mount_node *node);
 
 int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_node *node,
                            abx__mount_folder *out);

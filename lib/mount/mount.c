@@ -70,7 +70,12 @@ static uint64_t cache_seconds(const abx__mount *mount) {
   return mount->options.cache_seconds ? mount->options.cache_seconds : FOR_EVER_SECONDS;
 }
 
-static struct fuse_attr attributes(const abx__mount *mount, const abx__mount_stat *found) {
+/* `found` is the request's node, or a name in it. */
+static struct fuse_attr attributes(const request *r, const abx__mount_stat *found) {
+  const abx__mount *mount = r->mount;
+  const abx__vfs_entry *nearest =
+      found->vfs_entry ? found->vfs_entry : abx__mount_entry_of(r->node);
+  bool has_own_owner = !found->from_host || nearest->is_personal;
   const abx__file_status *info = &found->info;
   /* Unique across the host's file systems, and with the top bits free for overlayfs. */
   uint64_t inode = found->identity.inode + (found->identity.device * 0x9e3779b1U << 32);
@@ -82,8 +87,8 @@ static struct fuse_attr attributes(const abx__mount *mount, const abx__mount_sta
       .mtimensec = (uint32_t)info->mtime.tv_nsec,
       .mode = info->mode,
       .nlink = S_ISDIR(info->mode) || info->links == 0 ? 1 : info->links,
-      .uid = found->from_host ? mount->options.uid : found->vfs_entry->uid,
-      .gid = found->from_host ? mount->options.gid : found->vfs_entry->gid,
+      .uid = has_own_owner ? nearest->uid : mount->options.uid,
+      .gid = has_own_owner ? nearest->gid : mount->options.gid,
       .blksize = 4096,
   };
   attr.atime = attr.ctime = attr.mtime;
@@ -103,7 +108,7 @@ static int hold(request *r, const char *name, const abx__mount_stat *found,
                                  .generation = node->serial,
                                  .entry_valid = cache_seconds(r->mount),
                                  .attr_valid = cache_seconds(r->mount),
-                                 .attr = attributes(r->mount, found)};
+                                 .attr = attributes(r, found)};
   return 0;
 }
 
@@ -116,9 +121,10 @@ static open_file *find_open(abx__mount *mount, const abx__mount_node *node) {
 }
 
 /* An edit in place may have put a credential in it. */
-static bool must_judge_again(const abx__mount *mount, const open_file *file) {
+static bool must_judge_again(const abx__mount *mount, const abx__mount_node *node,
+                             const open_file *file) {
   abx__mount_stat now;
-  return mount->options.search != ABX__SEARCH_NEVER &&
+  return (mount->options.search != ABX__SEARCH_NEVER || abx__mount_entry_of(node)->is_personal) &&
          (abx__mount_stat_fd(file->fd, &now) < 0 || now.info.mtime.tv_sec != file->mtime.tv_sec ||
           now.info.mtime.tv_nsec != file->mtime.tv_nsec);
 }
@@ -126,7 +132,7 @@ static bool must_judge_again(const abx__mount *mount, const open_file *file) {
 /* The cache keeps ownership of the descriptor. */
 static int descriptor_of(abx__mount *mount, const abx__mount_node *node) {
   open_file *file = find_open(mount, node);
-  if (file && must_judge_again(mount, file)) abx__close(&file->fd);
+  if (file && must_judge_again(mount, node, file)) abx__close(&file->fd);
   if (!file || file->fd < 0) {
     file = mount->files;
     for (size_t i = 1; i < ABX__MOUNT_MAX_OPEN_FILES; i++)
@@ -187,8 +193,7 @@ static int on_getattr(request *r) {
   ABX__TRY(file && !abx__mount_is_lone_file(&r->mount->options, r->node)
                ? abx__mount_stat_fd(file->fd, &found)
                : abx__mount_stat_node(&r->mount->options, r->node, &found));
-  struct fuse_attr_out out = {.attr_valid = cache_seconds(r->mount),
-                              .attr = attributes(r->mount, &found)};
+  struct fuse_attr_out out = {.attr_valid = cache_seconds(r->mount), .attr = attributes(r, &found)};
   return answer(r, &out, sizeof out);
 }
 
@@ -284,7 +289,7 @@ static int list_entry(request *r, const abx__mount_folder *folder, const char *n
   abx__mount_stat found;
   if (!is_dot) {
     if (abx__mount_folder_find(&r->mount->options, folder, name, &found) < 0) return 0;
-    dirent.ino = attributes(r->mount, &found).ino;
+    dirent.ino = attributes(r, &found).ino;
     dirent.type = found.info.mode >> 12;
     /* At the cap on nodes, the name is listed without one. */
     if (extra) hold(r, name, &found, &entry);

@@ -42,7 +42,11 @@ static void inherit_host(abx__vfs *tree, const abx__vfs_entry *parent, abx__vfs_
   struct stat info;
   if (!parent->host || parent->links_only) return;
   if (abx__path(path, NULL, "%s/%s", parent->host, child->name) < 0) return;
-  if (lstat(path, &info) != 0 || !S_ISDIR(info.st_mode) || (info.st_mode & 05) != 05) return;
+  if (lstat(path, &info) != 0 || !S_ISDIR(info.st_mode) ||
+      ((info.st_mode & 05) != 05 && !parent->is_personal))
+    return;
+  child->is_personal = parent->is_personal;
+  if (child->is_personal) child->uid = parent->uid, child->gid = parent->gid;
   if (!(child->host = strdup(path))) failed(tree);
 }
 
@@ -142,6 +146,18 @@ const abx__vfs_entry *abx__vfs_child(const abx__vfs_entry *folder, const char *n
   for (const abx__vfs_entry *child = folder ? folder->children : NULL; child; child = child->next)
     if (strcmp(child->name, name) == 0) return child;
   return NULL;
+}
+
+bool abx__vfs_is_free(const abx__vfs *tree, const char *path) {
+  char name[PATH_MAX];
+  const abx__vfs_entry *at = tree->root;
+  for (size_t len; at && *(path += strspn(path, "/")); path += len) {
+    len = strcspn(path, "/");
+    if (at->kind != ABX__VFS_FOLDER || abx__path(name, NULL, "%.*s", (int)len, path) < 0)
+      return false;
+    at = abx__vfs_child(at, name);
+  }
+  return !at;
 }
 
 void abx__vfs_free(abx__vfs *tree) {

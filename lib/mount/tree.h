@@ -19,6 +19,9 @@ typedef struct abx__vfs_entry {
   abx__vfs_kind kind;
   char *host;      /* absolute, with no link in it */
   bool links_only; /* of what `host` holds, only its links are shown */
+  /* What `host` holds is the user's own and not the system's. It belongs to `uid` and `gid`, need
+   * not be public, and is searched for credentials as it is read. */
+  bool is_personal;
   const uint8_t *data;
   size_t len;
   bool owns_data;
@@ -51,4 +54,6 @@ abx__vfs_entry *abx__vfs_hide(abx__vfs *tree, const char *path);
 abx__vfs_entry *abx__vfs_host(abx__vfs *tree, const char *path, const char *host);
 
 const abx__vfs_entry *abx__vfs_child(const abx__vfs_entry *folder, const char *name);
+/* Whether nothing is at `path`, and nothing but folders is on the way to it. */
+bool abx__vfs_is_free(const abx__vfs *tree, const char *path);
 void abx__vfs_free(abx__vfs *tree);
