@@ -8,7 +8,6 @@
 #define DEFAULT_IMAGE "host"
 #define DEFAULT_MEMORY (INT64_C(2) << 30)
 #define DEFAULT_DISK (INT64_C(20) << 30)
-#define DEFAULT_WORKSPACE_AT "/workspace"
 enum { DEFAULT_CPUS = 2, DEFAULT_SETUP_TIMEOUT_MS = 3600 * 1000 };
 
 const abx__limits abx__default_limits = {
@@ -24,8 +23,7 @@ json_t *abx__settings_defaults(void) {
 }
 
 json_t *abx__settings_workspace_defaults(void) {
-  return json_pack("{ss s[] s[] sb s{}}", "at", DEFAULT_WORKSPACE_AT, "exclude", "include",
-                   "read_only", false, "limits");
+  return json_pack("{s[] s[] sb s{}}", "exclude", "include", "read_only", false, "limits");
 }
 
 /* ---- Lists ---- */
@@ -209,6 +207,8 @@ static abx__workspace_settings read_workspace(const json_t *workspace) {
   return (abx__workspace_settings){
       .path = abx__json_string(workspace, "path"),
       .at = abx__json_string(workspace, "at"),
+      .also_at = json_object_get(workspace, "also_at"),
+      .dependencies = json_object_get(workspace, "dependencies"),
       .include = json_object_get(workspace, "include"),
       .exclude = json_object_get(workspace, "exclude"),
       .read_only = abx__json_bool(workspace, "read_only"),

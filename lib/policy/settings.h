@@ -33,6 +33,8 @@ typedef struct abx__image_settings {
 typedef struct abx__workspace_settings {
   const char *path;          /* on the host; NULL also in a box whose record is damaged */
   const char *at;            /* in the guest */
+  json_t *also_at;           /* [guest path]; NULL unless `at` is its path on the host */
+  json_t *dependencies;      /* [pattern] beside the usual ones, or a bool; NULL if not set */
   json_t *include, *exclude; /* [pattern] */
   bool read_only;
   abx__tristate history;

@@ -22,7 +22,14 @@ enum {
   ABX__STEP_COPIED_FILE = 9,    /* as a file, and dated 0 */
   ABX__STEP_COPIED_FOLDER = 10, /* as a share, beneath a writable layer in memory */
   ABX__STEP_NO_FILE = 11,       /* string path: removes an earlier copy */
+
+  /* For a workspace at its path on the host. */
+  ABX__STEP_PARENT = 12, /* string path: lets the user reach it, and make folders beside it */
+  ABX__STEP_ALIAS = 13,  /* string path, string a folder of the new root to show there too */
 };
+
+/* The name that a workspace has beside its path on the host, or instead of it. */
+#define ABX__SHORT_WORKSPACE "/workspace"
 
 /* Where the image's server and a stored image's disk are mounted, in the root that the agent starts
  * with. */

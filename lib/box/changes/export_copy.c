@@ -217,8 +217,9 @@ static void cancel_copy(abx_op *op) {
 }
 
 /* One spelling for each file, so that a hook which denies "secrets/x" denies "./secrets//x" too. */
-static int name_guest_file(const char *path, const char *workspace, char out[PATH_MAX],
-                           abx__error *error) {
+static int name_guest_file(const char *path, const abx__workspace_settings *settings,
+                           char out[PATH_MAX], abx__error *error) {
+  const char *workspace = settings->at;
   char joined[PATH_MAX];
   ABX__TRY(abx__path(joined, error, "%s/%s", *path == '/' || !workspace ? "" : workspace, path));
   *out = 0;
@@ -229,6 +230,10 @@ static int name_guest_file(const char *path, const char *workspace, char out[PAT
       out[abx__parent_len(out)] = 0;
     else if (strcmp(name, ".") != 0)
       snprintf(out + used, PATH_MAX - used, "/%s", name);
+  }
+  for (size_t i = 0; i < json_array_size(settings->also_at); i++) {
+    const char *name = json_string_value(json_array_get(settings->also_at, i));
+    if (abx__path_within(out, name)) workspace = name;
   }
   size_t skip = workspace && abx__path_within(out, workspace) ? strlen(workspace) + 1
                                                               : !workspace && *path != '/';
@@ -244,7 +249,7 @@ static int start_read(copying *copy, abx__error *error) {
   ABX__TRY(abx__export_need_policy(box, error));
   if (*abx__json_string(options, "to") != '/')
     return abx__fail(error, ABX_EINVAL, "`to` must be an absolute path");
-  ABX__TRY(name_guest_file(abx__json_string(options, "path"), box->settings.workspace.at,
+  ABX__TRY(name_guest_file(abx__json_string(options, "path"), &box->settings.workspace,
                            copy->guest_path, error));
   copy->limits = box->settings.workspace.limits;
   int scratch = abx__scratch_file(box->folder, error);

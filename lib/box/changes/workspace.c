@@ -10,6 +10,7 @@
 #include "box/snapshot/resume.h"
 #include "core/text.h"
 #include "os/sparse.h"
+#include "wire/root.h"
 #include "workspace/apply/journal.h"
 #include "workspace/copy_in/copy_in.h"
 #include "workspace/git/libgit.h"
@@ -197,7 +198,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
     ABX__TRY(add_identity(&box->plan, error));
     if (follows_setup(box)) ABX__TRY(abx__leftovers_start_now(part->store, error));
   }
-  if (!at) at = "/workspace";
+  if (!at) at = ABX__SHORT_WORKSPACE;
   free(box->plan.cwd);
   if (!(box->plan.cwd = strdup(at))) return abx__fail_memory(error);
   ABX__TRY(choose_disk(box, disk, error));

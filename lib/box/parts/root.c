@@ -216,6 +216,20 @@ static int plan_mounts(root_state *root, const char *home, abx__error *error) {
   return rc;
 }
 
+/* They come after the mounts, which they then have too, and are no part of the layout. */
+static void plan_workspace_names(root_state *root) {
+  const abx__workspace_settings *workspace = &root->box->settings.workspace;
+  if (!workspace->also_at) return;
+  abx__buf_u8(&root->steps, ABX__STEP_PARENT);
+  abx__buf_string(&root->steps, workspace->at);
+  for (size_t i = 0; i < json_array_size(workspace->also_at); i++) {
+    const char *name = json_string_value(json_array_get(workspace->also_at, i));
+    abx__buf_u8(&root->steps, ABX__STEP_ALIAS);
+    abx__buf_string(&root->steps, name);
+    abx__buf_string(&root->steps, workspace->at);
+  }
+}
+
 static int plan_files(root_state *root, const json_t *files, uint8_t step, const char *home,
                       abx__error *error) {
   for (size_t i = 0; i < json_array_size(files); i++) {
@@ -336,6 +350,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
     ABX__TRY(abx__host_files_read(&root->copies, box, job, error));
   ABX__TRY(plan_mounts(root, account.home, error));
   root->layout_len = root->steps.len;
+  if (box->purpose != ABX__FOR_RESCUE) plan_workspace_names(root);
   ABX__TRY(plan_files(root, root->copies.files, ABX__STEP_COPIED_FILE, account.home, error));
   if (box->purpose != ABX__FOR_RESCUE)
     ABX__TRY(plan_files(root, box->plan.files, ABX__STEP_FILE, account.home, error));

@@ -87,6 +87,24 @@ int guest_root_folder(const guest_root *root, const char *path) {
   return open_folder(root, path, MAX_LINKS);
 }
 
+/* A folder of a read-only mount, or on a full disk, stays as it is. */
+int guest_root_open_way(const guest_root *root, const char *path) {
+  char above[PATH_MAX];
+  for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    if (abx__path(above, NULL, "%.*s", (int)(slash - path), path) < 0) return fail_with(EINVAL);
+    struct stat status;
+    int fd = guest_root_folder(root, above);
+    if (fd < 0) return -1;
+    mode_t needed = strchr(slash + 1, '/') ? S_IXOTH : S_IXOTH | S_IWOTH;
+    if (fstat(fd, &status) == 0 && status.st_uid != root->uid &&
+        (status.st_mode & needed) != needed)
+      (void)!(needed & S_IWOTH ? fchownat(fd, ".", root->uid, root->gid, 0)
+                               : fchmodat(fd, ".", status.st_mode | needed, 0));
+    close(fd);
+  }
+  return 0;
+}
+
 /* A file that is right already costs no write, which also lets a full disk start. */
 static bool is_up_to_date(int folder, const char *name, const struct stat *found,
                           abx__cur content) {

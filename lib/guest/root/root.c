@@ -180,6 +180,25 @@ static int share_step(const guest_root *root, abx__cur *steps, abx__error *error
   return abx__fail_errno(error, "cannot mount at %s in the guest", path);
 }
 
+static int parent_step(const guest_root *root, abx__cur *steps, abx__error *error) {
+  const char *path = abx__cur_string(steps);
+  if (guest_root_open_way(root, path) == 0) return 0;
+  return abx__fail_errno(error, "cannot make the folders above %s in the guest", path);
+}
+
+/* Beneath a mount, the host's own link leads there already. */
+static int alias_step(const guest_root *root, abx__cur *steps, abx__error *error) {
+  const char *path = abx__cur_string(steps);
+  char source[32];
+  int fd = guest_root_folder(root, abx__cur_string(steps));
+  snprintf(source, sizeof source, "/proc/self/fd/%d", fd);
+  int rc = fd >= 0 && (bind_folder(root, source, path) == 0 || errno == EROFS)
+               ? 0
+               : abx__fail_errno(error, "cannot mount at %s in the guest", path);
+  abx__close(&fd);
+  return rc;
+}
+
 /* What commands write there is on no disk, so the next start has a fresh copy. */
 static int copied_folder_step(const guest_root *root, abx__cur *steps, abx__error *error) {
   static unsigned count;
@@ -249,6 +268,10 @@ static int take_step(guest_root *root, abx__cur *steps, int fd, abx__error *erro
       return disk_step(root, steps, error);
     case ABX__STEP_SHARE:
       return share_step(root, steps, error);
+    case ABX__STEP_PARENT:
+      return parent_step(root, steps, error);
+    case ABX__STEP_ALIAS:
+      return alias_step(root, steps, error);
     case ABX__STEP_FILE:
       return file_step(root, steps, fd, error);
     case ABX__STEP_COPIED_FILE:

@@ -26,6 +26,8 @@ int guest_root_enter(abx__error *error);
 
 /* Returns a descriptor of the folder. */
 int guest_root_folder(const guest_root *root, const char *path);
+/* Lets the user pass the folders above `path`, and write in the last unless that is the top. */
+int guest_root_open_way(const guest_root *root, const char *path);
 /* Returns a descriptor of a file to mount another on. One that is there keeps its content. */
 int guest_root_mount_point(const guest_root *root, const char *path);
 int guest_root_file(const guest_root *root, const char *path, mode_t mode, abx__cur content);

@@ -18,9 +18,9 @@ static int open_git_folder(const guest_workspace *workspace, int top) {
       abx__starts_with((char *)text.data, prefix)) {
     char *path = (char *)text.data + strlen(prefix);
     path[strcspn(path, "\r\n")] = '\0';
-    bool inside = abx__path_within(path, workspace->at);
-    if (inside) path += strlen(workspace->at) + strspn(path + strlen(workspace->at), "/");
-    fd = openat(inside ? workspace->root : top, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const char *inside = guest_workspace_inside(workspace, path);
+    fd = openat(inside ? workspace->root : top, inside ? inside : path,
+                O_PATH | O_DIRECTORY | O_CLOEXEC);
   }
   abx__buf_free(&text);
   return fd;

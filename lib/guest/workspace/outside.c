@@ -14,7 +14,7 @@
 
 enum { SEARCH_ENTRIES = 2000, SEARCH_DEPTH = 16 };
 
-/* Each entry of these is judged on its own. */
+/* Each entry of these is judged on its own, as in the folders above the workspace. */
 static const char *const shared_folders[] = {"/home", "/home/*", "/root", "/tmp",    "/var",
                                              "/mnt",  "/srv",    "/opt",  "/var/tmp"};
 static const char *const system_paths[] = {"/bin", "/boot",  "/dev",     "/etc",      "/lib*",
@@ -109,7 +109,8 @@ static void search_folder(search *self, int parent, const char *name) {
   DIR *folder = open_folder(parent, name);
   size_t len = strlen(self->path);
   for (const struct dirent *entry; (entry = next_entry(self, folder, len));) {
-    if (matches(shared_folders, ABX__COUNT(shared_folders), self->path))
+    if (matches(shared_folders, ABX__COUNT(shared_folders), self->path) ||
+        abx__path_within(self->workspace->at, self->path))
       search_folder(self, dirfd(folder), entry->d_name);
     else if (!matches(system_paths, ABX__COUNT(system_paths), self->path) &&
              !is_scratch(dirfd(folder), entry->d_name) &&
@@ -130,7 +131,7 @@ static void find_worktrees(search *self, int layer) {
     char *end = read ? strstr((char *)link.data, "/.git\n") : NULL;
     if (end) *end = '\0';
     if (end && abx__path(self->path, NULL, "%s", (char *)link.data) == 0 && self->path[0] == '/' &&
-        !abx__path_within(self->path, self->workspace->at) &&
+        !guest_workspace_inside(self->workspace, self->path) &&
         abx__path(name, NULL, ABX__LAYER_UPPER "%s", self->path) == 0 &&
         (layer < 0 || faccessat(layer, name, F_OK, 0) == 0))
       report(self, true);

@@ -13,6 +13,7 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "guest/guest.h"
+#include "wire/root.h"
 
 /* A private mount of the disk shares its files with the guest's own, but has none of its mounts. */
 static int mount_disk(const char *device, bool read_only) {
@@ -51,6 +52,14 @@ bool guest_workspace_is_copy(const guest_workspace *workspace, const struct stat
 bool guest_workspace_is_new(const guest_workspace *workspace, const struct stat *status) {
   return (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec >=
          workspace->set_up_at;
+}
+
+const char *guest_workspace_inside(const guest_workspace *workspace, const char *path) {
+  const char *top = abx__path_within(path, workspace->at) ? workspace->at : ABX__SHORT_WORKSPACE;
+  if (!abx__path_within(path, top) ||
+      (top != workspace->at && abx__path_within(workspace->at, top)))
+    return NULL;
+  return path + strlen(top) + strspn(path + strlen(top), "/");
 }
 
 bool guest_workspace_read(int folder, const char *path, abx__buf *out) {

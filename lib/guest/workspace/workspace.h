@@ -32,6 +32,8 @@ int guest_workspace_send(guest_workspace *workspace, const char *path, const cha
                          abx__error *error);
 void guest_workspace_leftover(guest_workspace *workspace, int kind, const char *path);
 
+/* The rest of a guest path that lies in the workspace under one of its names, or NULL. */
+const char *guest_workspace_inside(const guest_workspace *workspace, const char *path);
 /* Appends a regular file. False if it is anything else, or is larger than out->max. */
 bool guest_workspace_read(int folder, const char *path, abx__buf *out);
 /* Whether a file is as the host copied it in; whether it was written after `setup`. */

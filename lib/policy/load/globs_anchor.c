@@ -8,6 +8,7 @@
 #include "core/glob.h"
 #include "core/text.h"
 #include "policy/load/globs.h"
+#include "wire/root.h"
 
 typedef struct anchoring {
   const char *key, *root, *at, *user_home;
@@ -38,6 +39,11 @@ static bool starts_like(const char *glob, const char *folder) {
   return len && strncmp(glob, folder, len) == 0 && (!glob[len] || glob[len] == '/');
 }
 
+static const char *past(const char *path, const char *folder) {
+  return abx__starts_with(path, folder) && path[strlen(folder)] == '/' ? path + strlen(folder)
+                                                                       : NULL;
+}
+
 /* Sets `out` to the glob from the top of the workspace, for free(), if that differs. */
 static int anchor(const anchoring *self, const char *glob, char **out) {
   bool at_home = abx__starts_with(glob, "~/") && self->user_home;
@@ -47,8 +53,8 @@ static int anchor(const anchoring *self, const char *glob, char **out) {
   if (!path) return abx__fail_memory(self->error);
   const char *rest = past_workspace(self, path);
   bool of_host = at_home || starts_like(path, self->root) || starts_like(path, self->user_home);
-  if (!rest && abx__starts_with(path, self->at) && path[strlen(self->at)] == '/')
-    rest = path + strlen(self->at);
+  if (!rest) rest = past(path, self->at);
+  if (!rest) rest = past(path, ABX__SHORT_WORKSPACE);
   int rc = 0;
   if (rest && rest[0] && rest[1])
     rc = (*out = strdup(rest)) ? 0 : abx__fail_memory(self->error);

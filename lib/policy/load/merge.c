@@ -7,6 +7,7 @@
 #include "policy/load/globs.h"
 #include "policy/load/logins.h"
 #include "policy/load/secret_files.h"
+#include "policy/load/workspace_at.h"
 #include "policy/state.h"
 
 #define EACH_LAYER(layer, policy)                                 \
@@ -91,12 +92,14 @@ static int fill_in(json_t *map, json_t *missing) {
   return rc;
 }
 
-static int finish_workspace(json_t *settings) {
+static int finish_workspace(json_t *settings, const char *user_home) {
   json_t *workspace = json_object_get(settings, "workspace");
-  if (json_object_get(workspace, "path"))
-    return fill_in(workspace, abx__settings_workspace_defaults());
-  json_object_del(settings, "workspace");
-  return 0;
+  if (!json_object_get(workspace, "path")) {
+    json_object_del(settings, "workspace");
+    return 0;
+  }
+  ABX__TRY(abx__place_workspace(settings, user_home));
+  return fill_in(workspace, abx__settings_workspace_defaults());
 }
 
 static int drop_secrets(json_t *settings) {
@@ -270,7 +273,7 @@ static int merge_layers(abx__policy *policy) {
     json_object_clear(json_object_get(policy->merged, "volumes"));
     abx__policy_drop_host_files(policy);
   }
-  return finish_workspace(policy->merged);
+  return finish_workspace(policy->merged, policy->ctx->folders.user_home);
 }
 
 static int finish_settings(abx__policy *policy) {

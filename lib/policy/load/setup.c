@@ -22,10 +22,10 @@ static void keep_only(json_t *table, const char *const *names) {
 /* Volumes are left out since an earlier box's agent could have written to them. `docker` and
  * `devcontainer` only choose the image and the environment; nothing of theirs is started. */
 void abx__setup_narrow(abx__layer *layer) {
-  static const char *const lent[] = {"image", "user",    "cpus",      "memory",       "disk",
-                                     "env",   "files",   "workspace", "mounts",       "tools",
-                                     "deny",  "offline", "ca",        "no_secrets",   "proxy",
-                                     "setup", "risks",   "docker",    "devcontainer", NULL};
+  static const char *const lent[] = {
+      "image",     "user",   "cpus",  "memory", "disk",         "env",       "files",
+      "workspace", "mounts", "tools", "deny",   "offline",      "ca",        "no_secrets",
+      "proxy",     "setup",  "risks", "docker", "devcontainer", "untrusted", NULL};
   static const char *const own[] = {"use",        "default", "env",   "files",   "mounts",
                                     "tools",      "allow",   "deny",  "secrets", "offline",
                                     "no_secrets", "ca",      "proxy", NULL};

@@ -32,11 +32,23 @@ if grep -qs '"subscriptionType": null' "$login"; then
 fi
 ]]
 
+-- It names a project's folder after the path, with a hash in place of what is past 200 characters.
+local ADOPT = [[
+old=$HOME/.claude/projects/-workspace
+new=$(printf %s "$folder" | LC_ALL=C tr -d '\200-\277' | LC_ALL=C tr -c a-zA-Z0-9 -)
+if [ -d "$old" ] && [ ${#new} -le 200 ]; then
+  rewrite '"cwd":"/workspace"' "\"cwd\":$quoted_folder" "$old" '*.jsonl'
+  mkdir -p "${old%/*}/$new"
+  cp -pRu "$old/." "${old%/*}/$new" && rm -r "$old"
+fi
+]]
+
 ---@type profiles.Agent
 local CLAUDE = {
   name = "claude",
   package = "@anthropic-ai/claude-code",
   program = ("@anthropic-ai/claude-code-linux-%s/claude"):format(arch.npm),
+  adopt = ADOPT,
   before = STATE .. PLAN,
   arguments = "--dangerously-skip-permissions",
   resume = { "--continue", "-c", "--resume", "-r" },

@@ -10,6 +10,9 @@ local CODEX = {
   package = "@openai/codex",
   program = ("@openai/codex-linux-%s/vendor/%s-unknown-linux-musl/bin/codex")
     :format(arch.npm, arch.rust),
+  adopt = [[
+rewrite '"cwd":"/workspace"' "\"cwd\":$quoted_folder" "$HOME/.codex/sessions" '*.jsonl'
+]],
   before = [[
 grep -qF "[projects.$quoted_folder]" "$HOME/.codex/config.toml" ||
   printf '\n[projects.%s]\ntrust_level = "trusted"\n' "$quoted_folder" >>"$HOME/.codex/config.toml"

@@ -10,6 +10,11 @@ local COPILOT = {
   package = "@github/copilot",
   needs = { "detect-libc" },
   program = ("@github/copilot-linux-%s/copilot"):format(arch.npm),
+  adopt = [[
+for key in cwd git_root; do
+  rewrite "^$key: /workspace\$" "$key: $quoted_folder" "$HOME/.copilot/session-state" workspace.yaml
+done
+]],
   before = [[
 printf '{"banner": "never", "trusted_folders": [%s]}\n' "$quoted_folder" \
   >"$HOME/.copilot/config.json"

@@ -10,6 +10,9 @@ local GEMINI = {
   package = "@google/gemini-cli",
   program = "@google/gemini-cli/bundle/gemini.js",
   script = true,
+  adopt = [[
+rewrite '^/workspace$' "$folder" "$HOME/.gemini/tmp" .project_root
+]],
   -- It runs programs from this folder, which lies among its history.
   before = 'rm -rf "$HOME/.gemini/tmp/bin"\n',
   arguments = "--approval-mode=yolo",

@@ -41,12 +41,12 @@ def test_a_devcontainer_is_obeyed_or_named(project):
     trusted(project, {FILE: DEVCONTAINER})
     ran = project("run", "--name", "dev", "--devcontainer", "-e", "OWN=flag", "--", "sh", "-c",
                   "echo $URL $TOKEN $PATH $OWN", env={"TOKEN": "of-the-host"})
-    assert ran.stdout == "http://example.test/,} none /bin:/workspace/bin flag\n"
+    assert ran.stdout == f"http://example.test/,}} none /bin:{project.project}/bin flag\n"
     for name in ("TOKEN", "db:5432", "mounts", "initializeCommand", "features", "runArgs"):
         assert f"{name} is ignored" in ran.stderr
     assert not (project.project / "on-host").exists()
     again = project("exec", "dev", "--", "cat", "/tmp/ran")
-    assert again.stdout == "create agent /workspace\nstart\nstart\n"
+    assert again.stdout == f"create agent {project.project}\nstart\nstart\n"
 
 
 @pytest.mark.slow

@@ -38,7 +38,7 @@ def test_user_and_environment_are_the_images(box):
     assert box.exec("id").stdout == "uid=1234(app) gid=1235(app) groups=50(staff),1235(app)\n"
     env = dict(line.split("=", 1) for line in box.exec("env").stdout.splitlines())
     assert [env[name] for name in ("HOME", "PATH", "GREETING", "KEPT", "PWD")] == [
-        "/home/app", "/opt/bin:/bin", "a=b", "flag", "/workspace"]
+        "/home/app", "/opt/bin:/bin", "a=b", "flag", str(box.sandbox.project)]
     assert box.sh("echo box >>file && stat -c %u:%g file .").stdout == "1234:1235\n" * 2
     assert box.exec("sudo", "id", "-u").stdout == "0\n"
 

@@ -139,6 +139,26 @@ def test_two_claudes_at_once_each_keep_their_conversation(sandbox):
             assert not unheard(model, words)
 
 
+@pytest.mark.parametrize("name, first, again", [
+    ("claude", ["-p"], ["--continue", "-p"]), ("codex", ["exec"], ["exec", "resume", "--last"]),
+    ("gemini", ["-m", "gemini-2.5-flash", "-p"], ["-m", "gemini-2.5-flash", "-r", "latest", "-p"]),
+    ("opencode", ["run"], ["run", "--continue"]),
+    ("copilot", ["--model", COPILOT_MODEL, "-p"], ["--model", COPILOT_MODEL, "--continue", "-p"])])
+def test_a_conversation_from_the_short_path_goes_on_at_the_own_one(sandbox, name, first, again):
+    host, variable, *_ = AGENTS[name]
+    env = {"PATH": agent_search_path(sandbox, name), variable: KEY}
+    sandbox.commit({"notes.txt": "original\n"})
+    profile = sandbox.state / "config/profiles/default.lua"
+    write_files(sandbox.root, {profile: 'return { workspace = { at = "/workspace" } }'})
+    with Model(sandbox, [host, "api.github.com"], "true") as model:
+        run = ("run", "--policy", model.policy, name, "--")
+        sandbox(*run, *first, "Talk-of-old", env=env, timeout=900)
+        profile.unlink()
+        model.requests.clear()
+        sandbox(*run, *again, "Again", env=env, timeout=900)
+    assert not unheard(model, "Talk-of-old")
+
+
 def test_a_missing_agent_is_installed_once_and_only_its_history_lasts(sandbox):
     need("npm")
     stand_in = """#!/bin/sh

@@ -64,7 +64,7 @@ def test_what_git_would_track_goes_in_and_nothing_has_changed(shared):
     found = shared.sh("pwd; cat empty forced.log .env.example deploy/ca.pem odd*; readlink link; "
                       "test -x tool.sh -a -O a.txt -a ! -e pipe -a ! -e node_modules "
                       "-a ! -e debug.log").stdout
-    assert found == "/workspace\ntracked\nA=\npublic\nodd\n/etc/passwd\n"
+    assert found == f"{shared.sandbox.project}\ntracked\nA=\npublic\nodd\n/etc/passwd\n"
     assert shared.sh("sha1sum large").stdout == shared.sandbox.host("sha1sum", "large").stdout
     assert changes(shared) == {}
 

@@ -20,6 +20,7 @@ local FOLDER = "/opt/agentbox"
 ---@field find? fun(found: string): string?, string[]?  its program and folders, if npm has no part
 ---@field how_to_install? string  a command for the host, if the box cannot install it
 ---@field resume string[]  the arguments with which it takes up a conversation
+---@field adopt? string  shell commands that give $folder the conversations held in /workspace
 ---@field before? string  shell commands to run first
 ---@field arguments? string  shell words that go before the user's
 
@@ -113,6 +114,19 @@ program=$(PATH=/usr/local/bin:/usr/bin; command -v "$name") || {
 }
 ]]
 
+-- Agents file a conversation under its folder's path, and the project has two.
+local ADOPT = [[
+folder=$(pwd -P)
+rewrite() {
+  to=$(printf %%s "$2" | sed 's/[\\&|]/\\&/g')
+  find "$3" -name "$4" -exec grep -l "$1" {} + 2>/dev/null | while read -r file; do
+    sed "s|$1|$to|" "$file" >"$file.new" && touch -r "$file" "$file.new" && mv "$file.new" "$file"
+  done
+}
+if [ "$folder" != /workspace ] && [ . -ef /workspace ]; then
+%sfi
+]]
+
 ---@param spec profiles.Agent
 ---@param policy table
 ---@return string  shell commands
@@ -159,6 +173,7 @@ function agent.policy(spec, parameters, policy, configure)
     program and ("program=%s\n%s"):format(formats.shell_word(program), EXPECT)
       or install(spec, policy),
     [[quoted_folder=\"$(pwd -P | sed 's/["\\]/\\&/g')\"]], "\n",
+    spec.adopt and ADOPT:format(spec.adopt) or "",
     spec.before or "",
     ('exec "$program" %s "$@"\n'):format(spec.arguments or ""),
   }
