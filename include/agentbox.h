@@ -468,10 +468,14 @@ ABX_API int32_t abx_box_fork(abx_box *box, const abx_config *config, const abx_v
 /* For a program that keeps a function for each hook: whether a fork inherits the policy of its
  * source, and with it those functions. It gives 1 or 0, to pass on as the option `inherit`. A hook
  * of the source may be a restriction, so a fork that inherits cannot have one of the same name;
- * that gives ABX_EPOLICY. After a failure, `*problem` says why, and is yours for abx_free().
+ * that gives ABX_EPOLICY. A fork that is given `image`, `workspace`, `project`, `policy` or `lua`
+ * may be meant to have that policy alone, so without `inherit` it gives ABX_EINVAL. After a
+ * failure,
+ * `*problem` says why, and is yours for abx_free().
  * Options:
- *   inherit: bool       what the user asked for (default: whether the fork has no policy or hook)
- *   has_policy: bool    the fork was given a layer of policy
+ *   inherit: bool       what the user asked for (default: true)
+ *   keys: list          the keys of a policy that the fork was given, with `project`, `policy` or
+ *                       `lua` for a project's layers, a file or Lua source
  *   hooks: list         the names of the hooks that the fork was given
  *   source_hooks: list  the names of its source's hooks */
 ABX_API int32_t abx_fork_inherits(const abx_value *options, char **problem);

@@ -203,6 +203,12 @@ func processState() []any {
 
 func deny(context.Context, *agentbox.Question) (agentbox.Verdict, error) { return agentbox.Deny, nil }
 
+func TestAKillForMemory(t *testing.T) {
+	box := start(t, agentbox.Config{Settings: map[string]any{"memory": "256M"}})
+	equal(t, must(box.Run(ctx, "true")).OOMKilled, false)
+	equal(t, must(box.Run(ctx, "tail", "/dev/zero")).OOMKilled, true)
+}
+
 func TestHooks(t *testing.T) {
 	must(agentbox.List(ctx)) // libuv keeps a pipe from its first loop on
 	before := processState()
@@ -263,6 +269,18 @@ func TestHooks(t *testing.T) {
 	fails(t, errorOf(box.Fork(ctx, twice)), agentbox.ErrPolicy, "on_export")
 	fork := must(box.Fork(ctx, agentbox.ForkOptions{}))
 	equal(t, output(fork, "wget -qO- --header 'X-Mark: 1' --post-data fork http://docs.test/echo"), "fork!\n")
+	fork.Close()
+
+	// Its settings add to the source's, unless they are to replace them.
+	more := agentbox.Config{Settings: map[string]any{"env": map[string]string{"A": "1"}}}
+	fork = must(box.Fork(ctx, agentbox.ForkOptions{Config: more}))
+	equal(t, output(fork, "wget -qO- --header 'X-Mark: 1' --post-data $A http://docs.test/echo"), "1!\n")
+	fork.Close()
+	whole := agentbox.ForkOptions{Config: agentbox.Config{Image: "busybox", OnExport: deny}}
+	fails(t, errorOf(box.Fork(ctx, whole)), agentbox.ErrInvalid, "'image'")
+	whole.Replace, whole.Config.Workspace = true, "."
+	fork = must(box.Fork(ctx, whole))
+	equal(t, must(fork.Run(ctx, "wget", "-qO-", "http://docs.test/")).Status, 1)
 	fork.Close()
 
 	output(box, `echo 1 >private; echo 2 >"$(printf 'caf\351')"`)

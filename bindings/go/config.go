@@ -3,7 +3,10 @@ package agentbox
 // #include <agentbox.h>
 import "C"
 
-import "unsafe"
+import (
+	"sort"
+	"unsafe"
+)
 
 // Config says what a box may do, and how it is started. The zero Config grants nothing: no
 // workspace, no network.
@@ -64,16 +67,17 @@ func (c *callbacks) hookNames() (names []string) {
 	return names
 }
 
-// inherit asks the library whether a fork inherits, and if so adds its source's callbacks.
-func (c *callbacks) inherit(source *callbacks, asked, hasPolicy bool) (bool, error) {
+// inherit asks the library whether a fork inherits, and if so adds its source's callbacks. asked is
+// a bool, or nil if the user did not say.
+func (c *callbacks) inherit(source *callbacks, asked any, keys []string) (bool, error) {
 	var s scratch
 	defer s.free()
 	options := s.value(struct {
-		Inherit     bool     `json:"inherit"`
-		HasPolicy   bool     `json:"has_policy"`
+		Inherit     any      `json:"inherit"`
+		Keys        []string `json:"keys"`
 		Hooks       []string `json:"hooks"`
 		SourceHooks []string `json:"source_hooks"`
-	}{asked, hasPolicy, c.hookNames(), source.hookNames()})
+	}{asked, keys, c.hookNames(), source.hookNames()})
 	if s.err != nil {
 		return false, s.err
 	}
@@ -91,9 +95,21 @@ func (c *callbacks) inherit(source *callbacks, asked, hasPolicy bool) (bool, err
 	return status > 0, failure(status, problem)
 }
 
-func (config *Config) hasLayers() bool {
-	return config.Project+config.PolicyFile+config.Lua+config.Image+config.Workspace != "" ||
-		len(config.Settings) > 0
+// keys names what the layers set, as abx_fork_inherits() takes it.
+func (config *Config) keys() (keys []string) {
+	for key, text := range map[string]string{
+		"project": config.Project, "policy": config.PolicyFile, "lua": config.Lua,
+		"image": config.Image, "workspace": config.Workspace,
+	} {
+		if text != "" {
+			keys = append(keys, key)
+		}
+	}
+	for key := range config.Settings {
+		keys = append(keys, key)
+	}
+	sort.Strings(keys)
+	return keys
 }
 
 func (config *Config) startOptions() map[string]any {

@@ -43,6 +43,8 @@ type Result struct {
 	Error  string `json:"error"` // why it did not start
 	Stdout []byte `json:"stdout"`
 	Stderr []byte `json:"stderr"`
+	// OOMKilled says that a process in the box was killed for lack of memory meanwhile.
+	OOMKilled bool `json:"oom_killed"`
 }
 
 // Run is Exec for a command that has only arguments.

@@ -47,9 +47,11 @@ func (box *Box) Restore(ctx context.Context, tag string, options RestoreOptions)
 
 // ForkOptions are those of Fork.
 type ForkOptions struct {
-	// Config replaces the source's policy and hooks, if it has any of its own.
+	// Config goes on top of the source's policy and hooks, and cannot have a hook that the source
+	// has. One with an image, a workspace, a project or Lua needs either Inherit or Replace.
 	Config   Config
-	Inherit  bool   // Config adds to them instead. It cannot have a hook that the source has
+	Inherit  bool   // Config goes on top, whatever it has
+	Replace  bool   // Config is the fork's whole policy, with all its hooks
 	Snapshot string // copy this tag, and not the box as it is now
 }
 
@@ -68,14 +70,17 @@ func (box *Box) Fork(ctx context.Context, options ForkOptions) (*Box, error) {
 	if options.Snapshot != "" {
 		given["snapshot"] = options.Snapshot
 	}
-	asked := options.Inherit || given["inherit"] == true
-	inherits, err := callbacks.inherit(box.callbacks, asked, config.hasLayers())
+	if options.Inherit && options.Replace {
+		return nil, fail(ErrInvalid, "a fork cannot have both Inherit and Replace")
+	}
+	if options.Inherit || options.Replace {
+		given["inherit"] = options.Inherit
+	}
+	inherits, err := callbacks.inherit(box.callbacks, given["inherit"], config.keys())
 	if err != nil {
 		return nil, err
 	}
-	if inherits {
-		given["inherit"] = true
-	}
+	given["inherit"] = inherits
 	return box.loop.startBox(ctx, callbacks, func(s *scratch, out **C.abx_box) error {
 		if box.raw == nil {
 			return errClosed

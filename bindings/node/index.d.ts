@@ -95,6 +95,7 @@ export interface Settings extends Abortable {
   onAsk?(question: Question): Answer;
   onEvent?(kind: "notice" | "progress" | "state" | "audit", value: Table): unknown;
 
+  // How the box is started.
   home?: string;
   /** Keeps the box under this name, or resumes it. */
   name?: string;
@@ -217,6 +218,8 @@ export interface Exit {
   ended: "exit" | "signal" | "deadline" | "not_started";
   signal?: number;
   error?: string;
+  /** A process in the box was killed for lack of memory meanwhile. */
+  oomKilled?: boolean;
 }
 
 export interface Result<Output = string> extends Exit {
@@ -330,8 +333,8 @@ export interface Box extends AsyncDisposable {
   /** Goes back to a snapshot. Without `force`, it refuses to lose unexported work. */
   restore(tag: string, options?: Abortable & { force?: boolean }): Promise<void>;
   /**
-   * A new box, as this one is now or was at a snapshot. It has this one's policy and hooks. Any that
-   * the settings hold replace them all, or with `inherit` go on top of them.
+   * A new box, as this one is now or was at a snapshot. It has this one's policy and hooks. The
+   * settings go on top of them, or with `inherit: false` replace them all.
    */
   fork(settings?: Omit<Settings, "home"> & { snapshot?: string; inherit?: boolean }): Promise<Box>;
   /** Calls any method of a box by its name, with its arguments among the options. */

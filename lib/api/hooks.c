@@ -41,18 +41,41 @@ uint32_t abx_question_default(const abx_value *question) {
   return strcmp(verdict, "ask") == 0 ? ABX_ASK : ABX_DENY;
 }
 
+/* Whether a key, such as "workspace.path", is one that a whole policy starts with. */
+static bool suggests_whole_policy(const char *key) {
+  static const char *const keys[] = {"image", "workspace", "project", "policy", "lua"};
+  size_t len = strcspn(key, ".");
+  for (size_t i = 0; i < ABX__COUNT(keys); i++)
+    if (strlen(keys[i]) == len && strncmp(keys[i], key, len) == 0) return true;
+  return false;
+}
+
+/* A wrong guess would either drop the source's rules, or grant what the caller meant to drop. */
+static int check_adds_plainly(const json_t *keys, abx__error *error) {
+  for (size_t i = 0; i < json_array_size(keys); i++) {
+    const char *key = json_string_value(json_array_get(keys, i));
+    if (suggests_whole_policy(key))
+      return abx__fail(error, ABX_EINVAL,
+                       "a fork that is given '%s' must say what becomes of its source's policy: "
+                       "set inherit to true to add to it, or to false to replace it",
+                       ABX__SHOWN(key));
+  }
+  return 0;
+}
+
 static int fork_inherits(const json_t *options, abx__error *error) {
-  ABX__TRY(
-      abx__json_check(options, "inherit:bool has_policy:bool hooks:list source_hooks:list", error));
+  ABX__TRY(abx__json_check(options, "inherit:bool keys:list hooks:list source_hooks:list", error));
   const json_t *asked = json_object_get(options, "inherit");
   const json_t *hooks = json_object_get(options, "hooks");
-  bool has_own = abx__json_bool(options, "has_policy") || json_array_size(hooks);
-  if (asked ? json_is_false(asked) : has_own) return 0;
+  if (json_is_false(asked)) return 0;
+  if (!asked) ABX__TRY(check_adds_plainly(json_object_get(options, "keys"), error));
   for (size_t i = 0; i < json_array_size(hooks); i++) {
     const json_t *hook = json_array_get(hooks, i);
     if (abx__json_contains(json_object_get(options, "source_hooks"), hook))
-      return abx__fail(error, ABX_EPOLICY, "the box to fork has its own %s",
-                       ABX__SHOWN(json_string_value(hook)));
+      return abx__fail(
+          error, ABX_EPOLICY,
+          "the box to fork has its own %s; set inherit to false to replace its whole policy",
+          ABX__SHOWN(json_string_value(hook)));
   }
   return 1;
 }

@@ -46,6 +46,7 @@ end
 ---@field ended "exit"|"signal"|"deadline"|"not_started"
 ---@field signal? integer
 ---@field error? string
+---@field oom_killed? boolean  a process in the box was killed for lack of memory meanwhile
 ---@field stdout string
 ---@field stderr string
 
@@ -223,14 +224,14 @@ function Box:restore(tag, options)
   return (handle_of(self):call("restore", tag, options))
 end
 
----Starts a copy of the box, with its processes running. It has the box's policy and hooks, unless
----`policy` gives others.
+---Starts a copy of the box, with its processes running. It has the box's policy and hooks, and
+---`policy` on top of them. With `inherit = false` it has only `policy`.
 ---@param policy? agentbox.Policy
 ---@return agentbox.Box
 function Box:fork(policy)
   local handle = handle_of(self)
-  local config, options, hooks, has_policy = starting.read(policy, "box:fork")
-  options.inherit = starting.inherit(options.inherit, has_policy, hooks, self.hooks)
+  local config, options, hooks, keys = starting.read(policy, "box:fork")
+  options.inherit = starting.inherit(options.inherit, keys, hooks, self.hooks)
   return box.wrap(starting.await(handle:fork(config, options), hooks), hooks)
 end
 

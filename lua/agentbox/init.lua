@@ -13,7 +13,7 @@ local agentbox = { version = core.version }
 ---@class agentbox.Policy
 ---@field name? string  keep the box under this name, or resume it
 ---@field snapshot? string  for box:fork(): copy this snapshot, not the box as it is now
----@field inherit? boolean  for box:fork(): add to the box's policy, instead of replacing it
+---@field inherit? boolean  for box:fork(): add to the box's policy, or with false replace it
 ---@field on_dns? fun(q: agentbox.Lookup): agentbox.Verdict, string?
 ---@field on_connect? fun(c: agentbox.Connection): agentbox.Verdict, string?
 ---@field on_request? fun(r: agentbox.Request): agentbox.Verdict, string?

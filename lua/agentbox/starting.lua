@@ -73,7 +73,7 @@ end
 ---@return agentbox.core.Config
 ---@return table options
 ---@return table<string, function> hooks
----@return boolean has_policy  it has keys of a policy
+---@return string[] keys  those that are a policy's
 function starting.read(policy, what)
   local origin, settings = caller(what), {}
   if policy ~= nil and type(policy) ~= "table" then
@@ -87,18 +87,18 @@ function starting.read(policy, what)
         table.concat(hooks.NAMES, ", "))
     end
   end
-  return starting.configure(origin, settings, functions), options, functions, next(settings) ~= nil
+  return starting.configure(origin, settings, functions), options, functions, keys_of(settings)
 end
 
 ---Asks the library whether a fork inherits. If so, this adds its source's hooks to `functions`.
 ---@param asked? boolean
----@param has_policy boolean
+---@param keys string[]
 ---@param functions table<string, function>
 ---@param of_source table<string, function>
 ---@return boolean inherits
-function starting.inherit(asked, has_policy, functions, of_source)
+function starting.inherit(asked, keys, functions, of_source)
   local inherits = errors.check(core.fork_inherits {
-    inherit = asked, has_policy = has_policy,
+    inherit = asked, keys = keys,
     hooks = keys_of(functions), source_hooks = keys_of(of_source),
   })
   for name, hook in pairs(inherits and of_source or {}) do functions[name] = hook end

@@ -52,8 +52,8 @@ class Box {
     const operation = this.#handle.begin("exec", { argv: wordsOf(command) }, { ...rest, stdin: !!pieces });
     if (pieces) operation.feed(pieces);
     const { result, stdout, stderr } = await operation.collect();
-    if (encoding === "buffer") return { ...result, stdout, stderr };
-    return { ...result, stdout: stdout.toString(encoding), stderr: stderr.toString(encoding) };
+    if (encoding === "buffer") return { ...camelCase(result), stdout, stderr };
+    return { ...camelCase(result), stdout: stdout.toString(encoding), stderr: stderr.toString(encoding) };
   }
 
   /** @param {api.Command} command */
@@ -142,10 +142,10 @@ class Box {
 
   /** @returns {Promise<Box>} */
   async fork(settings = {}) {
-    const { home, signal, options, layers, hasPolicy, hooks, observer } = plan(settings);
+    const { home, signal, options, layers, keys, hooks, observer } = plan(settings);
     if (home !== undefined) throw new TypeError("a fork lives in the home of its source");
     this.#handle.requireOpen();
-    options.inherit = inherit(options.inherit, hasPolicy, hooks, this.#hooks);
+    options.inherit = inherit(options.inherit, keys, hooks, this.#hooks);
     const fields = { box: this.#handle.number, options, layers };
     return ready(new Handle(this.#handle.engine, "fork", fields, observer), hooks, signal);
   }

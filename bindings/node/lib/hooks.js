@@ -93,11 +93,11 @@ export function serve(handle, hooks) {
 
 /**
  * Asks the library whether a fork inherits, and if so adds its source's hooks to `hooks`.
- * @param {unknown} asked @param {boolean} hasPolicy @param {Hooks} hooks @param {Hooks} ofSource
+ * @param {unknown} asked @param {string[]} keys @param {Hooks} hooks @param {Hooks} ofSource
  */
-export function inherit(asked, hasPolicy, hooks, ofSource) {
+export function inherit(asked, keys, hooks, ofSource) {
   const json = encode({
-    inherit: asked, has_policy: hasPolicy, hooks: Object.keys(hooks), source_hooks: Object.keys(ofSource),
+    inherit: asked, keys, hooks: Object.keys(hooks), source_hooks: Object.keys(ofSource),
   });
   try {
     const inherits = native.forkInherits(Buffer.from(json));

@@ -2,7 +2,7 @@
 import { constants } from "node:os";
 import { Readable, Writable } from "node:stream";
 import { Event } from "./engine.js";
-import { AgentboxError, inRange } from "./values.js";
+import { AgentboxError, camelCase, inRange } from "./values.js";
 
 const highWaterMark = 1024 * 1024;
 
@@ -58,8 +58,8 @@ export class Process {
     operation.result.then(end, end);
   }
 
-  wait() {
-    return this.#operation.result;
+  async wait() {
+    return camelCase(await this.#operation.result);
   }
 
   /** @param {NodeJS.Signals | number} signal */

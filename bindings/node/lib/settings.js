@@ -35,10 +35,10 @@ export function plan(settings) {
     );
   }
   const { on_event: observer, ...hooks } = functions;
-  const hasPolicy = Object.keys(table).length > 0;
+  const keys = Object.keys(table);
   const sources = take(table, ["project", "policy", "lua"]);
   for (const [key, item] of Object.entries(sources)) word(item, key);
   if (typeof table.workspace === "string") table.workspace = { path: table.workspace };
   const layers = { ...sources, table, hooks: HOOKS.filter((name) => name in hooks) };
-  return { home, signal: checkSignal(signal), options, layers, hasPolicy, hooks, observer };
+  return { home, signal: checkSignal(signal), options, layers, keys, hooks, observer };
 }

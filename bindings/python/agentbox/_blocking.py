@@ -170,7 +170,7 @@ class Box:
     def fork(self, snapshot: str | None = None, *, inherit: bool | None = None,
              **settings: Unpack[Settings]) -> "Box":
         """A new box, as this one is now or was at a snapshot. It has this one's policy and hooks.
-        Any that the settings hold replace them all, or with `inherit` go on top of them."""
+        The settings go on top of them, or with `inherit=False` replace them all."""
         plan, hooks = _plan({**settings, "snapshot": snapshot, "inherit": inherit})
         return Box(wait(self._twin._fork(plan, hooks)))
 

@@ -138,10 +138,10 @@ class Hooks:
             "on_dns": Lookup, "on_connect": Connection, "on_request": request,
             "on_response": request, "on_export": file, "on_ask": Question}
 
-    def inherit(self, source: "Hooks | None", asked: bool | None, has_policy: bool) -> bool:
+    def inherit(self, source: "Hooks | None", asked: bool | None, keys: list[str]) -> bool:
         """Asks the library whether a fork inherits, and if so adds its source's hooks."""
         theirs = source.functions if source else {}
-        inherits = native.fork_inherits(inherit=asked, has_policy=has_policy,
+        inherits = native.fork_inherits(inherit=asked, keys=keys,
                                         hooks=list(self.functions), source_hooks=list(theirs))
         if inherits:
             self.functions.update(theirs)

@@ -92,7 +92,7 @@ class Plan:
             if callable(item):
                 raise TypeError(f"'{key}' is not a hook; those are {', '.join(_hooks.NAMES)}")
         self.observer: Observer | None = self.functions.pop("on_event", None)
-        self.has_policy = bool(table)
+        self.keys = list(table)
         self._project, self._file, self._lua = (
             table.pop(key, None) for key in ("project", "policy", "lua"))
         if isinstance(table.get("workspace"), str | os.PathLike):

@@ -357,14 +357,14 @@ class Box:
     def fork(self, snapshot: str | None = None, *, inherit: bool | None = None,
              **settings: Unpack[Settings]) -> "Opening[Box]":
         """A new box, as this one is now or was at a snapshot. It has this one's policy and hooks.
-        Any that the settings hold replace them all, or with `inherit` go on top of them."""
+        The settings go on top of them, or with `inherit=False` replace them all."""
         plan = Plan({**settings, "snapshot": snapshot, "inherit": inherit})
         return Opening(self._fork(plan, _hooks_of(plan)))
 
     async def _fork(self, plan: Plan, hooks: Hooks) -> "Box":
         if plan.home is not None:
             raise TypeError("a fork lives in the home of its source")
-        inherit = hooks.inherit(self._hooks, plan.options.get("inherit"), plan.has_policy)
+        inherit = hooks.inherit(self._hooks, plan.options.get("inherit"), plan.keys)
         with plan.config() as config:
             handle = Handle(self._handle.context, "box_fork", self._handle.open_pointer(), config,
                             {**plan.options, "inherit": inherit})

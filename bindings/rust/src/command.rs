@@ -100,6 +100,8 @@ pub struct Output {
     /// As a shell gives it: 124 at the deadline, 126, 127, 128 + signal.
     pub status: i32,
     pub ended: Ended,
+    /// A process in the sandbox was killed for lack of memory meanwhile.
+    pub oom_killed: bool,
     /// What was not streamed, up to 256 MiB.
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
@@ -117,7 +119,13 @@ impl Output {
             Some("not_started") => Ended::NotStarted(result["error"].text().unwrap_or_default()),
             _ => Ended::Exit,
         };
-        Self { status: result["status"].number(), ended, stdout: Vec::new(), stderr: Vec::new() }
+        Self {
+            status: result["status"].number(),
+            ended,
+            oom_killed: result["oom_killed"].as_bool() == Some(true),
+            stdout: Vec::new(),
+            stderr: Vec::new(),
+        }
     }
 }
 

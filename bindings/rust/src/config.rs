@@ -38,10 +38,10 @@ impl Callbacks {
     }
 
     /// Asks the library whether a fork inherits, and if so adds its source's callbacks.
-    pub fn inherit(&mut self, source: Self, asked: Value, has_policy: bool) -> Result<bool> {
+    pub fn inherit(&mut self, source: Self, asked: Value, keys: Vec<&str>) -> Result<bool> {
         let options = Value::map([
             ("inherit", asked),
-            ("has_policy", has_policy.into()),
+            ("keys", keys.into()),
             ("hooks", self.hook_names()),
             ("source_hooks", source.hook_names()),
         ]);
@@ -163,8 +163,20 @@ impl Config {
         self
     }
 
-    pub(crate) fn has_layers(&self) -> bool {
-        !self.layers.is_empty()
+    /// Names what the layers set, as `abx_fork_inherits()` takes it.
+    pub(crate) fn keys(&self) -> Vec<&str> {
+        let mut keys = Vec::new();
+        for layer in &self.layers {
+            match layer {
+                Layer::Set(key, _) => keys.push(key.as_str()),
+                Layer::Table(Value::Map(table)) => keys.extend(table.keys().map(String::as_str)),
+                Layer::Table(_) => {}
+                Layer::Lua(_) => keys.push("lua"),
+                Layer::File(_) => keys.push("policy"),
+                Layer::Project(_) => keys.push("project"),
+            }
+        }
+        keys
     }
 
     pub(crate) fn to_c(&self) -> Result<Owned> {

@@ -59,14 +59,15 @@ impl Sandbox {
         self.fork_with(&Config::new())
     }
 
-    /// Starts a copy whose policy and hooks are those of `config`, if it has any. With the option
-    /// "inherit" it adds to this one's instead. The option "snapshot" names a tag to copy.
+    /// Starts a copy that has `config` on top of this one's policy and hooks. If the option
+    /// "inherit" is false, it has `config` alone. A `config` with an image, a workspace, a project
+    /// or Lua must set that option. The option "snapshot" names a tag to copy.
     pub fn fork_with(&self, config: &Config) -> Result<Sandbox> {
         let event_loop = lock(&self.event_loop).clone().ok_or_else(Error::closed)?;
         let (mut options, mut callbacks) = (config.options.clone(), config.callbacks.clone());
         let source = lock(&self.handle.callbacks).clone().unwrap_or_default();
         let asked = options.remove("inherit").unwrap_or_default();
-        let inherits = callbacks.inherit(source, asked, config.has_layers())?;
+        let inherits = callbacks.inherit(source, asked, config.keys())?;
         options.insert("inherit".into(), inherits.into());
         let (layers, options) = (config.to_c()?, Value::map(options).to_c()?);
         let source = self.handle.clone();

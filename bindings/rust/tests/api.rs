@@ -52,6 +52,14 @@ fn wrong_configs_are_errors() {
 }
 
 #[test]
+fn a_kill_for_memory_is_reported() -> Result<()> {
+    let sandbox = Sandbox::start(&config().set("memory", "256M"))?;
+    assert!(!sandbox.run(["true"])?.oom_killed);
+    assert!(sandbox.run(["tail", "/dev/zero"])?.oom_killed);
+    Ok(())
+}
+
+#[test]
 fn any_method_is_called_by_its_name() -> Result<()> {
     let home = Home::default();
     assert!(!home.call("disk_usage", None, [])?.result["kinds"].items().is_empty());
@@ -206,6 +214,10 @@ fn hooks_judge_and_may_close_the_sandbox() -> Result<()> {
     let twice = Config::new().option("inherit", true).hook(Hook::Export, |_| Verdict::Pass);
     fails(sandbox.fork_with(&twice), ErrorKind::Policy, "on_export");
     assert_eq!(output(&sandbox.fork()?, echo), "hi!\n");
+    let more = sandbox.fork_with(&Config::new().set("env.A", "1"))?;
+    assert_eq!(output(&more, &format!("echo $A; {echo}")), "1\nhi!\n");
+    drop(more);
+    fails(sandbox.fork_with(&Config::new().image("busybox")), ErrorKind::Invalid, "'image'");
 
     output(&sandbox, r#"echo 1 >private; echo 2 >"$(printf 'caf\351')""#);
     let (changes, latin) = (sandbox.changes()?, OsStr::from_bytes(b"caf\xe9"));

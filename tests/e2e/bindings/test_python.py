@@ -208,12 +208,15 @@ def test_a_fork_keeps_or_replaces_the_hooks(box):
     box.hooks["on_request"] = lambda request: request.respond(body="the source's hook")
     fetch = "wget -qO- http://docs.test/"
     tag = box.snapshot().tag
-    with box.fork(tag, inherit=True, env={"A": "1"}) as fork:
+    with box.fork(tag, env={"A": "1"}) as fork:
+        assert fork.inspect()["resumed"]
         assert fork.exec(f"echo $A; {fetch}").stdout == b"1\nthe source's hook"
-    with box.fork(image="busybox", workspace=box.inspect()["folder"]) as fork:
+    with fails("EINVAL", "set inherit to true"):
+        box.fork(lua="return {}")
+    with box.fork(inherit=False, image="busybox", workspace=box.inspect()["folder"]) as fork:
         assert fork.exec(fetch).status == 1
     with fails("EPOLICY", "its own on_request"):
-        box.fork(inherit=True, on_request=print)
+        box.fork(on_request=print)
     box.remove_snapshot(tag)
     assert box.snapshots() == []
 

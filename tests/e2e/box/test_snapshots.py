@@ -401,7 +401,7 @@ local fork = box:fork()
 assert(fork:inspect().resumed)
 same(sh(fork, "cat /cache/n; echo fork >/cache/n"), "2")
 fork:close()
-local other = box:fork { image = "busybox", volumes = { ["/cache"] = "other" } }
+local other = box:fork { inherit = false, image = "busybox", volumes = { ["/cache"] = "other" } }
 same(sh(other, "ls /cache | grep -v lost; echo end"), "end")
 other:close()
 box:restore("one")
@@ -423,10 +423,10 @@ local workspace = { path = ".", read_only = true }
 local box = agentbox.start { image = "busybox", workspace = workspace,
   mounts = { ["/shared"] = "shared" } }
 sh(box, "cat /shared/file; touch /dev/shm/memory; echo kept >~/layer")
-local offline = box:fork { inherit = true, offline = true }
+local offline = box:fork { offline = true }
 same(sh(offline, "cat README /shared/file; ls /dev/shm"), "hello\\nshared\\nmemory")
 same(sh(offline:fork(), "ls /dev/shm"), "memory")
-local bare = box:fork { image = "busybox", workspace = workspace }
+local bare = box:fork { inherit = false, image = "busybox", workspace = workspace }
 assert(not bare:inspect().resumed)
 same(sh(bare, "cat README ~/layer; ls /dev/shm; cat /shared/file || true"), "hello\\nkept")
 """)

@@ -179,12 +179,21 @@ test("changes keep odd names, and are held back", async () => {
   assert.ok(!escape(odd).includes("\x1b"));
 });
 
+test("a kill for memory is reported", async () => {
+  const small = await start({ image: "busybox", memory: "256M" });
+  assert.equal((await small.exec("true")).oomKilled, undefined);
+  assert.equal((await small.exec(["tail", "/dev/zero"])).oomKilled, true);
+  assert.equal((await small.spawn(["tail", "/dev/zero"]).wait()).oomKilled, true);
+  await small.close();
+});
+
 test("a fork keeps the hooks", async () => {
   hooks.onRequest = (request) => request.respond({ body: "the source's hook" });
   await assert.rejects(box.fork({ inherit: true, onRequest() {} }), /its own on_request/);
   await assert.rejects(box.fork({ snapshot: "missing" }), { code: "ENOENT" });
-  const fork = await box.fork();
-  assert.equal((await fork.exec("wget -qO- http://docs.test/")).stdout, "the source's hook");
+  await assert.rejects(box.fork({ image: "busybox" }), { code: "EINVAL", message: /'image'.*inherit/ });
+  const fork = await box.fork({ env: { A: "1" } });
+  assert.equal((await fork.exec("echo $A; wget -qO- http://docs.test/")).stdout, "1\nthe source's hook");
   await fork.close();
   assert.deepEqual(await box.snapshots(), []);
 });

@@ -145,7 +145,7 @@ static void questions_are_read_by_kind(void **state) {
   abx_value_free(bare);
 }
 
-static void a_fork_never_replaces_a_hook_that_it_inherits(void **state) {
+static void a_fork_drops_no_rule_or_hook_unless_it_is_told_to(void **state) {
   (void)state;
   static const struct {
     const char *options;
@@ -153,8 +153,14 @@ static void a_fork_never_replaces_a_hook_that_it_inherits(void **state) {
   } cases[] = {
       {"{\"source_hooks\": [\"on_dns\"]}", 1},
       {"{\"inherit\": false}", 0},
-      {"{\"has_policy\": true}", 0},
-      {"{\"hooks\": [\"on_dns\"], \"source_hooks\": [\"on_dns\"]}", 0},
+      {"{\"keys\": [\"env\", \"deny\", \"env.image\", \"images\"]}", 1},
+      {"{\"keys\": [\"env\", \"image\"]}", ABX_EINVAL},
+      {"{\"keys\": [\"workspace.path\"]}", ABX_EINVAL},
+      {"{\"keys\": [\"lua\"]}", ABX_EINVAL},
+      {"{\"inherit\": true, \"keys\": [\"lua\"]}", 1},
+      {"{\"inherit\": false, \"keys\": [\"image\"]}", 0},
+      {"{\"hooks\": [\"on_dns\"], \"source_hooks\": [\"on_dns\"]}", ABX_EPOLICY},
+      {"{\"inherit\": false, \"hooks\": [\"on_dns\"], \"source_hooks\": [\"on_dns\"]}", 0},
       {"{\"inherit\": true, \"hooks\": [\"on_export\"], \"source_hooks\": [\"on_dns\"]}", 1},
       {"{\"inherit\": true, \"hooks\": [\"on_dns\"], \"source_hooks\": [\"on_dns\"]}", ABX_EPOLICY},
   };
@@ -177,7 +183,7 @@ int main(void) {
       env_test(a_call_by_name_reaches_only_public_methods),
       env_test(a_removal_of_what_is_absent_fails),
       cmocka_unit_test(questions_are_read_by_kind),
-      cmocka_unit_test(a_fork_never_replaces_a_hook_that_it_inherits),
+      cmocka_unit_test(a_fork_drops_no_rule_or_hook_unless_it_is_told_to),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
