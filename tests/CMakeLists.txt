@@ -35,7 +35,8 @@ foreach(name malloc calloc realloc reallocarray strdup strndup vasprintf json_lo
   target_link_options(starved PRIVATE LINKER:--wrap=${name})
 endforeach()
 target_link_options(hostile PRIVATE LINKER:--wrap=abx__vm_start)
-foreach(name vm_start vm_kill vm_describe vm_resumed phase_after)
+foreach(name vm_start vm_kill vm_describe vm_resumed phase_after workspace_reserve
+             workspace_release export_hold box_save_issued)
   target_link_options(test_life PRIVATE LINKER:--wrap=abx__${name})
 endforeach()
 

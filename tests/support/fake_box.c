@@ -7,7 +7,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "box/changes/export.h"
 #include "box/handle.h"
+#include "box/parts/parts.h"
+#include "box/snapshot/state.h"
 #include "core/fs.h"
 #include "policy/load/load.h"
 
@@ -275,12 +278,41 @@ static const abx__part part_b = {LIST_STAGES(b), .purposes = ABX__FOR_COMMANDS,
                                  .heartbeat = b_heartbeat, .check_saved = b_check_saved,
                                  .sweep = b_sweep};
 
+/* ---- What the source of a fork asks of the real parts ---- */
+
+int __wrap_abx__workspace_reserve(abx_box *box, abx_op *op,
+                                  void (*granted)(void *user, const abx__error *error), void *user,
+                                  abx__error *error) {
+  (void)box, (void)op, (void)error;
+  granted(user, NULL);
+  return 0;
+}
+
+void __wrap_abx__workspace_release(abx_box *box) { (void)box; }
+void __wrap_abx__box_save_issued(abx_box *box) { (void)box; }
+
+int __wrap_abx__export_hold(abx_box *box, abx__job *job, abx__journal *journal, abx__error *error) {
+  (void)box;
+  *journal = (abx__journal){.root = -1, .lock = -1};
+  outcome result = reach("fork.copy");
+  if (result != STALLS) return fail_if(result, error);
+  holds_back = true;
+  abx__job_notice(job, "stalled", "fork.copy");
+  while (holds_back) usleep(1000);
+  return 0;
+}
+
+/* ---- The methods ---- */
+
 static void finish(abx_op *op) { abx__op_conclude(op, NULL); }
 static void need_guest(abx_op *op) { abx__box_need_guest(op, finish); }
 
 static const abx__method *find_method(const char *name) {
   static const abx__method guest = {"guest", "", ABX__NEEDS_PARTS, need_guest};
   for (const abx__method *method = abx__life_methods; method->name; method++) {
+    if (strcmp(method->name, name) == 0) return method;
+  }
+  for (const abx__method *method = abx__snapshots_methods; method->name; method++) {
     if (strcmp(method->name, name) == 0) return method;
   }
   return strcmp(name, guest.name) == 0 ? &guest : NULL;
@@ -299,11 +331,13 @@ static void on_event(const abx_event *event, void *user) {
 }
 
 abx_box *fake_box_launch(const test_env *env, abx__origin origin, json_t *options) {
-  static const abx__part *const parts[] = {&part_a, &part_b, NULL};
+  static abx__part snapshots;
+  static const abx__part *const parts[] = {&part_a, &part_b, &snapshots, NULL};
   static const abx__wiring wiring = {parts, find_method};
   char project[PATH_MAX];
   abx__error error;
   abx_config *config;
+  snapshots = (abx__part){.open = abx__snapshots_part.open, .close = abx__snapshots_part.close};
   assert_int_equal(abx__path(project, &error, "%s/project", env->folder), 0);
   assert_int_equal(abx__make_folders(project, 0700, &error), 0);
   assert_int_equal(abx_config_new(&config), 0);

@@ -2,7 +2,10 @@
  * that fake_box.c replaces.
  *
  * The parts are `a`, for any purpose, and `b`, for any but a rescue. A *point* is a place where the
- * life cycle calls out: "a.open", "b.attach", "vm.start", "vm.boot", "vm.kill", "guest.flush". */
+ * life cycle calls out: "a.open", "b.attach", "vm.start", "vm.boot", "vm.kill", "guest.flush".
+ *
+ * The source's side of a fork, the method "fork_out", is real too. It reaches "fork.copy" in the
+ * job that copies the disks, and a stall there gives the operation a notice. */
 #pragma once
 
 #include "box/phases.h"

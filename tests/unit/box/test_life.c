@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "box/record.h"
+#include "box/snapshot/staging.h"
 #include "support/fake_box.h"
 
 #define assert_trace(buf, expected) \
@@ -264,6 +265,62 @@ static void a_rescue_vm_that_fails_is_tried_once_for_each_call(void **state) {
   end(box);
 }
 
+/* ---- A rescue VM during a fork ---- */
+
+static void on_notice(const abx_event *event, void *seen) {
+  if (event->kind == ABX_EVENT_NOTICE || event->kind == ABX_EVENT_DONE) *(bool *)seen = true;
+}
+
+/* Gives the source's side of a fork, once that is stalled in the copy of the disks. */
+static abx_op *fork_until_copy(abx_box *box, abx__staging *staging) {
+  static bool is_copying;
+  abx_op *op;
+  assert_int_equal(abx__staging_open(box->ctx, staging, &(abx__error){0}), 0);
+  fake.stalls_at = "fork.copy";
+  assert_int_equal(abx__box_call(box, "fork_out", json_pack("{ss}", "staging", staging->id), &op),
+                   0);
+  is_copying = false;
+  abx_op_listen(op, on_notice, &is_copying);
+  test_run_until(box->ctx, &is_copying);
+  assert_false(op->is_finished);
+  return op;
+}
+
+/* No VM may touch the disks until the copy is over. Then `waiting` gets a rescue VM. */
+static void finish_fork(abx_box *box, abx_op *fork, abx__staging *staging, abx_op *waiting) {
+  run_tasks(box->ctx);
+  assert_false(abx__box_has_vm(box));
+  assert_false(waiting->is_finished);
+  abx__buf_clear(&fake.phases);
+  fake_box_go_on();
+  assert_int_equal(finish(fork), 0);
+  assert_int_equal(finish(waiting), 0);
+  assert_trace(fake.phases, BOOTS);
+  abx__staging_close(staging);
+  end(box);
+}
+
+static void a_fork_stops_a_rescue_vm_in_order_and_holds_off_the_next(void **state) {
+  abx__staging staging;
+  abx_box *box = open_stopped(state);
+  assert_int_equal(call(box, "guest"), 0);
+  assert_true(abx__box_has_vm(box));
+  abx_op *fork = fork_until_copy(box, &staging);
+  assert_contains((char *)fake.points.data, "guest.flush vm.kill a.detach a.after_vm fork.copy ");
+  finish_fork(box, fork, &staging, begin(box, "guest", "{}"));
+}
+
+static void a_call_whose_rescue_vm_a_fork_has_ended_gets_another(void **state) {
+  abx__staging staging;
+  abx_box *box = open_stopped(state);
+  fake.stalls_at = "vm.boot";
+  abx_op *waiting = begin(box, "guest", "{}");
+  test_run_until(box->ctx, &fake.is_stalled);
+  abx_op *fork = fork_until_copy(box, &staging);
+  assert_contains((char *)fake.points.data, "vm.boot vm.kill a.detach a.after_vm fork.copy ");
+  finish_fork(box, fork, &staging, waiting);
+}
+
 /* ---- Inhibitors and limits ---- */
 
 static void each_inhibitor_delays_its_action_until_it_is_lifted(void **state) {
@@ -418,6 +475,8 @@ int main(void) {
       env_test(the_option_login_makes_a_sign_in),
       env_test(a_rescue_vm_has_only_its_parts_and_the_box_stays_stopped),
       env_test(a_rescue_vm_that_fails_is_tried_once_for_each_call),
+      env_test(a_fork_stops_a_rescue_vm_in_order_and_holds_off_the_next),
+      env_test(a_call_whose_rescue_vm_a_fork_has_ended_gets_another),
       env_test(each_inhibitor_delays_its_action_until_it_is_lifted),
       env_test(a_step_that_stalls_ends_the_box),
       env_test(a_silent_guest_ends_the_box),
