@@ -11,6 +11,7 @@
 #include "core/fs.h"
 #include "mount/secrets.h"
 #include "os/open.h"
+#include "workspace/path/paths.h"
 
 static bool is_generated(const abx__vfs_entry *vfs_entry) { return vfs_entry && !vfs_entry->host; }
 
@@ -70,6 +71,10 @@ static bool is_shown(const abx__mount_options *options, const char *path,
   if (options->public_only && (mode & everyone) != everyone) return false;
   for (const char *const *hidden = options->hidden; hidden && *hidden; hidden++)
     if (abx__path_within(path, *hidden)) return false;
+  const char *name =
+      options->workspace ? abx__path_beneath(path + 1, options->workspace + 1) : NULL;
+  if (name && abx__ignores_judge(&options->secrets->excluded, name, S_ISDIR(mode)) == ABX__EXCLUDED)
+    return false;
   return S_ISDIR(mode) || !abx__mount_hides_file(options, path, info, reading);
 }
 

@@ -395,7 +395,9 @@ abx__mount *abx__mount_new(const abx__mount_options *options) {
   mount->started = (uint64_t)time(NULL);
   for (size_t i = 0; i < ABX__MOUNT_MAX_OPEN_FILES; i++) mount->files[i].fd = -1;
   size_t max_nodes = options->max_nodes ? options->max_nodes : ABX__MOUNT_MAX_NODES;
-  if (abx__mount_nodes_init(&mount->nodes, options->root, max_nodes)) return mount;
+  if (abx__ignores_decode(&mount->secrets.excluded, options->excluded, &(abx__error){0}) == 0 &&
+      abx__mount_nodes_init(&mount->nodes, options->root, max_nodes))
+    return mount;
   abx__mount_free(mount);
   return NULL;
 }
@@ -416,6 +418,7 @@ void abx__mount_free(abx__mount *mount) {
   for (size_t i = 0; i < ABX__MOUNT_MAX_OPEN_FILES; i++) abx__close(&mount->files[i].fd);
   for (size_t i = 0; i < MAX_LISTINGS; i++) abx__buf_free(&mount->listings[i].names);
   abx__mount_git_free(&mount->secrets.git);
+  abx__ignores_free(&mount->secrets.excluded);
   abx__mount_nodes_free(&mount->nodes);
   free(mount);
 }

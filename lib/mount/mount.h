@@ -34,6 +34,8 @@ typedef struct abx__mount_options {
   bool public_only;          /* show only what every user of the host may read */
   uint32_t uid, gid;         /* who owns the host's files in the guest */
   const char *const *hidden; /* host folders, with no links in their paths; ends with NULL */
+  const char *workspace;     /* NULL, or a host folder with no links in its path */
+  abx__cur excluded;         /* what is hidden beneath that, as abx__ignores.encoded */
   size_t max_nodes;          /* 0: ABX__MOUNT_MAX_NODES */
   abx__mount_search search;
   abx__mount_secrets *secrets; /* the server sets it, in its own copy */

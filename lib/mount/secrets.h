@@ -6,10 +6,12 @@
 #include "mount/git.h"
 #include "mount/mount.h"
 #include "os/open.h"
+#include "workspace/path/ignore.h"
 
 enum { ABX__MOUNT_VERDICTS = 4096 };
 
 struct abx__mount_secrets {
+  abx__ignores excluded;
   abx__mount_git git;
   /* So that a file is read once while it stays the same. Each is a hash of its path and stamp. */
   struct {
