@@ -8,9 +8,6 @@
 #define ABX__ARCH_DEBIAN "amd64"
 #define ABX__ARCH_ELF_MACHINE EM_X86_64
 
-/* The system calls by which the C library asks about a path, besides newfstatat and statx. */
-#define ABX__ARCH_PATH_QUERIES(call) call(stat), call(lstat), call(access), call(readlink)
-
 /* ---- The guest's kernel ---------------------------------------------------------------------- */
 
 #define ABX__ARCH_GUEST_PAGE 4096

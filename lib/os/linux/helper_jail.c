@@ -35,7 +35,7 @@ static const char *const always[] = {
     "exit", "exit_group", NULL};
 static const char *const for_threads[] = {"set_robust_list", "rseq", "sched_getaffinity", NULL};
 static const char *const for_reading[] = {
-    "openat2", "newfstatat", "statx", "stat", "lstat", "access", "faccessat", "faccessat2",
+    "newfstatat", "statx", "stat", "lstat", "access", "faccessat", "faccessat2",
     "readlink", "readlinkat", "getdents64", "fstatfs", "getcwd", "fadvise64", "sysinfo", NULL};
 static const char *const for_dialling[] = {"connect", "sendmmsg", "uname", NULL};
 /* clang-format on */
@@ -74,7 +74,10 @@ static int allow_threads(scmp_filter_ctx filter) {
 
 static int allow_reading(scmp_filter_ctx filter) {
   const uint32_t writing = O_ACCMODE | O_CREAT | O_TRUNC;
-  return allow(filter, for_reading) | allow_if(filter, SCMP_SYS(openat), 2, writing, O_RDONLY) |
+  /* A filter cannot see the flags of openat2(), so only Landlock can keep that from writing. */
+  uint32_t verdict = abx__landlock_truncate() ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOSYS);
+  return seccomp_rule_add(filter, verdict, SCMP_SYS(openat2), 0) | allow(filter, for_reading) |
+         allow_if(filter, SCMP_SYS(openat), 2, writing, O_RDONLY) |
          allow_if(filter, SCMP_SYS(open), 1, writing, O_RDONLY);
 }
 

@@ -1,4 +1,4 @@
-/* Passes the guest's git objects through the confined child, which checks them before they are
+/* Passes the guest's git objects through a helper, which checks them before they are
  * parsed here. */
 #include <fcntl.h>
 #include <git2/odb_backend.h>
@@ -10,15 +10,13 @@
 #include "core/text.h"
 #include "os/anonymous_file.h"
 #include "workspace/branch/branch.h"
-#include "workspace/branch/confined.h"
+#include "workspace/branch/unpack.h"
 #include "workspace/file/beneath.h"
 
 enum {
   HEX_SIZE = 2 * ABX__OID_SIZE,
   OBJECTS_PER_FILE = 4,
   FREE_EXPANSION = 64 << 20, /* so that a small commit of a file of zeros is no bomb */
-  CHILD_SECONDS = 600,
-  RECORD_HEAD = 9,
 };
 
 static bool is_hex(const char *text, size_t len) { return strspn(text, "0123456789abcdef") >= len; }
@@ -117,15 +115,16 @@ static int write_to_stream(void *stream, const void *data, size_t len, abx__erro
   return abx__git_check(git_odb_stream_write(stream, data, len), "cannot store an object", error);
 }
 
-/* The file has records of a u8 type, a u64 size and the bytes. Each id is computed here. */
+/* The file has the records of unpack.h. Each id is computed here. */
 static int import_records(abx__branch *branch, abx__incoming *from, int fd, uint64_t max_count) {
   uint64_t end = (uint64_t)lseek(fd, 0, SEEK_END);
   for (uint64_t at = 0, count = 0; at < end; count++) {
-    uint8_t bytes[RECORD_HEAD];
+    uint8_t bytes[ABX__RECORD_HEAD];
     abx__cur head = abx__cur_of(
-        bytes, pread(fd, bytes, RECORD_HEAD, (off_t)at) == RECORD_HEAD ? RECORD_HEAD : 0);
+        bytes,
+        pread(fd, bytes, ABX__RECORD_HEAD, (off_t)at) == ABX__RECORD_HEAD ? ABX__RECORD_HEAD : 0);
     git_object_t type = (git_object_t)abx__cur_u8(&head);
-    abx__content content = abx__content_of_fd(0, fd, at + RECORD_HEAD, abx__cur_u64(&head));
+    abx__content content = abx__content_of_fd(0, fd, at + ABX__RECORD_HEAD, abx__cur_u64(&head));
     if (head.bad || type < GIT_OBJECT_COMMIT || type > GIT_OBJECT_BLOB || count >= max_count ||
         content.size > end - content.offset)
       return abx__fail(branch->error, ABX_EPROTO, "the checked commits are damaged");
@@ -150,34 +149,6 @@ static int import_made_up(abx__branch *branch, abx__incoming *from) {
   int rc = import_records(branch, from, fd, UINT64_MAX);
   close(fd);
   return rc;
-}
-
-static int write_record(void *fd, const git_oid *id, git_object_t type, abx__cur bytes,
-                        abx__error *error) {
-  (void)id;
-  uint8_t head[RECORD_HEAD] = {(uint8_t)type};
-  for (size_t i = 1; i < RECORD_HEAD; i++)
-    head[i] = (uint8_t)((uint64_t)bytes.left >> (64 - 8 * i));
-  abx__file_sink sink = {*(int *)fd, cannot_store};
-  ABX__TRY(abx__file_sink_write(&sink, head, sizeof head, error));
-  return abx__file_sink_write(&sink, bytes.at, bytes.left, error);
-}
-
-typedef struct unpacking {
-  abx__git_walk walk;
-  const abx__incoming *from;
-} unpacking;
-
-/* In the child: the only place where libgit2 reads a file that the guest wrote. */
-static int unpack(void *user, int out, abx__error *error) {
-  unpacking *self = user;
-  char path[PATH_MAX];
-  ABX__TRY(abx__path(path, error, "%s/raw", self->from->folder));
-  ABX__TRY(abx__git_check(git_odb_add_disk_alternate(self->walk.objects, path),
-                          "cannot read the box's commits", error));
-  self->walk.take = write_record;
-  self->walk.user = &out;
-  return abx__git_walk_new(&self->walk, &self->from->tip, error);
 }
 
 static int note_commit(void *user, const git_oid *id, git_object_t type, abx__cur bytes,
@@ -219,22 +190,22 @@ int abx__branch_take_objects(abx__branch *branch, abx__incoming *from, abx__tran
   if (from->is_made_up) ABX__TRY(import_made_up(branch, from));
   ABX__TRY(stage(branch, from, guest));
 
-  unpacking child = {abx__branch_walk(branch, from), from};
-  uint64_t max_bytes = ABX__MIN(child.walk.max_bytes, UINT64_MAX / 8);
-  abx__confined_spec spec = {.what = "checking the commits",
-                             .run = unpack,
-                             .user = &child,
-                             .out = abx__scratch_file(from->folder, branch->error),
-                             .max_output = max_bytes + RECORD_HEAD * child.walk.max_objects,
-                             .max_memory = 3 * max_bytes + (1U << 30),
-                             .max_seconds = CHILD_SECONDS};
+  char objects[PATH_MAX];
+  ABX__TRY(abx__path(objects, branch->error, "%sobjects", git_repository_commondir(from->host)));
+  abx__git_walk walk = abx__branch_walk(branch, from);
+  abx__unpack_spec spec = {.walk = &walk,
+                           .tip = &from->tip,
+                           .folder = from->folder,
+                           .host_objects = objects,
+                           .outside = from->repository->outside,
+                           .out = abx__scratch_file(from->folder, branch->error)};
   if (spec.out < 0) return spec.out;
-  int rc = abx__run_confined(branch->job, &spec, branch->error);
-  if (rc == 0) rc = import_records(branch, from, spec.out, child.walk.max_objects);
+  int rc = abx__unpack_run(branch->job, &spec, branch->error);
+  if (rc == 0) rc = import_records(branch, from, spec.out, walk.max_objects);
   close(spec.out);
   if (rc < 0) return rc;
 
-  child.walk.take = note_commit;
-  child.walk.user = &from->guest_commits;
-  return abx__git_walk_new(&child.walk, &from->tip, branch->error);
+  walk.take = note_commit;
+  walk.user = &from->guest_commits;
+  return abx__git_walk_new(&walk, &from->tip, branch->error);
 }

@@ -1,13 +1,11 @@
 /* Builds the listing of a change set, and pairs up its renames. */
 #include "workspace/diff/listing.h"
 
-#include <git2.h>
-#include <git2/sys/hashsig.h>
 #include <stdlib.h>
 
+#include "workspace/diff/compare.h"
 #include "workspace/diff/merge.h"
 #include "workspace/file/beneath.h"
-#include "workspace/git/libgit.h"
 
 /* Likeness is measured between every deleted and every added file, so only within these caps. */
 enum { SIMILAR_MAX_FILES = 400, SIMILAR_MAX_SIZE = 1 << 20, SIMILAR_PERCENT = 60 };
@@ -102,7 +100,6 @@ typedef struct candidate {
   const abx__content *content;
   bool deleted, hashed, paired;
   abx__state state;
-  git_hashsig *signature;
 } candidate;
 
 static void pair(candidate *deleted, candidate *added) {
@@ -154,40 +151,39 @@ static int pair_identical(candidate *all, size_t count, abx__job *job, abx__erro
   return 0;
 }
 
-static int sign(candidate *one, abx__error *error) {
-  abx__buf text = {0};
-  int rc = one->content->size <= SIMILAR_MAX_SIZE ? abx__load_text(one->content, &text, error) : 0;
-  /* It refuses a file with too few lines to tell, which then stays unpaired. */
-  if (rc == 1 && git_hashsig_create(&one->signature, (const char *)text.data, text.len,
-                                    GIT_HASHSIG_SMART_WHITESPACE) < 0)
-    one->signature = NULL;
-  abx__buf_free(&text);
+static int load_candidate(void *user, size_t index, abx__buf *text, abx__error *error) {
+  const abx__content *content = ((candidate **)user)[index]->content;
+  int rc = content->size <= SIMILAR_MAX_SIZE ? abx__load_text(content, text, error) : 0;
+  if (rc == 0) abx__buf_clear(text);
   return rc < 0 ? rc : 0;
 }
 
 static int pair_similar(candidate *all, size_t count, abx__error *error) {
-  size_t left = 0, deleted = 0;
-  for (size_t i = 0; i < count; i++)
-    if (!all[i].paired) all[left++] = all[i];
-  for (size_t i = 0; i < left; i++) deleted += all[i].deleted;
-  if (deleted == 0 || deleted == left || left > SIMILAR_MAX_FILES) return 0;
+  candidate *left[SIMILAR_MAX_FILES]; /* the deleted ones first */
+  size_t total = 0, deleted = 0;
+  for (size_t i = 0; i < count; i++) {
+    total += !all[i].paired;
+    deleted += !all[i].paired && all[i].deleted;
+  }
+  if (deleted == 0 || deleted == total || total > SIMILAR_MAX_FILES) return 0;
+  for (size_t i = 0, old = 0, new = deleted; i < count; i++)
+    if (!all[i].paired) left[all[i].deleted ? old++ : new ++] = &all[i];
 
-  int rc = abx__git_start(error);
-  for (size_t i = 0; rc == 0 && i < left; i++) rc = sign(&all[i], error);
-  for (candidate *old = all; rc == 0 && old < all + left; old++) {
+  abx__buf scores = {0};
+  size_t added = total - deleted;
+  int rc = abx__find_likeness(deleted, added, load_candidate, (void *)left, &scores, error);
+  for (size_t i = 0; rc == 0 && i < deleted; i++) {
     candidate *best = NULL;
     int best_score = SIMILAR_PERCENT - 1;
-    for (candidate *new = all; old->deleted && old->signature &&new < all + left; new ++) {
-      if (new->deleted || new->paired || !new->signature) continue;
-      int score = git_hashsig_compare(old->signature, new->signature);
-      if (score <= best_score) continue;
-      best = new;
+    for (size_t j = 0; j < added; j++) {
+      int score = scores.data[i * added + j];
+      if (left[deleted + j]->paired || score <= best_score) continue;
+      best = left[deleted + j];
       best_score = score;
     }
-    if (best) pair(old, best);
+    if (best) pair(left[i], best);
   }
-  for (size_t i = 0; i < left; i++)
-    if (all[i].signature) git_hashsig_free(all[i].signature);
+  abx__buf_free(&scores);
   return rc;
 }
 

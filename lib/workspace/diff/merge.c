@@ -1,10 +1,8 @@
 /* Merges two sets of edits to a text file. */
 #include "workspace/diff/merge.h"
 
-#include <git2.h>
-
+#include "workspace/diff/hunks.h"
 #include "workspace/file/beneath.h"
-#include "workspace/git/libgit.h"
 
 /* As git decides it: binary content has a NUL among its first bytes. */
 enum { SNIFF_SIZE = 8000 };
@@ -18,25 +16,71 @@ int abx__load_text(const abx__content *content, abx__buf *out, abx__error *error
          !memchr(out->data, 0, ABX__MIN(out->len, (size_t)SNIFF_SIZE));
 }
 
-static git_merge_file_input input_of(const abx__buf *side) {
-  return (git_merge_file_input){.version = GIT_MERGE_FILE_INPUT_VERSION,
-                                .ptr = side->len ? (const char *)side->data : "",
-                                .size = side->len};
+/* One side's way through its edits. */
+typedef struct side {
+  abx__text_diff diff;
+  size_t next;
+  uint32_t old_at, new_at; /* where its last edit ended */
+} side;
+
+static uint32_t next_start(const side *self) {
+  return self->next < self->diff.count ? self->diff.edits[self->next].old_start : UINT32_MAX;
 }
 
+/* Where a line of the base is on this side. No edit that is still to come is before it. */
+static uint32_t line_on(const side *self, uint32_t line) {
+  return self->new_at + (line - self->old_at);
+}
+
+/* As in git, edits that overlap or touch form one region, which both sides may change only alike.
+ * Appends the base from `*at`, and then the next region. False for a conflict. */
+static bool merge_region(side sides[2], uint32_t *at, abx__buf *out) {
+  uint32_t start = ABX__MIN(next_start(&sides[0]), next_start(&sides[1])), end = start;
+  uint32_t firsts[] = {line_on(&sides[0], start), line_on(&sides[1], start)};
+  bool changed[2] = {false, false};
+  while (next_start(&sides[0]) <= end || next_start(&sides[1]) <= end) {
+    size_t i = next_start(&sides[0]) <= end ? 0 : 1;
+    const abx__edit *edit = &sides[i].diff.edits[sides[i].next++];
+    sides[i].old_at = edit->old_end;
+    sides[i].new_at = edit->new_end;
+    changed[i] = true;
+    if (edit->old_end > end) end = edit->old_end;
+  }
+  abx__cur kept = abx__lines_span(&sides[0].diff.old, *at, start), texts[2];
+  for (size_t i = 0; i < 2; i++)
+    texts[i] = abx__lines_span(&sides[i].diff.new, firsts[i], line_on(&sides[i], end));
+  abx__cur taken = changed[0] ? texts[0] : texts[1];
+  abx__buf_add(out, kept.at, kept.left);
+  abx__buf_add(out, taken.at, taken.left);
+  *at = end;
+  return !changed[0] || !changed[1] ||
+         (texts[0].left == texts[1].left && memcmp(texts[0].at, texts[1].at, texts[0].left) == 0);
+}
+
+/* The merge is made here from checked edits, so it holds only what one of the sides holds. */
 static int merge_texts(const abx__buf texts[3], abx__buf *out, abx__error *error) {
-  git_merge_file_input sides[] = {input_of(&texts[0]), input_of(&texts[1]), input_of(&texts[2])};
-  git_merge_file_result result = {0};
-  int rc = git_merge_file(&result, &sides[0], &sides[1], &sides[2], NULL);
-  bool clean = rc == 0 && result.automergeable;
-  if (clean && result.len) abx__buf_add(out, result.ptr, result.len);
-  git_merge_file_result_free(&result);
-  return rc < 0 || out->bad ? abx__fail_memory(error) : clean;
+  side sides[2] = {0};
+  abx__buf merged = {0};
+  int rc = 0;
+  for (size_t i = 0; rc == 0 && i < 2; i++)
+    rc = abx__text_diff_make(&texts[0], &texts[i + 1], false, &sides[i].diff, error);
+  bool clean = rc == 0;
+  uint32_t at = 0;
+  while (clean && ABX__MIN(next_start(&sides[0]), next_start(&sides[1])) != UINT32_MAX)
+    clean = merge_region(sides, &at, &merged);
+  if (clean) {
+    abx__cur rest = abx__lines_span(&sides[0].diff.old, at, sides[0].diff.old.count);
+    abx__buf_add(&merged, rest.at, rest.left);
+    if (merged.len) abx__buf_add(out, merged.data, merged.len);
+  }
+  if (merged.bad || out->bad) rc = abx__fail_memory(error);
+  for (size_t i = 0; i < 2; i++) abx__text_diff_free(&sides[i].diff);
+  abx__buf_free(&merged);
+  return rc < 0 ? rc : clean;
 }
 
 int abx__merge(const abx__content *base, const abx__content *ours, const abx__content *theirs,
                abx__buf *out, abx__error *error) {
-  ABX__TRY(abx__git_start(error));
   const abx__content *sides[] = {base, ours, theirs};
   abx__buf texts[3] = {0};
   int rc = 1;

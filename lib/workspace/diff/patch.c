@@ -1,9 +1,6 @@
-/* Writes patches in git's format. libgit2 finds the hunks. The headers and binary content are
- * written here, because its own printer wants a repository for modes and renames, and holds a
- * binary file in memory. */
+/* Writes patches in git's format. */
 #include "workspace/diff/patch.h"
 
-#include <git2.h>
 #include <mbedtls/md.h>
 #include <stdio.h>
 #define ZLIB_CONST
@@ -11,9 +8,9 @@
 
 #include "core/fs.h"
 #include "core/text.h"
+#include "workspace/diff/hunks.h"
 #include "workspace/diff/merge.h"
 #include "workspace/diff/patch_delta.h"
-#include "workspace/git/libgit.h"
 
 enum { FLUSH_SIZE = 64 << 10, MAX_ID_SIZE = 32, BASE85_LINE = 52 };
 
@@ -33,17 +30,6 @@ static void free_texts(texts *both) {
   abx__buf_free(&both->new);
 }
 
-static int diff_texts(const texts *both, git_diff_hunk_cb hunk, git_diff_line_cb line, void *user,
-                      abx__error *error) {
-  ABX__TRY(abx__git_start(error));
-  git_diff_options options = {.version = GIT_DIFF_OPTIONS_VERSION,
-                              .flags = GIT_DIFF_FORCE_TEXT | GIT_DIFF_INDENT_HEURISTIC,
-                              .context_lines = 3};
-  int rc = git_diff_buffers(both->old.data, both->old.len, NULL, both->new.data, both->new.len,
-                            NULL, &options, NULL, NULL, hunk, line, user);
-  return rc < 0 ? abx__fail_memory(error) : 0;
-}
-
 static bool changes_type(const abx__file *file) {
   return file->before.mode && file->after.mode &&
          (file->before.mode == ABX__MODE_LINK) != (file->after.mode == ABX__MODE_LINK);
@@ -51,70 +37,47 @@ static bool changes_type(const abx__file *file) {
 
 /* ---- Counting and picking -------------------------------------------------------------------- */
 
-static int count_hunk(const git_diff_delta *delta, const git_diff_hunk *hunk, void *user) {
-  (void)delta, (void)hunk;
-  ((abx__diff_counts *)user)->hunks++;
-  return 0;
-}
-
-static int count_line(const git_diff_delta *delta, const git_diff_hunk *hunk,
-                      const git_diff_line *line, void *user) {
-  (void)delta, (void)hunk;
-  abx__diff_counts *counts = user;
-  counts->added += line->origin == GIT_DIFF_LINE_ADDITION;
-  counts->removed += line->origin == GIT_DIFF_LINE_DELETION;
-  return 0;
-}
-
 int abx__diff_count(const abx__file *file, abx__diff_counts *out, abx__error *error) {
   texts both = {0};
+  abx__text_diff diff = {0};
   int rc = load_texts(file, &both, error);
   *out = (abx__diff_counts){.binary = rc == 0};
-  if (rc == 1) rc = diff_texts(&both, count_hunk, count_line, out, error);
-  if (changes_type(file)) out->hunks = 0;
+  if (rc == 1) rc = abx__text_diff_make(&both.old, &both.new, true, &diff, error);
+  for (size_t i = 0; i < diff.count; i++) {
+    out->removed += diff.edits[i].old_end - diff.edits[i].old_start;
+    out->added += diff.edits[i].new_end - diff.edits[i].new_start;
+  }
+  for (size_t i = 0; i < diff.count && !changes_type(file); i = abx__hunk_end(&diff, i))
+    out->hunks++;
+  abx__text_diff_free(&diff);
   free_texts(&both);
   return rc;
 }
 
-typedef struct line_cursor {
-  const abx__buf *text;
-  size_t offset;
-  int line;
-} line_cursor;
-
-/* Moves on to the start of `line`, from 0, appending what it passes to `out` unless that is NULL.
- */
-static void advance(line_cursor *at, int line, abx__buf *out) {
-  size_t start = at->offset;
-  for (; at->line < line && at->offset < at->text->len; at->offset++)
-    at->line += at->text->data[at->offset] == '\n';
-  if (out) abx__buf_add(out, at->text->data + start, at->offset - start);
+static void add_span(abx__buf *out, const abx__lines *lines, uint32_t first, uint32_t end) {
+  abx__cur span = abx__lines_span(lines, first, end);
+  abx__buf_add(out, span.at, span.left);
 }
 
-typedef struct picker {
-  const json_t *take;
-  line_cursor old, new;
-  size_t seen, taken;
-  abx__buf *out;
-} picker;
-
-static int pick_hunk(const git_diff_delta *delta, const git_diff_hunk *hunk, void *user) {
-  (void)delta;
-  picker *state = user;
-  state->seen++;
-  bool wanted = false;
-  for (size_t i = 0; !wanted && i < json_array_size(state->take); i++)
-    wanted = json_integer_value(json_array_get(state->take, i)) == (json_int_t)state->seen;
-  if (!wanted) return 0;
-
-  int old_start = hunk->old_start - (hunk->old_lines > 0);
-  int new_start = hunk->new_start - (hunk->new_lines > 0);
-  advance(&state->old, old_start, state->out);
-  advance(&state->old, old_start + hunk->old_lines, NULL);
-  advance(&state->new, new_start, NULL);
-  advance(&state->new, new_start + hunk->new_lines, state->out);
-  state->taken++;
-  return 0;
+/* Gives the number of hunks, and counts in `taken` those that `take` names. */
+static size_t pick_hunks(const abx__text_diff *diff, const json_t *take, size_t *taken,
+                         abx__buf *out) {
+  size_t hunks = 0;
+  uint32_t at = 0;
+  for (size_t first = 0, end; first < diff->count; first = end) {
+    end = abx__hunk_end(diff, first);
+    hunks++;
+    bool wanted = false;
+    for (size_t i = 0; !wanted && i < json_array_size(take); i++)
+      wanted = json_integer_value(json_array_get(take, i)) == (json_int_t)hunks;
+    if (!wanted) continue;
+    add_span(out, &diff->old, at, diff->edits[first].old_start);
+    add_span(out, &diff->new, diff->edits[first].new_start, diff->edits[end - 1].new_end);
+    at = diff->edits[end - 1].old_end;
+    ++*taken;
+  }
+  if (hunks) add_span(out, &diff->old, at, diff->old.count);
+  return hunks;
 }
 
 static int check_numbers(const abx__file *file, const json_t *take, size_t hunks,
@@ -133,16 +96,17 @@ static int check_numbers(const abx__file *file, const json_t *take, size_t hunks
 
 int abx__diff_pick(const abx__file *file, const json_t *take, abx__buf *out, abx__error *error) {
   texts both = {0};
-  picker state = {.take = take, .old.text = &both.old, .new.text = &both.new, .out = out};
+  abx__text_diff diff = {0};
   int rc = changes_type(file) ? 0 : load_texts(file, &both, error);
-  if (rc == 1) rc = diff_texts(&both, pick_hunk, NULL, &state, error);
-  if (rc == 0) rc = check_numbers(file, take, state.seen, error);
-  if (rc == 0) advance(&state.old, INT_MAX, out);
+  if (rc == 1) rc = abx__text_diff_make(&both.old, &both.new, true, &diff, error);
+  size_t taken = 0, hunks = pick_hunks(&diff, take, &taken, out);
+  if (rc == 0) rc = check_numbers(file, take, hunks, error);
+  abx__text_diff_free(&diff);
   free_texts(&both);
   ABX__TRY(rc);
   if (out->bad) return abx__fail_memory(error);
-  if (state.taken == state.seen) abx__buf_clear(out);
-  return state.taken < state.seen;
+  if (taken == hunks) abx__buf_clear(out);
+  return taken < hunks;
 }
 
 /* ---- Writing --------------------------------------------------------------------------------- */
@@ -252,20 +216,6 @@ static int add_index(abx__patch_writer *writer, const abx__file *file, int digit
   return 0;
 }
 
-static int write_hunk(const git_diff_delta *delta, const git_diff_hunk *hunk, void *user) {
-  (void)delta;
-  abx__buf_add(user, hunk->header, hunk->header_len);
-  return 0;
-}
-
-static int write_line(const git_diff_delta *delta, const git_diff_hunk *hunk,
-                      const git_diff_line *line, void *user) {
-  (void)delta, (void)hunk;
-  if (strchr(" +-", line->origin)) abx__buf_u8(user, (uint8_t)line->origin);
-  abx__buf_add(user, line->content, line->content_len);
-  return 0;
-}
-
 static int add_text(abx__patch_writer *writer, const abx__file *file, const texts *both,
                     abx__error *error) {
   abx__buf *out = &writer->pending;
@@ -274,7 +224,11 @@ static int add_text(abx__patch_writer *writer, const abx__file *file, const text
   const char *old_path = file->old_path ? file->old_path : file->path;
   add_name_line(out, "--- ", "a/", file->before.mode ? old_path : NULL);
   add_name_line(out, "+++ ", "b/", file->after.mode ? file->path : NULL);
-  return diff_texts(both, write_hunk, write_line, out, error);
+  abx__text_diff diff;
+  int rc = abx__text_diff_make(&both->old, &both->new, true, &diff, error);
+  if (rc == 0) abx__hunks_write(&diff, out);
+  abx__text_diff_free(&diff);
+  return rc;
 }
 
 static void add_base85_line(abx__buf *out, const uint8_t *data, size_t len) {
