@@ -56,7 +56,7 @@ static void check_bundle(abx__cur pem) {
 static void check_pack_index(abx__cur index) {
   abx__buf objects = {0};
   abx__error error;
-  if (worked(abx__git_index_parse(index, &objects, &error), &error))
+  if (worked(abx__git_index_parse(index, ABX__OID_SIZE, &objects, &error), &error))
     require(objects.len / sizeof(abx__packed) * (ABX__OID_SIZE + 8) <= index.left);
   abx__buf_free(&objects);
 }

@@ -164,13 +164,13 @@ static json_t *list_hidden_entries(const abx__hidden_objects *objects, const cha
   if (abx__path(path, NULL, "%s/objects/pack/%s", objects->folder, pack) == 0 &&
       stat(path, &status) == 0 && memcpy(strrchr(path, '.'), ".idx", sizeof ".idx") &&
       abx__read_file(path, &index, NULL) == 0 &&
-      abx__git_index_parse(abx__cur_of(index.data, index.len), &memory, NULL) == 0)
+      abx__git_index_parse(abx__cur_of(index.data, index.len), ABX__OID_SIZE, &memory, NULL) == 0)
     entries = json_array();
   abx__packed *packed = (void *)memory.data;
   size_t count = entries ? memory.len / sizeof *packed : 0;
   if (count) qsort(packed, count, sizeof *packed, abx__packed_by_offset);
   for (size_t i = 0; entries && i < count; i++) {
-    if (is_shown(objects, &packed[i].id)) continue;
+    if (is_shown(objects, &packed[i].id.key)) continue;
     uint64_t end = i + 1 < count ? packed[i + 1].offset : (uint64_t)status.st_size - ABX__OID_SIZE;
     json_t *entry = json_pack("[II]", (json_int_t)packed[i].offset, (json_int_t)end);
     if (json_array_append_new(entries, entry) == 0) continue;

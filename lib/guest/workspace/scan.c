@@ -145,7 +145,8 @@ static bool is_from_host(const scan *self, const place *here) {
   return self->leftovers[ABX__LEFTOVER_IGNORED].len < ABX__MAX_LEFTOVERS * sizeof(finding) &&
          fstatat(here->fd, self->path + here->skip, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
          fstat(self->workspace->root, &top) == 0 &&
-         (guest_is_host_file(&status) || status.st_dev != top.st_dev);
+         (guest_is_host_file(&status) || status.st_dev != top.st_dev ||
+          (S_ISREG(status.st_mode) && guest_workspace_is_copy(self->workspace, &status)));
 }
 
 /* Files that `setup` made are not the agent's work, but the user is still told of them. */

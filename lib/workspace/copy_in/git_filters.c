@@ -14,7 +14,7 @@
 /* A file here is named clean-CONTENT-PATH and holds a blob's id, or smudge-BLOB-PATH and holds the
  * content. Git converts line endings before it smudges. */
 static const char script[] =
-    "# Stands in for the host's git filters. usage: run clean|smudge|lfs PATH\n"
+    "# Stands in for the host's git filters. usage: run clean|smudge|lfs|lfs-smudge PATH\n"
     "here=${0%/*}\n"
     "if [ \"$1\" = lfs ] && command -v git-lfs >/dev/null; then\n"
     "  exec git-lfs clean -- \"$2\"\n"
@@ -22,6 +22,14 @@ static const char script[] =
     "given=$(mktemp) || exit\n"
     "trap 'rm -f \"$given\"' EXIT\n"
     "cat >\"$given\" || exit\n"
+    "stored() { echo \"$here/../lfs/objects/$(echo \"$1\" | sed "
+    "'s,\\(..\\)\\(..\\).*,\\1/\\2,')\"; }\n"
+    "if [ \"$1\" = lfs-smudge ]; then\n"
+    "  sum=$(head -c 1024 \"$given\" | sed -n '2s/^oid sha256:\\([0-9a-f]\\{64\\}\\)$/\\1/p')\n"
+    "  known=$(stored \"$sum\")/$sum\n"
+    "  if [ -f \"$known\" ]; then cat \"$known\"; else cat \"$given\"; fi\n"
+    "  exit\n"
+    "fi\n"
     "id() { git hash-object --no-filters --stdin; }\n"
     "path=$(printf %s \"$2\" | id)\n"
     "known=$here/$1-$(id <\"$given\")-$path\n"
@@ -31,7 +39,7 @@ static const char script[] =
     "if [ \"$1\" = lfs ] && [ -s \"$given\" ] &&\n"
     "  ! head -c 23 \"$given\" | grep -q '^version https://git-lfs'; then\n"
     "  sum=$(sha256sum <\"$given\" | cut -c1-64)\n"
-    "  store=$here/../lfs/objects/$(echo \"$sum\" | sed 's,\\(..\\)\\(..\\).*,\\1/\\2,')\n"
+    "  store=$(stored \"$sum\")\n"
     "  mkdir -p \"$store\" && cp \"$given\" \"$store/$sum\" || exit\n"
     "  printf 'version https://git-lfs.github.com/spec/v1\\noid sha256:%s\\nsize %d\\n' \\\n"
     "    \"$sum\" \"$(wc -c <\"$given\")\"\n"
@@ -75,9 +83,8 @@ int abx__git_find_filter(abx__git_copy *copy, const char *name, const char **fil
   return 0;
 }
 
-int abx__git_note_unfiltered(abx__git_copy *copy, const git_oid *content_id, const char *path) {
-  char hex[ABX__OID_HEX_SIZE];
-  return json_object_set_new(copy->filters.contents, git_oid_tostr(hex, sizeof hex, content_id),
+int abx__git_note_unfiltered(abx__git_copy *copy, const abx__oid *content_id, const char *path) {
+  return json_object_set_new(copy->filters.contents, ABX__OID_TEXT(content_id, copy->id_size),
                              abx__json_text(path))
              ? abx__fail_memory(copy->error)
              : 0;
@@ -87,31 +94,30 @@ static int write_piece(void *disk, const void *data, size_t len, abx__error *err
   return abx__ext4_write(disk, data, len, error);
 }
 
-static int write_form(abx__git_copy *copy, const char *way, const git_oid *given, const char *name,
+static int write_form(abx__git_copy *copy, const char *way, const abx__oid *given, const char *name,
                       const abx__content *result) {
   abx__copier *copier = copy->copier;
-  char file[128], given_hex[ABX__OID_HEX_SIZE], name_hex[ABX__OID_HEX_SIZE];
-  git_oid name_id;
-  ABX__TRY(abx__git_check(git_odb_hash(&name_id, name, strlen(name), GIT_OBJECT_BLOB),
-                          "cannot hash a name", copy->error));
-  snprintf(file, sizeof file, "%s-%s-%s", way, git_oid_tostr(given_hex, sizeof given_hex, given),
-           git_oid_tostr(name_hex, sizeof name_hex, &name_id));
+  char file[NAME_MAX];
+  abx__oid name_id;
+  abx__content text = abx__content_of_bytes(0, name, strlen(name));
+  ABX__TRY(abx__oid_hash(copy->id_size, GIT_OBJECT_BLOB, &text, &name_id, copy->error));
+  snprintf(file, sizeof file, "%s-%s-%s", way, ABX__OID_TEXT(given, copy->id_size),
+           ABX__OID_TEXT(&name_id, copy->id_size));
   ABX__TRY(abx__ext4_begin_file(copier->disk, copy->filters.folder, file, &copier->attributes, NULL,
                                 copy->error));
   ABX__TRY(abx__content_stream(result, write_piece, copier->disk, copy->error));
   return abx__ext4_end_file(copier->disk, copy->error);
 }
 
-int abx__git_add_filtered(abx__git_copy *copy, const char *filter, const git_index_entry *entry,
-                          const git_oid *content_id, const abx__content *content) {
-  char hex[ABX__OID_HEX_SIZE];
+int abx__git_add_filtered(abx__git_copy *copy, const char *filter, const abx__index_entry *entry,
+                          const abx__oid *content_id, const abx__content *content) {
   abx__content blob_id =
-      abx__content_of_bytes(0, git_oid_tostr(hex, sizeof hex, &entry->id), sizeof hex - 1);
+      abx__content_of_bytes(0, ABX__OID_TEXT(&entry->id, copy->id_size), 2 * copy->id_size);
   if (json_object_set_nocheck(copy->filters.used, filter, json_true()))
     return abx__fail_memory(copy->error);
   ABX__TRY(start_folder(copy));
-  ABX__TRY(write_form(copy, "clean", content_id, entry->path, &blob_id));
-  return write_form(copy, "smudge", &entry->id, entry->path, content);
+  ABX__TRY(write_form(copy, "clean", content_id, entry->git.path, &blob_id));
+  return write_form(copy, "smudge", &entry->id, entry->git.path, content);
 }
 
 static void add_program(abx__buf *out, const char *filter, const char *way, const char *mode) {
@@ -131,7 +137,5 @@ void abx__git_add_filter_settings(const abx__git_copy *copy, abx__buf *out) {
   }
   if (!json_object_get(copy->filters.names, "lfs")) return;
   add_program(out, "lfs", "clean", "lfs");
-  abx__git_add_setting(out, "filter.lfs.smudge",
-                       "if command -v git-lfs >/dev/null; then git-lfs smudge --skip -- %f; "
-                       "else cat; fi");
+  add_program(out, "lfs", "smudge", "lfs-smudge");
 }

@@ -3,14 +3,14 @@
  * The cache has all the objects that one commit leads to, and is used while HEAD descends from that
  * commit. It lies a little below HEAD, where an amendment or a rebase seldom reaches. */
 #include <stdio.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "core/hash.h"
 #include "loop/cache.h"
 #include "workspace/copy_in/git_copy.h"
 
-enum { WORTH_SAVING = 2000, KEPT = 16 };
-static const char settled_commit[] = "HEAD~50^{commit}";
+enum { WORTH_SAVING = 2000, KEPT = 16, SETTLED_DEPTH = 50 };
 
 /* What the search finds also depends on `exclude`, and on the credential names of this version. */
 static int locate(const abx__git_copy *copy, char folder[PATH_MAX], char path[PATH_MAX]) {
@@ -19,7 +19,7 @@ static int locate(const abx__git_copy *copy, char folder[PATH_MAX], char path[PA
   abx__buf key = {0};
   char name[ABX__HASH_HEX_SIZE];
   abx__buf_string(&key, ABX_VERSION);
-  abx__buf_string(&key, git_repository_commondir(from->git));
+  abx__buf_string(&key, from->common);
   abx__buf_string(&key, from->path);
   abx__buf_string(&key, from->prefix);
   const json_t *exclude = spec->settings->exclude;
@@ -34,37 +34,65 @@ static int locate(const abx__git_copy *copy, char folder[PATH_MAX], char path[PA
 
 static uint32_t checksum(abx__cur bytes) { return (uint32_t)crc32_z(0, bytes.at, bytes.left); }
 
-static bool take_id(abx__cur *bytes, git_oid *id) {
-  const uint8_t *raw = abx__cur_take(bytes, ABX__OID_SIZE);
-  return raw && git_oid_fromraw(id, raw) == 0;
+static bool take_id(abx__cur *bytes, size_t size, abx__oid *id) {
+  const uint8_t *raw = abx__cur_take(bytes, size);
+  if (raw) *id = abx__oid_of(raw, size);
+  return raw != NULL;
 }
 
-static bool descends(const abx__git_copy *copy, const git_oid *commit, const git_oid *ancestor) {
-  return git_oid_equal(commit, ancestor) ||
-         git_graph_descendant_of(copy->from->git, commit, ancestor) == 1;
+/* A failure counts as a no. */
+static bool descends(const abx__git_copy *copy, const abx__oid *commit, const abx__oid *ancestor) {
+  abx__oid_set met = {0};
+  abx__buf queue = {0};
+  bool found = false;
+  abx__buf_add(&queue, commit, sizeof *commit);
+  for (int rc = 0; rc >= 0 && !found && queue.len;) {
+    abx__oid next = abx__oid_of(queue.data, sizeof next);
+    abx__buf_consume(&queue, sizeof next);
+    found = abx__oid_equal(&next, ancestor);
+    if ((rc = abx__oid_add(&met, &next.key, NULL)) > 0)
+      rc = abx__odb_parents(copy->from->odb, &next, &queue, NULL);
+  }
+  abx__oid_set_free(&met);
+  abx__buf_free(&queue);
+  return found;
+}
+
+/* Returns 1, 0 if the history is shorter, or an error. */
+static int find_settled(const abx__git_copy *copy, abx__oid *out) {
+  abx__buf parents = {0};
+  int rc = 1;
+  *out = copy->host_head;
+  for (int depth = 0; rc > 0 && depth < SETTLED_DEPTH; depth++) {
+    abx__buf_clear(&parents);
+    rc = abx__odb_parents(copy->from->odb, out, &parents, copy->error);
+    if (rc == 0 && (rc = parents.len > 0)) *out = abx__oid_of(parents.data, sizeof *out);
+  }
+  abx__buf_free(&parents);
+  return rc;
 }
 
 /* Leaves `base` zero if the cache is damaged or no longer applies. */
-static int load(abx__git_copy *copy, abx__cur bytes, git_oid *base) {
-  git_oid commit, id;
+static int load(abx__git_copy *copy, abx__cur bytes, abx__oid *base) {
+  abx__oid commit, id;
   uint32_t stored_checksum = abx__cur_u32(&bytes);
-  if (stored_checksum != checksum(bytes) || !take_id(&bytes, &commit) ||
+  if (stored_checksum != checksum(bytes) || !take_id(&bytes, copy->id_size, &commit) ||
       !descends(copy, &copy->host_head, &commit))
     return 0;
   *base = commit;
   copy->met_withheld = abx__cur_u8(&bytes);
-  for (uint64_t count = abx__cur_u64(&bytes); count && take_id(&bytes, &id); count--)
-    ABX__TRY(abx__oid_add(&copy->wanted, &id, copy->error));
-  while (bytes.left && take_id(&bytes, &id))
+  for (uint64_t count = abx__cur_u64(&bytes); count && take_id(&bytes, ABX__OID_SIZE, &id); count--)
+    ABX__TRY(abx__oid_add(&copy->wanted, &id.key, copy->error));
+  while (bytes.left && take_id(&bytes, copy->id_size, &id))
     ABX__TRY(abx__git_note_tokens(copy, abx__cur_string(&bytes), &id));
   return 0;
 }
 
 /* A cache that cannot be written costs only time. */
-static void save(const abx__git_copy *copy, const git_oid *base, const char *folder,
+static void save(const abx__git_copy *copy, const abx__oid *base, const char *folder,
                  const char *path) {
   abx__buf body = {0}, file = {0};
-  abx__buf_add(&body, base->id, ABX__OID_SIZE);
+  abx__buf_add(&body, base->bytes, copy->id_size);
   abx__buf_u8(&body, copy->met_withheld);
   abx__buf_u64(&body, copy->wanted.count);
   for (size_t i = 0; i < copy->wanted.capacity; i++)
@@ -82,16 +110,12 @@ static void save(const abx__git_copy *copy, const git_oid *base, const char *fol
 }
 
 int abx__git_want_settled_history(abx__git_copy *copy) {
-  git_repository *git = copy->from->git;
-  git_object *commit;
-  /* A shallow or partial clone gains objects beneath its old commits. */
-  if (copy->promisor || git_repository_is_shallow(git) ||
-      git_revparse_single(&commit, git, settled_commit) != 0)
-    return 0;
-  git_oid settled = *git_object_id(commit), base = {0};
-  git_object_free(commit);
-
   char folder[PATH_MAX], path[PATH_MAX];
+  abx__oid settled, base = {0};
+  /* A shallow or partial clone gains objects beneath its old commits. */
+  ABX__TRY(abx__path(path, copy->error, "%s/shallow", copy->from->common));
+  int found = copy->promisor || access(path, F_OK) == 0 ? 0 : find_settled(copy, &settled);
+  if (found <= 0) return found;
   ABX__TRY(locate(copy, folder, path));
   abx__buf bytes = {0};
   int rc = abx__read_file(path, &bytes, NULL) == 0
@@ -103,7 +127,7 @@ int abx__git_want_settled_history(abx__git_copy *copy) {
   size_t remembered = copy->wanted.count;
   ABX__TRY(abx__git_want(copy, &settled));
   if (copy->wanted.count - remembered >= WORTH_SAVING &&
-      (git_oid_is_zero(&base) || descends(copy, &settled, &base)))
+      (abx__oid_is_zero(&base) || descends(copy, &settled, &base)))
     save(copy, &settled, folder, path);
   return 0;
 }

@@ -10,6 +10,7 @@
 #include "wire/transfer.h"
 #include "workspace/copy_in/git_copy.h"
 #include "workspace/file/beneath.h"
+#include "workspace/git/index_write.h"
 
 static bool same_time(git_index_time cached, struct timespec time) {
   return cached.seconds == (int32_t)time.tv_sec && cached.nanoseconds == time.tv_nsec;
@@ -25,28 +26,21 @@ static bool cache_vouches(const abx__repository *from, const git_index_entry *en
           (mtime.tv_sec == written.tv_sec && mtime.tv_nsec < written.tv_nsec));
 }
 
-static bool is_its_lfs_file(abx__git_copy *copy, const git_oid *id, const abx__content *content) {
-  size_t size;
-  git_object_t type;
-  git_odb_object *blob;
-  if (git_odb_read_header(&size, &type, copy->odb, id) != 0 || size > ABX__MAX_LFS_POINTER ||
-      git_odb_read(&blob, copy->odb, id) != 0)
-    return false;
-  const char *pointer = git_odb_object_data(blob);
+static bool is_its_lfs_file(abx__git_copy *copy, const abx__oid *id, const abx__content *content) {
+  abx__buf pointer = {.max = ABX__MAX_LFS_POINTER};
   char hex[ABX__HASH_HEX_SIZE];
   abx__state state = abx__state_of(content);
-  bool same = abx__starts_with(pointer, "version https://git-lfs") &&
+  bool same = abx__odb_read(copy->from->odb, id, &pointer, NULL) >= 0 &&
+              abx__starts_with((const char *)pointer.data, "version https://git-lfs") &&
               abx__content_sha256(content, state.hash, NULL) == 0;
   abx__hex(hex, state.hash, sizeof state.hash);
-  same = same && strstr(pointer, hex);
-  git_odb_object_free(blob);
+  same = same && strstr((const char *)pointer.data, hex);
+  abx__buf_free(&pointer);
   return same;
 }
 
-static bool hash_file(abx__git_copy *copy, const abx__scanned *item, git_oid *id) {
-  char path[PATH_MAX];
-  return abx__path(path, NULL, "%s/%s", copy->copier->spec->root, item->path) == 0 &&
-         git_odb_hashfile(id, path, GIT_OBJECT_BLOB) == 0;
+static bool hash_file(abx__git_copy *copy, const abx__content *content, abx__oid *id) {
+  return abx__oid_hash(copy->id_size, GIT_OBJECT_BLOB, content, id, NULL) == 0;
 }
 
 /* After an edit since the scan, the disk may have other bytes than the host. */
@@ -57,24 +51,24 @@ static bool is_as_scanned(abx__git_copy *copy, const abx__scanned *item) {
 }
 
 /* Hashing here is many times quicker than in an emulated guest. */
-static bool matches(abx__git_copy *copy, const git_index_entry *entry, const abx__scanned *item,
+static bool matches(abx__git_copy *copy, const abx__index_entry *entry, const abx__scanned *item,
                     const abx__content *content) {
-  git_oid id;
+  abx__oid id;
   /* As for git, a new size settles it. A size of 0 means that the index does not know. */
-  if (entry->file_size && entry->file_size != (uint32_t)item->status.st_size) return false;
-  return cache_vouches(copy->from, entry, &item->status) ||
-         (hash_file(copy, item, &id) && git_oid_equal(&id, &entry->id)) ||
+  if (entry->git.file_size && entry->git.file_size != (uint32_t)item->status.st_size) return false;
+  return cache_vouches(copy->from, &entry->git, &item->status) ||
+         (hash_file(copy, content, &id) && abx__oid_equal(&id, &entry->id)) ||
          is_its_lfs_file(copy, &entry->id, content);
 }
 
 /* Without running the filter, only a new size shows that such a file was edited. One of the same
  * size counts as unchanged, so that no commit takes it in unfiltered. Returns 1, 0 or an error. */
 static int matches_filtered(abx__git_copy *copy, const char *filter, const git_index_entry *from,
-                            const git_index_entry *entry, const abx__scanned *item,
+                            const abx__index_entry *entry, const abx__scanned *item,
                             const abx__content *content) {
-  git_oid id;
-  if (!hash_file(copy, item, &id)) return 0;
-  if (git_oid_equal(&id, &from->id)) return 1;
+  abx__oid id;
+  if (!hash_file(copy, content, &id)) return 0;
+  if (abx__oid_equal(&id, &entry->id)) return 1;
   if (content->size) ABX__TRY(abx__git_note_unfiltered(copy, &id, item->path));
   if ((from->file_size && from->file_size != (uint32_t)content->size) ||
       git_index_entry_stage(from) || from->flags_extended & GIT_INDEX_ENTRY_INTENT_TO_ADD)
@@ -96,7 +90,9 @@ static bool host_still_has(abx__git_copy *copy, const char *path) {
   return has;
 }
 
-static int describe_file(abx__git_copy *copy, const git_index_entry *from, git_index_entry *entry) {
+static int describe_file(abx__git_copy *copy, const abx__index_entry *from,
+                         abx__index_entry *made) {
+  git_index_entry *entry = &made->git;
   const abx__copier *copier = copy->copier;
   char path[PATH_MAX];
   const char *top = copy->from->path, *filter;
@@ -107,8 +103,8 @@ static int describe_file(abx__git_copy *copy, const git_index_entry *from, git_i
     entry->flags_extended |= GIT_INDEX_ENTRY_SKIP_WORKTREE;
   const abx__scanned *item = copied ? &copier->scan.items[copied->host_stamp] : NULL;
   if (!item || !S_ISREG(item->status.st_mode)) return 0;
-  ABX__TRY(abx__git_find_filter(copy, from->path, &filter));
-  int same = filter ? matches_filtered(copy, filter, from, entry, item, &copied->content)
+  ABX__TRY(abx__git_find_filter(copy, from->git.path, &filter));
+  int same = filter ? matches_filtered(copy, filter, &from->git, made, item, &copied->content)
                     : matches(copy, from, item, &copied->content);
   if (same <= 0 || !is_as_scanned(copy, item)) return same < 0 ? same : 0;
   entry->ctime = (git_index_time){(int32_t)copier->attributes.ctime.tv_sec, 0};
@@ -121,82 +117,64 @@ static int describe_file(abx__git_copy *copy, const git_index_entry *from, git_i
   return 0;
 }
 
-static int fail_index(abx__git_copy *copy, int result) {
-  return abx__git_check(result, "cannot make the box's git index", copy->error);
-}
-
-static int add_entry(abx__git_copy *copy, git_index *index, const git_index_entry *from) {
-  bool is_submodule = from->mode == GIT_FILEMODE_COMMIT;
-  bool withheld = abx__git_is_withheld(copy, from->path, is_submodule);
+static int add_entry(abx__git_copy *copy, abx__buf *entries, const abx__index_entry *from) {
+  bool is_submodule = from->git.mode == GIT_FILEMODE_COMMIT;
+  bool withheld = abx__git_is_withheld(copy, from->git.path, is_submodule);
   if (withheld && (copy->made_up || !copy->with_history)) return 0;
-  git_index_entry entry = {
-      .mode = from->mode,
-      .id = from->id,
-      .flags = from->flags & (GIT_INDEX_ENTRY_VALID | GIT_INDEX_ENTRY_STAGEMASK),
-      .flags_extended = from->flags_extended & GIT_INDEX_ENTRY_EXTENDED_FLAGS,
-      .path = from->path + strlen(copy->from->prefix)};
-  if (withheld) entry.flags_extended |= GIT_INDEX_ENTRY_SKIP_WORKTREE;
+  abx__index_entry entry = {
+      .git = {.mode = from->git.mode,
+              .flags = from->git.flags & (GIT_INDEX_ENTRY_VALID | GIT_INDEX_ENTRY_STAGEMASK),
+              .flags_extended = from->git.flags_extended & GIT_INDEX_ENTRY_EXTENDED_FLAGS,
+              .path = from->git.path + strlen(copy->from->prefix)},
+      .id = from->id};
+  if (withheld) entry.git.flags_extended |= GIT_INDEX_ENTRY_SKIP_WORKTREE;
   if (!withheld) ABX__TRY(describe_file(copy, from, &entry));
   if (!is_submodule && !withheld) ABX__TRY(abx__git_want_blob(copy, &entry.id));
-
-  /* Adding would discard the cached trees above it, which spare git from reading HEAD's. */
-  git_index_entry *same =
-      (git_index_entry *)git_index_get_bypath(index, entry.path, git_index_entry_stage(&entry));
-  if (!same || same->mode != entry.mode || !git_oid_equal(&same->id, &entry.id))
-    return fail_index(copy, git_index_add(index, &entry));
-  entry.path = same->path;
-  entry.flags |= same->flags & GIT_INDEX_ENTRY_NAMEMASK;
-  *same = entry;
+  abx__buf_add(entries, &entry, sizeof entry);
   return 0;
 }
 
 /* Where a token is staged, the box's index has what its HEAD has. */
-static int add_admitted(abx__git_copy *copy, git_index *index, const git_index_entry *from) {
-  int rc = from->mode == GIT_FILEMODE_COMMIT || abx__git_is_withheld(copy, from->path, false)
+static int add_admitted(abx__git_copy *copy, abx__buf *entries, const abx__index_entry *from) {
+  const char *name = from->git.path;
+  int rc = from->git.mode == GIT_FILEMODE_COMMIT || abx__git_is_withheld(copy, name, false)
                ? 1
-               : abx__git_admits_blob(copy, from->path, &from->id);
-  if (rc != 0) return rc < 0 ? rc : add_entry(copy, index, from);
-  git_object *tree = NULL;
-  git_tree_entry *old = NULL;
-  if (git_revparse_single(&tree, copy->from->git, "HEAD^{tree}") == 0 &&
-      git_tree_entry_bypath(&old, (git_tree *)tree, from->path) == 0 &&
-      git_tree_entry_type(old) == GIT_OBJECT_BLOB) {
-    git_index_entry entry = {
-        .mode = git_tree_entry_filemode(old), .id = *git_tree_entry_id(old), .path = from->path};
-    rc = abx__git_admits_blob(copy, entry.path, &entry.id);
-    if (rc > 0) rc = add_entry(copy, index, &entry);
-  }
-  git_tree_entry_free(old);
-  git_object_free(tree);
-  return rc;
+               : abx__git_admits_blob(copy, name, &from->id);
+  if (rc != 0) return rc < 0 ? rc : add_entry(copy, entries, from);
+  if (git_index_entry_stage(&from->git)) return 0;
+  abx__tree_entry old;
+  rc = abx__odb_find_path(copy->from->odb, &copy->host_head, name, &old, copy->error);
+  if (rc <= 0 || old.type != GIT_OBJECT_BLOB) return ABX__MIN(rc, 0);
+  rc = abx__git_admits_blob(copy, name, &old.id);
+  abx__index_entry entry = {.git = {.mode = old.mode, .path = name}, .id = old.id};
+  return rc > 0 ? add_entry(copy, entries, &entry) : rc;
 }
 
-static int start_from_head(abx__git_copy *copy, git_index *index) {
-  git_object *tree = NULL;
-  if (copy->made_up || git_revparse_single(&tree, copy->from->git, "HEAD^{tree}") != 0) return 0;
-  int rc = git_index_read_tree(index, (git_tree *)tree);
-  git_object_free(tree);
-  for (size_t i = git_index_entrycount(index); rc == 0 && i--;) {
-    const char *path = git_index_get_byindex(index, i)->path;
-    if (!abx__repository_entry(copy->from, path)) rc = git_index_remove(index, path, 0);
+static int write_index(abx__git_copy *copy, abx__buf *out) {
+  const abx__repository *from = copy->from;
+  abx__buf entries = {0};
+  int rc = 0;
+  for (size_t i = 0; rc == 0 && i < from->entry_count; i++) {
+    abx__job_progress(copy->copier->spec->job, "indexing the workspace", i, from->entry_count,
+                      "files");
+    rc = add_admitted(copy, &entries, &from->entries[i]);
   }
-  return fail_index(copy, rc);
+  abx__index_spec spec = {.id_size = copy->id_size,
+                          .entries = (void *)entries.data,
+                          .count = entries.len / sizeof *spec.entries,
+                          .resolve_undo = abx__cur_of(from->resolve_undo.data,
+                                                      copy->made_up ? 0 : from->resolve_undo.len),
+                          .objects = &copy->wanted};
+  if (rc == 0)
+    rc = entries.bad ? abx__fail_memory(copy->error) : abx__index_write(&spec, out, copy->error);
+  abx__buf_free(&entries);
+  return rc;
 }
 
 int abx__git_copy_index(abx__git_copy *copy) {
   abx__copier *copier = copy->copier;
-  char path[PATH_MAX];
-  git_index *index;
-  ABX__TRY(abx__path(path, copy->error, "%s/index", copier->draft));
-  ABX__TRY(fail_index(copy, git_index_open(&index, path)));
-  int rc = start_from_head(copy, index);
-  size_t count = copy->from->entry_count;
-  for (size_t i = 0; rc == 0 && i < count; i++) {
-    abx__job_progress(copier->spec->job, "indexing the workspace", i, count, "files");
-    rc = add_admitted(copy, index, &copy->from->entries[i].git);
-  }
-  if (rc == 0) rc = fail_index(copy, git_index_write(index));
-  git_index_free(index);
+  abx__buf index = {0};
+  int rc = write_index(copy, &index);
   if (rc == 0 && copy->filters.in_doubt.count)
     abx__job_notice(copier->spec->job, "workspace",
                     "git in the box takes these filtered files as unchanged, so its commits will "
@@ -206,8 +184,8 @@ int abx__git_copy_index(abx__git_copy *copy) {
   /* Git distrusts an entry that is as new as the index. An edit shows in its ctime regardless. */
   struct timespec usual = copier->attributes.mtime;
   copier->attributes.mtime.tv_sec = time(NULL) + 1;
-  if (rc == 0) rc = abx__copier_file(copier, copy->folder, "index", path);
+  if (rc == 0) rc = abx__copier_text(copier, copy->folder, "index", &index);
   copier->attributes.mtime = usual;
-  unlink(path);
+  abx__buf_free(&index);
   return rc;
 }

@@ -12,25 +12,23 @@ static void mention_suspect(abx__git_copy *copy, const char *name, const char *p
 }
 
 static int read_tokens(abx__git_copy *copy, abx__tracked_tokens *tokens, const char *name,
-                       const git_oid *id) {
+                       const abx__oid *id) {
   char buffer[PATH_MAX];
-  git_odb_object *blob;
+  abx__buf blob = {0};
   const char *path = abx__git_workspace_path(copy, name, buffer);
   if (path && abx__ignores_judge(&copy->copier->scan.rules, path, false) == ABX__INCLUDED) return 0;
-  int rc = git_odb_read(&blob, copy->odb, id);
-  if (rc == GIT_ENOTFOUND) return 0;
-  ABX__TRY(abx__git_check(rc, "cannot read the history", copy->error));
-  rc = abx__tracked_tokens_add(tokens, name, git_odb_object_data(blob), git_odb_object_size(blob),
-                               copy->error);
-  git_odb_object_free(blob);
+  int rc = abx__odb_read(copy->from->odb, id, &blob, copy->error);
+  if (rc == ABX_ENOENT) return 0;
+  if (rc >= 0) rc = abx__tracked_tokens_add(tokens, name, blob.data, blob.len, copy->error);
+  abx__buf_free(&blob);
   if (rc == ABX__TRACKED_SUSPECT) mention_suspect(copy, name, path);
   return rc < 0 ? rc : 0;
 }
 
-int abx__git_note_tokens(abx__git_copy *copy, const char *name, const git_oid *id) {
-  if (abx__oid_find(&copy->read_for_tokens, id) || !abx__credential_by_name(name)) return 0;
-  ABX__TRY(abx__oid_add(&copy->read_for_tokens, id, copy->error));
-  abx__buf_add(&copy->credential_files, id->id, ABX__OID_SIZE);
+int abx__git_note_tokens(abx__git_copy *copy, const char *name, const abx__oid *id) {
+  if (abx__oid_find(&copy->read_for_tokens, &id->key) || !abx__credential_by_name(name)) return 0;
+  ABX__TRY(abx__oid_add(&copy->read_for_tokens, &id->key, copy->error));
+  abx__buf_add(&copy->credential_files, id->bytes, copy->id_size);
   abx__buf_string(&copy->credential_files, name);
   return read_tokens(copy, &copy->tokens, name, id);
 }
@@ -40,7 +38,7 @@ int abx__git_approve_tokens(abx__git_copy *copy) {
                                      copy->error);
 }
 
-int abx__git_admits_blob(abx__git_copy *copy, const char *name, const git_oid *id) {
+int abx__git_admits_blob(abx__git_copy *copy, const char *name, const abx__oid *id) {
   if (!abx__credential_by_name(name)) return 1;
   ABX__TRY(read_tokens(copy, &copy->tokens, name, id));
   return abx__git_approve_tokens(copy);

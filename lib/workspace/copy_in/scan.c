@@ -73,10 +73,10 @@ static int use_repository(walker *self, place *here, const char *top, const char
   abx__scan *scan = self->scan;
   abx__repository *repository = NULL;
   int rc = open_repository(self, top, prefix, &repository);
-  if (rc == 0 && *prefix) rc = abx__scan_is_ignored_above(scan, repository, self->error);
+  if (rc == 0 && *prefix) rc = abx__scan_is_ignored_above(repository, self->error);
   /* A repository above that ignores all of it, such as one of dotfiles, would leave nothing. */
   bool disowns = rc > 0 && !abx__repository_tracks(repository, "", true);
-  if (rc >= 0 && !disowns && !repository->git) note_without_git(self, repository);
+  if (rc >= 0 && !disowns && repository->problem.code) note_without_git(self, repository);
   /* To git, a folder whose .git is no repository belongs to the one around it. */
   if (rc < 0 || disowns || (!*repository->gitdir && here->repository)) {
     abx__repository_free(repository);
@@ -150,6 +150,12 @@ bool abx__scan_admits(abx__scan *scan, const char *path, const abx__buf *content
 
 static int walk(walker *self, place *here);
 
+/* A .git file may name a folder of the work tree, such as .bare, which has all that .git would. */
+static bool is_git_folder(const walker *self, const abx__repository *repository) {
+  const char *within = repository ? abx__path_beneath(repository->common, self->scan->root) : NULL;
+  return within && strcmp(within, self->path) == 0;
+}
+
 static int visit_folder(walker *self, const place *parent, const char *name,
                         const struct stat *status) {
   abx__scan *scan = self->scan;
@@ -157,7 +163,7 @@ static int visit_folder(walker *self, const place *parent, const char *name,
                 .path_len = strlen(self->path),
                 .standing = abx__ignores_step(&scan->rules, parent->standing, self->path, true),
                 .repository = parent->repository};
-  if (here.standing == ABX__EXCLUDED) return 0;
+  if (here.standing == ABX__EXCLUDED || is_git_folder(self, here.repository)) return 0;
   if (here.standing == ABX__IGNORED && !abx__repository_tracks(here.repository, self->path, true) &&
       !abx__ignores_reach_into(&scan->rules, here.standing, self->path))
     return 0;

@@ -67,8 +67,7 @@ int abx__scan_policy_rules(abx__scan *scan, abx__error *error);
 int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repository,
                                abx__error *error);
 /* Whether a repository above the workspace ignores that folder: 1, 0 or an error. */
-int abx__scan_is_ignored_above(abx__scan *scan, const abx__repository *repository,
-                               abx__error *error);
+int abx__scan_is_ignored_above(const abx__repository *repository, abx__error *error);
 /* Ignores all that is not tracked. */
 int abx__scan_ignore_all(abx__scan *scan, abx__error *error);
 /* Adds a folder's .gitignore. `repository` is the one that it belongs to, or NULL. */

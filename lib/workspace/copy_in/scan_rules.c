@@ -23,15 +23,15 @@ typedef struct destination {
 
 /* `staged` is NULL, or the repository's name for a .gitignore. Git follows no link at such a name,
  * and takes the file from the index if a sparse checkout has left it out. */
-static int add_file(const abx__scan *scan, const abx__repository *repository, int at,
-                    const char *path, const char *staged, destination to, abx__error *error) {
+static int add_file(const abx__repository *repository, int at, const char *path, const char *staged,
+                    destination to, abx__error *error) {
   abx__buf text = {.max = MAX_IGNORE_FILE};
   int rc = abx__read_rules(at, path, staged ? O_NOFOLLOW : 0, &text, error);
   if (rc == ABX_ENOENT) {
     const abx__index_entry *entry =
         repository && staged ? abx__repository_entry(repository, staged) : NULL;
     rc = entry && entry->git.flags_extended & GIT_INDEX_ENTRY_SKIP_WORKTREE
-             ? abx__repository_read_staged(repository, scan->job, entry, &text, error)
+             ? abx__repository_read_staged(repository, entry, &text, error)
              : 0;
   } else if (rc < 0) {
     abx__fail(error, rc, "cannot read the ignore rules of %s: %s",
@@ -53,21 +53,21 @@ int abx__scan_ignore_file(abx__scan *scan, const abx__repository *repository, in
   const char *within = folder + (repository ? strlen(repository->path) : 0);
   snprintf(name, sizeof name, "%s%s%s.gitignore", repository ? repository->prefix : "",
            within + (*within == '/'), *within ? "/" : "");
-  return add_file(scan, repository, folder_fd, ".gitignore", name,
+  return add_file(repository, folder_fd, ".gitignore", name,
                   (destination){&scan->rules, ABX__RULES_IGNORE, folder, ""}, error);
 }
 
 /* Adds the files outside the workspace to `rules`: as the workspace sees them, or with `from_top`
  * as the repository does. */
-static int add_outside_files(const abx__scan *scan, const abx__repository *repository,
-                             abx__ignores *rules, bool from_top, abx__error *error) {
+static int add_outside_files(const abx__repository *repository, abx__ignores *rules, bool from_top,
+                             abx__error *error) {
   static const abx__git_place places[] = {ABX__USERS_IGNORES, ABX__INFO_EXCLUDE};
   char path[PATH_MAX], folder[PATH_MAX];
   const char *prefix = repository->prefix;
   destination to = {rules, ABX__RULES_OUTSIDE, repository->path, from_top ? "" : prefix};
   for (size_t i = 0; i < ABX__COUNT(places); i++) {
     ABX__TRY(abx__repository_place(repository, places[i], path, error));
-    ABX__TRY(add_file(scan, repository, AT_FDCWD, path, NULL, to, error));
+    ABX__TRY(add_file(repository, AT_FDCWD, path, NULL, to, error));
   }
   for (const char *rest = prefix; *rest; rest = strchr(rest, '/') + 1) {
     int len = (int)(rest - prefix);
@@ -77,8 +77,7 @@ static int add_outside_files(const abx__scan *scan, const abx__repository *repos
       to.folder = folder;
     else
       to.prefix = rest;
-    ABX__TRY(
-        add_file(scan, repository, AT_FDCWD, path, path + strlen(repository->top) + 1, to, error));
+    ABX__TRY(add_file(repository, AT_FDCWD, path, path + strlen(repository->top) + 1, to, error));
   }
   return 0;
 }
@@ -87,16 +86,15 @@ int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repositor
                                abx__error *error) {
   ABX__TRY(
       abx__ignores_add(&scan->rules, ABX__RULES_REPOSITORY, repository->path, "", "", 0, error));
-  return add_outside_files(scan, repository, &scan->rules, false, error);
+  return add_outside_files(repository, &scan->rules, false, error);
 }
 
-int abx__scan_is_ignored_above(abx__scan *scan, const abx__repository *repository,
-                               abx__error *error) {
+int abx__scan_is_ignored_above(const abx__repository *repository, abx__error *error) {
   char folder[PATH_MAX];
   abx__ignores rules = {0};
   int rc =
       abx__path(folder, error, "%.*s", (int)strlen(repository->prefix) - 1, repository->prefix);
-  if (rc == 0) rc = add_outside_files(scan, repository, &rules, true, error);
+  if (rc == 0) rc = add_outside_files(repository, &rules, true, error);
   if (rc == 0) rc = abx__ignores_judge(&rules, folder, true) == ABX__IGNORED;
   abx__ignores_free(&rules);
   return rc;

@@ -70,8 +70,8 @@ int abx__attributes_read_folder(const abx__attributes *attributes, const char *f
   ABX__TRY(abx__path(path, error, "%s/%s", repository->top, name));
   int rc = abx__read_rules(AT_FDCWD, path, O_NOFOLLOW, out, error);
   if (rc != ABX_ENOENT) return rc;
-  return abx__repository_read_staged(repository, attributes->job,
-                                     abx__repository_entry(repository, name), out, error);
+  return abx__repository_read_staged(repository, abx__repository_entry(repository, name), out,
+                                     error);
 }
 
 static json_t *rules_of(abx__attributes *self, const abx__buf *text) {

@@ -2,7 +2,6 @@
 #include "workspace/git/pack.h"
 
 #include <fcntl.h>
-#include <mbedtls/md.h>
 #include <stdlib.h>
 #include <unistd.h>
 #define ZLIB_CONST
@@ -55,25 +54,16 @@ int abx__packed_by_offset(const void *a, const void *b) {
   return (left > right) - (left < right);
 }
 
-int abx__git_index_parse(abx__cur index, abx__buf *out, abx__error *error) {
-  bool known = abx__cur_u32(&index) == index_magic && abx__cur_u32(&index) == 2;
-  abx__cur_take(&index, 4 * (FANOUT - 1));
-  size_t count = abx__cur_u32(&index);
-  abx__cur ids = abx__cur_sub(&index, count * ABX__OID_SIZE);
-  abx__cur_take(&index, count * 4);
-  abx__cur offsets = abx__cur_sub(&index, count * 4);
-  for (size_t i = 0; known && !index.bad && i < count; i++) {
-    abx__packed object = {.offset = abx__cur_u32(&offsets)};
-    memcpy(object.id.id, abx__cur_take(&ids, ABX__OID_SIZE), ABX__OID_SIZE);
-    if (object.offset & large_offset) {
-      abx__cur large = index;
-      abx__cur_take(&large, 8 * (object.offset - large_offset));
-      object.offset = abx__cur_u64(&large);
-      index.bad = large.bad;
-    }
+int abx__git_index_parse(abx__cur file, size_t id_size, abx__buf *out, abx__error *error) {
+  abx__pack_index index;
+  bool whole = abx__pack_index_parse(file, id_size, &index);
+  for (size_t i = 0; whole && i < index.count; i++) {
+    abx__packed object = {.id = abx__oid_of(index.ids.at + i * id_size, id_size),
+                          .offset = abx__pack_index_offset(&index, i)};
     abx__buf_add(out, &object, sizeof object);
+    whole = object.offset != 0;
   }
-  if (!known || index.bad) return abx__fail(error, ABX_EPROTO, "a pack's index cannot be read");
+  if (!whole) return abx__fail(error, ABX_EPROTO, "a pack's index cannot be read");
   return out->bad ? abx__fail_memory(error) : 0;
 }
 
@@ -94,8 +84,8 @@ int abx__git_pack_write(void *pack, const void *data, size_t len, abx__error *er
   return self->pending.len >= PIECE_SIZE ? flush(self, error) : 0;
 }
 
-int abx__git_pack_begin(abx__git_pack *pack, const git_oid *id, int type, uint64_t size,
-                        const git_oid *base, abx__error *error) {
+int abx__git_pack_begin(abx__git_pack *pack, const abx__oid *id, int type, uint64_t size,
+                        const abx__oid *base, abx__error *error) {
   if (!pack->started) {
     if ((pack->fd = open(pack->path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)) < 0)
       return abx__fail_errno(error, "cannot write the box's history");
@@ -112,10 +102,10 @@ int abx__git_pack_begin(abx__git_pack *pack, const git_oid *id, int type, uint64
     head[len++] = size & 0x7f;
   }
   ABX__TRY(abx__git_pack_write(pack, head, len, error));
-  return base ? abx__git_pack_write(pack, base->id, ABX__OID_SIZE, error) : 0;
+  return base ? abx__git_pack_write(pack, base->bytes, pack->id_size, error) : 0;
 }
 
-int abx__git_pack_add(abx__git_pack *pack, const git_oid *id, int type, const void *data,
+int abx__git_pack_add(abx__git_pack *pack, const abx__oid *id, int type, const void *data,
                       size_t len, abx__error *error) {
   ABX__TRY(abx__git_pack_begin(pack, id, type, len, NULL, error));
   uLongf size = compressBound(len);
@@ -127,35 +117,19 @@ int abx__git_pack_add(abx__git_pack *pack, const git_oid *id, int type, const vo
   return rc;
 }
 
-static int add_to_sum(void *sum, const void *data, size_t len, abx__error *error) {
-  return mbedtls_md_update(sum, data, len) ? abx__fail_memory(error) : 0;
-}
-
-static int checksum(const abx__content *content, git_oid *out, abx__error *error) {
-  mbedtls_md_context_t sum;
-  mbedtls_md_init(&sum);
-  int rc = mbedtls_md_setup(&sum, mbedtls_md_info_from_type(MBEDTLS_MD_SHA1), 0) ||
-                   mbedtls_md_starts(&sum)
-               ? abx__fail_memory(error)
-               : abx__content_stream(content, add_to_sum, &sum, error);
-  if (rc == 0 && mbedtls_md_finish(&sum, out->id)) rc = abx__fail_memory(error);
-  mbedtls_md_free(&sum);
-  return rc;
-}
-
 static int compare_ids(const void *a, const void *b) {
-  return git_oid_cmp(&((const abx__packed *)a)->id, &((const abx__packed *)b)->id);
+  return memcmp(&((const abx__packed *)a)->id, &((const abx__packed *)b)->id, sizeof(abx__oid));
 }
 
-static void write_index(abx__packed *objects, size_t count, abx__buf *out) {
+static void write_index(abx__packed *objects, size_t count, size_t id_size, abx__buf *out) {
   qsort(objects, count, sizeof *objects, compare_ids);
   abx__buf_u32(out, index_magic);
   abx__buf_u32(out, 2);
   for (uint32_t first = 0, below = 0; first < FANOUT; first++) {
-    while (below < count && objects[below].id.id[0] <= first) below++;
+    while (below < count && objects[below].id.bytes[0] <= first) below++;
     abx__buf_u32(out, below);
   }
-  for (size_t i = 0; i < count; i++) abx__buf_add(out, objects[i].id.id, ABX__OID_SIZE);
+  for (size_t i = 0; i < count; i++) abx__buf_add(out, objects[i].id.bytes, id_size);
   for (size_t i = 0; i < count; i++) abx__buf_u32(out, objects[i].crc);
   for (uint32_t i = 0, large = large_offset; i < count; i++)
     abx__buf_u32(out, objects[i].offset < large_offset ? (uint32_t)objects[i].offset : large++);
@@ -163,23 +137,22 @@ static void write_index(abx__packed *objects, size_t count, abx__buf *out) {
     if (objects[i].offset >= large_offset) abx__buf_u64(out, objects[i].offset);
 }
 
-int abx__git_pack_finish(abx__git_pack *pack, abx__buf *index, git_oid *name, abx__error *error) {
+int abx__git_pack_finish(abx__git_pack *pack, abx__buf *index, abx__oid *name, abx__error *error) {
   size_t count = pack->objects.len / sizeof(abx__packed);
   uint32_t stored_count = __builtin_bswap32((uint32_t)count);
   ABX__TRY(flush(pack, error));
   if (pwrite(pack->fd, &stored_count, 4, COUNT_OFFSET) != 4)
     return abx__fail_errno(error, "cannot write the box's history");
   abx__content content = abx__content_of_fd(0, pack->fd, 0, pack->size);
-  ABX__TRY(checksum(&content, name, error));
-  abx__buf_add(&pack->pending, name->id, ABX__OID_SIZE);
+  ABX__TRY(abx__oid_hash(pack->id_size, GIT_OBJECT_ANY, &content, name, error));
+  abx__buf_add(&pack->pending, name->bytes, pack->id_size);
   ABX__TRY(flush(pack, error));
 
-  git_oid sum;
-  write_index((void *)pack->objects.data, count, index);
-  abx__buf_add(index, name->id, ABX__OID_SIZE);
-  content = abx__content_of_bytes(0, index->data, index->len);
-  ABX__TRY(checksum(&content, &sum, error));
-  abx__buf_add(index, sum.id, ABX__OID_SIZE);
+  abx__oid sum;
+  write_index((void *)pack->objects.data, count, pack->id_size, index);
+  abx__buf_add(index, name->bytes, pack->id_size);
+  ABX__TRY(abx__oid_hash_bytes(pack->id_size, GIT_OBJECT_ANY, index, &sum, error));
+  abx__buf_add(index, sum.bytes, pack->id_size);
   return index->bad ? abx__fail_memory(error) : 0;
 }
 

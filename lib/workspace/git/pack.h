@@ -26,7 +26,7 @@ void abx__oid_set_free(abx__oid_set *set);
 
 /* An object in a pack. */
 typedef struct abx__packed {
-  git_oid id;
+  abx__oid id;
   uint32_t crc;
   uint64_t offset;
 } abx__packed;
@@ -34,11 +34,12 @@ typedef struct abx__packed {
 int abx__packed_by_offset(const void *a, const void *b);
 
 /* Appends the abx__packed that a version 2 index lists, in the order of their ids. */
-int abx__git_index_parse(abx__cur index, abx__buf *out, abx__error *error);
+int abx__git_index_parse(abx__cur file, size_t id_size, abx__buf *out, abx__error *error);
 
-/* Zero it and set `path`, a scratch file. */
+/* Zero it and set `path`, a scratch file, and `id_size`. */
 typedef struct abx__git_pack {
   char path[PATH_MAX];
+  size_t id_size;
   bool started;
   int fd;
   uint64_t size;
@@ -46,11 +47,11 @@ typedef struct abx__git_pack {
 } abx__git_pack;
 
 /* Begins an entry, whose deflated bytes follow. A delta has the `base` that it applies to. */
-int abx__git_pack_begin(abx__git_pack *pack, const git_oid *id, int type, uint64_t size,
-                        const git_oid *base, abx__error *error);
+int abx__git_pack_begin(abx__git_pack *pack, const abx__oid *id, int type, uint64_t size,
+                        const abx__oid *base, abx__error *error);
 int abx__git_pack_write(void *pack, const void *data, size_t len, abx__error *error);
-int abx__git_pack_add(abx__git_pack *pack, const git_oid *id, int type, const void *data,
+int abx__git_pack_add(abx__git_pack *pack, const abx__oid *id, int type, const void *data,
                       size_t len, abx__error *error);
 /* Completes the file, and gives its index and the id in its name. */
-int abx__git_pack_finish(abx__git_pack *pack, abx__buf *index, git_oid *name, abx__error *error);
+int abx__git_pack_finish(abx__git_pack *pack, abx__buf *index, abx__oid *name, abx__error *error);
 void abx__git_pack_free(abx__git_pack *pack);

@@ -35,31 +35,67 @@ static int locate(const char *top, const char *path, const char *prefix, abx__re
   ABX__TRY(abx__git_start(error));
   ABX__TRY(abx__repository_locate(self, error));
   /* This way of opening makes no check of the owner, and takes no notice of core.worktree. */
-  if (*self->gitdir)
-    abx__git_check(git_repository_open_bare(&self->git, self->gitdir), "cannot open it",
-                   &self->problem);
+  if (*self->gitdir) git_repository_open_bare(&self->git, self->gitdir);
   return 0;
 }
 
+/* An extension that is unknown here may change the meaning of any file. */
+static bool is_known_extension(const char *name, const char *value) {
+  static const char *const known[][2] = {{"objectformat", "sha1"},
+                                         {"objectformat", "sha256"},
+                                         {"refstorage", "files"},
+                                         {"refstorage", "reftable"},
+                                         {"compatobjectformat"},
+                                         {"noop"},
+                                         {"noop-v1"},
+                                         {"partialclone"},
+                                         {"preciousobjects"},
+                                         {"relativeworktrees"},
+                                         {"worktreeconfig"}};
+  for (size_t i = 0; i < ABX__COUNT(known); i++)
+    if (strcmp(name, known[i][0]) == 0 && (!known[i][1] || strcmp(value, known[i][1]) == 0))
+      return true;
+  return false;
+}
+
 static void check_format(abx__repository *self) {
-  static const char *const usual[][2] = {{"extensions.objectformat", "sha1"},
-                                         {"extensions.refstorage", "files"}};
-  const char *format = abx__repository_setting(self, usual[0][0]);
+  const char *format = abx__repository_setting(self, "extensions.objectformat"), *key;
   self->id_size = format && strcmp(format, "sha256") == 0 ? ABX__MAX_OID_SIZE : ABX__OID_SIZE;
-  for (size_t i = 0; i < ABX__COUNT(usual); i++) {
-    const char *value = abx__repository_setting(self, usual[i][0]);
-    if (value && strcmp(value, usual[i][1]) != 0)
-      abx__fail(&self->problem, ABX_ENOTSUP, "libgit2 cannot read %s", ABX__SHOWN(value));
+  const char *version = abx__repository_setting(self, "core.repositoryformatversion");
+  if (!version || strcmp(version, "0") == 0) return;
+  if (strcmp(version, "1") != 0)
+    abx__fail(&self->problem, ABX_ENOTSUP, "its format has the version %s", ABX__SHOWN(version));
+  json_t *setting;
+  json_object_foreach(self->latest, key, setting) {
+    if (abx__starts_with(key, "extensions.") && abx__repository_sets(self, key) &&
+        !is_known_extension(key + strlen("extensions."), abx__repository_setting(self, key)))
+      abx__fail(&self->problem, ABX_ENOTSUP, "it has the unknown %s", ABX__SHOWN(key));
   }
+}
+
+/* libgit2 reads the objects of any SHA-1 repository, even of one that it will not open. */
+static int open_objects(abx__repository *self, abx__error *error) {
+  char path[PATH_MAX];
+  ABX__TRY(abx__path(path, error, "%s/objects", self->common));
+  if (!(self->odb = abx__odb_new(self->id_size))) return abx__fail_memory(error);
+  ABX__TRY(abx__odb_add_folder(self->odb, path, error));
+  if (self->problem.code || self->has_reftables || self->id_size != ABX__OID_SIZE) close_git(self);
+  if (self->git || self->problem.code || self->id_size != ABX__OID_SIZE) return 0;
+  git_odb *objects = NULL;
+  int rc = git_odb_open(&objects, path);
+  if (rc == 0) rc = git_repository_wrap_odb(&self->git, objects);
+  git_odb_free(objects);
+  return abx__git_check(rc, "cannot open it", error);
 }
 
 static int read_contents(abx__repository *self, abx__job *job, abx__error *error) {
   ABX__TRY(abx__repository_read_config(self, job, error));
   self->any_case = abx__repository_flag(self, "core.ignorecase");
   check_format(self);
-  if (self->problem.code) close_git(self);
+  if (!*self->gitdir) return 0;
+  ABX__TRY(open_objects(self, error));
   abx__error cause;
-  int rc = *self->gitdir ? abx__repository_read_index(self, job, &cause) : 0;
+  int rc = abx__repository_read_index(self, job, &cause);
   if (rc == ABX_ENOMEM || rc == ABX_ECANCELED) return abx__fail(error, rc, "%s", cause.text);
   if (rc < 0) {
     self->problem = cause;
@@ -127,6 +163,7 @@ void abx__repository_free(abx__repository *repository) {
   if (!repository) return;
   abx__repository_free_index(repository);
   git_repository_free(repository->git);
+  abx__odb_free(repository->odb);
   json_decref(repository->settings);
   json_decref(repository->latest);
   json_decref(repository->outside);

@@ -3,18 +3,16 @@
  * Blocking. */
 #pragma once
 
-#include <git2.h>
-
 #include "core/fs.h"
 #include "policy/user/approvals.h"
+#include "workspace/git/odb.h"
 
-enum { ABX__OID_SIZE = 20, ABX__OID_HEX_SIZE = 2 * ABX__OID_SIZE + 1, ABX__MAX_OID_SIZE = 32 };
 enum { ABX__MAX_LFS_POINTER = 1024 };
 
 typedef struct abx__index_entry {
-  git_index_entry git;           /* its path is owned; its id is whole only under SHA-1 */
-  uint8_t id[ABX__MAX_OID_SIZE]; /* the whole id */
-  size_t order;                  /* in which it was read */
+  git_index_entry git; /* its path is owned; its id is whole only under SHA-1 */
+  abx__oid id;         /* the whole id */
+  size_t order;        /* in which it was read */
 } abx__index_entry;
 
 typedef struct abx__repository {
@@ -25,20 +23,23 @@ typedef struct abx__repository {
   json_t *outside; /* the places beyond its own that its files lead to, as keys */
   bool refused;    /* the user has not approved them, so nothing of it may reach a guest */
 
-  git_repository *git; /* NULL if it is refused, or cannot be read */
-  abx__error problem;  /* why it cannot be read */
+  abx__error problem;  /* why it is refused, or cannot be read */
+  abx__odb *odb;       /* NULL if .git is no repository */
+  git_repository *git; /* NULL with a problem, or under SHA-256. It may have only the objects */
   json_t *settings;    /* as git resolves them, in order: [key, value, is the repository's own] */
   json_t *latest;      /* the last of them for each key */
   size_t id_size;
+  bool has_reftables;
   bool any_case;             /* core.ignoreCase */
   abx__index_entry *entries; /* by name and stage; whole, also if the index is split or sparse */
   size_t entry_count;
   abx__buf entry_memory;
+  abx__buf resolve_undo; /* that extension of the index */
   struct timespec index_time;
 } abx__repository;
 
 /* Reads what `top`/.git is or leads to, with its configuration and index. Of a repository that
- * libgit2 cannot read, it gives what can be known, with `git` NULL. */
+ * cannot be read, it gives what can be known, with a `problem`. */
 int abx__repository_open(abx__job *job, const char *top, const char *path, const char *prefix,
                          abx__repository **out, abx__error *error);
 /* Asks about the places `outside` that are not among the keys of `approved`, which may be NULL.
@@ -61,6 +62,8 @@ int abx__git_check(int result, const char *what, abx__error *error);
 int abx__repository_locate(abx__repository *repository, abx__error *error);
 /* Whether it is a git folder, with no FIFO or device on which libgit2 would wait. */
 bool abx__git_folder_is_safe_to_open(const char *folder);
+/* Whether a path without links is in its working tree or its git folders. */
+bool abx__repository_owns(const abx__repository *repository, const char *real);
 /* Adds `path` to `outside`, if it exists and is not the repository's own. */
 int abx__repository_leads_to(abx__repository *repository, const char *path, abx__error *error);
 /* The same for a file of ignore rules or attributes, whose text a guest would get. */
@@ -73,6 +76,11 @@ int abx__repository_read_config(abx__repository *repository, abx__job *job, abx_
 /* The last value, or NULL. The section and the name in `key` are in lower case. */
 const char *abx__repository_setting(const abx__repository *repository, const char *key);
 bool abx__repository_flag(const abx__repository *repository, const char *key);
+/* Whether it comes from the repository's own configuration, which a stranger may have written. */
+bool abx__repository_sets(const abx__repository *repository, const char *key);
+/* Gives the path that a setting names, from the top of the working tree; or "". */
+int abx__repository_setting_path(const abx__repository *repository, const char *key,
+                                 char out[PATH_MAX], abx__error *error);
 /* Whether a guest gets this setting of the user's. */
 bool abx__git_setting_goes_in(const char *key);
 /* The remote that has promised the objects that a partial clone lacks, for free(); or NULL. */
@@ -98,9 +106,9 @@ int abx__repository_read_index(abx__repository *repository, abx__job *job, abx__
 void abx__repository_free_index(abx__repository *repository);
 /* The entry at stage 0 for a name in the repository, or NULL. */
 const abx__index_entry *abx__repository_entry(const abx__repository *repository, const char *name);
-/* Appends the content that is staged. A partial clone may lack it, and then gives nothing. */
-int abx__repository_read_staged(const abx__repository *repository, abx__job *job,
-                                const abx__index_entry *entry, abx__buf *out, abx__error *error);
+/* Reads the content that is staged. A partial clone may lack it, and then gives nothing. */
+int abx__repository_read_staged(const abx__repository *repository, const abx__index_entry *entry,
+                                abx__buf *out, abx__error *error);
 /* `path` is the workspace's. For a folder: whether it is a submodule, or anything beneath it is
  * tracked. Accepts a NULL repository. */
 bool abx__repository_tracks(const abx__repository *repository, const char *path, bool is_folder);

@@ -40,6 +40,10 @@ bool abx__repository_flag(const abx__repository *repository, const char *key) {
   return is_true(abx__repository_setting(repository, key));
 }
 
+bool abx__repository_sets(const abx__repository *repository, const char *key) {
+  return json_is_true(json_array_get(find(repository, key), 2));
+}
+
 /* The length of NAME if `key` is `section`NAME`ending`, else 0. */
 static size_t name_length(const char *key, const char *section, const char *ending) {
   size_t around = strlen(section) + strlen(ending);
@@ -86,6 +90,13 @@ static int expand(const char *from, const char *named, char out[PATH_MAX], abx__
   if (*user) getpwnam_r(user, &account, memory, sizeof memory, &found);
   const char *home = !*user ? getenv("HOME") : found ? found->pw_dir : NULL;
   return home ? abx__path(out, error, "%s%s", home, named + len) : 0;
+}
+
+int abx__repository_setting_path(const abx__repository *repository, const char *key,
+                                 char out[PATH_MAX], abx__error *error) {
+  const char *named = abx__repository_setting(repository, key);
+  *out = '\0';
+  return named && *named ? expand(repository->top, named, out, error) : 0;
 }
 
 int abx__repository_place(const abx__repository *repository, abx__git_place place,
@@ -147,6 +158,10 @@ static int add_listed(abx__repository *self, abx__buf *list, bool *has_own, abx_
     }
     char *key = fields[2], *value = strchr(key, '\n');
     if (value) *value++ = '\0';
+    /* That is how abx__git_run() turns hooks off. */
+    if (!strcmp(fields[0], "command") && !strcmp(key, "core.hookspath") && value &&
+        !strcmp(value, "/dev/null"))
+      continue;
     bool is_own = strcmp(fields[0], "local") == 0 || strcmp(fields[0], "worktree") == 0;
     *has_own |= is_own;
     ABX__TRY(add(self, key, value, is_own, error));
@@ -215,5 +230,9 @@ int abx__repository_read_config(abx__repository *repository, abx__job *job, abx_
   abx__buf_free(&list);
   ABX__TRY(rc);
   if (*repository->gitdir && !has_own) add_own_files(repository);
+  const char *storage = abx__repository_setting(repository, "extensions.refstorage");
+  repository->has_reftables = storage && strcmp(storage, "reftable") == 0;
+  if (repository->has_reftables && !has_own)
+    abx__fail(&repository->problem, ABX_ENOTSUP, "its reftables need git 2.45 or later");
   return follow_places(repository, error);
 }

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 
 #include "core/text.h"
-#include "workspace/git/program.h"
 #include "workspace/git/repository.h"
 #include "workspace/path/index_paths.h"
 #include "workspace/path/paths.h"
@@ -42,7 +41,7 @@ static int add(reader *self, abx__index_entry entry, char *path) {
   }
   entry.git.path = path;
   entry.order = count_of(self);
-  memcpy(entry.git.id.id, entry.id, ABX__OID_SIZE);
+  entry.git.id = entry.id.key;
   if (path) abx__buf_add(&self->entries, &entry, sizeof entry);
   if (path && !self->entries.bad) return 0;
   free(path);
@@ -63,7 +62,7 @@ static int add_record(reader *self, abx__index_record record, const char *previo
   entry.git.mode = abx__cur_u32(&record.stat);
   abx__cur_take(&record.stat, 8); /* the owner */
   entry.git.file_size = abx__cur_u32(&record.stat);
-  memcpy(entry.id, record.id, self->repository->id_size);
+  entry.id = abx__oid_of(record.id, self->repository->id_size);
   if (record.len >= MAX_NAME) return fail_damaged(self);
   char *path = malloc(record.len + 1);
   if (path) memcpy(mempcpy(path, previous, record.kept), record.rest, record.len - record.kept + 1);
@@ -117,59 +116,23 @@ static int add_shared(reader *self, const abx__index *index) {
 
 /* ---- A sparse index -------------------------------------------------------------------------- */
 
-static int read_object(const abx__repository *repository, abx__job *job, const char *type,
-                       const uint8_t *id, abx__buf *out, abx__error *error) {
-  char hex[2 * ABX__MAX_OID_SIZE + 1];
-  abx__hex(hex, id, repository->id_size);
-  if (!repository->git)
-    return abx__git_run(job, repository->top, (const char *[]){"cat-file", type, hex, NULL}, out,
-                        error);
-  git_oid oid;
-  git_odb *objects = NULL;
-  git_odb_object *object = NULL;
-  git_oid_fromraw(&oid, id);
-  int rc = git_repository_odb(&objects, repository->git);
-  if (rc == 0) rc = git_odb_read(&object, objects, &oid);
-  rc = abx__git_check(rc, "cannot read what is staged", error);
-  if (rc == 0) abx__buf_add(out, git_odb_object_data(object), git_odb_object_size(object));
-  git_odb_object_free(object);
-  git_odb_free(objects);
-  return rc == 0 && out->bad ? abx__fail_memory(error) : rc;
-}
-
 /* Appends what is in the folder that an entry stands for. The folder's name ends with a slash. */
 static int add_children(reader *self, abx__index_entry folder) {
-  size_t id_size = self->repository->id_size;
   abx__buf tree = {0};
   int rc = strlen(folder.git.path) < PATH_MAX
-               ? read_object(self->repository, self->job, "tree", folder.id, &tree, self->error)
+               ? abx__odb_read(self->repository->odb, &folder.id, &tree, self->error)
                : fail_damaged(self);
-  for (abx__cur bytes = abx__cur_of(tree.data, tree.len); rc == 0 && bytes.left;) {
-    char *name;
-    const char *head = (const char *)abx__cur_take(&bytes, strlen((const char *)bytes.at) + 1);
-    const uint8_t *id = abx__cur_take(&bytes, id_size);
-    abx__index_entry entry = {.git.flags_extended = GIT_INDEX_ENTRY_SKIP_WORKTREE};
-    if (id) entry.git.mode = (uint32_t)strtoul(head, &name, 8);
-    if (!id || *name != ' ') {
-      rc = fail_damaged(self);
-      break;
-    }
-    memcpy(entry.id, id, id_size);
-    if (S_ISREG(entry.git.mode)) entry.git.mode = S_IFREG | (entry.git.mode & 0100 ? 0755 : 0644);
+  abx__cur bytes = abx__cur_of(tree.data, tree.len);
+  for (abx__tree_entry child;
+       rc >= 0 && abx__tree_next(&bytes, self->repository->id_size, &child);) {
+    abx__index_entry entry = {
+        .git = {.mode = child.mode, .flags_extended = GIT_INDEX_ENTRY_SKIP_WORKTREE},
+        .id = child.id};
     rc = add(self, entry,
-             abx__format("%s%s%s", folder.git.path, name + 1, S_ISDIR(entry.git.mode) ? "/" : ""));
+             abx__format("%s%s%s", folder.git.path, child.name, S_ISDIR(child.mode) ? "/" : ""));
   }
   abx__buf_free(&tree);
-  return rc;
-}
-
-/* Without libgit2 each folder would cost a process, and no guest gets the index. So only those
- * folders are opened that the working tree has. */
-static bool is_needed(const abx__repository *repository, const char *folder) {
-  char path[PATH_MAX];
-  struct stat status;
-  return repository->git ||
-         (abx__path(path, NULL, "%s/%s", repository->top, folder) == 0 && stat(path, &status) == 0);
+  return rc < 0 ? rc : bytes.bad ? fail_damaged(self) : 0;
 }
 
 static int expand_folders(reader *self) {
@@ -177,7 +140,7 @@ static int expand_folders(reader *self) {
     abx__index_entry entry = entries_of(self)[i];
     if (!entry.git.path || !S_ISDIR(entry.git.mode)) continue;
     if (abx__job_cancelled(self->job)) return abx__fail(self->error, ABX_ECANCELED, "cancelled");
-    if (is_needed(self->repository, entry.git.path)) ABX__TRY(add_children(self, entry));
+    ABX__TRY(add_children(self, entry));
     drop(&entries_of(self)[i]);
   }
   return 0;
@@ -220,6 +183,8 @@ int abx__repository_read_index(abx__repository *repository, abx__job *job, abx__
   abx__index index = {0};
   int rc = read_file(&self, path, &file, &index);
   size_t in_order = count_of(&self);
+  if (index.resolve_undo.left)
+    abx__buf_add(&repository->resolve_undo, index.resolve_undo.at, index.resolve_undo.left);
   if (rc == 0 && *index.shared) rc = add_shared(&self, &index);
   abx__buf_free(&file);
   if (rc == 0) rc = expand_folders(&self);
@@ -239,6 +204,7 @@ int abx__repository_read_index(abx__repository *repository, abx__job *job, abx__
 void abx__repository_free_index(abx__repository *repository) {
   for (size_t i = 0; i < repository->entry_count; i++) drop(&repository->entries[i]);
   abx__buf_free(&repository->entry_memory);
+  abx__buf_free(&repository->resolve_undo);
   repository->entries = NULL;
   repository->entry_count = 0;
 }
@@ -263,11 +229,11 @@ const abx__index_entry *abx__repository_entry(const abx__repository *repository,
              : NULL;
 }
 
-int abx__repository_read_staged(const abx__repository *repository, abx__job *job,
-                                const abx__index_entry *entry, abx__buf *out, abx__error *error) {
+int abx__repository_read_staged(const abx__repository *repository, const abx__index_entry *entry,
+                                abx__buf *out, abx__error *error) {
   if (!entry || !S_ISREG(entry->git.mode)) return 0;
-  int rc = read_object(repository, job, "blob", entry->id, out, error);
-  return rc == ABX_ESYS ? 0 : rc;
+  int rc = abx__odb_read(repository->odb, &entry->id, out, error);
+  return rc >= 0 || rc == ABX_ENOENT ? 0 : rc;
 }
 
 bool abx__repository_tracks(const abx__repository *repository, const char *path, bool is_folder) {

@@ -49,10 +49,10 @@ static bool is_in_working_tree(const abx__repository *self, const char *real) {
 }
 
 /* Git folders that are not the repository's own are listed already, with all that is in them. */
-static bool is_accounted_for(const abx__repository *self, const char *real) {
-  return is_in_working_tree(self, real) ||
-         (*self->gitdir &&
-          (abx__path_within(real, self->gitdir) || abx__path_within(real, self->common)));
+bool abx__repository_owns(const abx__repository *repository, const char *real) {
+  return is_in_working_tree(repository, real) ||
+         (*repository->gitdir && (abx__path_within(real, repository->gitdir) ||
+                                  abx__path_within(real, repository->common)));
 }
 
 static int add_outside(abx__repository *self, const char *real, abx__error *error) {
@@ -61,7 +61,7 @@ static int add_outside(abx__repository *self, const char *real, abx__error *erro
 
 int abx__repository_leads_to(abx__repository *repository, const char *path, abx__error *error) {
   char real[PATH_MAX];
-  return resolve(repository->top, path, real) && !is_accounted_for(repository, real)
+  return resolve(repository->top, path, real) && !abx__repository_owns(repository, real)
              ? add_outside(repository, real, error)
              : 0;
 }
@@ -75,7 +75,8 @@ int abx__repository_leads_to_rules(abx__repository *repository, const char *path
   const char *name = abx__last_name(real);
   bool named_so =
       strcasestr(name, "ignore") || strcasestr(name, "exclude") || strcasestr(name, "attributes");
-  return named_so && is_accounted_for(repository, real) ? 0 : add_outside(repository, real, error);
+  return named_so && abx__repository_owns(repository, real) ? 0
+                                                            : add_outside(repository, real, error);
 }
 
 /* ---- The link back --------------------------------------------------------------------------- */
@@ -156,7 +157,7 @@ static int visit(search *self, const char *folder, const char *name, int depth) 
       strcmp(real, "/dev/null") != 0)
     return abx__fail(self->error, ABX_EINVAL, "git's file %s/%s is neither a file nor a folder",
                      ABX__SHOWN(folder), ABX__SHOWN(name));
-  if (!is_accounted_for(self->repository, real) && !abx__path_within(real, folder))
+  if (!abx__repository_owns(self->repository, real) && !abx__path_within(real, folder))
     ABX__TRY(add_outside(self->repository, real, self->error));
   return depth > 0 ? walk(self, real, depth - 1, false) : 0;
 }

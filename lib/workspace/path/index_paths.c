@@ -75,6 +75,8 @@ static bool parse_with(abx__cur file, size_t id_size, abx__index *out) {
     if (file.bad) return false;
     if (memcmp(signature, "link", 4) == 0)
       read_link(out, extension);
+    else if (memcmp(signature, "REUC", 4) == 0)
+      out->resolve_undo = extension;
     else if ((*signature < 'A' || *signature > 'Z') && memcmp(signature, "sdir", 4) != 0)
       out->has_unknown_extension = true;
   }

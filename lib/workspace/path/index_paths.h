@@ -13,6 +13,7 @@ typedef struct abx__index {
    * entries of that file that no longer count, and that the first ones here replace. */
   char shared[2 * ABX__INDEX_MAX_ID + 1];
   abx__cur deleted, replaced;
+  abx__cur resolve_undo;      /* that extension, if it has one */
   bool has_unknown_extension; /* of those that git requires a reader to know */
 } abx__index;
 

@@ -22,7 +22,7 @@ git clone -q --shared ../library borrowing
 (new unborn; echo 1 > a; git add a)
 (new super; git submodule -q add "$PWD/../../library" module; save one)
 (new merging; echo 1 > a; save one; git checkout -qb other; echo 2 > a; save two
- git checkout -q main; echo 3 > a; save three; git merge -q other || true)
+ git checkout -q main; echo 3 > a; save three; git merge -q other || rm .git/AUTO_MERGE)
 (new lfs; git lfs install >/dev/null; git lfs track '*.bin'; seq 1000 > data.bin; save one
  touch data.bin)
 (new app; seq 2000 > long; echo CANARY-OLD > .pypirc; echo 1 > a; echo 1 > gone; save one
@@ -35,7 +35,7 @@ git clone -q --shared ../library borrowing
  git config core.fsmonitor "touch $HOME/ran"; git config filter.mark.clean "touch $HOME/ran"
  echo 'long filter=mark' > .git/info/attributes
  for hook in post-commit reference-transaction; do
-   printf '#!/bin/sh\ntouch %s\n' "$HOME/ran" > .git/hooks/$hook; chmod +x .git/hooks/$hook
+   printf '#!/bin/sh\ntouch %s 2>/dev/null || :\n' "$HOME/ran" > .git/hooks/$hook; chmod +x .git/hooks/$hook
  done)
 """
 
@@ -94,11 +94,10 @@ def test_a_dirty_tree_arrives_as_it_is(shared):
         "refs/heads/main", "refs/tags/v1", "work@example.test", "Test"]
 
 
-def test_no_hook_credential_stash_or_stray_object_goes_in(shared):
-    said = shared.sh("cd app; cat .git/config; ls .git/hooks; "
+def test_no_credential_program_or_stray_object_goes_in(shared):
+    said = shared.sh("cd app; cat .git/config; "
                      "git cat-file --batch-all-objects --batch | grep -a CANARY").stdout
     assert "https://example.test/app.git" in said and "touch" not in said
-    assert "post-commit" not in said
     assert [line for line in said.splitlines() if "CANARY" in line] == ["CANARY-OLD"]
     warning = next(line for line in shared.said.splitlines() if "history that was copied" in line)
     assert ".pypirc" in warning and "history = false" in warning
@@ -280,7 +279,9 @@ def test_an_unreadable_repository_is_named_and_its_files_still_go_in(sandbox):
 
 
 def test_an_unreadable_repository_keeps_its_ignored_files_out(sandbox):
-    sandbox.git("init", "-q", "--object-format=sha256")
+    sandbox.git("init", "-q")
+    sandbox.git("config", "core.repositoryFormatVersion", "1")
+    sandbox.git("config", "extensions.future", "true")
     sandbox.write({".git/info/exclude": "private\n", "private": "", "global": "", "a": ""})
     write_files(sandbox.home, {".config/git/ignore": "global\n"})
     result = sandbox("run", "--image", "busybox", "--", "ls", "-A")

@@ -47,6 +47,8 @@ def test_only_what_the_branches_reach_goes_in(sandbox, commits, files):
     sandbox.commit({"new": "new\n"})
     assert objects_in_box(sandbox) == reachable(sandbox)
     sandbox.git("reset", "-q", "--hard", "HEAD~60")
+    sandbox.git("reflog", "expire", "--expire=now", "--all")
+    sandbox.git("update-ref", "-d", "ORIG_HEAD")
     assert objects_in_box(sandbox) == reachable(sandbox)
 
 
