@@ -26,6 +26,10 @@ enum {
   /* For a workspace at its path on the host. */
   ABX__STEP_PARENT = 12, /* string path: lets the user reach it, and make folders beside it */
   ABX__STEP_ALIAS = 13,  /* string path, string a folder of the new root to show there too */
+
+  /* As a disk, but it is a layer above dependencies. Then: string their folder, which may not
+     exist. */
+  ABX__STEP_LAYERED_DISK = 14,
 };
 
 /* The name that a workspace has beside its path on the host, or instead of it. */
@@ -42,6 +46,6 @@ enum {
 #define ABX__RESIDENT_FOLDER ".resident"
 #define ABX__BUSYBOX_FILE "/usr/bin/busybox"
 
-/* The folders of the layer's disk. */
+/* The folders of a disk that is a layer. */
 #define ABX__LAYER_UPPER "upper"
 #define ABX__LAYER_WORK "work"

@@ -184,6 +184,7 @@ static int find_risks(abx__pipeline *pipeline, const abx__store *store, abx__job
     rc = abx__flag_ignored(store, pipeline->set->tracked,
                            pipeline->kind->exports ? pipeline->named : NULL, &pipeline->listing,
                            error);
+  if (rc == 0) rc = abx__flag_included(store, &pipeline->listing, error);
   if (rc == 0) rc = abx__export_find_risks(box, rules, &pipeline->listing, job, error);
   abx__scan_free(&scan);
   return rc;

@@ -22,7 +22,9 @@
 #define LAYER_FOLDER "/.layer"
 #define RUN_FOLDER "/.run"
 #define STAGE_FOLDER "/.root"
+#define WORKSPACE_FOLDER "/.workspace"
 #define COPIES_FOLDER "/.copies"
+#define LAYER_OPTIONS "redirect_dir=on,index=off,metacopy=off,xino=on"
 
 enum { BLOCKS_TO_START = 256 };
 
@@ -73,9 +75,9 @@ int guest_mount_disk(uint8_t disk, const char *folder, bool read_only) {
 
 /* ext4 keeps some blocks back even from root. On a full layer, let a few go, so that the box can
  * start and its user can delete something. */
-static void make_room(uint8_t disk) {
+static void make_room(uint8_t disk, const char *folder) {
   struct statfs space;
-  if (statfs(LAYER_FOLDER, &space) != 0 || space.f_bavail >= BLOCKS_TO_START) return;
+  if (statfs(folder, &space) != 0 || space.f_bavail >= BLOCKS_TO_START) return;
   char setting[64];
   snprintf(setting, sizeof setting, "/sys/fs/ext4/vd%c/reserved_clusters", 'a' + disk);
   int fd = open(setting, O_WRONLY | O_CLOEXEC);
@@ -126,14 +128,14 @@ static int mount_layers(guest_root *root, uint8_t disk, abx__error *error) {
   if (guest_mount_disk(disk, LAYER_FOLDER, false) != 0)
     return abx__fail_errno(error,
                            "the box's system disk is damaged; its workspace can still be exported");
-  make_room(disk);
+  make_room(disk, LAYER_FOLDER);
   char options[PATH_MAX];
-  ABX__TRY(abx__path(
-      options, error,
-      "lowerdir=%s%s%s,upperdir=" LAYER_FOLDER "/" ABX__LAYER_UPPER ",workdir=" LAYER_FOLDER
-      "/" ABX__LAYER_WORK ",redirect_dir=on,index=off,metacopy=off,xino=on",
-      access("/" ABX__RESIDENT_FOLDER, F_OK) == 0 ? "/" ABX__RESIDENT_FOLDER ":" : "", root->image,
-      root->has_base ? ":" ABX__BASE_FOLDER : ""));
+  ABX__TRY(
+      abx__path(options, error,
+                "lowerdir=%s%s%s,upperdir=" LAYER_FOLDER "/" ABX__LAYER_UPPER
+                ",workdir=" LAYER_FOLDER "/" ABX__LAYER_WORK "," LAYER_OPTIONS,
+                access("/" ABX__RESIDENT_FOLDER, F_OK) == 0 ? "/" ABX__RESIDENT_FOLDER ":" : "",
+                root->image, root->has_base ? ":" ABX__BASE_FOLDER : ""));
   if (root->has_base) root->image = ABX__BASE_FOLDER;
   if (mount("overlay", STAGE_FOLDER, "overlay", MS_NOATIME, options) != 0)
     return abx__fail_errno(error, "cannot mount the guest's root");
@@ -160,6 +162,29 @@ static int disk_step(const guest_root *root, abx__cur *steps, abx__error *error)
   bool read_only = abx__cur_u8(steps);
   if (enter_folder(root, path) == 0 && guest_mount_disk(disk, ".", read_only) == 0) return 0;
   return abx__fail_errno(error, "cannot mount a disk at %s in the guest", path);
+}
+
+/* All of the workspace is one overlay. A mount for each dependency folder could not be removed or
+ * renamed, and no link or rename could cross into it. */
+static int layered_disk_step(const guest_root *root, abx__cur *steps, abx__error *error) {
+  const char *path = abx__cur_string(steps);
+  uint8_t disk = abx__cur_u8(steps);
+  bool read_only = abx__cur_u8(steps);
+  const char *lower = abx__cur_string(steps);
+  char options[PATH_MAX];
+  ABX__TRY(abx__path(options, error,
+                     read_only ? "lowerdir=" WORKSPACE_FOLDER "/" ABX__LAYER_UPPER ":%s,xino=on"
+                               : "lowerdir=%s,upperdir=" WORKSPACE_FOLDER "/" ABX__LAYER_UPPER
+                                 ",workdir=" WORKSPACE_FOLDER "/" ABX__LAYER_WORK "," LAYER_OPTIONS,
+                     lower));
+  mkdir(WORKSPACE_FOLDER, 0755);
+  mkdir(lower, 0755);
+  if (guest_mount_disk(disk, WORKSPACE_FOLDER, read_only) != 0)
+    return abx__fail_errno(error, "cannot mount a disk at %s in the guest", path);
+  if (!read_only) make_room(disk, WORKSPACE_FOLDER);
+  if (enter_folder(root, path) == 0 && mount("overlay", ".", "overlay", MS_NOATIME, options) == 0)
+    return 0;
+  return abx__fail_errno(error, "cannot mount the dependencies at %s in the guest", path);
 }
 
 static int bind_file(const guest_root *root, const char *source, const char *path) {
@@ -266,6 +291,8 @@ static int take_step(guest_root *root, abx__cur *steps, int fd, abx__error *erro
       return 0;
     case ABX__STEP_DISK:
       return disk_step(root, steps, error);
+    case ABX__STEP_LAYERED_DISK:
+      return layered_disk_step(root, steps, error);
     case ABX__STEP_SHARE:
       return share_step(root, steps, error);
     case ABX__STEP_PARENT:

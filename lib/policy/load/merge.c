@@ -98,6 +98,10 @@ static int finish_workspace(json_t *settings, const char *user_home) {
     json_object_del(settings, "workspace");
     return 0;
   }
+  /* A set-up installs its own, and a stranger's code gets nothing of the user's. */
+  if (abx__json_bool(settings, "untrusted") ||
+      (json_object_get(settings, "setup") && !json_object_get(workspace, "dependencies")))
+    ABX__TRY(json_object_set_new(workspace, "dependencies", json_false()));
   ABX__TRY(abx__place_workspace(settings, user_home));
   return fill_in(workspace, abx__settings_workspace_defaults());
 }

@@ -247,6 +247,7 @@ static int run(refreshing *self, abx__journal *journal, json_t *result) {
   ABX__TRY(abx__store_open(&self->store, store, self->error));
   ABX__TRY(find_edits(self));
   abx__journal_close(journal);
+  ABX__TRY(abx__ignores_keep_dependencies(&self->scan->rules, &self->store.rules, self->error));
   const abx__buf *old = &self->store.rules.encoded, *now = &self->scan->rules.encoded;
   if (old->len != now->len || (old->len && memcmp(old->data, now->data, old->len) != 0)) {
     /* The latest set went by the old rules, and may lack what the new ones let through. */

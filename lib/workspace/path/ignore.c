@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "core/fs.h"
 #include "core/glob.h"
 #include "core/text.h"
 #include "workspace/path/paths.h"
@@ -56,7 +57,7 @@ static bool parse(layer *into, char *text, size_t len) {
   size_t lines = 1;
   for (size_t i = 0; i < len; i++) lines += text[i] == '\n';
   if (!(into->patterns = calloc(lines, sizeof(pattern)))) return false;
-  if (into->kind == ABX__RULES_ASKED) {
+  if (into->kind == ABX__RULES_ASKED || into->kind == ABX__RULES_DEPENDENCY) {
     into->patterns[into->count++].text = text;
     return true;
   }
@@ -200,6 +201,59 @@ abx__standing abx__ignores_judge(const abx__ignores *rules, const char *path, bo
     standing = abx__ignores_step(rules, standing, copy, true);
   }
   return abx__ignores_step(rules, standing, path, is_folder);
+}
+
+/* Whether `test` holds for the path or for a folder above it. */
+static bool holds_on_the_way(const abx__ignores *rules, const char *path, bool is_folder,
+                             bool (*test)(const abx__ignores *, const char *, bool)) {
+  char head[PATH_MAX];
+  for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
+    if (abx__path(head, NULL, "%.*s", (int)(slash - path), path) == 0 && test(rules, head, true))
+      return true;
+  return test(rules, path, is_folder);
+}
+
+static bool included(const abx__ignores *rules, const char *path, bool is_folder) {
+  return listed(rules->by_kind[ABX__RULES_INCLUDE], path, is_folder);
+}
+
+bool abx__ignores_by_git(const abx__ignores *rules, const char *path, bool is_folder) {
+  return holds_on_the_way(rules, path, is_folder, ignored);
+}
+
+bool abx__ignores_cover_content(const abx__ignores *rules, const char *folder) {
+  char any[PATH_MAX];
+  return abx__path(any, NULL, "%s/\1", folder) == 0 && abx__ignores_by_git(rules, any, false);
+}
+
+int abx__ignores_add_dependency(abx__ignores *rules, const char *path, abx__error *error) {
+  return abx__ignores_add(rules, ABX__RULES_DEPENDENCY, "", "", path, strlen(path), error);
+}
+
+int abx__ignores_keep_dependencies(abx__ignores *rules, const abx__ignores *old,
+                                   abx__error *error) {
+  abx__buf paths = {0};
+  for (const layer *each = old->by_kind[ABX__RULES_DEPENDENCY]; each; each = each->next)
+    abx__buf_add(&paths, (const void *)&(const char *){each->text}, sizeof(const char *));
+  int rc = paths.bad ? abx__fail_memory(error) : 0;
+  /* In their first order, so that rules which have not changed are encoded alike. */
+  for (size_t i = paths.len / sizeof(const char *); rc == 0 && i--;) {
+    const char *path = ((const char **)(void *)paths.data)[i];
+    if (!abx__ignores_cover_content(rules, path))
+      rc = abx__ignores_add(rules, ABX__RULES_IGNORE, path, "", "*", 1, error);
+    if (rc == 0) rc = abx__ignores_add_dependency(rules, path, error);
+  }
+  abx__buf_free(&paths);
+  return rc;
+}
+
+bool abx__ignores_is_dependency(const abx__ignores *rules, const char *path, bool is_folder) {
+  for (const layer *each = rules->by_kind[ABX__RULES_DEPENDENCY]; each; each = each->next)
+    if (abx__path_within(path, each->text))
+      return abx__ignores_by_git(rules, path, is_folder) &&
+             !holds_on_the_way(rules, path, is_folder, included) &&
+             !(is_folder && abx__ignores_reach_into(rules, ABX__IGNORED, path));
+  return false;
 }
 
 /* Only a pattern with a slash counts: "*.json" must not open up node_modules. */

@@ -13,6 +13,7 @@ typedef enum abx__ignore_kind {
   ABX__RULES_EXCLUDE,    /* these beat all others */
   ABX__RULES_INCLUDE,    /* these beat ignore patterns */
   ABX__RULES_ASKED,      /* one literal path that is wanted whatever the others say */
+  ABX__RULES_DEPENDENCY, /* one literal path that the box borrows from the host */
   ABX__RULES_KINDS,
 } abx__ignore_kind;
 
@@ -65,5 +66,16 @@ abx__standing abx__ignores_step(const abx__ignores *rules, abx__standing parent,
                                 bool is_folder);
 /* The same from the top. */
 abx__standing abx__ignores_judge(const abx__ignores *rules, const char *path, bool is_folder);
+/* Whether git would ignore it, whatever the policy's lists say and whatever was asked for. */
+bool abx__ignores_by_git(const abx__ignores *rules, const char *path, bool is_folder);
+/* Whether git would ignore a new file in the folder, unless a rule makes an exception of it. */
+bool abx__ignores_cover_content(const abx__ignores *rules, const char *folder);
+
+int abx__ignores_add_dependency(abx__ignores *rules, const char *path, abx__error *error);
+/* Adds the dependencies of `old`, whose content stays ignored whatever the host has done since. */
+int abx__ignores_keep_dependencies(abx__ignores *rules, const abx__ignores *old, abx__error *error);
+/* Whether it is an ignored part of a dependency, which never leaves a box. */
+bool abx__ignores_is_dependency(const abx__ignores *rules, const char *path, bool is_folder);
+
 /* Whether a rule names something beneath a folder that is left out. */
 bool abx__ignores_reach_into(const abx__ignores *rules, abx__standing standing, const char *folder);

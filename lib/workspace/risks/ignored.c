@@ -1,5 +1,5 @@
-/* Flags new files that the box tracks although the user ignores them. The host's `git status` would
- * never show such a file, and a checkout overwrites it unasked. */
+/* Flags changes to files that the user ignores. The host's `git status` would never show them, and
+ * git could not bring the old version back. */
 #include "workspace/risks/ignored.h"
 
 static bool is_accepted(const abx__store *store, const json_t *named, const char *path) {
@@ -23,5 +23,19 @@ int abx__flag_ignored(const abx__store *store, const json_t *tracked, const json
       ABX__TRY(abx__file_add_risk(file, "your ignore rules cover it, but git tracks it in the box",
                                   error));
   }
+  return 0;
+}
+
+static bool is_included_and_ignored(const abx__store *store, const char *path) {
+  return path && abx__ignores_judge(&store->rules, path, false) == ABX__INCLUDED &&
+         abx__ignores_by_git(&store->rules, path, false);
+}
+
+int abx__flag_included(const abx__store *store, abx__listing *listing, abx__error *error) {
+  for (abx__file *file = listing->files; file < listing->files + listing->count; file++)
+    if (is_included_and_ignored(store, file->path) ||
+        is_included_and_ignored(store, file->old_path))
+      ABX__TRY(abx__file_add_risk(
+          file, "git ignores it, so it would neither show this change nor undo it", error));
   return 0;
 }

@@ -8,3 +8,5 @@
  * to name one that is itself ignored is to accept this risk there. */
 int abx__flag_ignored(const abx__store *store, const json_t *tracked, const json_t *named,
                       abx__listing *listing, abx__error *error);
+/* Flags each change to an ignored path that `include` lets through. */
+int abx__flag_included(const abx__store *store, abx__listing *listing, abx__error *error);

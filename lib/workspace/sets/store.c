@@ -65,13 +65,15 @@ int abx__store_save_rules(const char *folder, const abx__ignores *rules, abx__er
 int abx__store_load_facts(const char *folder, json_t **out, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/workspace.json", folder));
-  return abx__json_load(path, ABX__STORE_VERSION, out, error);
+  return abx__json_load(path, ABX__STORE_WITH_DEPENDENCIES, out, error);
 }
 
 int abx__store_save_facts(const char *folder, json_t *facts, bool durable, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/workspace.json", folder));
-  return abx__json_save(path, facts, ABX__STORE_VERSION, durable, error);
+  int version =
+      json_object_get(facts, "dependencies") ? ABX__STORE_WITH_DEPENDENCIES : ABX__STORE_VERSION;
+  return abx__json_save(path, facts, version, durable, error);
 }
 
 int abx__store_open(abx__store *store, const char *folder, abx__error *error) {

@@ -11,7 +11,8 @@
 #include "workspace/sets/changeset.h"
 #include "workspace/sets/table.h"
 
-enum { ABX__STORE_VERSION = 1, ABX__KEPT_SETS = 16 };
+/* workspace.json has the later version only if it lists dependencies, which change the disk. */
+enum { ABX__STORE_VERSION = 1, ABX__STORE_WITH_DEPENDENCIES = 2, ABX__KEPT_SETS = 16 };
 
 typedef struct abx__store {
   char folder[PATH_MAX];
