@@ -26,7 +26,7 @@
 
 enum { FORMAT_VERSION = 1, MAX_NAME = 64, COPY_TRIES = 3, QUIET_MS = 50 };
 
-enum { MAX_COPIES = 64, MERGE_LIMIT_IN_HANGS = 30 };
+enum { MANY_COPIES = 64, MERGE_LIMIT_IN_HANGS = 30 };
 /* How long a writer's guest may keep a change in memory, where a copy of its disk misses it. */
 enum { WRITEBACK_S = 40 };
 
@@ -177,22 +177,20 @@ static int own_copy_path(char out[PATH_MAX], const abx_box *box, const volume *f
 }
 
 /* Only restores and forks, with no other start among them, leave so many. */
-static void limit_copies(abx__job *job, const volume *found) {
-  abx__volume_copy oldest;
-  if (abx__volume_copies_count(found->copies, NULL) < MAX_COPIES ||
-      !abx__volume_copies_take(found->copies, &oldest, 1))
-    return;
-  abx__volume_copy_release(&oldest, true);
-  abx__job_notice(job, "volume", "volume %s has %d copies, so the oldest is dropped unmerged",
-                  found->name, MAX_COPIES);
+static void notice_many_copies(abx__job *job, const volume *found) {
+  uint64_t size = 0;
+  size_t count = abx__volume_copies_count(found->copies, &size);
+  if (count % MANY_COPIES != 0) return;
+  abx__job_notice(job, "volume", "volume %s has %zu copies, of %s; the next new box merges them",
+                  found->name, count, ABX__SIZE_TEXT(size));
 }
 
 static int keep_copy(abx_box *box, abx__job *job, const volume *found, const char *draft,
                      int64_t base, const char *at, abx__error *error) {
   abx__volume_copy copy;
   if (can_merge(at)) {
-    limit_copies(job, found);
     ABX__TRY(abx__volume_copy_add(found->copies, draft, base, &copy, error));
+    notice_many_copies(job, found);
     return hold(box, found, &copy, at, error);
   }
   ABX__TRY(own_copy_path(copy.image, box, found, error));

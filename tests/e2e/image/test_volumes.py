@@ -1,4 +1,7 @@
 """What boxes write on copies of a volume is kept."""
+import os
+import signal
+
 import pytest
 
 from unnamed import SMALL
@@ -55,6 +58,26 @@ def test_a_fork_and_a_restored_box_keep_what_they_wrote_and_a_stranger_writes_no
     box.sh("echo yes >/v/restored")
     sandbox("stop", "box")
     assert files(sandbox) - {"conflict-.state=old"} == {"state=new", "forked=yes", "restored=yes"}
+
+
+@pytest.mark.slow
+def test_no_copy_is_dropped_however_many_wait_or_if_its_owner_is_killed(sandbox):
+    box = sandbox.start("box", *flags(sandbox))
+    sandbox("fork", "box", "first")
+    sandbox("exec", "first", "--", "sh", "-c", "echo yes >/v/first")
+    sandbox("rm", "--force", "first")
+    oldest = next(path for path in copies(sandbox) if path.suffix == ".img")
+    sandbox("fork", "box", "killed")
+    sandbox("exec", "killed", "--", "sh", "-c", "echo yes >/v/killed; sync")
+    (killed,) = {path for path in copies(sandbox) if path.suffix == ".img"} - {oldest}
+    os.kill(sandbox.json("inspect", "killed")["pid"], signal.SIGKILL)
+    for number in range(70):
+        sandbox.host("cp", killed, killed.with_name(f"{killed.stem}{number}.img"))
+    sandbox("fork", "box", "last")
+    assert oldest.exists()
+    sandbox("rm", "--force", "last")
+    sandbox("stop", box.name)
+    assert files(sandbox) >= {"first=yes", "killed=yes"} and not copies(sandbox)
 
 
 @pytest.mark.slow
