@@ -168,6 +168,8 @@ static bool new_file_counts(scan *self, const place *here) {
       !is_named(self, false))
     return false;
   abx__standing standing = abx__ignores_step(&self->rules, here->standing, self->path, false);
+  if (standing != ABX__PLAIN && abx__ignores_is_dependency(&self->rules, self->path, false))
+    return false;
   bool hidden = standing == ABX__PLAIN && is_hidden(self, here, false);
   if (standing == ABX__INCLUDED || (standing == ABX__PLAIN && !hidden)) return true;
   if (standing != ABX__EXCLUDED && is_tracked(self, here, false)) {
@@ -239,6 +241,9 @@ static int visit_folder(scan *self, const place *here) {
   next.named |= named;
   next.asked |= named && next.hidden;
   next.needed = has_baseline(next.known);
+  if (!next.needed && next.standing != ABX__PLAIN &&
+      abx__ignores_is_dependency(&self->rules, self->path, true))
+    return 0;
   if (is_left_out(&next)) {
     next.needed = next.needed || (next.standing != ABX__EXCLUDED && is_tracked(self, here, true));
     if (!next.entries_left && !must_enter(self, &next)) next.entries_left = &entries_left;

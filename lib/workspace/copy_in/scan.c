@@ -119,6 +119,12 @@ static int find_repository(walker *self, place *here) {
   return 0;
 }
 
+static int pass_over(walker *self, bool is_folder) {
+  abx__buf_u8(&self->scan->passed, is_folder);
+  abx__buf_string(&self->scan->passed, self->path);
+  return 0;
+}
+
 static int visit_file(walker *self, const place *here, const char *name,
                       const struct stat *status) {
   abx__scan *scan = self->scan;
@@ -136,6 +142,7 @@ static int visit_file(walker *self, const place *here, const char *name,
   }
   bool credential = abx__is_credential_file(here->fd, name, self->path);
   if (credential) abx__mention(&scan->mentions[ABX__LEFT_OUT], self->path);
+  if (!credential && !is_regular && standing == ABX__IGNORED) return pass_over(self, false);
   if (credential || standing == ABX__IGNORED) return 0;
   ABX__TRY(add_item(self, here->index, status));
   scan->items[scan->count - 1].needs_search = is_regular && !abx__is_installed_package(self->path);
@@ -166,7 +173,7 @@ static int visit_folder(walker *self, const place *parent, const char *name,
   if (here.standing == ABX__EXCLUDED || is_git_folder(self, here.repository)) return 0;
   if (here.standing == ABX__IGNORED && !abx__repository_tracks(here.repository, self->path, true) &&
       !abx__ignores_reach_into(&scan->rules, here.standing, self->path))
-    return 0;
+    return pass_over(self, true);
   here.fd = openat(parent->fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (here.fd < 0) return note_unreadable(self);
   int rc = add_item(self, parent->index, status);
@@ -244,6 +251,7 @@ void abx__scan_free(abx__scan *scan) {
   abx__close(&scan->root_fd);
   abx__ignores_free(&scan->rules);
   json_decref(scan->tokens);
+  abx__buf_free(&scan->passed);
   abx__buf_free(&scan->memory);
   for (size_t i = 0; i < ABX__MENTION_KINDS; i++) abx__buf_free(&scan->mentions[i].text);
 }

@@ -44,8 +44,9 @@ typedef struct abx__scan {
   uint64_t bytes;
   abx__ignores rules;
   abx__mentions mentions[ABX__MENTION_KINDS];
-  json_t *tokens; /* whether each that was asked about may go in; see
-                     workspace/copy_in/tracked_tokens.h */
+  json_t *tokens;  /* whether each that was asked about may go in; see
+                      workspace/copy_in/tracked_tokens.h */
+  abx__buf passed; /* (u8 is a folder, string path)... of the ignored folders and links */
   abx__buf memory;
 } abx__scan;
 
@@ -66,6 +67,9 @@ int abx__scan_add_lists(abx__ignores *rules, const abx__workspace_settings *work
 int abx__scan_policy_rules(abx__scan *scan, abx__error *error);
 int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repository,
                                abx__error *error);
+/* Adds the rules of a repository above the workspace, for paths from that one's top. */
+int abx__scan_rules_from_top(const abx__repository *repository, abx__ignores *rules,
+                             abx__error *error);
 /* Whether a repository above the workspace ignores that folder: 1, 0 or an error. */
 int abx__scan_is_ignored_above(const abx__repository *repository, abx__error *error);
 /* Ignores all that is not tracked. */

@@ -89,6 +89,11 @@ int abx__scan_repository_rules(abx__scan *scan, const abx__repository *repositor
   return add_outside_files(repository, &scan->rules, false, error);
 }
 
+int abx__scan_rules_from_top(const abx__repository *repository, abx__ignores *rules,
+                             abx__error *error) {
+  return add_outside_files(repository, rules, true, error);
+}
+
 int abx__scan_is_ignored_above(const abx__repository *repository, abx__error *error) {
   char folder[PATH_MAX];
   abx__ignores rules = {0};

@@ -11,6 +11,19 @@ local OPENCODE = {
   package = "opencode-ai",
   needs = { "opencode-linux-*", "opencode-darwin-*", "opencode-windows-*" },
   program = ("opencode-linux-%s/bin/opencode"):format(arch.npm_baseline),
+  -- Starting it costs seconds, so its database is looked at only once.
+  adopt = [[
+history=$HOME/.local/share/opencode/history
+to=$(printf %s "$folder" | sed "s/'/''/g")
+update() {
+  OPENCODE_DB=$history/opencode.db "$program" db \
+    "UPDATE $1 SET $2 = '$to' WHERE $2 = '/workspace'" </dev/null >/dev/null 2>&1
+}
+if [ ! -e "$history/.adopted" ]; then
+  [ ! -e "$history/opencode.db" ] || { update session directory && update project worktree; } &&
+    touch "$history/.adopted"
+fi
+]],
   before = 'export OPENCODE_DB="$HOME/.local/share/opencode/history/opencode.db"\n',
   resume = { "--continue", "-c", "--session", "-s" },
 }

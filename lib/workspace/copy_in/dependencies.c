@@ -1,0 +1,185 @@
+/* Picks the dependency folders from what a scan has entered or passed over. */
+#include "workspace/copy_in/dependencies.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/fs.h"
+#include "core/text.h"
+#include "workspace/file/beneath.h"
+#include "workspace/path/paths.h"
+
+static const char usual_names[] =
+    "node_modules\nbower_components\njspm_packages\n**/.yarn/cache\n**/.yarn/unplugged\n"
+    ".venv\nvenv\n__pypackages__\n*.egg-info\n.eggs\n.tox\n.nox\n.pixi\n"
+    "vendor\ndeps\nPods\nvcpkg_installed\nlua_modules\n_opam\n**/renv/library\n";
+/* A virtual environment and a conda environment may have any name. */
+static const char *const marks[] = {"pyvenv.cfg", "conda-meta"};
+
+typedef struct finder {
+  abx__scan *scan;
+  abx__ignores usual, own; /* both as `include` patterns */
+  json_t *found, *whole;   /* the list; the set of entered folders that are in it */
+  abx__error *error;
+} finder;
+
+static bool has_entry(const finder *self, const char *folder, const char *name) {
+  char path[PATH_MAX];
+  return abx__path(path, NULL, "%s/%s", folder, name) == 0 &&
+         faccessat(self->scan->root_fd, path, F_OK, 0) == 0;
+}
+
+static bool is_listed(const abx__ignores *patterns, const char *path) {
+  return abx__ignores_step(patterns, ABX__PLAIN, path, true) == ABX__INCLUDED;
+}
+
+static bool is_marked(const finder *self, const char *path) {
+  for (size_t i = 0; i < ABX__COUNT(marks); i++)
+    if (has_entry(self, path, marks[i])) return true;
+  return false;
+}
+
+static bool is_named(const finder *self, const char *path) {
+  return is_listed(&self->usual, path) || is_listed(&self->own, path);
+}
+
+static int add(finder *self, const char *path) {
+  if (json_array_append_new(self->found, abx__json_text(path)) < 0)
+    return abx__fail_memory(self->error);
+  return abx__is_above(path) ? 0
+                             : abx__ignores_add_dependency(&self->scan->rules, path, self->error);
+}
+
+static bool is_in_whole_folder(const finder *self, const char *path) {
+  for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
+    if (json_object_getn(self->whole, path, (size_t)(slash - path))) return true;
+  return false;
+}
+
+/* A folder that git does not ignore, or a repository, is the project's own. */
+static bool holds_own_folder(const abx__scan *scan, size_t index) {
+  const char *folder = scan->items[index].path;
+  for (const abx__scanned *item = &scan->items[index];
+       item < scan->items + scan->count && abx__path_within(item->path, folder); item++)
+    if (item->repository || (item->path != folder && S_ISDIR(item->status.st_mode) &&
+                             abx__ignores_judge(&scan->rules, item->path, true) == ABX__PLAIN))
+      return true;
+  return false;
+}
+
+/* The scan enters a folder whose content is ignored, or in which git tracks a file. */
+static int consider_entered(finder *self, size_t index) {
+  const char *path = self->scan->items[index].path;
+  if (!(is_named(self, path) || is_marked(self, path)) || is_in_whole_folder(self, path) ||
+      abx__ignores_judge(&self->scan->rules, path, true) == ABX__INCLUDED ||
+      !abx__ignores_cover_content(&self->scan->rules, path) || holds_own_folder(self->scan, index))
+    return 0;
+  if (json_object_set_nocheck(self->whole, path, json_true()) < 0)
+    return abx__fail_memory(self->error);
+  return add(self, path);
+}
+
+static int each_folder(finder *self, const char *folder,
+                       int (*visit)(finder *self, const char *path, const abx__ignores *rules),
+                       const abx__ignores *rules) {
+  char path[PATH_MAX];
+  struct stat status;
+  int rc = 0,
+      fd = openat(self->scan->root_fd, folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+  for (const struct dirent *entry; rc == 0 && listing && (entry = readdir(listing));)
+    if (abx__is_plain_path(entry->d_name) && !abx__has_git_part(entry->d_name) &&
+        fstatat(fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode) &&
+        abx__path(path, NULL, "%s/%s", folder, entry->d_name) == 0)
+      rc = visit(self, path, rules);
+  if (listing)
+    closedir(listing);
+  else
+    abx__close(&fd);
+  return rc;
+}
+
+static bool may_hold_named(const finder *self, const char *path) {
+  const char *name = abx__last_name(path);
+  return abx__ignores_reach_into(&self->own, ABX__IGNORED, path) || strcmp(name, ".yarn") == 0;
+}
+
+static int consider_ignored(finder *self, const char *path, const abx__ignores *rules) {
+  if (abx__ignores_judge(rules, path, true) != ABX__IGNORED) return 0;
+  if (is_named(self, path) || is_marked(self, path)) return add(self, path);
+  return may_hold_named(self, path) ? each_folder(self, path, consider_ignored, rules) : 0;
+}
+
+/* What is ignored directly in a named folder counts too, as vendor/bundle does. */
+static int consider_passed(finder *self, const char *path, bool is_folder) {
+  char parent[PATH_MAX];
+  if (is_in_whole_folder(self, path)) return 0;
+  if (!is_folder) return is_named(self, path) ? add(self, path) : 0;
+  ABX__TRY(abx__path(parent, self->error, "%.*s", (int)abx__parent_len(path), path));
+  return *parent && is_named(self, parent) ? add(self, path)
+                                           : consider_ignored(self, path, &self->scan->rules);
+}
+
+/* Node.js looks for packages in each folder above, and a monorepo keeps them at its top. */
+static int consider_above(finder *self, const char *path, const abx__ignores *rules) {
+  const char *name = abx__last_name(path), *prefix = self->scan->items[0].repository->prefix;
+  char from_top[PATH_MAX];
+  size_t kept = 0;
+  for (size_t depth = abx__path_depth(prefix) - abx__path_depth(path); depth; depth--)
+    kept += strcspn(prefix + kept, "/") + 1;
+  ABX__TRY(abx__path(from_top, self->error, "%.*s%s", (int)kept, prefix, name));
+  bool is_environment = is_marked(self, path);
+  if ((!is_environment && strcmp(name, "node_modules") != 0) ||
+      abx__path_within(prefix, from_top) ||
+      abx__ignores_judge(&self->scan->rules, name, true) == ABX__EXCLUDED)
+    return 0;
+  bool is_ignored = abx__ignores_cover_content(rules, from_top) ||
+                    (is_environment && has_entry(self, path, ".gitignore"));
+  return is_ignored ? add(self, path) : 0;
+}
+
+static int look_above(finder *self) {
+  const abx__repository *repository = self->scan->items[0].repository;
+  if (!repository || !*repository->prefix || !self->scan->settings->also_at) return 0;
+  abx__ignores rules = {0};
+  abx__buf up = {0};
+  int rc = abx__scan_rules_from_top(repository, &rules, self->error);
+  for (const char *slash = repository->prefix; rc == 0 && (slash = strchr(slash, '/')); slash++) {
+    abx__buf_text(&up, up.len ? "/.." : "..");
+    rc = up.bad ? abx__fail_memory(self->error)
+                : each_folder(self, (char *)up.data, consider_above, &rules);
+  }
+  abx__buf_free(&up);
+  abx__ignores_free(&rules);
+  return rc;
+}
+
+static int find(finder *self) {
+  const abx__scan *scan = self->scan;
+  if (json_is_false(scan->settings->dependencies)) return 0;
+  ABX__TRY(abx__ignores_add(&self->usual, ABX__RULES_INCLUDE, "", "", usual_names,
+                            strlen(usual_names), self->error));
+  ABX__TRY(abx__scan_add_lists(&self->own,
+                               &(abx__workspace_settings){.include = scan->settings->dependencies},
+                               self->error));
+  for (size_t i = 1; i < scan->count; i++)
+    if (S_ISDIR(scan->items[i].status.st_mode)) ABX__TRY(consider_entered(self, i));
+  for (abx__cur rest = abx__cur_of(scan->passed.data, scan->passed.len); rest.left;) {
+    bool is_folder = abx__cur_u8(&rest);
+    ABX__TRY(consider_passed(self, abx__cur_string(&rest), is_folder));
+  }
+  return look_above(self);
+}
+
+int abx__find_dependencies(abx__scan *scan, json_t **out, abx__error *error) {
+  finder self = {.scan = scan, .found = json_array(), .whole = json_object(), .error = error};
+  int rc = self.found && self.whole && !scan->passed.bad ? find(&self) : abx__fail_memory(error);
+  abx__ignores_free(&self.usual);
+  abx__ignores_free(&self.own);
+  json_decref(self.whole);
+  if (rc < 0) json_decref(self.found);
+  *out = rc < 0 ? NULL : self.found;
+  return rc;
+}
