@@ -17,6 +17,7 @@ static const abx__part *const parts[] = {
     &abx__setup_part,
     &abx__workspace_part,
     &abx__volumes_part,
+    &abx__git_remotes_part,
     &abx__http_part,
     &abx__network_part,
     &abx__root_part,

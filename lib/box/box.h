@@ -77,6 +77,7 @@ struct abx_box {
   struct abx__volumes_state *volumes;
   struct abx__http_state *http;
   struct abx__network_state *network;
+  struct abx__git_remotes_state *git_remotes;
   struct abx__questions_state *questions;
   struct abx__setup_state *setup;
   struct abx__snapshot_state *snapshots;

@@ -7,6 +7,7 @@
 
 #include "core/embedded.h"
 #include "core/text.h"
+#include "wire/git_ssh.h"
 #include "workspace/git/setting.h"
 
 enum { AGENT_ID = 1000, MAX_ID = 60000 };
@@ -104,15 +105,20 @@ static void add_profile(abx__vfs *tree, const char *shell, const char *search_pa
   abx__vfs_buf(tree, "/etc/shells", &text);
 }
 
+void abx__image_add_programs(abx__vfs *tree) {
+  const abx__embedded *agent = abx__embedded_find("guest");
+  size_t size = (size_t)(agent->end - agent->start);
+  abx__vfs_borrowed(tree, "/usr/bin/sudo", agent->start, size, 04755);
+  abx__vfs_borrowed(tree, ABX__GIT_SSH_PROGRAM, agent->start, size, 0755);
+}
+
 void abx__image_add_system(abx__vfs *tree, const abx__account *account, const char *shell,
                            const char *hostname, const char *search_path) {
   add_folders(tree);
   add_accounts(tree, account, shell);
   add_names(tree, hostname);
   add_profile(tree, shell, search_path);
-  const abx__embedded *agent = abx__embedded_find("guest");
-  abx__vfs_borrowed(tree, "/usr/bin/sudo", agent->start, (size_t)(agent->end - agent->start),
-                    04755);
+  abx__image_add_programs(tree);
 }
 
 static bool is_git_word(const char *text, size_t len) {

@@ -47,6 +47,8 @@ void abx__image_add_system(abx__vfs *tree, const abx__account *account, const ch
                            const char *hostname, const char *search_path);
 /* `pairs` is [[key, value]]. */
 int abx__image_add_git_config(abx__vfs *tree, const json_t *pairs, abx__error *error);
+/* Those that the guest agent stands in for. */
+void abx__image_add_programs(abx__vfs *tree);
 /* Makes the guest trust the host's roots and those of `ca_pem`, unless that is NULL. Sets in `env`
  * the variables that it does not have yet. */
 int abx__image_add_trust(abx__vfs *tree, const char *ca_pem, const abx__account *account,

@@ -8,7 +8,6 @@
 
 #include <sys/stat.h>
 
-#include "core/embedded.h"
 #include "core/fs.h"
 #include "image/trust.h"
 
@@ -95,12 +94,10 @@ static int add_defaults(const adding *self, const abx__additions *spec, abx__err
   abx__vfs wanted = {0};
   for (size_t i = 0; i < ABX__COUNT(mount_points); i++)
     abx__vfs_folder(&wanted, mount_points[i], 0755);
-  const abx__embedded *agent = abx__embedded_find("guest");
   abx__vfs_folder(&wanted, "/tmp", 01777);
   want_folder(&wanted, spec->cwd, user);
   want_folder(&wanted, user->home, user);
-  abx__vfs_borrowed(&wanted, "/usr/bin/sudo", agent->start, (size_t)(agent->end - agent->start),
-                    04755);
+  abx__image_add_programs(&wanted);
   int rc = abx__image_add_trust(&wanted, spec->ca_pem, &account, spec->env, error);
   if (rc == 0 && !wanted.bad) add_missing(self, wanted.root, (char[PATH_MAX]){0});
   self->tree->bad |= wanted.bad;

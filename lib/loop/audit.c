@@ -113,7 +113,9 @@ static void append(abx__audit *audit, const char *kind, json_t *fields) {
 static uint64_t cap_of(const char *kind, const json_t *fields) {
   if (!strcmp(kind, "box") || !strcmp(kind, "exec") || !strcmp(kind, "export")) return UINT64_MAX;
   const char *event = abx__json_string(fields, "event");
-  bool is_detail = !strcmp(kind, "request") || (event && !strcmp(event, "print"));
+  bool is_git_refusal =
+      !strcmp(kind, "git") && !strcmp(abx__json_string_or_empty(fields, "verdict"), "deny");
+  bool is_detail = is_git_refusal || !strcmp(kind, "request") || (event && !strcmp(event, "print"));
   return is_detail ? MAX_DETAIL_BYTES : MAX_GUEST_BYTES;
 }
 

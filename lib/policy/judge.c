@@ -1,9 +1,10 @@
 /* Combines rules, hooks and answers into one verdict. The order of a verdict: offline; a deny rule;
- * any hook's deny; any hook's ask; any hook's allow; an allow rule; the default.
+ * a rule's limits on the body; any hook's deny; any hook's ask; any hook's allow; an allow rule;
+ * the default.
  *
- * The rules answer at once. If there are hooks, or someone to ask, a trial carries the question
- * through each layer's hook in turn. It stops to wait for a body, the embedder or the user, and is
- * only ever taken up again from the loop. */
+ * The rules answer at once, unless one checks the body. Then, or if there are hooks or someone to
+ * ask, a trial carries the question through each layer's hook in turn. It stops to wait for a body,
+ * the embedder or the user, and is only ever taken up again from the loop. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -96,6 +97,7 @@ static void free_trial(abx__trial *trial) {
   abx__timer_free(trial->deadline);
   trial->policy->body_bytes -= trial->body.len;
   abx__buf_free(&trial->body);
+  abx__body_check_free(&trial->body_check);
   trial->judgement->trial = NULL;
   free(trial);
 }
@@ -290,8 +292,46 @@ static void conclude(abx__trial *trial) {
   }
 }
 
+static void check_body(abx__trial *trial) {
+  abx__judgement *judgement = trial->judgement;
+  abx__body_check *check = &trial->body_check;
+  abx__error why;
+  trial->body_was_checked = true;
+  if (abx__body_check_run(check, &judgement->question,
+                          abx__cur_of(trial->body.data, trial->body.len), trial->body_whole,
+                          &why) == 0)
+    return;
+  deny(trial, check->rule, why.text);
+  /* Git hangs on a report that comes before it has sent its pack. */
+  if (check->reply_type && trial->body_whole &&
+      (abx__question_respond(judgement, 200, check->reply.data, check->reply.len, NULL) < 0 ||
+       abx__headers_set(&judgement->reply->headers, "Content-Type", check->reply_type) < 0))
+    abx__question_drop_reply(judgement);
+}
+
+static void report_push(const abx__trial *trial) {
+  const abx__question *request = &trial->judgement->question;
+  const abx__policy_owner *owner = &trial->policy->owner;
+  if (!trial->body_check.ref_updates || !owner->pushed) return;
+  const char *last = strrchr(request->path, '/');
+  char remote[1024], address[ABX__ADDRESS_TEXT_SIZE];
+  snprintf(remote, sizeof remote, "%s://%s:%u%.*s", request->tls ? "https" : "http",
+           request->host ? request->host : abx__address_text(&request->address, address),
+           request->port, last ? (int)(last - request->path) : 0, request->path);
+  /* The proxy tells the user of each 403. */
+  owner->pushed(owner->user, &(abx__git_access){remote, true, &trial->judgement->verdict,
+                                                trial->body_check.ref_updates,
+                                                .is_quiet = !trial->judgement->reply});
+}
+
 /* Goes as far as it can. True, with the trial freed, once the verdict is in. */
 static bool advance(abx__trial *trial) {
+  if (trial->state == ABX__TRIAL_READY && trial->body_check.format && !trial->body_was_checked) {
+    if (abx__trial_has_body(trial, ABX__MAX_CHECKED_BODY))
+      check_body(trial);
+    else
+      trial->state = ABX__TRIAL_READING;
+  }
   while (trial->state == ABX__TRIAL_READY && trial->layer) run_hook(trial);
   if (trial->state == ABX__TRIAL_READY) conclude(trial);
   if (trial->state != ABX__TRIAL_DECIDED) return false;
@@ -300,6 +340,7 @@ static bool advance(abx__trial *trial) {
   if (trial->by_rules == ABX_ASK && !judgement->verdict.allowed)
     judgement->verdict.unnamed = strcmp(judgement->verdict.rule, "ask") == 0;
   check_bare_address(trial->policy, judgement);
+  report_push(trial);
   free_trial(trial);
   return true;
 }
@@ -313,18 +354,22 @@ bool abx__judge(abx__policy *policy, abx__judgement *judgement) {
   uint32_t by_rules;
   abx__judge_end(judgement);
   if (!apply_rules(policy, &judgement->question, &judgement->verdict, &by_rules)) return true;
-  if (!policy->has_hook[judgement->question.hook] && by_rules != ABX_ASK) {
+  abx__body_check body_check = {0};
+  abx__rules_find_body_check(&policy->rules, &judgement->question, &body_check);
+  if (!policy->has_hook[judgement->question.hook] && by_rules != ABX_ASK && !body_check.format) {
     check_bare_address(policy, judgement);
     return true;
   }
   abx__trial *trial = policy->trials.count < MAX_WAITING ? calloc(1, sizeof *trial) : NULL;
   if (!trial) {
+    abx__body_check_free(&body_check);
     abx__verdict_deny(&judgement->verdict, "limit", "too many questions are waiting for a verdict");
     return true;
   }
   trial->policy = policy;
   trial->judgement = judgement;
   trial->by_rules = by_rules;
+  trial->body_check = body_check;
   trial->layer = policy->layers.first;
   trial->strongest.verdict = ABX_PASS;
   trial->body_whole = !judgement->need_body;

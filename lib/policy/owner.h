@@ -4,6 +4,15 @@
 
 #include "policy/policy.h"
 
+/* The verdict on a fetch or a push. All of it is borrowed. */
+typedef struct abx__git_access {
+  const char *remote; /* its URL; NULL if the request named none */
+  bool pushes;
+  const abx__verdict *verdict;
+  json_t *ref_updates; /* as in abx__push, or NULL */
+  bool is_quiet;       /* a refusal that the user need not hear of */
+} abx__git_access;
+
 typedef struct abx__policy_owner {
   /* Sends a question to the embedder, or with `everyone` to each listener. False if there is none.
    */
@@ -13,6 +22,8 @@ typedef struct abx__policy_owner {
   void (*print)(void *user, json_t *line);
   void *user;
   uint64_t hook_timeout_ms, ask_timeout_ms;
+  /* For each push whose body a rule has checked. May be NULL. */
+  void (*pushed)(void *user, const abx__git_access *access);
 } abx__policy_owner;
 
 /* Copies `owner`, and hands it what has been printed so far. NULL takes the owner away. */

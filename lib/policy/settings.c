@@ -123,6 +123,21 @@ static bool read_port(list_memory *memory, const char *key, json_t *value, void 
   return true;
 }
 
+static bool read_ssh_remote(list_memory *memory, const char *key, json_t *value, void *item) {
+  (void)memory, (void)key;
+  abx__ssh_remote *remote = item;
+  *remote = (abx__ssh_remote){
+      .url = abx__json_string(value, "url"),
+      .host = abx__json_string(value, "host"),
+      .path = abx__json_string(value, "path"),
+      .user = abx__json_string_or_empty(value, "user"),
+      .port = (uint16_t)abx__json_int(value, "port", 0),
+      .ssh_command = abx__json_string(value, "ssh_command"),
+      .push = json_object_get(value, "push"),
+  };
+  return remote->url && remote->host && remote->path;
+}
+
 /* A reason of false clears a risk. */
 static bool read_risk(list_memory *memory, const char *glob, json_t *reason, void *item) {
   (void)memory;
@@ -267,6 +282,7 @@ int abx__settings_read(abx__settings *settings, json_t *document, abx__error *er
       .share_ports = abx__json_bool(document, "share_ports"),
       .no_proxy = json_is_false(json_object_get(document, "proxy")),
       .ca = read_strings(memory, document, "ca"),
+      .git_config = json_object_get(document, "git_config"),
       .dropped_secrets = read_strings(memory, document, "dropped_secrets"),
       .secret_files = read_strings(memory, document, "secret_files"),
       .policy_files = read_strings(memory, document, "policy_files"),
@@ -275,6 +291,7 @@ int abx__settings_read(abx__settings *settings, json_t *document, abx__error *er
   READ_LIST(memory, read.mounts, document, "mounts", read_mount);
   READ_LIST(memory, read.volumes, document, "volumes", read_volume);
   READ_LIST(memory, read.ports, document, "ports", read_port);
+  READ_LIST(memory, read.ssh_remotes, document, "ssh_remotes", read_ssh_remote);
   READ_LIST(memory, read.secrets, document, "secrets", read_secret);
   READ_LIST(memory, read.logins, document, "logins", read_login);
   READ_LIST(memory, read.risks, document, "risks", read_risk);

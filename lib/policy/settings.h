@@ -119,6 +119,15 @@ typedef struct abx__login_setting {
   json_t *description;   /* see logins.h */
 } abx__login_setting;
 
+/* A repository that the host's ssh may reach for the guest. */
+typedef struct abx__ssh_remote {
+  const char *url, *host, *path;
+  const char *user;        /* or "" */
+  uint16_t port;           /* 0: ssh chooses */
+  const char *ssh_command; /* the user's core.sshCommand, or NULL */
+  json_t *push;            /* limits for abx__push_judge(), or NULL if it may only fetch */
+} abx__ssh_remote;
+
 typedef struct abx__settings {
   /* The same under the policy's own keys, to be stored, shown or hashed. The members below borrow
    * from it. It also has `allow`, `deny` and `hooks`, which are for display only. */
@@ -149,6 +158,8 @@ typedef struct abx__settings {
   bool no_proxy; /* whatever the environment says; otherwise see abx__policy_proxy() */
   ABX__LIST_OF(abx__port_setting) ports;
   abx__strings ca; /* host paths */
+  ABX__LIST_OF(abx__ssh_remote) ssh_remotes;
+  json_t *git_config; /* [[key, value]] for git in the guest */
 
   ABX__LIST_OF(abx__secret_setting) secrets; /* empty under no_secrets */
   abx__strings dropped_secrets; /* names that were taken away; ${NAME} in `files` is then empty */

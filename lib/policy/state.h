@@ -79,7 +79,7 @@ typedef struct abx__answer {
 
 typedef enum abx__trial_state {
   ABX__TRIAL_READY,
-  ABX__TRIAL_READING,  /* a Lua hook waits for the body */
+  ABX__TRIAL_READING,  /* a rule or a Lua hook waits for the body */
   ABX__TRIAL_EMBEDDER, /* the embedder's hook has the question */
   ABX__TRIAL_ASKING,   /* the user has it */
   ABX__TRIAL_DECIDED,
@@ -105,6 +105,8 @@ typedef struct abx__trial {
   bool body_whole;
   size_t body_wanted;
   abx__list body_readers;
+  abx__body_check body_check;
+  bool body_was_checked;
 } abx__trial;
 
 /* The fields of a question, as hooks see them. */

@@ -207,13 +207,13 @@ static void take_attributes(const inquiry *in, const abx__rule *first, bool name
   }
 }
 
-/* A deny rule about requests can only be kept by looking at them. */
-static void inspect_for_deny_rules(const inquiry *in, abx__verdict *out) {
+/* A deny rule about requests, or a limit on bodies, can only be kept by looking at them. */
+static void inspect_for_restrictions(const inquiry *in, abx__verdict *out) {
   if (in->protocol != ABX__TCP) return;
   bool is_http = out->handling != ABX__RAW || is_web_port(in->question->port);
   EACH_RULE(rule, &in->candidates) {
-    if (rule->kind == ABX__RULE_DENY && is_about_requests(rule) && covers(in, rule) &&
-        (is_http || rule->first_port))
+    bool restricts = rule->body || (rule->kind == ABX__RULE_DENY && is_about_requests(rule));
+    if (restricts && covers(in, rule) && (is_http || rule->first_port))
       out->handling = ABX__INSPECT;
   }
 }
@@ -240,6 +240,25 @@ static void allow_only_reading(const abx__question *question, abx__verdict *out)
     abx__verdict_deny(out, "connection", "the answer allowed only GET and HEAD, with no body");
 }
 
+/* Git shows this reason to whoever ran it. A path that Lua would have to escape gets no advice. */
+static bool suggest_remote(const abx__question *question, abx__verdict *out) {
+  static const char ending[] = "/info/refs", service[] = "service=git-";
+  const char *path = question->path, *query = question->query;
+  if (!question->host || !query || !abx__starts_with(query, service) ||
+      !abx__ends_with(path, ending) || strpbrk(path, "\"\\"))
+    return false;
+  bool pushes = strcmp(query + strlen(service), "receive-pack") == 0;
+  char port[8] = "";
+  if (question->port != (question->tls ? 443 : 80))
+    snprintf(port, sizeof port, ":%u", question->port);
+  abx__verdict_deny(
+      out, "default",
+      "no rule allows this %s; add to the policy's use: { \"git\", remote = \"%s://%s%s%.*s\"%s }",
+      pushes ? "push" : "fetch", question->tls ? "https" : "http", question->host, port,
+      (int)(strlen(path) - strlen(ending)), path, pushes ? ", write = true" : "");
+  return true;
+}
+
 /* Returns whether a rule or a read-only answer is about this host and port. */
 static bool allow_request(inquiry *in, bool named, abx__verdict *out) {
   const abx__question *question = in->question;
@@ -257,8 +276,9 @@ static bool allow_request(inquiry *in, bool named, abx__verdict *out) {
     abx__verdict_deny(out, best->text, "the upload of %s is over this rule's max_upload of %s",
                       ABX__SIZE_TEXT(question->size), ABX__SIZE_TEXT(best->max_upload));
   } else if (nearest) {
-    abx__verdict_deny(out, "default", "no rule for %s allows %.32s %.160s", nearest->text,
-                      question->method, question->path);
+    if (!suggest_remote(question, out))
+      abx__verdict_deny(out, "default", "no rule for %s allows %.32s %.160s", nearest->text,
+                        question->method, question->path);
   } else if (question->granted == ABX__GRANTED_READING) {
     allow_only_reading(question, out);
     return true;
@@ -266,6 +286,30 @@ static bool allow_request(inquiry *in, bool named, abx__verdict *out) {
     abx__verdict_allow(out, "connection");
   }
   return nearest != NULL;
+}
+
+static void gather_body_limits(inquiry *in, abx__network_rule_kind matching, abx__body_check *out) {
+  EACH_RULE(rule, &in->candidates) {
+    if (!rule->body || !covers(in, rule)) continue;
+    abx__rule matcher = *rule;
+    matcher.kind = matching;
+    if (!method_matches(&matcher, in->question) || !path_matches(in, &matcher)) continue;
+    if (!out->format)
+      *out = (abx__body_check){abx__body_format_of(rule->body), json_array(), rule->text};
+    json_t *limit = json_object_get(rule->body, out->format->name);
+    if (limit && json_array_append(out->limits, limit) < 0) json_array_clear(out->limits);
+  }
+}
+
+void abx__rules_find_body_check(const abx__rules *rules, const abx__question *request,
+                                abx__body_check *out) {
+  if (!rules->checks_bodies || request->hook != ABX__ON_REQUEST) return;
+  inquiry in;
+  begin(&in, rules, request, NULL);
+  gather_body_limits(&in, ABX__RULE_ALLOW, out);
+  /* A wider rule may allow another spelling of the path, which a deny rule would match. */
+  if (!out->format) gather_body_limits(&in, ABX__RULE_DENY, out);
+  abx__buf_free(&in.loose_path);
 }
 
 static bool only_reads(const abx__rule *rule) {
@@ -315,7 +359,7 @@ static abx__ruling weigh(inquiry *in, abx__verdict *out) {
     if (naming) abx__verdict_allow(out, naming->text);
   } else if (in->question->hook == ABX__ON_CONNECT) {
     allow_connection(in, named, out);
-    inspect_for_deny_rules(in, out);
+    inspect_for_restrictions(in, out);
   } else {
     explained = allow_request(in, named, out);
   }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "box/control/question_locks.h"
+#include "box/parts/git_remotes.h"
 #include "box/parts/parts.h"
 #include "box/parts/rules.h"
 #include "policy/load/layer.h"
@@ -46,8 +47,9 @@ static int start_learning(abx_box *box, abx__error *error) {
 }
 
 static int open_questions(abx_box *box, abx__error *error) {
-  set_owner(box->policy, &(abx__policy_owner){send_question, send_gone, log_print, box,
-                                              HOOK_TIMEOUT_MS, ASK_TIMEOUT_MS});
+  set_owner(box->policy,
+            &(abx__policy_owner){send_question, send_gone, log_print, box, HOOK_TIMEOUT_MS,
+                                 ASK_TIMEOUT_MS, abx__box_note_git_access});
   if (box->options.sync && box->settings.untrusted)
     return abx__fail(error, ABX_EPOLICY,
                      "an untrusted box's changes are discarded, so it cannot sync");

@@ -109,7 +109,8 @@ static int use_profile(loader *in, abx__layer *user, const abx__place *place, js
 static int run_layer(loader *in, abx__layer *layer, json_t **out) {
   abx__policy *policy = in->policy;
   if (!policy->found && !(policy->found = json_object())) return abx__fail_memory(in->error);
-  abx__lookup lookup = {in->folders, in->job, policy->found};
+  const json_t *workspace = json_array_get(in->guarded, json_array_size(in->guarded) - 1);
+  abx__lookup lookup = {in->folders, in->job, policy->found, json_string_value(workspace)};
   layer->lookup = layer->built_in ? &lookup : NULL;
   int rc = abx__layer_run(layer, &policy->sandbox, layer->parameters, out, in->error);
   layer->lookup = NULL;

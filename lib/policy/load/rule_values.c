@@ -90,6 +90,7 @@ static const abx__field allow_fields[] = {
     {"1", abx__read_string},
     {"methods", read_method, true},
     {"paths", abx__read_allowed_path, true},
+    {"body", abx__read_body_limits},
     {"max_upload", abx__read_size},
     {"inspect", abx__read_bool},
     {"private", abx__read_bool},
@@ -108,6 +109,8 @@ static const char *contradiction(const abx__target *target, const json_t *rule, 
   bool about_requests = methods || paths || json_object_get(rule, "max_upload");
   if ((methods && !json_array_size(methods)) || (paths && !json_array_size(paths)))
     return "an empty list of methods or paths matches nothing; leave it out to match all";
+  if (json_object_get(rule, "body") && (!methods || !paths))
+    return "body needs methods and paths, which say where it is checked";
   if (denies && *target->to_host) return "a deny rule dials nothing";
   if (target->scheme != ABX__SCHEME_NONE && (about_requests || inspect))
     return "methods, paths, max_upload and inspect are for HTTP rules, which have no tcp://";

@@ -390,6 +390,8 @@ static const abx__field policy_fields[] = {
     {"share_ports", abx__read_bool},
     {"allow", abx__read_allow, true},
     {"deny", abx__read_deny, true},
+    {"ssh_remotes", abx__read_ssh_remote, true},
+    {"git_config", abx__read_git_setting, true},
     {"default", read_default},
     {"offline", abx__read_bool},
     {"no_secrets", abx__read_bool},

@@ -26,9 +26,9 @@ void abx__setup_narrow(abx__layer *layer) {
       "image",     "user",   "cpus",  "memory", "disk",         "env",       "files",
       "workspace", "mounts", "tools", "deny",   "offline",      "ca",        "no_secrets",
       "proxy",     "setup",  "risks", "docker", "devcontainer", "untrusted", NULL};
-  static const char *const own[] = {"use",        "default", "env",   "files",   "mounts",
-                                    "tools",      "allow",   "deny",  "secrets", "offline",
-                                    "no_secrets", "ca",      "proxy", NULL};
+  static const char *const own[] = {
+      "use",     "default", "env",        "files", "mounts", "tools",       "allow",      "deny",
+      "secrets", "offline", "no_secrets", "ca",    "proxy",  "ssh_remotes", "git_config", NULL};
   keep_only(layer->table, layer->lent ? lent : own);
 }
 

@@ -44,3 +44,5 @@ abx__reader abx__read_bool, abx__read_string, abx__read_word, abx__read_bytes, a
 
 /* In rule_values.c. A rule becomes a map like abx__rule_source()'s. */
 abx__reader abx__read_allow, abx__read_deny, abx__read_secret_host;
+/* In body_values.c. */
+abx__reader abx__read_body_limits, abx__read_ssh_remote, abx__read_git_setting;

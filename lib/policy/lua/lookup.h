@@ -14,8 +14,9 @@
 typedef struct abx__lookup {
   const abx__folders *folders;
   abx__job *job;
-  json_t *found;     /* tokens by their label; they stay in memory */
-  bool is_finishing; /* the policy is settled, so the project's files can no longer widen it */
+  json_t *found;         /* tokens by their label; they stay in memory */
+  const char *workspace; /* the last that a layer has named so far, or NULL */
+  bool is_finishing;     /* the policy is settled, so the project's files can no longer widen it */
 } abx__lookup;
 
 /* May raise. Adds `require` to the globals on top of the stack. The look-ups work only while
@@ -24,6 +25,9 @@ void abx__lookup_open(lua_State *L, abx__lookup *const *lookup);
 
 /* For lookup_lua.c. */
 
+/* [{key, value, is_users}] for the workspace's repository, or NULL after an error. This alone reads
+ * something of the project's: the file .git/config, which no export can change. */
+json_t *abx__lookup_git_settings(const abx__lookup *lookup, abx__error *error);
 /* False if `path` is relative or missing, or comes from a project. */
 bool abx__lookup_resolve(const char *path, char real[PATH_MAX]);
 /* Searches PATH, unless `name` is a path. */

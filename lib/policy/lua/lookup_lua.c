@@ -151,6 +151,13 @@ static int host_output(lua_State *L) {
   return push_text(L, &text, abx__lookup_output(lookup_of(L), argv, inputs, &text));
 }
 
+static int host_git_settings(lua_State *L) {
+  abx__error error;
+  abx__fail_memory(&error);
+  json_t *settings = abx__lookup_git_settings(lookup_of(L), &error);
+  return settings ? push(L, settings) : luaL_error(L, "%s", error.text);
+}
+
 static int host_decode_json(lua_State *L) {
   size_t len;
   const char *text = luaL_optlstring(L, 1, "", &len);
@@ -197,6 +204,7 @@ void abx__lookup_open(lua_State *L, abx__lookup *const *lookup) {
       {"read", host_read},
       {"list", host_list},
       {"output", host_output},
+      {"git_settings", host_git_settings},
       {"decode_json", host_decode_json},
       {"keep", host_keep},
       {"read_project", host_read_project},

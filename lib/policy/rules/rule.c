@@ -97,9 +97,11 @@ int abx__rules_add(abx__rules *rules, abx__network_rule_kind kind, json_t *sourc
       .to_host = abx__json_string(source, "to_host"),
       .methods = json_object_get(source, "methods"),
       .paths = json_object_get(source, "paths"),
+      .body = json_object_get(source, "body"),
       .max_upload = max_upload ? (uint64_t)json_integer_value(max_upload) : UINT64_MAX,
       .source = source,
   };
+  rules->checks_bodies |= rule->body != NULL;
   char key[NETWORK_KEY_SIZE];
   if (json_object_set_new(rules->newest, host_key(&target, key),
                           json_integer((json_int_t)rules->count)) < 0) {

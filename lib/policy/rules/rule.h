@@ -57,6 +57,7 @@ typedef struct abx__rule {
   bool withdrawn;
   const char *text, *to_host; /* these and the lists belong to some rule's `source` */
   json_t *methods, *paths;    /* NULL: any */
+  json_t *body;               /* {FORMAT: limits}, or NULL; see body/body.h */
   uint64_t max_upload;
   json_t *source;
 } abx__rule;
@@ -67,10 +68,11 @@ typedef struct abx__rules {
   abx__rule **all;
   size_t count, capacity;
   uint64_t prefix_lengths[3]; /* a bit for each that some network has */
+  bool checks_bodies;
 } abx__rules;
 
 /* A rule as a map, in one spelling: rule (the string form), and optionally to, to_host, methods,
- * paths, max_upload, inspect and private. This makes its first three keys. */
+ * paths, body, max_upload, inspect and private. This makes its first three keys. */
 json_t *abx__rule_source(const abx__target *target);
 /* "host:80=127.0.0.1:8000", for free(). */
 char *abx__rule_string(const json_t *source);

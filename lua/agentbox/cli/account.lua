@@ -17,6 +17,7 @@ local READING = { GET = true, HEAD = true, OPTIONS = true }
 -- A hook of these may allow what no rule does.
 local OPENING_HOOKS = { on_connect = true, on_request = true, on_dns = true }
 local DEFAULT_PORTS = { "", ":80", ":443" }
+local FEWER_REFS = "name its branches, or drop write = true"
 local NEEDED = "its profile needs it, so give the box no more data or other hosts than you must"
 
 ---@class cli.Entry
@@ -38,7 +39,37 @@ local function in_words(grant)
   local is_brief = grant.kind == "files" and is_built_in(grant)
   if grant.kind == "files" and grant.value.from then is_brief = false end
   local words = is_brief and ui.escape(grant.name) or grant.text
+  if grant.kind == "git_config" then words = ui.escape(grant.value[1]) end
   return grant.kind .. " " .. (words == "" and "none" or words)
+end
+
+---@param push table|true  a rule's limits
+---@return string
+local function refs_of(push)
+  if type(push) ~= "table" then return "any ref" end
+  local words = { push.refs and push.refs[1] and table.concat(push.refs, ", ") or "no ref" }
+  if push.delete then words[#words + 1] = "deleting " .. table.concat(push.delete, ", ") end
+  if push.options then words[#words + 1] = "options " .. table.concat(push.options, ", ") end
+  return ui.escape(table.concat(words, "; "))
+end
+
+---@param rule table  one with `body`
+---@return string what
+---@return integer width
+---@return string? advice
+local function exit_of_body(rule)
+  local body, path = rule.body, ui.escape(rule.paths[1])
+  local mutations = body.graphql and body.graphql.mutations or {}
+  if body.push then
+    return ("pushes to %s: %s"):format(path:gsub("/git%-receive%-pack$", ""), refs_of(body.push)),
+      1, FEWER_REFS
+  elseif body.lfs then
+    return ("Git LFS batches at %s: %s"):format(path, table.concat(body.lfs, ", ")), 0
+  elseif mutations[1] then
+    return ("GraphQL queries, and wherever its token may write: %s")
+      :format(ui.escape(table.concat(mutations, ", "))), 2, "give it a token with few rights"
+  end
+  return "GraphQL queries, but no mutation", 0
 end
 
 ---How freely data can leave by an allow rule, in words and as a rank, and how to tighten it.
@@ -55,6 +86,8 @@ local function exit_of(rule)
     return "to any subdomain, and in lookups", writes and 4 or 2, "name the hosts that are needed"
   elseif rule.rule:find("://") or rule.inspect == false then
     return "anything, unseen", 3, "remove it, or let it be inspected and give it methods"
+  elseif rule.body then
+    return exit_of_body(rule)
   elseif not writes then
     return rule.max_upload == 0 and "only in URLs and headers"
       or "in URLs, headers, bodies and WebSockets; max_upload = 0 stops the last two", 0
@@ -88,6 +121,10 @@ local function sort_network(grant, settings, denied, put)
   elseif kind == "allow" then
     local what, width, advice = exit_of(value)
     if value.to or value.private then put("private", "the service behind " .. grant.text) end
+    if value.body and value.body.graphql then
+      put("private", ("by GraphQL queries to %s, all that its token can read, in any repository")
+        :format(ui.escape(value.rule)))
+    end
     put("content", grant.text)
     put("exits", ("%s: %s"):format(ui.escape(value.rule), what), width,
       advice and is_built_in(grant) and NEEDED or advice)
@@ -102,6 +139,24 @@ local function sort_network(grant, settings, denied, put)
     put("exits", ("port %d, to programs of this host"):format(value.port), 0)
   elseif kind ~= "devcontainer" and kind ~= "image" or not grant.text:find("^%a+: $") then
     put("other", in_words(grant))
+  end
+end
+
+---@param remote table  an entry of `ssh_remotes`
+---@param settings table
+---@param put cli.Put
+local function sort_ssh_remote(remote, settings, put)
+  local url = ui.escape(remote.url)
+  if settings.offline or settings.no_secrets then
+    return put("other", ("the repository %s (no effect: %s)"):format(url,
+      settings.offline and "offline" or "no secrets"))
+  end
+  put("private", ("the repository %s, through your %s, but not your keys"):format(url,
+    ui.escape(remote.ssh_command or "ssh")))
+  put("content", "fetches from " .. url)
+  put("exits", "to the server of " .. url .. ", in what a fetch asks for", 0)
+  if remote.push then
+    put("exits", ("pushes to %s: %s"):format(url, refs_of(remote.push)), 1, FEWER_REFS)
   end
 end
 
@@ -207,6 +262,8 @@ function account.sort(result)
       put("private", "the volume at " .. grant.text)
     elseif kind == "docker" and grant.value and not settings.untrusted then
       put("private", "Docker's volume, with what earlier boxes of the project left there")
+    elseif kind == "ssh_remotes" then
+      sort_ssh_remote(grant.value, settings, put)
     elseif kind == "secrets" or kind == "logins" then
       sort_credential(grant, settings, put)
     elseif kind ~= "setup" or grant.name == "run" then

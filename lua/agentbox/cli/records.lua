@@ -9,7 +9,7 @@ local records = {}
 local FOLLOW_INTERVAL = 0.2
 local TEXT_FIELDS = {
   "kind", "time", "event", "verdict", "rule", "reason", "protocol", "host", "address", "method",
-  "path",
+  "path", "action", "remote", "ref", "old", "new",
 }
 local COUNT_FIELDS = { "port", "status", "sent", "received" }
 

@@ -1,7 +1,6 @@
 -- Fetch from GitHub; repo = "OWNER/NAME" confines it, and write = true lets it push
 local host = require "agentbox.profiles.lib.host"
-
-local READ = { "GET", "HEAD" }
+local rules = require "agentbox.profiles.lib.git_rules"
 
 local GIT_CONFIG = [[
 [url "https://github.com/"]
@@ -24,43 +23,82 @@ local function token_source()
   return gh and { command = { gh, "auth", "token", "--hostname", "github.com" } } or nil
 end
 
----@param parameters { repo?: string, write?: boolean }
----@return table policy
-return { repo = "string", write = "boolean" }, function(parameters)
+-- GitHub links to a list's other pages by the repository's number, which no rule could know.
+---@param request table
+---@param response table
+local function name_the_repository_in_links(request, response)
+  local links = request.host == "api.github.com" and response.headers.link
+  local root = links and request.path:match("^/repos/[%w-]+/[%w_.-]+")
+  if not root then return end
+  response:set_header("Link",
+    (links:gsub("(<https://api%.github%.com)/repositories/%d+", "%1" .. root)))
+end
+
+---@param target string
+---@param paths? string[]
+---@return table
+local function reading(target, paths)
+  return { target, methods = { "GET", "HEAD" }, max_upload = 0, paths = paths }
+end
+
+---@param root string
+---@param push? table|true
+---@return table[]
+local function repository_rules(root, push)
+  local allow = {
+    reading("github.com:443", rules.paths(root, "/**")),
+    reading("api.github.com:443", { "/repos" .. root .. "/**" }),
+    reading("codeload.github.com:443", { root .. "/**" }),
+    reading("raw.githubusercontent.com:443", { root .. "/**" }),
+    reading("objects.githubusercontent.com:443"),
+    reading("release-assets.githubusercontent.com:443"),
+    reading("github-cloud.githubusercontent.com:443"),
+    table.unpack(rules.transport("github.com:443", root, push)),
+  }
+  if not push then return allow end
+  local function writing(target, method, path)
+    table.insert(allow, { target, methods = { method }, paths = { path } })
+  end
+  writing("api.github.com:443", "POST", "/repos" .. root .. "/pulls")
+  writing("github-cloud.s3.amazonaws.com:443", "PUT", "/alambic/media/**")
+  writing("lfs.github.com:443", "POST", root .. "/objects/*/verify")
+  return allow
+end
+
+return {
+  repo = "string", write = "boolean", graphql = "boolean", mutations = "list",
+  branches = "list", tags = "list", delete = "list", push_options = "list",
+}, function(parameters)
   local repo, write = parameters.repo, parameters.write
+  local has_graphql = repo and parameters.graphql ~= false
   assert(not repo or repo:find("^[%w-]+/[%w_.-]+$"), 'repo must be like "OWNER/NAME"')
   assert(repo or not write, 'write = true needs repo = "OWNER/NAME"')
+  assert(repo or not parameters.graphql, 'graphql = true needs repo = "OWNER/NAME"')
+  assert(write and has_graphql or not parameters.mutations,
+    "mutations needs write = true, and not graphql = false")
 
   local root = "/" .. (repo and repo:gsub("%.git$", "") or "*/*")
-  local function beneath(path)
-    return { root .. path, root .. ".git" .. path }
+  local allow = repository_rules(root, rules.limits(parameters) or write or nil)
+  -- Without a token there is nothing for a limit on bodies to protect.
+  for _, rule in ipairs(allow) do rule.body = repo and rule.body end
+  -- The token goes only to these paths, whatever other rules allow on its hosts.
+  local token_paths = { "/repos" .. root .. "/**", table.unpack(rules.paths(root, "/**")) }
+  if has_graphql then
+    local mutations = write and { "createPullRequest", table.unpack(parameters.mutations or {}) }
+    table.insert(token_paths, "/graphql")
+    table.insert(allow, { "api.github.com:443", methods = { "POST" }, paths = { "/graphql" },
+      body = { graphql = { mutations = mutations or {} } } })
   end
-  local allow = {
-    { "github.com:443", methods = READ, max_upload = 0, paths = beneath("/**") },
-    { "github.com:443", methods = { "POST" }, paths = beneath("/git-upload-pack") },
-    { "api.github.com:443", methods = READ, max_upload = 0,
-      paths = { "/repos" .. root .. "/**" } },
-    { "codeload.github.com:443", methods = READ, max_upload = 0,
-      paths = { root .. "/**" } },
-    { "raw.githubusercontent.com:443", methods = READ, max_upload = 0,
-      paths = { root .. "/**" } },
-    { "objects.githubusercontent.com:443", methods = READ, max_upload = 0 },
-    { "release-assets.githubusercontent.com:443", methods = READ, max_upload = 0 },
-  }
-  if write then
-    local push = beneath("/git-receive-pack")
-    allow[#allow + 1] = { "github.com:443", methods = { "POST" }, paths = push }
-  end
-  -- The token serves only this repository, whatever other rules allow on its hosts.
   local token = repo and {
     hosts = { "github.com", "api.github.com" },
-    paths = { "/repos" .. root .. "/**", table.unpack(beneath("/**")) },
+    paths = token_paths,
     optional = not write,
+    from = token_source(),
   }
-  if token then token.from = token_source() end
   return {
     allow = allow,
     secrets = { GITHUB_TOKEN = token },
     files = { ["~/.config/git/config"] = GIT_CONFIG },
+    on_response = name_the_repository_in_links,
   }
 end

@@ -61,6 +61,17 @@ end
 
 ---@param settings table
 ---@return string
+local function ssh_remotes(settings)
+  local lines = {}
+  for i, remote in ipairs(not settings.no_secrets and settings.ssh_remotes or {}) do
+    local refs = remote.push and ", and push to " .. table.concat(remote.push.refs, ", ") or ""
+    lines[i] = ("Git needs no key to fetch from %s%s.\n"):format(remote.url, refs)
+  end
+  return table.concat(lines)
+end
+
+---@param settings table
+---@return string
 local function network(settings)
   if settings.offline then return "This box is offline, and no rule can change that.\n" end
   local hosts, seen = {}, {}
@@ -72,7 +83,8 @@ local function network(settings)
   table.sort(hosts)
   if #hosts > MAX_HOSTS then hosts[MAX_HOSTS] = "and more" end
   local named = hosts[1] and table.concat(hosts, ", ", 1, math.min(#hosts, MAX_HOSTS)) or "none"
-  return HOSTS:format(named) .. (settings.deny[1] and "Deny rules take some of that back. " or "")
+  return HOSTS:format(named) .. ssh_remotes(settings)
+    .. (settings.deny[1] and "Deny rules take some of that back. " or "")
     .. (settings.default == "ask" and "For any other host, the user is asked.\n"
       or "Any other host is refused.\n")
 end

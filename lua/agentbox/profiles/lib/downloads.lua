@@ -116,12 +116,12 @@ function Downloads:secret(address, token)
   return self:bind(address, function(label) return { from = host.keep(label, token) } end)
 end
 
----The user and password for the guest, from the address itself or else from a netrc file.
+---The user and password, from the address itself or else from a netrc file.
 ---@param address profiles.Url
 ---@param netrc? string  its path; default: the user's
 ---@return string? user
 ---@return string? password
-function Downloads:login(address, netrc)
+function Downloads.find_login(address, netrc)
   local user, password = address.user, address.password
   local entries = formats.netrc(host.text(netrc or host.env "NETRC" or host.home .. "/.netrc"))
   for _, entry in ipairs(entries) do
@@ -129,6 +129,16 @@ function Downloads:login(address, netrc)
       user, password = entry.login or "", entry.password
     end
   end
+  return user, password
+end
+
+---The same for the guest, with a placeholder for whichever is the token.
+---@param address profiles.Url
+---@param netrc? string
+---@return string? user
+---@return string? password
+function Downloads:login(address, netrc)
+  local user, password = self.find_login(address, netrc)
   if not password or password == "x-oauth-basic" then
     return self:secret(address, user), password
   end

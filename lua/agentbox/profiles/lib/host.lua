@@ -1,5 +1,7 @@
--- Looks things up on the host, for built-in profiles while they load. Nothing in the workspace is
--- visible.
+-- Looks things up on the host, for built-in profiles while they load. Nothing that an agent can
+-- edit is visible.
+
+---@alias profiles.GitSetting { key: string, value: string, is_users: boolean }
 
 ---@class profiles.Host
 ---@field home string
@@ -16,6 +18,8 @@
 ---Runs a command in "/". The answer is cached until the program or one of `inputs` changes; those
 ---are paths, and prefixes of variables' names. Ask for addresses only, never for a token.
 ---@field output fun(argv: string[], inputs: string[]): string?
+---Those of the workspace's .git/config, without what it includes, and the user's own.
+---@field git_settings fun(): profiles.GitSetting[]
 ---@field decode_json fun(text: string?): any
 ---Keeps a token in memory, and returns the `from` of a secret that has it.
 ---@field keep fun(label: string, token: string): table

@@ -12,8 +12,14 @@ local url = {}
 
 ---@param text string
 ---@return string
-local function unescape(text)
+function url.unescape(text)
   return (text:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end))
+end
+
+---@param text string
+---@return string
+function url.escape(text)
+  return (text:gsub("[^%w._~-]", function(c) return ("%%%02X"):format(c:byte()) end))
 end
 
 ---Gives nil for what a rule cannot name or a box cannot reach, such as the host's loopback. No part
@@ -35,8 +41,8 @@ function url.parse(text)
     host = host,
     target = host .. ":" .. (port ~= "" and port or scheme == "https" and "443" or "80"),
     path = path:gsub("/+$", ""),
-    user = login and unescape(user),
-    password = password ~= "" and unescape(password) or nil,
+    user = login and url.unescape(user),
+    password = password ~= "" and url.unescape(password) or nil,
   }
 end
 
@@ -74,8 +80,7 @@ end
 function url.format(address, user, password)
   local login = ""
   if user then
-    local function escape(c) return ("%%%02X"):format(c:byte()) end
-    if not user:find("^%${[%w_]+}$") then user = user:gsub("[^%w._~-]", escape) end
+    if not user:find("^%${[%w_]+}$") then user = url.escape(user) end
     login = ("%s:%s@"):format(user, password or "")
   end
   return ("%s://%s%s%s"):format(address.scheme, login, address.authority, address.path)

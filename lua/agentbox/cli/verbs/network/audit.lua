@@ -11,7 +11,7 @@ local COLORS = { allow = "green", deny = "red", ask = "yellow" }
 -- What every record has, or describe() puts into words. Other fields are shown as key=value.
 local DESCRIBED = {}
 for key in ([[seq time box kind verdict event protocol method host address port path argv status
-  sent received reason rule id]]):gmatch("%S+") do
+  sent received reason rule id action remote ref old new]]):gmatch("%S+") do
   DESCRIBED[key] = true
 end
 
@@ -19,6 +19,10 @@ end
 ---@return string?
 local function subject(record)
   if record.argv then return text.command(record.argv) end
+  if record.kind == "git" then
+    local update = record.ref and (" %s %.12s..%.12s"):format(record.ref, record.old, record.new)
+    return ("%s %s%s"):format(record.action, record.remote or "", update or "")
+  end
   local host = record.host or record.address
   if not host then return record.path end
   return ("%s%s%s%s%s"):format(record.method and record.method .. " " or "",
