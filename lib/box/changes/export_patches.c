@@ -59,8 +59,10 @@ int abx__saved_patch_write(const abx__pipeline *pipeline, abx__job *job, abx__sa
   int rc = 0;
   for (size_t i = 0; rc == 0 && i < pipeline->listing.count; i++) {
     abx__job_progress(job, "saving the patch", i, pipeline->listing.count, "files");
-    if (pipeline->listing.files[i].taken)
-      rc = abx__patch_add(&writer, &pipeline->listing.files[i], error);
+    /* Git cannot apply a copy in reverse. */
+    abx__file file = pipeline->listing.files[i];
+    file.original = NULL;
+    if (file.taken) rc = abx__patch_add(&writer, &file, error);
   }
   int ended = abx__patch_end(&writer, rc < 0 ? NULL : error);
   if (rc == 0) rc = ended;

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "wire/transfer.h"
 #include "workspace/copy_in/scan.h"
+#include "workspace/diff/originals.h"
 #include "workspace/risks/ignored.h"
 #include "workspace/sets/leftovers.h"
 #include "workspace/sets/store.h"
@@ -198,6 +199,8 @@ static int assess(abx_op *op, abx__job *job, json_t **result, abx__error *error)
   pipeline->plan = (abx__export_plan){.listing = listing, .scratch = pipeline->box->folder};
   ABX__TRY(abx__listing_make(pipeline->set->changes, pipeline->set->count, listing, error));
   ABX__TRY(abx__listing_pair_renames(listing, job, error));
+  ABX__TRY(abx__listing_find_originals(listing, pipeline->set, abx__workspace_store(pipeline->box),
+                                       error));
   if (kind->needs_risks && !pipeline->fresh) ABX__TRY(mark_known(pipeline, error));
   /* A set that was shown stands until an export has been through it, even if it is empty. */
   pipeline->again = pipeline->shown.tried && all_exported(listing);

@@ -106,7 +106,8 @@ static int open_side(const abx__pipeline *pipeline, const abx__file *file, abx__
                      abx__error *error) {
   const char *side = abx__json_string(pipeline->op->options, "side");
   if (!side || !strcmp(side, "new") || !strcmp(side, "old")) {
-    out->content = side && !strcmp(side, "old") ? file->before : file->after;
+    abx__content old = file->original ? file->original->content : file->before;
+    out->content = side && !strcmp(side, "old") ? old : file->after;
     return 0;
   }
   if (strcmp(side, "host") != 0)

@@ -40,6 +40,11 @@ void abx__listing_free(abx__listing *listing) {
     json_decref(listing->files[i].risks);
     free(listing->files[i].denied);
     free(listing->files[i].reason);
+    abx__original *original = listing->files[i].original;
+    if (!original) continue;
+    free(original->path);
+    abx__buf_free(&original->bytes);
+    free(original);
   }
   free(listing->files);
   *listing = (abx__listing){0};

@@ -14,11 +14,19 @@ typedef enum abx__outlook {
   ABX__EXPORTED, /* it was taken before */
 } abx__outlook;
 
+/* The file of the baseline that an added one is shown as an edited copy of. */
+typedef struct abx__original {
+  char *path;
+  abx__content content;
+  abx__buf bytes;
+} abx__original;
+
 typedef struct abx__file {
   const char *path;
   const char *old_path; /* NULL unless it was renamed */
   const char *change;   /* "added", "modified", "deleted", "renamed" or "mode" */
   abx__content before, after;
+  abx__original *original; /* owned, or NULL */
 
   /* Chosen. */
   bool selected, accept_risks, overwrite;

@@ -18,10 +18,21 @@ typedef struct texts {
   abx__buf old, new;
 } texts;
 
+/* A copy is compared with its original, as a renamed file is. */
+static abx__file as_shown(const abx__file *file) {
+  abx__file shown = *file;
+  if (file->original) {
+    shown.old_path = file->original->path;
+    shown.before = file->original->content;
+  }
+  return shown;
+}
+
 /* 1 if both sides are text. */
 static int load_texts(const abx__file *file, texts *out, abx__error *error) {
   if (file->after.size > ABX__TEXT_MAX) return 0;
-  int rc = abx__load_text(&file->before, &out->old, error);
+  abx__content before = as_shown(file).before;
+  int rc = abx__load_text(&before, &out->old, error);
   return rc == 1 ? abx__load_text(&file->after, &out->new, error) : rc;
 }
 
@@ -158,8 +169,8 @@ static void add_header(abx__buf *out, const abx__file *file) {
   else if (old != new)
     abx__buf_printf(out, "old mode %o\nnew mode %o\n", old, new);
   if (!file->old_path) return;
-  add_name_line(out, "rename from ", "", file->old_path);
-  add_name_line(out, "rename to ", "", file->path);
+  add_name_line(out, file->original ? "copy from " : "rename from ", "", file->old_path);
+  add_name_line(out, file->original ? "copy to " : "rename to ", "", file->path);
 }
 
 typedef struct relay {
@@ -331,7 +342,8 @@ static int add_one(abx__patch_writer *writer, const abx__file *file, abx__error 
 }
 
 int abx__patch_add(abx__patch_writer *writer, const abx__file *file, abx__error *error) {
-  if (!changes_type(file)) return add_one(writer, file, error);
+  abx__file shown = as_shown(file);
+  if (!changes_type(file)) return add_one(writer, &shown, error);
   ABX__TRY(add_one(writer, &(abx__file){.path = file->path, .before = file->before}, error));
   return add_one(writer, &(abx__file){.path = file->path, .after = file->after}, error);
 }
