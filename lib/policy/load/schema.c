@@ -158,12 +158,24 @@ static json_t *read_workspace_at(abx__item item) {
                               : abx__item_expect(item, "an absolute path");
 }
 
+static json_t *read_dependencies(abx__item item) {
+  const char *text = item.reading->layer->from_text ? abx__item_text(item) : NULL;
+  bool is_switch = json_is_boolean(item.value) ||
+                   (text && (strcmp(text, "true") == 0 || strcmp(text, "false") == 0));
+  return is_switch ? abx__read_bool(item) : abx__read_list(item, abx__read_word);
+}
+
 static json_t *read_workspace(abx__item item) {
   static const abx__field fields[] = {
-      {"path", abx__read_host_path},   {"at", read_workspace_at},
-      {"exclude", abx__read_excluded}, {"include", abx__read_word, true},
-      {"read_only", abx__read_bool},   {"history", abx__read_bool},
-      {"limits", read_limits},         {0},
+      {"path", abx__read_host_path},
+      {"at", read_workspace_at},
+      {"exclude", abx__read_excluded},
+      {"include", abx__read_word, true},
+      {"read_only", abx__read_bool},
+      {"history", abx__read_bool},
+      {"limits", read_limits},
+      {"dependencies", read_dependencies},
+      {0},
   };
   const char *text = abx__item_text(item);
   if (json_is_false(item.value) ||

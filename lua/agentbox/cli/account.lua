@@ -270,6 +270,10 @@ function account.sort(result)
       sort_network(grant, settings, denied, put)
     end
   end
+  for _, path in ipairs(result.dependencies or {}) do
+    table.insert(heads.private,
+      { text = "the dependencies in " .. ui.path(path), origin = "workspace.dependencies" })
+  end
   return heads, heads.private[1] and heads.content[1] and widest or nil
 end
 
