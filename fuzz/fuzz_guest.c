@@ -25,6 +25,7 @@
 static const char *const services[] = {"workspace", "exec",    "read",  "write", "root",
                                        "network",   "quiesce", "flush", "fuse",  "heartbeat"};
 enum { WORKSPACE, EXEC, FIRST_LASTING = 8, CALL = ABX__COUNT(services), CONTROL, SUBJECTS };
+enum { GIT_SSH = SUBJECTS, GIT_SSH_BYTE = 0xfe }; /* a subject that only this one byte names */
 enum { CLOSE = 0xff, MAX_CALLS = 12 }; /* CLOSE has nothing, or an error's code u8 and text */
 
 static const struct {
@@ -53,11 +54,12 @@ typedef struct record {
   abx__cur body;
 } record;
 
-static abx__cur unread[SUBJECTS];
+static abx__cur unread[GIT_SSH + 1];
 
 static bool next_record(unsigned subject, unsigned or_subject, record *out) {
   for (abx__cur *rest = &unread[subject];;) {
-    out->subject = abx__cur_u8(rest) % SUBJECTS;
+    unsigned byte = abx__cur_u8(rest);
+    out->subject = byte == GIT_SSH_BYTE ? GIT_SSH : byte % SUBJECTS;
     out->kind = abx__cur_u8(rest);
     out->body = abx__cur_sub(rest, abx__cur_u8(rest));
     if (rest->bad || out->subject == subject || out->subject == or_subject) return !rest->bad;
@@ -98,7 +100,8 @@ static void answer(void *user, abx__stream *stream, const char *name, abx__cur r
   (void)user, (void)request;
   unsigned service = 0;
   while (service < CALL && strcmp(services[service], name) != 0) service++;
-  require(service < CALL);
+  if (strcmp(name, "git_ssh") == 0) service = GIT_SSH;
+  require(service != CALL);
   abx__stream_listen(stream, &events, stream);
   record next = {0};
   size_t count = 0;
@@ -301,7 +304,7 @@ static char *describe_untouchable(const host_tree *tree, const host_tree *outsid
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   static bool warmed_up; /* libuv keeps a pipe from its first loop on */
   int descriptors = count_descriptors();
-  for (size_t i = 0; i < SUBJECTS; i++) unread[i] = abx__cur_of(data, len);
+  for (size_t i = 0; i < ABX__COUNT(unread); i++) unread[i] = abx__cur_of(data, len);
   void *state;
   require(host_memory_setup(&state) == 0);
   host_tree tree = host_tree_new(&state, "w"), outside = host_tree_new(&state, "o");

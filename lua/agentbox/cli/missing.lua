@@ -1,4 +1,5 @@
--- Says where the host has a command that a box lacks, and how to add it. The guest learns nothing.
+-- Says how to add a command or a git remote that a box complains of lacking. The guest learns
+-- nothing.
 local sys = require "agentbox.sys"
 local ui = require "agentbox.cli.ui"
 
@@ -14,6 +15,7 @@ local COMPLAINTS = {
   "env: ['\xE2\x80\x98]+" .. NAME .. "['\xE2\x80\x99]+: No such",
   "make[%[%]%d]*: " .. NAME .. ": No such",
 }
+local UNREACHABLE_REMOTE = "unable to access '(https?://[%w._:-]+/[%w/._~%%+-]-)/?': Could not res"
 
 ---What `tools` should name. A program in bin often needs the lib beside it, but the folders at the
 ---top of a home hold much else.
@@ -59,18 +61,33 @@ local Missing = {}
 Missing.__index = Missing
 
 ---@param name string
----@return string?  nil if the host lacks it too, or if it has been explained
-function Missing:explain(name)
-  if self.seen[name] or self.count == MAX_NAMES then return nil end
+---@return boolean
+function Missing:is_news(name)
+  if self.seen[name] or self.count == MAX_NAMES then return false end
   self.seen[name], self.count = true, self.count + 1
-  return advice(self.box, name)
+  return true
 end
 
----Explains each command that a shell complains of in this piece of output.
+---@param name string
+---@return string?  nil if the host lacks it too, or if it has been explained
+function Missing:explain(name)
+  return self:is_news(name) and advice(self.box, name) or nil
+end
+
+---The host sees only a refused lookup, so the URL comes from git's complaint.
+---@param output string
+function Missing:suggest_remote(output)
+  local url = output:find("Could not res", 1, true) and output:match(UNREACHABLE_REMOTE)
+  if not url or not self:is_news(url) then return end
+  ui.say('to let git fetch it, add to the policy\'s use: { "git", remote = "%s" }', url)
+end
+
+---Explains what a shell or git complains of in this piece of output.
 ---@param data string
 function Missing:scan(data)
   local recent = self.tail .. data
   self.tail = recent:sub(-MAX_TAIL)
+  self:suggest_remote(recent)
   if not recent:find("not found", 1, true) and not recent:find("No such", 1, true) then return end
   for _, complaint in ipairs(COMPLAINTS) do
     for name in recent:gmatch(complaint) do

@@ -9,7 +9,7 @@ import pytest
 from git_servers import TOKEN, ZERO, Forge, Repositories, Sshd, packet
 from profile_peers import holders
 from profile_user import ONE_ROOT
-from sandbox import wait_until, write_files
+from sandbox import is_alive, wait_until, write_files
 
 SSH = "/etc/agentbox/bin/ssh"
 SITE = "https://git.test"
@@ -34,7 +34,7 @@ def world(module_sandbox):
         policy = Path(forge.policy).read_text().replace("return {", f"""return {{ use = {{
             {{ "git", remote = "origin", {LIMITS} }}, {{ "git", remote = "web", {LIMITS} }},
             {{ "git", remote = "{read_only}" }}, {{ "git", remote = "{SITE}/read.git" }} }},""", 1)
-        box = sandbox.start("remotes", "--policy", sandbox.policy(policy))
+        box = sandbox.start("remotes", "--policy", sandbox.policy(policy, "remotes.lua"))
         box.sh("git commit -q --allow-empty -m Work")
         yield SimpleNamespace(sandbox=sandbox, served=served, sshd=sshd, forge=forge, box=box,
                               read_only=read_only, head=box.sh("git rev-parse HEAD").stdout.strip(),
@@ -109,6 +109,8 @@ def test_what_is_blocked_prints_the_line_to_add(world):
             ("fetch", f"{SITE}/other.git", ""), ("push", world.read_only, ", write = true")]:
         errors = world.sh(f"git {command} {url} main 2>&1", status=128).stdout
         assert f'{{ "git", remote = "{url}"{more} }}' in errors
+    errors = world.sh("git fetch https://unknown.test/acme/app.git", status=128).stderr
+    assert '{ "git", remote = "https://unknown.test/acme/app.git" }' in errors
     assert world.sshd.calls.read_text() == calls
     world.sh(f"git push {SITE}/read.git main", status=1)
     assert world.head not in world.served.refs("read.git").values()
@@ -177,8 +179,20 @@ def test_a_fork_has_the_remotes_too_and_a_deny_rule_ends_a_call(world):
     assert "denied by the rule forge" in copy.sh("git fetch", status=128).stderr
 
 
-def test_no_key_or_password_is_in_the_box(world):
+@pytest.mark.slow
+def test_more_calls_than_run_at_once_all_end(world):
+    call = f"echo 0000 | {SSH} forge \"git-upload-pack '{world.served.root}/ssh.git'\""
+    output = world.box.sh(f"for i in $(seq 40); do {call} & done; wait").stdout
+    assert output.count("refs/heads/main\n") == 40
+
+
+def test_a_stopped_box_leaves_no_ssh_and_holds_no_key_or_password(world):
+    world.sshd.pid.unlink(missing_ok=True)
+    command = f"git-upload-pack '{world.served.root}/ssh.git'"
+    world.box.sh(f'(sleep 600 | {SSH} forge "{command}") >/dev/null 2>&1 &')
+    pid = wait_until(lambda: world.sshd.pid.exists() and world.sshd.pid.read_text().strip())
     world.sandbox("stop", world.box.name)
+    wait_until(lambda: not is_alive(pid))
     key = world.sshd.key.read_text().splitlines()[3]
     for secret in (key, TOKEN, base64.b64encode(f"me:{TOKEN}".encode()).decode()):
         assert not holders(world.box.folder, secret)
@@ -201,3 +215,36 @@ def test_a_box_with_its_own_key_and_rule_still_uses_its_own_ssh(world):
     result = world.sandbox("run", "--policy", policy, "--", "git", "ls-remote",
                            f"{sshd.user}@own.test:{world.served.root}/other.git")
     assert "refs/heads/main" in result.stdout and "blocked" not in result.stderr
+
+
+@pytest.mark.slow
+def test_the_users_ssh_command_runs_and_its_failure_is_shown(world):
+    command = {"GIT_SSH_COMMAND": "ssh -o UserKnownHostsFile=/dev/null"}
+    result = world.sandbox("run", "--use", "git", "--", "git", "fetch", status=128, env=command)
+    assert "Host key verification failed" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_set_up_fetches_with_a_grant_of_its_own(world):
+    policy = world.sandbox.policy(
+        'return { setup = { use = { "git" }, run = { "git ls-remote >~/refs" } } }', "setup.lua")
+    result = world.sandbox("run", "--policy", policy, "--", "sh", "-c", "cat ~/refs; git fetch",
+                           status=128)
+    assert "refs/heads/main" in result.stdout and "no rule allows" in result.stderr
+
+
+@pytest.mark.slow
+def test_lfs_goes_over_https_for_a_remote_on_ssh(world):
+    sandbox, ssh = world.sandbox, f"git.test:{world.served.root}/other.git"
+    web = f"{SITE}{world.served.root}/other.git"
+    world.forge.objects_at = dict.fromkeys(("download", "upload"), web + "/info/lfs/objects/{}")
+    policy = Path(world.forge.policy).read_text().replace(
+        "return {", f"""return {{ use = {{ {{ "git", remote = "{ssh}", write = true }},
+                                         {{ "git", remote = "{web}", write = true }} }},""", 1)
+    script = f"""{ONE_ROOT}; set -e; git lfs install; git lfs track '*.bin'; echo large >a.bin
+        git add -A; git commit -qm Large; git push {ssh} @:refs/heads/lfs
+        cd; git clone -q -b lfs {ssh} clone; cat clone/a.bin"""
+    box = sandbox.start("lfs", "--policy", sandbox.policy(policy, "lfs.lua"))
+    assert box.sh(script).stdout.endswith("large\n")
+    assert list(world.forge.objects.values()) == [b"large\n"]
+    assert "lfs" not in world.sshd.log.read_text().replace(str(world.served.root), "")

@@ -44,13 +44,13 @@ class Sshd:
     def __init__(self, sandbox):
         folder = sandbox.home / ".ssh"
         self.port, self.key, self.calls = free_port(), folder / "id", folder / "calls"
-        self.user, self.log = getpass.getuser(), folder / "commands"
+        self.user, self.log, self.pid = getpass.getuser(), folder / "commands", folder / "pid"
         folder.mkdir()
         for key in (self.key, folder / "host"):
             sandbox.host("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
         write_files(folder, {
             "known": "forge " + (folder / "host.pub").read_text(),
-            "config": f"Host forge\nHostName 127.0.0.1\nPort {self.port}\nHost *\n"
+            "config": f"Host forge git.test\nHostName 127.0.0.1\nPort {self.port}\nHost *\n"
                       f"HostKeyAlias forge\nUserKnownHostsFile {folder}/known\n"
                       f"IdentityFile {self.key}\nForwardAgent yes\nRequestTTY force\n"
                       "LogLevel DEBUG\n",
@@ -59,7 +59,7 @@ class Sshd:
             "sshd": f"ListenAddress 127.0.0.1:{self.port}\nHostKey {folder}/host\nPidFile none\n"
                     f"AuthorizedKeysFile {folder}/id.pub\nStrictModes no\nAcceptEnv GIT_PROTOCOL\n"
                     f"ForceCommand sh {folder}/serve\n",
-            "bin/ssh": f'#!/bin/sh\necho "$*" >>{self.calls}\n'
+            "bin/ssh": f'#!/bin/sh\necho "$*" >>{self.calls}\necho $$ >{self.pid}\n'
                        f'exec {need("ssh")} -F {folder}/config "$@"\n',
             "calls": "", "commands": ""})
         (folder / "bin/ssh").chmod(0o755)
