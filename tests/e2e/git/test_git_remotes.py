@@ -235,14 +235,15 @@ def test_a_set_up_fetches_with_a_grant_of_its_own(world):
 
 @pytest.mark.slow
 def test_lfs_goes_over_https_for_a_remote_on_ssh(world):
-    sandbox, ssh = world.sandbox, f"git.test:{world.served.root}/other.git"
+    sandbox, ssh = world.sandbox, f"ssh://git.test{world.served.root}/other.git"
     web = f"{SITE}{world.served.root}/other.git"
     world.forge.objects_at = dict.fromkeys(("download", "upload"), web + "/info/lfs/objects/{}")
     policy = Path(world.forge.policy).read_text().replace(
         "return {", f"""return {{ use = {{ {{ "git", remote = "{ssh}", write = true }},
                                          {{ "git", remote = "{web}", write = true }} }},""", 1)
     script = f"""{ONE_ROOT}; set -e; git lfs install; git lfs track '*.bin'; echo large >a.bin
-        git add -A; git commit -qm Large; git push {ssh} @:refs/heads/lfs
+        git add -A; git commit -qm Large; git remote set-url origin {ssh}
+        git push origin @:refs/heads/lfs
         cd; git clone -q -b lfs {ssh} clone; cat clone/a.bin"""
     box = sandbox.start("lfs", "--policy", sandbox.policy(policy, "lfs.lua"))
     assert box.sh(script).stdout.endswith("large\n")
