@@ -10,7 +10,7 @@
 
 #include "core/fs.h"
 #include "core/text.h"
-#include "os/anonymous_file.h"
+#include "os/open.h"
 
 enum { MAX_LAST_WORDS = 500, MAX_RESTARTS = 5, RESTART_WINDOW_MS = 3600 * 1000 };
 
@@ -18,7 +18,8 @@ enum { MAX_LAST_WORDS = 500, MAX_RESTARTS = 5, RESTART_WINDOW_MS = 3600 * 1000 }
 typedef struct launch {
   abx__child_spec child;
   int fds[ABX__MAX_CHILD_FDS];
-  char path[32], name[64];
+  abx__fd_path path;
+  char name[64];
   const char *argv[3];
 } launch;
 
@@ -38,9 +39,9 @@ static int launch_open(launch *self, const abx__helper_spec *spec, int *last_wor
     return abx__fail_errno(error, "cannot make a pipe");
   }
   *last_words = ends[0];
-  *self = (launch){.fds = {program, -1, ends[1]}, .argv = {self->path, self->name}};
+  *self = (launch){.fds = {program, -1, ends[1]}, .argv = {self->path.text, self->name}};
   for (size_t i = 0; i < spec->fd_count; i++) self->fds[ABX__HELPER_FD + i] = spec->fds[i];
-  abx__descriptor_path(self->path, STDIN_FILENO);
+  self->path = abx__path_of_fd(STDIN_FILENO);
   snprintf(self->name, sizeof self->name, "agentbox-%s", spec->role);
   self->child = (abx__child_spec){
       .argv = self->argv, .fds = self->fds, .fd_count = ABX__HELPER_FD + spec->fd_count};
@@ -110,7 +111,7 @@ int abx__helper_spawn(const abx__helper_spec *spec, abx__helper_process *out, ab
   launch start;
   *out = (abx__helper_process){.process.handle = -1, .last_words = -1, .title = spec->title};
   ABX__TRY(launch_open(&start, spec, &out->last_words, error));
-  int rc = abx__os_process_spawn(&start.child, start.path, &out->process);
+  int rc = abx__os_process_spawn(&start.child, start.path.text, &out->process);
   launch_close(&start);
   if (rc == 0) return 0;
   abx__close(&out->last_words);

@@ -9,7 +9,6 @@
 
 #include "core/ascii.h"
 #include "core/text.h"
-#include "workspace/copy_in/git_copy.h"
 #include "workspace/credentials/credentials.h"
 #include "workspace/file/beneath.h"
 

@@ -99,6 +99,7 @@ static int open_node(const abx__mount_options *options, const abx__mount_node *n
                      char path[PATH_MAX], abx__mount_stat *out) {
   *out = (abx__mount_stat){0};
   ABX__TRY(host_path(node, path));
+  if (options->before_use) options->before_use(abx__mount_entry_of(node));
   abx__mount_options rules = rules_for(options, abx__mount_entry_of(node)->is_personal);
   int fd = open_shown(&rules, path, flags, out);
   if (fd < 0) return fd == -ENOENT ? -ESTALE : fd;
@@ -156,6 +157,7 @@ int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_n
 static int find_entry(const abx__mount_options *options, const abx__vfs_entry *vfs_entry,
                       abx__mount_stat *out) {
   if (vfs_entry->kind == ABX__VFS_HIDDEN) return -ENOENT;
+  if (vfs_entry->host && options->before_use) options->before_use(vfs_entry);
   int fd = vfs_entry->host ? open_shown(options, vfs_entry->host, ABX__O_HANDLE, out) : -ENOENT;
   if (fd >= 0) close(fd);
   uint32_t type = vfs_entry->kind == ABX__VFS_FOLDER ? S_IFDIR : S_IFREG;

@@ -396,8 +396,10 @@ abx__mount *abx__mount_new(const abx__mount_options *options) {
   for (size_t i = 0; i < ABX__MOUNT_MAX_OPEN_FILES; i++) mount->files[i].fd = -1;
   size_t max_nodes = options->max_nodes ? options->max_nodes : ABX__MOUNT_MAX_NODES;
   if (abx__ignores_decode(&mount->secrets.excluded, options->excluded, &(abx__error){0}) == 0 &&
-      abx__mount_nodes_init(&mount->nodes, options->root, max_nodes))
+      abx__mount_nodes_init(&mount->nodes, options->root, max_nodes)) {
+    mount->nodes.journal = options->journal;
     return mount;
+  }
   abx__mount_free(mount);
   return NULL;
 }
@@ -409,7 +411,10 @@ void abx__mount_save(const abx__mount *mount, abx__buf *out) {
 
 int abx__mount_load(abx__mount *mount, abx__cur saved, abx__error *error) {
   mount->started = abx__cur_u64(&saved);
-  if (abx__mount_nodes_load(&mount->nodes, saved)) return 0;
+  mount->nodes.journal = NULL;
+  bool is_sound = abx__mount_nodes_load(&mount->nodes, saved);
+  mount->nodes.journal = mount->options.journal;
+  if (is_sound) return 0;
   return abx__fail(error, ABX_EPROTO, "the saved state of the box's mounts is damaged");
 }
 

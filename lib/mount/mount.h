@@ -4,8 +4,6 @@
  * and a name from the guest is a single component, so it stays beneath its tree. */
 #pragma once
 
-#include <pthread.h>
-
 #include "mount/tree.h"
 #include "wire/fuse_terms.h"
 
@@ -38,7 +36,9 @@ typedef struct abx__mount_options {
   abx__cur excluded;         /* what is hidden beneath that, as abx__ignores.encoded */
   size_t max_nodes;          /* 0: ABX__MOUNT_MAX_NODES */
   abx__mount_search search;
-  abx__mount_secrets *secrets; /* the server sets it, in its own copy */
+  abx__buf *journal; /* NULL, or gets what follows on abx__mount_save() as lookups change */
+  void (*before_use)(const abx__vfs_entry *entry); /* of its `host`; may be NULL */
+  abx__mount_secrets *secrets;                     /* the server sets it, in its own copy */
 } abx__mount_options;
 
 typedef struct abx__mount abx__mount;
@@ -54,15 +54,3 @@ int abx__mount_handle(abx__mount *mount, abx__cur input, abx__buf *replies, abx_
 void abx__mount_save(const abx__mount *mount, abx__buf *out);
 /* For a new mount. It shows no more than its own tree does, whatever `saved` says. */
 int abx__mount_load(abx__mount *mount, abx__cur saved, abx__error *error);
-
-/* Lets another thread save a mount while it is served. */
-typedef struct abx__mount_keeper {
-  pthread_mutex_t lock;
-  abx__mount *mount; /* while it is served */
-  abx__buf saved;    /* what it is to start from, or empty */
-} abx__mount_keeper;
-void abx__mount_keeper_save(abx__mount_keeper *keeper, abx__buf *out);
-
-/* Serves the blocking socket `fd` until it ends. */
-int abx__mount_serve(const abx__mount_options *options, abx__mount_keeper *keeper, int fd,
-                     abx__error *error);

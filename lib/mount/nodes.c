@@ -102,17 +102,35 @@ static bool is_like(const abx__mount_node *node, const abx__mount_node *wanted, 
          strcmp(node->name, name) == 0;
 }
 
+static void write_node(const abx__mount_node *node, abx__buf *out) {
+  abx__buf_u32(out, node->number);
+  abx__buf_u32(out, node->parent->number);
+  abx__buf_u32(out, node->serial);
+  abx__buf_u32(out, node->gone ? 0 : node->type);
+  abx__buf_u64(out, node->lookups);
+  abx__buf_u64(out, node->identity.device);
+  abx__buf_u64(out, node->identity.inode);
+  abx__buf_u64(out, node->identity.born);
+  abx__buf_string(out, node->name);
+}
+
 abx__mount_node *abx__mount_node_hold(abx__mount_nodes *nodes, const abx__mount_node *wanted,
                                       const char *name) {
   abx__mount_node *node = *bucket(nodes, wanted->parent, name);
   while (node && !is_like(node, wanted, name)) node = node->next_alike;
   if (!node) node = add(nodes, wanted, name);
   if (node) node->lookups++;
+  if (node && nodes->journal) write_node(node, nodes->journal);
   return node;
 }
 
 void abx__mount_node_forget(abx__mount_nodes *nodes, uint64_t number, uint64_t lookups) {
   abx__mount_node *node = abx__mount_node_at(nodes, number);
+  if (node && nodes->journal) {
+    abx__buf_u32(nodes->journal, node->number);
+    abx__buf_u32(nodes->journal, 0);
+    abx__buf_u64(nodes->journal, lookups);
+  }
   if (node) node->lookups -= ABX__MIN(lookups, node->lookups);
   while (node && node->parent && node->lookups == 0 && node->children == 0) {
     abx__mount_node *parent = node->parent, **slot = bucket(nodes, parent, node->name);
@@ -126,21 +144,14 @@ void abx__mount_node_forget(abx__mount_nodes *nodes, uint64_t number, uint64_t l
   }
 }
 
-/* ---- Saving: the next serial, the root's, and then each node after its parent. ---- */
+/* ---- Saving: the next serial, the root's, and then each node after its parent. A journal goes on
+ * with nodes that were looked up, and with a parent of 0 for lookups that were forgotten. ---- */
 
 static void save_node(const abx__mount_node *node, bool *saved, abx__buf *out) {
   if (!node->parent || saved[node->number - 1]) return;
   saved[node->number - 1] = true;
   save_node(node->parent, saved, out);
-  abx__buf_u32(out, node->number);
-  abx__buf_u32(out, node->parent->number);
-  abx__buf_u32(out, node->serial);
-  abx__buf_u32(out, node->gone ? 0 : node->type);
-  abx__buf_u64(out, node->lookups);
-  abx__buf_u64(out, node->identity.device);
-  abx__buf_u64(out, node->identity.inode);
-  abx__buf_u64(out, node->identity.born);
-  abx__buf_string(out, node->name);
+  write_node(node, out);
 }
 
 void abx__mount_nodes_save(const abx__mount_nodes *nodes, abx__buf *out) {
@@ -174,7 +185,13 @@ static bool could_be_found(const abx__mount_node *node) {
 
 static bool load_node(abx__mount_nodes *nodes, abx__cur *saved) {
   uint32_t number = abx__cur_u32(saved);
-  abx__mount_node wanted = {.parent = abx__mount_node_at(nodes, abx__cur_u32(saved))};
+  uint32_t parent = abx__cur_u32(saved);
+  if (parent == 0) {
+    nodes->free_count = 0; /* they are counted at the end */
+    abx__mount_node_forget(nodes, number, abx__cur_u64(saved));
+    return !saved->bad;
+  }
+  abx__mount_node wanted = {.parent = abx__mount_node_at(nodes, parent)};
   wanted.serial = abx__cur_u32(saved);
   wanted.type = abx__cur_u32(saved);
   wanted.lookups = abx__cur_u64(saved);
@@ -182,9 +199,13 @@ static bool load_node(abx__mount_nodes *nodes, abx__cur *saved) {
   wanted.identity.inode = abx__cur_u64(saved);
   wanted.identity.born = abx__cur_u64(saved);
   const char *name = abx__cur_string(saved);
-  if (saved->bad || !wanted.parent || !number || number > ABX__MOUNT_MAX_NODES ||
-      abx__mount_node_at(nodes, number))
-    return false;
+  if (saved->bad || !wanted.parent || !number || number > ABX__MOUNT_MAX_NODES) return false;
+  abx__mount_node *known = abx__mount_node_at(nodes, number);
+  if (known) {
+    known->lookups = wanted.lookups;
+    return known->parent == wanted.parent && known->serial == wanted.serial;
+  }
+  if (wanted.serial == nodes->serial) nodes->serial++;
   while (number > nodes->capacity)
     if (!grow(nodes)) return false;
   wanted.vfs_entry = abx__vfs_child(wanted.parent->vfs_entry, name);

@@ -26,6 +26,7 @@ typedef struct abx__mount_nodes {
   uint32_t *free_numbers;
   size_t capacity, free_count, max;
   uint32_t serial;
+  abx__buf *journal; /* NULL, or where each change is appended, as a saved state may go on */
 } abx__mount_nodes;
 
 /* A device may have another number after a reboot, which a snapshot outlasts. */

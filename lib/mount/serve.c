@@ -1,68 +1,179 @@
-/* Runs the mount server on a socket. */
-#include <errno.h>
+/* Runs the mount server in its helper, which can read the mount's roots and nothing else. */
+#include "mount/serve.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/fs.h"
-#include "mount/mount.h"
+#include "loop/helper.h"
+#include "mount/setup.h"
+#include "os/helper_jail.h"
 
-/* Each reply is sent before the next request is read, so a guest that reads nothing grows nothing.
- */
-static int answer_all(abx__mount_keeper *keeper, int fd, abx__buf *input, abx__buf *reply,
-                      abx__error *error) {
+enum { OWNER = ABX__HELPER_FD, SETUP, ANSWERS, STEP_HEAD = 13, FREE_JOURNAL = 256 * 1024 };
+
+/* Begins a step in `out`. Its reply follows. */
+static void begin_step(abx__buf *out) {
+  static const uint8_t head[STEP_HEAD];
+  abx__buf_clear(out);
+  abx__buf_add(out, head, sizeof head);
+}
+
+static void send_step(abx__buf *out, uint8_t kind, size_t used, size_t partial, abx__cur state) {
+  const size_t numbers[] = {used, partial, out->len - STEP_HEAD};
+  abx__buf_blob(out, state.at, state.left);
+  if (out->bad) abx__helper_fail(&(abx__error){.text = "out of memory"});
+  out->data[0] = kind;
+  for (size_t i = 0; i < STEP_HEAD - 1; i++)
+    out->data[1 + i] = (uint8_t)(numbers[i / 4] >> (24 - 8 * (i % 4)));
+  if (abx__write_all(OWNER, out->data, out->len) < 0) abx__helper_exit(0);
+}
+
+static _Noreturn void end_with(uint8_t kind, const char *reason) {
+  abx__buf out = {0};
+  begin_step(&out);
+  abx__buf_text(&out, reason);
+  send_step(&out, kind, 0, 0, abx__cur_of(NULL, 0));
+  /* An exit could reach the owner before the step does, and would count as a crash. */
+  for (char unused[4096]; read(OWNER, unused, sizeof unused) > 0;) continue;
+  abx__helper_exit(0);
+}
+
+_Noreturn void abx__mount_give_way(uint8_t kind) { end_with(kind, ""); }
+
+const char *abx__mount_ask_tracked_name(const char *path) {
+  abx__buf out = {0};
+  uint16_t offset = 0;
+  begin_step(&out);
+  abx__buf_string(&out, path);
+  send_step(&out, ABX__MOUNT_ASKS, 0, 0, abx__cur_of(NULL, 0));
+  abx__buf_free(&out);
+  if (abx__read_full(ANSWERS, &offset, sizeof offset) != sizeof offset) abx__helper_exit(0);
+  return offset ? path + offset : NULL;
+}
+
+/* ---- The jail -------------------------------------------------------------------------------- */
+
+/* Landlock allows a file and not its name, so one that takes its place needs a new jail. */
+typedef struct granted {
+  dev_t device;
+  ino_t inode;
+} granted;
+
+static granted *grants; /* by the entry's number */
+
+static bool look_at(const abx__vfs_entry *entry, granted *out) {
+  struct stat status;
+  if (lstat(entry->host, &status) < 0) return false;
+  *out = (granted){status.st_dev, status.st_ino};
+  return true;
+}
+
+static void check_grant(const abx__vfs_entry *entry) {
+  granted now, *then = &grants[entry->number];
+  if (look_at(entry, &now) && (now.device != then->device || now.inode != then->inode))
+    abx__mount_give_way(ABX__MOUNT_RENEW);
+}
+
+static uint32_t last_number(const abx__vfs_entry *entry) {
+  uint32_t last = entry->number;
+  for (const abx__vfs_entry *child = entry->children; child; child = child->next) {
+    uint32_t number = last_number(child);
+    if (number > last) last = number;
+  }
+  return last;
+}
+
+static void gather_roots(const abx__vfs_entry *entry, abx__buf *read, abx__buf *listed) {
+  if (entry->host) {
+    look_at(entry, &grants[entry->number]);
+    abx__buf_add(entry->links_only ? listed : read, (const void *)&entry->host, sizeof entry->host);
+  }
+  for (const abx__vfs_entry *child = entry->children; child; child = child->next)
+    gather_roots(child, read, listed);
+}
+
+static void confine(const abx__vfs_entry *root) {
+  static const char *const end = NULL;
+  abx__buf read = {0}, listed = {0};
+  if ((grants = calloc(last_number(root) + 1, sizeof *grants))) gather_roots(root, &read, &listed);
+  abx__buf_add(&read, (const void *)&end, sizeof end);
+  abx__buf_add(&listed, (const void *)&end, sizeof end);
+  if (!grants || read.bad || listed.bad) abx__helper_fail(&(abx__error){.text = "out of memory"});
+  abx__helper_confine(&(abx__helper_jail){.name = "agentbox-mount",
+                                          .memory = UINT64_C(4) << 30,
+                                          .descriptors = 4096,
+                                          .reads = true,
+                                          .paths = (const char *const *)read.data,
+                                          .listed = (const char *const *)listed.data,
+                                          .refuses_links = true});
+  abx__buf_free(&read);
+  abx__buf_free(&listed);
+}
+
+/* ---- Serving --------------------------------------------------------------------------------- */
+
+typedef struct server {
+  abx__mount *mount;
+  abx__buf input, out, journal;
+  size_t journal_room; /* what may still be added before the whole state is sent afresh */
+} server;
+
+static void read_more(server *self) {
+  uint8_t *room = abx__buf_reserve(&self->input, ABX__MOUNT_MAX_REQUEST);
+  if (!room) abx__helper_fail(&(abx__error){.text = "out of memory"});
+  ssize_t got = read(OWNER, room, ABX__MOUNT_MAX_REQUEST);
+  if (got <= 0) abx__helper_exit(0);
+  abx__buf_commit(&self->input, (size_t)got);
+}
+
+static void load_state(server *self) {
+  abx__cur all, state;
+  abx__error error;
+  do {
+    read_more(self);
+    all = abx__cur_of(self->input.data, self->input.len);
+    state = abx__cur_blob(&all);
+  } while (all.bad);
+  if (state.left && abx__mount_load(self->mount, state, &error) < 0)
+    end_with(ABX__MOUNT_FAILED, error.text);
+  abx__buf_consume(&self->input, self->input.len - all.left);
+}
+
+static void finish_step(server *self, size_t used, size_t partial) {
+  abx__buf whole = {0}, *state = &self->journal;
+  if (state->bad || state->len >= self->journal_room) {
+    abx__mount_save(self->mount, state = &whole);
+    self->journal_room = whole.len + FREE_JOURNAL;
+  } else {
+    self->journal_room -= state->len;
+  }
+  self->out.bad |= whole.bad;
+  send_step(&self->out, state == &whole ? ABX__MOUNT_REPLACES_STATE : ABX__MOUNT_ADDS_STATE, used,
+            partial, abx__cur_of(state->data, state->len));
+  abx__buf_clear(&self->journal);
+  abx__buf_free(&whole);
+}
+
+_Noreturn void abx__mount_serve(void) {
+  static server self;
+  static abx__mount_options options;
+  abx__error error;
+  if (abx__mount_setup_read(SETUP, &options, &error) < 0) abx__helper_fail(&error);
+  confine(options.root);
+  options.journal = &self.journal;
+  options.before_use = check_grant;
+  if (!(self.mount = abx__mount_new(&options))) end_with(ABX__MOUNT_FAILED, "out of memory");
+  load_state(&self);
+  /* Each reply is sent before the next request is read, so a guest that reads nothing grows
+   * nothing. */
   for (;;) {
-    pthread_mutex_lock(&keeper->lock);
-    int used = abx__mount_handle(keeper->mount, abx__cur_of(input->data, input->len), reply, error);
-    pthread_mutex_unlock(&keeper->lock);
-    if (used <= 0) return used;
-    abx__buf_consume(input, (size_t)used);
-    if (abx__write_all(fd, reply->data, reply->len) < 0)
-      return abx__fail(error, ABX_ESTALE, "the guest closed a mount");
-    abx__buf_clear(reply);
+    abx__cur input = abx__cur_of(self.input.data, self.input.len);
+    begin_step(&self.out);
+    int used = abx__mount_handle(self.mount, input, &self.out, &error);
+    if (used < 0) end_with(ABX__MOUNT_FAILED, error.text);
+    abx__buf_consume(&self.input, (size_t)used);
+    if (input.left) finish_step(&self, (size_t)used, used ? 0 : input.left);
+    if (used == 0) read_more(&self);
   }
-}
-
-void abx__mount_keeper_save(abx__mount_keeper *keeper, abx__buf *out) {
-  pthread_mutex_lock(&keeper->lock);
-  if (keeper->mount)
-    abx__mount_save(keeper->mount, out);
-  else
-    abx__buf_add(out, keeper->saved.data, keeper->saved.len);
-  pthread_mutex_unlock(&keeper->lock);
-}
-
-static int begin(const abx__mount_options *options, abx__mount_keeper *keeper, abx__error *error) {
-  abx__buf *saved = &keeper->saved;
-  pthread_mutex_lock(&keeper->lock);
-  keeper->mount = abx__mount_new(options);
-  int rc = keeper->mount && !saved->bad ? 0 : abx__fail_memory(error);
-  if (rc == 0 && saved->len)
-    rc = abx__mount_load(keeper->mount, abx__cur_of(saved->data, saved->len), error);
-  abx__buf_free(saved);
-  pthread_mutex_unlock(&keeper->lock);
-  return rc;
-}
-
-int abx__mount_serve(const abx__mount_options *options, abx__mount_keeper *keeper, int fd,
-                     abx__error *error) {
-  abx__buf input = {0}, reply = {0};
-  int rc = begin(options, keeper, error);
-  while (rc == 0) {
-    uint8_t *room = abx__buf_reserve(&input, ABX__MOUNT_MAX_REQUEST);
-    if (!room) {
-      rc = abx__fail_memory(error);
-      break;
-    }
-    ssize_t got = read(fd, room, ABX__MOUNT_MAX_REQUEST);
-    if (got < 0 && errno == EINTR) continue;
-    if (got <= 0) break;
-    abx__buf_commit(&input, (size_t)got);
-    rc = answer_all(keeper, fd, &input, &reply, error);
-  }
-  abx__buf_free(&input);
-  abx__buf_free(&reply);
-  pthread_mutex_lock(&keeper->lock);
-  abx__mount_free(keeper->mount);
-  keeper->mount = NULL;
-  pthread_mutex_unlock(&keeper->lock);
-  return rc == ABX_ESTALE ? 0 : rc;
 }

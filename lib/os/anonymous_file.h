@@ -8,10 +8,10 @@ int abx__memory_file(const char *label);
 /* One that cannot grow, whoever gets its descriptor. */
 int abx__empty_file(const char *label);
 
-/* A program with this content that nobody can change. It runs as abx__descriptor_path(). */
+/* A file with this content that nobody can change, or an error code. */
+int abx__sealed_file(const char *label, const void *data, size_t len, abx__error *error);
+/* The same for a program, which runs as abx__path_of_fd(). */
 int abx__program_file(const char *label, const void *data, size_t len, abx__error *error);
-/* The path by which a process reaches its own descriptor. Returns `out`. */
-const char *abx__descriptor_path(char out[32], int fd);
 
 /* A file without a name in `folder`, or an error code. */
 int abx__scratch_file(const char *folder, abx__error *error);

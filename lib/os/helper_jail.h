@@ -18,15 +18,17 @@ typedef struct abx__helper_jail {
   bool socket_pairs; /* of streams, which lead nowhere but to each other */
   bool dials;        /* it may look up names and connect over IP, which takes `reads` */
 
-  /* It may read beneath `paths` and `folders`, and nothing else where the kernel has Landlock. It
-   * may learn any file's size and times, which Landlock does not guard. */
+  /* It may read beneath `paths`, list the folders beneath `listed`, and open nothing else where the
+   * kernel has Landlock. It may learn any file's size and times, which Landlock does not guard. */
   bool reads;
-  const char *const *paths; /* ends with NULL, or is NULL; one that is missing is passed over */
-  const int *folders;
-  size_t folder_count;
+  const char *const *paths, *const *listed; /* each ends with NULL, or is NULL */
+  bool refuses_links; /* a path with a link in it is passed over, as one that is missing is */
 } abx__helper_jail;
 
-/* Call it while the process has one thread. If it fails, exit. */
-int abx__helper_jail_enter(const abx__helper_jail *jail, abx__error *error);
+/* Enters the jail, or ends the helper. Call it while the process has one thread. Writes that fail
+ * then give errors, not signals. */
+void abx__helper_confine(const abx__helper_jail *jail);
+/* Ends the helper. Its owner reports the text. */
+_Noreturn void abx__helper_fail(const abx__error *error);
 /* Ends the process. No handler runs, not even a sanitizer's, since the jail would refuse it. */
 _Noreturn void abx__helper_exit(int status);

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -62,9 +63,9 @@ static void try_processes(pid_t owner) {
 int main(void) {
   char kind = 0;
   if (read(CHANNEL, &kind, 1) != 1) return 1;
-  int inside = openat(FOLDER, "inside", O_RDONLY);
+  const char *inside[] = {"/proc/self/fd/4/inside", NULL};
   pid_t owner = getppid();
-  abx__helper_jail jail = {.reads = kind != 'n', .folders = &inside, .folder_count = 1};
+  abx__helper_jail jail = {.reads = kind != 'n', .paths = inside};
   jail.threads = jail.socket_pairs = jail.dials = kind == 'd';
   abx__helper_confine(&jail);
   if (kind == 'f') abx__helper_fail(&(abx__error){.text = "last \x1b words\n"});

@@ -18,7 +18,7 @@
 #include "box/snapshot/resume.h"
 #include "core/fs.h"
 #include "core/text.h"
-#include "mount/mount.h"
+#include "mount/server.h"
 #include "workspace/credentials/credentials.h"
 
 #define RESOLVER "/etc/resolv.conf"
@@ -41,8 +41,8 @@ typedef struct server {
   struct abx__root_state *root;
   abx__vfs tree;
   abx__mount_options options;
-  abx__mount_keeper keeper;
-  abx__rpc *rpc;
+  abx__mount_setup setup; /* has no file if it shows nothing */
+  abx__mount_server *running;
 } server;
 
 /* From `prepare` until the VM and all servers have ended. */
@@ -75,7 +75,7 @@ static void release(root_state *root) {
   if (!root || --root->users > 0) return;
   for (size_t i = 0; i < SERVERS; i++) {
     abx__vfs_free(&root->servers[i].tree);
-    abx__buf_free(&root->servers[i].keeper.saved);
+    abx__mount_setup_free(&root->servers[i].setup);
   }
   for (size_t i = 0; root->hidden && root->hidden[i]; i++) free(root->hidden[i]);
   free((void *)root->hidden);
@@ -322,16 +322,25 @@ static size_t largest_file(const abx_box *box) {
   return largest;
 }
 
+static int write_setups(root_state *root, abx__error *error) {
+  for (server *self = root->servers; self < root->servers + SERVERS; self++) {
+    if (!(self->options.root = self->tree.root)) continue;
+    ABX__TRY(abx__mount_setup_write(&self->options, &self->setup, error));
+    abx__vfs_free(&self->tree);
+  }
+  return 0;
+}
+
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   const abx__account account = box->image->account;
   root_state *root = box->root = calloc(1, sizeof *root);
   if (!root) return abx__fail_memory(error);
   *root = (root_state){.box = box, .users = 1, .steps.max = ABX__WIRE_MAX_REQUEST - 64};
+  for (size_t i = 0; i < SERVERS; i++)
+    root->servers[i] = (server){.root = root, .options = kinds[i].options, .setup.fd = -1};
   ABX__TRY(hide_state(root, error));
   for (size_t i = 0; i < SERVERS; i++) {
     server *self = &root->servers[i];
-    *self = (server){
-        .root = root, .options = kinds[i].options, .keeper.lock = PTHREAD_MUTEX_INITIALIZER};
     self->options.hidden = (const char *const *)root->hidden;
     if (i != IMAGE) self->options.uid = account.uid, self->options.gid = account.gid;
   }
@@ -354,7 +363,7 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
   ABX__TRY(plan_files(root, root->copies.files, ABX__STEP_COPIED_FILE, account.home, error));
   if (box->purpose != ABX__FOR_RESCUE)
     ABX__TRY(plan_files(root, box->plan.files, ABX__STEP_FILE, account.home, error));
-  if (!root->steps.bad) return 0;
+  if (!root->steps.bad) return write_setups(root, error);
   if (abx__buf_lacked_memory(&root->steps, largest_file(box) + 2 * PATH_MAX))
     return abx__fail_memory(error);
   return abx__fail(error, ABX_ELIMIT, "`files` holds more than %s; use `mounts` for large files",
@@ -369,51 +378,36 @@ abx__cur abx__root_layout(const abx_box *box) {
 
 void abx__root_save_mounts(abx_box *box, abx__buf *out) {
   for (size_t i = 0; i < SERVERS; i++) {
-    abx__buf saved = {0};
-    abx__mount_keeper_save(&box->root->servers[i].keeper, &saved);
-    abx__buf_blob(out, saved.data, saved.len);
-    out->bad |= saved.bad;
-    abx__buf_free(&saved);
+    const abx__mount_server *running = box->root->servers[i].running;
+    abx__cur state = running ? abx__mount_server_state(running) : abx__cur_of(NULL, 0);
+    abx__buf_blob(out, state.at, state.left);
   }
 }
 
-static void hand_out_mounts(root_state *root, abx__buf *all) {
-  abx__cur rest = abx__cur_of(all->data, all->len);
-  for (size_t i = 0; i < SERVERS; i++) {
-    abx__cur saved = abx__cur_blob(&rest);
-    abx__buf_add(&root->servers[i].keeper.saved, saved.at, saved.left);
-  }
-  abx__buf_free(all);
-}
-
-static int serve(abx__job *job, int fd, void *user, abx__error *error) {
-  (void)job;
-  server *self = user;
-  return abx__mount_serve(&self->options, &self->keeper, fd, error);
+static void on_restarted(void *user, const abx__error *why) {
+  abx__box_notice(((server *)user)->root->box, "files", "%s, and was started again", why->text);
 }
 
 static void on_served(void *user, const abx__error *error) {
   server *self = user;
   root_state *root = self->root;
   abx_box *box = root->box;
-  self->rpc = NULL;
+  self->running = NULL;
   bool vm_is_gone = box->root != root || (error && error->code == ABX_ESTALE);
   if (error && !vm_is_gone) abx__box_fail(box, error);
   release(root);
   abx__box_release(box);
 }
 
-static int start_server(server *self, const char *folder, abx__error *error) {
-  if (!(self->options.root = self->tree.root)) return 0;
-  abx__buf request = {0};
-  abx__buf_string(&request, folder);
-  abx__rpc_spec spec = {
-      .service = "fuse", .request = &request, .work = serve, .done = on_served, .user = self};
-  int rc = abx__rpc_start(self->root->box->link, &spec, &self->rpc, error);
-  abx__buf_free(&request);
+static int start_server(server *self, const char *folder, abx__cur state, abx__error *error) {
+  if (self->setup.fd < 0) return 0;
+  abx_box *box = self->root->box;
+  abx__mount_server_spec spec = {folder,       &self->setup, state, abx__box_hang_timeout(box),
+                                 on_restarted, on_served,    self};
+  int rc = abx__mount_server_start(box->link, &spec, &self->running, error);
   if (rc < 0) return rc;
   self->root->users++;
-  abx__box_hold(self->root->box);
+  abx__box_hold(box);
   return 0;
 }
 
@@ -440,9 +434,11 @@ static void attach(abx_box *box) {
   abx__error error;
   abx__stream *stream;
   int rc = 0;
-  if (box->resumed) hand_out_mounts(root, &box->resume->mounts);
+  abx__buf *saved = box->resumed ? &box->resume->mounts : &(abx__buf){0};
+  abx__cur states = abx__cur_of(saved->data, saved->len);
   for (size_t i = 0; i < SERVERS && rc >= 0; i++)
-    rc = start_server(&root->servers[i], kinds[i].folder, &error);
+    rc = start_server(&root->servers[i], kinds[i].folder, abx__cur_blob(&states), &error);
+  abx__buf_free(saved);
   if (rc >= 0 && box->resumed)
     abx__box_step_done(box, NULL);
   else if (rc >= 0)
@@ -455,7 +451,7 @@ static void detach(abx_box *box) {
   root_state *root = box->root;
   box->root = NULL;
   for (size_t i = 0; root && i < SERVERS; i++)
-    if (root->servers[i].rpc) abx__rpc_cancel(root->servers[i].rpc);
+    if (root->servers[i].running) abx__mount_server_stop(root->servers[i].running);
   release(root);
 }
 

@@ -6,6 +6,8 @@
 #include <linux/landlock.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -17,6 +19,7 @@
 #include "core/fs.h"
 #include "os/jail.h"
 #include "os/linux/restrict.h"
+#include "os/open.h"
 
 enum { USUAL_DESCRIPTORS = 64, SOCKET_TYPE_BITS = 0xf };
 #define USUAL_MEMORY (UINT64_C(256) << 20)
@@ -100,14 +103,22 @@ static int load_filter(const abx__helper_jail *jail) {
   return failed ? -1 : 0;
 }
 
+static void allow_paths(int ruleset, const abx__helper_jail *jail, const char *const *paths,
+                        uint64_t rights) {
+  for (; paths && *paths; paths++) {
+    int fd = jail->refuses_links ? abx__open_without_links(*paths, O_PATH)
+                                 : open(*paths, O_PATH | O_CLOEXEC);
+    if (fd >= 0) abx__landlock_allow(ruleset, fd, rights);
+    abx__close(&fd);
+  }
+}
+
 static int restrict_files(const abx__helper_jail *jail) {
   if (abx__landlock_version() == 0) return 0;
   int ruleset = abx__landlock_new();
   if (ruleset < 0) return -1;
-  for (const char *const *path = jail->paths; path && *path; path++)
-    abx__landlock_allow_path(ruleset, *path, LANDLOCK_ACCESS_FS_READ_FILE);
-  for (size_t i = 0; i < jail->folder_count; i++)
-    abx__landlock_allow(ruleset, jail->folders[i], LANDLOCK_ACCESS_FS_READ_FILE);
+  allow_paths(ruleset, jail, jail->paths, LANDLOCK_ACCESS_FS_READ_FILE);
+  allow_paths(ruleset, jail, jail->listed, 0);
   int rc = (int)syscall(SYS_landlock_restrict_self, ruleset, 0);
   abx__close(&ruleset);
   return rc;
@@ -134,7 +145,7 @@ static int set_limits(const abx__helper_jail *jail) {
          abx__lower_limit(RLIMIT_FSIZE, jail->file_size) | abx__lower_limit(RLIMIT_DATA, memory);
 }
 
-int abx__helper_jail_enter(const abx__helper_jail *jail, abx__error *error) {
+static int enter(const abx__helper_jail *jail, abx__error *error) {
   if (jail->name) prctl(PR_SET_NAME, jail->name);
   if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || set_limits(jail) < 0 ||
       restrict_files(jail) < 0)
@@ -142,6 +153,18 @@ int abx__helper_jail_enter(const abx__helper_jail *jail, abx__error *error) {
   if (load_filter(jail) < 0)
     return abx__fail(error, ABX_ESYS, "cannot load the helper's system-call filter");
   return 0;
+}
+
+void abx__helper_confine(const abx__helper_jail *jail) {
+  abx__error error;
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+  if (enter(jail, &error) < 0) abx__helper_fail(&error);
+}
+
+_Noreturn void abx__helper_fail(const abx__error *error) {
+  fputs(error->text, stderr);
+  abx__helper_exit(1);
 }
 
 _Noreturn void abx__helper_exit(int status) {

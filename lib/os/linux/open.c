@@ -1,6 +1,7 @@
 /* Opens and describes files with openat2(), statx() and /proc. */
 #include "os/open.h"
 
+#include <errno.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdio.h>
@@ -10,12 +11,27 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "core/buf.h"
+#include "core/fs.h"
+
+/* For a jail that refuses openat2(). `path` is absolute. */
+static int open_by_steps(const char *path, int flags) {
+  char name[NAME_MAX + 2];
+  int fd = open("/", (path[1] ? O_PATH : flags) | O_CLOEXEC);
+  while (fd >= 0 && *(path += strspn(path, "/"))) {
+    int len = (int)strcspn(path, "/"), folder = fd;
+    snprintf(name, sizeof name, "%.*s", len, path);
+    path += len;
+    fd = openat(folder, name, (*path ? O_PATH | O_DIRECTORY : flags) | O_NOFOLLOW | O_CLOEXEC);
+    abx__close(&folder);
+  }
+  return fd;
+}
 
 int abx__open_without_links(const char *path, int flags) {
   struct open_how how = {.flags = (unsigned)(flags | O_NOFOLLOW | O_CLOEXEC),
                          .resolve = RESOLVE_NO_SYMLINKS};
-  return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+  int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+  return fd < 0 && errno == ENOSYS && *path == '/' ? open_by_steps(path, flags) : fd;
 }
 
 int abx__file_status_at(int folder, const char *name, abx__file_status *out) {

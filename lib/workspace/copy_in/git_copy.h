@@ -134,7 +134,5 @@ void abx__git_add_filter_settings(const abx__git_copy *copy, abx__buf *out);
 
 /* git_config.c */
 int abx__git_copy_config(abx__git_copy *copy);
-/* Appends `value` without the password or token that it may hold if it is a URL. */
-void abx__git_strip_credentials(const char *value, abx__buf *out);
 /* Whether text has a token, a key, a password in a URL, or what looks like one being set. */
 bool abx__git_holds_login(const char *text, size_t len);

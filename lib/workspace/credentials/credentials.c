@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/fs.h"
 #include "core/text.h"
-#include "workspace/git/repository.h"
 
 enum { FIRST_READ = 4096 };
 
@@ -72,38 +72,17 @@ bool abx__is_harmless_if_tracked(const char *path, const void *data, size_t len)
          abx__each_credential(data, len, is_token, NULL) == 0;
 }
 
-static bool tracks(const char *top, const char *name) {
-  abx__repository *repository;
-  if (abx__repository_open(NULL, top, "", "", &repository, &(abx__error){0}) < 0) return false;
-  bool found = abx__repository_tracks(repository, name, false);
-  abx__repository_free(repository);
-  return found;
-}
-
-/* Its name in the nearest repository above it, if that tracks it; else NULL. */
-static const char *tracked_name(const char *path) {
-  char top[PATH_MAX], marker[PATH_MAX];
-  if (abx__path(top, NULL, "%s", path) < 0) return NULL;
-  for (char *slash; (slash = strrchr(top, '/'));) {
-    *slash = '\0';
-    if (abx__path(marker, NULL, "%s/.git", top) < 0 || access(marker, F_OK) != 0) continue;
-    const char *name = path + (slash - top) + 1;
-    return tracks(top, name) ? name : NULL;
-  }
-  return NULL;
-}
-
 bool abx__is_hidden_file(int folder_fd, const char *name, const char *path) {
   bool named = abx__is_credential_file(folder_fd, name, path);
   if (abx__is_installed_package(path)) return named;
   if (!named && !abx__file_holds_credential(folder_fd, name)) return false;
-  if (abx__credential_by_name(path) == ABX__CREDENTIAL_NO) return !tracked_name(path);
+  if (abx__credential_by_name(path) == ABX__CREDENTIAL_NO) return !abx__tracked_name(path);
   /* Its whole path comes first, since opening the repository costs far more. */
   abx__buf content = {0};
   const char *tracked = NULL;
   bool harmless = abx__read_searchable(folder_fd, name, ABX__MAX_SEARCHED_FILE, &content) &&
                   abx__is_harmless_if_tracked(path, content.data, content.len) &&
-                  (tracked = tracked_name(path)) &&
+                  (tracked = abx__tracked_name(path)) &&
                   abx__is_harmless_if_tracked(tracked, content.data, content.len);
   abx__buf_free(&content);
   return !harmless;

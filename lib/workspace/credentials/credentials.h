@@ -60,3 +60,8 @@ bool abx__is_harmless_if_tracked(const char *path, const void *data, size_t len)
 /* By name and by content, for a mount or an image's context, where nobody is asked. `path` is
  * absolute. Git is consulted only about a file that would otherwise be hidden. */
 bool abx__is_hidden_file(int folder_fd, const char *name, const char *path);
+/* tracked.c. The end of `path` that is its name in the nearest repository above it, if that tracks
+ * it; else NULL. It runs git, so a helper defines its own. */
+const char *abx__tracked_name(const char *path);
+/* Appends `value` without the password or token that it may hold if it is a URL. */
+void abx__git_strip_credentials(const char *value, abx__buf *out);

@@ -34,16 +34,6 @@ const char *abx__path_refusal(const char *path) {
   }
 }
 
-size_t abx__parent_len(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? (size_t)(slash - path) : 0;
-}
-
-const char *abx__last_name(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? slash + 1 : path;
-}
-
 int abx__open_folder(int root, const char *path, size_t len) {
   int folder = fcntl(root, F_DUPFD_CLOEXEC, 0);
   for (size_t at = 0; folder >= 0 && at < len; at++) {

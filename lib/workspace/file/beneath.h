@@ -37,8 +37,15 @@ bool abx__same_state(const abx__state *a, const abx__state *b);
 const char *abx__path_refusal(const char *path);
 
 /* The length of the folder part of `path`, and its last name. */
-size_t abx__parent_len(const char *path);
-const char *abx__last_name(const char *path);
+static inline size_t abx__parent_len(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? (size_t)(slash - path) : 0;
+}
+
+static inline const char *abx__last_name(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? slash + 1 : path;
+}
 
 /* Opens the folder that the first `len` bytes of `path` name, with ABX__O_HANDLE. Gives -1 and
  * errno, which is ENOTDIR where a link or a file is in the way. */

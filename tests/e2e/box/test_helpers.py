@@ -1,0 +1,106 @@
+"""The helpers that serve mounts: their jail, and what follows when they die or stall."""
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from sandbox import BUILD, Box, is_alive, wait_until, write_files
+
+BUSYBOX = ("--image", "busybox", "--no-workspace")
+
+
+def helpers_of(owner, name="agentbox-mount"):
+    """Those that have entered their jail, which is when they get their name."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            title, _, rest = path.read_text().partition(" (")[2].rpartition(") ")
+        except OSError:
+            continue
+        if title == name and rest[0] != "Z" and int(rest.split()[1]) == owner:
+            found.append(int(path.parent.name))
+    return found
+
+
+def signal_all(pids, number):
+    assert pids
+    for pid in pids:
+        os.kill(pid, number)
+
+
+@pytest.fixture
+def share(sandbox):
+    write_files(sandbox.root, {"share/a/first": "first\n", "share/a/second": "second\n",
+                               "share/b/third": "third\n", "lone": "old\n"})
+    return sandbox.root / "share"
+
+
+def start(sandbox, share, **how):
+    policy = sandbox.policy(f"""return {{
+        mounts = {{ ["/share"] = "{share}", ["/lone"] = "{sandbox.root}/lone" }} }}""")
+    box = sandbox.start("box", *BUSYBOX, "--policy", policy, **how)
+    return box, box.inspect()["pid"]
+
+
+def test_a_mount_server_is_jailed_and_ends_with_its_owner(sandbox, share):
+    box, owner = start(sandbox, share, env={"CANARY": "in the owner"})
+    assert box.sh("cat /share/a/first").stdout == "first\n"
+    servers = helpers_of(owner)
+    assert len(servers) >= 2
+    for pid in servers:
+        status = Path(f"/proc/{pid}/status").read_text()
+        assert "Seccomp:\t2" in status and "NoNewPrivs:\t1" in status
+        assert Path(f"/proc/{pid}/environ").read_bytes() == b""
+        assert "libcurl" not in Path(f"/proc/{pid}/maps").read_text()
+    os.kill(owner, signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, servers)))
+
+
+@pytest.mark.parametrize("number", [
+    pytest.param(signal.SIGKILL, id="killed"),
+    pytest.param(signal.SIGSTOP, id="stalled", marks=pytest.mark.slow)])
+def test_open_files_outlast_their_server(sandbox, share, number):
+    box, owner = start(sandbox, share, env={"AGENTBOX_HANG_TIMEOUT_MS": "8000"})
+    command = sandbox.spawn_ready(
+        "exec", "box", "--", "sh", "-c",
+        'cd /share/a; exec 3<first; echo ready; read go; sed "" - second ../b/third <&3')
+    signal_all(helpers_of(owner), number)
+    output, said = command.communicate(b"\n", timeout=120)
+    assert output == b"first\nsecond\nthird\n" and b"and was started again" in said
+    assert box.inspect()["state"] == "running"
+
+
+def test_a_server_that_keeps_dying_is_reported_and_ends_only_its_box(sandbox):
+    other = sandbox.start("other", *BUSYBOX)
+    run = sandbox.spawn_ready("run", "--name", "box", *BUSYBOX, "--", "sh", "-c",
+                              "echo ready; sleep 600")
+    owner, killed = Box(sandbox, "box").inspect()["pid"], set()
+
+    def kill_new_servers():
+        for pid in set(helpers_of(owner)) - killed:
+            killed.add(pid)
+            os.kill(pid, signal.SIGKILL)
+        return run.poll() is not None
+
+    wait_until(kill_new_servers, timeout=20)
+    said = run.stderr.read().decode()
+    assert "the mount server was killed by signal 9, and was started again" in said
+    assert "once too often" in said
+    assert other.sh("echo fine").stdout == "fine\n"
+
+
+def test_a_mounted_file_or_folder_may_be_replaced_any_number_of_times(sandbox, share):
+    box, _ = start(sandbox, share)
+    for turn in range(8):
+        write_files(sandbox.root, {"next": f"{turn}\n", f"next-share/{turn}": "here\n"})
+        (sandbox.root / "next").rename(sandbox.root / "lone")
+        share.rename(sandbox.root / f"old-{turn}")
+        (sandbox.root / "next-share").rename(share)
+        assert box.sh(f"cat /lone /share/{turn}").stdout == f"{turn}\nhere\n"
+
+
+def test_a_server_that_talks_nonsense_cannot_harm_its_owner(sandbox):
+    result = sandbox.host(BUILD / "tests/agentbox-swapped", "run", *BUSYBOX, "--", "true", status=125,
+                          env={"SWAP_HELPER_mount": str(BUILD / "tests/lying_mount")})
+    assert "the mount server gave an answer that makes no sense" in result.stderr
