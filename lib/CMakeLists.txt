@@ -37,6 +37,7 @@ add_executable(agentbox-guest ${guest_sources}
   workspace/path/ignore.c workspace/path/index_paths.c workspace/path/paths.c wire/transfer.c)
 target_include_directories(agentbox-guest PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(agentbox-guest PRIVATE -O2 -ffunction-sections)
+target_link_libraries(agentbox-guest PRIVATE z)
 target_link_options(agentbox-guest PRIVATE -static -s -Wl,--gc-sections)
 set_target_properties(agentbox-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 

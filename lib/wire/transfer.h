@@ -4,10 +4,12 @@
  * The host sends DISK and then any number of requests:
  *   RULES... KNOWN... IN_BASELINE... NAMED... SCAN
  *                           answered by SUMMARY, TRACKED in path order, FILE or GONE in path order,
- *                           REPOSITORY, REF, LEFTOVER, END
+ *                           REPOSITORY, REF, COMMIT, LEFTOVER, END
  *   OUTSIDE                 answered by LEFTOVER..., END
  *   PUT... END              answered by VERDICTS, END
  *   OBJECTS                 answered by FILE..., END
+ *   GET                     answered by FILE..., END
+ *   UPDATE... END           answered by VERDICTS with one u8 for them all, END
  *   OWNER                   answered by END
  *   CHECKPOINT              answered by CHECKPOINT, END
  *   KNOWN... PROBE          answered by VERDICTS, END
@@ -44,12 +46,21 @@ enum {
   ABX__FILES_TRACKED,     /* string path of a new file that git tracks and the rules may ignore */
   ABX__FILES_LEFTOVER,    /* u8 an ABX__LEFTOVER_*, string path */
   ABX__FILES_OUTSIDE,     /* u8 the layer's disk or 255, (string a file that the host wrote)... */
+  ABX__FILES_COMMIT,      /* string id, string subject, (string parent)... */
+  ABX__FILES_GET,         /* string path of a file or folder, string pattern for the paths */
+  ABX__FILES_UPDATE, /* string path, u8 an ABX__UPDATE_*; the bytes that are expected there, and
+                        the new ones, both without holes */
   /* END, DATA and HOLE keep their numbers: agentbox.h has them, for the option `sparse`. */
   ABX__FILES_HOLE = 64, /* u64 length */
 };
 
 /* The last two have another stamp. A blank file is empty or all zeros. */
 enum { ABX__PROBE_OTHER, ABX__PROBE_SAME_STAMP, ABX__PROBE_BLANK, ABX__PROBE_ENDS_IN_ZERO };
+
+/* All but the last take git's lock and check the file. A missing file counts as empty. */
+enum { ABX__UPDATE_CHECK, ABX__UPDATE_WRITE, ABX__UPDATE_DELETE, ABX__UPDATE_APPEND };
+/* Further commits of a repository, and further parents of a commit, are left out. */
+enum { ABX__MAX_LISTED_COMMITS = 500, ABX__MAX_LISTED_PARENTS = 16 };
 
 /* See workspace/sets/leftovers.h. The cap is for each kind. */
 enum { ABX__LEFTOVER_IGNORED, ABX__LEFTOVER_HIDDEN, ABX__LEFTOVER_OUTSIDE, ABX__LEFTOVER_KINDS };

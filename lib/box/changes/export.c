@@ -9,6 +9,7 @@
 #include "box/parts/parts.h"
 #include "core/text.h"
 #include "workspace/apply/inherited.h"
+#include "workspace/branch/moves.h"
 
 enum { STORED_VERSION = 1 };
 
@@ -111,6 +112,8 @@ static int rewind_edit(const rewinding *work, const abx__record *record, const a
 
 static int rewind_record(void *user, const abx__record *record, abx__error *error) {
   const rewinding *work = user;
+  ABX__TRY(abx__moves_forget(json_object_get(record->facts, "branches"),
+                             abx__workspace_store(work->box), error));
   json_t *undone = load_stored(work->box, "undone.json");
   if (!undone) undone = json_object();
   abx__baseline *baseline = NULL;

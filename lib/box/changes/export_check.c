@@ -27,8 +27,8 @@ bool abx__export_folder_is_gone(const abx_box *box) {
 int abx__export_need_folder(const abx_box *box, abx__error *error) {
   if (!abx__export_folder_is_gone(box)) return 0;
   return abx__fail(error, ABX_ENOENT,
-                   "%s came from %s, which has moved or gone. Move it back, or take the changes "
-                   "as a patch: agentbox diff %s | git apply",
+                   "%s came from %s, which has moved or gone. Name its new place with -C DIR, or "
+                   "take the changes as a patch: agentbox diff %s | git apply",
                    box->name, ABX__SHOWN(abx__workspace_root(box)), box->name);
 }
 

@@ -13,7 +13,7 @@
 #include "workspace/path/paths.h"
 #include "workspace/sets/store.h"
 
-enum { MAX_AUDITED_FILES = 1000, MAX_NOTES = 50, MAX_HEADS = 1000 };
+enum { MAX_AUDITED_FILES = 1000, MAX_NOTES = 50, MAX_HEADS = 1000, SUBJECTS_SHOWN = 3 };
 
 static json_t *text_or_none(const char *text) { return text ? abx__json_text(text) : NULL; }
 
@@ -69,33 +69,54 @@ static void note_hidden(json_t *notes, const json_t *hidden) {
   abx__buf_free(&names.text);
 }
 
-/* What is committed on HEAD shows as changed files, for as long as there are any. */
-static void note_refs(json_t *notes, const abx_box *box, const json_t *facts,
-                      const abx__changeset *set, bool has_files) {
-  json_t *refs = abx__unsaved_refs(facts, set, NULL, !has_files);
-  for (size_t i = 0; i < ABX__MIN(json_array_size(refs), (size_t)MAX_NOTES); i++) {
-    const json_t *ref = json_array_get(refs, i);
-    abx__mentions name = {0};
-    abx__buf text = {0};
-    abx__mention_ref(&name, ref);
-    abx__buf_printf(&text, "%s has work that you lack; get it with: ", abx__mentions_text(&name));
-    if (abx__advise_on_ref(facts, ref, box->name, &text) && !text.bad)
-      add_note(notes, ".git", (const char *)text.data);
-    abx__buf_free(&text);
-    abx__buf_free(&name.text);
+/* Such as `2 commits that you lack ("Test it", "Fix it")`. */
+static void add_commits(abx__buf *text, const json_t *ref) {
+  const json_t *commits = json_object_get(ref, "commits");
+  size_t count = json_array_size(commits);
+  bool more = abx__json_bool(ref, "more");
+  if (!count || !strcmp(abx__json_string_or_empty(ref, "ref"), "refs/stash")) {
+    abx__buf_text(text, "work that you lack");
+    return;
   }
-  json_decref(refs);
+  abx__buf_printf(text, "%s%zu commit%s that you lack (", more ? "more than " : "", count,
+                  count == 1 ? "" : "s");
+  for (size_t i = 0; i < ABX__MIN(count, (size_t)SUBJECTS_SHOWN); i++) {
+    const char *subject = abx__json_string_or_empty(json_array_get(commits, i), "subject");
+    abx__buf_printf(text, "%s\"%s\"", i ? ", " : "",
+                    abx__escape_into((char[64]){0}, 64, subject, strlen(subject)));
+  }
+  abx__buf_text(text, count > SUBJECTS_SHOWN ? ", ...)" : ")");
+}
+
+static void note_ref(json_t *notes, const abx_box *box, const json_t *facts, json_t *ref) {
+  abx__mentions name = {0};
+  abx__buf text = {0}, command = {0};
+  abx__mention_ref(&name, ref);
+  abx__buf_printf(&text, "%s has ", abx__mentions_text(&name));
+  add_commits(&text, ref);
+  if (abx__advise_on_ref(facts, ref, box->name, &command) && !command.bad) {
+    abx__buf_printf(&text, "; get %s with: %s",
+                    json_array_size(json_object_get(ref, "commits")) > 1 ? "them" : "it",
+                    (char *)command.data);
+    abx__json_set_text(ref, "command", (char *)command.data);
+  }
+  if (!text.bad) add_note(notes, ".git", (const char *)text.data);
+  abx__buf_free(&command);
+  abx__buf_free(&text);
+  abx__buf_free(&name.text);
 }
 
 /* What the guest has hidden or done to repositories, which no file of the set shows. */
-static json_t *notes_of(const abx_box *box, const abx__changeset *set,
-                        const abx__listing *listing) {
-  bool has_files = false;
-  for (size_t i = 0; i < listing->count; i++)
-    has_files |= !abx__file_is_settled(&listing->files[i]);
+static json_t *notes_of(const abx_box *box, const abx__changeset *set, json_t *unsaved) {
+  const char *store = abx__workspace_store(box);
   json_t *notes = json_array(), *facts = NULL;
-  if (json_array_size(set->refs)) abx__store_load_facts(abx__workspace_store(box), &facts, NULL);
-  note_refs(notes, box, facts, set, has_files);
+  if (json_array_size(set->refs)) abx__store_load_facts(store, &facts, NULL);
+  json_t *refs = abx__unsaved_refs(store, facts, set, NULL);
+  for (size_t i = 0; i < ABX__MIN(json_array_size(refs), (size_t)MAX_NOTES); i++) {
+    note_ref(notes, box, facts, json_array_get(refs, i));
+    json_array_append(unsaved, json_array_get(refs, i));
+  }
+  json_decref(refs);
   if (!set->by_name) note_hidden(notes, set->hidden);
   for (size_t i = 0; i < json_array_size(set->new_repositories); i++) {
     const char *folder = json_string_value(json_array_get(set->new_repositories, i));
@@ -117,7 +138,7 @@ static json_t *notes_of(const abx_box *box, const abx__changeset *set,
 
 int abx__report_changes(const abx_box *box, const abx__changeset *set, const abx__listing *listing,
                         abx__job *job, json_t **out, abx__error *error) {
-  json_t *files = json_array();
+  json_t *files = json_array(), *refs = json_array();
   json_int_t added = 0, removed = 0, risky = 0, conflicts = 0, held = 0;
   int rc = 0;
   for (size_t i = 0; rc == 0 && i < listing->count; i++) {
@@ -136,10 +157,11 @@ int abx__report_changes(const abx_box *box, const abx__changeset *set, const abx
     held += abx__file_hold(file, NULL) != NULL;
   }
   if (rc == 0)
-    *out = json_pack("{ss so sI sI sI sI sI sO so}", "set", set->id, "folder",
+    *out = json_pack("{ss so sI sI sI sI sI sO so sO}", "set", set->id, "folder",
                      abx__json_text(abx__workspace_root(box)), "added", added, "removed", removed,
                      "risky", risky, "conflicts", conflicts, "held", held, "files", files, "notes",
-                     notes_of(box, set, listing));
+                     notes_of(box, set, refs), "refs", refs);
+  json_decref(refs);
   json_decref(files);
   return rc < 0 || *out ? rc : abx__fail_memory(error);
 }

@@ -68,9 +68,8 @@ static bool lies_within(const char *path, const char *folder) {
   return folder && realpath(folder, real) && abx__path_within(path, real);
 }
 
-static int check_root(const abx_box *box, abx__error *error) {
+int abx__workspace_check_root(const abx_box *box, const char *root, abx__error *error) {
   char home[PATH_MAX];
-  const char *root = box->workspace->root;
   const abx__folders *folders = &box->ctx->folders;
   if (lies_within(root, folders->data) || lies_within(root, folders->config) ||
       lies_within(root, folders->cache))
@@ -87,7 +86,7 @@ static int check_root(const abx_box *box, abx__error *error) {
 
 static int copy_in(abx_box *box, abx__job *job, abx__error *error) {
   struct abx__workspace_state *part = box->workspace;
-  ABX__TRY(check_root(box, error));
+  ABX__TRY(abx__workspace_check_root(box, part->root, error));
   ABX__TRY(abx__journal_settle(job, box->ctx->folders.data, part->root, error));
   abx__copy_spec spec = {.job = job,
                          .folders = &box->ctx->folders,
@@ -333,6 +332,9 @@ static void close_part(abx_box *box) {
   if (!part) return;
   abx__task_cancel(&part->next);
   abx__asker_free(&part->asker);
+  char **old_roots = (char **)(void *)part->old_roots.data;
+  for (size_t i = 0; i < part->old_roots.len / sizeof *old_roots; i++) free(old_roots[i]);
+  abx__buf_free(&part->old_roots);
   free(part->root);
   free(part->store);
   free(part);
@@ -349,6 +351,7 @@ static int list_leftovers(const abx_box *box, json_t *list) {
 
 const abx__method abx__workspace_methods[] = {
     {"refresh", "", ABX__NEEDS_PARTS, abx__workspace_refresh},
+    {"set_folder", "folder:string!", ABX__NEEDS_PARTS, abx__workspace_set_folder},
     /* It is done once the guest is up. */
     {"workspace_guest", "", ABX__NEEDS_NOTHING, abx__workspace_await_guest, .is_internal = true},
     {0},

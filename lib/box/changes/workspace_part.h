@@ -22,6 +22,7 @@ struct abx__workspace_state {
   abx__task next;
   bool has_damage; /* this boot could not repair the disk, and has marked the files */
   bool exporting_branch;
+  abx__buf old_roots; /* of char *, from before the folder moved */
   abx__asker asker;
   size_t told[ABX__MENTION_KINDS]; /* see abx__scan_report() */
 };
@@ -50,3 +51,6 @@ int abx__workspace_look_outside(abx_box *box, abx__transfer *guest, abx__error *
 
 void abx__workspace_check_saved(abx_op *op, void (*answer)(abx_op *op, const abx__error *error));
 void abx__workspace_refresh(abx_op *op);
+void abx__workspace_set_folder(abx_op *op);
+/* Fails for a folder that the box must not get. */
+int abx__workspace_check_root(const abx_box *box, const char *root, abx__error *error);

@@ -16,6 +16,8 @@ typedef struct repository {
   char path[2 * PATH_MAX];
   size_t name_at; /* where the path within .git starts */
   abx__error *error;
+  const char *pattern; /* NULL, or it visits the files that match, also if they are copies */
+  abx__buf tips;       /* see guest_commits_add() */
 } repository;
 
 static void start(repository *self, const char *folder, const char *name) {
@@ -29,6 +31,8 @@ static int each_new_file(repository *self, int (*visit)(repository *self)) {
   struct stat status;
   int root = self->workspace->root;
   if (fstatat(root, self->path, &status, AT_SYMLINK_NOFOLLOW) != 0) return 0;
+  if (self->pattern && !S_ISDIR(status.st_mode))
+    return fnmatch(self->pattern, self->path, 0) ? 0 : visit(self);
   if (S_ISREG(status.st_mode))
     return guest_workspace_is_copy(self->workspace, &status) ? 0 : visit(self);
   DIR *folder = fdopendir(openat(root, self->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
@@ -49,6 +53,8 @@ static void send_ref(repository *self, const char *name, const char *id) {
   abx__buf_string(record, name);
   abx__buf_string(record, id);
   abx__transfer_end(&self->workspace->channel);
+  if (!abx__starts_with(name, "refs/remotes/") && !abx__starts_with(name, "refs/tags/"))
+    guest_commits_add(&self->tips, id);
 }
 
 /* A loose ref's one line is an id or "ref: NAME"; a line of packed-refs is "ID NAME". */
@@ -91,6 +97,20 @@ void guest_workspace_refs(guest_workspace *workspace, const char *folder) {
   each_new_file(&self, send_worktree_head);
   start(&self, folder, "HEAD");
   send_refs(&self);
+  guest_commits_send(workspace, folder, &self.tips);
+  abx__buf_free(&self.tips);
+}
+
+static int send_file(repository *self) {
+  return guest_workspace_send(self->workspace, self->path, self->path, self->error);
+}
+
+int guest_workspace_get(guest_workspace *workspace, abx__cur request, abx__error *error) {
+  repository self = {.workspace = workspace, .error = error};
+  snprintf(self.path, PATH_MAX, "%s", abx__cur_string(&request));
+  self.pattern = abx__cur_string(&request);
+  int rc = each_new_file(&self, send_file);
+  return rc < 0 ? rc : 0;
 }
 
 static int send_object(repository *self) {

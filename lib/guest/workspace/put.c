@@ -24,16 +24,17 @@ typedef struct put {
   abx__error *error;
 } put;
 
-/* Follows no link. Sets errno. */
-static int open_parent(put *self, bool make) {
-  int folder = fcntl(self->workspace->root, F_DUPFD_CLOEXEC, 0);
-  char *part = self->path;
+int guest_workspace_open_parent(const guest_workspace *workspace, const char *path, bool make) {
+  char parts[PATH_MAX], *part = parts;
+  struct stat owner = {0};
+  if (make && fstat(workspace->root, &owner) != 0) return -1;
+  snprintf(parts, sizeof parts, "%s", path);
+  int folder = fcntl(workspace->root, F_DUPFD_CLOEXEC, 0);
   for (char *slash; folder >= 0 && (slash = strchr(part, '/')); part = slash + 1) {
     *slash = '\0';
     bool made = make && mkdirat(folder, part, 0755) == 0;
     int next = openat(folder, part, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (made && fchown(next, self->owner->st_uid, self->owner->st_gid) != 0) abx__close(&next);
-    *slash = '/';
+    if (made && fchown(next, owner.st_uid, owner.st_gid) != 0) abx__close(&next);
     abx__close(&folder);
     folder = next;
   }
@@ -41,7 +42,7 @@ static int open_parent(put *self, bool make) {
 }
 
 static void look_at_old(put *self) {
-  self->parent = open_parent(self, false);
+  self->parent = guest_workspace_open_parent(self->workspace, self->path, false);
   self->exists = self->parent >= 0 &&
                  fstatat(self->parent, self->name, &self->old, AT_SYMLINK_NOFOLLOW) == 0 &&
                  !S_ISDIR(self->old.st_mode);
@@ -119,7 +120,9 @@ static bool still_the_same(put *self) {
 }
 
 static bool create(put *self) {
-  if (self->parent < 0 && (self->parent = open_parent(self, true)) < 0) return false;
+  if (self->parent < 0 &&
+      (self->parent = guest_workspace_open_parent(self->workspace, self->path, true)) < 0)
+    return false;
   unlinkat(self->parent, self->name, AT_REMOVEDIR); /* an empty folder gives way */
   return give_name(self, self->name) == 0;
 }

@@ -171,6 +171,10 @@ static int handle(guest_workspace *workspace, int kind, abx__cur body, abx__erro
       return guest_workspace_put(workspace, body, error);
     case ABX__FILES_OBJECTS:
       return guest_workspace_objects(workspace, abx__cur_string(&body), error);
+    case ABX__FILES_GET:
+      return guest_workspace_get(workspace, body, error);
+    case ABX__FILES_UPDATE:
+      return guest_workspace_update(workspace, body, error);
     case ABX__FILES_OWNER:
       return change_owner(workspace, body);
     case ABX__FILES_CHECKPOINT:

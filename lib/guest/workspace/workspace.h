@@ -22,7 +22,13 @@ void guest_workspace_outside(guest_workspace *workspace, int layer, abx__cur giv
 int guest_workspace_put(guest_workspace *workspace, abx__cur first, abx__error *error);
 void guest_workspace_checkpoint(guest_workspace *workspace, uint32_t wanted);
 int guest_workspace_probe(guest_workspace *workspace, abx__error *error);
-/* Sends REPOSITORY and its REF records. */
+/* `first` is the body of the first UPDATE. */
+int guest_workspace_update(guest_workspace *workspace, abx__cur first, abx__error *error);
+int guest_workspace_get(guest_workspace *workspace, abx__cur request, abx__error *error);
+/* `ids` is a list of strings. Sending adds each commit's parents to it. */
+void guest_commits_add(abx__buf *ids, const char *id);
+void guest_commits_send(guest_workspace *workspace, const char *folder, abx__buf *ids);
+/* Sends REPOSITORY and its REF and COMMIT records. */
 void guest_workspace_refs(guest_workspace *workspace, const char *folder);
 int guest_workspace_objects(guest_workspace *workspace, const char *folder, abx__error *error);
 
@@ -34,6 +40,8 @@ void guest_workspace_leftover(guest_workspace *workspace, int kind, const char *
 
 /* The rest of a guest path that lies in the workspace under one of its names, or NULL. */
 const char *guest_workspace_inside(const guest_workspace *workspace, const char *path);
+/* Follows no link. With `make`, it makes the missing folders for the disk's owner. Sets errno. */
+int guest_workspace_open_parent(const guest_workspace *workspace, const char *path, bool make);
 /* Appends a regular file. False if it is anything else, or is larger than out->max. */
 bool guest_workspace_read(int folder, const char *path, abx__buf *out);
 /* Whether a file is as the host copied it in; whether it was written after `setup`. */

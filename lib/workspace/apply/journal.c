@@ -67,13 +67,18 @@ static int recover(const abx__journal *journal, const char *stage, abx__error *e
   return 0;
 }
 
+static int folder_for(const char *data, const char *workspace, char out[PATH_MAX],
+                      abx__error *error) {
+  char key[ABX__HASH_HEX_SIZE];
+  abx__hash_hex(workspace, strlen(workspace), key);
+  return abx__path(out, error, "%s/journals/%.32s", data, key);
+}
+
 static int locate(abx__journal *journal, const char *data, const char *workspace,
                   abx__error *error) {
   if (!realpath(workspace, journal->workspace))
     return abx__fail_errno(error, "cannot find the workspace %s", ABX__SHOWN(workspace));
-  char key[ABX__HASH_HEX_SIZE];
-  abx__hash_hex(journal->workspace, strlen(journal->workspace), key);
-  return abx__path(journal->folder, error, "%s/journals/%.32s", data, key);
+  return folder_for(data, journal->workspace, journal->folder, error);
 }
 
 static int take_lock(abx__journal *journal, abx__error *error) {
@@ -119,6 +124,24 @@ void abx__journal_close(abx__journal *journal) {
 bool abx__journal_exists(const char *data, const char *workspace) {
   abx__journal journal;
   return locate(&journal, data, workspace, NULL) == 0 && access(journal.folder, F_OK) == 0;
+}
+
+int abx__journal_follow(const char *data, const char *from, const char *to, abx__error *error) {
+  char old[PATH_MAX], note[PATH_MAX];
+  abx__journal journal;
+  ABX__TRY(folder_for(data, from, old, error));
+  ABX__TRY(locate(&journal, data, to, error));
+  ABX__TRY(abx__path(note, error, "%s/" ABX__JOURNAL_FOLDER_FILE, journal.folder));
+  json_t *names = abx__journal_names(&journal, NULL);
+  bool has_own = json_array_size(names) > 0;
+  json_decref(names);
+  if (has_own || access(old, F_OK) != 0) return 0;
+  ABX__TRY(abx__remove_tree(journal.folder, error));
+  if (rename(old, journal.folder) != 0)
+    return abx__fail_errno(error, "cannot move the journal %s", ABX__SHOWN(old));
+  unlink(note);
+  note_folder(&journal);
+  return 0;
 }
 
 int abx__journal_settle(abx__job *job, const char *data, const char *workspace, abx__error *error) {
@@ -237,10 +260,11 @@ static json_t *facts_of(const abx__journal *journal, const abx__record_info *inf
   char fresh[ABX__TOKEN_SIZE];
   if (!token && abx__journal_make_token(fresh, NULL) < 0) return NULL;
   if (!token) token = fresh;
-  return json_pack("{ss sI so so so so sb ss*}", "token", token, "time", (json_int_t)time(NULL),
+  return json_pack("{ss sI so so so so sb ss* sO*}", "token", token, "time", (json_int_t)time(NULL),
                    "workspace", abx__json_text(journal->workspace), "box",
                    abx__json_text(info->box), "box_id", abx__json_text(info->box_id), "patch",
-                   abx__json_text(info->patch), "sync", info->sync, "undoes", info->undoes);
+                   abx__json_text(info->patch), "sync", info->sync, "undoes", info->undoes,
+                   "branches", info->branches);
 }
 
 int abx__journal_apply(abx__journal *journal, const abx__edits *edits, const abx__record_info *info,

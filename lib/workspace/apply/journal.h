@@ -24,6 +24,8 @@ int abx__journal_open(abx__journal *journal, abx__job *job, const char *data, co
                       abx__error *error);
 void abx__journal_close(abx__journal *journal);
 bool abx__journal_exists(const char *data, const char *workspace);
+/* Gives the journal of a folder that has moved to its new path, unless that has one already. */
+int abx__journal_follow(const char *data, const char *from, const char *to, abx__error *error);
 /* Opens and closes it, if there is one: call it before reading a workspace. */
 int abx__journal_settle(abx__job *job, const char *data, const char *workspace, abx__error *error);
 
@@ -39,6 +41,7 @@ typedef struct abx__record_info {
   const char *box, *box_id, *patch;
   bool sync;          /* it may be joined to the box's last record */
   const char *undoes; /* the record that it takes back */
+  json_t *branches;   /* NULL, or the list that workspace/branch/moves.h describes */
 } abx__record_info;
 
 /* Opens the content of `state`, which is the edit's `after` or `base`. */
@@ -56,7 +59,7 @@ enum { ABX__RECORD_NAME_SIZE = 64, ABX__RECORD_VERSION = 2 };
 /* A folder in the journal, with record.json and a copy of each `before` and `base`. */
 typedef struct abx__record {
   char name[ABX__RECORD_NAME_SIZE];
-  json_t *facts; /* token, time, box, box_id, patch, sync, undoes */
+  json_t *facts; /* token, time, box, box_id, patch, sync, undoes, branches */
   abx__edits edits;
 } abx__record;
 

@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "workspace/apply/inherited.h"
 #include "workspace/apply/journal.h"
+#include "workspace/branch/moves.h"
 
 enum { NAMED_PATHS = 5 };
 
@@ -31,14 +32,32 @@ static json_t *files_of(const abx__edits *edits) {
   return files;
 }
 
+static json_t *branches_of(const json_t *moves) {
+  json_t *branches = json_array();
+  for (size_t i = 0; branches && i < json_array_size(moves); i++) {
+    const json_t *move = json_array_get(moves, i);
+    const char *path = abx__json_string_or_empty(move, "path");
+    json_t *entry =
+        json_pack("{sO so sO sO*}", "branch", json_object_get(move, "branch"), "path",
+                  abx__json_text(*path ? path : "."), "id", json_object_get(move, "after"),
+                  "old_id", json_object_get(move, "before"));
+    if (json_array_append_new(branches, entry) < 0) {
+      json_decref(branches);
+      branches = NULL;
+    }
+  }
+  return branches;
+}
+
 static json_t *describe(const abx__record *record) {
   const json_t *facts = record->facts;
   const char *patch = abx__json_string(facts, "patch");
   bool has_patch = patch && access(patch, F_OK) == 0;
-  return json_pack("{sO? sI sO? sb so}", "box", json_object_get(facts, "box"), "time",
+  return json_pack("{sO? sI sO? sb so so}", "box", json_object_get(facts, "box"), "time",
                    (json_int_t)abx__json_int(facts, "time", 0), "patch",
                    has_patch ? json_object_get(facts, "patch") : NULL, "sync",
-                   abx__json_bool(facts, "sync"), "files", files_of(&record->edits));
+                   abx__json_bool(facts, "sync"), "files", files_of(&record->edits), "branches",
+                   branches_of(json_object_get(facts, "branches")));
 }
 
 static int note_edited(undo *work, const char *path, abx__error *error) {
@@ -115,13 +134,24 @@ static int undo_record(undo *work, abx__undo_options options, abx__error *error)
   for (size_t i = 0; i < record->edits.count; i++)
     ABX__TRY(reverse(work, &record->edits.items[i], error));
   ABX__TRY(drop_blocked(work, error));
+  json_t *moves = json_object_get(record->facts, "branches");
+  ABX__TRY(abx__moves_undo(moves, work->journal->workspace, work->journal->job, false, work->edited,
+                           error));
   if (json_array_size(work->edited) && !options.skip_edited) return refuse(work, error);
   if (options.dry_run) return 0;
 
+  json_t *left_alone = json_array();
+  int rc =
+      abx__moves_undo(moves, work->journal->workspace, work->journal->job, true, left_alone, error);
+  /* A branch that stays still holds the box's commits. */
+  if (json_array_size(left_alone) == json_array_size(moves)) moves = NULL;
+  json_decref(left_alone);
+  ABX__TRY(rc);
   ABX__TRY(abx__edits_complete(work->journal->root, &work->edits, false, error));
   abx__record_info info = {.box = abx__json_string(record->facts, "box"),
                            .box_id = abx__json_string(record->facts, "box_id"),
-                           .undoes = record->name};
+                           .undoes = record->name,
+                           .branches = moves};
   return abx__journal_apply(work->journal, &work->edits, &info, open_kept, work, error);
 }
 

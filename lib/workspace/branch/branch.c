@@ -9,18 +9,10 @@
 #include "core/text.h"
 #include "os/anonymous_file.h"
 #include "os/sparse.h"
+#include "workspace/branch/counterparts.h"
 #include "workspace/branch/unsaved.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/libgit.h"
-
-static bool read_id(const char *hex, git_oid *out) {
-  return hex && strlen(hex) == 2 * ABX__OID_SIZE && abx__unhex(out->id, hex, ABX__OID_SIZE);
-}
-
-static json_t *id_text(const git_oid *id) {
-  char hex[ABX__OID_HEX_SIZE];
-  return json_string(git_oid_tostr(hex, sizeof hex, id));
-}
 
 static void free_incoming(abx__incoming *from) {
   git_repository_free(from->view);
@@ -31,7 +23,11 @@ static void free_incoming(abx__incoming *from) {
   abx__oid_set_free(&from->unsure);
   abx__buf_free(&from->guest_commits);
   abx__buf_free(&from->commits);
+  abx__buf_free(&from->sources);
+  abx__buf_free(&from->change_ends);
   abx__buf_free(&from->lfs_files);
+  json_decref(from->landed);
+  json_decref(from->ref);
   *from = (abx__incoming){0};
 }
 
@@ -51,45 +47,102 @@ static int open_repository(abx__branch *branch, abx__incoming *from) {
 }
 
 static int open_host(abx__branch *branch, abx__incoming *from) {
+  static const char *const maps[] = {"landing", "exported", "branches"};
   const char *id;
   json_t *value;
   ABX__TRY(open_repository(branch, from));
   ABX__TRY(abx__git_check(git_repository_odb(&from->host_objects, from->host),
                           "cannot read your repository", branch->error));
+  for (size_t i = 0; i < ABX__COUNT(maps); i++)
+    if (!json_object_get(from->facts, maps[i]) &&
+        json_object_set_new(from->facts, maps[i], json_object()))
+      return abx__fail_memory(branch->error);
   json_object_foreach(json_object_get(from->facts, "landing"), id, value) {
     git_oid unsure;
-    if (read_id(id, &unsure)) ABX__TRY(abx__oid_add(&from->unsure, &unsure, branch->error));
+    if (abx__id_read(id, &unsure)) ABX__TRY(abx__oid_add(&from->unsure, &unsure, branch->error));
+  }
+  git_reference_name_to_id(&from->current_head, from->host, "HEAD");
+  return abx__target_read(from->repository, branch->job, branch->spec.name, &from->before,
+                          branch->error);
+}
+
+static bool leads_to(git_repository *git, const git_oid *tip, const git_oid *commit) {
+  return git_oid_equal(tip, commit) || git_graph_descendant_of(git, tip, commit) == 1;
+}
+
+/* Earlier exports stand, so that a branch can be fast-forwarded. Where it need not be, --sign takes
+ * their unsigned commits again, unless the user has merged them. */
+static int recall_exports(abx__branch *branch, abx__incoming *from) {
+  bool signs_again =
+      branch->spec.signs && (branch->spec.replaces || git_oid_is_zero(&from->before));
+  const char *hex;
+  json_t *value;
+  if (!(from->landed = json_object())) return abx__fail_memory(branch->error);
+  json_object_foreach(json_object_get(from->facts, "exported"), hex, value) {
+    git_oid in_box, on_host;
+    git_commit *commit;
+    if (!abx__id_read(hex, &in_box) || !abx__id_read(json_string_value(value), &on_host) ||
+        git_commit_lookup(&commit, from->host, &on_host) != 0)
+      continue;
+    /* A commit that kept its id has the box's signature, if any. */
+    bool is_signed = abx__commit_is_signed(commit) && !git_oid_equal(&in_box, &on_host);
+    git_commit_free(commit);
+    if (signs_again && !is_signed && !leads_to(from->host, &from->current_head, &on_host)) {
+      ABX__TRY(abx__oid_add(&from->unsure, &in_box, branch->error));
+      ABX__TRY(abx__oid_add(&from->unsure, &on_host, branch->error));
+    } else if (json_object_set(from->landed, hex, value)) {
+      return abx__fail_memory(branch->error);
+    }
   }
   return 0;
 }
 
-static int check_name_is_free(abx__branch *branch, const abx__incoming *from) {
-  git_reference *existing;
-  if (git_branch_lookup(&existing, from->host, branch->spec.name, GIT_BRANCH_LOCAL) != 0) return 0;
-  git_reference_free(existing);
-  return abx__fail(branch->error, ABX_EEXIST, "%s has a branch called %s; choose a new name",
-                   ABX__SHOWN(abx__json_string(from->facts, "top")), ABX__SHOWN(branch->spec.name));
+/* The branch's entry in the facts, if this box made it. */
+static json_t *made_branch(const abx__branch *branch, const abx__incoming *from) {
+  return json_object_get(json_object_get(from->facts, "branches"), branch->spec.name);
 }
 
-/* Leaves from->commits empty if the repository has nothing new. */
-static int fetch_one(abx__branch *branch, abx__incoming *from, abx__transfer *guest,
-                     const abx__changeset *set) {
-  const abx__branch_spec *spec = &branch->spec;
-  from->path = abx__json_string(from->facts, "path");
-  from->prefix = abx__json_string(from->facts, "prefix");
-  if (!from->path || !from->prefix)
-    return abx__fail(branch->error, ABX_EPROTO, "the box's list of repositories is damaged");
-  if (spec->repository && strcmp(*from->path ? from->path : ".", spec->repository) != 0) return 0;
-  const char *tip = abx__guest_ref(set, from->path, spec->ref ? spec->ref : "HEAD");
-  if (!read_id(tip, &from->tip)) return 0;
-  from->is_made_up = read_id(abx__json_string(from->facts, "made_up"), &from->made_up);
-  read_id(abx__json_string(from->facts, "head"), &from->host_head);
-  if (git_oid_equal(&from->tip, from->is_made_up ? &from->made_up : &from->host_head)) return 0;
-  ABX__TRY(open_host(branch, from));
-  if (!abx__oid_find(&from->unsure, &from->tip) && git_odb_exists(from->host_objects, &from->tip))
-    return 0;
+static bool may_use_name(const abx__branch *branch, const abx__incoming *from) {
+  return git_oid_is_zero(&from->before) || made_branch(branch, from) ||
+         abx__target_is_from_old_export(from->repository, branch->spec.name);
+}
 
-  ABX__TRY(check_name_is_free(branch, from));
+bool abx__branch_replaces(const abx__incoming *from) {
+  return !git_oid_is_zero(&from->before) &&
+         !leads_to(from->view ? from->view : from->host, &from->tip, &from->before);
+}
+
+static int check_move(abx__branch *branch, const abx__incoming *from) {
+  const char *name = branch->spec.name;
+  git_oid left_at;
+  if (git_oid_is_zero(&from->before) || git_oid_equal(&from->before, &from->tip)) return 0;
+  int rc = abx__target_is_checked_out(from->repository, branch->job, name, branch->error);
+  if (rc != 0)
+    return rc < 0 ? rc
+                  : abx__fail(branch->error, ABX_EBUSY,
+                              "the branch %s is checked out, and export leaves your files alone; "
+                              "switch to another branch, or export to a new one and merge that",
+                              ABX__SHOWN(name));
+  if (!abx__branch_replaces(from)) return 0;
+  if (abx__id_read(abx__json_string(made_branch(branch, from), "id"), &left_at) &&
+      !git_oid_equal(&left_at, &from->before))
+    return abx__fail(branch->error, ABX_ESTALE,
+                     "you have changed the branch %s since the last export, and the box lacks "
+                     "that; choose a new name, or run 'agentbox refresh %s' and merge it there",
+                     ABX__SHOWN(name), branch->spec.box);
+  if (branch->spec.replaces) return 0;
+  return abx__fail(branch->error, ABX_EEXIST,
+                   "the box's commits no longer continue the branch %s, as after a rebase; replace "
+                   "it with --force, which 'agentbox undo' takes back, or choose a new name",
+                   ABX__SHOWN(name));
+}
+
+static int take_commits(abx__branch *branch, abx__incoming *from, abx__transfer *guest) {
+  if (!may_use_name(branch, from))
+    return abx__fail(branch->error, ABX_EEXIST,
+                     "%s has a branch called %s that this box did not make; choose a new name",
+                     ABX__SHOWN(abx__json_string(from->facts, "top")),
+                     ABX__SHOWN(branch->spec.name));
   if (!guest) return abx__fail(branch->error, ABX_EAGAIN, "the commits are in the guest");
   ABX__TRY(
       abx__path(from->folder, branch->error, "%s/%zu", branch->folder, branch->repository_count));
@@ -98,13 +151,54 @@ static int fetch_one(abx__branch *branch, abx__incoming *from, abx__transfer *gu
   return abx__branch_replay(branch, from);
 }
 
+/* An id names a commit of one repository: the workspace's top, unless another is given. */
+static bool find_tip(const abx__branch_spec *spec, abx__incoming *from, const abx__changeset *set) {
+  const char *name = spec->ref ? spec->ref : "HEAD";
+  if (spec->repository && strcmp(*from->path ? from->path : ".", spec->repository) != 0)
+    return false;
+  if (abx__id_read(name, &from->tip)) return spec->repository || !*from->path;
+  from->ref = abx__json_text(abx__guest_ref_name(set, from->path, name));
+  return abx__id_read(abx__guest_ref(set, from->path, name), &from->tip);
+}
+
+/* Returns 1 if the repository takes part in the export, 0 if it has nothing for it, or an error. */
+static int fetch_one(abx__branch *branch, abx__incoming *from, abx__transfer *guest,
+                     const abx__changeset *set) {
+  from->path = abx__json_string(from->facts, "path");
+  from->prefix = abx__json_string(from->facts, "prefix");
+  if (!from->path || !from->prefix)
+    return abx__fail(branch->error, ABX_EPROTO, "the box's list of repositories is damaged");
+  if (!find_tip(&branch->spec, from, set)) return 0;
+  from->is_made_up = abx__id_read(abx__json_string(from->facts, "made_up"), &from->made_up);
+  abx__id_read(abx__json_string(from->facts, "head"), &from->host_head);
+  if (git_oid_equal(&from->tip, from->is_made_up ? &from->made_up : &from->host_head)) return 0;
+  ABX__TRY(open_host(branch, from));
+  ABX__TRY(recall_exports(branch, from));
+
+  const char *tip = ABX__ID_HEX(&from->tip);
+  if (abx__id_read(abx__json_string(from->landed, tip), &from->tip)) {
+    if (!may_use_name(branch, from)) return 0;
+  } else if (json_object_get(branch->counterparts, tip) ||
+             (!abx__oid_find(&from->unsure, &from->tip) &&
+              git_odb_exists(from->host_objects, &from->tip))) {
+    return 0;
+  } else {
+    ABX__TRY(take_commits(branch, from, guest));
+    if (!from->commits.len) return 0;
+  }
+  ABX__TRY(check_move(branch, from));
+  return 1;
+}
+
 static int start(abx__branch *branch) {
   int valid = 0;
   ABX__TRY(abx__git_start(branch->error));
-  if (git_branch_name_is_valid(&valid, branch->spec.name) != 0 || !valid)
+  if (git_branch_name_is_valid(&valid, branch->spec.name) != 0 || !valid ||
+      !abx__utf8_valid(branch->spec.name, strlen(branch->spec.name)))
     return abx__fail(branch->error, ABX_EINVAL, "\"%s\" cannot be the name of a branch",
                      ABX__SHOWN(branch->spec.name));
   ABX__TRY(abx__store_load_facts(branch->spec.store, &branch->facts, branch->error));
+  ABX__TRY(abx__counterparts_load(branch->spec.store, &branch->counterparts, branch->error));
   size_t count = json_array_size(json_object_get(branch->facts, "repositories"));
   if (count == 0)
     return abx__fail(branch->error, ABX_ENOENT,
@@ -118,7 +212,7 @@ static int start(abx__branch *branch) {
 }
 
 static int fail_without_commits(const abx__branch *branch, const abx__changeset *set) {
-  json_t *refs = abx__unsaved_refs(branch->facts, set, NULL, false);
+  json_t *refs = abx__unsaved_refs(branch->spec.store, branch->facts, set, NULL);
   abx__mentions others = {0};
   for (size_t i = 0; i < json_array_size(refs); i++)
     abx__mention_ref(&others, json_array_get(refs, i));
@@ -143,7 +237,7 @@ int abx__branch_fetch(abx__branch *branch, abx__job *job, abx__transfer *guest,
     abx__incoming *from = &branch->repositories[branch->repository_count];
     from->facts = facts;
     int rc = fetch_one(branch, from, guest, set);
-    if (rc == 0 && from->commits.len)
+    if (rc > 0)
       branch->repository_count++;
     else
       free_incoming(from);
@@ -151,54 +245,9 @@ int abx__branch_fetch(abx__branch *branch, abx__job *job, abx__transfer *guest,
   }
   if (branch->repository_count == 0) return fail_without_commits(branch, set);
   for (i = 0; i < branch->repository_count; i++)
-    ABX__TRY(abx__branch_list_files(branch, &branch->repositories[i]));
+    if (branch->repositories[i].commits.len)
+      ABX__TRY(abx__branch_list_files(branch, &branch->repositories[i]));
   return abx__pack_flush(&branch->pack, error);
-}
-
-static json_t *describe_commits(const abx__incoming *from) {
-  json_t *list = json_array();
-  const git_oid *ids = (void *)from->commits.data;
-  for (size_t i = 0; list && i < from->commits.len / sizeof *ids; i++) {
-    git_commit *commit = NULL;
-    const char *subject =
-        git_commit_lookup(&commit, from->view, &ids[i]) == 0 ? git_commit_summary(commit) : NULL;
-    json_t *text = abx__json_bytes(subject ? subject : "", subject ? strnlen(subject, 200) : 0);
-    git_commit_free(commit);
-    if (json_array_append_new(list,
-                              json_pack("{so so}", "id", id_text(&ids[i]), "subject", text))) {
-      json_decref(list);
-      list = NULL;
-    }
-  }
-  return list;
-}
-
-json_t *abx__branch_describe(const abx__branch *branch) {
-  json_t *list = json_array();
-  for (size_t i = 0; list && i < branch->repository_count; i++) {
-    const abx__incoming *from = &branch->repositories[i];
-    json_t *entry = json_pack("{so so so}", "path", abx__json_text(*from->path ? from->path : "."),
-                              "id", id_text(&from->tip), "commits", describe_commits(from));
-    if (json_array_append_new(list, entry)) {
-      json_decref(list);
-      list = NULL;
-    }
-  }
-  return list;
-}
-
-/* Adds commits to the map `key` of a repository's facts. */
-static int note(abx__branch *branch, abx__incoming *from, const char *key,
-                const abx__buf *commits) {
-  if (!json_object_get(from->facts, key)) json_object_set_new(from->facts, key, json_object());
-  const git_oid *ids = (void *)commits->data;
-  for (size_t i = 0; i < commits->len / sizeof *ids; i++) {
-    char hex[ABX__OID_HEX_SIZE];
-    if (json_object_set_new(json_object_get(from->facts, key),
-                            git_oid_tostr(hex, sizeof hex, &ids[i]), json_true()))
-      return abx__fail_memory(branch->error);
-  }
-  return 0;
 }
 
 static int write_object(void *host, const git_oid *id, git_object_t type, abx__cur bytes,
@@ -233,33 +282,80 @@ static int write_objects(abx__branch *branch, abx__incoming *from) {
   return abx__git_walk_new(&walk, &from->tip, branch->error);
 }
 
-static int write_ref(abx__branch *branch, abx__incoming *from) {
-  char name[PATH_MAX], hex[ABX__OID_HEX_SIZE];
-  git_reference *made;
-  ABX__TRY(abx__path(name, branch->error, "refs/heads/%s", branch->spec.name));
-  ABX__TRY(abx__git_check(
-      git_reference_create(&made, from->host, name, &from->tip, 0, "agentbox export"),
-      "cannot make the branch", branch->error));
-  git_reference_free(made);
+/* Until a branch holds them, commits in the user's repository must not pass for saved. */
+static int note_landing(abx__branch *branch, abx__incoming *from) {
   const git_oid *ids = (void *)from->commits.data;
   for (size_t i = 0; i < from->commits.len / sizeof *ids; i++)
-    json_object_del(json_object_get(from->facts, "landing"),
-                    git_oid_tostr(hex, sizeof hex, &ids[i]));
-  if (from->is_made_up) ABX__TRY(note(branch, from, "exported", &from->guest_commits));
+    if (!json_object_get(json_object_get(from->facts, "exported"), ABX__ID_HEX(&ids[i])) &&
+        json_object_set(json_object_get(from->facts, "landing"), ABX__ID_HEX(&ids[i]), json_true()))
+      return abx__fail_memory(branch->error);
+  return 0;
+}
+
+/* Submodules are signed and moved first, since their parents point into them. */
+int abx__branch_write(abx__branch *branch) {
+  abx__incoming *first = branch->repositories, *end = first + branch->repository_count;
+  for (abx__incoming *from = first; from < end; from++) ABX__TRY(note_landing(branch, from));
+  ABX__TRY(abx__store_save_facts(branch->spec.store, branch->facts, true, branch->error));
+  for (abx__incoming *from = first; from < end; from++)
+    if (from->commits.len) ABX__TRY(write_objects(branch, from));
+  while (branch->spec.signs && end > first) ABX__TRY(abx__branch_sign(branch, --end));
+  return 0;
+}
+
+static json_t *move_of(const abx__branch *branch, const abx__incoming *from) {
+  const json_t *exported = json_object_get(from->facts, "exported");
+  const git_oid *sources = (void *)from->sources.data;
+  json_t *earlier = json_object();
+  int failed = 0;
+  for (size_t i = 0; i < from->sources.len / sizeof *sources; i++) {
+    json_t *value = json_object_get(exported, ABX__ID_HEX(&sources[i]));
+    failed |= json_object_set(earlier, ABX__ID_HEX(&sources[i]), value ? value : json_null());
+  }
+  if (failed) json_decref(earlier);
+  return json_pack("{sO sO sO so so* so sO* so}", "path", json_object_get(from->facts, "path"),
+                   "prefix", json_object_get(from->facts, "prefix"), "outside",
+                   from->repository->outside, "branch", abx__json_text(branch->spec.name), "before",
+                   abx__id_text(&from->before), "after", abx__id_text(&from->tip), "made",
+                   made_branch(branch, from), "exported", failed ? NULL : earlier);
+}
+
+json_t *abx__branch_moves(const abx__branch *branch) {
+  json_t *moves = json_array();
+  for (size_t i = 0; moves && i < branch->repository_count; i++) {
+    const abx__incoming *from = &branch->repositories[i];
+    if (!git_oid_equal(&from->before, &from->tip) &&
+        json_array_append_new(moves, move_of(branch, from))) {
+      json_decref(moves);
+      moves = NULL;
+    }
+  }
+  return moves;
+}
+
+static int move_one(abx__branch *branch, abx__incoming *from) {
+  char message[PATH_MAX];
+  const char *in_box, *name = branch->spec.name;
+  json_t *on_host, *landing = json_object_get(from->facts, "landing");
+  if (git_oid_equal(&from->before, &from->tip)) return 0;
+  ABX__TRY(abx__path(message, branch->error, "agentbox export from %s", branch->spec.box));
+  ABX__TRY(abx__target_move(from->repository, branch->job, name, &from->before, &from->tip, message,
+                            branch->error));
+  json_object_foreach(from->landed, in_box, on_host) {
+    json_object_del(landing, in_box);
+    json_object_del(landing, json_string_value(on_host));
+  }
+  json_t *ref = from->ref ? from->ref : json_object_get(made_branch(branch, from), "ref");
+  json_t *made = json_pack("{so sO*}", "id", abx__id_text(&from->tip), "ref", ref);
+  if (json_object_set_new_nocheck(json_object_get(from->facts, "branches"), name, made) ||
+      json_object_update(json_object_get(from->facts, "exported"), from->landed))
+    return abx__fail_memory(branch->error);
   return abx__store_save_facts(branch->spec.store, branch->facts, true, branch->error);
 }
 
-/* Until a branch holds them, commits in the user's repository must not pass for saved. */
-int abx__branch_write(abx__branch *branch, abx__job *job, abx__error *error) {
-  abx__incoming *first = branch->repositories, *end = first + branch->repository_count;
-  branch->job = job;
-  branch->error = error;
-  for (abx__incoming *from = first; from < end; from++)
-    ABX__TRY(note(branch, from, "landing", &from->commits));
-  ABX__TRY(abx__store_save_facts(branch->spec.store, branch->facts, true, error));
-  for (abx__incoming *from = first; from < end; from++) ABX__TRY(write_objects(branch, from));
-  /* Submodules first, since their parents point into them. */
-  while (end > first) ABX__TRY(write_ref(branch, --end));
+int abx__branch_move(abx__branch *branch) {
+  for (size_t i = branch->repository_count; i--;)
+    ABX__TRY(move_one(branch, &branch->repositories[i]));
   return 0;
 }
 
@@ -269,6 +365,7 @@ void abx__branch_clear(abx__branch *branch) {
   if (*branch->folder) abx__remove_tree(branch->folder, NULL);
   free(branch->repositories);
   json_decref(branch->facts);
+  json_decref(branch->counterparts);
   json_decref(branch->held);
   abx__buf_free(&branch->change_memory);
   abx__pack_free(&branch->pack);

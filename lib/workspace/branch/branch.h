@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "workspace/branch/target.h"
 #include "workspace/branch/verify.h"
 #include "workspace/git/attributes.h"
 #include "workspace/sets/freeze.h"
@@ -13,12 +14,14 @@
 
 typedef struct abx__branch_spec {
   const char *store;
-  const char *name;       /* of the new branch */
-  const char *ref;        /* the guest's; NULL for HEAD */
+  const char *box;        /* its name */
+  const char *name;       /* of the branch on the host */
+  const char *ref;        /* the guest's, or a commit's id; NULL for HEAD */
   const char *repository; /* its folder in the workspace; NULL for each one with new commits */
   json_t *accepted;       /* NULL, or paths whose risks the user accepts */
   abx__limits limits;
   abx__asker *asker; /* or NULL */
+  bool replaces, signs;
 } abx__branch_spec;
 
 /* One repository's share. */
@@ -32,9 +35,16 @@ typedef struct abx__incoming {
   git_odb *host_objects, *objects;
   bool is_made_up;
   git_oid tip, made_up, host_head;
+  git_oid current_head; /* the host's HEAD now, where `host_head` is that at the copy */
+  git_oid before;       /* of the branch; zero if it is new */
+  json_t *ref;          /* the whole name of the guest's ref, or NULL */
   abx__oid_set unsure, promised;
   abx__buf guest_commits,
-      commits;        /* of git_oid, parents first: as they were; as they will be written */
+      commits;      /* of git_oid, parents first: as they were; as they will be written */
+  abx__buf sources; /* beside `commits`, their ids in the box */
+  abx__buf
+      change_ends;    /* beside `commits`, a size_t: where its part of the branch's changes ends */
+  json_t *landed;     /* the host's id for each of the box's commits that has one */
   abx__buf lfs_files; /* SHA-256 sums in hex, each with a NUL */
   uint64_t received;
 } abx__incoming;
@@ -43,7 +53,7 @@ typedef struct abx__branch {
   abx__branch_spec spec;
   abx__job *job;
   abx__error *error;
-  json_t *facts;
+  json_t *facts, *counterparts;
   char folder[PATH_MAX];
   abx__incoming *repositories;
   size_t repository_count;
@@ -62,9 +72,17 @@ typedef struct abx__branch {
  * without a guest, unless it fails before one is needed. */
 int abx__branch_fetch(abx__branch *branch, abx__job *job, abx__transfer *guest,
                       const abx__changeset *set, abx__error *error);
-/* Result: a list of {path, id, commits: [{id, subject}]}. */
-json_t *abx__branch_describe(const abx__branch *branch);
-int abx__branch_write(abx__branch *branch, abx__job *job, abx__error *error);
+/* The later steps of an export, in their order. They may run in another job than the fetch, so set
+ * `job` and `error` first. */
+
+/* Puts the commits into the user's repository, signed if that was asked for, but on no branch. */
+int abx__branch_write(abx__branch *branch);
+/* Gives the result of abx_box_export_branch(). `patches` is -1, or a file that gets each commit's.
+ */
+int abx__branch_describe(abx__branch *branch, int patches, json_t **out);
+/* The list that workspace/branch/moves.h describes; NULL when out of memory. */
+json_t *abx__branch_moves(const abx__branch *branch);
+int abx__branch_move(abx__branch *branch);
 /* Leaves it ready for another fetch. */
 void abx__branch_clear(abx__branch *branch);
 
@@ -73,8 +91,15 @@ void abx__branch_clear(abx__branch *branch);
 /* branch_objects.c: fills in `view`, `objects` and `guest_commits`. */
 int abx__branch_take_objects(abx__branch *branch, abx__incoming *from, abx__transfer *guest);
 abx__git_walk abx__branch_walk(const abx__branch *branch, const abx__incoming *from);
-/* replay.c: fills in `commits`, and moves `tip` to the last of them. */
+/* replay.c: fills in `commits` and `sources`, adds to `landed`, and moves `tip` to the host's id.
+ */
 int abx__branch_replay(abx__branch *branch, abx__incoming *from);
+/* Whether the branch would lose commits. */
+bool abx__branch_replaces(const abx__incoming *from);
+/* sign.c: replaces `commits`, `tip` and what `landed` has for them. */
+int abx__branch_sign(abx__branch *branch, abx__incoming *from);
+bool abx__branch_user_signs(const abx__incoming *from);
+bool abx__commit_is_signed(const git_commit *commit);
 /* branch_files.c */
 enum { ABX__STEPS_PER_FILE = 2000 };
 /* Fails once `steps` is more than the limit on files allows. */

@@ -96,6 +96,8 @@ typedef struct lister {
   abx__branch *branch;
   abx__incoming *from;
   abx__filter_check filters;
+  git_tree *users_tree; /* of the host's HEAD, or NULL */
+  bool in_merge;
 } lister;
 
 int abx__branch_hold(abx__branch *branch, const char *path, const char *why, const char *reason) {
@@ -192,12 +194,28 @@ static int load(lister *self, const char *path, const git_tree_entry *entry, boo
   return rc;
 }
 
+/* What a merge takes from the user's own commits is no change of the box's. */
+static bool is_users_own(const lister *self, const char *name, const git_tree_entry *after) {
+  if (!self->in_merge) return false;
+  /* Replaying has taken all that lies outside the workspace from one of them. */
+  if (!abx__starts_with(name, self->from->prefix)) return true;
+  if (!self->users_tree) return false;
+  git_tree_entry *own = NULL;
+  int rc = git_tree_entry_bypath(&own, self->users_tree, name);
+  bool same = after ? rc == 0 && git_tree_entry_filemode(own) == git_tree_entry_filemode(after) &&
+                          git_oid_equal(git_tree_entry_id(own), git_tree_entry_id(after))
+                    : rc == GIT_ENOTFOUND;
+  git_tree_entry_free(own);
+  return same;
+}
+
 static int list_file(void *user, const char *name, const git_tree_entry *before,
                      const git_tree_entry *after) {
   lister *self = user;
   abx__branch *branch = self->branch;
   const abx__incoming *from = self->from;
   char path[PATH_MAX];
+  if (is_users_own(self, name, after)) return 0;
   if (!abx__starts_with(name, from->prefix))
     return abx__fail(branch->error, ABX_EGUEST, "the commits change %s, outside the workspace",
                      ABX__SHOWN(name));
@@ -232,6 +250,7 @@ static int list_file(void *user, const char *name, const git_tree_entry *before,
 static int list_commit(lister *self, const git_commit *commit) {
   int rc = abx__filter_check_commit(&self->filters, commit);
   unsigned parents = git_commit_parentcount(commit);
+  self->in_merge = parents > 1;
   for (unsigned i = 0; rc == 0 && (i == 0 || i < parents); i++) {
     git_commit *parent = NULL;
     if (parents) rc = fail_git(self->branch, git_commit_parent(&parent, commit, i));
@@ -247,13 +266,20 @@ static int list_commit(lister *self, const git_commit *commit) {
 int abx__branch_list_files(abx__branch *branch, abx__incoming *from) {
   const git_oid *ids = (void *)from->commits.data;
   lister self = {branch, from};
+  git_commit *head = NULL;
+  if (git_commit_lookup(&head, from->view, &from->current_head) == 0)
+    git_commit_tree(&self.users_tree, head);
+  git_commit_free(head);
   int rc = abx__filter_check_start(&self.filters, branch, from);
   for (size_t i = 0; rc == 0 && i < from->commits.len / sizeof *ids; i++) {
     git_commit *commit = NULL;
     rc = fail_git(branch, git_commit_lookup(&commit, from->view, &ids[i]));
     if (rc == 0) rc = list_commit(&self, commit);
     git_commit_free(commit);
+    abx__buf_add(&from->change_ends, &branch->count, sizeof branch->count);
   }
+  git_tree_free(self.users_tree);
+  if (rc == 0 && from->change_ends.bad) rc = abx__fail_memory(branch->error);
   if (rc == 0) rc = abx__filter_check_finish(&self.filters);
   abx__filter_check_free(&self.filters);
   return rc;

@@ -1,17 +1,24 @@
-/* Rebases a guest's commits onto the user's history. Commits that stand on a made-up one are
- * replayed on the real HEAD of the time: each gets that tree with its own differences from the
- * made-up tree, so what was left out stays as it was. The same commits always give the same ids. */
+/* Rebases a guest's commits onto the user's history. A commit that stands on a made-up one is
+ * replayed on the user's commit for which that was made: it gets that tree with its own differences
+ * from the made-up tree, so what was left out stays as it was. The same commits always give the
+ * same ids. A commit also gets a new id if an earlier export has signed its parent. */
 #include <stdlib.h>
 
 #include "core/text.h"
 #include "workspace/branch/branch.h"
 
+/* What a commit of the box's is on the host. */
+typedef struct placed {
+  git_oid id;
+  git_oid made_up,
+      real; /* the newest made-up commit beneath it, and the user's for that; or zero */
+} placed;
+
 typedef struct replayer {
   abx__branch *branch;
   abx__incoming *from;
-  git_oid made_up_tree;
-  git_tree *host_tree;
-  abx__buf replayed;   /* of git_oid, beside from->guest_commits */
+  abx__buf placed;     /* beside from->guest_commits */
+  json_t *positions;   /* in that, by the box's id */
   abx__buf updates[2]; /* of git_tree_update: removals, and then the rest */
 } replayer;
 
@@ -42,10 +49,23 @@ static int note_change(void *user, const char *name, const git_tree_entry *befor
   return after ? add_update(user, name, after) : 0;
 }
 
-static int replay_tree(replayer *self, const git_oid *guest_tree, git_oid *out) {
+static int tree_of(replayer *self, const git_oid *id, git_oid *out) {
+  git_commit *commit;
+  ABX__TRY(fail_git(self, git_commit_lookup(&commit, self->from->view, id)));
+  *out = *git_commit_tree_id(commit);
+  git_commit_free(commit);
+  return 0;
+}
+
+static int replay_tree(replayer *self, const placed *place, const git_oid *guest_tree,
+                       git_oid *out) {
   git_repository *view = self->from->view;
-  int rc = abx__branch_diff(self->branch, view, &self->made_up_tree, guest_tree, note_change, self);
-  *out = *git_tree_id(self->host_tree);
+  git_oid made_up_tree;
+  *out = *guest_tree;
+  if (git_oid_is_zero(&place->made_up)) return 0;
+  ABX__TRY(tree_of(self, &place->made_up, &made_up_tree));
+  ABX__TRY(tree_of(self, &place->real, out));
+  int rc = abx__branch_diff(self->branch, view, &made_up_tree, guest_tree, note_change, self);
   for (size_t pass = 0; pass < ABX__COUNT(self->updates); pass++) {
     git_tree_update *updates = (void *)self->updates[pass].data;
     size_t count = self->updates[pass].len / sizeof *updates;
@@ -59,19 +79,52 @@ static int replay_tree(replayer *self, const git_oid *guest_tree, git_oid *out) 
   return rc;
 }
 
-static int add_parent(replayer *self, const git_oid *parent, abx__buf *text) {
-  char hex[ABX__OID_HEX_SIZE];
-  const git_oid *was = (void *)self->from->guest_commits.data, *now = NULL;
-  if (git_oid_equal(parent, &self->from->made_up) || git_oid_equal(parent, &self->from->host_head))
-    now = &self->from->host_head;
-  for (size_t i = self->replayed.len / sizeof *was; !now && i--;)
-    if (git_oid_equal(&was[i], parent)) now = (const git_oid *)(void *)self->replayed.data + i;
-  if (!now)
+static bool find_counterpart(const replayer *self, const git_oid *id, placed *out) {
+  out->made_up = *id;
+  if (!abx__id_read(abx__json_string(self->branch->counterparts, ABX__ID_HEX(id)), &out->real))
+    return false;
+  out->id = out->real;
+  return true;
+}
+
+static int find_parent(const replayer *self, const git_oid *id, placed *out) {
+  const abx__incoming *from = self->from;
+  int64_t position = abx__json_int(self->positions, ABX__ID_HEX(id), -1);
+  if (position >= 0) {
+    *out = ((const placed *)(void *)self->placed.data)[position];
+  } else if (!from->is_made_up) {
+    *out = (placed){*id};
+    abx__id_read(abx__json_string(from->landed, ABX__ID_HEX(id)), &out->id);
+  } else if (git_oid_equal(id, &from->made_up) || git_oid_equal(id, &from->host_head)) {
+    *out = (placed){from->host_head, from->made_up, from->host_head};
+  } else {
     return abx__fail(self->branch->error, ABX_ENOTSUP,
                      "the box's commits do not all stand on the one that it started with; rebase "
                      "them onto it");
-  abx__buf_printf(text, "parent %s\n", git_oid_tostr(hex, sizeof hex, now));
+  }
   return 0;
+}
+
+/* In a merge, what was left out comes from the newer of the user's commits. */
+static bool is_newer(const replayer *self, const placed *parent, const placed *so_far) {
+  return !git_oid_is_zero(&parent->made_up) &&
+         (git_oid_is_zero(&so_far->made_up) ||
+          git_graph_descendant_of(self->from->view, &so_far->made_up, &parent->made_up) != 1);
+}
+
+/* Appends the lines of the commit's parents. Returns 1 if one has another id now, 0 or an error. */
+static int add_parents(replayer *self, const git_commit *commit, placed *place, abx__buf *lines) {
+  unsigned count = git_commit_parentcount(commit);
+  bool moved = false;
+  for (unsigned i = 0; i < count || (i == 0 && self->from->is_made_up); i++) {
+    const git_oid *id = count ? git_commit_parent_id(commit, i) : &self->from->made_up;
+    placed parent = {0};
+    ABX__TRY(find_parent(self, id, &parent));
+    if (is_newer(self, &parent, place)) *place = parent;
+    moved |= !git_oid_equal(id, &parent.id) || !git_oid_is_zero(&parent.made_up);
+    abx__buf_printf(lines, "parent %s\n", ABX__ID_HEX(&parent.id));
+  }
+  return moved;
 }
 
 /* A signature would no longer hold, so only these headers are kept. */
@@ -85,57 +138,66 @@ static void add_headers(const git_commit *commit, abx__buf *text) {
   }
 }
 
-static int replay_commit(replayer *self, const git_commit *commit) {
-  abx__incoming *from = self->from;
-  char hex[ABX__OID_HEX_SIZE];
-  git_oid id;
-  ABX__TRY(replay_tree(self, git_commit_tree_id(commit), &id));
+static int rewrite(replayer *self, const git_commit *commit, const abx__buf *parents,
+                   placed *place) {
+  git_oid tree;
+  ABX__TRY(replay_tree(self, place, git_commit_tree_id(commit), &tree));
   abx__buf text = {0};
-  abx__buf_printf(&text, "tree %s\n", git_oid_tostr(hex, sizeof hex, &id));
-  int rc = git_commit_parentcount(commit) ? 0 : add_parent(self, &from->made_up, &text);
-  for (unsigned i = 0; rc == 0 && i < git_commit_parentcount(commit); i++)
-    rc = add_parent(self, git_commit_parent_id(commit, i), &text);
+  abx__buf_printf(&text, "tree %s\n", ABX__ID_HEX(&tree));
+  abx__buf_add(&text, parents->data, parents->len);
   add_headers(commit, &text);
   abx__buf_printf(&text, "\n%s", git_commit_message_raw(commit));
-  if (rc == 0)
-    rc = text.bad ? abx__fail_memory(self->branch->error)
-                  : fail_git(self, git_odb_write(&id, from->objects, text.data, text.len,
-                                                 GIT_OBJECT_COMMIT));
+  int rc = text.bad || parents->bad
+               ? abx__fail_memory(self->branch->error)
+               : fail_git(self, git_odb_write(&place->id, self->from->objects, text.data, text.len,
+                                              GIT_OBJECT_COMMIT));
   abx__buf_free(&text);
-  if (rc < 0) return rc;
-  abx__buf_add(&self->replayed, &id, sizeof id);
-  if (abx__oid_find(&from->unsure, &id) || !git_odb_exists(from->host_objects, &id))
-    abx__buf_add(&from->commits, &id, sizeof id);
-  from->tip = id;
-  return self->replayed.bad ? abx__fail_memory(self->branch->error) : 0;
+  return rc;
+}
+
+static int replay_commit(replayer *self, const git_oid *id, placed *place) {
+  abx__incoming *from = self->from;
+  git_commit *commit;
+  abx__buf parents = {0};
+  ABX__TRY(fail_git(self, git_commit_lookup(&commit, from->view, id)));
+  *place = (placed){0};
+  int rc = add_parents(self, commit, place, &parents);
+  place->id = *id;
+  bool landed = abx__id_read(abx__json_string(from->landed, ABX__ID_HEX(id)), &place->id);
+  if (rc > 0 && !landed) rc = rewrite(self, commit, &parents, place);
+  git_commit_free(commit);
+  abx__buf_free(&parents);
+  if (rc < 0 || landed) return rc < 0 ? rc : 0;
+  if (abx__oid_find(&from->unsure, &place->id) || !git_odb_exists(from->host_objects, &place->id)) {
+    abx__buf_add(&from->commits, &place->id, sizeof *id);
+    abx__buf_add(&from->sources, id, sizeof *id);
+  }
+  return json_object_set_new(from->landed, ABX__ID_HEX(id), abx__id_text(&place->id))
+             ? abx__fail_memory(self->branch->error)
+             : 0;
 }
 
 static int replay_all(replayer *self) {
   abx__incoming *from = self->from;
-  git_commit *commit;
-  ABX__TRY(fail_git(self, git_commit_lookup(&commit, from->view, &from->made_up)));
-  self->made_up_tree = *git_commit_tree_id(commit);
-  git_commit_free(commit);
-  ABX__TRY(fail_git(self, git_commit_lookup(&commit, from->view, &from->host_head)));
-  int rc = fail_git(self, git_commit_tree(&self->host_tree, commit));
-  git_commit_free(commit);
   const git_oid *ids = (void *)from->guest_commits.data;
-  for (size_t i = 0; rc == 0 && i < from->guest_commits.len / sizeof *ids; i++) {
-    ABX__TRY(fail_git(self, git_commit_lookup(&commit, from->view, &ids[i])));
-    rc = replay_commit(self, commit);
-    git_commit_free(commit);
+  for (size_t i = 0; i < from->guest_commits.len / sizeof *ids; i++) {
+    placed place;
+    if (!find_counterpart(self, &ids[i], &place)) ABX__TRY(replay_commit(self, &ids[i], &place));
+    from->tip = place.id;
+    abx__buf_add(&self->placed, &place, sizeof place);
+    if (self->placed.bad || from->commits.bad || from->sources.bad ||
+        json_object_set_new(self->positions, ABX__ID_HEX(&ids[i]), json_integer((json_int_t)i)))
+      return abx__fail_memory(self->branch->error);
   }
-  return rc;
+  return 0;
 }
 
 int abx__branch_replay(abx__branch *branch, abx__incoming *from) {
-  replayer self = {.branch = branch, .from = from};
-  int rc = from->is_made_up ? replay_all(&self) : 0;
-  if (!from->is_made_up)
-    abx__buf_add(&from->commits, from->guest_commits.data, from->guest_commits.len);
-  git_tree_free(self.host_tree);
-  abx__buf_free(&self.replayed);
+  replayer self = {.branch = branch, .from = from, .positions = json_object()};
+  int rc = replay_all(&self);
+  json_decref(self.positions);
+  abx__buf_free(&self.placed);
   abx__buf_free(&self.updates[0]);
   abx__buf_free(&self.updates[1]);
-  return rc == 0 && from->commits.bad ? abx__fail_memory(branch->error) : rc;
+  return rc;
 }

@@ -7,12 +7,15 @@
 #include <stdlib.h>
 
 #include "core/text.h"
+#include "wire/transfer.h"
+#include "workspace/branch/committed.h"
+#include "workspace/branch/counterparts.h"
 #include "workspace/diff/listing.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/repository.h"
 #include "workspace/sets/store.h"
 
-enum { MAX_ADVISED_WORD = 100 };
+enum { MAX_ADVISED_WORD = 100, MAX_LISTED_REFS = 50 };
 
 json_t *abx__copied_repository(const json_t *facts, const char *path) {
   size_t i;
@@ -23,25 +26,42 @@ json_t *abx__copied_repository(const json_t *facts, const char *path) {
   return NULL;
 }
 
+int abx__copied_top(const json_t *copied, const char *root, char out[PATH_MAX], abx__error *error) {
+  const char *path = abx__json_string_or_empty(copied, "path");
+  ABX__TRY(abx__path(out, error, "%s%s%s", root, *path ? "/" : "", path));
+  for (const char *at = abx__json_string_or_empty(copied, "prefix"); (at = strchr(at, '/')); at++)
+    if (strrchr(out, '/')) *strrchr(out, '/') = '\0';
+  return 0;
+}
+
 /* A loose ref comes after the packed one that it replaces. */
-static const char *find_ref(const json_t *refs, const char *repository, const char *prefix,
-                            const char *name) {
+static const json_t *find_ref(const json_t *refs, const char *repository, const char *prefix,
+                              const char *name) {
   for (size_t i = json_array_size(refs); i--;) {
     const json_t *ref = json_array_get(refs, i);
     const char *found = abx__json_string_or_empty(ref, "ref");
     if (abx__starts_with(found, prefix) && strcmp(found + strlen(prefix), name) == 0 &&
         strcmp(abx__json_string_or_empty(ref, "repository"), repository) == 0)
-      return abx__json_string_or_empty(ref, "id");
+      return ref;
   }
   return NULL;
 }
 
+static const json_t *resolve(const abx__changeset *set, const char *repository, const char *name) {
+  const json_t *ref = find_ref(set->refs, repository, "", name);
+  if (!ref) ref = find_ref(set->refs, repository, "refs/", name);
+  if (!ref) ref = find_ref(set->refs, repository, "refs/heads/", name);
+  const char *id = abx__json_string_or_empty(ref, "id");
+  return abx__starts_with(id, "ref: ") ? find_ref(set->refs, repository, "", id + 5) : ref;
+}
+
 const char *abx__guest_ref(const abx__changeset *set, const char *repository, const char *name) {
-  const char *id = find_ref(set->refs, repository, "", name);
-  if (!id) id = find_ref(set->refs, repository, "refs/", name);
-  if (!id) id = find_ref(set->refs, repository, "refs/heads/", name);
-  if (id && abx__starts_with(id, "ref: ")) id = find_ref(set->refs, repository, "", id + 5);
-  return id;
+  return abx__json_string(resolve(set, repository, name), "id");
+}
+
+const char *abx__guest_ref_name(const abx__changeset *set, const char *repository,
+                                const char *name) {
+  return abx__json_string(resolve(set, repository, name), "ref");
 }
 
 /* A file that the user has made the same by other means is not lost. */
@@ -63,8 +83,9 @@ static bool set_has(const abx__changeset *set, const abx__change *change) {
 }
 
 /* A rename counts once, as in `diff`. */
-static int mention_files(const char *root, const abx__changeset *set, const abx__changeset *kept,
-                         abx__job *job, abx__mentions *lost, abx__error *error) {
+static int mention_files(const char *store, const json_t *facts, const char *root,
+                         const abx__changeset *set, const abx__changeset *kept, abx__job *job,
+                         abx__mentions *lost, abx__error *error) {
   abx__change *unsaved = calloc(set->count + 1, sizeof *unsaved);
   if (!unsaved) return abx__fail_memory(error);
   size_t count = 0;
@@ -73,6 +94,10 @@ static int mention_files(const char *root, const abx__changeset *set, const abx_
     if (!set_has(kept, &set->changes[i]) && (fd < 0 || !host_has(fd, &set->changes[i])))
       unsaved[count++] = set->changes[i];
   abx__close(&fd);
+  json_t *counterparts = NULL;
+  if (count && abx__counterparts_load(store, &counterparts, NULL) == 0)
+    count = abx__drop_committed(facts, counterparts, set, unsaved, count);
+  json_decref(counterparts);
   abx__listing listing;
   int rc = abx__listing_make(unsaved, count, &listing, error);
   if (rc == 0) rc = abx__listing_pair_renames(&listing, job, error);
@@ -84,7 +109,7 @@ static int mention_files(const char *root, const abx__changeset *set, const abx_
 
 /* Of one repository's refs, from `first` up to `end`. */
 typedef struct ref_check {
-  const json_t *refs, *copied;
+  const json_t *refs, *copied, *counterparts, *commits;
   size_t first, end;
   json_t *latest, *pushed; /* by name; by id, with those that are kept otherwise */
   git_odb *odb;
@@ -97,7 +122,8 @@ static bool is_saved(ref_check *check, const char *name, const char *id) {
   /* Its ref tells only of the newest entry. */
   if (strcmp(name, "refs/stash") == 0) return false;
   if (strcmp(id, abx__json_string_or_empty(check->copied, "made_up")) == 0 ||
-      json_object_get(json_object_get(check->copied, "exported"), id))
+      json_object_get(json_object_get(check->copied, "exported"), id) ||
+      json_object_get(check->counterparts, id))
     return true;
   if (json_object_get(json_object_get(check->copied, "landing"), id)) return false;
   if (!check->opened) check->odb = abx__repository_objects(check->copied);
@@ -106,26 +132,54 @@ static bool is_saved(ref_check *check, const char *name, const char *id) {
          git_odb_exists_ext(check->odb, &oid, GIT_ODB_LOOKUP_NO_REFRESH);
 }
 
-static const char *id_of(const ref_check *check, const char *name) {
-  return abx__json_string_or_empty(json_object_get(check->latest, name), "id");
+static bool is_from_host(const char *name) {
+  return abx__starts_with(name, "refs/remotes/" ABX__HOST_REMOTE "/") ||
+         abx__starts_with(name, "refs/remotes/" ABX__OTHER_HOST_REMOTE "/");
 }
 
-static int add_unsaved(ref_check *check, bool with_head, json_t *unsaved) {
+/* Goes through the commits by their parents, nearest first. */
+static json_t *with_commits(ref_check *check, json_t *ref) {
+  json_t *copy = json_copy(ref), *list = json_array(), *met = json_object();
+  json_t *queue = json_pack("[O]", json_object_get(ref, "id"));
+  bool more = false;
+  for (size_t i = 0; i < json_array_size(queue); i++) {
+    const char *id = json_string_value(json_array_get(queue, i));
+    if (!id || json_object_get(met, id) || (i > 0 && is_saved(check, "", id))) continue;
+    json_object_set_nocheck(met, id, json_true());
+    const json_t *commit = json_object_get(check->commits, id);
+    if (!commit || json_array_size(list) == ABX__MAX_LISTED_COMMITS) {
+      more = true;
+      continue;
+    }
+    json_array_append_new(
+        list, json_pack("{ss sO*}", "id", id, "subject", json_object_get(commit, "subject")));
+    json_array_extend(queue, json_object_get(commit, "parents"));
+  }
+  json_decref(queue);
+  json_decref(met);
+  json_object_set_new(copy, "commits", list);
+  json_object_set_new(copy, "more", json_boolean(more));
+  return copy;
+}
+
+static int add_unsaved(ref_check *check, json_t *unsaved) {
   int failed = 0;
   for (size_t i = check->first; i < check->end; i++) {
     json_t *ref = json_array_get(check->refs, i);
-    failed |= json_object_set_nocheck(check->latest, abx__json_string_or_empty(ref, "ref"), ref);
-    if (abx__starts_with(abx__json_string_or_empty(ref, "ref"), "refs/remotes/"))
+    const char *name = abx__json_string_or_empty(ref, "ref");
+    if (is_from_host(name)) continue;
+    failed |= json_object_set_nocheck(check->latest, name, ref);
+    if (abx__starts_with(name, "refs/remotes/"))
       failed |=
           json_object_set_nocheck(check->pushed, abx__json_string_or_empty(ref, "id"), json_true());
   }
-  const char *name, *head = id_of(check, "HEAD");
-  if (abx__starts_with(head, "ref: ")) head = id_of(check, head + strlen("ref: "));
+  const char *name;
   json_t *ref;
   json_object_foreach(check->latest, name, ref) {
-    const char *id = abx__json_string_or_empty(ref, "id");
-    if ((with_head || strcmp(id, head) != 0) && !is_saved(check, name, id))
-      failed |= json_array_append(unsaved, ref);
+    if (is_saved(check, name, abx__json_string_or_empty(ref, "id"))) continue;
+    failed |= json_array_size(unsaved) < MAX_LISTED_REFS
+                  ? json_array_append_new(unsaved, with_commits(check, ref))
+                  : json_array_append_new(unsaved, json_copy(ref));
   }
   return failed;
 }
@@ -144,24 +198,27 @@ static void add_kept_ids(json_t *ids, const json_t *kept, const char *folder) {
   json_decref(by_name);
 }
 
-json_t *abx__unsaved_refs(const json_t *facts, const abx__changeset *set,
-                          const abx__changeset *kept, bool with_head) {
+json_t *abx__unsaved_refs(const char *store, const json_t *facts, const abx__changeset *set,
+                          const abx__changeset *kept) {
   const json_t *refs = set->refs;
-  json_t *unsaved = json_array();
-  int failed = 0;
+  json_t *unsaved = json_array(), *counterparts = NULL;
+  int failed = json_array_size(refs) && abx__counterparts_load(store, &counterparts, NULL) < 0;
   for (size_t first = 0, end; !failed && first < json_array_size(refs); first = end) {
     const char *folder = abx__json_string_or_empty(json_array_get(refs, first), "repository");
     for (end = first; end < json_array_size(refs); end++)
       if (strcmp(abx__json_string_or_empty(json_array_get(refs, end), "repository"), folder) != 0)
         break;
-    ref_check check = {
-        refs, abx__copied_repository(facts, folder), first, end, json_object(), json_object()};
+    ref_check check = {refs,          abx__copied_repository(facts, folder),
+                       counterparts,  set->commits,
+                       first,         end,
+                       json_object(), json_object()};
     add_kept_ids(check.pushed, kept ? kept->refs : NULL, folder);
-    failed = add_unsaved(&check, with_head, unsaved);
+    failed = add_unsaved(&check, unsaved);
     git_odb_free(check.odb);
     json_decref(check.latest);
     json_decref(check.pushed);
   }
+  json_decref(counterparts);
   if (failed) json_decref(unsaved);
   return failed ? NULL : unsaved;
 }
@@ -185,7 +242,25 @@ static const char *plain_word_or(const char *word, const char *otherwise) {
   return len && len <= MAX_ADVISED_WORD && !word[len] && *word != '-' ? word : otherwise;
 }
 
-bool abx__advise_on_ref(const json_t *facts, const json_t *ref, const char *box, abx__buf *out) {
+/* The branch that the ref last went to, or else a name that says where it came from. */
+static void add_branch_name(const json_t *copied, const json_t *ref, const char *box,
+                            const char *word, abx__buf *out) {
+  const char *name, *last = NULL;
+  json_t *made;
+  json_object_foreach(json_object_get(copied, "branches"), name, made) {
+    if (json_equal(json_object_get(made, "ref"), json_object_get(ref, "ref")))
+      last = plain_word_or(name, last);
+  }
+  if (last)
+    abx__buf_text(out, last);
+  else if (abx__ends_with(word, "HEAD"))
+    abx__buf_printf(out, "agentbox/%s/detached-%.7s", box,
+                    plain_word_or(abx__json_string_or_empty(ref, "id"), "HEAD"));
+  else
+    abx__buf_printf(out, "agentbox/%s/%s", box, word);
+}
+
+bool abx__advise_on_ref(const json_t *facts, json_t *ref, const char *box, abx__buf *out) {
   const char *name = abx__json_string_or_empty(ref, "ref");
   const char *folder = abx__json_string_or_empty(ref, "repository");
   const char *place = *folder ? plain_word_or(folder, "DIR") : "";
@@ -194,12 +269,15 @@ bool abx__advise_on_ref(const json_t *facts, const json_t *ref, const char *box,
                     *place ? " " : "");
     return true;
   }
+  const json_t *copied = abx__copied_repository(facts, folder);
   bool is_branch = abx__starts_with(name, "refs/heads/");
-  if (!abx__copied_repository(facts, folder) || (!is_branch && abx__starts_with(name, "refs/")))
-    return false;
-  if (is_branch) name += strlen("refs/heads/");
-  abx__buf_printf(out, "agentbox export %s --branch NEW --ref %s%s%s", box,
-                  plain_word_or(name, "REF"), *place ? " --repository " : "", place);
+  if (!copied || (!is_branch && abx__starts_with(name, "refs/"))) return false;
+  const char *word = plain_word_or(is_branch ? name + strlen("refs/heads/") : name, "REF");
+  abx__buf_printf(out, "agentbox export %s --branch ", box);
+  size_t start = out->len;
+  add_branch_name(copied, ref, box, word, out);
+  if (!out->bad) abx__json_set_text(ref, "branch", (char *)out->data + start);
+  abx__buf_printf(out, " --ref %s%s%s", word, *place ? " --repository " : "", place);
   return true;
 }
 
@@ -210,8 +288,8 @@ int abx__check_saved(const char *store, const char *root, const char *box,
   ABX__TRY(abx__store_load_facts(store, &facts, error));
   abx__mentions files = {0}, commits = {0};
   abx__buf text = {0}, advice = {0};
-  int rc = mention_files(root, set, kept, job, &files, error);
-  json_t *refs = abx__unsaved_refs(facts, set, kept, true);
+  int rc = mention_files(store, facts, root, set, kept, job, &files, error);
+  json_t *refs = abx__unsaved_refs(store, facts, set, kept);
   for (size_t i = 0; i < json_array_size(refs); i++) {
     abx__mention_ref(&commits, json_array_get(refs, i));
     if (!advice.len) abx__advise_on_ref(facts, json_array_get(refs, i), box, &advice);

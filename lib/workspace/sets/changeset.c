@@ -91,6 +91,7 @@ static int fill(abx__changeset *set, const char *store, const char *id, abx__err
     abx__pack_hold_only(storage->pack, (const abx__table *[]){&tables->seen, &tables->before}, 2);
   snprintf(set->id, sizeof set->id, "%s", id);
   set->new_repositories = json_object_get(tables->facts, "new_repositories");
+  set->commits = json_object_get(tables->facts, "commits");
   set->refs = json_object_get(tables->facts, "refs");
   set->tracked = json_object_get(tables->facts, "tracked");
   set->ignored = json_object_get(tables->facts, "ignored");

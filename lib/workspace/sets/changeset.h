@@ -27,6 +27,8 @@ typedef struct abx__changeset {
   json_t *new_repositories;
   /* The guest's refs, as [{repository, ref, id}]. Only the guest vouches for them. */
   json_t *refs;
+  /* Likewise, or NULL: the commits that were made in the box, as {subject, parents} by id. */
+  json_t *commits;
   /* New files that git tracks in the box although the user's rules ignore them, sorted. */
   json_t *tracked;
   json_t *ignored, *hidden; /* see workspace/sets/leftovers.h */

@@ -272,14 +272,15 @@ static int run(freezing *self, char id[ABX__SET_ID_SIZE]) {
 }
 
 int abx__freeze(const abx__freeze_spec *spec, abx__changeset **out, abx__error *error) {
-  freezing self = {.freezer = {.spec = spec,
-                               .store.pack = -1,
-                               .pack = &self.pack,
-                               .facts = json_pack("{s[] s[] s[] s[] s[]}", "new_repositories",
-                                                  "refs", "tracked", "ignored", "hidden"),
-                               .error = error},
-                   .fd = -1,
-                   .error = error};
+  freezing self = {
+      .freezer = {.spec = spec,
+                  .store.pack = -1,
+                  .pack = &self.pack,
+                  .facts = json_pack("{s[] s[] s{} s[] s[] s[]}", "new_repositories", "refs",
+                                     "commits", "tracked", "ignored", "hidden"),
+                  .error = error},
+      .fd = -1,
+      .error = error};
   char id[ABX__SET_ID_SIZE];
   int rc = run(&self, id);
   if (self.fd >= 0) unlink(self.draft);

@@ -281,6 +281,28 @@ static int take_ref(receiver *self, abx__cur body) {
   return json_array_append_new(list_of(self, "refs"), ref) ? abx__fail_memory(self->error) : 0;
 }
 
+static bool is_object_id(const char *id) {
+  size_t len = strspn(id, "0123456789abcdef");
+  return !id[len] && (len == 40 || len == 64);
+}
+
+static int take_commit(receiver *self, abx__cur body) {
+  ABX__TRY(charge_ref(self, body.left));
+  const char *id = abx__cur_string(&body), *subject = abx__cur_string(&body);
+  json_t *parents = json_array();
+  int failed = 0;
+  for (size_t i = 0; i < ABX__MAX_LISTED_PARENTS && body.left && !body.bad; i++) {
+    const char *parent = abx__cur_string(&body);
+    if (is_object_id(parent)) failed |= json_array_append_new(parents, json_string(parent));
+  }
+  json_t *commit = json_pack("{so so}", "subject", abx__json_text(subject), "parents", parents);
+  if (abx__cur_done(&body) && is_object_id(id))
+    failed |= json_object_set(list_of(self, "commits"), id, commit);
+  json_decref(commit);
+  if (!abx__cur_done(&body)) return abx__transfer_nonsense(self->error);
+  return failed ? abx__fail_memory(self->error) : 0;
+}
+
 static int take_all(receiver *self) {
   abx__cur body;
   int kind = abx__transfer_receive(self->guest, &body, self->error);
@@ -297,6 +319,8 @@ static int take_all(receiver *self) {
       ABX__TRY(take_tracked(self, body));
     } else if (kind == ABX__FILES_LEFTOVER) {
       ABX__TRY(take_leftover(self, body));
+    } else if (kind == ABX__FILES_COMMIT) {
+      ABX__TRY(take_commit(self, body));
     } else if (kind == ABX__FILES_REPOSITORY) {
       ABX__TRY(take_repository(self, body));
     } else {

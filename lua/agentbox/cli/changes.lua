@@ -1,4 +1,5 @@
 -- Describes a set of changes, and what an export did with it.
+local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
 local errors = require "agentbox.errors"
 local sys = require "agentbox.sys"
@@ -17,7 +18,15 @@ local changes = {}
 ---@field merge boolean
 ---@field conflict_reason? string
 
+---A ref of the box's with commits that the host lacks.
+---@class cli.Ref
+---@field repository string
+---@field ref string
+---@field branch? string  the one that `command` exports it to
+---@field command? string
+
 ---@class cli.Set
+---@field refs cli.Ref[]
 ---@field set string
 ---@field folder string
 ---@field files cli.File[]
@@ -30,6 +39,10 @@ local changes = {}
 local LETTERS = { added = "A", modified = "M", deleted = "D", renamed = "R", mode = "X" }
 local MAX_LISTED = 40
 
+---@type cli.Option
+changes.FOLDER = { name = "folder", short = "C", value = "DIR",
+  help = "the project's folder, also if it has moved there" }
+
 ---Splits `[NAME] [PATH...]`. A first word that is no box is a path only if it looks like one.
 ---@param args cli.Arguments
 ---@return string? name
@@ -41,10 +54,41 @@ function changes.name_and_paths(args)
   return not is_path and first or nil, paths[1] and paths
 end
 
+---The folder's one box, or else the one box whose folder has gone.
+---@param folder string
+---@return string
+local function box_of(folder)
+  local own, lost = {}, {}
+  for _, box in ipairs((api.call("list"))) do
+    if box.folder == folder then own[#own + 1] = box.name end
+    if box.folder and not sys.stat(box.folder) then lost[#lost + 1] = box.name end
+  end
+  local names = own[1] and own or lost
+  if #names ~= 1 then
+    errors.raise("EINVAL", "name the box of %s%s", ui.escape(folder),
+      names[1] and ": " .. table.concat(names, ", ") or " ('agentbox ls' lists them)")
+  end
+  return names[1]
+end
+
+---Closes the box again, so that the next to open it loads the policy from the new place.
+---@param name? string
+---@param folder string
+---@return string name
+local function follow_folder(name, folder)
+  local box <close> = boxes.open(name or box_of(folder))
+  if box:call("set_folder", { folder = folder }).moved then
+    ui.say("box %s now belongs to %s", box.name, ui.escape(folder))
+  end
+  return box.name
+end
+
 ---Opens the box that `name_and_paths` found, whose name may have been meant as a new folder's.
 ---@param name? string
+---@param folder? string  where its project is now
 ---@return agentbox.Handle
-function changes.open(name)
+function changes.open(name, folder)
+  if folder then name = follow_folder(name, boxes.folder(folder)) end
   local ok, box = pcall(boxes.open, name)
   if ok then return box end
   local failure = box --[[@as agentbox.Error]]
@@ -165,6 +209,21 @@ function changes.say_notes(set)
   for _, note in ipairs(set.notes) do ui.say("%s", changes.note(note)) end
 end
 
+---Says only the notes on commits that the host lacks.
+---@param set cli.Set
+function changes.say_commits(set)
+  for _, note in ipairs(set.notes) do
+    if note.path == ".git" then ui.say("%s", note.text) end
+  end
+end
+
+---For a set without files. "No changes" would deny the commits that its notes name.
+---@param set cli.Set
+function changes.print_empty(set)
+  ui.print(set.refs[1] and "No changed files, but the box has commits that you lack."
+    or "No changes.")
+end
+
 ---Says one line for each item, up to a limit.
 ---@generic T
 ---@param items T[]
@@ -199,7 +258,8 @@ end
 ---Reports the result of the call "export".
 ---@param name string  the box's
 ---@param result table
-function changes.report(name, result)
+---@param has_commits? boolean  that the host lacks
+function changes.report(name, result, has_commits)
   local merged = 0
   for _, file in ipairs(result.applied) do merged = merged + (file.merged and 1 or 0) end
   if result.applied[1] then
@@ -207,7 +267,9 @@ function changes.report(name, result)
       merged > 0 and (", %d merged with your edits"):format(merged) or "",
       result.patch and " Take it back with: agentbox undo" or "")
   else
-    ui.print(result.held[1] and "Nothing was exported." or "Nothing to export.")
+    ui.print(result.held[1] and "Nothing was exported."
+      or has_commits and "No files to export, but the box has commits that you lack."
+      or "Nothing to export.")
   end
   changes.say_held("agentbox export " .. name, result.held)
   if result.newer > 0 then

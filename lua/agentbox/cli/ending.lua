@@ -165,7 +165,8 @@ function ending.finish(box, order, outcome, has_workspace)
   if box and saved and (order.discard or disposable) then
     attempt(report, "remove the box", remove, box, order.discard, report)
   end
-  if box and has_workspace and report.kept and order.review and not report.changes then
+  if box and has_workspace and report.kept and (order.review or report.unsaved)
+    and not report.changes then
     local ok, changes = pcall(box.call, box, "changes")
     report.changes = ok and changes or nil
   end

@@ -52,25 +52,35 @@ local ACTIONS = {
     view.message = "Nothing is taken. Press y to take a file, or q to quit."
   end,
 }
-local SAME_AS = {
+review.SAME_AS = {
   j = "down", k = "up", tab = "down", ["shift-tab"] = "up", g = "home", G = "end", l = "right",
   enter = "right", h = "left", escape = "left", f = "page-down", b = "page-up",
   ["ctrl-f"] = "page-down", ["ctrl-b"] = "page-up", ["ctrl-c"] = "q",
 }
 
+---Takes over the terminal until the result is closed.
+---@return table
+function review.screen()
+  local raw = terminal.raw()
+  local screen = process.defer(function()
+    local _ <close> = raw
+    io.stdout:write(LEAVE):flush()
+  end)
+  sys.discard_input(0)
+  io.stdout:write(ENTER):flush()
+  return screen
+end
+
 ---@param view review.View
 ---@return "export"|"tool"|"quit"
 local function interact(view)
-  local _ <close> = terminal.raw()
-  local _ <close> = process.defer(function() io.stdout:write(LEAVE):flush() end)
-  sys.discard_input(0)
-  ui.write(ENTER)
+  local _ <close> = review.screen()
   while true do
     local rows, columns = terminal.size()
     ui.write(view:draw(rows, columns))
     local key = terminal.key(nil, rows, columns)
     if not key then return "quit" end
-    local action = not view.help and ACTIONS[SAME_AS[key] or key]
+    local action = not view.help and ACTIONS[review.SAME_AS[key] or key]
     if key ~= "resize" then view.message, view.help = nil, nil end
     local outcome = action and action(view)
     if outcome then return outcome end

@@ -138,7 +138,9 @@ def test_commits_come_back_on_a_new_branch(shared):
             f"git -C {folder} rev-parse HEAD").stdout
         git(sandbox, folder, "fsck", "--full", "--strict")
     assert all(hashlib.sha1(path.read_bytes()).digest() == files[path] for path in files)
-    assert "commits" not in removal(shared)
+    shared.sh("echo uncommitted > linked/a")
+    said = removal(shared)
+    assert "commits" not in said and "1 changed file (linked/a)" in said
 
 
 def test_a_stash_or_another_branch_is_unexported_work(shared):

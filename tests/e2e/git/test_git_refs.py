@@ -18,26 +18,28 @@ def test_following_the_advice_brings_back_a_branch_a_worktrees_head_and_the_stas
     assert notes == sandbox("export", "--yes").stderr and len(notes.splitlines()) == 3
     refusal = sandbox("export", "--branch", "idea", status=125).stderr
     assert "--ref" in refusal and "branch idea" in refusal
-    for step in range(4):
+    for _ in range(4):
         advice = re.search("'agentbox (.*?)'", sandbox("rm", status=125).stderr)[1]
         assert advice in notes or advice == "export box"
-        words = shlex.split(advice.replace("NEW", f"new/{step}"))
+        words = shlex.split(advice)
         sandbox(*words, *["--yes"] * (advice == "export box"))
     sandbox("rm")
-    subjects = sandbox.git("for-each-ref", "--format=%(subject)", "refs/heads/new")
+    subjects = sandbox.git("for-each-ref", "--format=%(subject)", "refs/heads/agentbox/box")
     assert sorted(subjects.split()) == ["Detached", "Idea"]
     assert (sandbox.project / "a").read_text() == "stashed\n"
 
 
-def test_heads_commits_are_named_once_no_file_shows_them_and_a_name_stays_text(sandbox):
+def test_heads_commits_are_named_whether_or_not_files_show_them_and_a_name_stays_text(sandbox):
     sandbox.commit({"a": "1\n"})
     box = sandbox.start("box")
     box.sh("echo 2 > a; git commit -qam Two")
-    assert sandbox("diff", "--stat").stderr == ""
+    note = 'has 1 commit that you lack ("Two"); get it with: agentbox export box --branch '
+    assert note + "agentbox/box/main --ref main\n" in sandbox("diff", "--stat").stderr
     sandbox("export", "--yes")
-    assert "--branch NEW --ref main\n" in sandbox("diff", "--stat").stderr
+    shown = sandbox("diff", "--stat")
+    assert note in shown.stderr and "the box has commits" in shown.stdout
     box.sh("git branch -m 'x;reboot'")
-    assert "--branch NEW --ref REF\n" in sandbox("diff", "--stat").stderr
+    assert "--branch agentbox/box/REF --ref REF\n" in sandbox("diff", "--stat").stderr
 
 
 def test_run_says_that_it_kept_a_box_for_its_commits(sandbox):
@@ -45,7 +47,7 @@ def test_run_says_that_it_kept_a_box_for_its_commits(sandbox):
     terminal = Terminal(sandbox, "run", "--", "git", "commit", "--allow-empty", "-qm", "One")
     assert terminal.finish() == 0
     assert b"kept box project, which has commits" in terminal.seen
-    assert b"agentbox export project --branch NEW --ref main" in terminal.seen
+    assert b"agentbox export project --branch agentbox/project/main --ref main" in terminal.seen
 
 
 def test_older_entries_of_the_stash_are_guarded_when_the_newest_is_exported(sandbox):

@@ -106,4 +106,30 @@ function page.layout(file, patch, width)
   return rows
 end
 
+---A commit's message, what is held back in it, and its whole patch.
+---@param commit review.Commit
+---@param width integer
+---@return review.Row[]
+function page.layout_commit(commit, width)
+  local rows = {}
+  local function add(line, style, sign)
+    for i, piece in ipairs(split(changes.show_line(line), width - 1)) do
+      rows[#rows + 1] = { text = (i > 1 and "»" or sign or "") .. piece, style = style }
+    end
+  end
+  add(("%s by %s"):format(commit.source:sub(1, 10), commit.author), "dim")
+  for _, file in ipairs(commit.held) do
+    local is_risk = file.why == "risk"
+    add(("%s: %s: %s"):format(is_risk and "risky" or "denied", file.path, file.reason),
+      is_risk and "yellow" or "red")
+  end
+  for line in commit.message:gmatch("([^\n]*)\n?") do add(line, nil, " ") end
+  local in_header = false
+  for line in commit.patch:gmatch("([^\n]*)\n") do
+    in_header = line:find("^diff ") or in_header and not line:find("^@@")
+    add(line, in_header and "bold" or line:find("^@") and "cyan" or STYLES[line:sub(1, 1)])
+  end
+  return rows
+end
+
 return page

@@ -78,7 +78,10 @@ end
 local function review(name, report, disposable)
   local box <close> = api.open(name)
   if not require("agentbox.cli.review").offer(box, report.changes) then return false end
-  if not disposable then return true end
+  if not disposable then
+    require("agentbox.cli.changes").say_commits(report.changes)
+    return true
+  end
   local ok, result = pcall(box.call, box, "remove", { recoverable = true })
   if not ok and not errors.is(result, "EUNSAVED") then error(result, 0) end
   local leftovers = ok and ending.describe_leftovers(name, result)
@@ -106,8 +109,11 @@ local function hand_over(name, report, order)
   elseif changed or report.unsaved then
     ui.say("kept box %s, which has changes: see 'agentbox diff %s', take them with"
       .. " 'agentbox export %s'", name, name, name)
+    if report.changes then require("agentbox.cli.changes").say_commits(report.changes) end
   elseif unnamed then
     ui.say("kept box %s", name)
+  elseif report.changes then
+    require("agentbox.cli.changes").say_commits(report.changes)
   end
 end
 

@@ -55,18 +55,19 @@ A PATH is relative to the workspace. Naming one also brings in what your ignore 
     options.JSON,
     { name = "unchecked", help = "if the policy no longer loads, give a patch without on_export" },
     { name = "set", value = "ID", help = "show a set that was frozen before" },
+    changes.FOLDER,
   },
   max_arguments = math.huge,
   examples = { "agentbox diff --stat", "agentbox diff web src/", "agentbox diff web > web.patch" },
   run = function(args)
     if args.stat and args.json then ui.fail("give either --stat or --json, not both") end
     local name, paths = changes.name_and_paths(args)
-    local box <close> = changes.open(name)
+    local box <close> = changes.open(name, args.folder)
     local set = box:call("changes", { set = args.set, paths = paths, shown = true, check = true })
     if args.json then
       ui.json(set.files)
     elseif not set.files[1] then
-      if args.stat or sys.isatty(1) then ui.print("No changes.") end
+      if args.stat or sys.isatty(1) then changes.print_empty(set) end
       changes.say_how_paths_start(box, paths)
     elseif args.stat then
       changes.print_stat(set)

@@ -1,4 +1,5 @@
 -- Implements `agentbox export`, the verb to apply a box's changes to this folder.
+local branch = require "agentbox.cli.branch"
 local changes = require "agentbox.cli.changes"
 local errors = require "agentbox.errors"
 local options = require "agentbox.cli.options"
@@ -42,31 +43,6 @@ local function confirm(box, request)
     plan.held[1] and (", holding back %d"):format(#plan.held) or ""), true)
 end
 
----@param box agentbox.Handle
----@param args cli.Arguments
----@return integer status
-local function export_branch(box, args)
-  local result = box:call("export_branch",
-    { branch = args.branch, ref = args.ref, repository = args.repository, risky = args.risky })
-  if args.json then
-    ui.json(result)
-  elseif result.held[1] then
-    ui.print("No branch was made.")
-    changes.say_held(("agentbox export %s --branch %s"):format(box.name, text.quote(args.branch)),
-      result.held)
-  else
-    for _, repository in ipairs(result.repositories) do
-      if result.repositories[2] then ui.print("%s:", ui.escape(repository.path)) end
-      for _, commit in ipairs(repository.commits) do
-        ui.print("%s %s", ui.paint("dim", commit.id:sub(1, 10)), ui.escape(commit.subject))
-      end
-    end
-    ui.print("Brought %s onto the branch %s.", text.count(result.commits, "commit"),
-      ui.escape(args.branch))
-  end
-  return result.held[1] and 1 or 0
-end
-
 ---@type cli.Verb
 return {
   summary = "apply a box's changes to this folder",
@@ -75,6 +51,8 @@ return {
 It applies the set that 'agentbox diff' last showed or, once that is used up, what the box has now.
 Your own edits are merged in. Conflicts, risky files and what the policy denies are held back. It is
 all or nothing, and 'agentbox undo' takes it back.
+
+With --branch it brings commits instead. A later export fast-forwards the branch that it made.
 
 It exits with 1 if anything was held back or the box has newer changes.]],
   options = {
@@ -86,9 +64,12 @@ It exits with 1 if anything was held back or the box has newer changes.]],
     { name = "theirs", value = "PATH", many = true,
       help = "in a conflict here, replace your version with the box's" },
     { name = "branch", value = "B",
-      help = "bring the box's commits onto this new branch, and leave your files alone" },
+      help = "bring the box's commits onto this branch, and leave your files alone" },
     { name = "ref", value = "REF", help = "with --branch: the box's branch (default: HEAD)" },
     { name = "repository", value = "DIR", help = "with --branch: only this one of the workspace" },
+    branch.FORCE,
+    branch.SIGN,
+    changes.FOLDER,
     { name = "dry-run", short = "n", help = "only say what would happen" },
     options.JSON,
   },
@@ -101,13 +82,17 @@ It exits with 1 if anything was held back or the box has newer changes.]],
   run = function(args)
     local name, paths = changes.name_and_paths(args)
     if args.set and args.latest then ui.fail("give either --set or --latest, not both") end
-    if args.branch and (paths or args.set or args.theirs[1] or args.dry_run) then
-      ui.fail("--branch takes whole commits: it goes with no PATH, --set, --theirs or --dry-run")
-    elseif not args.branch and (args.ref or args.repository) then
-      ui.fail("--ref and --repository go with --branch")
+    if args.branch and (paths or args.set or args.theirs[1]) then
+      ui.fail("--branch takes whole commits: it goes with no PATH, --set or --theirs")
+    elseif not args.branch and (args.ref or args.repository or args.force or args.sign) then
+      ui.fail("--ref, --repository, --force and --sign go with --branch")
     end
-    local box <close> = changes.open(name)
-    if args.branch then return export_branch(box, args) end
+    local box <close> = changes.open(name, args.folder)
+    if args.branch then
+      return branch.export(box, { branch = args.branch, ref = args.ref, risky = args.risky,
+        repository = args.repository, force = args.force, sign = args.sign,
+        dry_run = args.dry_run }, args.json)
+    end
 
     local request = { set = args.set, latest = args.latest, paths = paths, risky = args.risky,
       overwrite = args.theirs, dry_run = args.dry_run }
@@ -119,10 +104,10 @@ It exits with 1 if anything was held back or the box has newer changes.]],
       print_plan(result)
       changes.say_held("agentbox export " .. box.name, result.held)
     else
-      changes.report(box.name, result)
-      if not result.applied[1] and not result.held[1] then
-        changes.say_notes((box:call("changes", { set = result.set })))
-      end
+      local set = not result.applied[1] and not result.held[1]
+        and box:call("changes", { set = result.set }) or nil
+      changes.report(box.name, result, set and set.refs[1] ~= nil)
+      if set then changes.say_notes(set) end
     end
     return changes.is_complete(result) and 0 or 1
   end,

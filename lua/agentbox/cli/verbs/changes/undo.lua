@@ -13,7 +13,9 @@ local function print_history(history)
   local rows = {}
   for i, export in ipairs(history) do
     rows[i] = { text.age(export.time), export.box .. (export.sync and " (sync)" or ""),
-      tostring(#export.files), export.patch and ui.path(export.patch) or "" }
+      export.branches[1] and "branch " .. ui.escape(export.branches[1].branch)
+        or tostring(#export.files),
+      export.patch and ui.path(export.patch) or "" }
   end
   ui.table({ "EXPORTED", "BOX", "FILES", "PATCH" }, rows)
 end
@@ -27,6 +29,13 @@ local function print_undone(result, dry_run)
     ui.print("%s %s%s", changes.letter(file), changes.name(file),
       skipped[file.path] and ui.paint("yellow", "  left alone: edited since") or "")
   end
+  for _, move in ipairs(result.branches) do
+    local name = "branch " .. move.branch
+    ui.print("%s%s  %s", ui.escape(name), move.path == "." and "" or " in " .. ui.escape(move.path),
+      skipped[name] and ui.paint("yellow", "left alone: changed since, or checked out")
+      or ("from %s, %s"):format(move.id:sub(1, 10),
+        move.old_id and "back to " .. move.old_id:sub(1, 10) or "deleted"))
+  end
   ui.print("%s this export from %s, made %s.", dry_run and "Would undo" or "Undid", result.box,
     text.age(result.time))
   if result.patch then ui.print("Its patch stays in %s", ui.path(result.patch)) end
@@ -38,7 +47,9 @@ return {
   usage = "[OPTIONS]",
   description = [[
 Run it again to go further back. It works after the box is gone; if the box is still there, it
-offers those changes again. It refuses, and exits with 1, rather than overwrite a later edit.]],
+offers those changes again. A branch goes back to where it was.
+
+It refuses, and exits with 1, rather than overwrite a later edit.]],
   options = {
     { name = "folder", short = "C", value = "DIR", help = "this folder, not the current one" },
     { name = "list", help = "list the exports that can be undone, newest first" },

@@ -1,0 +1,133 @@
+"""Exports to a branch that exists: fast-forward, replace, undo, sign, review, and a moved folder."""
+import pytest
+
+from terminal import Terminal
+
+
+def commit(box, subject, path="a"):
+    box.sh(f"echo {subject} >> {path}; git add -A; git commit -qm {subject}")
+
+
+def subjects(sandbox, span):
+    return sandbox.git("log", "--format=%s", span).split()
+
+
+@pytest.mark.parametrize("policy", ["{}", "{ workspace = { exclude = { 'secret' } } }"])
+def test_a_branch_is_fast_forwarded_replaced_when_asked_and_undone(sandbox, policy):
+    sandbox.commit({"a": "1\n", "secret": "x\n"})
+    box = sandbox.start("box", "--policy", sandbox.policy("return " + policy))
+    commit(box, "One")
+    sandbox("export", "--branch", "got")
+    commit(box, "Two")
+    assert "--branch got --ref main" in sandbox("diff", "--stat").stderr
+    assert "1 commit onto" in sandbox("export", "--branch", "got").stdout
+    assert "up to date" in sandbox("export", "--branch", "got").stdout
+    assert subjects(sandbox, "main..got") == ["Two", "One"]
+    before = sandbox.git("rev-parse", "got")
+
+    box.sh("git commit -q --amend -m Other")
+    assert "--force" in sandbox("export", "--branch", "got", status=125).stderr
+    sandbox("export", "--branch", "got", "--force", "--dry-run")
+    assert sandbox.git("rev-parse", "got") == before
+    assert "agentbox undo" in sandbox("export", "--branch", "got", "--force").stdout
+    assert subjects(sandbox, "main..got") == ["Other", "One"]
+    assert sandbox.git("show", "got:secret") == "x\n"
+    sandbox("undo")
+    assert sandbox.git("rev-parse", "got") == before
+    assert "branch main" in sandbox("rm", status=125).stderr
+
+    sandbox("export", "--branch", "got", "--force")
+    box.sh("echo dirty >> a")
+    assert "1 changed file (a)" in sandbox("rm", status=125).stderr
+    box.sh("git checkout -q a")
+    sandbox("stop")
+    sandbox("rm")
+    for _ in range(3):
+        sandbox("undo")
+    assert sandbox.git("branch", "--list", "got") == ""
+    sandbox.git("fsck", "--strict")
+
+
+def test_a_branch_that_the_user_is_on_or_has_added_to_is_left_alone(sandbox):
+    sandbox.commit({"a": "1\n"})
+    sandbox.git("branch", "theirs")
+    box = sandbox.start("box")
+    commit(box, "One")
+    refusal = sandbox("export", "--branch", "theirs", "--force", status=125).stderr
+    assert "this box did not make" in refusal
+    sandbox("export", "--branch", "got")
+    commit(box, "Two")
+    sandbox.git("switch", "-q", "got")
+    assert "checked out" in sandbox("export", "--branch", "got", status=125).stderr
+    assert "branch got" in sandbox("undo", status=1).stderr
+    sandbox.git("commit", "-q", "--allow-empty", "-m", "Mine")
+    sandbox.git("switch", "-q", "main")
+    refusal = sandbox("export", "--branch", "got", "--force", status=125).stderr
+    assert "you have changed the branch" in refusal
+    assert subjects(sandbox, "main..got") == ["Mine", "One"]
+
+
+def test_commits_are_signed_with_the_users_key_and_stay_signed(sandbox):
+    sandbox.commit({"a": "1\n"})
+    key, signers = sandbox.root / "key", sandbox.root / "signers"
+    sandbox.host("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", str(key))
+    signers.write_text("* " + key.with_suffix(".pub").read_text())
+    box = sandbox.start("box")
+    for name, value in {"gpg.format": "ssh", "user.signingkey": "/missing", "commit.gpgsign": "true",
+                        "gpg.ssh.allowedSignersFile": str(signers)}.items():
+        sandbox.git("config", name, value)
+    box.sh("echo 2 > a; git commit -qam One --author 'Agent <agent@example.test>'")
+    advice = sandbox("export", "--branch", "got").stderr.split("with: agentbox ")[1].split()
+    assert "cannot sign" in sandbox(*advice, status=125).stderr
+    sandbox.git("config", "user.signingkey", str(key))
+    sandbox(*advice)
+    first = sandbox.git("rev-parse", "got")
+    commit(box, "Two")
+    assert sandbox("export", "--branch", "got", "--sign").stderr == ""
+    assert sandbox.git("rev-parse", "got~") == first
+    assert sandbox.git("log", "--format=%G?%s", "main..got").split() == ["GTwo", "GOne"]
+    assert sandbox.git("log", "-1", "--format=%an", "got~") == "Agent\n"
+    sandbox("rm")
+
+
+def test_review_takes_commits_up_to_the_first_that_is_left(sandbox):
+    sandbox.commit({"a": "1\n"})
+    box = sandbox.start("box")
+    box.sh("git switch -qc idea")
+    for subject, path in [("One", "a"), ("Two", ".envrc"), ("Three", "a")]:
+        commit(box, subject, path)
+    box.sh("git switch -q main")
+    terminal = Terminal(sandbox, "review")
+    assert terminal.finish() == 0 and b"review box --commits" in terminal.seen
+    assert b'idea has 3 commits that you lack ("Three", "Two", "One")' in terminal.seen
+    terminal = Terminal(sandbox, "review", "--commits")
+    for shown, key in [("+One", "y"), ("risky: .envrc", "y"), ("Press !", "!"), ("+Three", "n")]:
+        terminal.expect(shown.encode())
+        terminal.type(key.encode())
+    assert terminal.finish() == 0 and b"Left 1 commit" in terminal.seen
+    assert subjects(sandbox, "main..agentbox/box/idea") == ["Two", "One"]
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_folder_that_has_moved_is_named_once(sandbox, stopped):
+    sandbox.commit({"a": "1\n"})
+    box = sandbox.start("box")
+    commit(box, "One")
+    sandbox("export", "--branch", "got")
+    commit(box, "Two")
+    if stopped:
+        sandbox("stop")
+    moved, other = sandbox.root / "moved", sandbox.root / "other"
+    other.mkdir()
+    assert "still there" in sandbox("diff", "box", "-C", str(other), status=125).stderr
+    sandbox.project.rename(moved)
+    sandbox.project = moved
+    assert "-C DIR" in sandbox("export", "box", "--branch", "got", status=125).stderr
+    assert "lacks most" in sandbox("diff", "box", "-C", str(other), status=125).stderr
+    sandbox("export", "-C", ".", "--branch", "got")
+    assert subjects(sandbox, "main..got") == ["Two", "One"]
+    sandbox("export", "--yes")
+    assert (moved / "a").read_text() == "1\nOne\nTwo\n"
+    assert len(sandbox.json("undo", "--list")) == 3
+    sandbox("exec", "box", "--", "true")
+    sandbox("rm")
