@@ -76,6 +76,7 @@ export interface Settings extends Abortable {
   allow?: (string | Table)[];
   deny?: (string | Table)[];
   default?: "deny" | "ask";
+  toolchains?: boolean;
   offline?: boolean;
   noSecrets?: boolean;
   untrusted?: boolean;

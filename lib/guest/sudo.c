@@ -55,6 +55,7 @@ static int become(const sudo_options *options, abx__error *error) {
   if (!options->keep_home) unsetenv("HOME");
   unsetenv("USER");
   unsetenv("LOGNAME");
+  unsetenv("XDG_RUNTIME_DIR");
   if (setuid(0) != 0) return abx__fail_errno(error, "cannot become root");
   char *user = abx__format("%s%s%s", options->user, options->group ? ":" : "",
                            options->group ? options->group : "");

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "core/embedded.h"
+#include "core/hash.h"
 #include "core/text.h"
 #include "wire/git_ssh.h"
 #include "workspace/git/setting.h"
@@ -52,6 +53,9 @@ static void add_folders(abx__vfs *tree) {
                                       "/mnt",     "/opt",     "/root",      "/srv",
                                       "/var/lib", "/var/log", "/var/cache", "/etc/profile.d"};
   for (size_t i = 0; i < ABX__COUNT(plain); i++) abx__vfs_folder(tree, plain[i], 0755);
+  static const char *const empty[] = {"/etc/environment", "/etc/fstab", "/etc/subuid",
+                                      "/etc/subgid"};
+  for (size_t i = 0; i < ABX__COUNT(empty); i++) abx__vfs_text(tree, empty[i], "");
   abx__vfs_folder(tree, "/tmp", 01777);
   abx__vfs_folder(tree, "/var/tmp", 01777);
   abx__vfs_link(tree, "/var/run", "/run");
@@ -84,6 +88,11 @@ static void add_names(abx__vfs *tree, const char *hostname) {
   abx__vfs_buf(tree, "/etc/hostname", &text);
   abx__buf_printf(&text, ABX__HOSTS_FORMAT, hostname);
   abx__vfs_buf(tree, "/etc/hosts", &text);
+  /* It stays the same across a box's starts, and tells nothing of the host. */
+  char id[ABX__HASH_HEX_SIZE];
+  abx__hash_hex(hostname, strlen(hostname), id);
+  abx__buf_printf(&text, "%.32s\n", id);
+  abx__vfs_buf(tree, "/etc/machine-id", &text);
   abx__vfs_text(tree, "/etc/nsswitch.conf",
                 "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"
                 "networks: files\nprotocols: files\nservices: files\n");

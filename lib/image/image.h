@@ -22,6 +22,8 @@ typedef struct abx__image {
   /* Adds the image's own files, which must include /bin/sh unless it `is_resident` (wire/root.h).
    */
   int (*fill)(abx__vfs *tree, bool is_resident, abx__error *error);
+  /* Runs once agentbox's own files are in the tree, and keeps them. It may be NULL. */
+  int (*complete)(abx__vfs *tree, const char *cache, abx__error *error);
   const char *(*shell)(void);
   bool has_host_tools; /* so the host's PATH entries under /usr apply */
 } abx__image;

@@ -94,7 +94,8 @@ static int explain_layer(const abx__policy *policy, json_t *grants, abx__layer *
   json_t *value;
   if (layer->lent) return 0;
   json_object_foreach(layer->table, key, value) {
-    if (strcmp(key, "description") == 0) continue;
+    /* The profile that found them describes `host_tools` in its `carried`. */
+    if (strcmp(key, "description") == 0 || strcmp(key, "host_tools") == 0) continue;
     if (strcmp(key, "volumes") == 0 && policy->settings.untrusted) continue;
     /* The built-in risks grant nothing and are many; the settings list them. */
     if (strcmp(key, "risks") == 0 && layer->built_in) continue;

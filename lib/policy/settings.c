@@ -4,19 +4,41 @@
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdlib.h>
+#include <unistd.h>
+#include <uv.h>
 
 #define DEFAULT_IMAGE "host"
 #define DEFAULT_MEMORY (INT64_C(2) << 30)
 #define DEFAULT_DISK (INT64_C(20) << 30)
-enum { DEFAULT_CPUS = 2, DEFAULT_SETUP_TIMEOUT_MS = 3600 * 1000 };
+#define MAX_DEFAULT_MEMORY (INT64_C(16) << 30)
+enum { DEFAULT_CPUS = 2, MAX_DEFAULT_CPUS = 8, DEFAULT_SETUP_TIMEOUT_MS = 3600 * 1000 };
 
 const abx__limits abx__default_limits = {
     .files = 100000, .size = UINT64_C(4) << 30, .depth = 64, .expansion = 200};
 
+/* At most half of what the host, or its container, has. Each size needs a template of its own, so
+ * there are few. */
+static json_int_t default_memory(void) {
+  uint64_t total = uv_get_total_memory(), limit = uv_get_constrained_memory();
+  uint64_t half = (limit && limit < total ? limit : total) / 2, memory = DEFAULT_MEMORY;
+  /* The kernel keeps some, so a host of 16G reports less. */
+  while (memory < MAX_DEFAULT_MEMORY && 2 * memory <= half + half / 8) memory *= 2;
+  return (json_int_t)memory;
+}
+
+static int default_cpus(void) {
+#if UV_VERSION_HEX >= 0x012c00
+  long cpus = uv_available_parallelism();
+#else
+  long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+#endif
+  return cpus < DEFAULT_CPUS ? DEFAULT_CPUS : (int)ABX__MIN(cpus, MAX_DEFAULT_CPUS);
+}
+
 json_t *abx__settings_defaults(void) {
   return json_pack(
       "{ss si sI sI sb s{} s{} s{} s[] s{} s[] s[] s[] ss sb sb s[] s{} s[] s{} s[] s[]}", "image",
-      DEFAULT_IMAGE, "cpus", DEFAULT_CPUS, "memory", (json_int_t)DEFAULT_MEMORY, "disk",
+      DEFAULT_IMAGE, "cpus", default_cpus(), "memory", default_memory(), "disk",
       (json_int_t)DEFAULT_DISK, "docker", false, "env", "files", "mounts", "tools", "volumes",
       "ports", "allow", "deny", "default", "deny", "offline", false, "no_secrets", false, "ca",
       "secrets", "dropped_secrets", "risks", "policy_files", "hooks");
@@ -275,6 +297,7 @@ int abx__settings_read(abx__settings *settings, json_t *document, abx__error *er
       .has_setup = json_object_get(document, "setup") != NULL,
       .setup = read_setup(memory, document),
       .tools = read_strings(memory, document, "tools"),
+      .host_tools = json_object_get(document, "host_tools"),
       .offline = abx__json_bool(document, "offline"),
       .no_secrets = abx__json_bool(document, "no_secrets"),
       .untrusted = abx__json_bool(document, "untrusted"),

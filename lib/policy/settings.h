@@ -152,6 +152,9 @@ typedef struct abx__settings {
   abx__setup_settings setup;
   ABX__LIST_OF(abx__mount_setting) mounts;
   abx__strings tools; /* host paths */
+  /* What built-in profiles add to the `host` image: {path: [folder], env: {NAME: string}, files:
+   * {~GUEST_PATH: {from}, {link}, {text}, or false to hide it}}; or NULL. */
+  json_t *host_tools;
   ABX__LIST_OF(abx__volume_setting) volumes;
 
   bool offline, no_secrets, untrusted, asks_by_default, share_ports;

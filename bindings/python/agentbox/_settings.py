@@ -41,6 +41,7 @@ class BaseSettings(TypedDict, total=False):
     allow: Sequence[str | Mapping[str, Any]]
     deny: Sequence[str | Mapping[str, Any]]
     default: str
+    toolchains: bool
     offline: bool
     no_secrets: bool
     untrusted: bool

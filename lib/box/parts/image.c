@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "box/parts/host_tools.h"
 #include "box/parts/parts.h"
 #include "core/fs.h"
 #include "core/text.h"
@@ -104,6 +105,9 @@ static json_t *search_path_of(const abx_box *box, const char *own) {
   }
   if (image && abx__path(folder, NULL, "%s/.local/bin", box->image->account.home) == 0)
     add_entry(&text, folder);
+  const json_t *found = json_object_get(abx__host_tools_of(box), "path");
+  for (size_t i = 0; i < json_array_size(found); i++)
+    add_entry(&text, json_string_value(json_array_get(found, i)));
   if (has_host_tools) add_host_entries(&text, "/usr/local");
   if (own) abx__buf_printf(&text, "%s%s", text.len ? ":" : "", own);
   for (size_t i = 0; !own && i < ABX__COUNT(usual); i++) add_entry(&text, usual[i]);
@@ -192,9 +196,14 @@ static int set_environment(abx_box *box, const json_t *config, const char *shell
   int failed = *shell ? json_object_set_new(env, "SHELL", abx__json_text(shell)) : 0;
   failed |= inherit(env, inherited, ABX__COUNT(inherited));
   failed |= add_locale(env, box->image->built_in);
+  if (box->image->built_in)
+    failed |= json_object_set_new(env, "XDG_RUNTIME_DIR",
+                                  json_sprintf("/run/user/%u", box->image->account.uid));
   failed |= add_image_variables(env, json_object_get(config, "Env"));
   failed |= json_object_set_new(env, "PATH", search_path_of(box, abx__json_string(env, "PATH")));
   failed |= add_version_managers(box);
+  json_t *of_tools = json_object_get(abx__host_tools_of(box), "env");
+  if (of_tools) failed |= json_object_update(env, of_tools);
   failed |= add_devcontainer_variables(box);
   json_t *own = box->settings.env;
   if (own) failed |= json_object_update(env, own);

@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 
 #include "box/parts/host_files.h"
+#include "box/parts/host_tools.h"
 #include "box/parts/image.h"
 #include "box/parts/parts.h"
 #include "box/snapshot/resume.h"
@@ -277,6 +278,8 @@ static int lay_out_built_in(abx_box *box, abx__vfs *tree, const char *hostname, 
   if (resolver_of(box)) abx__vfs_text(tree, RESOLVER, resolver_of(box));
   ABX__TRY(abx__image_add_git_config(tree, box->plan.git_config, error));
   ABX__TRY(abx__image_add_trust(tree, box->plan.ca_pem, account, box->plan.env, error));
+  if (image->complete) ABX__TRY(image->complete(tree, box->ctx->folders.cache, error));
+  abx__host_tools_add(box, tree);
   return tree->bad ? abx__fail_memory(error) : 0;
 }
 

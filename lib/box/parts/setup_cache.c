@@ -66,8 +66,9 @@ static int add_files(abx__buf *key, const char *root, abx__strings named, abx__e
 }
 
 static void add_machine(abx__buf *key, const abx_box *box, const json_t *settings) {
-  static const char *const keys[] = {"image",     "user",   "disk",  "env",   "files",
-                                     "workspace", "mounts", "tools", "allow", "secrets"};
+  static const char *const keys[] = {"image",      "user",      "disk",   "env",
+                                     "files",      "workspace", "mounts", "tools",
+                                     "host_tools", "allow",     "secrets"};
   abx__buf_u32(key, FORMAT_VERSION);
   abx__buf_u32(key, box->plan.uid);
   for (size_t i = 0; i < ABX__COUNT(keys); i++) {

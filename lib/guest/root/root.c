@@ -272,6 +272,14 @@ static int no_file_step(abx__cur *steps, abx__error *error) {
   return 0;
 }
 
+/* As a login does, for $XDG_RUNTIME_DIR. */
+static void make_runtime_folder(const guest_root *root) {
+  char path[32];
+  snprintf(path, sizeof path, RUN_FOLDER "/user/%u", root->uid);
+  mkdir(RUN_FOLDER "/user", 0755);
+  if (mkdir(path, 0700) == 0 && chown(path, root->uid, root->gid) != 0) rmdir(path);
+}
+
 static int take_step(guest_root *root, abx__cur *steps, int fd, abx__error *error) {
   const char *name;
   switch (abx__cur_u8(steps)) {
@@ -288,6 +296,7 @@ static int take_step(guest_root *root, abx__cur *steps, int fd, abx__error *erro
       root->home = abx__cur_string(steps);
       root->uid = abx__cur_u32(steps);
       root->gid = abx__cur_u32(steps);
+      make_runtime_folder(root);
       return 0;
     case ABX__STEP_DISK:
       return disk_step(root, steps, error);

@@ -450,6 +450,8 @@ static int read_layers(loader *in, const json_t *document, json_t *entries) {
   ABX__TRY(add_project(in, "."));
   ABX__TRY(abx__sandbox_open(&in->policy->sandbox, in->error));
   in->guarding = guarded_from == 0;
+  /* It is the first to finish, so that an agent's profile sees which programs the box has. */
+  ABX__TRY(use_if_present(in, "toolchains", true));
   ABX__TRY(use_if_present(in, "risks", true));
   ABX__TRY(use_if_present(in, "risks", false));
   json_array_foreach(entries, i, entry) {
@@ -463,7 +465,9 @@ static int read_layers(loader *in, const json_t *document, json_t *entries) {
   ABX__TRY(abx__policy_merge(in->policy, in->error));
   for (abx__node *node = in->policy->layers.first; node; node = node->next) {
     abx__layer *layer = ABX__OWNER(node, abx__layer, node);
-    if (layer->finish && !in->policy->is_setup) ABX__TRY(finish_profile(in, layer));
+    /* Of the box's own profiles, a set-up gets only the toolchains. */
+    if (layer->finish && (!layer->lent || node == in->policy->layers.first))
+      ABX__TRY(finish_profile(in, layer));
   }
   return 0;
 }

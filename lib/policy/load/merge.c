@@ -250,16 +250,44 @@ static bool is_taken(const json_t *settings, const char *key, const char *name) 
   return taken;
 }
 
+static bool is_among_host_tools(const json_t *settings, const char *path) {
+  const char *at;
+  json_t *file;
+  json_object_foreach(json_object_get(json_object_get(settings, "host_tools"), "files"), at, file) {
+    if (json_object_get(file, "from") && abx__path_within(path, at)) return true;
+  }
+  return false;
+}
+
+/* A built-in profile names a manager's default version, which would come before the project's. */
+static void drop_covered_tools(abx__policy *policy) {
+  json_t *all = json_object_get(policy->merged, "tools");
+  EACH_LAYER(layer, policy) {
+    json_t *own = layer->built_in ? json_object_get(layer->table, "tools") : NULL;
+    for (size_t i = json_array_size(own); i-- > 0;) {
+      if (!is_among_host_tools(policy->merged, json_string_value(json_array_get(own, i)))) continue;
+      for (size_t j = json_array_size(all); j-- > 0;)
+        if (json_equal(json_array_get(all, j), json_array_get(own, i))) json_array_remove(all, j);
+      json_array_remove(own, i);
+    }
+  }
+}
+
 int abx__policy_merge_finish(abx__policy *policy, abx__layer *layer) {
   json_t *settings = policy->merged, *value, *member;
   const char *key, *name;
   void *next;
+  /* A set-up runs no agent, and so gets none of an agent's files. */
+  if (policy->is_setup && !json_object_get(layer->table, "host_tools"))
+    json_object_clear(layer->table);
   json_object_foreach(layer->table, key, value) {
     json_object_foreach_safe(value, next, name, member) {
-      if (is_taken(settings, key, name)) json_object_del(value, name);
+      if (!is(key, "host_tools") && is_taken(settings, key, name)) json_object_del(value, name);
     }
     ABX__TRY(merge(settings, key, value));
   }
+  if (json_object_get(layer->table, "host_tools")) drop_covered_tools(policy);
+  if (!json_object_get(layer->table, "files")) return 0;
   json_t *paths = json_array();
   int rc = paths ? 0 : -1;
   json_object_foreach(json_object_get(layer->table, "files"), name, member) rc |=

@@ -397,6 +397,7 @@ static const abx__field policy_fields[] = {
     {"workspace", read_workspace},
     {"mounts", read_mounts},
     {"tools", abx__read_host_path, true},
+    {"toolchains", abx__read_bool},
     {"volumes", read_volumes},
     {"ports", read_port, true},
     {"share_ports", abx__read_bool},
@@ -422,10 +423,27 @@ static const abx__field policy_fields[] = {
     {0},
 };
 
+static json_t *read_tool_file(abx__item item) {
+  static const abx__field fields[] = {
+      {"from", abx__read_host_path}, {"link", abx__read_word}, {"text", abx__read_bytes}, {0}};
+  return json_is_false(item.value) ? item.value : abx__read_record(item, fields);
+}
+
+static json_t *read_tool_files(abx__item item) {
+  return abx__read_map(item, abx__read_guest_path, read_tool_file);
+}
+
+static json_t *read_host_tools(abx__item item) {
+  static const abx__field fields[] = {
+      {"files", read_tool_files}, {"env", read_env}, {"path", abx__read_word, true}, {0}};
+  return abx__read_record(item, fields);
+}
+
 /* None of these grants anything outside the guest. */
 static const abx__field finish_fields[] = {
     {"files", read_files},
     {"env", read_env},
+    {"host_tools", read_host_tools},
     {"carried", abx__read_word, true},
     {"notices", abx__read_word, true},
     {0},

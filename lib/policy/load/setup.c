@@ -23,9 +23,10 @@ static void keep_only(json_t *table, const char *const *names) {
  * `devcontainer` only choose the image and the environment; nothing of theirs is started. */
 void abx__setup_narrow(abx__layer *layer) {
   static const char *const lent[] = {
-      "image",     "user",   "cpus",  "memory", "disk",         "env",       "files",
-      "workspace", "mounts", "tools", "deny",   "offline",      "ca",        "no_secrets",
-      "proxy",     "setup",  "risks", "docker", "devcontainer", "untrusted", NULL};
+      "image",        "user",       "cpus",       "memory", "disk",  "env",
+      "files",        "workspace",  "mounts",     "tools",  "deny",  "offline",
+      "ca",           "no_secrets", "proxy",      "setup",  "risks", "docker",
+      "devcontainer", "untrusted",  "toolchains", NULL};
   static const char *const own[] = {
       "use",     "default", "env",        "files", "mounts", "tools",       "allow",      "deny",
       "secrets", "offline", "no_secrets", "ca",    "proxy",  "ssh_remotes", "git_config", NULL};

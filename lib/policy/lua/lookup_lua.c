@@ -10,6 +10,7 @@
 #include "core/fs.h"
 #include "core/tokens.h"
 #include "loop/environment.h"
+#include "loop/projects.h"
 #include "policy/lua/lookup.h"
 #include "policy/lua/sandbox.h"
 
@@ -56,6 +57,16 @@ static int host_env(lua_State *L) {
 static int host_resolve(lua_State *L) {
   char real[PATH_MAX];
   lua_pushstring(L, resolve_argument(L, real) ? real : NULL);
+  return 1;
+}
+
+static int host_link(lua_State *L) {
+  char text[PATH_MAX];
+  const char *path = luaL_checkstring(L, 1);
+  lookup_of(L);
+  ssize_t len = readlink(path, text, sizeof text - 1);
+  text[len > 0 ? len : 0] = '\0';
+  lua_pushstring(L, len > 0 && !abx__from_project(path) ? text : NULL);
   return 1;
 }
 
@@ -120,10 +131,11 @@ static int is_entry(const struct dirent *entry) {
 static int host_list(lua_State *L) {
   char real[PATH_MAX];
   struct dirent **entries = NULL;
+  lua_Integer most = luaL_optinteger(L, 2, MAX_NAMES);
   int count = resolve_argument(L, real) ? scandir(real, &entries, is_entry, alphasort) : 0;
   json_t *names = json_array();
   for (int i = 0; i < count; i++) {
-    if (count <= MAX_NAMES) json_array_append_new(names, abx__json_text(entries[i]->d_name));
+    if (count <= most) json_array_append_new(names, abx__json_text(entries[i]->d_name));
     free(entries[i]);
   }
   free((void *)entries);
@@ -199,6 +211,7 @@ void abx__lookup_open(lua_State *L, abx__lookup *const *lookup) {
   static const luaL_Reg functions[] = {
       {"env", host_env},
       {"resolve", host_resolve},
+      {"link", host_link},
       {"program", host_program},
       {"command", host_command},
       {"read", host_read},
@@ -218,6 +231,8 @@ void abx__lookup_open(lua_State *L, abx__lookup *const *lookup) {
   luaL_setfuncs(L, functions, 1);
   lua_pushstring(L, (*lookup)->folders->user_home);
   lua_setfield(L, -2, "home");
+  lua_pushstring(L, getenv("PATH") ? getenv("PATH") : "");
+  lua_setfield(L, -2, "search_path");
   lua_setfield(L, -2, ""); /* each module gets it as its argument */
   lua_pushcclosure(L, require_module, 2);
   lua_setfield(L, -2, "require");

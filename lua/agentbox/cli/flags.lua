@@ -111,6 +111,8 @@ flags.POLICY = {
     help = "ask, in 'agentbox watch', about hosts that no rule names" },
   { name = "offline", layer = sets("offline"), help = "no network, whatever allows it" },
   { name = "no-secrets", layer = sets("no_secrets"), help = "drop every secret" },
+  { name = "no-toolchains", layer = function() return { toolchains = false } end,
+    help = "leave out the programs on your PATH outside /usr" },
   { name = "directory", short = "C", value = "DIR", help = "the project (default: this folder)" },
   { name = "no-workspace", layer = function() return { workspace = false } end,
     help = "copy no folder into the box" },

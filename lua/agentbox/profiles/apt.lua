@@ -34,19 +34,26 @@ end
 return { registry = "string", hosts = "list" }, function(parameters)
   local grant = downloads("apt", parameters.registry, parameters.hosts)
   local config = { "APT_CONFIG", "/etc/apt/apt.conf.d", host.env "APT_CONFIG" }
-  local etc = (host.line({ "apt-config", "shell", "ETC", "Dir::Etc/d" }, config) or "")
-    :match("'(/.*)'") or "/etc/apt/"
+  local folders = host.output(
+    { "apt-config", "shell", "ETC", "Dir::Etc/d", "LISTS", "Dir::State::lists/d" }, config) or ""
+  local etc = folders:match("ETC='(/[^\n]*)'") or "/etc/apt/"
+  local lists = folders:match("LISTS='(/[^\n]*)'") or "/var/lib/apt/lists/"
   table.insert(config, etc .. "sources.list")
   local archives = parameters.registry or host.output(
     { "apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)" },
     with_folder(config, etc .. "sources.list.d"))
 
-  local seen, logins = {}, {}
-  for archive in (archives or ""):gmatch("%S+") do
+  archives = (archives or ""):gsub("mirror%+file:(/%S+)", function(path)
+    return ("\n" .. host.text((path:gsub("/$", "")))):match("\n(http%S+)")
+  end)
+
+  local seen, logins, reachable = {}, {}, {}
+  for archive in archives:gmatch("%S+") do
     local address = not seen[archive] and url.parse(archive)
     seen[archive] = true
     if address then
       grant:allow(address)
+      reachable[#reachable + 1] = address
       local user, password = grant:login(with_login(etc, address), etc .. "auth.conf")
       logins[#logins + 1] = user and ("machine %s%s login %s password %s\n")
         :format(address.authority, address.path, user, password or '""')
@@ -56,5 +63,10 @@ return { registry = "string", hosts = "list" }, function(parameters)
     grant.policy.files["/etc/apt/auth.conf.d/agentbox.conf"] = table.concat(logins)
   end
   grant.policy.env.DEBIAN_FRONTEND = "noninteractive"
+  function grant.policy.finish(settings)
+    if settings.image ~= "host" or settings.untrusted then return {} end
+    local sources = require "agentbox.profiles.lib.apt_sources"
+    return sources { etc = etc, lists = lists, archives = reachable }
+  end
   return grant:finish()
 end

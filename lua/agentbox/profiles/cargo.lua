@@ -1,47 +1,16 @@
 -- Download from the registries of your Cargo
+local cargo = require "agentbox.profiles.lib.cargo"
 local downloads = require "agentbox.profiles.lib.downloads"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
 local toml = require "agentbox.profiles.lib.toml"
 local url = require "agentbox.profiles.lib.url"
 
-local HOME = host.env "CARGO_HOME" or host.home .. "/.cargo"
-
----@param name string
----@return table<string, string>
-local function read(name)
-  local path = HOME .. "/" .. name
-  return toml.flat(host.text(host.resolve(path) or path .. ".toml"))
-end
-
----Cargo keeps the config.json of each index that it has used, in a folder named HOST-HASH.
----@return { host: string, files: profiles.Url?, api: profiles.Url? }[]
-local function used_indexes()
-  local indexes, folder = {}, HOME .. "/registry/index/"
-  for _, name in ipairs(host.list(folder)) do
-    local config = host.decode_json(host.read(folder .. name .. "/config.json"))
-    if config and type(config.dl) == "string" then
-      local files = url.parse((config.dl:gsub("[^/]*{.*", "")))
-      local api = url.parse(config.api)
-      table.insert(indexes, { host = name:match("^(.*)%-"), files = files, api = api })
-    end
-  end
-  return indexes
-end
-
----@param settings table<string, string>
----@return string?  the source or registry that stands in for the default one
-local function replacement(settings)
-  local name
-  for _ = 1, 8 do name = settings["source." .. (name or "crates-io") .. ".replace-with"] or name end
-  return name
-end
-
 ---@param parameters { registry?: string, hosts?: string[] }
 ---@return table policy
 return { registry = "string", hosts = "list" }, function(parameters)
   local grant = downloads("cargo", parameters.registry, parameters.hosts)
-  local settings, tokens, used = read "config", read "credentials", used_indexes()
+  local settings, tokens, used = cargo.read "config", cargo.read "credentials", cargo.used_indexes()
   local lines = { '[registry]\nglobal-credential-providers = ["cargo:token"]\n' }
   grant:trust(settings["http.cainfo"])
 
@@ -75,16 +44,15 @@ return { registry = "string", hosts = "list" }, function(parameters)
     local name = key:match("^registries%.([%w_-]+)%.index$")
     if name then added[name] = add(name, index) end
   end
-  local mirror = replacement(settings)
+  local mirror = cargo.replacement(settings)
   if grant.given then
     mirror = add("agentbox", "sparse+" .. url.format(grant.given))
   elseif mirror then
     mirror = added[mirror] or add("agentbox", settings["source." .. mirror .. ".registry"] or "")
   else
-    -- The default index is the one that is served at index.X, for a site X.
     local default
     for _, index in ipairs(used) do
-      if index.api and index.host == "index." .. index.api.host then
+      if index.is_default then
         default = url.parse("https://" .. index.host)
         if default then allow(default) end
       end

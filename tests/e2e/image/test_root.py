@@ -46,11 +46,12 @@ def test_the_guest_inherits_only_terminal_language_and_time_zone(box):
 
 
 def test_the_guest_sees_no_host_home_settings_or_sockets(box):
-    private = [box.sandbox.root, "/usr/etc", "/usr/src", "/usr/local/etc", "/etc/ssh", "/etc/apt",
-               "/etc/ssl/private", "/etc/machine-id", "/etc/environment"]
-    script = "".join(f"test -e {path} && echo {path}\n" for path in private)
-    result = box.sh(script + "find /run /tmp /var -type s; ls /home; cut -d: -f1 /etc/passwd",
-                    user="root")
+    private = [box.sandbox.root, "/usr/etc", "/usr/src", "/usr/local/etc", "/etc/ssh/*key*",
+               "/etc/apt/sources.list", "/etc/apt/sources.list.d/*", "/etc/apt/auth.conf*/*",
+               "/etc/ssl/private/*", "/var/lib/apt/lists/*_*", "/var/cache/debconf/*"]
+    script = f"ls -d {' '.join(map(str, private))}; cat /etc/environment /etc/fstab\n"
+    people = "awk -F: '$3 == 0 || $3 > 999 { print $1 }' /etc/passwd"
+    result = box.sh(f"{script}find /run /tmp /var -type s; ls /home; {people}", user="root")
     assert result.stdout.split() == ["agent", "root", "agent", "nobody"]
 
 

@@ -100,6 +100,11 @@ if [ ! -e "$program" ]; then
 fi
 ]]
 
+-- The user's own PATH may choose another version for this project, which then stays.
+local NODE_FIRST = [[
+case $(command -v node) in /usr/*|/bin/*|'') PATH=%s:$PATH ;; esac
+]]
+
 local EXPECT = [[
 if [ ! -e "$program" ]; then
   echo "agentbox: this image lacks $program; use the image host, or install = true" >&2
@@ -169,7 +174,7 @@ function agent.policy(spec, parameters, policy, configure)
   policy.files["~/.local/bin/" .. spec.name] = ('#!/bin/sh\nexec %s "$@"\n'):format(launcher)
   policy.files[launcher] = table.concat {
     "#!/bin/sh\nset -e\nname=", spec.name, "\n",
-    node_folder and ("PATH=%s:$PATH\n"):format(formats.shell_word(node_folder)) or "",
+    node_folder and NODE_FIRST:format(formats.shell_word(node_folder)) or "",
     program and ("program=%s\n%s"):format(formats.shell_word(program), EXPECT)
       or install(spec, policy),
     [[quoted_folder=\"$(pwd -P | sed 's/["\\]/\\&/g')\"]], "\n",

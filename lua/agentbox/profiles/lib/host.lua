@@ -5,8 +5,10 @@
 
 ---@class profiles.Host
 ---@field home string
+---@field search_path string  all of PATH, even what a project supplies
 ---@field env fun(name: string): string?  nil if it is unset or empty
 ---@field resolve fun(path: string?): string?  without links; nil if there is no such file
+---@field link fun(path: string): string?  the text of a link
 ---@field program fun(name: string): string?  from PATH, resolved: to see where it is installed
 ---As `program`, with its links unresolved: to run it, since a program may go by its name.
 ---@field command fun(name: string): string?
@@ -14,7 +16,7 @@
 ---Only for a profile's `finish`, which can grant nothing. No link is followed.
 ---@field read_project fun(folder: string, name: string): string?
 ---@field holds_token fun(text: string): boolean  one of a format that its issuer made recognisable
----@field list fun(folder: string?): string[]
+---@field list fun(folder: string?, most: integer?): string[]  none if there are more than 1,024
 ---Runs a command in "/". The answer is cached until the program or one of `inputs` changes; those
 ---are paths, and prefixes of variables' names. Ask for addresses only, never for a token.
 ---@field output fun(argv: string[], inputs: string[]): string?

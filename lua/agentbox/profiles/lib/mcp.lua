@@ -99,6 +99,15 @@ local function is_within(path, folder)
   return folder ~= nil and (path .. "/"):sub(1, #folder + 1) == folder .. "/"
 end
 
+---@param path string
+---@param settings table
+---@return boolean
+local function has_host_tool(path, settings)
+  local files = settings.host_tools and settings.host_tools.files or {}
+  while path and files[path] == nil do path = path:match("^(.+)/") end
+  return path ~= nil and files[path] ~= false
+end
+
 ---Where the box has a path of the host.
 ---@param path string
 ---@param settings table
@@ -112,6 +121,7 @@ local function in_box(path, settings)
     if is_within(path, folder) then return path end
     if is_within(real, folder) then return real end
   end
+  if has_host_tool(real, settings) then return has_host_tool(path, settings) and path or real end
   return refuse("needs %s: add its folder to `tools`", path)
 end
 

@@ -1,28 +1,60 @@
 -- Implements `agentbox init`, the verb to write a small agentbox.lua from the project's files.
 local api = require "agentbox.api"
 local boxes = require "agentbox.cli.boxes"
+local flags = require "agentbox.cli.flags"
 local source = require "agentbox.cli.learn.source"
 local sys = require "agentbox.sys"
 local ui = require "agentbox.cli.ui"
 
 -- For each profile, the first of its files that the project has decides. Only whether a file exists
--- is looked at, so no word of the project's gets into a policy that is then trusted.
+-- is looked at, so no word of the project's gets into a policy that is then trusted. A lockfile
+-- comes with its command, the file that this needs too, and the folder that it makes.
 local SIGNS = {
-  { "package-lock.json", "npm", "npm ci" },
-  { "npm-shrinkwrap.json", "npm", "npm ci" },
-  { "pnpm-lock.yaml", "npm", "pnpm install --frozen-lockfile" },
-  { "yarn.lock", "npm", "yarn install --frozen-lockfile" },
+  { "package-lock.json", "npm", "npm ci", "package.json", "node_modules" },
+  { "npm-shrinkwrap.json", "npm", "npm ci", "package.json", "node_modules" },
+  { "pnpm-lock.yaml", "npm", "pnpm install --frozen-lockfile", "package.json", "node_modules" },
+  { "yarn.lock", "npm", "yarn install --frozen-lockfile", "package.json", "node_modules" },
   { "package.json", "npm" },
-  { "uv.lock", "pip", "uv sync --frozen" },
+  { "uv.lock", "pip", "uv sync --frozen", "pyproject.toml", ".venv" },
   { "requirements.txt", "pip" }, { "pyproject.toml", "pip" }, { "setup.py", "pip" },
   { "Pipfile", "pip" },
-  { "Cargo.lock", "cargo", "cargo fetch --locked" },
+  { "Cargo.lock", "cargo", "cargo fetch --locked", "Cargo.toml" },
   { "Cargo.toml", "cargo" },
-  { "go.sum", "go", "go mod download" },
+  { "go.sum", "go", "go mod download", "go.mod" },
   { "go.mod", "go" },
   { "pom.xml", "maven" }, { "build.gradle", "maven" }, { "build.gradle.kts", "maven" },
   { "flake.nix", "nix" }, { "shell.nix", "nix" }, { "default.nix", "nix" },
 }
+
+---Whether a box with these settings is sure to have a program. What another image has is unknown.
+---@param settings table
+---@param name string
+---@return boolean
+local function box_has(settings, name)
+  local program = settings.image == "host" and sys.host_program(name)
+  local path = program and sys.realpath(program.path) or nil
+  if path and path:find("^/usr/") then return true end
+  local files = settings.host_tools and settings.host_tools.files or {}
+  while path and files[path] == nil do path = path:match("^(.+)/") end
+  return path ~= nil and files[path] ~= false
+end
+
+---A set-up that fails stops the box, so one is written only if it can run and is needed.
+---@param folder string
+---@param sign string[]
+---@return boolean
+local function suits_setup(folder, sign)
+  local command, manifest, installed = table.unpack(sign, 3)
+  if not command or not sys.stat(folder .. "/" .. manifest) then return false end
+  if installed and sys.stat(folder .. "/" .. installed) then return false end
+  local recipe = { folder = folder, workspace = true, layers = {},
+    project = { no_project_policy = true, use = {} } }
+  local settings = api.call("explain", flags.config(recipe)).settings
+  local program = command:match("^%S+")
+  if box_has(settings, program) then return not settings.offline end
+  ui.say("a box may lack %s, so the policy does not run '%s' for you", program, command)
+  return false
+end
 
 ---@param folder string
 ---@return string
@@ -31,9 +63,10 @@ local function policy_for(folder)
   for _, sign in ipairs(SIGNS) do
     local file, profile, command = table.unpack(sign)
     if not found[profile] and sys.stat(folder .. "/" .. file) then
+      local is_setup = suits_setup(folder, sign)
       found[profile] = true
-      table.insert(command and locked or open, profile)
-      commands[#commands + 1] = command
+      table.insert(is_setup and locked or open, profile)
+      if is_setup then commands[#commands + 1] = command end
     end
   end
   local lines = {

@@ -1,0 +1,88 @@
+-- Adds the public packages that Go and Cargo have downloaded, which they keep outside a project.
+local host = require "agentbox.profiles.lib.host"
+
+local caches = {}
+
+local MODULES = "~/go/pkg/mod"
+
+---A setting as `go env` would give it, without running Go.
+---@param name string
+---@return string?
+local function go_setting(name)
+  local stored = "\n" .. host.text(host.env "GOENV" or host.config .. "/go/env")
+  return host.env(name) or stored:match("\n" .. name .. "=([^\n]+)")
+end
+
+---Go's glob for one part of a module's path, as a pattern. A class stands for any character.
+---@param glob string
+---@return string
+local function pattern_of(glob)
+  local wild = { ["*"] = ".*", ["?"] = "." }
+  return "^" .. glob:lower():gsub("%b[]", "?"):gsub("%p", function(c) return wild[c] or "%" .. c end)
+    .. "$"
+end
+
+---Hides the modules whose paths start with `glob`. The cache writes "A" as "!a", and adds
+---"@VERSION" to the last part.
+---@param tools profiles.HostTools
+---@param folder string
+---@param at string
+---@param glob string
+local function hide_modules(tools, folder, at, glob)
+  local first, rest = glob:match("^([^/]*)/*(.*)$")
+  local pattern = pattern_of(first)
+  for _, name in ipairs(host.list(folder, math.maxinteger)) do
+    if name:gsub("@.*", ""):gsub("!", ""):find(pattern) then
+      if rest == "" then
+        tools:put(at .. "/" .. name, false)
+      else
+        hide_modules(tools, folder .. "/" .. name, at .. "/" .. name, rest)
+      end
+    end
+  end
+end
+
+---@param tools profiles.HostTools
+function caches.go(tools)
+  local first_path = (go_setting "GOPATH" or host.home .. "/go"):match("^[^:]*")
+  local folder = go_setting "GOMODCACHE" or first_path .. "/pkg/mod"
+  if not host.resolve(folder .. "/cache/download") or not tools:add(folder, MODULES) then return end
+  tools:put(MODULES .. "/cache/vcs", false) -- whole clones, with their addresses
+  for _, name in ipairs { "GOPRIVATE", "GONOPROXY", "GONOSUMDB" } do
+    for glob in (go_setting(name) or ""):gmatch("[^,%s]+") do
+      hide_modules(tools, folder, MODULES, glob)
+      hide_modules(tools, folder .. "/cache/download", MODULES .. "/cache/download", glob)
+    end
+  end
+end
+
+---@param tools profiles.HostTools
+function caches.cargo(tools)
+  local home = host.env "CARGO_HOME" or host.home .. "/.cargo"
+  if not host.resolve(home .. "/registry/index") then return end
+  local cargo = require "agentbox.profiles.lib.cargo"
+  local url = require "agentbox.profiles.lib.url"
+  local settings = cargo.read "config"
+  local name = cargo.replacement(settings)
+  local source = name
+    and (settings["source." .. name .. ".registry"] or settings["registries." .. name .. ".index"])
+  local mirror = url.parse((source or ""):match("^sparse%+(.*)"))
+  for segment in (mirror and mirror.path or ""):gmatch("[^/]+") do
+    if url.is_token(segment) then mirror = nil end
+  end
+  if mirror and mirror.user then mirror = nil end
+  for _, index in ipairs(cargo.used_indexes()) do
+    local is_mirror = mirror and index.host == mirror.host
+    if not index.needs_login and (index.is_default or is_mirror) then
+      for _, part in ipairs { "index", "cache", "src" } do
+        local path = ("/registry/%s/%s"):format(part, index.name)
+        tools:add(home .. path, "~/.cargo" .. path)
+      end
+      -- The folders are named after the address, so Cargo finds them only by the same one.
+      local config = '[source.crates-io]\nreplace-with = "mirror"\n[source.mirror]\nregistry = "%s"\n'
+      if is_mirror then tools:put("~/.cargo/config.toml", { text = config:format(source) }) end
+    end
+  end
+end
+
+return caches
