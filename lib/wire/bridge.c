@@ -168,7 +168,7 @@ static void on_job_done(void *user, const abx__error *error) {
   abx__rpc *rpc = user;
   rpc->job = NULL;
   if (error && !rpc->error.code) rpc->error = *error;
-  if (error)
+  if (error || rpc->spec.ends_with_work)
     drop_bridge(rpc);
   else if (rpc->spec.idle_timeout_ms)
     abx__timer_start(rpc->patience, rpc->spec.idle_timeout_ms);

@@ -50,6 +50,8 @@ typedef struct abx__rpc_spec {
   void (*done)(void *user, const abx__error *error);
   void (*report)(void *user, uint32_t kind, json_t *value);
   void *user;
+  /* `work` reads the whole answer, so `done` need not wait for the service to exit. */
+  bool ends_with_work;
 } abx__rpc_spec;
 
 /* `out` may be NULL. On failure nothing is called. */

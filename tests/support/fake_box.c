@@ -298,7 +298,7 @@ int __wrap_abx__export_hold(abx_box *box, abx__job *job, abx__journal *journal, 
   if (result != STALLS) return fail_if(result, error);
   holds_back = true;
   abx__job_notice(job, "stalled", "fork.copy");
-  while (holds_back) usleep(1000);
+  while (holds_back && !abx__job_cancelled(job)) usleep(1000);
   return 0;
 }
 

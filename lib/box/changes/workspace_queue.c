@@ -152,6 +152,8 @@ static void start_first(void *user) {
     uint64_t hang = abx__box_hang_timeout(box);
     abx__rpc_spec spec = {"workspace", NULL, PATIENCE_IN_HANGS * hang, work_with_guest, on_done,
                           on_report,   self};
+    /* In any other state the service may have the disk's last mount, and its exit unmounts that. */
+    spec.ends_with_work = box->state == ABX__BOX_RUNNING;
     self->disk = box->workspace->disk;
     rc = abx__rpc_start(box->link, &spec, &self->rpc, &error);
   } else {

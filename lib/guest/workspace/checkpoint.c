@@ -15,12 +15,21 @@ static uint32_t read_number(int root) {
   return fgetxattr(root, attribute, &number, sizeof number) == sizeof number ? number : 0;
 }
 
+static bool write_number(int root, uint32_t number) {
+  return fsetxattr(root, attribute, &number, sizeof number, 0) == 0;
+}
+
+/* One flush serves the files and the number, since each journal commit is slow. If a crash leaves
+ * only the number, the host has not stored it, and a disk that is ahead proves nothing. */
 void guest_workspace_checkpoint(guest_workspace *workspace, uint32_t wanted) {
   int root = workspace->root;
   uint32_t number = read_number(root);
-  if (wanted && syncfs(root) == 0 && fsetxattr(root, attribute, &wanted, sizeof wanted, 0) == 0 &&
-      fsync(root) == 0)
-    number = wanted;
+  if (wanted && write_number(root, wanted)) {
+    if (syncfs(root) == 0)
+      number = wanted;
+    else
+      write_number(root, number);
+  }
   abx__buf_u32(abx__transfer_begin(&workspace->channel, ABX__FILES_CHECKPOINT), number);
   abx__transfer_end(&workspace->channel);
 }

@@ -17,6 +17,7 @@ typedef struct scope {
   abx__survey *state;
   const char *workspace, *home;
   size_t entries_left;
+  json_t *searched;      /* the folders of $PATH so far, where /bin is often /usr/bin again */
   bool allow_short_cuts; /* a link to the whole workspace, such as ~/.dotfiles, says nothing */
 } scope;
 
@@ -31,9 +32,11 @@ static bool is_folder(const char *from, const char *path) {
 
 /* A quick test, since most links have nothing to do with the workspace. The system's are many, so
  * they are judged by their text alone. */
-static bool may_reach_workspace(const scope *self, const char *link, bool is_systems) {
-  char target[PATH_MAX] = "", real[PATH_MAX];
-  if (readlink(link, target, sizeof target - 1) < 0) return false;
+static bool may_reach_workspace(const scope *self, const char *link, int folder, bool is_systems) {
+  char target[PATH_MAX], real[PATH_MAX];
+  ssize_t len = readlinkat(folder, strrchr(link, '/') + 1, target, sizeof target - 1);
+  if (len < 0) return false;
+  target[len] = '\0';
   return strstr(target, strrchr(self->workspace, '/') + 1) ||
          (!is_systems && (!realpath(link, real) || abx__path_within(real, self->workspace)));
 }
@@ -55,7 +58,8 @@ static void survey_links(scope *self, const char *folder, int depth) {
     if (entry->d_type == DT_REG || !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") ||
         abx__path(path, NULL, "%s/%s", folder, entry->d_name) < 0)
       continue;
-    if ((unknown || entry->d_type == DT_LNK) && may_reach_workspace(self, path, is_systems))
+    if ((unknown || entry->d_type == DT_LNK) &&
+        may_reach_workspace(self, path, dirfd(listing), is_systems))
       mark_link(self, path);
     else if ((unknown || entry->d_type == DT_DIR) && depth > 0 &&
              strcmp(entry->d_name, ".git") != 0)
@@ -134,6 +138,16 @@ static void mark_search_folder(scope *self, const abx__search_variable *variable
                          json_object_set_new(place, "programs", json_boolean(only_programs));
 }
 
+static void survey_commands(scope *self, const char *folder) {
+  json_t *name = abx__json_text(folder);
+  if (!abx__json_contains(self->searched, name)) {
+    json_array_append(self->searched, name);
+    self->entries_left = MAX_ENTRIES;
+    survey_links(self, folder, 0);
+  }
+  json_decref(name);
+}
+
 /* A relative or empty entry counts from the workspace, where the user will work. */
 static void survey_search_path(scope *self, const abx__search_variable *variable,
                                const char *list) {
@@ -144,9 +158,8 @@ static void survey_search_path(scope *self, const abx__search_variable *variable
     int used = (int)ABX__MIN(len, strcspn(list, "?*"));
     if (abx__path(folder, NULL, "%.*s", used, list) == 0) {
       mark_search_folder(self, variable, folder);
-      self->entries_left = MAX_ENTRIES;
       if (variable == abx__search_variables && *folder == '/' && realpath(folder, real))
-        survey_links(self, real, 0);
+        survey_commands(self, real);
     }
     if (!list[len]) return;
   }
@@ -236,10 +249,11 @@ void abx__survey_environment(abx__survey *state) {
   char *home = abx__user_home();
   state->failed |= !home;
   if (!home) return;
-  scope self = {state, state->rules->workspace, home};
+  scope self = {state, state->rules->workspace, home, .searched = json_array()};
   survey_variables(&self);
   survey_dotfiles(&self);
   for (size_t i = 0; i < ABX__COUNT(scripts); i++) survey_script(&self, home, scripts[i]);
   survey_script(&self, self.workspace, ".envrc");
+  json_decref(self.searched);
   free(home);
 }

@@ -20,7 +20,8 @@ enum { MAX_SCRIPT_SIZE = 64 << 10, MAX_LINKS = 40 };
 
 typedef abx__survey survey;
 
-/* Resolves links as far as the path exists, and the rest by its text. */
+/* Resolves links as far as the path exists, and the rest by its text. realpath() looks at every
+ * name again, so it is called only for a link. */
 static bool resolve(const char *from, const char *path, char out[PATH_MAX]) {
   char joined[PATH_MAX], real[PATH_MAX];
   if (abx__path(joined, NULL, "%s/%s", *path == '/' ? "" : from, path) < 0) return false;
@@ -32,7 +33,8 @@ static bool resolve(const char *from, const char *path, char out[PATH_MAX]) {
     if (!strcmp(name, ".") || !strcmp(name, "..")) continue;
     if (used + strlen(name) + 2 > PATH_MAX) return false;
     snprintf(out + used, PATH_MAX - used, "/%s", name);
-    if (realpath(out, real)) snprintf(out, PATH_MAX, "%s", real[1] ? real : "");
+    if (readlink(out, real, 1) > 0 && realpath(out, real))
+      snprintf(out, PATH_MAX, "%s", real[1] ? real : "");
   }
   return true;
 }
@@ -56,17 +58,22 @@ static json_t *add(survey *state, const char *path, const char *reason) {
 /* Whoever can point a link on the way elsewhere decides what is found at its end. */
 static void mark_links(survey *state, const char *from, const char *path, const char *reason,
                        int *links_left) {
-  char head[PATH_MAX], folder[PATH_MAX], link[PATH_MAX], target[PATH_MAX];
-  for (size_t at = 0, len; path[at]; at += len + (path[at + len] == '/')) {
-    len = strcspn(path + at, "/");
-    if (abx__path(head, NULL, "%.*s", (int)at, path) < 0 || !resolve(from, head, folder) ||
-        abx__path(link, NULL, "%s/%.*s", folder, (int)len, path + at) < 0)
+  char folder[PATH_MAX] = "", link[PATH_MAX], target[PATH_MAX];
+  if (*path != '/' && !resolve(from, "", folder)) return;
+  for (size_t len; *(path += strspn(path, "/")); path += len) {
+    len = strcspn(path, "/");
+    if (abx__path(link, NULL, "%s/%.*s", folder, (int)len, path) < 0) return;
+    ssize_t size = readlink(link, target, sizeof target - 1);
+    if (size >= 0 && --*links_left >= 0) {
+      target[size] = 0;
+      if (inside(state, link)) add(state, inside(state, link), reason);
+      mark_links(state, folder, target, reason, links_left);
+    }
+    bool is_plain = size < 0 && strncmp(path, "..", len) != 0;
+    if (is_plain)
+      memcpy(folder, link, strlen(link) + 1);
+    else if (!resolve("", link, folder))
       return;
-    ssize_t size = len ? readlink(link, target, sizeof target - 1) : -1;
-    if (size < 0 || --*links_left < 0) continue;
-    target[size] = 0;
-    if (inside(state, link)) add(state, inside(state, link), reason);
-    mark_links(state, folder, target, reason, links_left);
   }
 }
 

@@ -1,7 +1,7 @@
 /* Keeps a guest's disk from falling behind what the host has seen of it. Blocking.
  *
- * Before the host relies on the guest's files, the guest flushes them and then writes a number on
- * its disk. The host stores that number too. A disk that boots with a lower one has lost writes,
+ * Before the host relies on the guest's files, the guest writes a number on its disk and flushes
+ * it all. The host then stores that number. A disk that boots with a lower one has lost writes,
  * whatever the guest said, and the host puts back the files that it knows. */
 #pragma once
 
