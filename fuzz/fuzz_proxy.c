@@ -16,7 +16,7 @@
 
 #define SECRET "the-secret-value"
 
-enum { MAX_BYTES = 32 << 10, MAX_DIALS = 8, ITERATIONS = 12, MAX_UPLOAD = 20 };
+enum { MAX_BYTES = 32 << 10, MAX_DIALS = 8, ITERATIONS = 20, MAX_UPLOAD = 20 };
 
 static const char policy[] =
     "return { allow = { { 'a.test', max_upload = 20 } },"
@@ -136,8 +136,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
 
   int guest;
   abx__http_target target = {.host = "a.test", .port = 80, .inspect = true};
-  abx__http_conn *conn =
-      abx__http_accept(rig.http, socket_with(asked, &guest), &target, &events, NULL);
+  abx__http_conn *conn = abx__http_accept(
+      rig.http, proxy_rig_frontend(&rig, socket_with(asked, &guest)), &target, &events, NULL);
   for (int iteration = 0; iteration < 2 * ITERATIONS && !run.closes; iteration++) {
     for (size_t i = 0; i < run.dials && iteration == ITERATIONS; i++)
       shutdown(run.attempts[i].server, SHUT_WR);
@@ -145,9 +145,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
     abx_ctx_run(rig.ctx, 0);
   }
   if (!run.closes) abx__http_close(conn, "it is over");
+  abx__frontends_close(&rig.frontends);
   close(guest);
   for (size_t i = 0; i < run.dials; i++) check_attempt(&run.attempts[i]);
-  if (run.closes != 1 || rig.http->exchanges || rig.http->extra_upstreams || rig.http->buffered)
+  if (run.closes != 1 || rig.http->exchanges || rig.http->extra_upstreams || rig.http->buffered ||
+      rig.http->answers_in_flight)
     abort();
   return 0;
 }

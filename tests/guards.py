@@ -26,7 +26,7 @@ GUARDS = [
     Guard("a broken hook denies", "policy/hook.c", "answer->verdict = ABX_DENY;",
           "answer->verdict = ABX_PASS;",
           "net/test_policy.py::test_a_broken_or_slow_hook_denies_and_the_box_goes_on"),
-    Guard("the server name agrees", "http/greet.c", "strcmp(hello->server_name, conn->host) == 0",
+    Guard("the server name agrees", "http/greet.c", "strcmp(server_name, conn->host) == 0",
           "true", "net/test_proxy_tls.py::test_the_server_name_must_agree"),
     Guard("each Host agrees", "http/examine.c", "|| !check_host_field(exchange)", "",
           "net/test_proxy_tls.py::test_a_second_request_for_another_host_is_refused"),

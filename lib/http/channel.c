@@ -81,8 +81,8 @@ void abx__channel_fill(abx__channel *channel) {
   else if (!channel->ended)
     decrypt(channel);
   if (channel->in.bad || channel->from_peer.bad) break_off(channel, "out of memory");
-  bool paused = !channel->ended &&
-                (channel->in.len >= ABX__WINDOW || abx__sock_backlog(channel->sock) > MAX_BACKLOG);
+  bool paused = !channel->ended && (channel->in.len >= ABX__WINDOW + channel->read_ahead ||
+                                    abx__sock_backlog(channel->sock) > MAX_BACKLOG);
   if (paused != channel->paused) abx__sock_pause(channel->sock, channel->paused = paused);
 }
 
@@ -116,6 +116,24 @@ void abx__channel_shut(abx__channel *channel, bool orderly) {
   }
   abx__sock_shutdown(channel->sock);
   channel->shut = true;
+}
+
+bool abx__channel_relay(abx__channel *from, abx__channel *to) {
+  bool copies = from->in.len > 0 && !abx__channel_full(to);
+  if (copies) {
+    abx__buf_add(&to->out, from->in.data, from->in.len);
+    abx__buf_consume(&from->in, from->in.len);
+    abx__channel_flush(to);
+  }
+  if (from->ended && from->in.len == 0) abx__channel_shut(to, true);
+  return copies;
+}
+
+void abx__channel_discard(abx__channel *channel) {
+  do {
+    abx__buf_consume(&channel->in, channel->in.len);
+    abx__channel_fill(channel);
+  } while (channel->in.len > 0);
 }
 
 void abx__channel_rest(abx__channel *channel) {

@@ -8,6 +8,13 @@
 
 enum { ABX__WINDOW = ABX__MAX_HEAD }; /* how much waits at each stage before its source pauses */
 
+/* For those who pump channels. */
+enum {
+  ABX__PUMP_ROUNDS = 16, /* before others get the loop */
+  ABX__LINGER_MS = 5000, /* of silence, for a peer to read our last bytes and close */
+  ABX__REST_MS = 2000,
+};
+
 /* Zero it to start. */
 typedef struct abx__channel {
   abx__buf in, out;
@@ -16,6 +23,7 @@ typedef struct abx__channel {
   bool ended;          /* nothing will be added to `in` */
   const char *failure; /* it broke; `in` still holds what came before */
   uint64_t bytes_in, bytes_out;
+  size_t read_ahead; /* without TLS: how much `in` may hold beyond the window */
 
   /* Private. */
   abx__sock *sock;
@@ -39,6 +47,10 @@ size_t abx__channel_backlog(const abx__channel *channel);
 bool abx__channel_full(const abx__channel *channel);
 /* Sends `out` and half-closes. Unless `orderly`, a TLS peer can tell that it was cut short. */
 void abx__channel_shut(abx__channel *channel, bool orderly);
+/* Copies what `to` has room for, and then the end. Returns whether it copied anything. */
+bool abx__channel_relay(abx__channel *from, abx__channel *to);
+/* Drops all that has come. */
+void abx__channel_discard(abx__channel *channel);
 /* Gives back the memory of empty buffers. */
 void abx__channel_rest(abx__channel *channel);
 void abx__channel_free(abx__channel *channel);

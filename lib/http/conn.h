@@ -1,10 +1,10 @@
 /* Declares the HTTP proxy's internal types.
  *
- *   guest's channel <-> guest side <-> exchanges <-> upstream side <-> upstream's channel
+ *   helper's channel <-> guest side <-> exchanges <-> upstream side <-> upstream's channel
  *
- * An exchange is one request and its response, in no version of HTTP. A side turns one version into
- * exchanges or back, so either end may speak either. The exchange itself has the policy, the
- * secrets and the audit record.
+ * An exchange is one request and its response, in no version of HTTP. It has the policy, the
+ * secrets and the audit record. The guest side (from_helper.c and to_helper.c) speaks protocol.h
+ * with the network helper. An upstream side speaks one version of HTTP with a server.
  *
  * Nothing here calls back into another stage. An event only changes state and then runs the
  * connection's pump, which runs each stage until none has anything to do. A stage that did
@@ -13,11 +13,11 @@
 #pragma once
 
 #include "http/channel.h"
+#include "http/protocol.h"
 #include "http/proxy.h"
 #include "loop/loop.h"
 #include "secrets/filter.h"
 #include "tls/roots.h"
-#include "tls/server.h"
 
 /* For one box. */
 enum {
@@ -30,23 +30,13 @@ enum {
 struct abx__http {
   abx__http_spec spec;
   abx__roots *roots;
-  abx__tls_acceptor *acceptor; /* from the first handshake on */
   abx__policy_watcher watcher;
   abx__list conns;
-  size_t exchanges, extra_upstreams, buffered, buffered_heads;
+  size_t exchanges, extra_upstreams, buffered, buffered_heads, answers_in_flight;
 };
 
 typedef struct abx__exchange abx__exchange;
 typedef struct abx__upstream abx__upstream;
-
-typedef struct abx__guest_side {
-  bool (*start)(abx__http_conn *conn);
-  void (*read)(abx__http_conn *conn);
-  void (*write)(abx__http_conn *conn);
-  void (*free)(abx__http_conn *conn);
-} abx__guest_side;
-
-extern const abx__guest_side abx__guest_h1, abx__guest_h2;
 
 struct abx__http_conn {
   abx__node node;
@@ -60,13 +50,17 @@ struct abx__http_conn {
     ABX__CONN_NEW,
     ABX__CONN_HANDSHAKING,
     ABX__CONN_SERVING,
+    ABX__CONN_CHECKING, /* the ClientHello of a connection that is to be passed through */
     ABX__CONN_PASSING,
     ABX__CONN_CLOSING
   } state;
-  abx__channel guest;
-  const abx__guest_side *side;
-  void *side_state;
+  abx__channel helper;
+  bool tls, h2; /* what the guest speaks; a helper may lie, as a guest may choose */
   abx__list exchanges, upstreams;
+  /* The guest's bytes, with TLS and framing, which only the helper can count. They are raised to
+   * those of the bodies, so that a helper can hide nothing. Without them, messages are counted. */
+  bool has_counts;
+  uint64_t sent, received, bodies_sent, bodies_received;
   bool upstream_is_h1; /* the last one was, so each request needs one of its own */
 
   abx__task task;
@@ -81,9 +75,12 @@ void abx__conn_pump(void *conn);
 void abx__conn_pump_soon(abx__http_conn *conn);
 /* Sends what has been written, then closes. A NULL format is an orderly end. */
 void abx__conn_finish(abx__http_conn *conn, const char *format, ...) ABX__PRINTF(2, 3);
-/* Settles what a new connection is, once enough of it has come. */
-void abx__conn_greet(abx__http_conn *conn);
-void abx__conn_serve(abx__http_conn *conn, const abx__guest_side *side);
+/* Takes the body of a HELLO. False if it makes no sense. */
+bool abx__conn_greet(abx__http_conn *conn, abx__cur hello);
+void abx__conn_check_hello(abx__http_conn *conn);
+/* The guest side. */
+void abx__conn_read(abx__http_conn *conn);
+void abx__conn_write(abx__http_conn *conn);
 
 /* ---- Exchanges ------------------------------------------------------------------------------- */
 
@@ -111,10 +108,11 @@ struct abx__exchange {
   abx__pipe *answer; /* the download, or what the filter makes of it */
 
   /* The guest side's. */
-  int32_t guest_stream;
-  size_t upload_unacknowledged;
+  uint32_t id;
+  int64_t upload_left; /* of what the head promised, or ABX__UNKNOWN_LENGTH */
+  size_t upload_unacknowledged, answer_in_flight;
   uint64_t bytes_sent, bytes_received; /* of the bodies, by the guest */
-  bool head_delivered, delivered;
+  bool head_delivered, answer_sent, delivered, release_owed;
   bool guest_done; /* it has let go */
 
   /* For the guest side. */
@@ -154,6 +152,8 @@ struct abx__exchange {
 /* NULL past the cap, or when out of memory. */
 abx__exchange *abx__exchange_new(abx__http_conn *conn);
 void abx__exchange_advance(abx__exchange *exchange);
+/* In HTTP/1.1 the guest lets go once both messages have passed, so the helper need not say so. */
+void abx__exchange_settle(abx__exchange *exchange);
 /* Whether the pump may free it. */
 bool abx__exchange_is_over(const abx__exchange *exchange);
 /* Writes its audit record too. */

@@ -6,7 +6,7 @@
 #include "core/text.h"
 #include "http/conn.h"
 
-static uint16_t default_port(const abx__http_conn *conn) { return conn->guest.tls ? 443 : 80; }
+static uint16_t default_port(const abx__http_conn *conn) { return conn->tls ? 443 : 80; }
 
 const char *abx__exchange_authority(const abx__exchange *exchange, char out[ABX__HOST_SIZE + 6]) {
   const abx__http_conn *conn = exchange->conn;
@@ -89,7 +89,7 @@ bool abx__exchange_examine(abx__exchange *exchange) {
                               .host = conn->target.is_address ? NULL : conn->host,
                               .port = conn->target.port,
                               .granted = conn->target.granted,
-                              .tls = conn->guest.tls != NULL,
+                              .tls = conn->tls,
                               .method = request->method,
                               .headers = &request->fields,
                               .size = request->length > 0 ? (uint64_t)request->length : 0};

@@ -29,6 +29,7 @@ void abx__exchange_free(abx__exchange *exchange) {
   abx__judge_end(&exchange->judgement);
   abx__list_remove(&exchange->node);
   exchange->conn->http->exchanges--;
+  exchange->conn->http->answers_in_flight -= exchange->answer_in_flight;
   exchange->conn->http->buffered -= exchange->charged;
   exchange->conn->http->buffered_heads -= exchange->heads_charged;
   abx__head_free(&exchange->request);
@@ -85,7 +86,7 @@ static void judge_request(abx__exchange *exchange) {
       .secrets = spec->secrets,
       .host = conn->host,
       .bound = abx__secrets_bound_to(spec->secrets, conn->host, conn->target.port),
-      .tls = conn->guest.tls != NULL};
+      .tls = conn->tls};
   exchange->masked = abx__secrets_naming(spec->secrets, conn->host, conn->target.port);
   abx__segments_restore(&exchange->credentials, &exchange->judgement.question, &exchange->path);
   if (exchange->credentials.bound && abx__policy_has_hook(spec->policy, ABX__ON_REQUEST) &&
@@ -187,9 +188,7 @@ static void make_outgoing(abx__exchange *exchange) {
 }
 
 int64_t abx__exchange_upload_length(const abx__exchange *exchange) {
-  const abx__pipe *upload = &exchange->upload;
-  bool is_empty = upload->ended && upload->data.len == 0 && upload->trailers.count == 0;
-  return is_empty ? 0 : exchange->request.length;
+  return abx__pipe_is_spent(&exchange->upload) ? 0 : exchange->request.length;
 }
 
 void abx__exchange_hide_password(abx__exchange *exchange, const char *authorization) {
@@ -239,9 +238,8 @@ void abx__exchange_lose_upstream(abx__exchange *exchange, abx__loss loss, const 
   }
   abx__exchange_fail(exchange, why);
   /* The client gets what it would have got from the server itself, and knows what to do. */
-  exchange->unanswered =
-      exchange->tries == 0 && (loss == ABX__LOST_UNREAD ||
-                               (loss == ABX__LOST_STALE && exchange->conn->side == &abx__guest_h1));
+  exchange->unanswered = exchange->tries == 0 && (loss == ABX__LOST_UNREAD ||
+                                                  (loss == ABX__LOST_STALE && !exchange->conn->h2));
 }
 
 /* An upstream proxy may quote the request and its password in error pages and in answer to TRACE.

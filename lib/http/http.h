@@ -1,6 +1,6 @@
 /* Declares the HTTP proxy of one box, as the network sees it. The network hands over each allowed
- * connection of an HTTP rule. The proxy tells TLS from plain HTTP by the first byte, on any port,
- * and checks the server name and each Host against the name that the connection was allowed for. It
+ * connection of an HTTP rule. The network helper speaks TLS and HTTP with the guest. The proxy
+ * checks the server name and each Host against the name that the connection was allowed for. It
  * opens no socket itself: it asks the network to dial, and only once a request has been allowed. */
 #pragma once
 
@@ -51,7 +51,7 @@ typedef struct abx__http_target {
   abx__grant granted; /* as in the connection's verdict */
 } abx__http_target;
 
-/* Takes `fd`, a stream socket that carries the guest's bytes, also when it fails. `target` is
+/* Takes `fd`, a stream socket on which a helper speaks protocol.h, also when it fails. `target` is
  * copied and `events` is kept. NULL when out of memory; then nothing is called. */
 abx__http_conn *abx__http_accept(abx__http *http, int fd, const abx__http_target *target,
                                  const abx__http_events *events, void *user);

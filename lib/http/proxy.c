@@ -41,6 +41,5 @@ void abx__http_free(abx__http *http) {
     abx__http_close(ABX__OWNER(http->conns.first, abx__http_conn, node), "the box stopped");
   abx__list_remove(&http->watcher.node);
   abx__roots_free(http->roots);
-  abx__tls_acceptor_free(http->acceptor);
   free(http);
 }

@@ -98,9 +98,7 @@ static void on_dialled(void *user, const abx__http_dialled *result) {
   abx__conn_pump_soon(conn);
 }
 
-static bool is_plain_h1(const abx__http_conn *conn) {
-  return conn->side == &abx__guest_h1 && !conn->guest.tls;
-}
+static bool is_plain_h1(const abx__http_conn *conn) { return !conn->h2 && !conn->tls; }
 
 static void dial(abx__http_conn *conn, bool h1_only) {
   abx__upstream *upstream = calloc(1, sizeof *upstream);
@@ -138,7 +136,7 @@ static void start_tls(abx__upstream *upstream) {
   abx__tls *tls =
       rc < 0 ? NULL
              : abx__tls_connect(connector, conn->host, conn->target.port,
-                               upstream->h1_only ? ABX__ALPN_HTTP1 : ABX__ALPN_BOTH, NULL);
+                                upstream->h1_only ? ABX__ALPN_HTTP1 : ABX__ALPN_BOTH, NULL);
   if (!tls) {
     fail_to_connect(upstream, false, "TLS could not be set up");
     return;
@@ -152,7 +150,7 @@ static void start_tls(abx__upstream *upstream) {
 static void connect_further(abx__upstream *upstream) {
   const abx__http_conn *conn = upstream->conn;
   abx__channel *channel = &upstream->channel;
-  if (upstream->state == ABX__UPSTREAM_DIALLED && !conn->guest.tls)
+  if (upstream->state == ABX__UPSTREAM_DIALLED && !conn->tls)
     become_ready(upstream, !is_plain_h1(conn));
   if (upstream->state == ABX__UPSTREAM_DIALLED) start_tls(upstream);
   if (upstream->state != ABX__UPSTREAM_HANDSHAKING) return;
@@ -215,25 +213,15 @@ void abx__upstreams_pump(abx__http_conn *conn) {
   }
 }
 
-static void relay(abx__http_conn *conn, abx__channel *from, abx__channel *to) {
-  if (from->in.len > 0 && !abx__channel_full(to)) {
-    abx__buf_add(&to->out, from->in.data, from->in.len);
-    abx__buf_consume(&from->in, from->in.len);
-    abx__channel_flush(to);
-    abx__conn_again(conn);
-  }
-  if (from->ended && from->in.len == 0) abx__channel_shut(to, true);
-}
-
 void abx__upstreams_relay(abx__http_conn *conn) {
   if (!conn->upstreams.first) dial(conn, false);
   if (conn->state != ABX__CONN_PASSING) return;
   abx__upstream *upstream = ABX__OWNER(conn->upstreams.first, abx__upstream, node);
   if (upstream->state != ABX__UPSTREAM_DIALLED) return;
-  abx__channel *guest = &conn->guest, *server = &upstream->channel;
+  abx__channel *guest = &conn->helper, *server = &upstream->channel;
   abx__channel_fill(server);
-  relay(conn, guest, server);
-  relay(conn, server, guest);
+  if (abx__channel_relay(guest, server)) abx__conn_again(conn);
+  if (abx__channel_relay(server, guest)) abx__conn_again(conn);
   if (server->failure && server->in.len == 0)
     abx__conn_finish(conn, "%s", server->failure);
   else if (guest->ended && server->ended && guest->in.len + server->in.len == 0 &&

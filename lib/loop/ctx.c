@@ -141,6 +141,15 @@ int32_t abx_ctx_new(void *uv_loop, const abx_value *options, abx_ctx **out) {
   return 0;
 }
 
+abx_ctx *abx__ctx_new_bare(void) {
+  abx_ctx *ctx = calloc(1, sizeof *ctx);
+  if (!ctx) return NULL;
+  ctx->holds = 1;
+  if (start_loop(ctx, NULL) == 0) return ctx;
+  destroy(ctx);
+  return NULL;
+}
+
 static void on_handle_closed(uv_handle_t *handle) {
   abx_ctx *ctx = handle->data;
   if (++ctx->closed_handles == 3 && !ctx->owns_loop) destroy(ctx);

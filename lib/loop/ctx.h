@@ -40,6 +40,9 @@ struct abx_ctx {
   uint8_t *read_buffer; /* shared by all sockets */
 };
 
+/* For a helper: a private loop, and no folders. NULL on failure. */
+abx_ctx *abx__ctx_new_bare(void);
+
 /* Keeps the context alive, and abx_ctx_free() waiting. */
 void abx__ctx_hold(abx_ctx *ctx);
 void abx__ctx_release(abx_ctx *ctx);

@@ -1,27 +1,31 @@
 /* Handles one TCP connection, from its SYN to its last audit record. A raw one is dialled while the
  * SYN is held, so that the guest sees a real refusal, and then relayed. One of an HTTP rule is
  * accepted at once and handed to the proxy, which dials when a request has been allowed. It is
- * freed when both the guest's side and the relay or proxy have ended. */
+ * freed when both the helper and the relay or proxy have ended it. */
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "core/fs.h"
 #include "net/descriptors.h"
-#include "net/gate.h"
 #include "net/relay.h"
+#include "net/state.h"
 
 enum { MAX_ADDRESSES = 256 };
 
-typedef struct connection {
+typedef struct abx__connection {
   abx__net *net;
   abx__node node;
-  abx__flow *flow;
+  uint32_t id, address;
+  uint16_t port, guest_port;
   abx__judgement judgement;
   abx__traffic_record entry;
-  bool guest_ended, closing;
+  bool guest_ended, closing, unreachable;
   abx__buf addresses; /* each that was dialled, for a deny rule that comes later */
 
   abx__dial *dial;
-  int server; /* from the dial until the guest's handshake ends */
+  /* Our end of a raw one. It stays open until the helper has reset the guest, which would otherwise
+   * take a connection that was cut for one that is complete. */
+  int guest;
   bool server_was_reset;
   abx__relay *relay;
   abx__http_conn *http;
@@ -35,11 +39,20 @@ typedef struct proxy_dial {
   void *user;
 } proxy_dial;
 
-static void record_close(connection *self, const char *reason) {
+static void close_relay(connection *self, const char *reason) {
   uint64_t sent = 0, received = 0;
-  if (self->flow) abx__flow_counts(self->flow, &sent, &received);
+  if (self->relay) abx__relay_counts(self->relay, &sent, &received);
   abx__report_close(self->net->spec.report, &self->entry, &self->judgement.question, sent, received,
                     reason);
+  abx__relay_free(self->relay);
+  self->relay = NULL;
+}
+
+static void forget(connection *self) {
+  self->net->by_id[self->id] = NULL;
+  abx__close(&self->guest);
+  abx__list_remove(&self->node);
+  free(self);
 }
 
 /* Resets whichever side has not ended. */
@@ -47,15 +60,21 @@ static void finish(connection *self, const char *reason) {
   self->closing = true;
   if (self->dial) abx__report_open(self->net->spec.report, &self->entry, &self->judgement, NULL);
   if (self->http) abx__http_close(self->http, reason ? reason : "closed");
-  record_close(self, reason);
+  close_relay(self, reason);
   abx__judge_end(&self->judgement);
   abx__dial_cancel(self->dial);
-  abx__relay_free(self->relay);
-  abx__close(&self->server);
-  if (self->flow) abx__flow_free(self->flow);
   abx__buf_free(&self->addresses);
-  abx__list_remove(&self->node);
-  free(self);
+  abx__buf_u8(abx__net_link_send(self->net->link, ABX__NET_CLOSE, self->id), self->unreachable);
+  if (self->guest_ended) forget(self);
+}
+
+/* Has the helper answer the SYN. Returns our end of the connection's socket, or -1. */
+static int accept_guest(connection *self, bool is_http) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0) return -1;
+  abx__buf_u8(abx__net_link_send(self->net->link, ABX__NET_ACCEPT, self->id), is_http);
+  abx__net_link_pass(self->net->link, ends[1]);
+  return ends[0];
 }
 
 static void remember_address(connection *self, const abx__dialled *result) {
@@ -115,7 +134,7 @@ static void on_proxy_closed(void *user, uint64_t sent, uint64_t received, const 
   if (self->guest_ended && !self->closing) finish(self, NULL);
 }
 
-static void hand_to_proxy(connection *self, int fd) {
+static void hand_to_proxy(connection *self) {
   static const abx__http_events events = {on_proxy_dial, on_proxy_cancel, on_proxy_blocked,
                                           on_proxy_closed};
   const abx__question *question = &self->judgement.question;
@@ -124,43 +143,45 @@ static void hand_to_proxy(connection *self, int fd) {
                              .port = question->port,
                              .inspect = self->judgement.verdict.handling == ABX__INSPECT,
                              .granted = self->judgement.verdict.granted};
-  self->http = abx__http_accept(self->net->spec.http, fd, &target, &events, self);
-  if (!self->http) finish(self, "out of memory");
+  int fd = accept_guest(self, true);
+  if (fd >= 0) self->http = abx__http_accept(self->net->spec.http, fd, &target, &events, self);
+  if (!self->http) finish(self, fd < 0 ? ABX__NO_DESCRIPTORS : "out of memory");
 }
 
-static void on_server_reset(void *user) {
+static void on_server_reset(void *user, bool is_all) {
   connection *self = user;
   self->server_was_reset = true;
-  abx__flow_reset_at_end(self->flow);
+  abx__buf_u8(abx__net_link_send(self->net->link, ABX__NET_RESET, self->id), is_all);
 }
 
 static void on_relay_done(void *user, bool failed) {
   connection *self = user;
-  abx__relay_free(self->relay);
-  self->relay = NULL;
-  if (failed || self->guest_ended)
-    finish(self, self->server_was_reset ? "reset by the server" : failed ? "reset" : NULL);
+  const char *reason = self->server_was_reset ? "reset by the server" : failed ? "reset" : NULL;
+  close_relay(self, reason);
+  if (failed || self->guest_ended) finish(self, reason);
 }
 
-static void on_opened(void *owner, int fd) {
+static void start_relay(connection *self, const abx__dialled *result) {
   static const abx__relay_events events = {on_server_reset, on_relay_done};
-  connection *self = owner;
-  if (self->judgement.verdict.handling != ABX__RAW) {
-    hand_to_proxy(self, fd);
+  int server = result->fd;
+  if ((self->guest = accept_guest(self, false)) < 0) {
+    abx__close(&server);
+    finish(self, ABX__NO_DESCRIPTORS);
     return;
   }
-  self->relay = abx__relay_new(self->net->ctx, fd, self->server, &events, self);
-  self->server = -1;
-  if (!self->relay)
-    finish(self, "out of memory");
-  else if (self->server_was_reset)
-    abx__flow_reset_at_end(self->flow);
+  self->relay =
+      abx__relay_new(self->net->ctx, self->guest, server, result->was_reset, &events, self);
+  if (!self->relay) finish(self, "out of memory");
 }
 
-static void on_ended(void *owner, bool reset) {
-  connection *self = owner;
+bool abx__connection_ended(abx__net *net, abx__message message) {
+  connection *self = message.id < ABX__MAX_FLOWS ? net->by_id[message.id] : NULL;
+  bool reset = abx__cur_u8(&message.body);
+  if (!abx__cur_done(&message.body) || !self || self->guest_ended) return false;
   self->guest_ended = true;
-  if (self->server_was_reset) {
+  if (self->closing) {
+    forget(self);
+  } else if (self->server_was_reset) {
     finish(self, "reset by the server");
   } else if (reset) {
     if (self->relay) abx__relay_drain(self->relay, true);
@@ -168,11 +189,7 @@ static void on_ended(void *owner, bool reset) {
   } else if (!self->relay && !self->http) {
     finish(self, NULL);
   }
-}
-
-static size_t on_room_wanted(void *owner) {
-  const connection *self = owner;
-  return self->relay ? abx__relay_room(self->relay) : 0;
+  return true;
 }
 
 static void on_dialled(void *user, const abx__dialled *result) {
@@ -182,17 +199,12 @@ static void on_dialled(void *user, const abx__dialled *result) {
   if (result->outcome != ABX__DIAL_DENIED)
     abx__report_open(report, &self->entry, &self->judgement, result);
   if (result->fd >= 0) {
-    self->server = result->fd;
-    self->server_was_reset = result->was_reset;
     remember_address(self, result);
-    abx__flow_accept(self->flow);
+    start_relay(self, result);
     return;
   }
   abx__report_failed_dial(report, &self->judgement.question, result);
-  if (result->outcome == ABX__DIAL_UNREACHABLE) {
-    abx__flow_free_unreachable(self->flow);
-    self->flow = NULL;
-  }
+  self->unreachable = result->outcome == ABX__DIAL_UNREACHABLE;
   finish(self, NULL);
 }
 
@@ -207,15 +219,15 @@ static void on_verdict(abx__judgement *judgement) {
     if (!self->dial) finish(self, NULL);
   } else {
     abx__report_open(net->spec.report, &self->entry, judgement, NULL);
-    abx__flow_accept(self->flow);
+    hand_to_proxy(self);
   }
 }
 
-static bool has_room(abx__net *net, const abx__flow *flow, const abx__question *question) {
+static bool has_room(abx__net *net, uint32_t id, const abx__question *question) {
   const char *reason = NULL;
-  if (!flow)
+  if (id == ABX__MAX_FLOWS)
     reason = "the box has too many open connections";
-  else if (!net->sock || !abx__descriptors_to_spare(abx__sock_fd(net->sock), 3))
+  else if (!abx__descriptors_to_spare(abx__net_link_fd(net->link), 3))
     reason = ABX__NO_DESCRIPTORS;
   if (!reason) return true;
   abx__verdict refusal = abx__gate_refusal(reason);
@@ -224,21 +236,31 @@ static bool has_room(abx__net *net, const abx__flow *flow, const abx__question *
   return false;
 }
 
-void abx__connection_request(void *user, abx__flow *flow, uint32_t address, uint16_t port) {
-  static const abx__flow_events events = {on_opened, on_ended, on_room_wanted};
-  abx__net *net = user;
+bool abx__connection_request(abx__net *net, abx__message message) {
+  uint32_t id = message.id, address = abx__cur_u32(&message.body);
+  uint16_t port = abx__cur_u16(&message.body);
+  uint16_t guest_port = abx__cur_u16(&message.body);
+  if (!abx__cur_done(&message.body) || id > ABX__MAX_FLOWS) return false;
+  if (id < ABX__MAX_FLOWS && net->by_id[id]) return false;
   abx__question question;
-  connection *self = NULL;
-  if (abx__gate_question(net, ABX__TCP, address, port, &question) && has_room(net, flow, &question))
-    self = malloc(sizeof *self);
-  if (!self) {
-    if (flow) abx__flow_free(flow);
-    return;
-  }
-  *self = (connection){net, .flow = flow, .judgement = {question, on_verdict}, .server = -1};
+  bool may_ask =
+      abx__net_question(net, ABX__TCP, address, port, &question) && has_room(net, id, &question);
+  if (id == ABX__MAX_FLOWS) return true;
+  connection *self = net->by_id[id] = malloc(sizeof *self);
+  if (!self) return false;
+  *self = (connection){.net = net,
+                       .id = id,
+                       .address = address,
+                       .port = port,
+                       .guest_port = guest_port,
+                       .judgement = {question, on_verdict},
+                       .guest = -1};
   abx__list_append(&net->connections, &self->node);
-  abx__flow_own(flow, &events, self);
-  if (abx__judge(net->spec.policy, &self->judgement)) on_verdict(&self->judgement);
+  if (!may_ask)
+    finish(self, NULL);
+  else if (abx__judge(net->spec.policy, &self->judgement))
+    on_verdict(&self->judgement);
+  return true;
 }
 
 static bool is_revoked(const connection *self, abx__verdict *refusal) {
@@ -262,16 +284,31 @@ void abx__connections_recheck(abx__net *net) {
     connection *self = ABX__OWNER(node, connection, node);
     abx__verdict refusal;
     next = node->next;
-    if (!is_revoked(self, &refusal)) continue;
+    if (self->closing || !is_revoked(self, &refusal)) continue;
     abx__report_verdict(net->spec.report, &self->judgement.question, &refusal);
     finish(self, refusal.reason);
   }
 }
 
-void abx__connections_close(abx__net *net) {
+static void note_orphan(const connection *self) {
+  abx__packet syn = {.kind = ABX__PACKET_TCP,
+                     .source = self->address,
+                     .destination = ABX__GUEST_ADDRESS,
+                     .source_port = self->port,
+                     .destination_port = self->guest_port,
+                     .flags = ABX__TCP_SYN};
+  abx__buf_add(&self->net->orphans, &syn, sizeof syn);
+}
+
+void abx__connections_close(abx__net *net, const char *reason) {
   for (abx__node *node; (node = abx__list_pop(&net->connections));) {
     connection *self = ABX__OWNER(node, connection, node);
+    if (!self->guest_ended) note_orphan(self);
+    self->guest_ended = true;
     if (self->relay) abx__relay_drain(self->relay, false);
-    finish(self, "the box stopped");
+    if (self->closing)
+      forget(self);
+    else
+      finish(self, reason);
   }
 }

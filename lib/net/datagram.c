@@ -7,7 +7,8 @@
 #include <stdlib.h>
 
 #include "core/fs.h"
-#include "net/gate.h"
+#include "net/dns.h"
+#include "net/state.h"
 
 enum {
   UDP_IDLE_MS = 120 * 1000,
@@ -15,7 +16,6 @@ enum {
   MAX_EARLY_BYTES = 96 * 1024, /* held while the verdict or the lookup is awaited */
   REPLIES_PER_WAKEUP = 32,
   ECHO_HEADER = 8,
-  DNS_PORT = 53,
   QUIC_PORT = 443,
 };
 
@@ -54,7 +54,7 @@ static void finish(exchange *self, const char *reason) {
 
 static void bounce(abx__net *net, const abx__packet *packet, uint8_t code) {
   abx__packet error = abx__packet_unreachable(packet, code);
-  if (packet->destination < INADDR_UNSPEC_GROUP) abx__gate_send(net, &error);
+  if (packet->destination < INADDR_UNSPEC_GROUP) abx__net_send_packet(net, &error);
 }
 
 static void refuse(abx__net *net, const abx__packet *packet) {
@@ -97,9 +97,10 @@ static void deliver(exchange *self, abx__cur datagram) {
     reply.type = ABX__ICMP_ECHO_REPLY;
     reply.sequence = (self->last.sequence & 0xffff0000u) | abx__cur_u16(&datagram);
   }
-  if (datagram.bad || datagram.left > ABX__MAX_DATAGRAM || self->net->congested) return;
+  if (datagram.bad || datagram.left > ABX__MAX_DATAGRAM || abx__net_link_congested(self->net->link))
+    return;
   abx__packet_set_payload(&reply, datagram.at, datagram.left);
-  abx__gate_send(self->net, &reply);
+  abx__net_send_packet(self->net, &reply);
   self->received += datagram.left;
 }
 
@@ -201,7 +202,7 @@ static void start(abx__net *net, const abx__packet *packet, const abx__question 
 
 /* DNS and QUIC would carry names and requests past the policy, so only a rule that names them lets
  * them out. Without one a query is answered here, and a browser falls back to TCP at once. */
-void abx__datagram_input(abx__net *net, const abx__packet *packet) {
+static void sort(abx__net *net, const abx__packet *packet) {
   exchange *known = find(net, packet);
   uint16_t port = packet->destination_port;
   abx__question question;
@@ -209,23 +210,33 @@ void abx__datagram_input(abx__net *net, const abx__packet *packet) {
     carry(known, packet);
     return;
   }
-  if (port == DNS_PORT && packet->destination == ABX__GATEWAY_ADDRESS) {
-    abx__lookup_input(net, packet);
-    return;
-  }
-  if (!abx__gate_question(net, is_ping(packet) ? ABX__ICMP : ABX__UDP, packet->destination, port,
-                          &question)) {
+  if (!abx__net_question(net, is_ping(packet) ? ABX__ICMP : ABX__UDP, packet->destination, port,
+                         &question)) {
     refuse(net, packet);
-  } else if ((port != DNS_PORT && port != QUIC_PORT) ||
+  } else if ((port != ABX__DNS_PORT && port != QUIC_PORT) ||
              abx__policy_has_allow_rule(net->spec.policy, &question)) {
     start(net, packet, &question);
-  } else if (port == DNS_PORT) {
-    abx__lookup_input(net, packet);
+  } else if (port == ABX__DNS_PORT) {
+    abx__packet_encode(abx__net_link_send(net->link, ABX__NET_QUERY, 0), packet);
   } else {
     abx__verdict refusal = abx__gate_refusal("QUIC cannot be inspected; clients fall back to TCP");
     abx__report_verdict(net->spec.report, &question, &refusal);
     refuse(net, packet);
   }
+}
+
+/* Whether a frame of the guest's could have given these fields. */
+static bool is_possible(const abx__packet *packet) {
+  if (packet->source != ABX__GUEST_ADDRESS) return false;
+  if (!is_ping(packet)) return packet->kind == ABX__PACKET_UDP && packet->sequence == 0;
+  return packet->source_port == 0 && packet->destination_port == 0;
+}
+
+bool abx__datagram_request(abx__net *net, abx__message message) {
+  abx__packet packet;
+  if (!abx__packet_decode(message.body, &packet) || !is_possible(&packet)) return false;
+  sort(net, &packet);
+  return true;
 }
 
 void abx__datagrams_recheck(abx__net *net) {
@@ -243,7 +254,7 @@ void abx__datagrams_recheck(abx__net *net) {
   }
 }
 
-void abx__datagrams_close(abx__net *net) {
+void abx__datagrams_close(abx__net *net, const char *reason) {
   for (abx__node *node; (node = abx__list_pop(&net->exchanges));)
-    finish(ABX__OWNER(node, exchange, node), "the box stopped");
+    finish(ABX__OWNER(node, exchange, node), reason);
 }

@@ -11,7 +11,8 @@ enum {
   ABX__DNS_NO_SUCH_NAME = 3,
   ABX__DNS_UNSUPPORTED = 4,
 };
-enum { ABX__NAME_SIZE = 254 };
+enum { ABX__NAME_SIZE = 254, ABX__DNS_PORT = 53 };
+#define ABX__NOT_A_HOST_NAME "not a host name"
 
 typedef struct abx__dns_query {
   uint16_t id, flags, type;

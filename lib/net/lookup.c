@@ -1,54 +1,43 @@
-/* Serves the guest's DNS queries. No query leaves: a name that the policy lets resolve gets its
+/* Answers the guest's DNS queries. No query leaves: a name that the policy lets resolve gets its
  * stand-in address, and the real lookup waits for an allowed connection. */
 #include <netinet/in.h>
 #include <stdlib.h>
 
 #include "core/text.h"
 #include "net/dns.h"
-#include "net/gate.h"
+#include "net/state.h"
 
 typedef struct lookup {
   abx__net *net;
   abx__node node;
-  abx__packet reply;
-  abx__dns_query query;
-  char type_name[16];
+  uint16_t type;
+  char name[ABX__NAME_SIZE], type_name[16];
   abx__judgement judgement;
+  size_t context_len;
+  uint8_t context[]; /* the helper's, which only goes back to it */
 } lookup;
 
-static void send_reply(lookup *self, abx__buf *message) {
-  abx__packet_set_payload(&self->reply, message->data, message->len);
-  if (!message->bad) abx__gate_send(self->net, &self->reply);
-  abx__buf_free(message);
+static void reply(const lookup *self, uint8_t code, uint32_t address, const char *name) {
+  abx__buf *out = abx__net_link_send(self->net->link, ABX__NET_ANSWER, 0);
+  abx__buf_u8(out, code);
+  abx__buf_u32(out, address);
+  abx__buf_string(out, name);
+  abx__buf_blob(out, self->context, self->context_len);
 }
 
-static void reply_empty(lookup *self, int code) {
-  abx__buf message = {0};
-  abx__dns_reply_empty(&message, &self->query, code);
-  send_reply(self, &message);
-}
+static void reply_empty(const lookup *self, uint8_t code) { reply(self, code, 0, ""); }
 
 /* The name exists, but has no record other than this. */
-static void reply_address(lookup *self, uint32_t address) {
-  abx__buf message = {0};
-  if (self->query.type == ABX__DNS_A)
-    abx__dns_reply_address(&message, &self->query, address);
-  else
-    abx__dns_reply_empty(&message, &self->query, ABX__DNS_OK);
-  send_reply(self, &message);
+static void reply_address(const lookup *self, uint32_t address) {
+  reply(self, ABX__DNS_OK, self->type == ABX__DNS_A ? address : 0, "");
 }
 
-static void reply_reverse(lookup *self) {
+static void reply_reverse(const lookup *self) {
   uint32_t address;
   const char *name = NULL;
-  if (self->query.type == ABX__DNS_PTR && abx__dns_reverse(self->query.name, &address))
+  if (self->type == ABX__DNS_PTR && abx__dns_reverse(self->name, &address))
     name = abx__names_find(self->net->spec.names, address);
-  abx__buf message = {0};
-  if (name)
-    abx__dns_reply_name(&message, &self->query, name);
-  else
-    abx__dns_reply_empty(&message, &self->query, ABX__DNS_NO_SUCH_NAME);
-  send_reply(self, &message);
+  reply(self, name ? ABX__DNS_OK : ABX__DNS_NO_SUCH_NAME, 0, name ? name : "");
 }
 
 static void lookup_free(lookup *self) {
@@ -60,14 +49,13 @@ static void lookup_free(lookup *self) {
 static void on_verdict(abx__judgement *judgement) {
   lookup *self = ABX__OWNER(judgement, lookup, judgement);
   const abx__net_spec *spec = &self->net->spec;
-  bool wants_address = self->query.type == ABX__DNS_A;
+  bool wants_address = self->type == ABX__DNS_A;
   uint32_t address = 0;
   abx__error error;
   if (!judgement->verdict.allowed) {
     reply_empty(self, ABX__DNS_NO_SUCH_NAME);
     if (wants_address) abx__report_blocked(spec->report, &judgement->question, &judgement->verdict);
-  } else if (wants_address &&
-             abx__names_assign(spec->names, self->query.name, &address, &error) < 0) {
+  } else if (wants_address && abx__names_assign(spec->names, self->name, &address, &error) < 0) {
     reply_empty(self, ABX__DNS_FAILED);
     judgement->verdict = abx__gate_refusal(error.text);
     abx__report_trouble(spec->report, error.text);
@@ -79,15 +67,12 @@ static void on_verdict(abx__judgement *judgement) {
 }
 
 /* Answers the queries that need no verdict from the policy. */
-static bool answer_at_once(lookup *self, int code) {
-  const char *name = self->query.name;
+static bool answer_at_once(const lookup *self) {
+  const char *name = self->name;
   char normal[ABX__HOST_SIZE];
-  if (code == ABX__DNS_OK && !abx__host_normalize(name, strlen(name), normal))
-    code = ABX__DNS_NO_SUCH_NAME;
-  if (code != ABX__DNS_OK) {
-    if (code > 0) reply_empty(self, code);
-    abx__report_dropped(self->net->spec.report, "dns",
-                        code == ABX__DNS_NO_SUCH_NAME ? "not a host name" : "malformed query");
+  if (!abx__host_normalize(name, strlen(name), normal)) {
+    reply_empty(self, ABX__DNS_NO_SUCH_NAME);
+    abx__report_dropped(self->net->spec.report, "dns", ABX__NOT_A_HOST_NAME);
   } else if (strcmp(name, "localhost") == 0 || abx__ends_with(name, ".localhost")) {
     reply_address(self, INADDR_LOOPBACK);
   } else if (abx__ends_with(name, ".in-addr.arpa") || abx__ends_with(name, ".ip6.arpa")) {
@@ -101,22 +86,27 @@ static bool answer_at_once(lookup *self, int code) {
   return true;
 }
 
-void abx__lookup_input(abx__net *net, const abx__packet *packet) {
-  lookup *self = calloc(1, sizeof *self);
-  if (!self) return;
-  self->net = net;
-  self->reply = abx__packet_reply(packet);
-  if (answer_at_once(self, abx__dns_parse(packet->payload, packet->len, &self->query))) {
+bool abx__lookup_request(abx__net *net, abx__message message) {
+  uint16_t type = abx__cur_u16(&message.body);
+  const char *name = abx__cur_string(&message.body);
+  abx__cur context = abx__cur_blob(&message.body);
+  if (!abx__cur_done(&message.body) || context.left > ABX__MAX_LOOKUP_CONTEXT) return false;
+  if (!abx__dns_name_valid(name)) return false;
+  lookup *self = malloc(sizeof *self + context.left);
+  if (!self) return true;
+  *self = (lookup){.net = net, .type = type, .context_len = context.left};
+  memcpy(self->name, name, strnlen(name, sizeof self->name - 1));
+  memcpy(self->context, context.at, context.left);
+  if (answer_at_once(self)) {
     free(self);
-    return;
+    return true;
   }
   self->judgement.done = on_verdict;
-  self->judgement.question =
-      (abx__question){.hook = ABX__ON_DNS,
-                      .host = self->query.name,
-                      .type = abx__dns_type_name(self->query.type, self->type_name)};
+  self->judgement.question = (abx__question){
+      .hook = ABX__ON_DNS, .host = self->name, .type = abx__dns_type_name(type, self->type_name)};
   abx__list_append(&net->lookups, &self->node);
   if (abx__judge(net->spec.policy, &self->judgement)) on_verdict(&self->judgement);
+  return true;
 }
 
 void abx__lookups_close(abx__net *net) {

@@ -1,4 +1,5 @@
-/* Declares a guest's whole network, behind one socket of Ethernet frames. It needs no box. */
+/* Declares the owner's end of a guest's network. It hears from a helper what the guest wants, asks
+ * the policy, dials and keeps the log. It needs no box. */
 #pragma once
 
 #include "http/http.h"
@@ -14,17 +15,24 @@ typedef struct abx__net_spec {
   abx__http *http;
   abx__names *names;
   abx__report *report;
-  abx__pcap *pcap;    /* may be NULL */
-  const char *folder; /* a private one; used only while starting */
+  abx__pcap *pcap; /* may be NULL */
   /* The frame stream has turned to nonsense, and is no longer read. Must not free the network. */
   void (*failed)(void *user, const abx__error *error);
   void *user;
 } abx__net_spec;
 
-/* Takes `frames`, also when it fails. Each frame on it follows its length, a big-endian u32. */
-int abx__net_new(abx_ctx *ctx, int frames, const abx__net_spec *spec, abx__net **out,
-                 abx__error *error);
-/* Goes on over `frames`, which it takes. What was under way on the old socket is lost. */
-int abx__net_reconnect(abx__net *net, int frames, abx__error *error);
+int abx__net_new(abx_ctx *ctx, const abx__net_spec *spec, abx__net **out, abx__error *error);
 /* Resets each open connection. Accepts NULL. */
 void abx__net_free(abx__net *net);
+
+/* Takes `link`, a socket to a new helper, also when it fails. `lost` comes from the loop if that
+ * helper hangs up, or with a `fault` if it breaks the protocol. It must call abx__net_detach(). */
+int abx__net_attach(abx__net *net, int link, void (*lost)(void *user, const char *fault),
+                    void *user, abx__error *error);
+/* Ends all that the helper had under way, if there is one. The next resets it in the guest. */
+void abx__net_detach(abx__net *net);
+/* Gives the helper a copy of `frames`, on which each frame follows its length, a big-endian u32.
+ * `resumed` says that an earlier helper has used it. */
+int abx__net_give_frames(abx__net *net, int frames, bool resumed, abx__error *error);
+/* Asks the helper for a sign of life. Returns whether it has given one since the last call. */
+bool abx__net_ping(abx__net *net);

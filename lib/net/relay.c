@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 
 #include "core/fs.h"
-#include "os/socket.h"
 
 enum { CHUNK = 64 * 1024, CHUNKS_PER_WAKEUP = 4 };
 
@@ -17,6 +16,7 @@ typedef struct side {
   abx__buf unsent; /* for this side; empty, and unallocated, unless it is slow */
   bool ended;      /* it has sent all that it will */
   bool failed;
+  uint64_t count; /* of the bytes that came from it */
 } side;
 
 struct abx__relay {
@@ -49,18 +49,26 @@ static bool may_read(side *from) {
   return !from->ended && !other(from)->unsent.len && !other(from)->failed;
 }
 
+/* A helper passes the guest's FIN on as a half-close. If the whole socket is closed, it has died.
+ */
+static bool was_abandoned(const side *one) {
+  const abx__relay *relay = one->relay;
+  return one == &relay->guest && !relay->server.ended && send(one->fd, "", 0, MSG_NOSIGNAL) < 0;
+}
+
 /* Returns how many bytes there were to copy. */
 static size_t copy_chunk(side *from) {
   uint8_t chunk[CHUNK];
   side *to = other(from);
   ssize_t len = recv(from->fd, chunk, sizeof chunk, 0);
   if (len > 0) {
+    from->count += (uint64_t)len;
     size_t written = write_some(to, chunk, (size_t)len);
     if (written < (size_t)len) abx__buf_add(&to->unsent, chunk + written, (size_t)len - written);
     if (to->unsent.bad) from->relay->guest.failed = true;
   } else if (len == 0 || (errno != EAGAIN && errno != EINTR)) {
     from->ended = true;
-    if (len < 0) from->failed = true;
+    if (len < 0 || was_abandoned(from)) from->failed = true;
   }
   return len > 0 ? (size_t)len : 0;
 }
@@ -87,11 +95,12 @@ static void on_ready(void *user, int events) {
   abx__relay *relay = one->relay;
   if (events & UV_WRITABLE) write_unsent(one);
   bool just_ended = events & UV_READABLE && copy_some(one);
-  if (relay->server.failed && !relay->told_broken) {
+  bool ends_in_reset = just_ended && one == &relay->server && one->failed;
+  if (relay->server.failed && (!relay->told_broken || ends_in_reset)) {
     relay->told_broken = true;
-    relay->events->broken(relay->user);
+    relay->events->broken(relay->user, relay->server.ended);
   }
-  if (just_ended && !relay->guest.failed) shutdown(other(one)->fd, SHUT_WR);
+  if (just_ended && !ends_in_reset && !relay->guest.failed) shutdown(other(one)->fd, SHUT_WR);
   if (relay->guest.failed) relay->guest.ended = relay->server.ended = true;
   watch(&relay->guest);
   watch(&relay->server);
@@ -99,15 +108,14 @@ static void on_ready(void *user, int events) {
     relay->events->done(relay->user, relay->guest.failed);
 }
 
-abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, const abx__relay_events *events,
-                           void *user) {
+abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, bool was_reset,
+                           const abx__relay_events *events, void *user) {
   abx__relay *relay = malloc(sizeof *relay);
   if (!relay) {
-    abx__close(&guest);
     abx__close(&server);
     return NULL;
   }
-  *relay = (abx__relay){events, user, {relay, guest}, {relay, server}};
+  *relay = (abx__relay){events, user, {relay, guest}, {relay, server, .failed = was_reset}};
   relay->guest.watch = abx__watch_new(ctx, guest, on_ready, &relay->guest);
   relay->server.watch = abx__watch_new(ctx, server, on_ready, &relay->server);
   if (!relay->guest.watch || !relay->server.watch) {
@@ -119,14 +127,9 @@ abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, const abx__relay
   return relay;
 }
 
-/* The kernel spends up to half of a send buffer on its own records. */
-size_t abx__relay_room(const abx__relay *relay) {
-  if (relay->server.unsent.len) return 0;
-  int size, used = abx__socket_queued(relay->server.fd);
-  if (used < 0 ||
-      getsockopt(relay->server.fd, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof size}) < 0)
-    return 0;
-  return used < size / 2 ? (size_t)(size / 2 - used) : 0;
+void abx__relay_counts(const abx__relay *relay, uint64_t *sent, uint64_t *received) {
+  *sent = relay->guest.count;
+  *received = relay->server.count;
 }
 
 void abx__relay_drain(abx__relay *relay, bool reset) {
@@ -135,9 +138,8 @@ void abx__relay_drain(abx__relay *relay, bool reset) {
   if (reset) relay->guest.failed = true;
 }
 
-static void close_side(side *one) {
+static void release_side(side *one) {
   abx__watch_free(one->watch);
-  abx__close(&one->fd);
   abx__buf_free(&one->unsent);
 }
 
@@ -146,7 +148,8 @@ void abx__relay_free(abx__relay *relay) {
   struct linger reset = {.l_onoff = 1};
   if (!relay->guest.ended || relay->guest.failed)
     setsockopt(relay->server.fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-  close_side(&relay->guest);
-  close_side(&relay->server);
+  release_side(&relay->guest);
+  release_side(&relay->server);
+  abx__close(&relay->server.fd);
   free(relay);
 }

@@ -7,18 +7,20 @@
 typedef struct abx__relay abx__relay;
 
 typedef struct abx__relay_events {
-  /* The server has reset the connection. What it sent before is still passed on, and `done` will
-   * not come. Must not free the relay. */
-  void (*broken)(void *user);
+  /* The server has reset the connection. What it sent before is still passed on, but not its end:
+   * this comes again, with `is_all`, in place of that. `done` will not come. Must not free the
+   * relay. */
+  void (*broken)(void *user, bool is_all);
   /* Both directions have ended, or with `failed` the guest's socket broke. */
   void (*done)(void *user, bool failed);
 } abx__relay_events;
 
-/* Takes both sockets, also when it fails. */
-abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, const abx__relay_events *events,
-                           void *user);
-/* How many more of the guest's bytes the server's socket would take at once. */
-size_t abx__relay_room(const abx__relay *relay);
+/* Borrows `guest`. Takes `server`, also when it fails. `was_reset` says that the server has reset
+ * the connection already. */
+abx__relay *abx__relay_new(abx_ctx *ctx, int guest, int server, bool was_reset,
+                           const abx__relay_events *events, void *user);
+/* Bytes from the guest and to it. */
+void abx__relay_counts(const abx__relay *relay, uint64_t *sent, uint64_t *received);
 /* Gives the server what it will take at once of the guest's last bytes, before the relay is
  * freed. With `reset`, the socket's end does not mean that the guest had finished. */
 void abx__relay_drain(abx__relay *relay, bool reset);

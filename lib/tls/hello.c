@@ -111,3 +111,15 @@ int abx__hello_parse(const uint8_t *data, size_t len, abx__hello *hello, const c
   if (rc != 1) abx__buf_free(&hello->record);
   return rc;
 }
+
+int abx__hello_await(const abx__buf *in, bool ended, abx__hello *hello, const char **why) {
+  int rc = abx__hello_parse(in->data, in->len, hello, why);
+  if (rc != 0 || (!ended && in->len < ABX__MAX_HELLO_WIRE)) return rc;
+  *why = "the TLS ClientHello was cut short";
+  return -1;
+}
+
+void abx__hello_refuse(abx__buf *out, uint8_t alert) {
+  const uint8_t fatal_alert[] = {21, 3, 3, 0, 2, 2, alert};
+  abx__buf_add(out, fatal_alert, sizeof fatal_alert);
+}

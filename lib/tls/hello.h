@@ -21,3 +21,16 @@ typedef struct abx__hello {
 
 /* 1 when it is complete, 0 when more is needed, or -1 with `why`. Free hello->record after a 1. */
 int abx__hello_parse(const uint8_t *data, size_t len, abx__hello *hello, const char **why);
+/* The same for what has come of a connection so far. It is -1 if the rest cannot come. */
+int abx__hello_await(const abx__buf *in, bool ended, abx__hello *hello, const char **why);
+
+enum {
+  ABX__ALERT_DECODE_ERROR = 50,
+  ABX__ALERT_PROTOCOL_VERSION = 70,
+  ABX__ALERT_INTERNAL_ERROR = 80,
+  ABX__ALERT_UNRECOGNIZED_NAME = 112,
+};
+#define ABX__NO_CERTIFICATE "no certificate could be made for it"
+
+/* Appends the fatal alert that answers a ClientHello. */
+void abx__hello_refuse(abx__buf *out, uint8_t alert);

@@ -8,12 +8,28 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "helper/net/tcp/stack.h"
 #include "net/dns.h"
 #include "support/unit.h"
+
+/* These two serve libslirp as the helper's own do, and everything else as the C library's. */
+__attribute__((visibility("default"))) int socket(int domain, int type, int protocol) {
+  int fd = abx__stack_take_socket();
+  return fd >= 0 ? fd : (int)syscall(SYS_socket, domain, type, protocol);
+}
+
+__attribute__((visibility("default"))) int connect(int fd, const struct sockaddr *to,
+                                                   socklen_t len) {
+  const struct sockaddr_un *local = (const void *)to;
+  if (to->sa_family == AF_UNIX && strcmp(local->sun_path, ABX__STACK_PATH) == 0) return 0;
+  return (int)syscall(SYS_connect, fd, to, len);
+}
 
 static bool write_setting(const char *path, const char *text) {
   int fd = open(path, O_WRONLY | O_CLOEXEC);
@@ -76,7 +92,7 @@ void test_guest_start(test_guest *guest, abx_ctx *ctx, const char *folder, const
                       ...) {
   *guest = (test_guest){.ctx = ctx, .records = json_array(), .last_port = 10000};
   abx__net_spec *spec = &guest->spec;
-  *spec = (abx__net_spec){.folder = folder, .failed = on_failed, .user = guest};
+  *spec = (abx__net_spec){.failed = on_failed, .user = guest};
   abx__buf_text(&guest->notices, "");
 
   char source[2048] = "return ", path[PATH_MAX];
@@ -99,17 +115,31 @@ void test_guest_start(test_guest *guest, abx_ctx *ctx, const char *folder, const
   test_guest_plug(guest);
 }
 
+static void on_link_lost(void *user, const char *fault) {
+  (void)user;
+  fail_msg("one end of the link %s", fault ? fault : "hung up");
+}
+
 void test_guest_plug(test_guest *guest) {
   abx__error error;
-  int ends[2];
+  int ends[2], link[2];
+  assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link), 0);
   assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends), 0);
   guest->fd = ends[0];
   guest->spec.report = abx__report_new(guest->ctx, guest->audit, "demo", on_notice, guest);
-  check(abx__net_new(guest->ctx, ends[1], &guest->spec, &guest->net, &error), &error);
+  check(abx__net_new(guest->ctx, &guest->spec, &guest->net, &error), &error);
+  check(abx__net_attach(guest->net, link[0], on_link_lost, NULL, &error), &error);
+  check(abx__net_give_frames(guest->net, ends[1], false, &error), &error);
+  check(
+      abx__gate_new(guest->ctx, link[1], ABX__MAX_FLOWS, on_link_lost, NULL, &guest->gate, &error),
+      &error);
+  close(ends[1]);
 }
 
 void test_guest_unplug(test_guest *guest) {
   abx__net_free(guest->net);
+  abx__gate_free(guest->gate);
+  guest->gate = NULL;
   abx__report_free(guest->spec.report);
   guest->net = NULL;
   guest->spec.report = NULL;

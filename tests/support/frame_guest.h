@@ -2,8 +2,8 @@
  * own. */
 #pragma once
 
+#include "helper/net/gate.h"
 #include "net/net.h"
-#include "net/packet.h"
 
 /* The guest's end of a connection. Zero it and call test_tcp_connect(). */
 typedef struct test_tcp {
@@ -24,6 +24,7 @@ typedef struct test_guest {
   abx_ctx *ctx;
   abx__net_spec spec;
   abx__net *net;
+  abx__gate *gate; /* the helper's end, which runs in this process */
   abx__audit *audit;
   int fd;
   abx__buf input, notices; /* notices are lines of "topic: text" */

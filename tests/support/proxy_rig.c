@@ -78,6 +78,14 @@ static void closed(void *user, uint64_t sent, uint64_t received, const char *rea
   free(user);
 }
 
+int proxy_rig_frontend(proxy_rig *rig, int fd) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||
+      !abx__frontend_new(&rig->frontends, fd, ends[0], NULL, NULL))
+    abort();
+  return ends[1];
+}
+
 abx__http_conn *proxy_rig_accept(proxy_rig *rig, int fd, const char *host, uint16_t port) {
   static const abx__http_events events = {dial, cancel_dial, NULL, closed};
   abx__judgement judgement = {.question = {.hook = ABX__ON_CONNECT, .port = port}};
@@ -87,7 +95,8 @@ abx__http_conn *proxy_rig_accept(proxy_rig *rig, int fd, const char *host, uint1
   if (!made || !abx__judge(rig->policy, &judgement) || !judgement.verdict.allowed) abort();
   *made = (flow){rig, judgement.verdict.to_port};
   abx__http_target target = {host, is_address, port, judgement.verdict.handling == ABX__INSPECT};
-  abx__http_conn *conn = abx__http_accept(rig->http, fd, &target, &events, made);
+  abx__http_conn *conn =
+      abx__http_accept(rig->http, proxy_rig_frontend(rig, fd), &target, &events, made);
   if (!conn) abort();
   return conn;
 }
@@ -123,7 +132,7 @@ static int load_secrets(proxy_rig *rig, abx__error *error) {
 
 int proxy_rig_open(proxy_rig *rig, abx_ctx *ctx, const char *source, const char *audit_path,
                    abx__error *error) {
-  *rig = (proxy_rig){.ctx = ctx, .ca = abx__ca_new()};
+  *rig = (proxy_rig){.ctx = ctx, .ca = abx__ca_new(), .frontends = {ctx}};
   ABX__TRY(load_policy(rig, source, error));
   ABX__TRY(load_secrets(rig, error));
   if (audit_path)
@@ -141,6 +150,7 @@ int proxy_rig_open(proxy_rig *rig, abx_ctx *ctx, const char *source, const char 
 
 void proxy_rig_close(proxy_rig *rig) {
   abx__http_free(rig->http);
+  abx__frontends_close(&rig->frontends);
   abx__secrets_free(rig->secrets);
   abx__ca_free(rig->ca);
   if (rig->audit) abx__audit_close(rig->audit);

@@ -6,9 +6,9 @@
 #include "box/snapshot/resume.h"
 #include "box/summary.h"
 #include "core/fs.h"
-#include "net/net.h"
-#include "net/packet.h"
 #include "net/ports.h"
+#include "net/supervisor.h"
+#include "wire/network.h"
 
 struct abx__network_state {
   json_t *kept_ports; /* those of the VM that a restore has replaced */
@@ -16,6 +16,7 @@ struct abx__network_state {
   abx__names *names;
   abx__report *report;
   abx__net *net;
+  abx__net_supervisor *supervisor;
   abx__ports *ports;
 };
 
@@ -50,6 +51,13 @@ static void on_notice(void *user, const char *topic, const char *text) {
 }
 
 static void on_failed(void *user, const abx__error *error) { abx__box_fail(user, error); }
+
+static void on_helper_ended(void *user, const char *text) {
+  abx_box *box = user;
+  abx__audit_write(box->audit, "box",
+                   json_pack("{ss so}", "event", "helper", "error", abx__json_text(text)));
+  abx__box_notice(box, "network", "%s", text);
+}
 
 static int publish(abx_box *box, uint16_t host_port, uint16_t port, abx__error *error) {
   bool any = host_port == 0;
@@ -98,12 +106,13 @@ static int start(abx_box *box, abx__error *error) {
                         .names = part->names,
                         .report = part->report,
                         .pcap = part->pcap,
-                        .folder = box->folder,
                         .failed = on_failed,
                         .user = box};
+  ABX__TRY(abx__net_new(box->ctx, &spec, &part->net, error));
   int frames = box->frames;
   box->frames = -1;
-  ABX__TRY(abx__net_new(box->ctx, frames, &spec, &part->net, error));
+  ABX__TRY(abx__net_supervise(box->ctx, part->net, frames, on_helper_ended, box, &part->supervisor,
+                              error));
   ABX__TRY(publish_settings(box, error));
   abx__summary_save_ports(box->folder, abx__ports_list(part->ports));
   abx__stream *stream;
@@ -117,7 +126,7 @@ static void attach(abx_box *box) {
 
 void abx__box_reconnect_network(abx_box *box, int frames) {
   abx__error error;
-  if (abx__net_reconnect(box->network->net, frames, &error) < 0) abx__box_fail(box, &error);
+  if (abx__net_reconnect(box->network->supervisor, frames, &error) < 0) abx__box_fail(box, &error);
 }
 
 static void detach(abx_box *box) {
@@ -127,6 +136,7 @@ static void detach(abx_box *box) {
   json_t *kept_ports = abx__box_restarts(box) ? abx__ports_list(part->ports) : NULL;
   abx__ports_free(part->ports);
   abx__net_free(part->net);
+  abx__net_supervisor_free(part->supervisor);
   abx__report_free(part->report);
   abx__names_free(part->names);
   *part = (struct abx__network_state){.kept_ports = kept_ports, .pcap = part->pcap};

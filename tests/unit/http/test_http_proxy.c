@@ -90,7 +90,8 @@ static int set_up(void **state) {
                                   NULL, &(abx__error){0}),
                    0);
   abx__http_target target = {.host = "a.test", .port = 80, .inspect = true};
-  s->conn = abx__http_accept(s->rig.http, pair_with(&s->guest), &target, &events, s);
+  int helper = proxy_rig_frontend(&s->rig, pair_with(&s->guest));
+  s->conn = abx__http_accept(s->rig.http, helper, &target, &events, s);
   return 0;
 }
 
@@ -198,7 +199,8 @@ static void closing_cancels_a_dial(void **state) {
   s->never_connects = true;
   say(s, s->guest, REQUEST);
   abx__http_close(s->conn, "revoked");
-  assert_true(s->cancels == 1 && s->closes == 1 && s->sent == strlen(REQUEST));
+  assert_true(s->cancels == 1 && s->closes == 1 && s->sent >= strlen(REQUEST));
+  settle(s);
   assert_string_equal(s->reason, "revoked");
   assert_string_equal(heard(s->guest), "(closed)");
 }

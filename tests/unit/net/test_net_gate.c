@@ -212,9 +212,9 @@ static void bad_frames_are_dropped_and_a_bad_stream_fails(void **state) {
   test_guest_frame(&guest, "aaaaaabbbbbb\x86\xdd", 14);
   test_guest_frame(&guest, "", 0);
   assert_int_equal(test_guest_ask(&guest, ping(ABX__GATEWAY_ADDRESS))->type, ABX__ICMP_ECHO_REPLY);
+  test_guest_until(&guest, test_guest_record(&guest, "reason", "truncated frame"));
   assert_non_null(test_guest_record(&guest, "reason", "the source address is not the guest's"));
   assert_non_null(test_guest_record(&guest, "reason", "ethertype 0x86dd is not carried"));
-  assert_non_null(test_guest_record(&guest, "reason", "truncated frame"));
   expect_nothing_arrived();
   test_guest_write(&guest, "GET / HTTP/1.1", 14);
   test_guest_until(&guest, guest.failure.code == ABX_EGUEST);

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "core/fs.h"
-#include "net/tcp/early_ack.h"
-#include "net/tcp/tcp.h"
+#include "helper/net/tcp/early_ack.h"
+#include "helper/net/tcp/tcp.h"
 #include "policy/owner.h"
 #include "support/frame_guest.h"
 #include "support/unit.h"
@@ -456,7 +456,7 @@ static size_t open_until_refused(rlim_t descriptors) {
 
 static void connections_are_capped(void **state) {
   (void)state;
-  assert_int_equal(open_until_refused(8192), ABX__MAX_FLOWS - 1);
+  assert_int_equal(open_until_refused(10240), ABX__MAX_FLOWS - 1);
   assert_contains((char *)guest.notices.data, "too many open connections");
 }
 

@@ -1,5 +1,5 @@
 /* Passes the guest's segments to libslirp, and acknowledges data in the guest's name. */
-#include "net/tcp/flow.h"
+#include "helper/net/tcp/flow.h"
 
 abx__packet abx__flow_for_stack(const abx__flow *flow, abx__packet segment) {
   segment.source = ABX__STACK_CLIENT;
@@ -120,7 +120,7 @@ void abx__flow_from_guest(abx__flow *flow, const abx__packet *from_guest) {
   abx__stack *stack = flow->tcp->stack;
   bool was_finished = flow->guest_finished, opening = flow->state == ABX__FLOW_HANDSHAKE;
   bool moved = follow_ack(flow, from_guest);
-  int fd = -1;
+  bool opened = false;
   flow->streaming =
       flow->syn.scales && from_guest->len > ABX__STACK_MSS && !(from_guest->flags & ABX__TCP_FIN);
   for (size_t at = 0; at == 0 || at < from_guest->len; at += ABX__STACK_MSS) {
@@ -139,9 +139,8 @@ void abx__flow_from_guest(abx__flow *flow, const abx__packet *from_guest) {
       continue;
     }
     flow->state = ABX__FLOW_OPEN;
-    if ((fd = abx__stack_connect(stack, &piece, &flow->socket)) < 0) break;
+    if (!(opened = abx__stack_connect(stack, &piece, &flow->fd, &flow->socket))) break;
   }
   if (flow->guest_finished && !was_finished) flow->flushed = abx__stack_flush(stack, &flow->socket);
-  if ((flow->guest_finished && flow->we_finished) || (opening && fd < 0)) abx__flow_end_soon(flow);
-  if (fd >= 0) flow->events->opened(flow->owner, fd);
+  if ((flow->guest_finished && flow->we_finished) || (opening && !opened)) abx__flow_end_soon(flow);
 }

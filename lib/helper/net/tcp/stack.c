@@ -1,24 +1,14 @@
 /* Drives libslirp from the event loop. libslirp says which descriptors it wants polled by walking
  * all of them. We mirror that into a poll set of our own, which the loop watches as one
  * descriptor. */
-#include "net/tcp/stack.h"
+#include "helper/net/tcp/stack.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <libslirp.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <sys/un.h>
-#include <unistd.h>
+#include <sys/socket.h>
 
 #include "core/fs.h"
-#include "core/text.h"
-#include "net/descriptors.h"
-#include "os/open.h"
 #include "os/poll_set.h"
 #include "os/socket.h"
 
@@ -26,7 +16,6 @@
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 enum {
-
   TCP_IP_HEADERS = 40,
   /* Longer than any timer of libslirp's that matters. After this much silence they are stopped. */
   QUIET_MS = 80 * 1000,
@@ -41,7 +30,7 @@ struct abx__stack {
   const abx__stack_events *events;
   void *user;
   Slirp *slirp;
-  int listener, anchor, poll_set;
+  int poll_set;
   abx__watch *watch;
   abx__timer *timer;
   abx__task task;
@@ -54,28 +43,12 @@ struct abx__stack {
   bool paused;
 };
 
-/* libslirp keeps its clock in a global, and sends without MSG_NOSIGNAL. */
-static pthread_mutex_t slirp_lock = PTHREAD_MUTEX_INITIALIZER;
+static int next_socket = -1;
 
-typedef struct guard {
-  sigset_t pipe, before;
-  bool was_pending;
-} guard;
-
-static void enter(guard *held) {
-  sigset_t pending;
-  sigemptyset(&held->pipe);
-  sigaddset(&held->pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &held->pipe, &held->before);
-  held->was_pending = sigismember(&held->before, SIGPIPE) && sigpending(&pending) == 0 &&
-                      sigismember(&pending, SIGPIPE);
-  pthread_mutex_lock(&slirp_lock);
-}
-
-static void leave(guard *held) {
-  pthread_mutex_unlock(&slirp_lock);
-  if (!held->was_pending) sigtimedwait(&held->pipe, NULL, &(struct timespec){0});
-  pthread_sigmask(SIG_SETMASK, &held->before, NULL);
+int abx__stack_take_socket(void) {
+  int fd = next_socket;
+  next_socket = -1;
+  return fd;
 }
 
 static abx__stack_socket *socket_of(const abx__stack *stack, int fd) {
@@ -159,12 +132,9 @@ static uint32_t collect_interest(abx__stack *stack) {
 }
 
 static void run_slirp(abx__stack *stack) {
-  guard held;
-  enter(&held);
   collect_interest(stack);
   slirp_pollfds_poll(stack->slirp, 0, on_readiness, stack);
   uint32_t timeout = collect_interest(stack);
-  leave(&held);
 
   for (abx__node *node = stack->sockets.first; node; node = node->next) {
     abx__stack_socket *socket = ABX__OWNER(node, abx__stack_socket, node);
@@ -207,10 +177,7 @@ static void feed(abx__stack *stack, const abx__packet *packet) {
   abx__buf_clear(&stack->frame);
   abx__packet_build(&stack->frame, packet);
   if (stack->frame.bad) return;
-  guard held;
-  enter(&held);
   slirp_input(stack->slirp, stack->frame.data, (int)stack->frame.len);
-  leave(&held);
 }
 
 void abx__stack_input(abx__stack *stack, const abx__packet *segment) {
@@ -235,25 +202,13 @@ static bool track(abx__stack *stack, abx__stack_socket *socket, int fd) {
   return true;
 }
 
-static int accept_one(abx__stack *stack) {
-  return accept4(stack->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-}
-
-static bool is_ours(int fd) { return abx__socket_peer(fd) == getpid(); }
-
-/* libslirp connects inside the input, so with an empty backlog before it the match is exact. */
-int abx__stack_connect(abx__stack *stack, const abx__packet *segment, abx__stack_socket *socket) {
-  /* It would print a message if it could not get a descriptor. */
-  if (!abx__descriptors_to_spare(stack->anchor, 2)) return -1;
-  int fd;
-  while ((fd = accept_one(stack)) >= 0) close(fd);
-  if (errno != EAGAIN) return -1;
+bool abx__stack_connect(abx__stack *stack, const abx__packet *segment, int *fd,
+                        abx__stack_socket *socket) {
   stack->connected = -1;
+  next_socket = *fd;
   abx__stack_input(stack, segment);
-  fd = accept_one(stack);
-  if (fd >= 0 && !(stack->connected >= 0 && is_ours(fd) && track(stack, socket, stack->connected)))
-    abx__close(&fd);
-  return fd;
+  *fd = abx__stack_take_socket();
+  return stack->connected >= 0 && track(stack, socket, stack->connected);
 }
 
 bool abx__stack_is_established(const abx__stack_socket *socket) {
@@ -285,34 +240,6 @@ void abx__stack_pause(abx__stack *stack, bool paused) {
   if (!paused) abx__defer(stack->ctx, &stack->task, poll_slirp, stack);
 }
 
-/* libslirp needs a short path. The socket's file is unlinked before it listens, and is then reached
- * only through our own descriptor for it, `anchor`. */
-static bool bind_in(abx__stack *stack, const char *folder, const char *name) {
-  int at = open(folder, ABX__O_HANDLE | O_DIRECTORY | O_CLOEXEC);
-  if (at < 0) return false;
-  struct sockaddr_un address = {.sun_family = AF_UNIX};
-  snprintf(address.sun_path, sizeof address.sun_path, "%s/%s", abx__path_of_own_fd(at).text, name);
-  if (bind(stack->listener, (struct sockaddr *)&address, sizeof address) == 0) {
-    stack->anchor = openat(at, name, ABX__O_HANDLE | O_NOFOLLOW | O_CLOEXEC);
-    unlinkat(at, name, 0);
-  }
-  abx__close(&at);
-  return stack->anchor >= 0;
-}
-
-static int open_listener(abx__stack *stack, const char *folder, abx__error *error) {
-  uint8_t random[8];
-  char name[32] = "net-";
-  ABX__TRY(abx__random(random, sizeof random, error));
-  abx__hex(name + strlen(name), random, sizeof random);
-  stack->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  /* Some file systems cannot hold a socket. */
-  if (stack->listener < 0 || !(bind_in(stack, folder, name) || bind_in(stack, "/tmp", name)) ||
-      listen(stack->listener, 16) < 0)
-    return abx__fail_errno(error, "cannot make the network's socket in %s", ABX__SHOWN(folder));
-  return 0;
-}
-
 static int start_slirp(abx__stack *stack, abx__error *error) {
   const uint32_t network = ABX__STACK_CLIENT & 0xffffff00u;
   SlirpConfig config = {.version = 4,
@@ -328,14 +255,10 @@ static int start_slirp(abx__stack *stack, abx__error *error) {
                         .disable_host_loopback = true,
                         .disable_dns = true,
                         .disable_dhcp = true};
-  abx__fd_path path = abx__path_of_own_fd(stack->anchor);
   struct in_addr server = {htonl(ABX__STACK_SERVER)};
-  guard held;
-  enter(&held);
   stack->slirp = slirp_new(&config, &callbacks, stack);
   bool started =
-      stack->slirp && slirp_add_unix(stack->slirp, path.text, &server, ABX__STACK_PORT) == 0;
-  leave(&held);
+      stack->slirp && slirp_add_unix(stack->slirp, ABX__STACK_PATH, &server, ABX__STACK_PORT) == 0;
   if (!started)
     return abx__fail(error, ABX_ENOTSUP, "libslirp %s refused its set-up; 4.7 or later is needed",
                      slirp_version_string());
@@ -347,8 +270,7 @@ static int start_slirp(abx__stack *stack, abx__error *error) {
   return 0;
 }
 
-static int start(abx__stack *stack, const char *folder, abx__error *error) {
-  ABX__TRY(open_listener(stack, folder, error));
+static int start(abx__stack *stack, abx__error *error) {
   stack->poll_set = abx__poll_set_new();
   if (stack->poll_set < 0) return abx__fail_errno(error, "cannot start the network");
   stack->watch = abx__watch_new(stack->ctx, stack->poll_set, on_ready, stack);
@@ -360,13 +282,12 @@ static int start(abx__stack *stack, const char *folder, abx__error *error) {
   return start_slirp(stack, error);
 }
 
-int abx__stack_new(abx_ctx *ctx, const char *folder, const abx__stack_events *events, void *user,
-                   abx__stack **out, abx__error *error) {
+int abx__stack_new(abx_ctx *ctx, const abx__stack_events *events, void *user, abx__stack **out,
+                   abx__error *error) {
   abx__stack *stack = malloc(sizeof *stack);
   if (!stack) return abx__fail_memory(error);
-  *stack = (abx__stack){
-      .ctx = ctx, .events = events, .user = user, .listener = -1, .anchor = -1, .poll_set = -1};
-  int rc = start(stack, folder, error);
+  *stack = (abx__stack){.ctx = ctx, .events = events, .user = user, .poll_set = -1};
+  int rc = start(stack, error);
   if (rc < 0)
     abx__stack_free(stack);
   else
@@ -376,18 +297,11 @@ int abx__stack_new(abx_ctx *ctx, const char *folder, const abx__stack_events *ev
 
 void abx__stack_free(abx__stack *stack) {
   if (!stack) return;
-  if (stack->slirp) {
-    guard held;
-    enter(&held);
-    slirp_cleanup(stack->slirp);
-    leave(&held);
-  }
+  if (stack->slirp) slirp_cleanup(stack->slirp);
   abx__task_cancel(&stack->task);
   abx__timer_free(stack->timer);
   abx__watch_free(stack->watch);
   abx__close(&stack->poll_set);
-  abx__close(&stack->listener);
-  abx__close(&stack->anchor);
   abx__buf_free(&stack->frame);
   free(stack->by_fd);
   free(stack);

@@ -1,13 +1,13 @@
 /* Declares the TCP flow that the files of this folder share. Each flow has a number, which is its
  * source port towards libslirp, and each segment is rebuilt on its way in either direction. We
- * follow the sequence numbers to reset either side, to count bytes, to scale windows, and to give
+ * follow the sequence numbers to reset either side, to scale windows, and to give
  * libslirp only what it will take in order. Its queue for anything else costs a whole buffer for
  * each byte, and the link to the guest loses nothing. */
 #pragma once
 
-#include "net/tcp/early_ack.h"
-#include "net/tcp/stack.h"
-#include "net/tcp/tcp.h"
+#include "helper/net/tcp/early_ack.h"
+#include "helper/net/tcp/stack.h"
+#include "helper/net/tcp/tcp.h"
 
 enum { ABX__FLOW_BUCKETS = 1024, ABX__FIRST_FLOW_PORT = 1024 };
 
@@ -20,8 +20,9 @@ typedef enum abx__flow_state {
 
 struct abx__flow {
   abx__tcp *tcp;
-  const abx__flow_events *events;
+  abx__flow_ended ended;
   void *owner;
+  int fd; /* until the handshake ends, when libslirp takes it */
   abx__node bucket_node, ending_node, owing_node, acking_early_node;
   abx__packet syn;
   abx__packet owed; /* while owing: libslirp's latest bare ack */
@@ -39,7 +40,7 @@ struct abx__flow {
   uint32_t our_next, our_acked, our_limit;
   uint32_t told_ack; /* what libslirp has heard of those two */
   uint16_t told_window, mss;
-  uint64_t sent, received;
+  uint64_t sent;
   bool guest_sent_fin, guest_finished, flushed, we_sent_fin, we_finished;
   bool streaming;                 /* its last segment was a large one, so more will follow */
   bool reset_at_end, guest_knows; /* that the connection is over */
@@ -66,7 +67,6 @@ void abx__flow_update_early_ack(abx__flow *flow);
 
 /* tcp_to_stack.c. None of these may be called from inside libslirp. */
 abx__packet abx__flow_for_stack(const abx__flow *flow, abx__packet segment);
-/* The owner may free the flow in here. */
 void abx__flow_from_guest(abx__flow *flow, const abx__packet *from_guest);
 /* Makes libslirp say where its window stands. */
 void abx__flow_probe(abx__flow *flow);

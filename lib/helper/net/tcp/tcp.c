@@ -1,7 +1,8 @@
 /* Keeps the table of TCP flows, and starts and ends each. */
 #include <stdlib.h>
 
-#include "net/tcp/flow.h"
+#include "core/fs.h"
+#include "helper/net/tcp/flow.h"
 
 enum {
   LEAST_MSS = 512,
@@ -71,7 +72,7 @@ static void settle(void *user) {
   for (abx__node *node; (node = abx__list_pop(&tcp->ending));) {
     abx__flow *flow = ABX__OWNER(node, abx__flow, ending_node);
     disconnect(flow);
-    flow->events->ended(flow->owner, !closed_in_order(flow));
+    flow->ended(flow->owner, !closed_in_order(flow));
   }
 }
 
@@ -110,6 +111,7 @@ static void request(abx__tcp *tcp, const abx__packet *syn) {
     do tcp->next_number = (tcp->next_number + 1) % ABX__MAX_FLOWS;
     while (tcp->by_number[tcp->next_number]);
     flow->tcp = tcp;
+    flow->fd = -1;
     flow->number = (uint16_t)tcp->next_number;
     flow->syn = *syn;
     abx__packet_set_payload(&flow->syn, NULL, 0); /* the guest sends that again */
@@ -121,7 +123,7 @@ static void request(abx__tcp *tcp, const abx__packet *syn) {
   } else {
     send_to_guest(tcp, abx__packet_reset(syn));
   }
-  tcp->events->request(tcp->user, flow, syn->destination, syn->destination_port);
+  tcp->events->request(tcp->user, flow, syn);
 }
 
 void abx__tcp_input(abx__tcp *tcp, const abx__packet *segment) {
@@ -145,12 +147,13 @@ void abx__tcp_input(abx__tcp *tcp, const abx__packet *segment) {
   settle(tcp);
 }
 
-void abx__flow_own(abx__flow *flow, const abx__flow_events *events, void *owner) {
-  flow->events = events;
+void abx__flow_own(abx__flow *flow, abx__flow_ended ended, void *owner) {
+  flow->ended = ended;
   flow->owner = owner;
 }
 
-void abx__flow_accept(abx__flow *flow) {
+void abx__flow_accept(abx__flow *flow, int fd) {
+  flow->fd = fd;
   abx__packet syn = abx__flow_for_stack(flow, flow->syn);
   syn.flags = ABX__TCP_SYN;
   syn.mss = ABX__STACK_MSS;
@@ -180,27 +183,22 @@ void abx__flow_reset_at_end(abx__flow *flow) {
   }
 }
 
-void abx__flow_counts(const abx__flow *flow, uint64_t *sent, uint64_t *received) {
-  *sent = flow->sent;
-  *received = flow->received;
-}
-
 void abx__flow_free(abx__flow *flow) {
   disconnect(flow);
   flow->tcp->by_number[flow->number] = NULL;
   flow->tcp->count--;
   abx__timer_free(flow->reset_timer);
+  abx__close(&flow->fd);
   free(flow);
 }
 
-void abx__flow_free_unreachable(abx__flow *flow) {
+void abx__flow_tell_unreachable(abx__flow *flow) {
   send_to_guest(flow->tcp, abx__packet_unreachable(&flow->syn, ABX__UNREACHABLE_HOST));
   flow->guest_knows = true;
-  abx__flow_free(flow);
 }
 
-int abx__tcp_new(abx_ctx *ctx, const char *folder, const abx__tcp_events *events, void *user,
-                 abx__tcp **out, abx__error *error) {
+int abx__tcp_new(abx_ctx *ctx, const abx__tcp_events *events, void *user, abx__tcp **out,
+                 abx__error *error) {
   static const abx__stack_events stack_events = {abx__tcp_from_stack, on_stack_closed,
                                                  on_stack_wrote, on_stack_ran};
   abx__tcp *tcp = calloc(1, sizeof *tcp);
@@ -209,7 +207,7 @@ int abx__tcp_new(abx_ctx *ctx, const char *folder, const abx__tcp_events *events
   tcp->events = events;
   tcp->user = user;
   tcp->ack_timer = abx__timer_new(ctx, abx__tcp_send_acks, tcp);
-  int rc = tcp->ack_timer ? abx__stack_new(ctx, folder, &stack_events, tcp, &tcp->stack, error)
+  int rc = tcp->ack_timer ? abx__stack_new(ctx, &stack_events, tcp, &tcp->stack, error)
                           : abx__fail_memory(error);
   if (rc < 0)
     abx__tcp_free(tcp);

@@ -1,5 +1,6 @@
 /* Runs a restricted libslirp on the loop. It is only a TCP state machine: each connection to its
- * one forwarded address comes out as a unix socket, and it can open no other. */
+ * one forwarded address goes to a socket that we give it, and it can open no other. libslirp has
+ * globals, so all stacks of a process must be on one thread. */
 #pragma once
 
 #include "loop/loop.h"
@@ -9,6 +10,7 @@
 #define ABX__STACK_CLIENT 0x0a00020fu
 #define ABX__STACK_SERVER 0x0a000264u
 enum { ABX__STACK_PORT = 1 };
+#define ABX__STACK_PATH "/nonexistent/agentbox"
 
 /* libslirp resizes a connection's buffers to a multiple of the segment size, which touches all of
  * their 256 KiB. With a power of two they stay as they are, and cost nothing until they are used.
@@ -34,14 +36,19 @@ typedef struct abx__stack_events {
   void (*settle)(void *user);
 } abx__stack_events;
 
-/* A socket file exists in `folder` for an instant. */
-int abx__stack_new(abx_ctx *ctx, const char *folder, const abx__stack_events *events, void *user,
-                   abx__stack **out, abx__error *error);
+/* libslirp cannot be handed a socket. It makes one, and connects that to ABX__STACK_PATH. So the
+ * program must define its own socket(), which returns this, and a connect() that does nothing.
+ * It is -1 outside abx__stack_connect(). */
+int abx__stack_take_socket(void);
+
+int abx__stack_new(abx_ctx *ctx, const abx__stack_events *events, void *user, abx__stack **out,
+                   abx__error *error);
 void abx__stack_free(abx__stack *stack);
 
 void abx__stack_input(abx__stack *stack, const abx__packet *segment);
-/* Input that ends a handshake. Returns our end of the connection, or -1. */
-int abx__stack_connect(abx__stack *stack, const abx__packet *segment, abx__stack_socket *socket);
+/* Input that ends a handshake. libslirp takes `*fd`, as a rule; then that becomes -1. */
+bool abx__stack_connect(abx__stack *stack, const abx__packet *segment, int *fd,
+                        abx__stack_socket *socket);
 /* How many bytes the socket can still take, on top of libslirp's window. */
 size_t abx__stack_room(const abx__stack_socket *socket);
 /* Moves what libslirp holds for us into the socket, as far as it fits. */

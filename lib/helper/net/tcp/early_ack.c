@@ -1,5 +1,5 @@
 /* Keeps the bytes that were acknowledged to libslirp before the guest acknowledged them. */
-#include "net/tcp/early_ack.h"
+#include "helper/net/tcp/early_ack.h"
 
 static uint32_t end_of(const abx__early_ack *early) {
   return early->start + (uint32_t)early->bytes.len;

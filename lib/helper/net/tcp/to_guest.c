@@ -1,6 +1,6 @@
 /* Passes libslirp's segments to the guest. libslirp cannot scale windows, so we do: to its own we
- * add the room in the sockets behind it. */
-#include "net/tcp/flow.h"
+ * add the room in the socket behind it. */
+#include "helper/net/tcp/flow.h"
 
 enum { OUR_SHIFT = 5, ACK_DELAY_MS = 2 };
 
@@ -18,7 +18,7 @@ static void pass_to_guest(abx__flow *flow, abx__packet segment) {
   } else if (flow->syn.scales) {
     size_t window = segment.window;
     if (flow->state == ABX__FLOW_OPEN && flow->sent >= ABX__STACK_MSS)
-      window += abx__stack_room(&flow->socket) + flow->events->room(flow->owner);
+      window += abx__stack_room(&flow->socket);
     window = ABX__MIN(window, (size_t)UINT16_MAX << OUR_SHIFT);
     flow->guest_heard = segment.ack;
     flow->guest_offered = segment.ack + (uint32_t)window;
@@ -84,7 +84,6 @@ static void follow_stack(abx__flow *flow, const abx__packet *segment) {
     }
   } else if (abx__sequence_after(end, flow->our_next)) {
     if (end - flow->our_next <= segment->len) keep_new_bytes(flow, segment, end - flow->our_next);
-    flow->received += end - flow->our_next;
     flow->our_next = end;
   }
   if (segment->flags & ABX__TCP_FIN && !flow->we_sent_fin) {
