@@ -133,10 +133,12 @@ static void start_tls(abx__upstream *upstream) {
   abx__tls_connector *connector;
   int rc = abx__roots_get(conn->http->roots, &connector);
   if (rc == ABX_EAGAIN) return;
-  abx__tls *tls =
-      rc < 0 ? NULL
-             : abx__tls_connect(connector, conn->host, conn->target.port,
-                                upstream->h1_only ? ABX__ALPN_HTTP1 : ABX__ALPN_BOTH, NULL);
+  const abx__secret *identity =
+      abx__secrets_certificate_for(conn->http->spec.secrets, conn->host, conn->target.port);
+  abx__tls *tls = rc < 0 ? NULL
+                         : abx__tls_connect(connector, conn->host, conn->target.port,
+                                            upstream->h1_only ? ABX__ALPN_HTTP1 : ABX__ALPN_BOTH,
+                                            identity ? identity->value : NULL);
   if (!tls) {
     fail_to_connect(upstream, false, "TLS could not be set up");
     return;

@@ -205,6 +205,8 @@ static bool read_secret(list_memory *memory, const char *name, json_t *value, vo
       .segment = abx__json_string(value, "segment"),
       .optional = abx__json_bool(value, "optional"),
       .lazy = abx__json_bool(value, "lazy"),
+      .is_certificate = json_object_get(value, "certificate"),
+      .certificate_file = abx__json_string(value, "certificate"),
       .ttl_ms = abx__json_int(value, "ttl", 0),
   };
   READ_LIST(memory, secret->scopes, value, "scopes", read_scope);

@@ -110,6 +110,8 @@ typedef struct abx__secret_setting {
   bool optional;                          /* a missing value leaves it out, with no error */
   bool lazy;                              /* it is first read when a request needs it */
   int64_t ttl_ms;                         /* 0: it does not expire */
+  bool is_certificate;          /* its value is for TLS handshakes, and never goes in a request */
+  const char *certificate_file; /* to be put beside the source's key, or NULL */
 } abx__secret_setting;
 
 typedef struct abx__login_setting {

@@ -8,6 +8,7 @@ static const abx__secret *secret_at(const abx__credentials *request, abx__secret
                                     abx__cur text) {
   for (size_t i = 0; i < request->secrets->count && text.left >= PLACEHOLDER_LEN; i++) {
     const abx__secret *secret = &request->secrets->items[i];
+    if (secret->setting->is_certificate) continue; /* a private key never goes in a request */
     if (among >> i & 1 && memcmp(text.at, secret->placeholder, PLACEHOLDER_LEN) == 0) return secret;
   }
   return NULL;
@@ -15,6 +16,10 @@ static const abx__secret *secret_at(const abx__credentials *request, abx__secret
 
 void abx__credentials_confine(abx__credentials *request, const abx__question *question) {
   if (request->tls) request->used |= abx__segments_in(request, question->path);
+  const abx__secret *certificate =
+      request->tls ? abx__secrets_certificate_for(request->secrets, request->host, question->port)
+                   : NULL;
+  if (certificate) request->used |= (abx__secret_set)1 << (certificate - request->secrets->items);
   request->withheld = 0;
   for (size_t i = 0; i < request->secrets->count; i++)
     if (request->used >> i & 1 &&

@@ -137,6 +137,17 @@ abx__secret_set abx__secrets_bound_to(const abx__secrets *secrets, const char *h
   return bound;
 }
 
+const abx__secret *abx__secrets_certificate_for(const abx__secrets *secrets, const char *host,
+                                                uint16_t port) {
+  for (size_t i = 0; i < secrets->count; i++) {
+    const abx__secret *secret = &secrets->items[i];
+    if (secret->setting->is_certificate && !secret->left_out &&
+        lists_host(secret->setting->hosts, host, port))
+      return secret;
+  }
+  return NULL;
+}
+
 bool abx__secret_serves(const abx__secret *secret, const char *host, const abx__question *request) {
   const abx__secret_setting *setting = secret->setting;
   for (size_t i = 0; i < setting->scopes.count; i++) {

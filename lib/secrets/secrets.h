@@ -48,8 +48,9 @@ typedef struct abx__secrets {
 
 int abx__placeholder_make(char out[ABX__PLACEHOLDER_SIZE], abx__error *error);
 bool abx__placeholder_valid(const char *text);
-/* A copy of `text` for abx__wipe_text(), less a byte-order mark and the white space around it. */
-int abx__secret_clean(const char *name, const char *text, size_t len, char **out,
+/* A copy of `text` for abx__wipe_text(), less a byte-order mark and the white space around it. A
+ * client certificate's key gets its certificate beside it. */
+int abx__secret_clean(const abx__secret *secret, const char *text, size_t len, char **out,
                       abx__error *error);
 /* Blocking. Reads one secret's source. */
 int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__error *error);
@@ -66,6 +67,9 @@ void abx__secret_set_value(abx__secret *secret, char *value);
 abx__secret_set abx__secrets_naming(const abx__secrets *secrets, const char *host, uint16_t port);
 /* The same, less those that are left out. */
 abx__secret_set abx__secrets_bound_to(const abx__secrets *secrets, const char *host, uint16_t port);
+/* The client certificate that this host gets, or NULL. Of several it is the first. */
+const abx__secret *abx__secrets_certificate_for(const abx__secrets *secrets, const char *host,
+                                                uint16_t port);
 /* Whether a secret that is bound to `host` may go with this request. */
 bool abx__secret_serves(const abx__secret *secret, const char *host, const abx__question *request);
 /* 0 when each of `wanted` has a value that has not expired, ABX_EAGAIN until `refreshed`, or an

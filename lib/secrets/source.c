@@ -12,13 +12,30 @@
 #include "loop/child.h"
 #include "loop/projects.h"
 #include "secrets/secrets.h"
+#include "tls/roots.h"
 
 enum { COMMAND_TIMEOUT_MS = 120 * 1000 }; /* long enough to type a passphrase */
 
 static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
 
-int abx__secret_clean(const char *name, const char *text, size_t len, char **out,
+static int make_identity(const abx__secret *secret, const char *text, size_t len, char **out,
+                         abx__error *error) {
+  const char *file = secret->setting->certificate_file;
+  abx__buf pem = {0};
+  int rc = file ? abx__roots_read_file(file, &pem, error) : 0;
+  if (rc < 0) abx__fail(error, rc, "the secret %s: %s", ABX__SHOWN(secret->name), error->text);
+  abx__buf_printf(&pem, "%.*s\n", (int)len, text);
+  if (rc == 0 && pem.bad) rc = abx__fail_memory(error);
+  const char *fault = rc == 0 ? abx__tls_identity_fault((const char *)pem.data) : NULL;
+  if (fault) rc = abx__fail(error, ABX_EINVAL, "the secret %s %s", ABX__SHOWN(secret->name), fault);
+  if (rc == 0 && !(*out = strdup((const char *)pem.data))) rc = abx__fail_memory(error);
+  abx__wipe_buf(&pem);
+  return rc;
+}
+
+int abx__secret_clean(const abx__secret *secret, const char *text, size_t len, char **out,
                       abx__error *error) {
+  const char *name = secret->name;
   size_t mark = abx__bom_length(text, len);
   text += mark;
   len -= mark;
@@ -27,6 +44,7 @@ int abx__secret_clean(const char *name, const char *text, size_t len, char **out
   if (len == 0) return abx__fail(error, ABX_ENOENT, "the secret %s is empty", ABX__SHOWN(name));
   if (len > ABX__MAX_SECRET_SIZE)
     return abx__fail(error, ABX_ELIMIT, "the secret %s is longer than 16 KiB", ABX__SHOWN(name));
+  if (secret->setting->is_certificate) return make_identity(secret, text, len, out, error);
   if (!abx__header_value_valid(text, len))
     return abx__fail(error, ABX_EINVAL,
                      "the secret %s has more than one line, or a control character, so it cannot "
@@ -73,18 +91,19 @@ static int run_command(abx__job *job, const char *name, const abx__secret_source
 }
 
 /* The parser's own message could quote the value. */
-static int take_member(const char *name, const char *member, const abx__buf *text, char **out,
+static int take_member(const abx__secret *secret, const abx__buf *text, char **out,
                        abx__error *error) {
+  const char *name = secret->name, *member = secret->setting->from.member;
   size_t mark = abx__bom_length(text->data, text->len);
   json_t *json = text->len ? abx__json_parse(text->data + mark, text->len - mark, NULL) : NULL;
   const json_t *value = json_object_get(json, member);
-  int rc =
-      json_is_string(value)
-          ? abx__secret_clean(name, json_string_value(value), json_string_length(value), out, error)
-          : abx__fail(error, ABX_ENOENT,
-                      "the secret %s has no value: its source is not a JSON object with the "
-                      "string \"%s\"",
-                      ABX__SHOWN(name), ABX__SHOWN(member));
+  int rc = json_is_string(value)
+               ? abx__secret_clean(secret, json_string_value(value), json_string_length(value), out,
+                                   error)
+               : abx__fail(error, ABX_ENOENT,
+                           "the secret %s has no value: its source is not a JSON object with the "
+                           "string \"%s\"",
+                           ABX__SHOWN(name), ABX__SHOWN(member));
   json_decref(json);
   return rc;
 }
@@ -98,8 +117,8 @@ int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__
            : from->kind == ABX__FROM_FILE ? read_file(name, from->name, &text, error)
                                           : run_command(job, name, from, &text, error);
   if (rc == 0)
-    rc = from->member ? take_member(name, from->member, &text, out, error)
-                      : abx__secret_clean(name, (const char *)text.data, text.len, out, error);
+    rc = from->member ? take_member(secret, &text, out, error)
+                      : abx__secret_clean(secret, (const char *)text.data, text.len, out, error);
   abx__wipe_buf(&text);
   return rc;
 }

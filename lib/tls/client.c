@@ -197,8 +197,8 @@ static void fail(client *self) {
     snprintf(tls->failure, sizeof tls->failure, "TLS failed (%s)%s",
              cause ? cause : "out of memory",
              self->was_asked_for_identity && !self->has_identity
-                 ? "; the server asked for a client certificate, which a secret with certificate = "
-                   "true can give"
+                 ? "; the server asked for a client certificate, which a secret with a "
+                   "`certificate` can give"
                  : "");
 }
 

@@ -91,8 +91,8 @@ static int take_found_secrets(abx_box *box, abx__secrets *secrets, abx__error *e
     char *value;
     if (given) found = given;
     if (!found) continue;
-    ABX__TRY(abx__secret_clean(secret->name, json_string_value(found), json_string_length(found),
-                               &value, error));
+    ABX__TRY(abx__secret_clean(secret, json_string_value(found), json_string_length(found), &value,
+                               error));
     abx__secret_set_value(secret, value);
   }
   return 0;
@@ -260,7 +260,8 @@ static void set_secret(abx_op *op) {
   }
   abx__error error;
   char *value = NULL;
-  if (abx__secret_clean(name, json_string_value(text), json_string_length(text), &value, &error)) {
+  if (abx__secret_clean(secret, json_string_value(text), json_string_length(text), &value,
+                        &error)) {
     abx__op_fail(op, error.code == ABX_ENOENT ? ABX_EINVAL : error.code, "%s", error.text);
     return;
   }

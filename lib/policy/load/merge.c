@@ -199,6 +199,13 @@ static int finish_secrets(abx__policy *policy, abx__error *error) {
     json_t *hosts = json_object_get(secret, "hosts");
     if (!json_array_size(hosts))
       return refuse_secret(policy, name, "needs hosts = { ... }: where it may be sent", error);
+    if (json_object_get(secret, "certificate") &&
+        (json_object_get(secret, "header") || json_object_get(secret, "query") ||
+         json_object_get(secret, "segment") || json_object_get(secret, "paths")))
+      return refuse_secret(policy, name,
+                           "a certificate serves whole connections, so it takes no header, query, "
+                           "segment or paths; narrow the host's allow rule instead",
+                           error);
     if (fill_in(secret, json_pack("{s{ss}sb}", "from", "env", name, "optional", false)) < 0 ||
         add_scopes(policy, name, secret) < 0)
       return abx__fail_memory(error);

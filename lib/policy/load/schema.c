@@ -276,6 +276,12 @@ static json_t *read_secret_source(abx__item item) {
   return NULL;
 }
 
+static json_t *read_certificate(abx__item item) {
+  if (json_is_string(item.value)) return abx__read_host_path(item);
+  if (json_is_true(item.value)) return json_true();
+  return abx__item_expect(item, "a certificate's path, or true if the source has it with its key");
+}
+
 static json_t *read_secret(abx__item item) {
   static const abx__field fields[] = {
       {"hosts", abx__read_secret_host, true},
@@ -287,6 +293,7 @@ static json_t *read_secret(abx__item item) {
       {"from", read_secret_source},
       {"optional", abx__read_bool},
       {"lazy", abx__read_bool},
+      {"certificate", read_certificate},
       {0},
   };
   if (json_is_string(item.value))

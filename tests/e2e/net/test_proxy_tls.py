@@ -1,12 +1,13 @@
 """Names, certificates and handshakes, at the HTTP proxy with no guest."""
 import ssl
 import struct
+import subprocess
 import time
 
 import pytest
 
-from http_peers import Authority, Proxy, Reply, Scripted, pattern, read_all
-from sandbox import wait_until
+from http_peers import Authority, Proxy, Reply, Scripted, pattern, read_all, read_until
+from sandbox import free_port, wait_until
 
 POLICY = """
 return {
@@ -108,6 +109,77 @@ def test_a_server_with_rsa_and_p_384_that_asks_for_a_client_certificate(sandbox,
     fresh = Proxy(sandbox, 'return { ca = { "%s" }, allow = { { "a.site.test", to = "%s" } } }' %
                   (authority.root, server.to), ["a.site.test:443"])
     assert [fresh.request("a.site.test").text for _ in range(3)] == [""] * 3
+    fresh.close()
+
+
+CLIENT_POLICY = """
+return {
+  ca = { "%(root)s" },
+  allow = { { "mine.site.test", to = "%(to)s" }, { "other.site.test", to = "%(to)s" } },
+  secrets = { ME = { hosts = { "mine.site.test" }, from = { file = "%(key)s" }, %(more)s } },
+}
+"""
+
+
+@pytest.mark.parametrize("newest", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_client_certificate_goes_only_to_its_hosts_and_its_key_nowhere(sandbox, authority, newest):
+    client, heads = Authority(sandbox, "client"), []
+    context = authority.context()
+    context.maximum_version, context.verify_mode = newest, ssl.CERT_REQUIRED
+    context.load_verify_locations(client.root)
+    server = Scripted(context)
+    server.script = lambda peer: (heads.append(read_until(peer, b"\r\n\r\n")),
+                                  peer.sendall(b"HTTP/1.1 204 OK\r\n\r\n"))
+    more = f'certificate = "{client.certificate}"'
+    if newest == ssl.TLSVersion.TLSv1_2:  # one file, as Windows saves it
+        both = client.key.read_text() + client.certificate.read_text()
+        client.key.write_text(both, encoding="utf-8-sig", newline="\r\n")
+        more = "certificate = true"
+    fresh = Proxy(sandbox,
+                  CLIENT_POLICY % dict(root=authority.root, to=server.to, key=client.key, more=more),
+                  ["mine.site.test:443", "other.site.test:443"])
+    header = f"Bearer {fresh.placeholders['ME']}"
+    assert fresh.request("mine.site.test").status == 204
+    fresh.logged("request", host="mine.site.test", secrets=["ME"])
+    assert fresh.request("mine.site.test", headers={"Authorization": header}).status == 204
+    assert header.encode() in heads[1]
+    refused = fresh.request("other.site.test")
+    assert refused.status == 502 and len(heads) == 2
+    if newest == ssl.TLSVersion.TLSv1_2:  # in 1.3 the reset may overtake the alert
+        assert "asked for a client certificate" in refused.text
+    fresh.close()
+
+
+@pytest.mark.parametrize("more, why", [
+    ("certificate = true", "ME has no certificate in PEM form"),
+    ('certificate = "%(root)s"', "does not belong to its first certificate"),
+    ('certificate = "%(key)s"', "holds no usable certificate"),
+    ('certificate = true, paths = { "/a" }', "takes no header, query, segment or paths")])
+def test_a_client_certificate_that_cannot_work_stops_the_start(sandbox, authority, more, why):
+    values = dict(root=authority.root, to="127.0.0.1:1", key=authority.key)
+    policy = sandbox.policy(CLIENT_POLICY % dict(values, more=more % values))
+    result = sandbox("run", "--rm", "--no-workspace", "--policy", policy, "--", "true", status=None)
+    assert result.returncode != 0 and why in result.stderr
+
+
+def test_a_server_with_ed25519_that_splits_its_handshake_and_updates_its_keys(sandbox):
+    certificate, key, port = sandbox.root / "ed.pem", sandbox.root / "ed.key", free_port()
+    sandbox.host("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", key, "-out",
+                 certificate, "-subj", "/CN=server", "-addext", "subjectAltName=DNS:a.site.test," +
+                 ",".join(f"DNS:filler-{number}.site.test" for number in range(60)))
+    server = sandbox.spawn("stdbuf", "-o0", "openssl", "s_server", "-accept", f"127.0.0.1:{port}",
+                           "-cert", certificate, "-key", key, "-max_send_frag", "512", "-msg",
+                           stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    assert any(b"ACCEPT" in line for line in server.stdout)
+    fresh = Proxy(sandbox, 'return { ca = { "%s" }, allow = { { "a.site.test", to = "127.0.0.1:%d" '
+                  '} } }' % (certificate, port), ["a.site.test:443"])
+    client = fresh.client("a.site.test")
+    client.request("GET", "/")
+    assert any(line.startswith(b"GET /") for line in server.stdout)
+    server.stdin.write(b"K\n")
+    assert any(b"KeyUpdate" in line for line in server.stdout)
+    server.stdin.write(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nafter")
+    assert Reply(client.getresponse()).text == "after"
     fresh.close()
 
 
