@@ -3,12 +3,11 @@
  * written last; what has no name by then is erased. */
 #include "image/layer.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <stdlib.h>
 
 #include "core/text.h"
 #include "image/layer_tree.h"
+#include "image/tar.h"
 
 #define OPAQUE ".wh..wh..opq"
 #define LATEST_TIME INT64_C(15000000000) /* that ext4 can hold */
@@ -25,24 +24,21 @@ typedef struct flattening {
   uint8_t chunk[CHUNK];
 } flattening;
 
-static uint32_t id_of(int64_t id) { return id >= 0 && id < UINT32_MAX ? (uint32_t)id : 0; }
-
-static abx__ext4_attributes attributes_of(struct archive_entry *entry) {
-  time_t seconds = archive_entry_mtime(entry);
-  long nanoseconds = archive_entry_mtime_nsec(entry);
-  struct timespec time = {seconds < 0 ? 0 : ABX__MIN(seconds, LATEST_TIME),
-                          nanoseconds >= 0 && nanoseconds < 1000000000 ? nanoseconds : 0};
-  return (abx__ext4_attributes){.mode = archive_entry_perm(entry) & 07777,
-                                .uid = id_of(archive_entry_uid(entry)),
-                                .gid = id_of(archive_entry_gid(entry)),
+static abx__ext4_attributes attributes_of(const abx__tar_entry *entry) {
+  struct timespec time = {entry->mtime < 0 ? 0 : ABX__MIN(entry->mtime, LATEST_TIME),
+                          entry->mtime_ns};
+  return (abx__ext4_attributes){.mode = entry->mode & 07777,
+                                .uid = entry->uid,
+                                .gid = entry->gid,
                                 .mtime = time,
                                 .ctime = time};
 }
 
 /* Skips overlayfs's attributes, which the guest's own overlay would obey. */
-static bool next_xattr(struct archive_entry *entry, const char **name, const void **value,
-                       size_t *len) {
-  while (archive_entry_xattr_next(entry, name, value, len) == ARCHIVE_OK) {
+static bool next_xattr(abx__cur *rest, const char **name, abx__cur *value) {
+  while (rest->left) {
+    *name = abx__cur_string(rest);
+    *value = abx__cur_blob(rest);
     bool known = abx__starts_with(*name, "user.") || abx__starts_with(*name, "security.") ||
                  abx__starts_with(*name, "trusted.") ||
                  abx__starts_with(*name, "system.posix_acl_");
@@ -57,14 +53,12 @@ static int add_folder(flattening *self, abx__tree_node *parent, const char *name
                       abx__error *error) {
   abx__tree_node *folder = parent;
   if (name[0]) ABX__TRY(abx__tree_put(&self->tree, parent, name, NULL, &folder, error));
-  folder->attributes = attributes_of(self->tar.entry);
+  folder->attributes = attributes_of(&self->tar.entry);
   abx__buf xattrs = {0};
   const char *key;
-  const void *value;
-  archive_entry_xattr_reset(self->tar.entry);
-  for (size_t len; next_xattr(self->tar.entry, &key, &value, &len);) {
+  for (abx__cur rest = self->tar.entry.xattrs, value; next_xattr(&rest, &key, &value);) {
     abx__buf_string(&xattrs, key);
-    abx__buf_blob(&xattrs, value, len);
+    abx__buf_blob(&xattrs, value.at, value.left);
   }
   bool any = xattrs.len || xattrs.bad;
   free(folder->xattrs);
@@ -74,19 +68,15 @@ static int add_folder(flattening *self, abx__tree_node *parent, const char *name
 }
 
 static int copy_content(flattening *self, abx__error *error) {
-  int64_t size = archive_entry_size(self->tar.entry);
-  if (size < 0 || (uint64_t)size > ABX__MAX_IMAGE_SIZE - self->size)
+  uint64_t size = self->tar.entry.size;
+  if (size > ABX__MAX_IMAGE_SIZE - self->size)
     return abx__fail(error, ABX_ELIMIT, "the image unpacks to more than %s",
                      ABX__SIZE_TEXT(ABX__MAX_IMAGE_SIZE));
-  self->size += (uint64_t)size;
-  for (uint64_t left = (uint64_t)size; left;) {
+  self->size += size;
+  for (uint64_t left = size; left;) {
     ssize_t count = abx__tar_read(&self->tar, self->chunk, ABX__MIN(left, CHUNK), error);
     if (count < 0) return (int)count;
     if (abx__job_cancelled(self->job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
-    if (count == 0) { /* the hole that ends a sparse file */
-      count = (ssize_t)ABX__MIN(left, CHUNK);
-      memset(self->chunk, 0, (size_t)count);
-    }
     ABX__TRY(abx__ext4_write(self->disk, self->chunk, (size_t)count, error));
     left -= (uint64_t)count;
   }
@@ -94,25 +84,23 @@ static int copy_content(flattening *self, abx__error *error) {
 }
 
 static int add_file(flattening *self, abx__tree_node *parent, const char *name, abx__error *error) {
-  struct archive_entry *entry = self->tar.entry;
+  const abx__tar_entry *entry = &self->tar.entry;
   abx__ext4_attributes attributes = attributes_of(entry);
-  mode_t type = archive_entry_filetype(entry);
-  const char *target = type == AE_IFLNK ? archive_entry_symlink(entry) : "";
+  mode_t type = entry->mode & S_IFMT;
+  const char *target = type == S_IFLNK ? entry->target : "";
   uint32_t inode = 0;
   if (!target) target = "";
-  if (type == AE_IFLNK) {
+  if (type == S_IFLNK) {
     ABX__TRY(abx__ext4_symlink(self->disk, 0, name, target, &attributes, &inode, error));
-  } else if (type == AE_IFIFO) {
+  } else if (type == S_IFIFO) {
     ABX__TRY(abx__ext4_fifo(self->disk, 0, name, &attributes, &inode, error));
   } else {
     ABX__TRY(abx__ext4_begin_file(self->disk, 0, name, &attributes, &inode, error));
     ABX__TRY(copy_content(self, error));
   }
   const char *key;
-  const void *value;
-  archive_entry_xattr_reset(entry);
-  for (size_t len; next_xattr(entry, &key, &value, &len);)
-    ABX__TRY(abx__ext4_xattr(self->disk, inode, key, value, len, error));
+  for (abx__cur rest = entry->xattrs, value; next_xattr(&rest, &key, &value);)
+    ABX__TRY(abx__ext4_xattr(self->disk, inode, key, value.at, value.left, error));
   abx__tree_node *node;
   abx__tree_file *file = abx__tree_new_file(&self->tree, inode, target);
   return file ? abx__tree_put(&self->tree, parent, name, file, &node, error)
@@ -167,13 +155,12 @@ static int white_out(flattening *self, abx__tree_node *parent, const char *marke
 /* Links and attributes stay in memory until the end, and a small compressed layer can hold any
  * number. */
 static int charge_entry(flattening *self, abx__error *error) {
-  struct archive_entry *entry = self->tar.entry;
-  const char *soft = archive_entry_symlink(entry), *hard = archive_entry_hardlink(entry), *key;
-  const void *value;
+  const abx__tar_entry *entry = &self->tar.entry;
+  const char *soft = entry->target, *hard = entry->same_as, *key;
   if (soft) self->held += strlen(soft);
-  if (hard) self->held += strlen(hard) + strlen(archive_entry_pathname(entry));
-  archive_entry_xattr_reset(entry);
-  for (size_t len; next_xattr(entry, &key, &value, &len);) self->held += strlen(key) + len;
+  if (hard) self->held += strlen(hard) + strlen(entry->path);
+  for (abx__cur rest = entry->xattrs, value; next_xattr(&rest, &key, &value);)
+    self->held += strlen(key) + value.left;
   if (abx__job_cancelled(self->job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
   if (self->held <= MAX_HELD) return 0;
   return abx__fail(error, ABX_ELIMIT, "the image's links and attributes take more than %s",
@@ -181,19 +168,19 @@ static int charge_entry(flattening *self, abx__error *error) {
 }
 
 static int add_entry(flattening *self, abx__error *error) {
-  struct archive_entry *entry = self->tar.entry;
-  const char *path = archive_entry_pathname(entry), *link = archive_entry_hardlink(entry);
-  mode_t type = archive_entry_filetype(entry);
+  const abx__tar_entry *entry = &self->tar.entry;
+  const char *path = entry->path, *link = entry->same_as;
+  mode_t type = entry->mode & S_IFMT;
   abx__tree_node *parent;
   char name[256];
   ABX__TRY(charge_entry(self, error));
   ABX__TRY(abx__tree_parent(&self->tree, path, true, &parent, name, error));
   if (!parent) return 0;
   if (abx__starts_with(name, ABX__WHITEOUT)) return white_out(self, parent, name, error);
-  if (type == AE_IFDIR && !link) return add_folder(self, parent, name, error);
+  if (type == S_IFDIR && !link) return add_folder(self, parent, name, error);
   if (!name[0]) return abx__fail(error, ABX_EPROTO, "its root is not a folder");
   if (link) return add_hard_link(self, path, link, false, &self->early_links, error);
-  if (type == AE_IFREG || type == AE_IFLNK || type == AE_IFIFO)
+  if (type == S_IFREG || type == S_IFLNK || type == S_IFIFO)
     return add_file(self, parent, name, error);
   abx__tree_node *replaced = abx__tree_child(parent, name);
   if (replaced) abx__tree_white_out(&self->tree, replaced, false);
@@ -202,7 +189,7 @@ static int add_entry(flattening *self, abx__error *error) {
 
 static int apply_layer(flattening *self, const char *path, abx__error *error) {
   self->tree.layer++;
-  int rc = abx__tar_open(&self->tar, path, error);
+  int rc = abx__tar_open(&self->tar, self->job, path, ABX__TAR_FILE, error);
   while (rc == 0 && (rc = abx__tar_next(&self->tar, error)) > 0) {
     abx__job_progress(self->job, "unpacking the image", self->size, 0, "bytes");
     rc = add_entry(self, error);

@@ -1,48 +1,89 @@
-/* Reads tar archives with libarchive. */
-#include <archive.h>
-#include <archive_entry.h>
-#include <locale.h>
+/* Takes the members of a tar file from the helper that unpacks it. */
+#include "image/tar.h"
+
+#include <fcntl.h>
+#include <unistd.h>
 
 #include "core/text.h"
-#include "image/layer.h"
 
-static int fail(abx__tar *tar, abx__error *error) {
-  const char *why = archive_error_string(tar->archive);
-  return abx__fail(error, ABX_EPROTO, "the archive is damaged or cut short: %s",
-                   ABX__SHOWN(why ? why : "it has no readable entry"));
+/* The file may be a pipe, whose writer takes its time. */
+enum { PATIENCE_MS = 600 * 1000, MAX_FIELDS = 32 << 20 };
+
+int abx__tar_open(abx__tar *tar, abx__job *job, const char *path, abx__tar_kind kind,
+                  abx__error *error) {
+  *tar = (abx__tar){.fields.max = MAX_FIELDS};
+  int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+  if (fd < 0) return abx__fail_errno(error, "cannot open %s", ABX__SHOWN(path));
+  abx__helper_spec spec = {"unpack", "the helper that unpacks archives", &fd, 1};
+  int rc = abx__call_open(&tar->call, job, &spec, PATIENCE_MS, error);
+  close(fd);
+  if (rc == 0) abx__transfer_send(&tar->call.channel, (uint8_t)kind, NULL, 0);
+  return rc;
 }
 
-int abx__tar_open(abx__tar *tar, const char *path, abx__error *error) {
-  /* In the embedder's locale, libarchive would convert and normalise names. */
-  *tar = (abx__tar){.locale = newlocale(LC_ALL_MASK, "C", NULL)};
-  if (tar->locale) tar->previous_locale = uselocale(tar->locale);
-  if (!tar->locale || !(tar->archive = archive_read_new())) return abx__fail_memory(error);
-  archive_read_support_filter_gzip(tar->archive);
-  archive_read_support_filter_zstd(tar->archive);
-  archive_read_support_filter_xz(tar->archive);
-  archive_read_support_filter_bzip2(tar->archive);
-  archive_read_support_format_tar(tar->archive);
-  archive_read_support_format_empty(tar->archive);
-  return archive_read_open_filename(tar->archive, path, 1 << 18) == ARCHIVE_OK ? 0
-                                                                               : fail(tar, error);
+static const char *optional_string(abx__cur *fields) {
+  return abx__cur_u8(fields) ? abx__cur_string(fields) : NULL;
+}
+
+bool abx__tar_entry_parse(abx__cur fields, abx__tar_entry *out) {
+  out->path = abx__cur_string(&fields);
+  out->target = optional_string(&fields);
+  out->same_as = optional_string(&fields);
+  out->mode = abx__cur_u32(&fields);
+  out->uid = abx__cur_u32(&fields);
+  out->gid = abx__cur_u32(&fields);
+  out->size = abx__cur_u64(&fields);
+  out->mtime = (int64_t)abx__cur_u64(&fields);
+  out->mtime_ns = abx__cur_u32(&fields);
+  out->xattrs = fields;
+  while (fields.left && !fields.bad) {
+    abx__cur_string(&fields);
+    abx__cur_blob(&fields);
+  }
+  bool has_content = S_ISREG(out->mode) && !out->same_as;
+  return !fields.bad && out->mtime_ns < 1000000000 && out->size <= (has_content ? INT64_MAX : 0);
+}
+
+static int next_part(abx__tar *tar, abx__error *error) {
+  int kind = abx__call_receive(&tar->call, &tar->part, error);
+  if (kind >= 0 && abx__transfer_is_part(kind, &tar->part) && tar->part.left <= tar->left) {
+    tar->left -= tar->part.left;
+    return 0;
+  }
+  tar->part.left = 0;
+  return kind < 0 ? kind : abx__call_nonsense(&tar->call, error);
 }
 
 int abx__tar_next(abx__tar *tar, abx__error *error) {
-  int rc = archive_read_next_header(tar->archive, &tar->entry);
-  if (rc == ARCHIVE_EOF) return 0;
-  /* For a name that is not ASCII, libarchive gives a warning but still returns its bytes. */
-  bool usable = (rc == ARCHIVE_OK || rc == ARCHIVE_WARN) && archive_entry_pathname(tar->entry);
-  return usable ? 1 : fail(tar, error);
+  while (tar->left) ABX__TRY(next_part(tar, error));
+  tar->part.left = 0;
+  abx__buf_clear(&tar->fields);
+  ABX__TRY(abx__call_receive_whole(&tar->call, &tar->fields, error));
+  if (tar->fields.len == 0) return 0;
+  if (!abx__tar_entry_parse(abx__cur_of(tar->fields.data, tar->fields.len), &tar->entry))
+    return abx__call_nonsense(&tar->call, error);
+  tar->left = tar->entry.size;
+  return 1;
 }
 
 ssize_t abx__tar_read(abx__tar *tar, void *data, size_t len, abx__error *error) {
-  ssize_t count = archive_read_data(tar->archive, data, len);
-  return count < 0 ? fail(tar, error) : count;
+  size_t done = 0;
+  while (done < len && (tar->part.left || tar->left)) {
+    if (!tar->part.left) ABX__TRY(next_part(tar, error));
+    size_t count = ABX__MIN(len - done, tar->part.left);
+    if (tar->part.at) {
+      memcpy((uint8_t *)data + done, abx__cur_take(&tar->part, count), count);
+    } else {
+      memset((uint8_t *)data + done, 0, count);
+      tar->part.left -= count;
+    }
+    done += count;
+  }
+  return (ssize_t)done;
 }
 
 void abx__tar_close(abx__tar *tar) {
-  if (tar->archive) archive_read_free(tar->archive);
-  if (tar->previous_locale) uselocale(tar->previous_locale);
-  if (tar->locale) freelocale(tar->locale);
+  abx__call_close(&tar->call);
+  abx__buf_free(&tar->fields);
   *tar = (abx__tar){0};
 }

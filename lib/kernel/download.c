@@ -1,7 +1,5 @@
 /* Downloads the distribution's kernel without installing it. apt checks the packages'
  * signatures. */
-#include <archive.h>
-#include <archive_entry.h>
 #include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
@@ -10,6 +8,7 @@
 
 #include "core/text.h"
 #include "image/apt.h"
+#include "image/tar.h"
 #include "kernel/source.h"
 #include "loop/child.h"
 #include "os/arch.h"
@@ -91,78 +90,43 @@ static const char *destination(const char *path, const char **within) {
   return after_release;
 }
 
-static int archive_failure(struct archive *archive, abx__error *error) {
-  const char *why = archive_error_string(archive);
-  return abx__fail(error, ABX_EPROTO, "cannot unpack the kernel's package: %s",
-                   ABX__SHOWN(why ? why : "it holds no files"));
-}
-
-static int save_file(struct archive *tar, char *path, abx__error *error) {
+static int save_file(abx__tar *tar, char *path, abx__error *error) {
   char *slash = strrchr(path, '/');
   *slash = '\0';
   ABX__TRY(abx__make_folders(path, 0700, error));
   *slash = '/';
   int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
   if (fd < 0) return abx__fail_errno(error, "cannot write %s", ABX__SHOWN(path));
-  int rc = archive_read_data_into_fd(tar, fd) == ARCHIVE_OK ? 0 : archive_failure(tar, error);
+  abx__file_sink sink = {fd, "cannot write a file of the kernel"};
+  char block[BLOCK];
+  int rc = 0;
+  for (ssize_t count; rc == 0 && (count = abx__tar_read(tar, block, sizeof block, error));)
+    rc = count < 0 ? (int)count : abx__file_sink_write(&sink, block, (size_t)count, error);
   close(fd);
   return rc;
 }
 
 /* Only regular files are made, so no path can lead out through a link. */
-static int save_files(abx__job *job, struct archive *tar, const char *folder, abx__error *error) {
-  struct archive_entry *entry;
-  int status;
-  for (uint64_t count = 0;
-       (status = archive_read_next_header(tar, &entry)) == ARCHIVE_OK || status == ARCHIVE_WARN;) {
-    if (abx__job_cancelled(job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
-    const char *name = archive_entry_pathname(entry), *within = NULL;
-    const char *rest = name ? destination(name, &within) : NULL;
-    if (!rest || archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry))
-      continue;
+static int save_files(abx__job *job, abx__tar *tar, const char *folder, abx__error *error) {
+  int rc;
+  for (uint64_t count = 0; (rc = abx__tar_next(tar, error)) > 0;) {
+    const char *within, *rest = destination(tar->entry.path, &within);
+    if (!rest || !S_ISREG(tar->entry.mode) || tar->entry.same_as) continue;
     char path[PATH_MAX];
     ABX__TRY(abx__path(path, error, "%s/%s%s", folder, within, rest));
     ABX__TRY(save_file(tar, path, error));
     abx__job_progress(job, "unpacking the kernel", ++count, 0, "files");
   }
-  return status == ARCHIVE_EOF ? 0 : archive_failure(tar, error);
-}
-
-static la_ssize_t read_member(struct archive *tar, void *package, const void **data) {
-  size_t len = 0;
-  la_int64_t offset = 0;
-  int status = archive_read_data_block(package, data, &len, &offset);
-  if (status == ARCHIVE_OK || status == ARCHIVE_EOF) return (la_ssize_t)len;
-  archive_copy_error(tar, package);
-  return -1;
-}
-
-static int open_data(struct archive *package, struct archive *tar, const char *deb,
-                     abx__error *error) {
-  struct archive_entry *member;
-  archive_read_support_format_ar(package);
-  archive_read_support_format_tar(tar);
-  archive_read_support_filter_gzip(tar);
-  archive_read_support_filter_xz(tar);
-  archive_read_support_filter_zstd(tar);
-  archive_read_support_filter_bzip2(tar);
-  if (archive_read_open_filename(package, deb, BLOCK) == ARCHIVE_OK)
-    while (archive_read_next_header(package, &member) == ARCHIVE_OK) {
-      const char *name = archive_entry_pathname(member);
-      if (!name || !abx__starts_with(name, "data.tar")) continue;
-      bool opened = archive_read_open(tar, package, NULL, read_member, NULL) == ARCHIVE_OK;
-      return opened ? 0 : archive_failure(tar, error);
-    }
-  return archive_failure(package, error);
+  return rc;
 }
 
 int abx__kernel_extract(abx__job *job, const char *deb, const char *folder, abx__error *error) {
-  struct archive *package = archive_read_new(), *tar = archive_read_new();
-  int rc = package && tar ? open_data(package, tar, deb, error) : abx__fail_memory(error);
-  if (rc == 0) rc = save_files(job, tar, folder, error);
-  archive_read_free(tar);
-  archive_read_free(package);
-  return rc;
+  abx__tar tar;
+  int rc = abx__tar_open(&tar, job, deb, ABX__TAR_IN_DEB, error);
+  if (rc == 0) rc = save_files(job, &tar, folder, error);
+  abx__tar_close(&tar);
+  if (rc == 0 || rc == ABX_ECANCELED) return rc;
+  return abx__fail(error, rc, "cannot unpack the kernel's package: %s", error->text);
 }
 
 static int is_package(const struct dirent *entry) { return abx__ends_with(entry->d_name, ".deb"); }

@@ -8,8 +8,6 @@
 #include "image/store.h"
 #include "policy/settings.h"
 
-struct archive_entry;
-
 typedef struct abx__context_file {
   uint32_t mode, uid, gid;
   uint64_t size, device, inode;
@@ -36,8 +34,8 @@ struct abx__context {
   /* Gives exactly file->size bytes, or fails. */
   int (*read)(abx__context *self, const char *path, const abx__context_file *file,
               abx__context_sink sink, void *user, abx__error *error);
-  /* NULL where extended attributes are not copied. */
-  int (*xattrs)(abx__context *self, const abx__context_file *file, struct archive_entry *entry,
+  /* Appends them as abx__tar_entry has them. NULL where extended attributes are not copied. */
+  int (*xattrs)(abx__context *self, const abx__context_file *file, abx__buf *out,
                 abx__error *error);
   /* Opens a regular file, for ADD to unpack. */
   int (*open)(abx__context *self, const char *path, const abx__context_file *file,

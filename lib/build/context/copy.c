@@ -1,8 +1,5 @@
 /* Writes the layer of a COPY, ADD or WORKDIR on the host. Its paths are resolved against the image
  * so far, so a folder is put behind a link such as /bin and does not replace it. */
-#include <archive.h>
-#include <archive_entry.h>
-#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -10,17 +7,19 @@
 
 #include "build/context/context.h"
 #include "core/text.h"
-#include "image/layer.h"
+#include "image/tar.h"
 #include "os/open.h"
+
+enum { FLUSH_SIZE = 256 * 1024 };
 
 typedef struct copying {
   const abx__layer_spec *spec;
   abx__source source; /* the one at hand */
   abx__job *job;
-  struct archive *archive;
-  struct archive_entry *entry;
+  abx__tar_entry entry;
+  abx__buf pending, xattrs;
+  uint64_t left; /* of the last member's content */
   abx__blob_writer blob;
-  abx__error failure;
   json_t *folders; /* those in this layer */
   json_t *linked;  /* where files with several names went first */
   size_t count;
@@ -64,52 +63,61 @@ bool abx__mode_change(const char *change, uint32_t *mode) {
   return false;
 }
 
-static la_ssize_t write_block(struct archive *archive, void *user, const void *data, size_t len) {
-  (void)archive;
-  copying *self = user;
-  return abx__blob_write(&self->blob, data, len, &self->failure) < 0 ? -1 : (la_ssize_t)len;
+static int flush(copying *self, size_t threshold, abx__error *error) {
+  if (self->pending.bad) return abx__fail_memory(error);
+  if (self->pending.len <= threshold) return 0;
+  ABX__TRY(abx__blob_write(&self->blob, self->pending.data, self->pending.len, error));
+  abx__buf_clear(&self->pending);
+  return 0;
 }
 
-static int fail_write(copying *self, abx__error *error) {
-  const char *why = self->failure.code ? self->failure.text : archive_error_string(self->archive);
-  return abx__fail(error, ABX_ESYS, "cannot write a layer: %s", why ? why : "out of memory");
-}
-
+/* A file that has grown since it was looked at is cut short. */
 static int write_data(void *user, const void *data, size_t len, abx__error *error) {
   copying *self = user;
   if (abx__job_cancelled(self->job)) return abx__fail(error, ABX_ECANCELED, "cancelled");
   abx__job_progress(self->job, "copying", self->blob.size, 0, "bytes");
-  return len && archive_write_data(self->archive, data, len) < 0 ? fail_write(self, error) : 0;
+  len = ABX__MIN(len, self->left);
+  self->left -= len;
+  abx__buf_add(&self->pending, data, len);
+  return flush(self, FLUSH_SIZE, error);
 }
 
-static int write_header(copying *self, struct archive_entry *entry, const char *path,
-                        abx__error *error) {
+/* Fills up with zeros the last member, its last block, and `blocks` more. */
+static int end_member(copying *self, size_t blocks, abx__error *error) {
+  static const uint8_t zeros[8 * ABX__TAR_BLOCK];
+  self->left += abx__pax_padding(self->blob.size + self->pending.len + self->left);
+  self->left += blocks * ABX__TAR_BLOCK;
+  while (self->left) ABX__TRY(write_data(self, zeros, sizeof zeros, error));
+  return flush(self, FLUSH_SIZE, error);
+}
+
+static int write_header(copying *self, abx__tar_entry *entry, const char *path, abx__error *error) {
   if (strstr(path, "/.wh."))
     return abx__fail(error, ABX_EINVAL, "an image cannot hold %s: layers reserve .wh. names",
                      ABX__SHOWN(path));
-  archive_entry_copy_pathname(entry, path + 1);
+  entry->path = path + 1;
   if (self->spec->has_owner) {
-    archive_entry_set_uid(entry, self->spec->uid);
-    archive_entry_set_gid(entry, self->spec->gid);
+    entry->uid = self->spec->uid;
+    entry->gid = self->spec->gid;
   }
-  if (archive_entry_filetype(entry) == AE_IFDIR &&
-      json_object_set_new_nocheck(self->folders, path, json_true()) < 0)
+  if (S_ISDIR(entry->mode) && json_object_set_new_nocheck(self->folders, path, json_true()) < 0)
     return abx__fail_memory(error);
   self->count++;
-  /* A name that is not ASCII gives a warning, and is stored as its bytes. */
-  return archive_write_header(self->archive, entry) < ARCHIVE_WARN ? fail_write(self, error) : 0;
+  ABX__TRY(end_member(self, 0, error));
+  abx__pax_header(&self->pending, entry);
+  self->left = entry->size;
+  return 0;
 }
 
-static struct archive_entry *describe(copying *self, const abx__context_file *file, bool chmods) {
-  struct archive_entry *entry = archive_entry_clear(self->entry);
+static abx__tar_entry *describe(copying *self, const abx__context_file *file, bool chmods) {
   uint32_t mode = file->mode;
   if (chmods && self->spec->mode && !S_ISLNK(mode)) abx__mode_change(self->spec->mode, &mode);
-  archive_entry_set_mode(entry, mode);
-  archive_entry_set_uid(entry, file->uid);
-  archive_entry_set_gid(entry, file->gid);
-  archive_entry_set_mtime(entry, file->mtime, 0);
-  archive_entry_set_size(entry, S_ISREG(mode) ? (int64_t)file->size : 0);
-  return entry;
+  self->entry = (abx__tar_entry){.mode = mode,
+                                 .uid = file->uid,
+                                 .gid = file->gid,
+                                 .size = S_ISREG(mode) ? file->size : 0,
+                                 .mtime = file->mtime};
+  return &self->entry;
 }
 
 static int fail_kind(const char *path, const char *kind, abx__error *error) {
@@ -134,16 +142,19 @@ static int make_folders(copying *self, const char *path, size_t len, abx__error 
 static int put_file(copying *self, const char *from, const abx__context_file *file,
                     const char *target, const char *to, abx__error *error) {
   abx__context *source = self->source.all->from;
-  struct archive_entry *entry = describe(self, file, true);
+  abx__tar_entry *entry = describe(self, file, true);
   const char *first = NULL;
-  if (S_ISLNK(file->mode)) archive_entry_copy_symlink(entry, target);
-  if (source->xattrs) ABX__TRY(source->xattrs(source, file, entry, error));
+  if (S_ISLNK(file->mode)) entry->target = target;
+  abx__buf_clear(&self->xattrs);
+  if (source->xattrs) ABX__TRY(source->xattrs(source, file, &self->xattrs, error));
+  if (self->xattrs.bad) return abx__fail_memory(error);
+  entry->xattrs = abx__cur_of(self->xattrs.data, self->xattrs.len);
   if (S_ISREG(file->mode) && file->has_other_names) {
     char key[48];
     snprintf(key, sizeof key, "%jx:%jx", (uintmax_t)file->device, (uintmax_t)file->inode);
     if ((first = abx__json_string(self->linked, key))) {
-      archive_entry_copy_hardlink(entry, first + 1);
-      archive_entry_set_size(entry, 0);
+      entry->same_as = first + 1;
+      entry->size = 0;
     } else if (json_object_set_new(self->linked, key, abx__json_text(to)) < 0) {
       return abx__fail_memory(error);
     }
@@ -176,22 +187,21 @@ static int put_child(void *user, const char *path, const abx__context_file *file
 }
 
 static int put_member(copying *self, abx__tar *tar, const char *folder, abx__error *error) {
-  char name[PATH_MAX], to[PATH_MAX], real[PATH_MAX], chunk[65536];
-  const char *link = archive_entry_hardlink(tar->entry);
-  if (link) {
-    ABX__TRY(abx__context_join(name, "/", link, error));
-    ABX__TRY(abx__context_join(to, folder, name + 1, error));
-    archive_entry_copy_hardlink(tar->entry, to + 1);
+  char name[PATH_MAX], to[PATH_MAX], real[PATH_MAX], same_as[PATH_MAX], chunk[65536];
+  abx__tar_entry entry = tar->entry;
+  if (entry.same_as) {
+    ABX__TRY(abx__context_join(name, "/", entry.same_as, error));
+    ABX__TRY(abx__context_join(same_as, folder, name + 1, error));
+    entry.same_as = same_as + 1;
   }
-  ABX__TRY(abx__context_join(name, "/", archive_entry_pathname(tar->entry), error));
+  ABX__TRY(abx__context_join(name, "/", entry.path, error));
   ABX__TRY(abx__context_join(to, folder, name + 1, error));
   abx__context_file found = {0};
-  if (archive_entry_filetype(tar->entry) == AE_IFDIR)
+  if (S_ISDIR(entry.mode))
     ABX__TRY(abx__context_resolve(self->spec->onto, to, real, &found, error));
   const char *path = S_ISDIR(found.mode) ? real : to;
   if (!name[1] || !path[1]) return 0;
-  archive_entry_sparse_clear(tar->entry);
-  ABX__TRY(write_header(self, tar->entry, path, error));
+  ABX__TRY(write_header(self, &entry, path, error));
   for (ssize_t count; (count = abx__tar_read(tar, chunk, sizeof chunk, error));)
     ABX__TRY(count < 0 ? (int)count : write_data(self, chunk, (size_t)count, error));
   return 0;
@@ -204,9 +214,11 @@ static int unpack(copying *self, const char *folder, abx__error *error) {
   abx__tar tar;
   int fd = from->open(from, source->real, &source->file, error);
   if (fd < 0) return fd;
-  bool is_tar =
-      abx__tar_open(&tar, abx__path_of_own_fd(fd).text, NULL) == 0 && abx__tar_next(&tar, NULL) > 0;
-  int rc = is_tar ? make_folders(self, folder, strlen(folder), error) : 0;
+  int rc = abx__tar_open(&tar, self->job, abx__path_of_own_fd(fd).text, ABX__TAR_FILE, error);
+  if (rc == 0) rc = abx__tar_next(&tar, error);
+  bool is_tar = rc > 0;
+  if (rc == ABX_EPROTO) rc = 0;
+  if (is_tar) rc = make_folders(self, folder, strlen(folder), error);
   while (is_tar && rc >= 0 && (rc = put_member(self, &tar, folder, error)) == 0 &&
          (rc = abx__tar_next(&tar, error)) > 0)
     continue;
@@ -293,7 +305,8 @@ static int put_all(copying *self, abx__error *error) {
     ABX__TRY(put_sources(self, &spec->sources[i], &to, is_folder, error));
   for (size_t i = 0; i < json_array_size(spec->texts); i++)
     ABX__TRY(put_text(self, json_array_get(spec->texts, i), &to, is_folder, error));
-  return archive_write_close(self->archive) == ARCHIVE_OK ? 0 : fail_write(self, error);
+  ABX__TRY(end_member(self, 2, error));
+  return flush(self, 0, error);
 }
 
 int abx__context_copy(abx__image_store *store, const abx__layer_spec *spec,
@@ -301,22 +314,13 @@ int abx__context_copy(abx__image_store *store, const abx__layer_spec *spec,
   copying self = {.spec = spec, .job = store->job};
   digest[0] = 0;
   ABX__TRY(abx__blob_begin(store, &self.blob, error));
-  /* In the embedder's locale, libarchive would convert names. */
-  locale_t plain = newlocale(LC_ALL_MASK, "C", NULL), previous = uselocale(plain);
-  self.archive = archive_write_new();
-  self.entry = archive_entry_new();
   self.folders = json_object();
   self.linked = json_object();
-  bool ready = plain && self.archive && self.entry && self.folders && self.linked &&
-               archive_write_set_format_pax_restricted(self.archive) == ARCHIVE_OK &&
-               archive_write_open(self.archive, &self, NULL, write_block, NULL) == ARCHIVE_OK;
-  int rc = ready ? put_all(&self, error) : abx__fail_memory(error);
-  archive_write_free(self.archive);
-  archive_entry_free(self.entry);
+  int rc = self.folders && self.linked ? put_all(&self, error) : abx__fail_memory(error);
+  abx__buf_free(&self.pending);
+  abx__buf_free(&self.xattrs);
   json_decref(self.folders);
   json_decref(self.linked);
-  uselocale(previous);
-  if (plain) freelocale(plain);
   if (rc == 0 && self.count) return abx__blob_finish(store, &self.blob, NULL, digest, error);
   abx__blob_abandon(&self.blob);
   return rc;

@@ -1,6 +1,5 @@
 /* Reads an image's disk as a build context. The host made it, and guests only ever had it
  * read-only. */
-#include <archive_entry.h>
 #include <ext2fs/ext2fs.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -111,19 +110,21 @@ static int list(abx__context *base, const char *path, const abx__context_file *f
   return state.bad ? abx__fail_memory(error) : 0;
 }
 
-static int add_xattr(char *name, char *value, size_t len, void *entry) {
+static int add_xattr(char *name, char *value, size_t len, void *out) {
   /* On the disk, an access list is not in the form that a layer has. */
-  if (!abx__starts_with(name, "system.")) archive_entry_xattr_add_entry(entry, name, value, len);
+  if (abx__starts_with(name, "system.")) return 0;
+  abx__buf_string(out, name);
+  abx__buf_blob(out, value, len);
   return 0;
 }
 
-static int xattrs(abx__context *base, const abx__context_file *file, struct archive_entry *entry,
+static int xattrs(abx__context *base, const abx__context_file *file, abx__buf *out,
                   abx__error *error) {
   struct ext2_xattr_handle *handle;
   ext2_filsys fs = ((disk_context *)base)->fs;
   ABX__TRY(check(ext2fs_xattrs_open(fs, (ext2_ino_t)file->inode, &handle), error));
   errcode_t code = ext2fs_xattrs_read(handle);
-  if (!code) code = ext2fs_xattrs_iterate(handle, add_xattr, entry);
+  if (!code) code = ext2fs_xattrs_iterate(handle, add_xattr, out);
   ext2fs_xattrs_close(&handle);
   return check(code, error);
 }

@@ -12,16 +12,17 @@
 #include "core/fs.h"
 #include "core/text.h"
 #include "guest/root/layer.h"
+#include "wire/pax.h"
 
 #define CERTIFICATE_END "-----END CERTIFICATE-----\n"
 
-enum { BLOCK = 512, NAME_FIELD = 100, MAX_SHORT_NUMBER = 07777777, MAX_SEARCHED = 4 << 20 };
+enum { BLOCK = ABX__TAR_BLOCK, MAX_SEARCHED = 4 << 20 };
 
 typedef struct packer {
   FILE *out;
   const char *roots;
   void *linked; /* a tree of first_name */
-  abx__buf records, text, original;
+  abx__buf xattrs, header, text, original;
   abx__error *error;
 } packer;
 
@@ -32,59 +33,27 @@ typedef struct first_name {
 
 static void pad(packer *self, uint64_t size) {
   static const char zeros[BLOCK];
-  fwrite(zeros, 1, -size % BLOCK, self->out);
+  fwrite(zeros, 1, abx__pax_padding(size), self->out);
 }
 
-static void add_record(packer *self, const char *prefix, const char *key, const void *value,
-                       size_t len) {
-  size_t rest = strlen(prefix) + strlen(key) + len + strlen(" =\n"), total = rest + 1;
-  while (total != rest + (size_t)snprintf(NULL, 0, "%zu", total)) total++;
-  abx__buf_printf(&self->records, "%zu %s%s=", total, prefix, key);
-  abx__buf_add(&self->records, value, len);
-  abx__buf_u8(&self->records, '\n');
-}
-
-/* Gives what goes in the header's own field. */
-static unsigned fit_number(packer *self, const char *key, uint64_t number, uint64_t most) {
-  char text[24];
-  if (number <= most) return (unsigned)number;
-  add_record(self, "", key, text, (size_t)snprintf(text, sizeof text, "%ju", (uintmax_t)number));
-  return 0;
-}
-
-static void put_header(packer *self, char type, const char *path, const char *link,
-                       const struct stat *file) {
-  char block[BLOCK] = "";
-  if (strlen(path) >= NAME_FIELD) add_record(self, "", "path", path, strlen(path));
-  if (strlen(link) >= NAME_FIELD) add_record(self, "", "linkpath", link, strlen(link));
-  snprintf(block, NAME_FIELD, "%.99s", path);
-  snprintf(block + 100, 8, "%07o", file->st_mode & 07777);
-  sprintf(block + 108, "%07o", fit_number(self, "uid", file->st_uid, MAX_SHORT_NUMBER));
-  sprintf(block + 116, "%07o", fit_number(self, "gid", file->st_gid, MAX_SHORT_NUMBER));
-  uint64_t size = type == '0' || type == 'x' ? (uint64_t)file->st_size : 0;
-  uint64_t time = file->st_mtime < 0 ? 0 : (uint64_t)file->st_mtime;
-  snprintf(block + 124, 12, "%011o", fit_number(self, "size", size, UINT32_MAX));
-  snprintf(block + 136, 12, "%011o", fit_number(self, "mtime", time, UINT32_MAX));
-  memset(block + 148, ' ', 8);
-  block[156] = type;
-  snprintf(block + 157, NAME_FIELD, "%.99s", link);
-  memcpy(block + 257, "ustar\00000", 9);
-  unsigned sum = 0;
-  for (size_t i = 0; i < BLOCK; i++) sum += (uint8_t)block[i];
-  snprintf(block + 148, 8, "%06o", sum & 0777777);
-  if (type != 'x' && self->records.len) {
-    put_header(self, 'x', "pax", "", &(struct stat){.st_size = (off_t)self->records.len});
-    fwrite(self->records.data, 1, self->records.len, self->out);
-    pad(self, self->records.len);
-    abx__buf_consume(&self->records, self->records.len);
-  }
-  fwrite(block, 1, BLOCK, self->out);
+/* With the attributes that add_xattrs() has gathered. */
+static void put_header(packer *self, abx__tar_entry entry, const struct stat *file) {
+  entry.mode = file->st_mode;
+  entry.uid = file->st_uid;
+  entry.gid = file->st_gid;
+  entry.size = S_ISREG(file->st_mode) && !entry.same_as ? (uint64_t)file->st_size : 0;
+  entry.mtime = file->st_mtime;
+  entry.xattrs = abx__cur_of(self->xattrs.data, self->xattrs.len);
+  abx__pax_header(&self->header, &entry);
+  fwrite(self->header.data, 1, self->header.len, self->out);
+  abx__buf_consume(&self->header, self->header.len);
+  abx__buf_consume(&self->xattrs, self->xattrs.len);
 }
 
 static int put_whiteout(packer *self, const char *folder, const char *name) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, self->error, "%s/.wh.%s", folder, name));
-  put_header(self, '0', path, "", &(struct stat){0});
+  put_header(self, (abx__tar_entry){path}, &(struct stat){0});
   return 0;
 }
 
@@ -92,9 +61,11 @@ static void add_xattrs(packer *self, const char *path) {
   static char names[65536], value[65536];
   ssize_t len = llistxattr(path, names, sizeof names);
   for (const char *name = names; len > 0 && name < names + len; name += strlen(name) + 1) {
-    if (abx__starts_with(name, "trusted.overlay.") || strchr(name, '=')) continue;
+    if (abx__starts_with(name, "trusted.overlay.")) continue;
     ssize_t size = lgetxattr(path, name, value, sizeof value);
-    if (size >= 0) add_record(self, "SCHILY.xattr.", name, value, (size_t)size);
+    if (size < 0) continue;
+    abx__buf_string(&self->xattrs, name);
+    abx__buf_blob(&self->xattrs, value, (size_t)size);
   }
 }
 
@@ -143,14 +114,14 @@ static int put_regular(packer *self, const char *path, struct stat *file, bool i
   if (scrub(self, fd, (size_t)file->st_size)) {
     close(fd);
     if (image_shows && file->st_nlink == 1 && is_as_in_image(self, path, file)) {
-      abx__buf_consume(&self->records, self->records.len);
+      abx__buf_consume(&self->xattrs, self->xattrs.len);
       return 0;
     }
     file->st_size = (off_t)self->text.len;
-    put_header(self, '0', path, "", file);
+    put_header(self, (abx__tar_entry){path}, file);
     fwrite(self->text.data, 1, self->text.len, self->out);
   } else {
-    put_header(self, '0', path, "", file);
+    put_header(self, (abx__tar_entry){path}, file);
     for (size_t left = (size_t)file->st_size, len; left; left -= len) {
       len = ABX__MIN(left, sizeof chunk);
       if (abx__read_full(fd, chunk, len) != (ssize_t)len)
@@ -177,7 +148,7 @@ static int put_hard_link(packer *self, const char *path, const struct stat *file
   if ((found = tsearch(name, &self->linked, by_inode)) && *found == name) return 0;
   free(name);
   if (!found) return abx__fail_memory(self->error);
-  put_header(self, '1', path, (*found)->path, file);
+  put_header(self, (abx__tar_entry){path, .same_as = (*found)->path}, file);
   return 1;
 }
 
@@ -202,11 +173,7 @@ static int put_entry(packer *self, const char *folder, const char *name, bool im
   if (rc != 0) return rc;
   add_xattrs(self, path);
   if (S_ISREG(file.st_mode)) return put_regular(self, path, &file, image_shows);
-  put_header(self,
-             S_ISDIR(file.st_mode)   ? '5'
-             : S_ISLNK(file.st_mode) ? '2'
-                                     : '6',
-             path, target, &file);
+  put_header(self, (abx__tar_entry){path, target}, &file);
   if (!S_ISDIR(file.st_mode)) return 0;
   bool is_opaque = lgetxattr(path, "trusted.overlay.opaque", target, 1) == 1 && target[0] == 'y';
   if (is_opaque) ABX__TRY(put_whiteout(self, path, ".wh..opq"));
@@ -237,7 +204,7 @@ static int pack(abx__cur request, int fd, abx__error *error) {
     return abx__fail_errno(error, "cannot read the step's layer");
   ABX__TRY(put_folder(&self, ".", true));
   fwrite(end, 1, sizeof end, self.out);
-  if (self.records.bad || self.text.bad) return abx__fail_memory(error);
+  if (self.xattrs.bad || self.header.bad || self.text.bad) return abx__fail_memory(error);
   return fflush(self.out) || ferror(self.out) ? abx__fail_errno(error, "cannot send the layer") : 0;
 }
 

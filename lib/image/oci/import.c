@@ -1,8 +1,6 @@
 /* Imports an image from an archive or a folder into the store. */
 #include "image/oci/import.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -10,6 +8,7 @@
 
 #include "core/text.h"
 #include "image/oci/manifest.h"
+#include "image/tar.h"
 
 enum { CHUNK = 128 * 1024, MAX_MEMBERS = 10000, MAX_LINK_CHAIN = 4 };
 
@@ -79,23 +78,23 @@ static const char *member_name(const char *name) {
 }
 
 static int read_members(importing *self, abx__error *error) {
-  int rc = abx__tar_open(&self->tar, self->path, error);
+  int rc = abx__tar_open(&self->tar, self->store->job, self->path, ABX__TAR_FILE, error);
   while (rc == 0 && (rc = abx__tar_next(&self->tar, error)) > 0) {
-    struct archive_entry *entry = self->tar.entry;
-    const char *link = archive_entry_symlink(entry);
+    const abx__tar_entry *entry = &self->tar.entry;
+    const char *link = entry->target;
     char digest[ABX__DIGEST_SIZE];
-    if (!link) link = archive_entry_hardlink(entry);
+    if (!link) link = entry->same_as;
     rc = json_object_size(self->members) < MAX_MEMBERS
              ? 0
              : abx__fail(error, ABX_ELIMIT, "it has over %d members, so it is no image",
                          MAX_MEMBERS);
-    if (strlen(archive_entry_pathname(entry)) >= PATH_MAX || (link && strlen(link) >= PATH_MAX))
+    if (strlen(entry->path) >= PATH_MAX || (link && strlen(link) >= PATH_MAX))
       rc = abx__fail(error, ABX_ELIMIT, "a member's name is too long, so it is no image");
-    if (rc < 0 || (!link && archive_entry_filetype(entry) != AE_IFREG)) continue;
+    if (rc < 0 || (!link && !S_ISREG(entry->mode))) continue;
     if (!link) rc = stage(self, NULL, digest, error);
     if (rc == 0 &&
         json_object_set_new_nocheck(
-            self->members, member_name(archive_entry_pathname(entry)),
+            self->members, member_name(entry->path),
             link ? json_pack("{so}", "link", abx__json_text(link)) : json_string(digest)) < 0)
       rc = abx__fail_memory(error);
   }
