@@ -38,7 +38,7 @@ def test_the_system_has_what_programs_expect_of_a_debian_host(box):
                        dpkg-query -Wf '${Status}\n' libc6; getent hosts localhost >/dev/null""")
     machine, runtime, status = result.stdout.splitlines()[:3]
     assert re.fullmatch("[0-9a-f]{32}", machine)
-    assert not Path("/etc/machine-id").exists() or machine not in Path("/etc/machine-id").read_text()
+    assert all(machine not in path.read_text() for path in Path("/etc").glob("machine-id"))
     assert (runtime, status) == ("agent 700", "install ok installed")
 
 
@@ -60,8 +60,8 @@ def test_the_apt_profile_gives_sources_without_their_logins(sandbox):
     need("apt-get")
     key = f"{sandbox.home}/keys/a.gpg"
     host_apt(sandbox, {
-        "apt/sources.list": f"# was: hunter2\ndeb [signed-by={key}] https://me:hunter2@a.test/d s main\n"
-                            "deb file:/srv/local ./\n",
+        "apt/sources.list": f"deb [signed-by={key}] https://me:hunter2@a.test/d s main\n"
+                            "# was: hunter2\ndeb file:/srv/local ./\n",
         "apt/sources.list.d/b.sources": "Types: deb\n# hunter2\nURIs: https://me:hunter2@b.test/d\n"
                                         "Suites: s\nComponents: main\n",
         "keys/a.gpg": "", "lists/a.test_d_dists_s_Packages": "", "lists/gone.test_Packages": ""})

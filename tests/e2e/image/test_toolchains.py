@@ -141,9 +141,9 @@ def test_only_public_packages_of_go_and_cargo_go_in(sandbox):
                          ".cargo/registry/src/index.registry.test-1/c/lib.rs"], "public"),
         **dict.fromkeys([
             "go/pkg/mod/git.corp.test/x@v1/a.go", "go/pkg/mod/code.test/!acme/x@v1/a.go",
-            "go/pkg/mod/cache/download/code.test/!acme/x/@v/v1.zip", "go/pkg/mod/cache/vcs/1/config",
-            ".cargo/registry/src/corp.test-2/c/lib.rs", ".cargo/git/db/x", ".cargo/credentials.toml",
-            ".cargo/config.toml"], PASSWORD)})
+            "go/pkg/mod/cache/download/code.test/!acme/x/@v/v1.zip",
+            "go/pkg/mod/cache/vcs/1/config", ".cargo/registry/src/corp.test-2/c/lib.rs",
+            ".cargo/git/db/x", ".cargo/credentials.toml", ".cargo/config.toml"], PASSWORD)})
     with_path(sandbox, home / "bin")
     assert in_box(sandbox, f"grep -rhs -e public -e {PASSWORD} ~ {home}") == "public\n" * 3
 

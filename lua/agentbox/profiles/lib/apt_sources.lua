@@ -36,9 +36,7 @@ end
 return function(apt)
   local tools, allowed, prefixes = host_tools(), {}, {}
   for _, address in ipairs(apt.archives) do
-    local has_token = false
-    for segment in address.path:gmatch("[^/]+") do has_token = has_token or url.is_token(segment) end
-    if not has_token then
+    if not url.has_token(address) then
       allowed[url.format(address)] = true
       prefixes[#prefixes + 1] = (address.authority .. address.path .. "/"):gsub("_", "%%5f")
         :gsub("/", "_")

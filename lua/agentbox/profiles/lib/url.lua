@@ -72,6 +72,15 @@ function url.is_token(segment)
   return false
 end
 
+---@param address profiles.Url
+---@return boolean
+function url.has_token(address)
+  for segment in address.path:gmatch("[^/]+") do
+    if url.is_token(segment) then return true end
+  end
+  return false
+end
+
 ---Without its login, unless one is given.
 ---@param address profiles.Url
 ---@param user? string

@@ -4,6 +4,7 @@ local host = require "agentbox.profiles.lib.host"
 local caches = {}
 
 local MODULES = "~/go/pkg/mod"
+local MIRROR = '[source.crates-io]\nreplace-with = "mirror"\n[source.mirror]\nregistry = "%s"\n'
 
 ---A setting as `go env` would give it, without running Go.
 ---@param name string
@@ -18,8 +19,8 @@ end
 ---@return string
 local function pattern_of(glob)
   local wild = { ["*"] = ".*", ["?"] = "." }
-  return "^" .. glob:lower():gsub("%b[]", "?"):gsub("%p", function(c) return wild[c] or "%" .. c end)
-    .. "$"
+  local function translate(c) return wild[c] or "%" .. c end
+  return "^" .. glob:lower():gsub("%b[]", "?"):gsub("%p", translate) .. "$"
 end
 
 ---Hides the modules whose paths start with `glob`. The cache writes "A" as "!a", and adds
@@ -67,10 +68,7 @@ function caches.cargo(tools)
   local source = name
     and (settings["source." .. name .. ".registry"] or settings["registries." .. name .. ".index"])
   local mirror = url.parse((source or ""):match("^sparse%+(.*)"))
-  for segment in (mirror and mirror.path or ""):gmatch("[^/]+") do
-    if url.is_token(segment) then mirror = nil end
-  end
-  if mirror and mirror.user then mirror = nil end
+  if mirror and (mirror.user or url.has_token(mirror)) then mirror = nil end
   for _, index in ipairs(cargo.used_indexes()) do
     local is_mirror = mirror and index.host == mirror.host
     if not index.needs_login and (index.is_default or is_mirror) then
@@ -79,8 +77,7 @@ function caches.cargo(tools)
         tools:add(home .. path, "~/.cargo" .. path)
       end
       -- The folders are named after the address, so Cargo finds them only by the same one.
-      local config = '[source.crates-io]\nreplace-with = "mirror"\n[source.mirror]\nregistry = "%s"\n'
-      if is_mirror then tools:put("~/.cargo/config.toml", { text = config:format(source) }) end
+      if is_mirror then tools:put("~/.cargo/config.toml", { text = MIRROR:format(source) }) end
     end
   end
 end

@@ -171,7 +171,8 @@ function managers.mise(search)
   local global = host.env "MISE_GLOBAL_CONFIG_FILE" or folder .. "/config.toml"
   tools:put("~/.config/mise/config.toml", mise_versions(host.text(global)))
   for _, name in ipairs(host.list(folder .. "/conf.d")) do
-    tools:put("~/.config/mise/conf.d/" .. name, mise_versions(host.text(folder .. "/conf.d/" .. name)))
+    local path = "/conf.d/" .. name
+    tools:put("~/.config/mise" .. path, mise_versions(host.text(folder .. path)))
   end
   tools:add(host.home .. "/.tool-versions", "~/.tool-versions")
   add_pins_above(search, ".tool-versions")

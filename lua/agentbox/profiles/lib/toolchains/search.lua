@@ -5,6 +5,7 @@ local host_tools = require "agentbox.profiles.lib.host_tools"
 local managers = require "agentbox.profiles.lib.toolchains.managers"
 local programs = require "agentbox.profiles.lib.toolchains.programs"
 
+local MAX_NAMES = 16384
 -- Windows' programs under WSL, snaps and flatpaks cannot run in a box.
 local FOREIGN = { "^/mnt/%a/", "^/snap/", "/snapd/", "/flatpak/exports/" }
 -- Each is passed on if the box has the folder that it names.
@@ -29,6 +30,16 @@ local function in_workspace(entry, workspace)
   return workspace.at .. entry:sub(#workspace.path + 1)
 end
 
+---Some installations find their libraries only through this variable.
+---@param tools profiles.HostTools
+local function inherit_libraries(tools)
+  local kept = {}
+  for entry in (host.env "LD_LIBRARY_PATH" or ""):gmatch("[^:]+") do
+    if host.resolve(entry) and tools:has(tools:follow(entry)) then kept[#kept + 1] = entry end
+  end
+  tools.env.LD_LIBRARY_PATH = kept[1] and table.concat(kept, ":")
+end
+
 ---@param settings table
 ---@return table
 return function(settings)
@@ -50,7 +61,7 @@ return function(settings)
       end
     end
     if real and (not tools.is_system(real) or real:find("^/usr/local/")) and not found[real] then
-      found[real] = host.list(real)
+      found[real] = host.list(real, MAX_NAMES)
       for _, name in ipairs(found[real]) do search.commands[name] = true end
       if not entry:find("^/run/") then tools:follow(entry) end
     end
@@ -75,5 +86,6 @@ return function(settings)
       tools:inherit(name)
     end
   end
+  inherit_libraries(tools)
   return tools:finish "your tools"
 end
