@@ -780,7 +780,9 @@ ABX_API int32_t abx_check(abx_ctx *ctx, const abx_config *config, const abx_valu
                           abx_op **out);
 /* Describes what `config` grants.
  * Options:
- *   untrusted: bool  also read a policy that has not been trusted
+ *   untrusted: bool     also read a policy that has not been trusted
+ *   dependencies: bool  also look through the workspace, and add `dependencies`: the host paths
+ *                       that a new box would borrow
  * Result: settings (the merged policy), and each grant with where it came from. */
 ABX_API int32_t abx_explain(abx_ctx *ctx, const abx_config *config, const abx_value *options,
                             abx_op **out);

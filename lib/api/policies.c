@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "api/dispatch.h"
+#include "box/changes/dependencies.h"
 #include "box/parts/rules.h"
 #include "core/fs.h"
 #include "policy/load/layer.h"
@@ -52,8 +53,15 @@ static int explain_work(abx_op *op, abx__job *job, json_t **result, abx__error *
   ABX__TRY((abx__json_bool(op->options, "untrusted") ? abx__policy_preview : abx__policy_load)(
       op->ctx, job, json_object_get(op->options, "config"), &policy, error));
   *result = abx__policy_explain(policy);
+  int rc = *result ? 0 : abx__fail_memory(error);
+  if (rc == 0 && abx__json_bool(op->options, "dependencies")) {
+    json_t *paths;
+    rc =
+        abx__dependencies_list(&op->ctx->folders, abx__policy_settings(policy), job, &paths, error);
+    if (json_object_set_new(*result, "dependencies", paths) < 0) rc = abx__fail_memory(error);
+  }
   abx__policy_free(policy);
-  return *result ? 0 : abx__fail_memory(error);
+  return rc;
 }
 
 static int profiles_work(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
@@ -93,7 +101,7 @@ const abx__method abx__policy_methods[] = {
      trust},
     {"approvals", "folder:string! id:string approved:bool", ABX__NEEDS_NO_BOX, approvals},
     {"check", "config:map! url:string method:string requests:array", ABX__NEEDS_NO_BOX, check},
-    {"explain", "config:map! untrusted:bool", ABX__NEEDS_NO_BOX, explain},
+    {"explain", "config:map! untrusted:bool dependencies:bool", ABX__NEEDS_NO_BOX, explain},
     {"profiles", "", ABX__NEEDS_NO_BOX, profiles},
     {0},
 };

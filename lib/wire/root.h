@@ -49,3 +49,5 @@ enum {
 /* The folders of a disk that is a layer. */
 #define ABX__LAYER_UPPER "upper"
 #define ABX__LAYER_WORK "work"
+/* The attribute at the top of a workspace's disk that is one. */
+#define ABX__LAYER_MARK "trusted.agentbox.layer"

@@ -225,6 +225,7 @@ static int find_risks(abx__job *job, void *user, abx__error *error) {
   abx__store store;
   int rc = abx__store_open(&store, abx__workspace_store(state->op->box), error);
   if (rc == 0) rc = abx__flag_ignored(&store, NULL, NULL, &state->listing, error);
+  if (rc == 0) rc = abx__flag_included(&store, &state->listing, error);
   abx__store_close(&store);
   ABX__TRY(rc);
   return abx__export_find_risks(

@@ -25,10 +25,16 @@ const char *abx__workspace_store(const abx_box *box) {
   return box->workspace ? box->workspace->store : NULL;
 }
 
+int abx__workspace_layer_disk(const abx_box *box) {
+  return box->workspace && box->workspace->dependencies ? box->workspace->disk : -1;
+}
+
 static void adopt(struct abx__workspace_state *part, const json_t *facts) {
   part->read_only = abx__json_bool(facts, "read_only");
   part->copied_at = abx__json_int(facts, "copied_at", 0);
   part->owner = (uint32_t)abx__json_int(facts, "uid", 0);
+  json_decref(part->dependencies);
+  part->dependencies = json_incref(json_object_get(facts, "dependencies"));
   part->copied = true;
 }
 
@@ -335,6 +341,7 @@ static void close_part(abx_box *box) {
   char **old_roots = (char **)(void *)part->old_roots.data;
   for (size_t i = 0; i < part->old_roots.len / sizeof *old_roots; i++) free(old_roots[i]);
   abx__buf_free(&part->old_roots);
+  json_decref(part->dependencies);
   free(part->root);
   free(part->store);
   free(part);

@@ -14,6 +14,8 @@
  * box has no workspace. They last as long as the box, and any thread may read them. */
 const char *abx__workspace_root(const abx_box *box);
 const char *abx__workspace_store(const abx_box *box);
+/* The index of the workspace's disk in this VM if it is a layer above dependencies, or else -1. */
+int abx__workspace_layer_disk(const abx_box *box);
 
 /* Freezes what differs now. `named` is NULL or a borrowed list of relative paths, of files or
  * folders, that count even if ignore rules cover them. If all changes are over a limit, the set has

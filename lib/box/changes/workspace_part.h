@@ -9,13 +9,14 @@
 
 struct abx__workspace_state {
   char *root, *store;
-  bool copied;         /* the store exists */
-  bool read_only;      /* so the disk never changes */
-  atomic_bool quiet;   /* no command runs in this VM any more */
-  int disk;            /* its index in this VM, or -1 */
-  int layer;           /* the same, of the layer */
-  bool looked_outside; /* in this VM; for queued tasks only */
-  char at[PATH_MAX];   /* where commands see it */
+  bool copied;          /* the store exists */
+  bool read_only;       /* so the disk never changes */
+  atomic_bool quiet;    /* no command runs in this VM any more */
+  int disk;             /* its index in this VM, or -1 */
+  int layer;            /* the same, of the layer */
+  bool looked_outside;  /* in this VM; for queued tasks only */
+  char at[PATH_MAX];    /* where commands see it */
+  json_t *dependencies; /* as abx__find_dependencies() gave them; NULL unless the disk is a layer */
   int64_t copied_at;
   uint32_t owner;  /* of its files */
   abx__list queue; /* the first one runs */

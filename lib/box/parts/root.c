@@ -3,7 +3,8 @@
  * The root is an overlay: the box's layer above the image, which one mount server shows; of a
  * stored image, which is a disk, that server shows only what agentbox adds. A second
  * server shows all `mounts` and a third all `tools`, as numbered folders that the guest binds into
- * place. So a box's threads and descriptors do not grow with its mounts. */
+ * place. So a box's threads and descriptors do not grow with its mounts. A fourth shows the
+ * project's dependencies. */
 #include "wire/root.h"
 #include "core/shortage.h"
 
@@ -12,6 +13,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "box/changes/dependencies.h"
+#include "box/changes/workspace.h"
 #include "box/parts/host_files.h"
 #include "box/parts/host_tools.h"
 #include "box/parts/image.h"
@@ -22,10 +25,11 @@
 #include "mount/server.h"
 #include "workspace/credentials/credentials.h"
 
+#define DEPENDENCIES_FOLDER "/.dependencies"
 #define RESOLVER "/etc/resolv.conf"
 
 enum { MAX_SHARES = 256, MAX_WARNINGS = 16, STATE_FOLDERS = 3 };
-enum { IMAGE, MOUNTS, TOOLS, SERVERS };
+enum { IMAGE, MOUNTS, TOOLS, DEPENDENCIES, SERVERS };
 
 /* The image never expires, since overlayfs cannot take a change beneath it. */
 static const struct {
@@ -36,6 +40,7 @@ static const struct {
     [MOUNTS] = {"/.mounts",
                 {.cache_seconds = 1, .checks_opens = true, .search = ABX__SEARCH_AT_LOOKUP}},
     [TOOLS] = {"/.tools", {.cache_seconds = 60, .search = ABX__SEARCH_AT_READ}},
+    [DEPENDENCIES] = {DEPENDENCIES_FOLDER, {.cache_seconds = 60, .search = ABX__SEARCH_AT_LOOKUP}},
 };
 
 typedef struct server {
@@ -53,6 +58,7 @@ typedef struct abx__root_state {
   char **hidden; /* agentbox's own folders, the secrets' files, and NULL */
   char hostname[64];
   abx__host_files copies;
+  abx__dependencies dependencies;
   abx__buf steps;
   size_t layout_len; /* of the steps */
   size_t users, warnings;
@@ -81,6 +87,7 @@ static void release(root_state *root) {
   for (size_t i = 0; root->hidden && root->hidden[i]; i++) free(root->hidden[i]);
   free((void *)root->hidden);
   abx__host_files_free(&root->copies);
+  abx__dependencies_free(&root->dependencies);
   abx__buf_free(&root->steps);
   free(root);
 }
@@ -110,6 +117,12 @@ static int hide_state(root_state *root, abx__error *error) {
   return 0;
 }
 
+static bool has_point(const mount_table *table, const char *path) {
+  for (size_t i = 0; i < table->count; i++)
+    if (strcmp(table->points[i].at, path) == 0) return true;
+  return false;
+}
+
 static int add_point(mount_table *table, const char *at, mount_point point, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__guest_path(path, at, table->home, error));
@@ -117,11 +130,10 @@ static int add_point(mount_table *table, const char *at, mount_point point, abx_
       abx__path_within(path, "/sys"))
     return abx__fail(error, ABX_EINVAL, "the guest needs its own %s; mount somewhere else",
                      ABX__SHOWN(path));
-  for (size_t i = 0; i < table->count; i++)
-    if (strcmp(table->points[i].at, path) == 0)
-      return abx__fail(error, ABX_EINVAL,
-                       "two of workspace, files, mounts, tools and volumes are at %s; move one",
-                       ABX__SHOWN(path));
+  if (has_point(table, path))
+    return abx__fail(error, ABX_EINVAL,
+                     "two of workspace, files, mounts, tools and volumes are at %s; move one",
+                     ABX__SHOWN(path));
   if (table->count == ABX__COUNT(table->points))
     return abx__fail(error, ABX_ELIMIT, "the box has too many mounts");
   if (!(point.at = strdup(path))) return abx__fail_memory(error);
@@ -171,6 +183,12 @@ static int add_shares(root_state *root, mount_table *table, abx__error *error) {
     ABX__TRY(add_point(table, json_string_value(json_array_get(root->copies.folders, i)),
                        (mount_point){.disk = -1, .kind = TOOLS, .share = i, .is_copy = true},
                        error));
+  const json_t *above = root->dependencies.above;
+  for (size_t i = 0; i < json_array_size(above); i++) {
+    const char *at = json_string_value(json_array_get(above, i));
+    mount_point point = {.disk = -1, .kind = DEPENDENCIES, .share = i, .is_copy = true};
+    if (!has_point(table, at)) ABX__TRY(add_point(table, at, point, error));
+  }
   return 0;
 }
 
@@ -189,19 +207,29 @@ static int by_path(const void *a, const void *b) {
   return strcmp(((const mount_point *)a)->at, ((const mount_point *)b)->at);
 }
 
-static void mount_step(abx__buf *steps, const mount_point *point) {
+static void mount_step(root_state *root, const mount_point *point) {
+  abx__buf *steps = &root->steps;
+  bool is_layer = point->disk >= 0 && point->disk == abx__workspace_layer_disk(root->box);
   abx__buf_u8(steps, point->is_copy    ? ABX__STEP_COPIED_FOLDER
                      : point->disk < 0 ? ABX__STEP_SHARE
+                     : is_layer        ? ABX__STEP_LAYERED_DISK
                                        : ABX__STEP_DISK);
   abx__buf_string(steps, point->at);
   if (point->disk >= 0) {
     abx__buf_u8(steps, (uint8_t)point->disk);
     abx__buf_u8(steps, point->read_only);
+    if (is_layer)
+      abx__buf_string(steps, root->dependencies.is_within ? DEPENDENCIES_FOLDER
+                                 "/" ABX__DEPENDENCIES_WITHIN
+                                                          : "/.empty");
     return;
   }
   char source[64];
   snprintf(source, sizeof source, "%s/%s%zu", kinds[point->kind].folder,
-           point->is_copy ? ABX__COPIES_FOLDER "/" : "", point->share);
+           point->kind == DEPENDENCIES ? ABX__DEPENDENCIES_ABOVE "/"
+           : point->is_copy            ? ABX__COPIES_FOLDER "/"
+                                       : "",
+           point->share);
   abx__buf_string(steps, source);
 }
 
@@ -211,7 +239,7 @@ static int plan_mounts(root_state *root, const char *home, abx__error *error) {
   if (rc == 0 && root->box->purpose != ABX__FOR_RESCUE) rc = add_shares(root, &table, error);
   qsort(table.points, table.count, sizeof *table.points, by_path);
   for (size_t i = 0; i < table.count; i++) {
-    mount_step(&root->steps, &table.points[i]);
+    mount_step(root, &table.points[i]);
     free(table.points[i].at);
   }
   return rc;
@@ -360,6 +388,10 @@ static int prepare(abx_box *box, abx__job *job, abx__error *error) {
                                    &root->servers[TOOLS].tree};
   if (box->purpose != ABX__FOR_RESCUE)
     ABX__TRY(abx__host_files_read(&root->copies, box, job, error));
+  server *lender = &root->servers[DEPENDENCIES];
+  if (box->purpose != ABX__FOR_RESCUE)
+    ABX__TRY(abx__dependencies_lay_out(&root->dependencies, box, job, &lender->tree,
+                                       &lender->options, &root->servers[IMAGE].tree, error));
   ABX__TRY(plan_mounts(root, account.home, error));
   root->layout_len = root->steps.len;
   if (box->purpose != ABX__FOR_RESCUE) plan_workspace_names(root);

@@ -8,7 +8,7 @@
 #include "core/text.h"
 #include "guest/workspace/workspace.h"
 
-static const char draft_name[] = ".agentbox-incoming";
+static const char draft_name[] = ".agentbox-incoming", unnamed_name[] = ".agentbox-unnamed";
 
 typedef struct put {
   guest_workspace *workspace;
@@ -17,6 +17,7 @@ typedef struct put {
   const char *name;
   mode_t expected_mode, mode; /* git's; 0 for none */
   int parent, old_fd, new_fd;
+  bool has_draft; /* the new file has a name at the top */
   struct stat old;
   bool if_different, exists, matches;
   abx__buf old_target, new_target;
@@ -99,6 +100,12 @@ static int start_new_file(put *self) {
   mode_t mode = self->old_fd >= 0 ? self->old.st_mode & 0666 : 0644;
   if (self->mode & S_IXUSR) mode |= (mode & 0444) >> 2 | S_IXUSR;
   self->new_fd = openat(self->workspace->root, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+  if (self->new_fd < 0 && errno == EOPNOTSUPP) { /* on an overlay */
+    unlinkat(self->workspace->root, unnamed_name, 0);
+    self->new_fd =
+        openat(self->workspace->root, unnamed_name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
+    self->has_draft = self->new_fd >= 0;
+  }
   if (self->new_fd < 0 || fchown(self->new_fd, self->owner->st_uid, self->owner->st_gid) != 0 ||
       fchmod(self->new_fd, mode) != 0)
     return fail_write(self);
@@ -106,6 +113,8 @@ static int start_new_file(put *self) {
 }
 
 static int give_name(put *self, const char *name) {
+  if (self->has_draft)
+    return renameat2(self->workspace->root, unnamed_name, self->parent, name, RENAME_NOREPLACE);
   if (self->new_fd >= 0) return linkat(self->new_fd, "", self->parent, name, AT_EMPTY_PATH);
   if (!self->new_target.data || symlinkat((char *)self->new_target.data, self->parent, name) != 0)
     return -1;
@@ -185,6 +194,7 @@ int guest_workspace_put(guest_workspace *workspace, abx__cur first, abx__error *
     self.mode = abx__cur_u32(&body);
     self.if_different = abx__cur_u8(&body);
     int done = put_one(&self);
+    if (self.has_draft) unlinkat(workspace->root, unnamed_name, 0);
     abx__close(&self.parent);
     abx__close(&self.old_fd);
     abx__close(&self.new_fd);

@@ -4,10 +4,13 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <linux/mount.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "core/fs.h"
@@ -41,7 +44,10 @@ static int open_disk(guest_workspace *workspace, abx__cur request, abx__error *e
   workspace->set_up_at = abx__cur_u64(&request);
   ABX__TRY(abx__path(workspace->at, error, "%s", abx__cur_string(&request)));
   int mount = mount_numbered(disk);
-  if (mount >= 0) workspace->root = openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  int top = mount < 0 ? -1 : openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  workspace->is_layer = top >= 0 && fgetxattr(top, ABX__LAYER_MARK, NULL, 0) > 0;
+  workspace->root =
+      workspace->is_layer ? openat(top, ABX__LAYER_UPPER, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : top;
   return workspace->root < 0 ? abx__fail_errno(error, "cannot open the workspace's disk") : 0;
 }
 
@@ -145,6 +151,31 @@ static int change_owner(guest_workspace *workspace, abx__cur request) {
   return 0;
 }
 
+static bool is_overlay(const char *path) {
+  struct statx status;
+  struct statfs system;
+  return statx(AT_FDCWD, path, 0, 0, &status) == 0 &&
+         status.stx_attributes & STATX_ATTR_MOUNT_ROOT && statfs(path, &system) == 0 &&
+         system.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+/* An overlay does not notice a change to its layer. So while there is one, files are written
+ * through a private copy of its mount. */
+static int write_files(guest_workspace *workspace, abx__cur body, abx__error *error,
+                       int (*write)(guest_workspace *, abx__cur, abx__error *)) {
+  if (!workspace->is_layer || !is_overlay(workspace->at)) return write(workspace, body, error);
+  int disk = workspace->root;
+  int mount =
+      (int)syscall(SYS_open_tree, AT_FDCWD, workspace->at, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+  workspace->root = mount < 0 ? -1 : openat(mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  int rc = workspace->root < 0 ? abx__fail_errno(error, "cannot open the workspace in the guest")
+                               : write(workspace, body, error);
+  abx__close(&workspace->root);
+  abx__close(&mount);
+  workspace->root = disk;
+  return rc;
+}
+
 /* Returns 1 for a record that is only the start of a request. */
 static int handle(guest_workspace *workspace, int kind, abx__cur body, abx__error *error) {
   switch (kind) {
@@ -168,13 +199,13 @@ static int handle(guest_workspace *workspace, int kind, abx__cur body, abx__erro
     case ABX__FILES_OUTSIDE:
       return look_outside(workspace, body);
     case ABX__FILES_PUT:
-      return guest_workspace_put(workspace, body, error);
+      return write_files(workspace, body, error, guest_workspace_put);
     case ABX__FILES_OBJECTS:
       return guest_workspace_objects(workspace, abx__cur_string(&body), error);
     case ABX__FILES_GET:
       return guest_workspace_get(workspace, body, error);
     case ABX__FILES_UPDATE:
-      return guest_workspace_update(workspace, body, error);
+      return write_files(workspace, body, error, guest_workspace_update);
     case ABX__FILES_OWNER:
       return change_owner(workspace, body);
     case ABX__FILES_CHECKPOINT:

@@ -9,6 +9,7 @@
 typedef struct guest_workspace {
   abx__transfer channel;
   int root;           /* the bare disk, whatever has been mounted over or in it */
+  bool is_layer;      /* of an overlay, above dependencies */
   int64_t copied_at;  /* the ctime of all that the host put there */
   uint64_t set_up_at; /* in nanoseconds, or 0 */
   char at[PATH_MAX];  /* where commands see it */

@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "wire/root.h"
 #include "wire/transfer.h"
+#include "workspace/copy_in/dependencies.h"
 #include "workspace/credentials/credentials.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/object_format.h"
@@ -28,6 +30,7 @@ typedef struct copying {
   abx__table origin;
   abx__buf searched; /* the file that is being copied, if it had to be read first */
   uint64_t bytes;
+  json_t *dependencies;
 } copying;
 
 int abx__copier_folder(abx__copier *copier, uint32_t parent, const char *name, uint32_t *inode) {
@@ -199,7 +202,6 @@ static int copy_file(copying *self, abx__scanned *item, uint32_t parent) {
 static int copy_files(copying *self) {
   abx__copier *copier = &self->copier;
   abx__scanned *items = copier->scan.items;
-  items[0].inode = ABX__EXT4_ROOT;
   for (size_t i = 1; i < copier->scan.count; i++) {
     abx__scanned *item = &items[i];
     uint32_t parent = items[item->parent].inode;
@@ -231,7 +233,13 @@ static int start_store(copying *self) {
   ABX__TRY(abx__path(path, copier->error, "%s/disk", copier->draft));
   abx__ext4_attributes top = copier->attributes;
   top.mode = 0755;
-  return abx__ext4_create(path, spec->disk_size, &top, &copier->disk, copier->error);
+  ABX__TRY(abx__ext4_create(path, spec->disk_size, &top, &copier->disk, copier->error));
+  uint32_t *inode = &copier->scan.items[0].inode;
+  *inode = ABX__EXT4_ROOT;
+  if (!json_array_size(self->dependencies)) return 0;
+  ABX__TRY(abx__ext4_xattr(copier->disk, ABX__EXT4_ROOT, ABX__LAYER_MARK, "1", 1, copier->error));
+  ABX__TRY(abx__copier_folder(copier, ABX__EXT4_ROOT, ABX__LAYER_WORK, NULL));
+  return abx__copier_folder(copier, ABX__EXT4_ROOT, ABX__LAYER_UPPER, inode);
 }
 
 static int finish_store(copying *self, json_t *repositories) {
@@ -249,7 +257,9 @@ static int finish_store(copying *self, json_t *repositories) {
                 abx__uses_sha256(spec->root), "uid", (json_int_t)spec->uid, "copied_at",
                 (json_int_t)copier->attributes.ctime.tv_sec, "read_only", spec->settings->read_only,
                 "repositories", repositories, "exclude", spec->settings->exclude);
-  int rc = facts ? abx__store_save_facts(draft, facts, false, error) : abx__fail_memory(error);
+  bool whole = facts && (!json_array_size(self->dependencies) ||
+                         json_object_set(facts, "dependencies", self->dependencies) == 0);
+  int rc = whole ? abx__store_save_facts(draft, facts, false, error) : abx__fail_memory(error);
   json_decref(facts);
   if (rc == 0 && rename(draft, spec->store) != 0)
     rc = abx__fail_errno(error, "cannot make %s", ABX__SHOWN(spec->store));
@@ -265,6 +275,7 @@ static int run(copying *self, json_t *repositories) {
                      "the workspace holds %s, and the box's disk %s; raise `disk`, or leave some "
                      "out with workspace.exclude",
                      ABX__SIZE_TEXT(scan->bytes), ABX__SIZE_TEXT(copier->spec->disk_size));
+  ABX__TRY(abx__find_dependencies(scan, &self->dependencies, copier->error));
   ABX__TRY(start_store(self));
   ABX__TRY(copy_files(self));
   abx__scan_report(scan, copier->spec->told);
@@ -286,6 +297,7 @@ int abx__copy_in(const abx__copy_spec *spec, abx__error *error) {
   json_t *repositories = json_array();
   int rc = repositories ? run(&self, repositories) : abx__fail_memory(error);
   json_decref(repositories);
+  json_decref(self.dependencies);
   abx__ext4_free(self.copier.disk);
   abx__pack_free(&self.pack);
   abx__close(&self.pack_fd);

@@ -150,6 +150,7 @@ static int take_leftover(receiver *self, abx__cur body) {
 }
 
 bool abx__freezer_allows(const abx__freezer *freezer, const char *path) {
+  if (abx__ignores_is_dependency(&freezer->store.rules, path, false)) return false;
   abx__standing standing = abx__ignores_judge(&freezer->store.rules, path, false);
   return standing == ABX__IGNORED
              ? abx__sorted_list_has(json_object_get(freezer->facts, "tracked"), path)

@@ -1,6 +1,6 @@
 """The project is at its path on the host, and at /workspace."""
 import pytest
-from support.sandbox import write_files
+from sandbox import write_files
 
 BUSYBOX = ("--image", "busybox")
 

@@ -20,7 +20,7 @@ It warns when the box has private data, untrusted content and a way out, all at 
   examples = { "agentbox explain", "agentbox explain --policy ci.lua --offline" },
   run = function(args)
     local config = flags.config(flags.recipe(args, args[1]))
-    local result = api.call("explain", config, { untrusted = true })
+    local result = api.call("explain", config, { untrusted = true, dependencies = true })
     for _, file in ipairs(result.untrusted) do
       ui.say("%s is not trusted yet; this is what it would grant after 'agentbox trust'", file.path)
     end

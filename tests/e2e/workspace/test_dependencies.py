@@ -1,0 +1,217 @@
+"""The project's installed dependencies are in the box, copy-on-write, and never come back."""
+import json
+import shutil
+import zipfile
+
+import pytest
+from profile_peers import tarball
+from sandbox import SOURCE, TIMEOUT, need, write_files
+
+BUSYBOX = ("--image", "busybox")
+TOKEN = "ghp_" + "Zq3xK9mT2vB7nL4cR8wY1dF6hJ0sA5gE3uPo"
+INSTALLED = {
+    "node_modules/a/index.js": "a\n", "node_modules/a/lib/more.js": "more\n",
+    "node_modules/.pnpm/b@1/node_modules/b/index.js": "b\n",
+    "packages/my app/node_modules/c/index.js": "c\n",
+    "py/pyvenv.cfg": "", "py/.gitignore": "*\n", "py/lib/site-packages/d.py": "d\n",
+    "src/e.egg-info/PKG-INFO": "e\n", "php/vendor/autoload.php": "f\n",
+    "vendor/bundle/g.rb": "g\n"}
+
+WATCHER = """import ctypes, os
+libc, events, CLOSE_WRITE = ctypes.CDLL(None), b"", 8
+watch = libc.inotify_init()
+for folder in b"src", b"node_modules/a": libc.inotify_add_watch(watch, folder, CLOSE_WRITE)
+print("ready")
+while not all(name in events for name in (b"code", b"new", b"seen")): events += os.read(watch, 4096)
+"""
+
+
+def install(sandbox):
+    sandbox.commit({".gitignore": "node_modules\n*.egg-info/\n/vendor/bundle\nphp/vendor/*\n"
+                                  "!.gitkeep\nbuild/\n",
+                    "packages/my app/main.js": "main\n", "src/code": "one\n",
+                    "php/vendor/.gitkeep": "", "vendor/own/file": ""})
+    sandbox.write({**INSTALLED, "build/output": "", "build/tools/t": "t\n"})
+    (sandbox.project / "node_modules/b").symlink_to(".pnpm/b@1/node_modules/b")
+    (sandbox.project / "node_modules/app").symlink_to("../packages/my app")
+    (sandbox.project / "src/node_modules").symlink_to("../node_modules")
+
+
+def changed(sandbox, name):
+    return [file["path"] for file in sandbox.json("diff", name)]
+
+
+def borrowed(sandbox, *options):
+    return sorted(path.removeprefix(f"{sandbox.project}/")
+                  for path in sandbox.json("explain", *options)["dependencies"])
+
+
+def test_they_act_as_the_boxs_own_files_and_never_come_back(sandbox):
+    install(sandbox)
+    assert borrowed(sandbox) == ["node_modules", "packages/my app/node_modules", "php/vendor", "py",
+                                 "src/e.egg-info", "vendor/bundle"]
+    assert "packages/my app/node_modules" in sandbox("explain").stdout
+    box = sandbox.start("box")
+    assert box.exec("cat", *INSTALLED).stdout == "".join(INSTALLED.values())
+    assert box.sh("cat node_modules/b/index.js /workspace/node_modules/app/main.js "
+                  "src/node_modules/a/index.js; test ! -e build; git status -s").stdout == (
+        "b\nmain\na\n")
+    box.sh("""set -e; echo edit | tee -a node_modules/a/index.js py/lib/site-packages/d.py py/new
+        perl -e 'rename "node_modules/a", "node_modules/.a" and link "src/code", "node_modules/in"
+                 and link "vendor/bundle/g.rb", "py/g" and rename "py/new", "src/moved" or die $!'
+        rm -r packages/*/node_modules php/vendor/autoload.php; mkdir "packages/my app/node_modules"
+        echo edit >php/vendor/.gitkeep; git add -f node_modules/.a py/g""")
+    assert changed(sandbox, "box") == ["php/vendor/.gitkeep", "src/moved"]
+    shutil.rmtree(sandbox.project / "py")
+    sandbox("refresh", "box")
+    sandbox("export", "box", "--yes", "node_modules", "py/g", status=None)
+    sandbox("stop", "box")
+    assert changed(sandbox, "box") == ["php/vendor/.gitkeep", "src/moved"]
+    assert sandbox("run", "--name", "box", "--", "sh", "-c",
+                   "cat node_modules/.a/index.js node_modules/.a/lib/*; ls packages/*/node_modules"
+                   ).stdout == "a\nedit\nmore\n"
+    sandbox("export", "box", "--yes")
+    assert not (sandbox.project / "py").exists()
+    assert not (sandbox.project / "node_modules/.a").exists()
+    assert (sandbox.project / "node_modules/a/index.js").read_text() == "a\n"
+
+
+def test_credentials_and_excluded_files_stay_hidden(sandbox):
+    install(sandbox)
+    hidden = {"node_modules/a/.npmrc": "_authToken=x", "py/.env": "A=b", "php/vendor/t.php": TOKEN,
+              "node_modules/a/lib/x.db": "", "node_modules/private/x": ""}
+    sandbox.write(hidden)
+    write_files(sandbox.root, {"elsewhere/file": ""})
+    (sandbox.project / "php/node_modules").symlink_to(sandbox.root / "elsewhere")
+    policy = sandbox.policy("""return { workspace = { dependencies = { "build/tools" },
+        exclude = { "*.db", "node_modules/private", "vendor/bundle" } } }""")
+    ran = sandbox("run", *BUSYBOX, "--policy", policy, "--", "sh", "-c",
+                  'echo >>py/lib/site-packages/d.py; for f; do [ ! -e "$f" ] || echo "$f"; done',
+                  "sh", *hidden, "vendor/bundle", "php/node_modules/file", "build/output",
+                  "build/tools/t", "node_modules/a/lib/more.js")
+    assert ran.stdout == "build/tools/t\nnode_modules/a/lib/more.js\n"
+    assert f"--mount {sandbox.root}/elsewhere:" in ran.stderr
+    assert "py/" not in ran.stderr.replace("py/.env", ""), "what changed in them is no leftover"
+
+
+@pytest.mark.parametrize("policy", ['use = { "untrusted" }, workspace = { dependencies = true }',
+                                    "workspace = { dependencies = false }",
+                                    'setup = { run = { "true" } }'])
+def test_some_boxes_borrow_none(sandbox, policy):
+    install(sandbox)
+    options = *BUSYBOX, "--policy", sandbox.policy(f"return {{ {policy} }}")
+    assert borrowed(sandbox, *options) == []
+    sandbox("run", *options, "--", "test", "!", "-e", "node_modules")
+
+
+def test_a_read_only_workspace_has_them_too(sandbox):
+    install(sandbox)
+    assert sandbox("run", *BUSYBOX, "--read-only", "--", "sh", "-c",
+                   "cat node_modules/a/index.js && ! touch node_modules/new").stdout == "a\n"
+
+
+def test_a_subfolder_has_those_of_its_repository(sandbox):
+    install(sandbox)
+    ran = sandbox("run", *BUSYBOX, "--", "sh", "-c", "ls ../..; cat node_modules/c/* "
+                  "../../node_modules/b/*; touch ../../node_modules/new",
+                  cwd=sandbox.project / "packages/my app")
+    assert ran.stdout == "node_modules\npackages\npy\nc\nb\n"
+    assert not (sandbox.project / "node_modules/new").exists()
+
+
+def test_refresh_reaches_watchers_and_forks_keep_their_own(sandbox):
+    install(sandbox)
+    box = sandbox.start("box")
+    box.sh("test ! -e src/new; cat src/code; echo first >node_modules/a/index.js")
+    watcher = sandbox.spawn_ready("exec", "box", "--", "python3", "-uSc", WATCHER)
+    sandbox.write({"src/code": "two\n", "src/new": "new\n"})
+    sandbox("refresh", "box")
+    assert box.sh("cat src/code src/new; echo >node_modules/a/seen").stdout == "two\nnew\n"
+    assert watcher.wait(TIMEOUT) == 0
+    sandbox("snapshot", "box", "early")
+    sandbox("fork", "box", "copy")
+    box.sh("rm -rf node_modules && test ! -e node_modules")
+    read = "--", "cat", "node_modules/a/index.js", "node_modules/a/lib/more.js"
+    assert sandbox("exec", "copy", *read).stdout == "first\nmore\n"
+    sandbox("restore", "box", "early")
+    assert sandbox("exec", "box", *read).stdout == "first\nmore\n"
+    assert changed(sandbox, "box") == changed(sandbox, "copy") == []
+
+
+def test_a_virtual_environment_brings_its_python_and_nothing_else(sandbox):
+    pythons = sandbox.home / "pythons"
+    write_files(pythons, {"3.12.4/bin/python3.12": "#!/bin/sh\ncat ${0%/*}/../lib/site.txt\n",
+                          "3.12.4/lib/python3.12/os.py": "", "3.12.4/notes": "",
+                          "other/bin/python": "#!/bin/sh\n", "other/lib/notes": ""})
+    sandbox.write({".gitignore": "*env/\n", "env/pyvenv.cfg": f"home = {pythons}/3.12/bin\n",
+                   "env/lib/site.txt": "ran\n", "odd-env/pyvenv.cfg": ""})
+    (pythons / "3.12").symlink_to("3.12.4")
+    for name, program in ("env", "3.12/bin/python3.12"), ("odd-env", "other/bin/python"):
+        (pythons / program).chmod(0o755)
+        (sandbox.project / name / "bin").mkdir()
+        (sandbox.project / name / "bin/python").symlink_to(pythons / program)
+    assert borrowed(sandbox) == [f"{pythons}/3.12.4/bin/python3.12", f"{pythons}/3.12.4/lib", "env",
+                                 "odd-env"]
+    ran = sandbox("run", "--", "sh", "-c", f"env/bin/python; cd {pythons}; find -type f | sort")
+    assert ran.stdout == "ran\n./3.12.4/bin/python3.12\n./3.12.4/lib/python3.12/os.py\n"
+
+
+def test_a_change_to_an_included_ignored_file_is_a_risk(sandbox):
+    sandbox.commit({".gitignore": "build/\n", "plain": ""})
+    sandbox.write({"build/edited": "1", "build/deleted": "2"})
+    policy = sandbox.policy('return { workspace = { include = { "build/", "plain" } } }')
+    sandbox("run", "--name", "box", *BUSYBOX, "--policy", policy, "--", "sh", "-c",
+            "echo 3 | tee plain build/edited build/new; rm build/deleted")
+    assert {file["path"]: bool(file["risks"]) for file in sandbox.json("diff", "box")} == {
+        "build/deleted": True, "build/edited": True, "build/new": True, "plain": False}
+
+
+def same_in_both(sandbox, script, **options):
+    """The box goes first, so that it starts from what was installed."""
+    in_box = sandbox("run", "--name", "box", "--offline", "--", "sh", "-ec", script, timeout=1500,
+                     **options)
+    assert in_box.stdout == sandbox.host("sh", "-ec", script, **options).stdout
+    assert changed(sandbox, "box") == []
+    return in_box.stdout
+
+
+@pytest.mark.slow
+def test_npm_works_on_a_borrowed_monorepo(sandbox):
+    need("npm")
+    for version in "12":
+        sandbox.write({f"dep{version}.tgz": tarball({
+            "package/package.json": json.dumps({"name": "dep", "version": f"{version}.0.0"}),
+            "package/index.js": f"console.log({version})"})})
+    sandbox.write({".gitignore": "node_modules/\n", "package.json": json.dumps({
+        "workspaces": ["app"], "dependencies": {"dep": "file:dep1.tgz"}}),
+        "app/index.js": "require('dep')", "app/package.json": json.dumps({
+            "name": "app", "dependencies": {"dep": "file:../dep2.tgz"}})})
+    quiet = "--silent --offline --no-audit"
+    sandbox.host("npm", "install", *quiet.split())
+    check = "node -e 'require(\"dep\"); require(\"app\")'"
+    assert same_in_both(sandbox, f"""{check}; npm install {quiet} --no-save ./dep2.tgz; {check}
+        rm -rf node_modules && npm ci {quiet}; {check}""") == "1\n2\n2\n2\n1\n2\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_python_installers_work_on_a_borrowed_environment(sandbox, installer):
+    clients = SOURCE / "build-tools/clients/bin"
+    python, uv = need("python3.13", clients), shutil.copy(need("uv", clients), sandbox.root)
+    for version in "12":
+        with zipfile.ZipFile(sandbox.project / f"dep-{version}-py3-none-any.whl", "w") as wheel:
+            files = {"dep/__init__.py": f"print({version})", **{
+                f"dep-{version}.dist-info/{name}": text for name, text in {
+                    "METADATA": f"Metadata-Version: 2.1\nName: dep\nVersion: {version}\n",
+                    "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"}.items()}}
+            record = f"dep-{version}.dist-info/RECORD"
+            for name, text in {**files, record: ",,\n".join([*files, record, ""])}.items():
+                wheel.writestr(name, text)
+    sandbox.write({"src/own.py": "import dep, ssl", ".gitignore": "__pycache__\nuv\n"})
+    sandbox.host(python, "-m", "venv", ".venv")
+    shutil.move(uv, sandbox.project / ".venv/bin")
+    add = {"pip": ".venv/bin/pip install", "uv": ".venv/bin/uv pip install"}[installer]
+    sandbox.host("sh", "-c", f"{add} --no-index dep-1-*")
+    sandbox.write({".venv/lib/python3.13/site-packages/editable.pth": f"{sandbox.project}/src\n"})
+    check = ".venv/bin/python -c 'import own'"
+    assert same_in_both(sandbox, f"{check}; {add} -q --no-index dep-2-*; {check}") == "1\n2\n"
