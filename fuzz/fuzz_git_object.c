@@ -40,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   git_object_t type = len && data[0] == 't' ? GIT_OBJECT_COMMIT : GIT_OBJECT_TREE;
   abx__buf links = {0};
   if (!(type == GIT_OBJECT_TREE ? abx__git_check_tree : abx__git_check_commit)(
-          abx__cur_of(data, len), &links) &&
+          abx__cur_of(data, len), ABX__OID_SIZE, &links) &&
       len) {
     git_odb *odb = NULL;
     git_odb_backend *memory = NULL;

@@ -47,10 +47,11 @@ static void add_note(json_t *notes, const char *path, const char *text) {
 /* False only if the box has a copy of the repository in that folder, and the host's lacks the
  * commit. */
 static bool host_may_have(const json_t *facts, const char *folder, const char *commit) {
-  git_oid id;
-  git_odb *objects = abx__repository_objects(abx__copied_repository(facts, folder));
-  bool lacks = objects && git_oid_fromstr(&id, commit) == 0 && !git_odb_exists(objects, &id);
-  git_odb_free(objects);
+  abx__oid id;
+  abx__odb *objects = abx__repository_objects(abx__copied_repository(facts, folder));
+  bool lacks = objects && abx__oid_parse(commit, abx__odb_id_size(objects), &id) &&
+               !abx__odb_has(objects, &id);
+  abx__odb_free(objects);
   return !lacks;
 }
 

@@ -9,7 +9,7 @@
 #include "core/text.h"
 #include "guest/workspace/workspace.h"
 
-enum { ID_SIZE = 40 };
+enum { ID_SIZE = 40 /* in hex, or more under SHA-256 */ };
 
 typedef struct repository {
   guest_workspace *workspace;
@@ -115,10 +115,9 @@ int guest_workspace_get(guest_workspace *workspace, abx__cur request, abx__error
 
 static int send_object(repository *self) {
   const char *name = self->path + self->name_at;
-  bool wanted =
-      abx__starts_with(name, "objects/pack/")
-          ? abx__ends_with(name, ".pack") || abx__ends_with(name, ".idx")
-          : abx__starts_with(name, "lfs/") || strlen(name) == strlen("objects/") + ID_SIZE + 1;
+  bool wanted = abx__starts_with(name, "objects/pack/")
+                    ? abx__ends_with(name, ".pack") || abx__ends_with(name, ".idx")
+                    : abx__starts_with(name, "lfs/") || strlen(name) > strlen("objects/") + ID_SIZE;
   return wanted ? guest_workspace_send(self->workspace, self->path, name, self->error) : 0;
 }
 

@@ -13,11 +13,10 @@
 #include "workspace/branch/unsaved.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/libgit.h"
+#include "workspace/git/refs.h"
 
 static void free_incoming(abx__incoming *from) {
-  git_repository_free(from->view);
-  git_odb_free(from->objects);
-  git_odb_free(from->host_objects);
+  abx__odb_free(from->objects);
   abx__repository_free(from->repository);
   abx__oid_set_free(&from->promised);
   abx__oid_set_free(&from->unsure);
@@ -39,7 +38,8 @@ static int open_repository(abx__branch *branch, abx__incoming *from) {
   abx__repository *host = from->repository;
   ABX__TRY(abx__repository_approve(host, branch->spec.asker, branch->job,
                                    json_object_get(from->facts, "outside"), branch->error));
-  if (!(from->host = host->git))
+  from->host_objects = host->odb;
+  if (host->problem.code)
     return abx__fail(branch->error, host->problem.code, "cannot use the repository %s: %s",
                      ABX__SHOWN(top), host->problem.text);
   return json_object_set(from->facts, "outside", host->outside) ? abx__fail_memory(branch->error)
@@ -51,45 +51,43 @@ static int open_host(abx__branch *branch, abx__incoming *from) {
   const char *id;
   json_t *value;
   ABX__TRY(open_repository(branch, from));
-  ABX__TRY(abx__git_check(git_repository_odb(&from->host_objects, from->host),
-                          "cannot read your repository", branch->error));
   for (size_t i = 0; i < ABX__COUNT(maps); i++)
     if (!json_object_get(from->facts, maps[i]) &&
         json_object_set_new(from->facts, maps[i], json_object()))
       return abx__fail_memory(branch->error);
   json_object_foreach(json_object_get(from->facts, "landing"), id, value) {
-    git_oid unsure;
-    if (abx__id_read(id, &unsure)) ABX__TRY(abx__oid_add(&from->unsure, &unsure, branch->error));
+    abx__oid unsure;
+    if (abx__id_read(id, &unsure))
+      ABX__TRY(abx__oid_add(&from->unsure, &unsure.key, branch->error));
   }
-  git_reference_name_to_id(&from->current_head, from->host, "HEAD");
+  ABX__TRY(
+      abx__refs_find(from->repository, branch->job, "HEAD", &from->current_head, branch->error));
   return abx__target_read(from->repository, branch->job, branch->spec.name, &from->before,
                           branch->error);
-}
-
-static bool leads_to(git_repository *git, const git_oid *tip, const git_oid *commit) {
-  return git_oid_equal(tip, commit) || git_graph_descendant_of(git, tip, commit) == 1;
 }
 
 /* Earlier exports stand, so that a branch can be fast-forwarded. Where it need not be, --sign takes
  * their unsigned commits again, unless the user has merged them. */
 static int recall_exports(abx__branch *branch, abx__incoming *from) {
   bool signs_again =
-      branch->spec.signs && (branch->spec.replaces || git_oid_is_zero(&from->before));
+      branch->spec.signs && (branch->spec.replaces || abx__oid_is_zero(&from->before));
   const char *hex;
   json_t *value;
   if (!(from->landed = json_object())) return abx__fail_memory(branch->error);
   json_object_foreach(json_object_get(from->facts, "exported"), hex, value) {
-    git_oid in_box, on_host;
-    git_commit *commit;
+    abx__oid in_box, on_host;
+    abx__commit commit;
     if (!abx__id_read(hex, &in_box) || !abx__id_read(json_string_value(value), &on_host) ||
-        git_commit_lookup(&commit, from->host, &on_host) != 0)
+        !abx__odb_has(from->host_objects, &on_host))
       continue;
     /* A commit that kept its id has the box's signature, if any. */
-    bool is_signed = abx__commit_is_signed(commit) && !git_oid_equal(&in_box, &on_host);
-    git_commit_free(commit);
-    if (signs_again && !is_signed && !leads_to(from->host, &from->current_head, &on_host)) {
-      ABX__TRY(abx__oid_add(&from->unsure, &in_box, branch->error));
-      ABX__TRY(abx__oid_add(&from->unsure, &on_host, branch->error));
+    bool is_signed = abx__commit_read(from->host_objects, &on_host, &commit, NULL) == 0 &&
+                     abx__commit_is_signed(&commit) && !abx__oid_equal(&in_box, &on_host);
+    abx__commit_free(&commit);
+    if (signs_again && !is_signed &&
+        !abx__odb_leads_to(from->host_objects, &from->current_head, &on_host)) {
+      ABX__TRY(abx__oid_add(&from->unsure, &in_box.key, branch->error));
+      ABX__TRY(abx__oid_add(&from->unsure, &on_host.key, branch->error));
     } else if (json_object_set(from->landed, hex, value)) {
       return abx__fail_memory(branch->error);
     }
@@ -103,19 +101,20 @@ static json_t *made_branch(const abx__branch *branch, const abx__incoming *from)
 }
 
 static bool may_use_name(const abx__branch *branch, const abx__incoming *from) {
-  return git_oid_is_zero(&from->before) || made_branch(branch, from) ||
+  return abx__oid_is_zero(&from->before) || made_branch(branch, from) ||
          abx__target_is_from_old_export(from->repository, branch->spec.name);
 }
 
 bool abx__branch_replaces(const abx__incoming *from) {
-  return !git_oid_is_zero(&from->before) &&
-         !leads_to(from->view ? from->view : from->host, &from->tip, &from->before);
+  return !abx__oid_is_zero(&from->before) &&
+         !abx__odb_leads_to(from->objects ? from->objects : from->host_objects, &from->tip,
+                            &from->before);
 }
 
 static int check_move(abx__branch *branch, const abx__incoming *from) {
   const char *name = branch->spec.name;
-  git_oid left_at;
-  if (git_oid_is_zero(&from->before) || git_oid_equal(&from->before, &from->tip)) return 0;
+  abx__oid left_at;
+  if (abx__oid_is_zero(&from->before) || abx__oid_equal(&from->before, &from->tip)) return 0;
   int rc = abx__target_is_checked_out(from->repository, branch->job, name, branch->error);
   if (rc != 0)
     return rc < 0 ? rc
@@ -125,7 +124,7 @@ static int check_move(abx__branch *branch, const abx__incoming *from) {
                               ABX__SHOWN(name));
   if (!abx__branch_replaces(from)) return 0;
   if (abx__id_read(abx__json_string(made_branch(branch, from), "id"), &left_at) &&
-      !git_oid_equal(&left_at, &from->before))
+      !abx__oid_equal(&left_at, &from->before))
     return abx__fail(branch->error, ABX_ESTALE,
                      "you have changed the branch %s since the last export, and the box lacks "
                      "that; choose a new name, or run 'agentbox refresh %s' and merge it there",
@@ -171,7 +170,7 @@ static int fetch_one(abx__branch *branch, abx__incoming *from, abx__transfer *gu
   if (!find_tip(&branch->spec, from, set)) return 0;
   from->is_made_up = abx__id_read(abx__json_string(from->facts, "made_up"), &from->made_up);
   abx__id_read(abx__json_string(from->facts, "head"), &from->host_head);
-  if (git_oid_equal(&from->tip, from->is_made_up ? &from->made_up : &from->host_head)) return 0;
+  if (abx__oid_equal(&from->tip, from->is_made_up ? &from->made_up : &from->host_head)) return 0;
   ABX__TRY(open_host(branch, from));
   ABX__TRY(recall_exports(branch, from));
 
@@ -179,8 +178,8 @@ static int fetch_one(abx__branch *branch, abx__incoming *from, abx__transfer *gu
   if (abx__id_read(abx__json_string(from->landed, tip), &from->tip)) {
     if (!may_use_name(branch, from)) return 0;
   } else if (json_object_get(branch->counterparts, tip) ||
-             (!abx__oid_find(&from->unsure, &from->tip) &&
-              git_odb_exists(from->host_objects, &from->tip))) {
+             (!abx__oid_find(&from->unsure, &from->tip.key) &&
+              abx__odb_has(from->host_objects, &from->tip))) {
     return 0;
   } else {
     ABX__TRY(take_commits(branch, from, guest));
@@ -250,12 +249,12 @@ int abx__branch_fetch(abx__branch *branch, abx__job *job, abx__transfer *guest,
   return abx__pack_flush(&branch->pack, error);
 }
 
-static int write_object(void *host, const git_oid *id, git_object_t type, abx__cur bytes,
+static int write_object(void *host, const abx__oid *id, git_object_t type, abx__cur bytes,
                         abx__error *error) {
-  git_oid written;
+  abx__oid written;
   (void)id;
-  return abx__git_check(git_odb_write(&written, host, bytes.at, bytes.left, type),
-                        "cannot write to your repository", error);
+  abx__content content = abx__content_of_bytes(0, bytes.at, bytes.left);
+  return abx__odb_write(host, type, &content, &written, error);
 }
 
 static int install_lfs_file(abx__branch *branch, const abx__incoming *from, const char *sum) {
@@ -284,7 +283,7 @@ static int write_objects(abx__branch *branch, abx__incoming *from) {
 
 /* Until a branch holds them, commits in the user's repository must not pass for saved. */
 static int note_landing(abx__branch *branch, abx__incoming *from) {
-  const git_oid *ids = (void *)from->commits.data;
+  const abx__oid *ids = (void *)from->commits.data;
   for (size_t i = 0; i < from->commits.len / sizeof *ids; i++)
     if (!json_object_get(json_object_get(from->facts, "exported"), ABX__ID_HEX(&ids[i])) &&
         json_object_set(json_object_get(from->facts, "landing"), ABX__ID_HEX(&ids[i]), json_true()))
@@ -305,7 +304,7 @@ int abx__branch_write(abx__branch *branch) {
 
 static json_t *move_of(const abx__branch *branch, const abx__incoming *from) {
   const json_t *exported = json_object_get(from->facts, "exported");
-  const git_oid *sources = (void *)from->sources.data;
+  const abx__oid *sources = (void *)from->sources.data;
   json_t *earlier = json_object();
   int failed = 0;
   for (size_t i = 0; i < from->sources.len / sizeof *sources; i++) {
@@ -324,7 +323,7 @@ json_t *abx__branch_moves(const abx__branch *branch) {
   json_t *moves = json_array();
   for (size_t i = 0; moves && i < branch->repository_count; i++) {
     const abx__incoming *from = &branch->repositories[i];
-    if (!git_oid_equal(&from->before, &from->tip) &&
+    if (!abx__oid_equal(&from->before, &from->tip) &&
         json_array_append_new(moves, move_of(branch, from))) {
       json_decref(moves);
       moves = NULL;
@@ -337,7 +336,7 @@ static int move_one(abx__branch *branch, abx__incoming *from) {
   char message[PATH_MAX];
   const char *in_box, *name = branch->spec.name;
   json_t *on_host, *landing = json_object_get(from->facts, "landing");
-  if (git_oid_equal(&from->before, &from->tip)) return 0;
+  if (abx__oid_equal(&from->before, &from->tip)) return 0;
   ABX__TRY(abx__path(message, branch->error, "agentbox export from %s", branch->spec.box));
   ABX__TRY(abx__target_move(from->repository, branch->job, name, &from->before, &from->tip, message,
                             branch->error));

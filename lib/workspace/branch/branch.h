@@ -6,7 +6,9 @@
  */
 #pragma once
 
+#include "workspace/branch/commit.h"
 #include "workspace/branch/target.h"
+#include "workspace/branch/tree.h"
 #include "workspace/branch/verify.h"
 #include "workspace/git/attributes.h"
 #include "workspace/sets/freeze.h"
@@ -30,17 +32,16 @@ typedef struct abx__incoming {
   const char *path, *prefix;
   char folder[PATH_MAX];
   abx__repository *repository;
-  git_repository *host; /* the repository's own */
-  git_repository *view; /* also has the checked objects */
-  git_odb *host_objects, *objects;
+  abx__odb *host_objects; /* the repository's own */
+  abx__odb *objects;      /* also has the checked ones */
   bool is_made_up;
-  git_oid tip, made_up, host_head;
-  git_oid current_head; /* the host's HEAD now, where `host_head` is that at the copy */
-  git_oid before;       /* of the branch; zero if it is new */
-  json_t *ref;          /* the whole name of the guest's ref, or NULL */
+  abx__oid tip, made_up, host_head;
+  abx__oid current_head; /* the host's HEAD now, where `host_head` is that at the copy */
+  abx__oid before;       /* of the branch; zero if it is new */
+  json_t *ref;           /* the whole name of the guest's ref, or NULL */
   abx__oid_set unsure, promised;
   abx__buf guest_commits,
-      commits;      /* of git_oid, parents first: as they were; as they will be written */
+      commits;      /* of abx__oid, parents first: as they were; as they will be written */
   abx__buf sources; /* beside `commits`, their ids in the box */
   abx__buf
       change_ends;    /* beside `commits`, a size_t: where its part of the branch's changes ends */
@@ -88,7 +89,7 @@ void abx__branch_clear(abx__branch *branch);
 
 /* ---- Private --------------------------------------------------------------------------------- */
 
-/* branch_objects.c: fills in `view`, `objects` and `guest_commits`. */
+/* branch_objects.c: fills in `objects` and `guest_commits`. */
 int abx__branch_take_objects(abx__branch *branch, abx__incoming *from, abx__transfer *guest);
 abx__git_walk abx__branch_walk(const abx__branch *branch, const abx__incoming *from);
 /* replay.c: fills in `commits` and `sources`, adds to `landed`, and moves `tip` to the host's id.
@@ -99,7 +100,6 @@ bool abx__branch_replaces(const abx__incoming *from);
 /* sign.c: replaces `commits`, `tip` and what `landed` has for them. */
 int abx__branch_sign(abx__branch *branch, abx__incoming *from);
 bool abx__branch_user_signs(const abx__incoming *from);
-bool abx__commit_is_signed(const git_commit *commit);
 /* branch_files.c */
 enum { ABX__STEPS_PER_FILE = 2000 };
 /* Fails once `steps` is more than the limit on files allows. */
@@ -111,11 +111,11 @@ int abx__branch_lfs_path(const abx__incoming *from, const char *sum, char out[PA
                          abx__error *error);
 int abx__branch_list_files(abx__branch *branch, abx__incoming *from);
 /* Calls `each` for every file, link or submodule that differs. Either tree, and either entry, may
- * be NULL. Unlike libgit2's, this diff gives up on a tree that unfolds to billions of paths. */
-typedef int (*abx__tree_change_cb)(void *user, const char *path, const git_tree_entry *before,
-                                   const git_tree_entry *after);
-int abx__branch_diff(abx__branch *branch, git_repository *view, const git_oid *before,
-                     const git_oid *after, abx__tree_change_cb each, void *user);
+ * be NULL. It gives up on a tree that unfolds to billions of paths. */
+typedef int (*abx__tree_change_cb)(void *user, const char *path, const abx__tree_entry *before,
+                                   const abx__tree_entry *after);
+int abx__branch_diff(abx__branch *branch, abx__odb *objects, const abx__oid *before,
+                     const abx__oid *after, abx__tree_change_cb each, void *user);
 
 /* branch_filters.c */
 enum { ABX__AS_ON_THE_HOST, ABX__AS_COPIED, ABX__AS_COMMITTED, ABX__ATTRIBUTE_VIEWS };
@@ -125,17 +125,18 @@ typedef struct abx__filter_check {
   abx__incoming *from;
   json_t *names, *deleted; /* as keys: the user's filters; filtered paths that a commit deletes */
   bool adds_files;
-  const git_commit *commit;
-  git_tree *start, *tree; /* of the host's HEAD at the copy; of the commit */
+  const abx__commit *commit;
+  abx__oid start; /* the tree of the host's HEAD at the copy, or zero */
+  abx__git_tree_finder in_start, in_parent;
   abx__attributes views[ABX__ATTRIBUTE_VIEWS];
 } abx__filter_check;
 
 /* Free it even after a failure. */
 int abx__filter_check_start(abx__filter_check *check, abx__branch *branch, abx__incoming *from);
 /* Comes before the commit's files, and borrows it for them. */
-int abx__filter_check_commit(abx__filter_check *check, const git_commit *commit);
+void abx__filter_check_commit(abx__filter_check *check, const abx__commit *commit);
 /* `name` is the repository's, and `path` the workspace's. */
 int abx__filter_check_file(abx__filter_check *check, const char *name, const char *path,
-                           const git_tree_entry *before, const git_tree_entry *after);
+                           const abx__tree_entry *before, const abx__tree_entry *after);
 int abx__filter_check_finish(abx__filter_check *check);
 void abx__filter_check_free(abx__filter_check *check);

@@ -6,8 +6,8 @@
 
 enum { MAX_SUBJECT = 200, MAX_MESSAGE = 16 * 1024 };
 
-static json_t *text_up_to(const char *text, size_t max) {
-  return abx__json_bytes(text ? text : "", text ? strnlen(text, max) : 0);
+static json_t *text_up_to(const void *text, size_t len, size_t max) {
+  return abx__json_bytes(len ? text : "", ABX__MIN(len, max));
 }
 
 /* Appends the patch of the changes from `first` up to `end`, and notes its size and paths. */
@@ -33,16 +33,22 @@ static int add_patch(abx__branch *branch, size_t first, size_t end, int fd, json
 }
 
 static json_t *describe_commit(const abx__incoming *from, size_t position, bool in_full) {
-  const git_oid *id = (const git_oid *)(void *)from->commits.data + position;
-  const git_oid *source = (const git_oid *)(void *)from->sources.data + position;
-  git_commit *commit;
-  if (git_commit_lookup(&commit, from->view, id) != 0) return NULL;
-  json_t *entry =
-      json_pack("{so so so so* so*}", "id", abx__id_text(id), "source", abx__id_text(source),
-                "subject", text_up_to(git_commit_summary(commit), MAX_SUBJECT), "author",
-                in_full ? text_up_to(git_commit_author(commit)->name, MAX_SUBJECT) : NULL,
-                "message", in_full ? text_up_to(git_commit_message(commit), MAX_MESSAGE) : NULL);
-  git_commit_free(commit);
+  const abx__oid *id = (const abx__oid *)(void *)from->commits.data + position;
+  const abx__oid *source = (const abx__oid *)(void *)from->sources.data + position;
+  abx__commit commit;
+  abx__buf subject = {0};
+  json_t *entry = NULL;
+  if (abx__commit_read(from->objects, id, &commit, NULL) == 0) {
+    abx__cur author = abx__commit_person(&commit, "author ").name;
+    abx__commit_subject(&commit, &subject);
+    entry =
+        json_pack("{so so so so* so*}", "id", abx__id_text(id), "source", abx__id_text(source),
+                  "subject", text_up_to(subject.data, subject.len, MAX_SUBJECT), "author",
+                  in_full ? text_up_to(author.at, author.left, MAX_SUBJECT) : NULL, "message",
+                  in_full ? text_up_to(commit.message, strlen(commit.message), MAX_MESSAGE) : NULL);
+  }
+  abx__buf_free(&subject);
+  abx__commit_free(&commit);
   return entry;
 }
 
@@ -55,7 +61,7 @@ static int describe_repository(abx__branch *branch, const abx__incoming *from, i
                 abx__branch_replaces(from), "commits", commits);
   if (json_array_append_new(list, entry)) return abx__fail_memory(branch->error);
   const size_t *ends = (void *)from->change_ends.data;
-  for (size_t i = 0; i < from->commits.len / sizeof(git_oid); i++) {
+  for (size_t i = 0; i < from->commits.len / sizeof(abx__oid); i++) {
     json_t *commit = describe_commit(from, i, patches >= 0);
     if (json_array_append_new(commits, commit)) return abx__fail_memory(branch->error);
     if (patches >= 0) ABX__TRY(add_patch(branch, *first_change, ends[i], patches, commit));
@@ -72,7 +78,7 @@ int abx__branch_describe(abx__branch *branch, int patches, json_t **out) {
   for (size_t i = 0; rc == 0 && i < branch->repository_count; i++) {
     const abx__incoming *from = &branch->repositories[i];
     rc = describe_repository(branch, from, patches, &first_change, list);
-    commits += from->commits.len / sizeof(git_oid);
+    commits += from->commits.len / sizeof(abx__oid);
     unsigned_by_signer |= !branch->spec.signs && from->commits.len && abx__branch_user_signs(from);
   }
   if (rc == 0)

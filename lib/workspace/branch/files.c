@@ -13,15 +13,11 @@
 
 typedef struct differ {
   abx__branch *branch;
-  git_repository *view;
+  abx__odb *objects;
   abx__tree_change_cb each;
   void *user;
   char path[PATH_MAX];
 } differ;
-
-static int fail_git(abx__branch *branch, int result) {
-  return abx__git_check(result, "cannot read the box's commits", branch->error);
-}
 
 int abx__branch_check_steps(abx__branch *branch) {
   if (branch->steps / ABX__STEPS_PER_FILE <= branch->spec.limits.files) return 0;
@@ -30,65 +26,58 @@ int abx__branch_check_steps(abx__branch *branch) {
                    (unsigned long long)branch->spec.limits.files);
 }
 
-static bool is_tree(const git_tree_entry *entry) {
-  return entry && git_tree_entry_type(entry) == GIT_OBJECT_TREE;
+static bool is_tree(const abx__tree_entry *entry) {
+  return entry && entry->type == GIT_OBJECT_TREE;
 }
 
-static int diff_trees(differ *self, const git_oid *before, const git_oid *after, size_t len,
+static int diff_trees(differ *self, const abx__oid *before, const abx__oid *after, size_t len,
                       size_t depth);
 
-static int diff_entries(differ *self, const git_tree_entry *before, const git_tree_entry *after,
+static int diff_entries(differ *self, const abx__tree_entry *before, const abx__tree_entry *after,
                         size_t len, size_t depth) {
   abx__branch *branch = self->branch;
   const abx__limits *limits = &branch->spec.limits;
-  if (before && after && git_tree_entry_filemode(before) == git_tree_entry_filemode(after) &&
-      git_oid_equal(git_tree_entry_id(before), git_tree_entry_id(after)))
+  if (before && after && before->mode == after->mode && abx__oid_equal(&before->id, &after->id))
     return 0;
   branch->steps += ABX__STEPS_PER_FILE / 8;
   len += (size_t)snprintf(self->path + len, PATH_MAX - len, "%s%s", len ? "/" : "",
-                          git_tree_entry_name(after ? after : before));
+                          (after ? after : before)->name);
   if (len >= PATH_MAX || (!before && depth > limits->depth))
     return abx__fail(branch->error, ABX_ELIMIT,
                      "%s in the commits is too long, or more than %llu levels deep "
                      "(workspace.limits.depth)",
                      ABX__SHOWN(self->path), (unsigned long long)limits->depth);
-  const git_tree_entry *old_file = is_tree(before) ? NULL : before;
-  const git_tree_entry *new_file = is_tree(after) ? NULL : after;
+  const abx__tree_entry *old_file = is_tree(before) ? NULL : before;
+  const abx__tree_entry *new_file = is_tree(after) ? NULL : after;
   if (old_file || new_file) ABX__TRY(self->each(self->user, self->path, old_file, new_file));
   if (!is_tree(before) && !is_tree(after)) return 0;
-  return diff_trees(self, is_tree(before) ? git_tree_entry_id(before) : NULL,
-                    is_tree(after) ? git_tree_entry_id(after) : NULL, len, depth + 1);
+  return diff_trees(self, is_tree(before) ? &before->id : NULL, is_tree(after) ? &after->id : NULL,
+                    len, depth + 1);
 }
 
-static int diff_trees(differ *self, const git_oid *before, const git_oid *after, size_t len,
+static int diff_trees(differ *self, const abx__oid *before, const abx__oid *after, size_t len,
                       size_t depth) {
   abx__branch *branch = self->branch;
-  git_tree *old = NULL, *new = NULL;
-  int rc = before ? fail_git(branch, git_tree_lookup(&old, self->view, before)) : 0;
-  if (rc == 0 && after) rc = fail_git(branch, git_tree_lookup(&new, self->view, after));
-  size_t old_count = old ? git_tree_entrycount(old) : 0;
-  size_t new_count = new ? git_tree_entrycount(new) : 0;
-  branch->steps += old_count + new_count;
+  abx__git_tree old, new = {0};
+  int rc = abx__git_tree_read(self->objects, before, &old, branch->error);
+  if (rc == 0) rc = abx__git_tree_read(self->objects, after, &new, branch->error);
+  branch->steps += old.count + new.count;
   if (rc == 0) rc = abx__branch_check_steps(branch);
   if (abx__job_cancelled(branch->job)) rc = abx__fail(branch->error, ABX_ECANCELED, "cancelled");
-  for (size_t i = 0; rc == 0 && i < old_count; i++) {
-    const git_tree_entry *entry = git_tree_entry_byindex(old, i);
-    const char *name = git_tree_entry_name(entry);
-    rc = diff_entries(self, entry, new ? git_tree_entry_byname(new, name) : NULL, len, depth);
-  }
-  for (size_t i = 0; rc == 0 && i < new_count; i++) {
-    const git_tree_entry *entry = git_tree_entry_byindex(new, i);
-    if (!old || !git_tree_entry_byname(old, git_tree_entry_name(entry)))
-      rc = diff_entries(self, NULL, entry, len, depth);
-  }
-  git_tree_free(old);
-  git_tree_free(new);
+  for (size_t i = 0; rc == 0 && i < old.count; i++)
+    rc = diff_entries(self, &old.entries[i], abx__git_tree_find(&new, old.entries[i].name), len,
+                      depth);
+  for (size_t i = 0; rc == 0 && i < new.count; i++)
+    if (!abx__git_tree_find(&old, new.entries[i].name))
+      rc = diff_entries(self, NULL, &new.entries[i], len, depth);
+  abx__git_tree_free(&old);
+  abx__git_tree_free(&new);
   return rc;
 }
 
-int abx__branch_diff(abx__branch *branch, git_repository *view, const git_oid *before,
-                     const git_oid *after, abx__tree_change_cb each, void *user) {
-  differ self = {branch, view, each, user};
+int abx__branch_diff(abx__branch *branch, abx__odb *objects, const abx__oid *before,
+                     const abx__oid *after, abx__tree_change_cb each, void *user) {
+  differ self = {branch, objects, each, user};
   return diff_trees(&self, before, after, 0, 1);
 }
 
@@ -96,7 +85,8 @@ typedef struct lister {
   abx__branch *branch;
   abx__incoming *from;
   abx__filter_check filters;
-  git_tree *users_tree; /* of the host's HEAD, or NULL */
+  abx__oid users_tree; /* of the host's HEAD, or zero */
+  abx__git_tree_finder in_users;
   bool in_merge;
 } lister;
 
@@ -111,16 +101,16 @@ int abx__branch_hold(abx__branch *branch, const char *path, const char *why, con
   return json_array_append_new(branch->held, held) ? abx__fail_memory(branch->error) : 0;
 }
 
-static bool host_will_have(const abx__branch *branch, const char *path, const git_oid *commit) {
+static bool host_will_have(const abx__branch *branch, const char *path, const abx__oid *commit) {
   for (size_t i = 0; i < branch->repository_count; i++) {
     const abx__incoming *each = &branch->repositories[i];
     if (strcmp(each->path, path) == 0 && each->commits.len &&
         memmem(each->commits.data, each->commits.len, commit, sizeof *commit))
       return true;
   }
-  git_odb *objects = abx__repository_objects(abx__copied_repository(branch->facts, path));
-  bool has = objects && git_odb_exists(objects, commit);
-  git_odb_free(objects);
+  abx__odb *objects = abx__repository_objects(abx__copied_repository(branch->facts, path));
+  bool has = objects && abx__odb_has(objects, commit);
+  abx__odb_free(objects);
   return has;
 }
 
@@ -172,17 +162,17 @@ static int follow_pointer(lister *self, const char *path, const char *pointer, a
   return rc == 0 && self->from->lfs_files.bad ? abx__fail_memory(branch->error) : rc;
 }
 
-static int load(lister *self, const char *path, const git_tree_entry *entry, bool is_new,
+static int load(lister *self, const char *path, const abx__tree_entry *entry, bool is_new,
                 abx__content *out) {
   abx__branch *branch = self->branch;
-  git_odb_object *blob;
-  if (!entry || git_tree_entry_type(entry) != GIT_OBJECT_BLOB) return 0;
-  int rc = git_odb_read(&blob, self->from->objects, git_tree_entry_id(entry));
-  if (rc == GIT_ENOTFOUND && !is_new) return 0; /* in a partial clone */
-  ABX__TRY(fail_git(branch, rc));
-  const char *data = git_odb_object_data(blob);
-  abx__content content = abx__content_of_bytes(abx__mode_of(git_tree_entry_filemode(entry)), data,
-                                               git_odb_object_size(blob));
+  abx__buf blob = {.max = SIZE_MAX};
+  if (!entry || entry->type != GIT_OBJECT_BLOB) return 0;
+  int rc = abx__odb_read(self->from->objects, &entry->id, &blob, branch->error);
+  if (rc < 0) abx__buf_free(&blob);
+  if (rc == ABX_ENOENT && !is_new) return 0; /* in a partial clone */
+  if (rc < 0) return rc;
+  const char *data = (const char *)blob.data;
+  abx__content content = abx__content_of_bytes(abx__mode_of(entry->mode), data, blob.len);
   branch->bytes += content.size;
   rc = abx__check_totals(&branch->spec.limits, branch->count + 1, branch->bytes, path,
                          branch->error);
@@ -190,27 +180,23 @@ static int load(lister *self, const char *path, const git_tree_entry *entry, boo
   if (rc == 0 && is_new && content.mode != ABX__MODE_LINK && content.size <= ABX__MAX_LFS_POINTER &&
       abx__starts_with(data, "version https://git-lfs"))
     rc = follow_pointer(self, path, data, out);
-  git_odb_object_free(blob);
+  abx__buf_free(&blob);
   return rc;
 }
 
 /* What a merge takes from the user's own commits is no change of the box's. */
-static bool is_users_own(const lister *self, const char *name, const git_tree_entry *after) {
+static bool is_users_own(lister *self, const char *name, const abx__tree_entry *after) {
   if (!self->in_merge) return false;
   /* Replaying has taken all that lies outside the workspace from one of them. */
   if (!abx__starts_with(name, self->from->prefix)) return true;
-  if (!self->users_tree) return false;
-  git_tree_entry *own = NULL;
-  int rc = git_tree_entry_bypath(&own, self->users_tree, name);
-  bool same = after ? rc == 0 && git_tree_entry_filemode(own) == git_tree_entry_filemode(after) &&
-                          git_oid_equal(git_tree_entry_id(own), git_tree_entry_id(after))
-                    : rc == GIT_ENOTFOUND;
-  git_tree_entry_free(own);
-  return same;
+  abx__tree_entry own;
+  int found = abx__git_tree_find_path(&self->in_users, &self->users_tree, name, &own, NULL);
+  return after ? found > 0 && own.mode == after->mode && abx__oid_equal(&own.id, &after->id)
+               : found == 0;
 }
 
-static int list_file(void *user, const char *name, const git_tree_entry *before,
-                     const git_tree_entry *after) {
+static int list_file(void *user, const char *name, const abx__tree_entry *before,
+                     const abx__tree_entry *after) {
   lister *self = user;
   abx__branch *branch = self->branch;
   const abx__incoming *from = self->from;
@@ -221,11 +207,11 @@ static int list_file(void *user, const char *name, const git_tree_entry *before,
                      ABX__SHOWN(name));
   ABX__TRY(abx__path(path, branch->error, "%s%s%s", from->path, *from->path ? "/" : "",
                      name + strlen(from->prefix)));
-  if (after && git_tree_entry_type(after) == GIT_OBJECT_COMMIT) {
+  if (after && after->type == GIT_OBJECT_COMMIT) {
     branch->steps += ABX__STEPS_PER_FILE;
     ABX__TRY(abx__check_totals(&branch->spec.limits, branch->steps / ABX__STEPS_PER_FILE, 0, "",
                                branch->error));
-    if (!host_will_have(branch, path, git_tree_entry_id(after)))
+    if (!host_will_have(branch, path, &after->id))
       ABX__TRY(abx__branch_hold(branch, path, "risk",
                                 "this submodule points to a commit that the host lacks"));
   }
@@ -247,38 +233,35 @@ static int list_file(void *user, const char *name, const git_tree_entry *before,
 }
 
 /* Each parent of a merge counts: the branch of any of them can be fast-forwarded to it. */
-static int list_commit(lister *self, const git_commit *commit) {
-  int rc = abx__filter_check_commit(&self->filters, commit);
-  unsigned parents = git_commit_parentcount(commit);
+static int list_commit(lister *self, const abx__commit *commit) {
+  abx__odb *objects = self->from->objects;
+  size_t parents = commit->parent_count;
+  abx__filter_check_commit(&self->filters, commit);
   self->in_merge = parents > 1;
-  for (unsigned i = 0; rc == 0 && (i == 0 || i < parents); i++) {
-    git_commit *parent = NULL;
-    if (parents) rc = fail_git(self->branch, git_commit_parent(&parent, commit, i));
-    if (rc == 0)
-      rc = abx__branch_diff(self->branch, self->from->view,
-                            parent ? git_commit_tree_id(parent) : NULL, git_commit_tree_id(commit),
-                            list_file, self);
-    git_commit_free(parent);
+  for (size_t i = 0; i == 0 || i < parents; i++) {
+    abx__oid tree;
+    if (parents)
+      ABX__TRY(abx__commit_tree(objects, &commit->parents[i], &tree, self->branch->error));
+    ABX__TRY(abx__branch_diff(self->branch, objects, parents ? &tree : NULL, &commit->tree,
+                              list_file, self));
   }
-  return rc;
+  return 0;
 }
 
 int abx__branch_list_files(abx__branch *branch, abx__incoming *from) {
-  const git_oid *ids = (void *)from->commits.data;
+  const abx__oid *ids = (void *)from->commits.data;
   lister self = {branch, from};
-  git_commit *head = NULL;
-  if (git_commit_lookup(&head, from->view, &from->current_head) == 0)
-    git_commit_tree(&self.users_tree, head);
-  git_commit_free(head);
+  self.in_users.odb = from->objects;
+  abx__commit_tree(from->objects, &from->current_head, &self.users_tree, NULL);
   int rc = abx__filter_check_start(&self.filters, branch, from);
   for (size_t i = 0; rc == 0 && i < from->commits.len / sizeof *ids; i++) {
-    git_commit *commit = NULL;
-    rc = fail_git(branch, git_commit_lookup(&commit, from->view, &ids[i]));
-    if (rc == 0) rc = list_commit(&self, commit);
-    git_commit_free(commit);
+    abx__commit commit;
+    rc = abx__commit_read(from->objects, &ids[i], &commit, branch->error);
+    if (rc == 0) rc = list_commit(&self, &commit);
+    abx__commit_free(&commit);
     abx__buf_add(&from->change_ends, &branch->count, sizeof branch->count);
   }
-  git_tree_free(self.users_tree);
+  abx__git_tree_finder_free(&self.in_users);
   if (rc == 0 && from->change_ends.bad) rc = abx__fail_memory(branch->error);
   if (rc == 0) rc = abx__filter_check_finish(&self.filters);
   abx__filter_check_free(&self.filters);

@@ -9,13 +9,13 @@
 static int undo_in(const abx__repository *repository, const json_t *move, abx__job *job, bool apply,
                    json_t *edited, abx__error *error) {
   const char *name = abx__json_string_or_empty(move, "branch");
-  git_oid before = {0}, after = {0}, now;
+  abx__oid before = {0}, after = {0}, now;
   abx__id_read(abx__json_string(move, "before"), &before);
   abx__id_read(abx__json_string(move, "after"), &after);
   ABX__TRY(abx__target_read(repository, job, name, &now, error));
-  if (git_oid_equal(&now, &before)) return 0;
+  if (abx__oid_equal(&now, &before)) return 0;
   int blocked =
-      git_oid_equal(&now, &after) ? abx__target_is_checked_out(repository, job, name, error) : 1;
+      abx__oid_equal(&now, &after) ? abx__target_is_checked_out(repository, job, name, error) : 1;
   if (blocked < 0) return blocked;
   if (!blocked)
     return apply ? abx__target_move(repository, job, name, &after, &before, "agentbox undo", error)

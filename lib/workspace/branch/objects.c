@@ -1,8 +1,6 @@
 /* Passes the guest's git objects through a helper, which checks them before they are
  * parsed here. */
 #include <fcntl.h>
-#include <git2/odb_backend.h>
-#include <git2/sys/odb_backend.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -14,7 +12,6 @@
 #include "workspace/file/beneath.h"
 
 enum {
-  HEX_SIZE = 2 * ABX__OID_SIZE,
   OBJECTS_PER_FILE = 4,
   FREE_EXPANSION = 64 << 20, /* so that a small commit of a file of zeros is no bomb */
 };
@@ -22,18 +19,18 @@ enum {
 static bool is_hex(const char *text, size_t len) { return strspn(text, "0123456789abcdef") >= len; }
 
 /* The guest's name only says which kind of file it is; the path is built here. */
-static bool staged_name(const char *name, char out[128]) {
+static bool staged_name(const char *name, size_t hex_size, char out[128]) {
   const char *dash = strrchr(name, '-'), *last = abx__last_name(name);
   if (abx__starts_with(name, "lfs/objects/"))
     return strlen(last) == 64 && is_hex(last, 64) && snprintf(out, 128, "lfs/%s", last);
   if (!abx__starts_with(name, "objects/")) return false;
   name += strlen("objects/");
   if (abx__starts_with(name, "pack/"))
-    return dash && is_hex(dash + 1, HEX_SIZE) &&
-           (!strcmp(dash + 1 + HEX_SIZE, ".pack") || !strcmp(dash + 1 + HEX_SIZE, ".idx")) &&
+    return dash && is_hex(dash + 1, hex_size) &&
+           (!strcmp(dash + 1 + hex_size, ".pack") || !strcmp(dash + 1 + hex_size, ".idx")) &&
            snprintf(out, 128, "raw/pack/pack-%s", dash + 1);
-  return strlen(name) == HEX_SIZE + 1 && is_hex(name, 2) && name[2] == '/' &&
-         is_hex(name + 3, HEX_SIZE - 2) && snprintf(out, 128, "raw/%s", name);
+  return strlen(name) == hex_size + 1 && is_hex(name, 2) && name[2] == '/' &&
+         is_hex(name + 3, hex_size - 2) && snprintf(out, 128, "raw/%s", name);
 }
 
 static const char cannot_store[] = "cannot store the box's commits";
@@ -41,7 +38,7 @@ static const char cannot_store[] = "cannot store the box's commits";
 static int stage_file(abx__branch *branch, abx__incoming *from, abx__transfer *guest,
                       abx__cur body) {
   char name[128], path[PATH_MAX];
-  bool known = staged_name(abx__cur_string(&body), name);
+  bool known = staged_name(abx__cur_string(&body), 2 * from->repository->id_size, name);
   abx__cur_u32(&body);
   uint64_t size = abx__cur_u64(&body);
   abx__cur_u64(&body);
@@ -91,28 +88,16 @@ abx__git_walk abx__branch_walk(const abx__branch *branch, const abx__incoming *f
                          .max_bytes = ABX__MIN(expanded, limits->size)};
 }
 
-static int fail_git(abx__branch *branch, int result) {
-  return abx__git_check(result, "cannot store the box's commits", branch->error);
-}
-
-/* Writes go to `folder`, which is made; reads also find what the host has. */
+/* Writes go to a folder of their own, which is made; reads also find what the host has. */
 static int open_objects(abx__branch *branch, abx__incoming *from) {
   char path[PATH_MAX];
-  git_odb_backend *loose;
   ABX__TRY(abx__path(path, branch->error, "%s/checked", from->folder));
   ABX__TRY(abx__make_folders(path, 0700, branch->error));
-  ABX__TRY(fail_git(branch, git_odb_new(&from->objects)));
-  ABX__TRY(fail_git(branch, git_odb_backend_loose(&loose, path, 1, 0, 0700, 0600)));
-  int rc = git_odb_add_backend(from->objects, loose, 1);
-  if (rc < 0) loose->free(loose);
-  ABX__TRY(fail_git(branch, rc));
-  ABX__TRY(abx__path(path, branch->error, "%sobjects", git_repository_commondir(from->host)));
-  ABX__TRY(fail_git(branch, git_odb_add_disk_alternate(from->objects, path)));
-  return fail_git(branch, git_repository_wrap_odb(&from->view, from->objects));
-}
-
-static int write_to_stream(void *stream, const void *data, size_t len, abx__error *error) {
-  return abx__git_check(git_odb_stream_write(stream, data, len), "cannot store an object", error);
+  if (!(from->objects = abx__odb_new(from->repository->id_size)))
+    return abx__fail_memory(branch->error);
+  ABX__TRY(abx__odb_add_folder(from->objects, path, branch->error));
+  ABX__TRY(abx__path(path, branch->error, "%s/objects", from->repository->common));
+  return abx__odb_add_folder(from->objects, path, branch->error);
 }
 
 /* The file has the records of unpack.h. Each id is computed here. */
@@ -128,22 +113,16 @@ static int import_records(abx__branch *branch, abx__incoming *from, int fd, uint
     if (head.bad || type < GIT_OBJECT_COMMIT || type > GIT_OBJECT_BLOB || count >= max_count ||
         content.size > end - content.offset)
       return abx__fail(branch->error, ABX_EPROTO, "the checked commits are damaged");
-    git_odb_stream *stream;
-    git_oid id;
-    ABX__TRY(fail_git(branch, git_odb_open_wstream(&stream, from->objects, content.size, type)));
-    int rc = abx__content_stream(&content, write_to_stream, stream, branch->error);
-    if (rc == 0) rc = fail_git(branch, git_odb_stream_finalize_write(&id, stream));
-    git_odb_stream_free(stream);
-    if (rc < 0) return rc;
+    ABX__TRY(abx__odb_write(from->objects, type, &content, &(abx__oid){0}, branch->error));
     at = content.offset + content.size;
   }
   return 0;
 }
 
 static int import_made_up(abx__branch *branch, abx__incoming *from) {
-  char path[PATH_MAX], hex[ABX__OID_HEX_SIZE];
+  char path[PATH_MAX];
   ABX__TRY(abx__path(path, branch->error, "%s/made-up-%s", branch->spec.store,
-                     git_oid_tostr(hex, sizeof hex, &from->made_up)));
+                     ABX__ID_HEX(&from->made_up)));
   int fd = open(path, O_RDONLY | O_CLOEXEC);
   if (fd < 0) return abx__fail_errno(branch->error, "cannot open %s", ABX__SHOWN(path));
   int rc = import_records(branch, from, fd, UINT64_MAX);
@@ -151,7 +130,7 @@ static int import_made_up(abx__branch *branch, abx__incoming *from) {
   return rc;
 }
 
-static int note_commit(void *user, const git_oid *id, git_object_t type, abx__cur bytes,
+static int note_commit(void *user, const abx__oid *id, git_object_t type, abx__cur bytes,
                        abx__error *error) {
   (void)bytes;
   abx__buf *commits = user;
@@ -159,29 +138,28 @@ static int note_commit(void *user, const git_oid *id, git_object_t type, abx__cu
   return commits->bad ? abx__fail_memory(error) : 0;
 }
 
-static int note_promised(const char *folder, const git_tree_entry *entry, void *user) {
-  (void)folder;
-  abx__incoming *from = user;
-  const git_oid *id = git_tree_entry_id(entry);
-  if (git_tree_entry_type(entry) != GIT_OBJECT_BLOB ||
-      git_odb_exists_ext(from->host_objects, id, GIT_ODB_LOOKUP_NO_REFRESH))
-    return 0;
-  return abx__oid_add(&from->promised, id, NULL) < 0 ? GIT_EUSER : 0;
+static int note_promised(abx__branch *branch, abx__incoming *from, const abx__oid *id) {
+  abx__git_tree tree;
+  int rc = abx__git_tree_read(from->host_objects, id, &tree, branch->error);
+  for (size_t i = 0; rc >= 0 && i < tree.count; i++) {
+    const abx__tree_entry *entry = &tree.entries[i];
+    if (entry->type == GIT_OBJECT_TREE)
+      rc = note_promised(branch, from, &entry->id);
+    else if (entry->type == GIT_OBJECT_BLOB && !abx__odb_has(from->host_objects, &entry->id))
+      rc = abx__oid_add(&from->promised, &entry->id.key, branch->error);
+  }
+  abx__git_tree_free(&tree);
+  return rc < 0 ? rc : 0;
 }
 
 /* The guest's trees still name the files that a sparse, partial clone has never fetched. */
 static int find_promised(abx__branch *branch, abx__incoming *from) {
   char *promisor = abx__repository_promisor(from->repository);
-  git_commit *start = NULL;
-  git_tree *tree = NULL;
-  int rc = 0;
-  if (promisor && git_commit_lookup(&start, from->host, &from->host_head) == 0 &&
-      git_commit_tree(&tree, start) == 0)
-    rc = git_tree_walk(tree, GIT_TREEWALK_PRE, note_promised, from);
-  git_tree_free(tree);
-  git_commit_free(start);
+  abx__oid tree;
+  bool may_lack =
+      promisor && abx__commit_tree(from->host_objects, &from->host_head, &tree, NULL) == 0;
   free(promisor);
-  return abx__git_check(rc, "cannot read your repository", branch->error);
+  return may_lack ? note_promised(branch, from, &tree) : 0;
 }
 
 int abx__branch_take_objects(abx__branch *branch, abx__incoming *from, abx__transfer *guest) {
@@ -191,7 +169,7 @@ int abx__branch_take_objects(abx__branch *branch, abx__incoming *from, abx__tran
   ABX__TRY(stage(branch, from, guest));
 
   char objects[PATH_MAX];
-  ABX__TRY(abx__path(objects, branch->error, "%sobjects", git_repository_commondir(from->host)));
+  ABX__TRY(abx__path(objects, branch->error, "%s/objects", from->repository->common));
   abx__git_walk walk = abx__branch_walk(branch, from);
   abx__unpack_spec spec = {.walk = &walk,
                            .tip = &from->tip,

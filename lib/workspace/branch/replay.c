@@ -9,8 +9,8 @@
 
 /* What a commit of the box's is on the host. */
 typedef struct placed {
-  git_oid id;
-  git_oid made_up,
+  abx__oid id;
+  abx__oid made_up,
       real; /* the newest made-up commit beneath it, and the user's for that; or zero */
 } placed;
 
@@ -19,21 +19,14 @@ typedef struct replayer {
   abx__incoming *from;
   abx__buf placed;     /* beside from->guest_commits */
   json_t *positions;   /* in that, by the box's id */
-  abx__buf updates[2]; /* of git_tree_update: removals, and then the rest */
+  abx__buf updates[2]; /* of abx__tree_entry: removals, and then the rest */
 } replayer;
 
-static int fail_git(replayer *self, int result) {
-  return abx__git_check(result, "cannot put the box's commits on your history",
-                        self->branch->error);
-}
-
-static int add_update(replayer *self, const char *name, const git_tree_entry *entry) {
+static int add_update(replayer *self, const char *name, const abx__tree_entry *entry) {
   abx__buf *list = &self->updates[entry != NULL];
   char *path = abx__format("%s%s", self->from->prefix, name);
-  git_tree_update update = {.action = GIT_TREE_UPDATE_REMOVE, .path = path};
-  if (entry)
-    update = (git_tree_update){GIT_TREE_UPDATE_UPSERT, *git_tree_entry_id(entry),
-                               git_tree_entry_filemode(entry), path};
+  abx__tree_entry update = entry ? *entry : (abx__tree_entry){0};
+  update.name = path;
   if (path) abx__buf_add(list, &update, sizeof update);
   if (path && !list->bad)
     return abx__check_totals(&self->branch->spec.limits, list->len / sizeof update, 0, "",
@@ -42,44 +35,33 @@ static int add_update(replayer *self, const char *name, const git_tree_entry *en
   return abx__fail_memory(self->branch->error);
 }
 
-static int note_change(void *user, const char *name, const git_tree_entry *before,
-                       const git_tree_entry *after) {
-  if (before && (!after || git_tree_entry_type(before) != git_tree_entry_type(after)))
-    ABX__TRY(add_update(user, name, NULL));
+static int note_change(void *user, const char *name, const abx__tree_entry *before,
+                       const abx__tree_entry *after) {
+  if (before && (!after || before->type != after->type)) ABX__TRY(add_update(user, name, NULL));
   return after ? add_update(user, name, after) : 0;
 }
 
-static int tree_of(replayer *self, const git_oid *id, git_oid *out) {
-  git_commit *commit;
-  ABX__TRY(fail_git(self, git_commit_lookup(&commit, self->from->view, id)));
-  *out = *git_commit_tree_id(commit);
-  git_commit_free(commit);
-  return 0;
-}
-
-static int replay_tree(replayer *self, const placed *place, const git_oid *guest_tree,
-                       git_oid *out) {
-  git_repository *view = self->from->view;
-  git_oid made_up_tree;
+static int replay_tree(replayer *self, const placed *place, const abx__oid *guest_tree,
+                       abx__oid *out) {
+  abx__odb *objects = self->from->objects;
+  abx__error *error = self->branch->error;
+  abx__oid made_up_tree;
   *out = *guest_tree;
-  if (git_oid_is_zero(&place->made_up)) return 0;
-  ABX__TRY(tree_of(self, &place->made_up, &made_up_tree));
-  ABX__TRY(tree_of(self, &place->real, out));
-  int rc = abx__branch_diff(self->branch, view, &made_up_tree, guest_tree, note_change, self);
+  if (abx__oid_is_zero(&place->made_up)) return 0;
+  ABX__TRY(abx__commit_tree(objects, &place->made_up, &made_up_tree, error));
+  ABX__TRY(abx__commit_tree(objects, &place->real, out, error));
+  int rc = abx__branch_diff(self->branch, objects, &made_up_tree, guest_tree, note_change, self);
   for (size_t pass = 0; pass < ABX__COUNT(self->updates); pass++) {
-    git_tree_update *updates = (void *)self->updates[pass].data;
+    abx__tree_entry *updates = (void *)self->updates[pass].data;
     size_t count = self->updates[pass].len / sizeof *updates;
-    git_tree *tree = NULL;
-    if (rc == 0 && count) rc = fail_git(self, git_tree_lookup(&tree, view, out));
-    if (tree) rc = fail_git(self, git_tree_create_updated(out, view, tree, count, updates));
-    git_tree_free(tree);
-    for (size_t i = 0; i < count; i++) free((char *)updates[i].path);
+    if (rc == 0) rc = abx__git_tree_edit(objects, out, updates, count, error);
+    for (size_t i = 0; i < count; i++) free((char *)updates[i].name);
     abx__buf_clear(&self->updates[pass]);
   }
   return rc;
 }
 
-static bool find_counterpart(const replayer *self, const git_oid *id, placed *out) {
+static bool find_counterpart(const replayer *self, const abx__oid *id, placed *out) {
   out->made_up = *id;
   if (!abx__id_read(abx__json_string(self->branch->counterparts, ABX__ID_HEX(id)), &out->real))
     return false;
@@ -87,7 +69,7 @@ static bool find_counterpart(const replayer *self, const git_oid *id, placed *ou
   return true;
 }
 
-static int find_parent(const replayer *self, const git_oid *id, placed *out) {
+static int find_parent(const replayer *self, const abx__oid *id, placed *out) {
   const abx__incoming *from = self->from;
   int64_t position = abx__json_int(self->positions, ABX__ID_HEX(id), -1);
   if (position >= 0) {
@@ -95,7 +77,7 @@ static int find_parent(const replayer *self, const git_oid *id, placed *out) {
   } else if (!from->is_made_up) {
     *out = (placed){*id};
     abx__id_read(abx__json_string(from->landed, ABX__ID_HEX(id)), &out->id);
-  } else if (git_oid_equal(id, &from->made_up) || git_oid_equal(id, &from->host_head)) {
+  } else if (abx__oid_equal(id, &from->made_up) || abx__oid_equal(id, &from->host_head)) {
     *out = (placed){from->host_head, from->made_up, from->host_head};
   } else {
     return abx__fail(self->branch->error, ABX_ENOTSUP,
@@ -107,29 +89,29 @@ static int find_parent(const replayer *self, const git_oid *id, placed *out) {
 
 /* In a merge, what was left out comes from the newer of the user's commits. */
 static bool is_newer(const replayer *self, const placed *parent, const placed *so_far) {
-  return !git_oid_is_zero(&parent->made_up) &&
-         (git_oid_is_zero(&so_far->made_up) ||
-          git_graph_descendant_of(self->from->view, &so_far->made_up, &parent->made_up) != 1);
+  return !abx__oid_is_zero(&parent->made_up) &&
+         (abx__oid_is_zero(&so_far->made_up) ||
+          !abx__odb_leads_to(self->from->objects, &so_far->made_up, &parent->made_up));
 }
 
 /* Appends the lines of the commit's parents. Returns 1 if one has another id now, 0 or an error. */
-static int add_parents(replayer *self, const git_commit *commit, placed *place, abx__buf *lines) {
-  unsigned count = git_commit_parentcount(commit);
+static int add_parents(replayer *self, const abx__commit *commit, placed *place, abx__buf *lines) {
+  size_t count = commit->parent_count;
   bool moved = false;
-  for (unsigned i = 0; i < count || (i == 0 && self->from->is_made_up); i++) {
-    const git_oid *id = count ? git_commit_parent_id(commit, i) : &self->from->made_up;
+  for (size_t i = 0; i < count || (i == 0 && self->from->is_made_up); i++) {
+    const abx__oid *id = count ? &commit->parents[i] : &self->from->made_up;
     placed parent = {0};
     ABX__TRY(find_parent(self, id, &parent));
     if (is_newer(self, &parent, place)) *place = parent;
-    moved |= !git_oid_equal(id, &parent.id) || !git_oid_is_zero(&parent.made_up);
+    moved |= !abx__oid_equal(id, &parent.id) || !abx__oid_is_zero(&parent.made_up);
     abx__buf_printf(lines, "parent %s\n", ABX__ID_HEX(&parent.id));
   }
   return moved;
 }
 
 /* A signature would no longer hold, so only these headers are kept. */
-static void add_headers(const git_commit *commit, abx__buf *text) {
-  for (const char *line = git_commit_raw_header(commit); *line;) {
+static void add_headers(const abx__commit *commit, abx__buf *text) {
+  for (const char *line = commit->headers; *line && *line != '\n';) {
     size_t len = strcspn(line, "\n");
     if (abx__starts_with(line, "author ") || abx__starts_with(line, "committer ") ||
         abx__starts_with(line, "encoding "))
@@ -138,37 +120,39 @@ static void add_headers(const git_commit *commit, abx__buf *text) {
   }
 }
 
-static int rewrite(replayer *self, const git_commit *commit, const abx__buf *parents,
+static int rewrite(replayer *self, const abx__commit *commit, const abx__buf *parents,
                    placed *place) {
-  git_oid tree;
-  ABX__TRY(replay_tree(self, place, git_commit_tree_id(commit), &tree));
+  abx__oid tree;
+  ABX__TRY(replay_tree(self, place, &commit->tree, &tree));
   abx__buf text = {0};
   abx__buf_printf(&text, "tree %s\n", ABX__ID_HEX(&tree));
   abx__buf_add(&text, parents->data, parents->len);
   add_headers(commit, &text);
-  abx__buf_printf(&text, "\n%s", git_commit_message_raw(commit));
-  int rc = text.bad || parents->bad
-               ? abx__fail_memory(self->branch->error)
-               : fail_git(self, git_odb_write(&place->id, self->from->objects, text.data, text.len,
-                                              GIT_OBJECT_COMMIT));
+  abx__buf_printf(&text, "\n%s", commit->message);
+  abx__content content = abx__content_of_bytes(0, text.data, text.len);
+  abx__error *error = self->branch->error;
+  int rc = text.bad || parents->bad ? abx__fail_memory(error)
+                                    : abx__odb_write(self->from->objects, GIT_OBJECT_COMMIT,
+                                                     &content, &place->id, error);
   abx__buf_free(&text);
   return rc;
 }
 
-static int replay_commit(replayer *self, const git_oid *id, placed *place) {
+static int replay_commit(replayer *self, const abx__oid *id, placed *place) {
   abx__incoming *from = self->from;
-  git_commit *commit;
+  abx__commit commit;
   abx__buf parents = {0};
-  ABX__TRY(fail_git(self, git_commit_lookup(&commit, from->view, id)));
+  int rc = abx__commit_read(from->objects, id, &commit, self->branch->error);
   *place = (placed){0};
-  int rc = add_parents(self, commit, place, &parents);
+  if (rc == 0) rc = add_parents(self, &commit, place, &parents);
   place->id = *id;
   bool landed = abx__id_read(abx__json_string(from->landed, ABX__ID_HEX(id)), &place->id);
-  if (rc > 0 && !landed) rc = rewrite(self, commit, &parents, place);
-  git_commit_free(commit);
+  if (rc > 0 && !landed) rc = rewrite(self, &commit, &parents, place);
+  abx__commit_free(&commit);
   abx__buf_free(&parents);
   if (rc < 0 || landed) return rc < 0 ? rc : 0;
-  if (abx__oid_find(&from->unsure, &place->id) || !git_odb_exists(from->host_objects, &place->id)) {
+  if (abx__oid_find(&from->unsure, &place->id.key) ||
+      !abx__odb_has(from->host_objects, &place->id)) {
     abx__buf_add(&from->commits, &place->id, sizeof *id);
     abx__buf_add(&from->sources, id, sizeof *id);
   }
@@ -179,7 +163,7 @@ static int replay_commit(replayer *self, const git_oid *id, placed *place) {
 
 static int replay_all(replayer *self) {
   abx__incoming *from = self->from;
-  const git_oid *ids = (void *)from->guest_commits.data;
+  const abx__oid *ids = (void *)from->guest_commits.data;
   for (size_t i = 0; i < from->guest_commits.len / sizeof *ids; i++) {
     placed place;
     if (!find_counterpart(self, &ids[i], &place)) ABX__TRY(replay_commit(self, &ids[i], &place));

@@ -10,32 +10,26 @@
 #include "os/anonymous_file.h"
 #include "workspace/branch/branch.h"
 
-static int fail_git(abx__branch *branch, int result) {
-  return abx__git_check(result, "cannot sign the commits", branch->error);
-}
-
-bool abx__commit_is_signed(const git_commit *commit) {
-  return strstr(git_commit_raw_header(commit), "\ngpgsig") != NULL;
-}
-
 bool abx__branch_user_signs(const abx__incoming *from) {
   const char *email = abx__repository_setting(from->repository, "user.email");
-  git_commit *head = NULL;
-  bool signs = abx__repository_flag(from->repository, "commit.gpgsign") ||
-               (email && git_commit_lookup(&head, from->host, &from->current_head) == 0 &&
-                abx__commit_is_signed(head) && !strcmp(git_commit_committer(head)->email, email));
-  git_commit_free(head);
+  if (abx__repository_flag(from->repository, "commit.gpgsign")) return true;
+  abx__commit head;
+  abx__commit_read(from->host_objects, &from->current_head, &head, NULL);
+  abx__cur committer = abx__commit_person(&head, "committer ").email;
+  bool signs = email && abx__commit_is_signed(&head) && committer.left == strlen(email) &&
+               memcmp(committer.at, email, committer.left) == 0;
+  abx__commit_free(&head);
   return signs;
 }
 
 /* Replaces `id` with what the map has for it, if anything. */
-static bool translate(const json_t *map, git_oid *id) {
+static bool translate(const json_t *map, abx__oid *id) {
   return abx__id_read(abx__json_string(map, ABX__ID_HEX(id)), id);
 }
 
 /* Points the tree at the signed commit of the repository `inner`, if that is a submodule of it. */
 static int follow_submodule(abx__branch *branch, const abx__incoming *from, const json_t *inner,
-                            git_oid *tree_id) {
+                            abx__oid *tree_id) {
   char name[PATH_MAX];
   const char *path = abx__json_string_or_empty(inner, "path");
   if (inner == from->facts || (*from->path && !abx__path_within(path, from->path))) return 0;
@@ -44,20 +38,20 @@ static int follow_submodule(abx__branch *branch, const abx__incoming *from, cons
   const json_t *landed = json_object_get(inner, "exported");
   for (size_t i = 0; i < branch->repository_count; i++)
     if (branch->repositories[i].facts == inner) landed = branch->repositories[i].landed;
-  git_tree *tree;
-  git_tree_entry *entry = NULL;
-  ABX__TRY(fail_git(branch, git_tree_lookup(&tree, from->host, tree_id)));
-  int rc = 0;
-  if (git_tree_entry_bypath(&entry, tree, name) == 0 &&
-      git_tree_entry_type(entry) == GIT_OBJECT_COMMIT) {
-    git_tree_update update = {GIT_TREE_UPDATE_UPSERT, *git_tree_entry_id(entry),
-                              GIT_FILEMODE_COMMIT, name};
-    if (translate(landed, &update.id))
-      rc = fail_git(branch, git_tree_create_updated(tree_id, from->host, tree, 1, &update));
-  }
-  git_tree_entry_free(entry);
-  git_tree_free(tree);
-  return rc;
+  abx__git_tree_finder finder = {from->host_objects};
+  abx__tree_entry entry;
+  int rc = abx__git_tree_find_path(&finder, tree_id, name, &entry, branch->error);
+  abx__git_tree_finder_free(&finder);
+  if (rc <= 0 || entry.type != GIT_OBJECT_COMMIT || !translate(landed, &entry.id))
+    return ABX__MIN(rc, 0);
+  entry.name = name;
+  return abx__git_tree_edit(from->host_objects, tree_id, &entry, 1, branch->error);
+}
+
+static void add_field(abx__buf *words, const char *start, abx__cur field) {
+  abx__buf_text(words, start);
+  abx__buf_add(words, field.at, field.left);
+  abx__buf_u8(words, 0);
 }
 
 static void add_word(abx__buf *words, const char *start, const char *rest) {
@@ -74,7 +68,7 @@ static const char **list_of(const abx__buf *words) {
   return (const char **)(void *)abx__buf_detach(&list);
 }
 
-static int add_environment(const git_commit *commit, abx__buf *words, abx__error *error) {
+static int add_environment(const abx__commit *commit, abx__buf *words, abx__error *error) {
   /* These would lead git to another repository, or give the commit another author. */
   static const char *const dropped[] = {
       "GIT_DIR=", "GIT_COMMON_DIR=", "GIT_WORK_TREE=", "GIT_OBJECT_DIRECTORY=", "GIT_AUTHOR_"};
@@ -87,28 +81,26 @@ static int add_environment(const git_commit *commit, abx__buf *words, abx__error
     if (keep) add_word(words, "", variables.list[i]);
   }
   abx__variables_free(&variables);
-  const git_signature *author = git_commit_author(commit);
-  int offset = abs(author->when.offset);
+  abx__person author = abx__commit_person(commit, "author ");
   add_word(words, "GIT_DIR=", ".git");
-  add_word(words, "GIT_AUTHOR_NAME=", author->name);
-  add_word(words, "GIT_AUTHOR_EMAIL=", author->email);
-  abx__buf_printf(words, "GIT_AUTHOR_DATE=@%lld %c%02d%02d", (long long)author->when.time,
-                  author->when.offset < 0 ? '-' : '+', offset / 60, offset % 60);
-  abx__buf_u8(words, 0);
+  add_field(words, "GIT_AUTHOR_NAME=", author.name);
+  add_field(words, "GIT_AUTHOR_EMAIL=", author.email);
+  add_field(words, "GIT_AUTHOR_DATE=@", author.time);
   return rc;
 }
 
-static void add_arguments(const git_commit *commit, const git_oid *tree, const json_t *done,
+static void add_arguments(const abx__commit *commit, const abx__oid *tree, const json_t *done,
                           abx__buf *words) {
-  const char *encoding = git_commit_message_encoding(commit);
-  bool is_plain = encoding && !strpbrk(encoding, "\n ");
+  abx__cur encoding = abx__commit_header(commit, "encoding ");
+  bool is_plain = encoding.left && !memchr(encoding.at, ' ', encoding.left);
   add_word(words, "git", "");
   add_word(words, "-c", "");
-  add_word(words, "i18n.commitEncoding=", is_plain ? encoding : "UTF-8");
+  add_field(words,
+            "i18n.commitEncoding=", is_plain ? encoding : abx__cur_of("UTF-8", strlen("UTF-8")));
   add_word(words, "commit-tree", "");
   add_word(words, "-S", "");
-  for (unsigned i = 0; i < git_commit_parentcount(commit); i++) {
-    git_oid parent = *git_commit_parent_id(commit, i);
+  for (size_t i = 0; i < commit->parent_count; i++) {
+    abx__oid parent = commit->parents[i];
     translate(done, &parent);
     add_word(words, "-p", "");
     add_word(words, ABX__ID_HEX(&parent), "");
@@ -117,14 +109,14 @@ static void add_arguments(const git_commit *commit, const git_oid *tree, const j
 }
 
 /* `done` has the signed id of each commit so far. */
-static int sign_commit(abx__branch *branch, const abx__incoming *from, const git_commit *commit,
-                       const json_t *done, git_oid *out) {
+static int sign_commit(abx__branch *branch, const abx__incoming *from, const abx__commit *commit,
+                       const json_t *done, abx__oid *out) {
   abx__error *error = branch->error;
-  git_oid tree = *git_commit_tree_id(commit);
+  abx__oid tree = commit->tree;
   const json_t *all = json_object_get(branch->facts, "repositories");
   for (size_t i = 0; i < json_array_size(all); i++)
     ABX__TRY(follow_submodule(branch, from, json_array_get(all, i), &tree));
-  const char *message = git_commit_message_raw(commit);
+  const char *message = commit->message;
   int input = abx__scratch_file(branch->spec.store, error);
   if (input < 0) return input;
   abx__buf arguments = {0}, variables = {0}, said = {0};
@@ -153,18 +145,18 @@ static int sign_commit(abx__branch *branch, const abx__incoming *from, const git
 }
 
 int abx__branch_sign(abx__branch *branch, abx__incoming *from) {
-  git_oid *ids = (void *)from->commits.data;
-  const git_oid *sources = (void *)from->sources.data;
+  abx__oid *ids = (void *)from->commits.data;
+  const abx__oid *sources = (void *)from->sources.data;
   size_t count = from->commits.len / sizeof *ids;
   json_t *done = json_object();
   int rc = 0;
   for (size_t i = 0; rc == 0 && i < count; i++) {
-    git_commit *commit = NULL;
-    git_oid id;
+    abx__commit commit;
+    abx__oid id;
     abx__job_progress(branch->job, "signing", i, count, "commits");
-    rc = fail_git(branch, git_commit_lookup(&commit, from->host, &ids[i]));
-    if (rc == 0) rc = sign_commit(branch, from, commit, done, &id);
-    git_commit_free(commit);
+    rc = abx__commit_read(from->host_objects, &ids[i], &commit, branch->error);
+    if (rc == 0) rc = sign_commit(branch, from, &commit, done, &id);
+    abx__commit_free(&commit);
     if (rc == 0 && (json_object_set_new(done, ABX__ID_HEX(&ids[i]), abx__id_text(&id)) ||
                     json_object_set_new(from->landed, ABX__ID_HEX(&sources[i]), abx__id_text(&id))))
       rc = abx__fail_memory(branch->error);

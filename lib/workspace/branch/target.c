@@ -5,13 +5,24 @@
 
 #include "core/text.h"
 #include "workspace/git/program.h"
+#include "workspace/git/refs.h"
 
-json_t *abx__id_text(const git_oid *id) {
-  return git_oid_is_zero(id) ? NULL : json_string(ABX__ID_HEX(id));
+json_t *abx__id_text(const abx__oid *id) {
+  return abx__oid_is_zero(id) ? NULL : json_string(ABX__ID_HEX(id));
 }
 
-bool abx__id_read(const char *hex, git_oid *out) {
-  return hex && strlen(hex) == 2 * ABX__OID_SIZE && abx__unhex(out->id, hex, ABX__OID_SIZE);
+bool abx__id_read(const char *hex, abx__oid *out) {
+  size_t len = hex ? strlen(hex) : 0;
+  if (len != 2 * ABX__OID_SIZE && len != 2 * ABX__MAX_OID_SIZE) return false;
+  abx__oid id = {0};
+  if (!abx__unhex(id.bytes, hex, len / 2)) return false;
+  *out = id;
+  return true;
+}
+
+const char *abx__id_hex(char out[2 * ABX__MAX_OID_SIZE + 1], const abx__oid *id) {
+  bool is_sha1 = abx__is_zero(id->bytes + ABX__OID_SIZE, sizeof *id - ABX__OID_SIZE);
+  return abx__oid_text(out, id, is_sha1 ? ABX__OID_SIZE : ABX__MAX_OID_SIZE);
 }
 
 static int full_name(const char *name, char out[PATH_MAX], abx__error *error) {
@@ -19,18 +30,18 @@ static int full_name(const char *name, char out[PATH_MAX], abx__error *error) {
 }
 
 int abx__target_read(const abx__repository *repository, abx__job *job, const char *name,
-                     git_oid *out, abx__error *error) {
-  (void)job;
+                     abx__oid *out, abx__error *error) {
   char ref[PATH_MAX];
-  *out = (git_oid){0};
+  *out = (abx__oid){0};
   ABX__TRY(full_name(name, ref, error));
-  return git_reference_name_to_id(out, repository->git, ref) == 0;
+  return abx__refs_find(repository, job, ref, out, error);
 }
 
 bool abx__target_is_from_old_export(const abx__repository *repository, const char *name) {
   char ref[PATH_MAX];
   git_reflog *log;
-  if (full_name(name, ref, NULL) < 0 || git_reflog_read(&log, repository->git, ref) != 0)
+  if (!repository->git || full_name(name, ref, NULL) < 0 ||
+      git_reflog_read(&log, repository->git, ref) != 0)
     return false;
   const git_reflog_entry *last = git_reflog_entry_byindex(log, 0);
   const char *message = last ? git_reflog_entry_message(last) : NULL;
@@ -52,16 +63,9 @@ int abx__target_is_checked_out(const abx__repository *repository, abx__job *job,
 }
 
 int abx__target_move(const abx__repository *repository, abx__job *job, const char *name,
-                     const git_oid *old, const git_oid *new, const char *message,
+                     const abx__oid *old, const abx__oid *new, const char *message,
                      abx__error *error) {
-  (void)job;
   char ref[PATH_MAX];
-  git_reference *made = NULL;
   ABX__TRY(full_name(name, ref, error));
-  bool exists = !git_oid_is_zero(old), stays = !git_oid_is_zero(new);
-  int rc = git_reference_create_matching(&made, repository->git, ref, stays ? new : old, exists,
-                                         exists ? old : NULL, message);
-  if (rc == 0 && !stays) rc = git_reference_delete(made);
-  git_reference_free(made);
-  return abx__git_check(rc, exists ? "cannot move the branch" : "cannot make the branch", error);
+  return abx__refs_update(repository, job, ref, old, new, message, error);
 }

@@ -5,7 +5,7 @@
 
 /* `name` is without "refs/heads/". Returns 1, 0 if there is no such branch, or an error. */
 int abx__target_read(const abx__repository *repository, abx__job *job, const char *name,
-                     git_oid *out, abx__error *error);
+                     abx__oid *out, abx__error *error);
 /* Whether its last move was by release 0.1.0's export, which kept no list of its branches. */
 bool abx__target_is_from_old_export(const abx__repository *repository, const char *name);
 /* Returns 1 if one of the repository's work trees is on it, 0 if not, or an error. */
@@ -13,10 +13,11 @@ int abx__target_is_checked_out(const abx__repository *repository, abx__job *job,
                                abx__error *error);
 /* Fails unless it is at `old`. A zero id stands for no branch. */
 int abx__target_move(const abx__repository *repository, abx__job *job, const char *name,
-                     const git_oid *old, const git_oid *new, const char *message,
+                     const abx__oid *old, const abx__oid *new, const char *message,
                      abx__error *error);
 
-/* An id in hex, and back. A zero id gives NULL. */
-json_t *abx__id_text(const git_oid *id);
-bool abx__id_read(const char *hex, git_oid *out);
-#define ABX__ID_HEX(id) git_oid_tostr((char[ABX__OID_HEX_SIZE]){0}, ABX__OID_HEX_SIZE, (id))
+/* An id of either hash in hex, and back. A zero id gives NULL. */
+json_t *abx__id_text(const abx__oid *id);
+bool abx__id_read(const char *hex, abx__oid *out);
+const char *abx__id_hex(char out[2 * ABX__MAX_OID_SIZE + 1], const abx__oid *id);
+#define ABX__ID_HEX(id) abx__id_hex((char[2 *ABX__MAX_OID_SIZE + 1]){0}, (id))

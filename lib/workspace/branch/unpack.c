@@ -9,16 +9,17 @@ static void add_set(abx__buf *request, const abx__oid_set *set) {
   abx__buf_u64(request, set ? set->count : 0);
   for (size_t i = 0; set && i < set->capacity; i++)
     if (set->slots[i].state != ABX__OID_ABSENT)
-      abx__buf_add(request, &set->slots[i].id, sizeof(git_oid));
+      abx__buf_add(request, &set->slots[i].id, ABX__OID_SIZE);
 }
 
 static void write_request(const abx__unpack_spec *spec, abx__buf *request) {
   const abx__git_walk *walk = spec->walk;
+  abx__buf_u8(request, (uint8_t)abx__odb_id_size(walk->host));
   abx__buf_u64(request, walk->max_objects);
   abx__buf_u64(request, walk->max_bytes);
-  abx__buf_add(request, spec->tip, sizeof(git_oid));
+  abx__buf_add(request, spec->tip, sizeof(abx__oid));
   abx__buf_u8(request, walk->stop != NULL);
-  if (walk->stop) abx__buf_add(request, walk->stop, sizeof(git_oid));
+  if (walk->stop) abx__buf_add(request, walk->stop, sizeof(abx__oid));
   add_set(request, walk->unsure);
   add_set(request, walk->promised);
   abx__buf_string(request, spec->folder);

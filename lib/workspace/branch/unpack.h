@@ -11,7 +11,7 @@ enum { ABX__RECORD_HEAD = 9 };
 
 typedef struct abx__unpack_spec {
   const abx__git_walk *walk; /* only its sets and limits count */
-  const git_oid *tip;
+  const abx__oid *tip;
   const char *folder; /* with the guest's files in raw/, and sound objects in checked/ */
   const char *host_objects;
   json_t *outside; /* as keys, the other places that the user's repository leads to */

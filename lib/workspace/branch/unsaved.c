@@ -10,6 +10,7 @@
 #include "wire/transfer.h"
 #include "workspace/branch/committed.h"
 #include "workspace/branch/counterparts.h"
+#include "workspace/branch/target.h"
 #include "workspace/diff/listing.h"
 #include "workspace/file/beneath.h"
 #include "workspace/git/repository.h"
@@ -112,15 +113,16 @@ typedef struct ref_check {
   const json_t *refs, *copied, *counterparts, *commits;
   size_t first, end;
   json_t *latest, *pushed; /* by name; by id, with those that are kept otherwise */
-  git_odb *odb;
+  abx__odb *odb;
   bool opened;
 } ref_check;
 
 static bool is_saved(ref_check *check, const char *name, const char *id) {
-  git_oid oid;
+  abx__oid oid;
   if (abx__starts_with(id, "ref: ") || json_object_get(check->pushed, id)) return true;
-  /* Its ref tells only of the newest entry. */
-  if (strcmp(name, "refs/stash") == 0) return false;
+  /* Its ref tells only of the newest entry, but beneath one of the user's all are theirs. */
+  if (strcmp(name, "refs/stash") == 0)
+    return json_object_get(json_object_get(check->copied, "stash"), id) != NULL;
   if (strcmp(id, abx__json_string_or_empty(check->copied, "made_up")) == 0 ||
       json_object_get(json_object_get(check->copied, "exported"), id) ||
       json_object_get(check->counterparts, id))
@@ -128,8 +130,7 @@ static bool is_saved(ref_check *check, const char *name, const char *id) {
   if (json_object_get(json_object_get(check->copied, "landing"), id)) return false;
   if (!check->opened) check->odb = abx__repository_objects(check->copied);
   check->opened = true;
-  return check->odb && strlen(id) == ABX__OID_HEX_SIZE - 1 && git_oid_fromstr(&oid, id) == 0 &&
-         git_odb_exists_ext(check->odb, &oid, GIT_ODB_LOOKUP_NO_REFRESH);
+  return check->odb && abx__id_read(id, &oid) && abx__odb_has(check->odb, &oid);
 }
 
 static bool is_from_host(const char *name) {
@@ -214,7 +215,7 @@ json_t *abx__unsaved_refs(const char *store, const json_t *facts, const abx__cha
                        json_object(), json_object()};
     add_kept_ids(check.pushed, kept ? kept->refs : NULL, folder);
     failed = add_unsaved(&check, unsaved);
-    git_odb_free(check.odb);
+    abx__odb_free(check.odb);
     json_decref(check.latest);
     json_decref(check.pushed);
   }

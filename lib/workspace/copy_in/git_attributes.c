@@ -70,7 +70,7 @@ static int take_ignored(rewriter *self, const abx__scanned *item) {
       abx__table_find(&copy->copier->by_path, path) ||
       abx__ignores_judge(&scan->rules, path, false) != ABX__IGNORED)
     return 0;
-  abx__attributes source = {from, scan->job};
+  abx__attributes source = {from};
   ABX__TRY(abx__attributes_read_folder(&source, folder, &self->in, copy->error));
   if (*within)
     take_from_beneath(self, folder + strlen(from->prefix));
@@ -84,7 +84,7 @@ static int take_outer(rewriter *self) {
   abx__git_copy *copy = self->copy;
   const abx__scan *scan = &copy->copier->scan;
   const char *prefix = copy->from->prefix;
-  abx__attributes source = {copy->from, scan->job};
+  abx__attributes source = {copy->from};
   ABX__TRY(abx__attributes_read_system(&self->in, copy->error));
   take_from_above(self, prefix, true);
   ABX__TRY(abx__attributes_read_place(copy->from, ABX__USERS_ATTRIBUTES, &self->in, copy->error));

@@ -57,7 +57,7 @@ static int start_folder(abx__git_copy *copy) {
 
 int abx__git_start_filters(abx__git_copy *copy) {
   abx__git_filters *self = &copy->filters;
-  self->attributes = (abx__attributes){copy->from, copy->copier->spec->job};
+  self->attributes = (abx__attributes){copy->from};
   self->names = json_object();
   self->used = json_object();
   self->contents = json_object();

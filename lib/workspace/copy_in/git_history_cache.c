@@ -40,24 +40,6 @@ static bool take_id(abx__cur *bytes, size_t size, abx__oid *id) {
   return raw != NULL;
 }
 
-/* A failure counts as a no. */
-static bool descends(const abx__git_copy *copy, const abx__oid *commit, const abx__oid *ancestor) {
-  abx__oid_set met = {0};
-  abx__buf queue = {0};
-  bool found = false;
-  abx__buf_add(&queue, commit, sizeof *commit);
-  for (int rc = 0; rc >= 0 && !found && queue.len;) {
-    abx__oid next = abx__oid_of(queue.data, sizeof next);
-    abx__buf_consume(&queue, sizeof next);
-    found = abx__oid_equal(&next, ancestor);
-    if ((rc = abx__oid_add(&met, &next.key, NULL)) > 0)
-      rc = abx__odb_parents(copy->from->odb, &next, &queue, NULL);
-  }
-  abx__oid_set_free(&met);
-  abx__buf_free(&queue);
-  return found;
-}
-
 /* Returns 1, 0 if the history is shorter, or an error. */
 static int find_settled(const abx__git_copy *copy, abx__oid *out) {
   abx__buf parents = {0};
@@ -77,7 +59,7 @@ static int load(abx__git_copy *copy, abx__cur bytes, abx__oid *base) {
   abx__oid commit, id;
   uint32_t stored_checksum = abx__cur_u32(&bytes);
   if (stored_checksum != checksum(bytes) || !take_id(&bytes, copy->id_size, &commit) ||
-      !descends(copy, &copy->host_head, &commit))
+      !abx__odb_leads_to(copy->from->odb, &copy->host_head, &commit))
     return 0;
   *base = commit;
   copy->met_withheld = abx__cur_u8(&bytes);
@@ -127,7 +109,7 @@ int abx__git_want_settled_history(abx__git_copy *copy) {
   size_t remembered = copy->wanted.count;
   ABX__TRY(abx__git_want(copy, &settled));
   if (copy->wanted.count - remembered >= WORTH_SAVING &&
-      (abx__oid_is_zero(&base) || descends(copy, &settled, &base)))
+      (abx__oid_is_zero(&base) || abx__odb_leads_to(copy->from->odb, &settled, &base)))
     save(copy, &settled, folder, path);
   return 0;
 }

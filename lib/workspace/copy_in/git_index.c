@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "core/hash.h"
 #include "core/text.h"
 #include "wire/transfer.h"
 #include "workspace/copy_in/git_copy.h"
@@ -24,19 +23,6 @@ static bool cache_vouches(const abx__repository *from, const git_index_entry *en
          entry->file_size == (uint32_t)status->st_size && entry->file_size != 0 &&
          (mtime.tv_sec < written.tv_sec ||
           (mtime.tv_sec == written.tv_sec && mtime.tv_nsec < written.tv_nsec));
-}
-
-static bool is_its_lfs_file(abx__git_copy *copy, const abx__oid *id, const abx__content *content) {
-  abx__buf pointer = {.max = ABX__MAX_LFS_POINTER};
-  char hex[ABX__HASH_HEX_SIZE];
-  abx__state state = abx__state_of(content);
-  bool same = abx__odb_read(copy->from->odb, id, &pointer, NULL) >= 0 &&
-              abx__starts_with((const char *)pointer.data, "version https://git-lfs") &&
-              abx__content_sha256(content, state.hash, NULL) == 0;
-  abx__hex(hex, state.hash, sizeof state.hash);
-  same = same && strstr((const char *)pointer.data, hex);
-  abx__buf_free(&pointer);
-  return same;
 }
 
 static bool hash_file(abx__git_copy *copy, const abx__content *content, abx__oid *id) {
@@ -58,7 +44,7 @@ static bool matches(abx__git_copy *copy, const abx__index_entry *entry, const ab
   if (entry->git.file_size && entry->git.file_size != (uint32_t)item->status.st_size) return false;
   return cache_vouches(copy->from, &entry->git, &item->status) ||
          (hash_file(copy, content, &id) && abx__oid_equal(&id, &entry->id)) ||
-         is_its_lfs_file(copy, &entry->id, content);
+         abx__is_lfs_pointer_to(copy->from->odb, &entry->id, content);
 }
 
 /* Without running the filter, only a new size shows that such a file was edited. One of the same

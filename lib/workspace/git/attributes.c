@@ -47,18 +47,13 @@ int abx__attributes_read_place(const abx__repository *repository, abx__git_place
   return read_if_there(path, out, error);
 }
 
-static int read_from_tree(const git_tree *tree, const char *name, abx__buf *out,
-                          abx__error *error) {
-  git_tree_entry *entry = NULL;
-  git_blob *blob = NULL;
-  int rc = git_tree_entry_bypath(&entry, tree, name);
-  if (rc == 0 && S_ISREG(git_tree_entry_filemode(entry)))
-    rc = git_blob_lookup(&blob, git_tree_owner(tree), git_tree_entry_id(entry));
-  rc = rc == GIT_ENOTFOUND ? 0 : abx__git_check(rc, "cannot read a commit's attributes", error);
-  if (blob) abx__buf_add(out, git_blob_rawcontent(blob), git_blob_rawsize(blob));
-  git_blob_free(blob);
-  git_tree_entry_free(entry);
-  return out->bad ? abx__fail(error, ABX_ELIMIT, "%s is too large", ABX__SHOWN(name)) : rc;
+static int read_from_commit(const abx__attributes *self, const char *name, abx__buf *out,
+                            abx__error *error) {
+  abx__tree_entry entry;
+  int rc = abx__odb_find_path(self->objects, self->commit, name, &entry, error);
+  if (rc > 0 && S_ISREG(entry.mode)) rc = abx__odb_read(self->objects, &entry.id, out, error);
+  if (rc == ABX_ELIMIT) return abx__fail(error, rc, "%s is too large", ABX__SHOWN(name));
+  return rc >= 0 || rc == ABX_ENOENT ? 0 : rc;
 }
 
 int abx__attributes_read_folder(const abx__attributes *attributes, const char *folder,
@@ -66,7 +61,7 @@ int abx__attributes_read_folder(const abx__attributes *attributes, const char *f
   const abx__repository *repository = attributes->repository;
   char name[PATH_MAX], path[PATH_MAX];
   ABX__TRY(abx__path(name, error, "%s.gitattributes", folder));
-  if (attributes->tree) return read_from_tree(attributes->tree, name, out, error);
+  if (attributes->commit) return read_from_commit(attributes, name, out, error);
   ABX__TRY(abx__path(path, error, "%s/%s", repository->top, name));
   int rc = abx__read_rules(AT_FDCWD, path, O_NOFOLLOW, out, error);
   if (rc != ABX_ENOENT) return rc;
@@ -139,5 +134,5 @@ void abx__attributes_free(abx__attributes *attributes) {
   json_decref(attributes->users);
   json_decref(attributes->info);
   json_decref(attributes->by_folder);
-  *attributes = (abx__attributes){attributes->repository, attributes->job};
+  *attributes = (abx__attributes){attributes->repository, attributes->objects};
 }

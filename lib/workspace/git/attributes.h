@@ -35,8 +35,8 @@ int abx__read_rules(int at, const char *name, int flags, abx__buf *out, abx__err
 typedef struct abx__attributes {
   /* Given. */
   const abx__repository *repository;
-  abx__job *job;
-  const git_tree *tree; /* that has the .gitattributes files; NULL for the working tree */
+  abx__odb *objects;
+  const abx__oid *commit; /* in `objects`, with the .gitattributes; NULL for the working tree */
 
   json_t *macros, *system, *users, *info, *by_folder;
   uint64_t work; /* lines that were read or tried */

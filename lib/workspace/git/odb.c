@@ -3,12 +3,16 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include "core/fs.h"
 #include "core/text.h"
+#include "workspace/git/pack.h"
 
 enum {
   MAX_ALTERNATE_DEPTH = 5, /* as for git */
@@ -38,6 +42,8 @@ abx__odb *abx__odb_new(size_t id_size) {
   if (odb) odb->id_size = id_size;
   return odb;
 }
+
+size_t abx__odb_id_size(const abx__odb *odb) { return odb->id_size; }
 
 const char *abx__odb_folder(const abx__odb *odb, size_t position) {
   char *const *folders = (void *)odb->folders.data;
@@ -181,6 +187,10 @@ static void remember(abx__odb *odb, const uint8_t *entry, git_object_t type, con
   odb->cached_bytes += data->len;
 }
 
+static int fail_damaged(const abx__odb_pack *pack, abx__error *error) {
+  return abx__fail(error, ABX_EPROTO, "the pack %s is damaged", ABX__SHOWN(pack->stem));
+}
+
 typedef struct chain_link {
   const uint8_t *entry;
   abx__cur deflated;
@@ -200,7 +210,7 @@ static int read_base(abx__odb *odb, const abx__odb_pack *pack, uint64_t offset, 
       return base->bad ? abx__fail_memory(error) : (int)slot->type;
     }
     if (!abx__pack_entry_parse(&bytes, offset, &pack->index, &head) || chain->bad)
-      return abx__fail(error, ABX_EPROTO, "the pack %s is damaged", ABX__SHOWN(pack->stem));
+      return fail_damaged(pack, error);
     if (head.base) {
       abx__buf_add(chain, &(chain_link){entry, bytes, head.size}, sizeof(chain_link));
       continue;
@@ -254,6 +264,8 @@ static bool find_packed(const abx__odb *odb, const abx__oid *id, location *out) 
 }
 
 static int find(abx__odb *odb, const abx__oid *id, location *out, abx__error *error) {
+  if (!abx__is_zero(id->bytes + odb->id_size, sizeof *id - odb->id_size))
+    return abx__fail(error, ABX_ENOENT, "that id is of another hash");
   if (find_packed(odb, id, out)) return 0;
   const char *folder, *hex = ABX__OID_TEXT(id, odb->id_size);
   for (size_t i = 0; (folder = abx__odb_folder(odb, i)); i++) {
@@ -269,17 +281,41 @@ bool abx__odb_has(abx__odb *odb, const abx__oid *id) {
   return find(odb, id, &found, NULL) == 0;
 }
 
+/* Sets `type` also if the object is too large. */
+static int read_loose(const char *path, git_object_t *type, abx__buf *out, abx__error *error) {
+  abx__cur file = {0};
+  ABX__TRY(map_file(path, "", &file, error));
+  int rc = abx__unpack_loose(file, type, out, error);
+  unmap(file);
+  return rc == ABX_EPROTO ? abx__fail(error, rc, "%s is damaged", ABX__SHOWN(path)) : rc;
+}
+
 int abx__odb_read(abx__odb *odb, const abx__oid *id, abx__buf *out, abx__error *error) {
   location found;
   ABX__TRY(find(odb, id, &found, error));
   if (found.pack) return read_packed(odb, found.pack, found.offset, out, error);
-  abx__cur file = {0};
   git_object_t type = GIT_OBJECT_INVALID;
-  ABX__TRY(map_file(found.path, "", &file, error));
-  int rc = abx__unpack_loose(file, &type, out, error);
-  unmap(file);
-  if (rc == ABX_EPROTO) return abx__fail(error, rc, "%s is damaged", ABX__SHOWN(found.path));
-  return rc < 0 ? rc : type;
+  ABX__TRY(read_loose(found.path, &type, out, error));
+  return type;
+}
+
+int abx__odb_type(abx__odb *odb, const abx__oid *id, abx__error *error) {
+  location found;
+  abx__pack_entry head = {0};
+  ABX__TRY(find(odb, id, &found, error));
+  if (!found.pack) {
+    abx__buf start = {.max = 1};
+    int rc = read_loose(found.path, &head.type, &start, error);
+    abx__buf_free(&start);
+    return rc < 0 && rc != ABX_ELIMIT ? rc : head.type;
+  }
+  for (size_t depth = 0; depth < MAX_CHAIN; depth++, found.offset = head.base) {
+    abx__cur bytes = found.pack->bytes;
+    abx__cur_take(&bytes, (size_t)found.offset);
+    if (!abx__pack_entry_parse(&bytes, found.offset, &found.pack->index, &head)) break;
+    if (!head.base) return head.type;
+  }
+  return fail_damaged(found.pack, error);
 }
 
 static int find_beneath(abx__odb *odb, const char *path, abx__tree_entry *entry, abx__buf *bytes,
@@ -320,4 +356,83 @@ int abx__odb_parents(abx__odb *odb, const abx__oid *commit, abx__buf *out, abx__
       abx__buf_add(out, &id, sizeof id);
   abx__buf_free(&bytes);
   return out->bad ? abx__fail_memory(error) : rc < 0 && rc != ABX_ENOENT ? rc : 0;
+}
+
+bool abx__odb_leads_to(abx__odb *odb, const abx__oid *tip, const abx__oid *commit) {
+  abx__oid_set met = {0};
+  abx__buf queue = {0};
+  bool found = false;
+  abx__buf_add(&queue, tip, sizeof *tip);
+  for (int rc = 0; rc >= 0 && !found && queue.len;) {
+    abx__oid next = abx__oid_of(queue.data, sizeof next);
+    abx__buf_consume(&queue, sizeof next);
+    found = abx__oid_equal(&next, commit);
+    if ((rc = abx__oid_add(&met, &next.key, NULL)) > 0)
+      rc = abx__odb_parents(odb, &next, &queue, NULL);
+  }
+  abx__oid_set_free(&met);
+  abx__buf_free(&queue);
+  return found;
+}
+
+/* ---- Writing --------------------------------------------------------------------------------- */
+
+typedef struct deflater {
+  z_stream stream;
+  int fd;
+} deflater;
+
+/* With NULL data it ends the stream. */
+static int deflate_piece(void *user, const void *data, size_t len, abx__error *error) {
+  deflater *self = user;
+  uint8_t packed[16384];
+  for (int status = Z_OK; data ? len > 0 : status != Z_STREAM_END;) {
+    uInt given = self->stream.avail_in = (uInt)ABX__MIN(len, sizeof packed);
+    self->stream.next_in = data;
+    self->stream.next_out = packed;
+    self->stream.avail_out = sizeof packed;
+    if ((status = deflate(&self->stream, data ? Z_NO_FLUSH : Z_FINISH)) < 0)
+      return abx__fail(error, ABX_ESYS, "cannot compress a git object");
+    if (abx__write_all(self->fd, packed, sizeof packed - self->stream.avail_out) < 0)
+      return abx__fail_errno(error, "cannot write a git object");
+    if (data) data = self->stream.next_in;
+    len -= given - self->stream.avail_in;
+  }
+  return 0;
+}
+
+static int write_loose(int fd, git_object_t type, const abx__content *content, abx__error *error) {
+  char head[32];
+  int len = snprintf(head, sizeof head, "%s %llu", git_object_type2string(type),
+                     (unsigned long long)content->size);
+  deflater self = {.fd = fd};
+  if (deflateInit(&self.stream, Z_BEST_SPEED) != Z_OK) return abx__fail_memory(error);
+  int rc = deflate_piece(&self, head, (size_t)len + 1, error);
+  if (rc == 0) rc = abx__content_stream(content, deflate_piece, &self, error);
+  if (rc == 0) rc = deflate_piece(&self, NULL, 0, error);
+  deflateEnd(&self.stream);
+  return rc;
+}
+
+int abx__odb_write(abx__odb *odb, git_object_t type, const abx__content *content, abx__oid *id,
+                   abx__error *error) {
+  char path[PATH_MAX], draft[PATH_MAX];
+  unsigned long long mark;
+  ABX__TRY(abx__oid_hash(odb->id_size, type, content, id, error));
+  if (abx__odb_has(odb, id)) return 0;
+  const char *folder = abx__odb_folder(odb, 0), *hex = ABX__OID_TEXT(id, odb->id_size);
+  if (!folder) return abx__fail(error, ABX_ENOENT, "git's folder of objects is gone");
+  ABX__TRY(abx__random(&mark, sizeof mark, error));
+  ABX__TRY(abx__path(path, error, "%s/%.2s", folder, hex));
+  ABX__TRY(abx__make_folders(path, 0777, error));
+  /* Git prunes what a crash leaves under such a name. */
+  ABX__TRY(abx__path(draft, error, "%s/tmp_obj_%llx", path, mark));
+  ABX__TRY(abx__path(path, error, "%s/%.2s/%s", folder, hex, hex + 2));
+  int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+  if (fd < 0) return abx__fail_errno(error, "cannot write in %s", ABX__SHOWN(folder));
+  int rc = write_loose(fd, type, content, error);
+  if ((close(fd) != 0 && rc == 0) || (rc == 0 && rename(draft, path) != 0))
+    rc = abx__fail_errno(error, "cannot write in %s", ABX__SHOWN(folder));
+  if (rc < 0) unlink(draft);
+  return rc;
 }

@@ -96,3 +96,12 @@ void abx__tree_add(abx__buf *tree, size_t id_size, uint32_t mode, const char *na
   abx__buf_u8(tree, 0);
   abx__buf_add(tree, id->bytes, id_size);
 }
+
+int abx__tree_order(const char *a, size_t a_len, bool a_is_tree, const char *b, size_t b_len,
+                    bool b_is_tree) {
+  size_t len = ABX__MIN(a_len, b_len);
+  int order = memcmp(a, b, len);
+  int left = a_len > len ? (uint8_t)a[len] : a_is_tree ? '/' : 0;
+  int right = b_len > len ? (uint8_t)b[len] : b_is_tree ? '/' : 0;
+  return order ? order : left - right;
+}

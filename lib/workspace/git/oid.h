@@ -47,3 +47,6 @@ typedef struct abx__tree_entry {
 bool abx__tree_next(abx__cur *tree, size_t id_size, abx__tree_entry *out);
 void abx__tree_add(abx__buf *tree, size_t id_size, uint32_t mode, const char *name, size_t len,
                    const abx__oid *id);
+/* Compares two entries' names as git sorts them: a folder's as if it ended with a slash. */
+int abx__tree_order(const char *a, size_t a_len, bool a_is_tree, const char *b, size_t b_len,
+                    bool b_is_tree);

@@ -242,17 +242,35 @@ bool abx__refs_resolve(const abx__repository *repository, const json_t *refs, co
   return abx__oid_parse(value, repository->id_size, out);
 }
 
+int abx__refs_find(const abx__repository *repository, abx__job *job, const char *name,
+                   abx__oid *out, abx__error *error) {
+  json_t *refs;
+  *out = (abx__oid){0};
+  ABX__TRY(abx__refs_read(repository, job, &refs, error));
+  bool found = abx__refs_resolve(repository, refs, name, out);
+  json_decref(refs);
+  return found;
+}
+
+/* libgit2 does it where it can, since git may not be installed. */
 int abx__refs_update(const abx__repository *repository, abx__job *job, const char *name,
                      const abx__oid *old, const abx__oid *new, const char *message,
                      abx__error *error) {
-  static const abx__oid none;
+  size_t id_size = repository->id_size;
   const char *args[] = {"update-ref",
                         "--no-deref",
                         "-m",
                         message,
                         name,
-                        ABX__OID_TEXT(new ? new : &none, repository->id_size),
-                        ABX__OID_TEXT(old ? old : &none, repository->id_size),
+                        ABX__OID_TEXT(new, id_size),
+                        ABX__OID_TEXT(old, id_size),
                         NULL};
-  return abx__git_run(job, repository->top, args, NULL, error);
+  if (!repository->git) return abx__git_run(job, repository->top, args, NULL, error);
+  git_reference *made = NULL;
+  bool exists = !abx__oid_is_zero(old), stays = !abx__oid_is_zero(new);
+  int rc = git_reference_create_matching(&made, repository->git, name, &(stays ? new : old)->key,
+                                         exists, exists ? &old->key : NULL, message);
+  if (rc == 0 && !stays) rc = git_reference_delete(made);
+  git_reference_free(made);
+  return abx__git_check(rc, exists ? "cannot move the branch" : "cannot make the branch", error);
 }

@@ -11,6 +11,9 @@ int abx__refs_read(const abx__repository *repository, abx__job *job, json_t **ou
 /* Follows symbolic refs. False if the ref leads to no id. */
 bool abx__refs_resolve(const abx__repository *repository, const json_t *refs, const char *name,
                        abx__oid *out);
+/* Looks one up. Returns 1, 0 if it leads to no id, or an error. */
+int abx__refs_find(const abx__repository *repository, abx__job *job, const char *name,
+                   abx__oid *out, abx__error *error);
 /* Whether each work tree has its own. */
 bool abx__ref_is_per_worktree(const char *name);
 
@@ -18,7 +21,7 @@ bool abx__ref_is_per_worktree(const char *name);
 int abx__refs_read_logs(const abx__repository *repository, abx__job *job, const json_t *refs,
                         json_t **out, abx__error *error);
 
-/* Moves a ref from `old` to `new`, and fails if it is elsewhere. A NULL id stands for no ref. */
+/* Moves a ref from `old` to `new`, and fails if it is elsewhere. A zero id stands for no ref. */
 int abx__refs_update(const abx__repository *repository, abx__job *job, const char *name,
                      const abx__oid *old, const abx__oid *new, const char *message,
                      abx__error *error);

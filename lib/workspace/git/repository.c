@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/text.h"
+#include "workspace/file/beneath.h"
 #include "workspace/git/libgit.h"
 
 int abx__git_check(int result, const char *what, abx__error *error) {
@@ -73,25 +74,18 @@ static void check_format(abx__repository *self) {
   }
 }
 
-/* libgit2 reads the objects of any SHA-1 repository, even of one that it will not open. */
 static int open_objects(abx__repository *self, abx__error *error) {
   char path[PATH_MAX];
   ABX__TRY(abx__path(path, error, "%s/objects", self->common));
   if (!(self->odb = abx__odb_new(self->id_size))) return abx__fail_memory(error);
-  ABX__TRY(abx__odb_add_folder(self->odb, path, error));
-  if (self->problem.code || self->has_reftables || self->id_size != ABX__OID_SIZE) close_git(self);
-  if (self->git || self->problem.code || self->id_size != ABX__OID_SIZE) return 0;
-  git_odb *objects = NULL;
-  int rc = git_odb_open(&objects, path);
-  if (rc == 0) rc = git_repository_wrap_odb(&self->git, objects);
-  git_odb_free(objects);
-  return abx__git_check(rc, "cannot open it", error);
+  return abx__odb_add_folder(self->odb, path, error);
 }
 
 static int read_contents(abx__repository *self, abx__job *job, abx__error *error) {
   ABX__TRY(abx__repository_read_config(self, job, error));
   self->any_case = abx__repository_flag(self, "core.ignorecase");
   check_format(self);
+  if (self->problem.code || self->has_reftables || self->id_size != ABX__OID_SIZE) close_git(self);
   if (!*self->gitdir) return 0;
   ABX__TRY(open_objects(self, error));
   abx__error cause;
@@ -146,17 +140,36 @@ int abx__repository_approve(abx__repository *repository, abx__asker *asker, abx_
   return rc < 0 ? rc : 0;
 }
 
-git_odb *abx__repository_objects(const json_t *copied) {
+abx__odb *abx__repository_objects(const json_t *copied) {
   abx__repository *self = NULL;
-  git_odb *objects = NULL;
+  abx__odb *objects = NULL;
   const char *top = abx__json_string(copied, "top");
   const json_t *approved = json_object_get(copied, "outside");
   /* A box without that list was made before there was one. */
   if (top && locate(top, "", "", &self, NULL) == 0 &&
-      (!approved || abx__repository_approve(self, NULL, NULL, approved, NULL) == 0) && self->git)
-    git_repository_odb(&objects, self->git);
+      (!approved || abx__repository_approve(self, NULL, NULL, approved, NULL) == 0) &&
+      !self->problem.code) {
+    self->id_size = abx__json_bool(copied, "sha256") ? ABX__MAX_OID_SIZE : ABX__OID_SIZE;
+    if (open_objects(self, NULL) == 0) {
+      objects = self->odb;
+      self->odb = NULL;
+    }
+  }
   abx__repository_free(self);
   return objects;
+}
+
+bool abx__is_lfs_pointer_to(abx__odb *odb, const abx__oid *id, const abx__content *content) {
+  abx__buf pointer = {.max = ABX__MAX_LFS_POINTER};
+  char hex[ABX__HASH_HEX_SIZE];
+  abx__state state = abx__state_of(content);
+  bool same = abx__odb_read(odb, id, &pointer, NULL) >= 0 &&
+              abx__starts_with((const char *)pointer.data, "version https://git-lfs") &&
+              abx__content_sha256(content, state.hash, NULL) == 0;
+  abx__hex(hex, state.hash, sizeof state.hash);
+  same = same && strstr((const char *)pointer.data, hex);
+  abx__buf_free(&pointer);
+  return same;
 }
 
 void abx__repository_free(abx__repository *repository) {

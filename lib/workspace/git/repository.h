@@ -25,7 +25,7 @@ typedef struct abx__repository {
 
   abx__error problem;  /* why it is refused, or cannot be read */
   abx__odb *odb;       /* NULL if .git is no repository */
-  git_repository *git; /* NULL with a problem, or under SHA-256. It may have only the objects */
+  git_repository *git; /* NULL with a problem, or if libgit2 does not know its format */
   json_t *settings;    /* as git resolves them, in order: [key, value, is the repository's own] */
   json_t *latest;      /* the last of them for each key */
   size_t id_size;
@@ -51,7 +51,10 @@ void abx__repository_free(abx__repository *repository);
 
 /* The objects of a repository that was copied into a box, from its entry in the store's facts.
  * NULL if they cannot be read, or it now leads to a place that was not approved. */
-git_odb *abx__repository_objects(const json_t *copied);
+abx__odb *abx__repository_objects(const json_t *copied);
+
+/* Whether that blob is the Git LFS pointer for `content`. */
+bool abx__is_lfs_pointer_to(abx__odb *odb, const abx__oid *id, const abx__content *content);
 
 /* Turns a result of libgit2 into 0, or an error that starts with `what`. */
 int abx__git_check(int result, const char *what, abx__error *error);

@@ -61,7 +61,8 @@ STATES = {
               "git last origin; git last FETCH_HEAD; git last @{u}; edit f 1; git remote -v"),
     "linked": ("mv $PWD ../../bare; cd ../../bare; mv .git ../bare.git; cd ../bare.git;"
                "git config core.bare true; git worktree add ../project/linked topic;"
-               "cd ../project/linked; git bisect start topic topic~3", "git bisect good"),
+               "cd ../project/linked; git bisect start topic topic~3",
+               "git bisect good >&2; git last bisect/bad"),
     "hooks": ("hook .git/hooks/commit-msg 'echo Checked >> $1'; hook tools/check 'echo ran > log';"
               "ln -s ../../tools/check .git/hooks/pre-commit", "edit f 1; cat log"),
     "husky": ("hook .husky/pre-commit 'exit 1'; save hooks; git config core.hooksPath .husky/_;"
@@ -127,8 +128,35 @@ def test_every_format_gives_the_same_answers(sandbox, hash, refs):
     path = newer_git(sandbox) if refs == "reftable" else sandbox.env["PATH"]
     in_box, on_host = compare(sandbox, STATES, PATH=path, GIT_DEFAULT_HASH=hash,
                               GIT_DEFAULT_REF_FORMAT=refs)
-    for state in STATES:
-        assert in_box[state] == on_host[state] != [], state
+    assert list(on_host) == list(STATES) and in_box == on_host
+
+
+@pytest.mark.parametrize("hash, refs, folder", [
+    ("sha256", "files", "."), pytest.param("sha256", "files", "d", marks=pytest.mark.slow),
+    pytest.param("sha1", "reftable", ".", marks=pytest.mark.slow),
+    pytest.param("sha256", "reftable", "d", marks=pytest.mark.slow)])
+def test_commits_come_back_in_every_format(sandbox, hash, refs, folder):
+    if refs == "reftable":
+        sandbox.env["PATH"] = newer_git(sandbox)
+    sandbox.host("sh", "-ec", HELPERS + "git init -q .; mkdir d; seq 999 > d/f; edit top 0",
+                 env={"GIT_DEFAULT_HASH": hash, "GIT_DEFAULT_REF_FORMAT": refs})
+    box = sandbox.start("box", cwd=sandbox.project / folder)
+    path = "f" if folder == "d" else "d/f"
+    box.sh(HELPERS + f"for n in 1000 1001; do seq $n > {path}; save $n; done; git repack -qad")
+    assert "branch main" in sandbox("rm", "box", status=125).stderr
+    assert "2 commits" in sandbox("export", "box", "--branch", "work").stdout
+    box.sh(HELPERS + "edit .envrc risky")
+    assert ".envrc" in sandbox("export", "box", "--branch", "work", status=1).stderr
+    head = box.sh(HELPERS + f"git reset -q --hard HEAD~; git mv {path} {path}2; save moved;"
+                  "git rev-parse HEAD").stdout
+    sandbox("export", "box", "--branch", "work")
+    assert folder == "d" or sandbox.git("rev-parse", "work") == head
+    assert sandbox.git("ls-tree", "-r", "--name-only", "work").split() == ["d/f2", "top"]
+    sandbox.git("fsck", "--strict")
+    sandbox("undo", cwd=sandbox.project / folder)
+    assert sandbox.git("log", "--format=%s", "work").splitlines() == ["1001", "1000", "top 0"]
+    sandbox("export", "box", "--branch", "work")
+    sandbox("rm", "box")
 
 
 TOKEN = "ghp_CANARY" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5"
@@ -184,6 +212,6 @@ def test_stored_large_files_go_in_and_the_users_own_state_is_no_unsaved_work(san
         mkdir -p .jj/repo/store; echo '/*' > .jj/.gitignore; echo x > .jj/repo/store/git_target""")
     result = sandbox("run", "--name", "box", "--", "sh", "-ec", """
         cat annexed; git checkout -q HEAD~2; cat a.bin; git checkout -q main
-        ! grep -r CANARY .git""")
+        git stash drop -q; git pack-refs --all; ! grep -r CANARY .git""")
     assert result.stdout.split() == ["annexed", "old"]
     assert "also held" not in sandbox("rm").stderr

@@ -10,7 +10,7 @@
 
 static bool commit_passes(const char *text) {
   abx__buf links = {0};
-  bool passes = !abx__git_check_commit(abx__cur_of(text, strlen(text)), &links);
+  bool passes = !abx__git_check_commit(abx__cur_of(text, strlen(text)), ABX__OID_SIZE, &links);
   abx__buf_free(&links);
   return passes;
 }
@@ -21,7 +21,7 @@ static bool tree_passes(const char *const *entries) {
     abx__buf_add(&tree, *entries, strlen(*entries) + 1);
     abx__buf_add(&tree, ID, ABX__OID_SIZE);
   }
-  bool passes = !abx__git_check_tree(abx__cur_of(tree.data, tree.len), &links);
+  bool passes = !abx__git_check_tree(abx__cur_of(tree.data, tree.len), ABX__OID_SIZE, &links);
   abx__buf_free(&tree);
   abx__buf_free(&links);
   return passes;
