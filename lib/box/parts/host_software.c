@@ -7,7 +7,7 @@
 
 enum { FORGETS = 5 };
 
-static uint64_t software_stamp(const abx_box *box) {
+uint64_t abx__host_software_stamp(const abx_box *box) {
   static const char *const paths[] = {"/var/lib/dpkg/status",
                                       "/var/lib/rpm/rpmdb.sqlite",
                                       "/var/lib/pacman/local",
@@ -25,7 +25,7 @@ static uint64_t software_stamp(const abx_box *box) {
 }
 
 static void attach(abx_box *box) {
-  box->image->software_stamp = software_stamp(box);
+  box->image->software_stamp = abx__host_software_stamp(box);
   box->image->forgets_left = box->resumed && box->image->software_stamp;
   abx__box_step_done(box, NULL);
 }
@@ -35,7 +35,7 @@ static void ignore_outcome(void *user, const abx__error *error) { (void)user, (v
 /* A name that is in use stays cached, so the guest is asked again at the next few heartbeats. */
 static void follow_installs(abx_box *box) {
   abx__rpc_spec spec = {.service = "forget_names", .done = ignore_outcome};
-  uint64_t now = software_stamp(box);
+  uint64_t now = abx__host_software_stamp(box);
   if (now != box->image->software_stamp) box->image->forgets_left = FORGETS;
   box->image->software_stamp = now;
   if (box->image->forgets_left && abx__rpc_start(box->link, &spec, NULL, &(abx__error){0}) == 0)

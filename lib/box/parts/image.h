@@ -25,6 +25,8 @@ struct abx__image_state {
 int abx__box_choose_image(abx_box *box, abx__job *job, abx__error *error);
 /* The user of the box's last start, if it has a stored image. */
 bool abx__box_pinned_user(const abx_box *box, abx__account *account);
+/* It changes when the host installs software. 0 unless the box has the `host` image. */
+uint64_t abx__host_software_stamp(const abx_box *box);
 /* The index of the layer among the plan's disks. */
 int abx__box_layer_disk(const abx_box *box, abx__error *error);
 /* A guest path with ~ expanded and no empty, "." or ".." component. "/" is refused. */

@@ -3,12 +3,14 @@
  * result, and KEY for all else that went into it. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "box/changes/workspace.h"
+#include "box/parts/image.h"
 #include "box/parts/setup.h"
 #include "core/fs.h"
 #include "core/hash.h"
@@ -16,6 +18,7 @@
 #include "os/sparse.h"
 
 enum { FORMAT_VERSION = 2, LIFETIME_S = 7 * 24 * 3600, MAX_LOCKFILE = 128 << 20, DIGITS = 32 };
+enum { MAX_MOUNTED_FILES = 200000 };
 
 // clang-format off
 static const char *const usual_lockfiles[] = {
@@ -82,6 +85,51 @@ static void add_machine(abx__buf *key, const abx_box *box, const json_t *setting
       abx__buf_string(key, box->plan.disks[i].path);
 }
 
+/* Any change to a file moves its ctime, and nothing can set that back. The order is the
+ * folders' own, so a different one only costs a set-up. False if there are too many files. */
+static bool add_change_times(abx__hash *hash, const char *path, bool is_deep, size_t *left) {
+  FTS *files =
+      fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+  if (!files) return false;
+  for (FTSENT *file; *left > 0 && (file = fts_read(files)); --*left) {
+    if (file->fts_info != FTS_NS)
+      abx__hash_add(hash, &file->fts_statp->st_ctim, sizeof file->fts_statp->st_ctim);
+    if (!is_deep) fts_set(files, file, FTS_SKIP);
+  }
+  fts_close(files);
+  return *left > 0;
+}
+
+/* What the set-up can read of the host. A toolchain counts by its top and its folders on PATH,
+ * which an upgrade changes. False if that cannot be told in good time. */
+static bool add_host_files(abx__buf *key, const abx_box *box, const abx__settings *settings) {
+  abx__hash hash;
+  abx__hash_start(&hash);
+  size_t left = MAX_MOUNTED_FILES, index;
+  bool good = true;
+  for (size_t i = 0; good && i < settings->mounts.count; i++)
+    good = add_change_times(&hash, settings->mounts.items[i].host, true, &left);
+  for (size_t i = 0; good && i < settings->tools.count; i++)
+    good = add_change_times(&hash, settings->tools.items[i], true, &left);
+  for (size_t i = 0; good && i < settings->files.count; i++)
+    if (settings->files.items[i].from)
+      good = add_change_times(&hash, settings->files.items[i].from, true, &left);
+  const char *at;
+  json_t *item;
+  json_object_foreach(json_object_get(settings->host_tools, "files"), at, item) {
+    const char *from = abx__json_string(item, "from");
+    good = good && (!from || add_change_times(&hash, from, false, &left));
+  }
+  json_array_foreach(json_object_get(settings->host_tools, "path"), index, item) {
+    good = good && add_change_times(&hash, json_string_value(item), false, &left);
+  }
+  uint8_t digest[ABX__HASH_SIZE];
+  abx__hash_finish(&hash, digest);
+  abx__buf_add(key, digest, sizeof digest);
+  abx__buf_u64(key, abx__host_software_stamp(box));
+  return good;
+}
+
 int abx__setup_cache_find(const abx_box *box, const abx__setup_settings *setup,
                           const abx__settings *settings, char out[PATH_MAX], abx__error *error) {
   const char *root = abx__workspace_root(box);
@@ -92,6 +140,7 @@ int abx__setup_cache_find(const abx_box *box, const abx__setup_settings *setup,
   add_machine(&key, box, settings->document);
   abx__json_dump(&key, setup->document, true);
   int rc = root ? add_files(&key, root, setup->lockfiles, error) : 1;
+  if (rc > 0 && !add_host_files(&key, box, settings)) rc = 0;
   if (key.bad) rc = abx__fail_memory(error);
   if (rc > 0) {
     abx__hash_hex(box->project, strlen(box->project), project);

@@ -122,6 +122,18 @@ def test_an_untrusted_box_leaves_nothing_in_the_cache(sandbox):
     assert run(sandbox, policy, "cat ~/who", "--rm").stdout == "me"
 
 
+def test_a_change_deep_in_a_mount_runs_setup_again(sandbox):
+    sandbox.write({"go.sum": "one"})
+    write_files(sandbox.root / "lib", {"src/version": "1"})
+    policy = sandbox.policy('return { mounts = { ["/lib2"] = "%s" }, setup = { run = { "cat '
+                            '/lib2/src/version /proc/sys/kernel/random/uuid >~/got" } } }' %
+                            (sandbox.root / "lib"))
+    first = run(sandbox, policy, "cat ~/got", "--rm").stdout
+    assert first[0] == "1" and run(sandbox, policy, "cat ~/got", "--rm").stdout == first
+    (sandbox.root / "lib/src/version").write_text("2")
+    assert run(sandbox, policy, "cat ~/got", "--rm").stdout[0] == "2"
+
+
 @pytest.mark.slow
 def test_what_runs_setup_again_and_what_never_does(sandbox, web):
     sandbox.write({"go.sum": "one"})
