@@ -1,6 +1,7 @@
 /* Merges checked layers into the settings and the rules. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/fs.h"
 #include "core/text.h"
@@ -257,9 +258,14 @@ static bool is_taken(const json_t *settings, const char *key, const char *name) 
   return taken;
 }
 
-static bool is_among_host_tools(const json_t *settings, const char *path) {
+/* Whether a tool would go first in PATH, and `host_tools` has it anyway. */
+static bool is_covered(const json_t *settings, const char *path) {
+  char bin[PATH_MAX];
   const char *at;
   json_t *file;
+  if (!abx__ends_with(path, "/bin") &&
+      (abx__path(bin, NULL, "%s/bin", path) < 0 || access(bin, X_OK) != 0))
+    return false;
   json_object_foreach(json_object_get(json_object_get(settings, "host_tools"), "files"), at, file) {
     if (json_object_get(file, "from") && abx__path_within(path, at)) return true;
   }
@@ -272,7 +278,7 @@ static void drop_covered_tools(abx__policy *policy) {
   EACH_LAYER(layer, policy) {
     json_t *own = layer->built_in ? json_object_get(layer->table, "tools") : NULL;
     for (size_t i = json_array_size(own); i-- > 0;) {
-      if (!is_among_host_tools(policy->merged, json_string_value(json_array_get(own, i)))) continue;
+      if (!is_covered(policy->merged, json_string_value(json_array_get(own, i)))) continue;
       for (size_t j = json_array_size(all); j-- > 0;)
         if (json_equal(json_array_get(all, j), json_array_get(own, i))) json_array_remove(all, j);
       json_array_remove(own, i);
