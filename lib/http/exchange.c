@@ -119,8 +119,18 @@ static bool obey_verdict(abx__exchange *exchange) {
   return false;
 }
 
+/* Meanwhile the request's body is thrown away. */
+static bool reply_waits(abx__exchange *exchange) {
+  const abx__reply *reply = exchange->judgement.reply;
+  if (!reply || !reply->waits_for_request || exchange->upload.ended) return false;
+  exchange->verdict = exchange->judgement.verdict;
+  if (exchange->upload.data.len > 0) abx__conn_again(exchange->conn);
+  abx__buf_free(&exchange->upload.data);
+  return true;
+}
+
 static void check_credentials(abx__exchange *exchange) {
-  if (!obey_verdict(exchange)) return;
+  if (reply_waits(exchange) || !obey_verdict(exchange)) return;
   exchange->verdict = exchange->judgement.verdict;
   if (abx__logins_claim(exchange)) {
     move_to(exchange, ABX__FOR_LOGIN);

@@ -302,11 +302,12 @@ static void check_body(abx__trial *trial) {
                           &why) == 0)
     return;
   deny(trial, check->rule, why.text);
-  /* Git hangs on a report that comes before it has sent its pack. */
-  if (check->reply_type && trial->body_whole &&
-      (abx__question_respond(judgement, 200, check->reply.data, check->reply.len, NULL) < 0 ||
-       abx__headers_set(&judgement->reply->headers, "Content-Type", check->reply_type) < 0))
+  if (!check->reply_type) return;
+  if (abx__question_respond(judgement, 200, check->reply.data, check->reply.len, NULL) < 0 ||
+      abx__headers_set(&judgement->reply->headers, "Content-Type", check->reply_type) < 0)
     abx__question_drop_reply(judgement);
+  else
+    judgement->reply->waits_for_request = true; /* git hangs on a report that overtakes its pack */
 }
 
 static void report_push(const abx__trial *trial) {

@@ -67,6 +67,7 @@ typedef struct abx__reply {
   int status;
   abx__headers headers; /* without Content-Length or other framing */
   abx__buf body;
+  bool waits_for_request; /* it is sent only once the request's body has ended */
 } abx__reply;
 
 /* May be copied. Its strings live as long as the policy. */

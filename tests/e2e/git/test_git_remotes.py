@@ -97,7 +97,7 @@ def test_a_large_push_from_a_shallow_clone_is_judged_too(world, remote):
         git -c core.compression=0 add big; git commit -qm Big; git config core.compression 0
         git push origin main || git push origin @:refs/heads/agent/big; git rev-parse HEAD""")
     refs = world.served.refs(REPOSITORY[remote])
-    assert "the policy's `branches`" in result.stderr
+    assert "main -> main (agentbox: the policy's `branches`" in result.stderr
     assert refs["refs/heads/agent/big"] == result.stdout.strip() != refs["refs/heads/main"]
 
 
