@@ -5,7 +5,8 @@
 #include "policy/owner.h"
 #include "wire/link.h"
 
-enum { ABX__MAX_SSH_CALLS = 16 }; /* at once; further ones wait in the guest */
+/* At once; further ones wait in the guest. By default sshd drops some beyond ten that log in. */
+enum { ABX__MAX_SSH_CALLS = 8 };
 
 typedef struct abx__ssh_relay abx__ssh_relay;
 

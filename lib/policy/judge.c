@@ -356,7 +356,7 @@ bool abx__judge(abx__policy *policy, abx__judgement *judgement) {
   abx__judge_end(judgement);
   if (!apply_rules(policy, &judgement->question, &judgement->verdict, &by_rules)) return true;
   abx__body_check body_check = {0};
-  abx__rules_find_body_check(&policy->rules, &judgement->question, &body_check);
+  abx__rules_find_body_check(&policy->rules, &policy->settings, &judgement->question, &body_check);
   if (!policy->has_hook[judgement->question.hook] && by_rules != ABX_ASK && !body_check.format) {
     check_bare_address(policy, judgement);
     return true;

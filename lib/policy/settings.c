@@ -156,6 +156,7 @@ static bool read_ssh_remote(list_memory *memory, const char *key, json_t *value,
       .port = (uint16_t)abx__json_int(value, "port", 0),
       .ssh_command = abx__json_string(value, "ssh_command"),
       .push = json_object_get(value, "push"),
+      .http_paths = json_object_get(value, "http_paths"),
   };
   return remote->url && remote->host && remote->path;
 }

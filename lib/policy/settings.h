@@ -128,6 +128,7 @@ typedef struct abx__ssh_remote {
   uint16_t port;           /* 0: ssh chooses */
   const char *ssh_command; /* the user's core.sshCommand, or NULL */
   json_t *push;            /* limits for abx__push_judge(), or NULL if it may only fetch */
+  json_t *http_paths; /* where those limits also bind a push over HTTP that has none, or NULL */
 } abx__ssh_remote;
 
 typedef struct abx__settings {

@@ -124,14 +124,18 @@ static bool overrides_path(const abx__headers *headers) {
   return false;
 }
 
+static void loosen_path(inquiry *in) {
+  if (!in->loosened) in->climbs = abx__url_path_loosen(in->question->path, &in->loose_path);
+  in->loosened = true;
+}
+
 /* A path that some server would read as climbing ("..%2f", "..;") is beneath no allowed prefix and
  * every denied one. A deny rule also matches the loosest reading of a path, in any letter case. */
 static bool path_matches(inquiry *in, const abx__rule *rule) {
   if (!rule->paths) return true;
   if (overrides_path(in->question->headers)) return rule->kind == ABX__RULE_DENY;
   const char *path = in->question->path;
-  if (!in->loosened) in->climbs = abx__url_path_loosen(path, &in->loose_path);
-  in->loosened = true;
+  loosen_path(in);
   if (rule->kind != ABX__RULE_DENY)
     return !in->climbs && lists_path(rule, path, strlen(path), false);
   return in->climbs || lists_path(rule, path, strlen(path), true) ||
@@ -242,12 +246,13 @@ static void allow_only_reading(const abx__question *question, abx__verdict *out)
 
 /* Git shows this reason to whoever ran it. A path that Lua would have to escape gets no advice. */
 static bool suggest_remote(const abx__question *question, abx__verdict *out) {
-  static const char ending[] = "/info/refs", service[] = "service=git-";
-  const char *path = question->path, *query = question->query;
-  if (!question->host || !query || !abx__starts_with(query, service) ||
-      !abx__ends_with(path, ending) || strpbrk(path, "\"\\"))
+  const char *path = question->path, *query = question->query ? question->query : "";
+  bool posts = abx__ends_with(path, "/git-receive-pack");
+  bool pushes = posts || strcmp(query, "service=git-receive-pack") == 0;
+  const char *ending = posts ? "/git-receive-pack" : "/info/refs";
+  if (!question->host || !abx__ends_with(path, ending) || strpbrk(path, "\"\\") ||
+      (!pushes && strcmp(query, "service=git-upload-pack") != 0))
     return false;
-  bool pushes = strcmp(query + strlen(service), "receive-pack") == 0;
   char port[8] = "";
   if (question->port != (question->tls ? 443 : 80))
     snprintf(port, sizeof port, ":%u", question->port);
@@ -288,27 +293,52 @@ static bool allow_request(inquiry *in, bool named, abx__verdict *out) {
   return nearest != NULL;
 }
 
+static void add_body_limit(abx__body_check *check, const abx__body_format *format, json_t *limit,
+                           const char *rule) {
+  if (!check->format) *check = (abx__body_check){format, json_array(), rule};
+  if (format == check->format && json_array_append(check->limits, limit) < 0)
+    json_array_clear(check->limits);
+}
+
 static void gather_body_limits(inquiry *in, abx__network_rule_kind matching, abx__body_check *out) {
   EACH_RULE(rule, &in->candidates) {
-    if (!rule->body || !covers(in, rule)) continue;
+    const abx__body_format *format = abx__body_format_of(rule->body);
+    if (!format || !covers(in, rule)) continue;
     abx__rule matcher = *rule;
     matcher.kind = matching;
-    if (!method_matches(&matcher, in->question) || !path_matches(in, &matcher)) continue;
-    if (!out->format)
-      *out = (abx__body_check){abx__body_format_of(rule->body), json_array(), rule->text};
-    json_t *limit = json_object_get(rule->body, out->format->name);
-    if (limit && json_array_append(out->limits, limit) < 0) json_array_clear(out->limits);
+    if (method_matches(&matcher, in->question) && path_matches(in, &matcher))
+      add_body_limit(out, format, json_object_get(rule->body, format->name), rule->text);
   }
 }
 
-void abx__rules_find_body_check(const abx__rules *rules, const abx__question *request,
-                                abx__body_check *out) {
-  if (!rules->checks_bodies || request->hook != ABX__ON_REQUEST) return;
+static bool names_a_limit(const abx__body_check *check) {
+  for (size_t i = 0; i < json_array_size(check->limits); i++)
+    if (!json_is_true(json_array_get(check->limits, i))) return true;
+  return false;
+}
+
+/* An alias of the user's ssh can stand for any host, so the path alone tells the repository. */
+static void inherit_ssh_limits(inquiry *in, const abx__ssh_remote *remote, abx__body_check *out) {
+  if (!remote->http_paths) return;
+  loosen_path(in);
+  const char *path = in->loose_path.len ? (char *)in->loose_path.data : "";
+  if (in->loose_path.bad ||
+      lists_path(&(abx__rule){.paths = remote->http_paths}, path, in->loose_path.len, true))
+    add_body_limit(out, &abx__push_format, remote->push, remote->url);
+}
+
+void abx__rules_find_body_check(const abx__rules *rules, const abx__settings *settings,
+                                const abx__question *request, abx__body_check *out) {
+  if (request->hook != ABX__ON_REQUEST || (!rules->checks_bodies && !settings->ssh_remotes.count))
+    return;
   inquiry in;
   begin(&in, rules, request, NULL);
   gather_body_limits(&in, ABX__RULE_ALLOW, out);
   /* A wider rule may allow another spelling of the path, which a deny rule would match. */
   if (!out->format) gather_body_limits(&in, ABX__RULE_DENY, out);
+  bool inherits = !names_a_limit(out);
+  for (size_t i = 0; inherits && i < settings->ssh_remotes.count; i++)
+    inherit_ssh_limits(&in, &settings->ssh_remotes.items[i], out);
   abx__buf_free(&in.loose_path);
 }
 

@@ -21,8 +21,8 @@ bool abx__rules_forbid(const abx__rules *rules, const abx__question *question,
                        const abx__address *resolved, abx__verdict *out);
 /* Fills in the format, limits and rule of `out`, which is zeroed, if the request's body has to be
  * checked. Free it then. */
-void abx__rules_find_body_check(const abx__rules *rules, const abx__question *request,
-                                abx__body_check *out);
+void abx__rules_find_body_check(const abx__rules *rules, const abx__settings *settings,
+                                const abx__question *request, abx__body_check *out);
 
 void abx__verdict_allow(abx__verdict *verdict, const char *rule);
 void abx__verdict_deny(abx__verdict *verdict, const char *rule, const char *format, ...)

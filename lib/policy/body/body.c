@@ -107,11 +107,13 @@ static int check_lfs(abx__body_check *check, const abx__question *request, abx__
   return rc;
 }
 
+const abx__body_format abx__push_format = {"push", check_push};
+
 const abx__body_format *abx__body_format_of(const json_t *body) {
-  static const abx__body_format formats[] = {
-      {"push", check_push}, {"graphql", check_graphql}, {"lfs", check_lfs}};
+  static const abx__body_format graphql = {"graphql", check_graphql}, lfs = {"lfs", check_lfs};
+  static const abx__body_format *const formats[] = {&abx__push_format, &graphql, &lfs};
   for (size_t i = 0; i < ABX__COUNT(formats); i++)
-    if (json_object_get(body, formats[i].name)) return &formats[i];
+    if (json_object_get(body, formats[i]->name)) return formats[i];
   return NULL;
 }
 

@@ -23,6 +23,8 @@ typedef struct abx__body_format {
                abx__error *error);
 } abx__body_format;
 
+extern const abx__body_format abx__push_format;
+
 /* Whether any of `limits` has a glob for `text` under `key`, or with a NULL key is such a list. A
  * limit of true names everything, unless there is a narrower one. */
 bool abx__limits_name(const json_t *limits, const char *key, const char *text);

@@ -50,10 +50,15 @@ json_t *abx__read_body_limits(abx__item item) {
 static json_t *read_port(abx__item item) { return abx__read_integer(item, 1, UINT16_MAX); }
 
 json_t *abx__read_ssh_remote(abx__item item) {
-  static const abx__field fields[] = {{"url", abx__read_word},  {"user", abx__read_word},
-                                      {"host", abx__read_word}, {"port", read_port},
-                                      {"path", abx__read_word}, {"ssh_command", abx__read_word},
-                                      {"push", read_push},      {0}};
+  static const abx__field fields[] = {{"url", abx__read_word},
+                                      {"user", abx__read_word},
+                                      {"host", abx__read_word},
+                                      {"port", read_port},
+                                      {"path", abx__read_word},
+                                      {"ssh_command", abx__read_word},
+                                      {"http_paths", abx__read_word, true},
+                                      {"push", read_push},
+                                      {0}};
   if (item.reading->layer->built_in) return abx__read_record(item, fields);
   return abx__item_refuse(item, "is only for built-in profiles; use { \"git\", remote = URL }");
 }

@@ -9,9 +9,12 @@ local READ = { "GET", "HEAD" }
 ---@param remote profiles.Remote
 ---@param push? table
 local function grant_ssh(policy, remote, push)
+  local root = "/" .. remote.path:gsub("^/", ""):gsub("/+$", ""):gsub("%.git$", "")
+  local is_limited = push and push ~= rules.EVERY_BRANCH
   table.insert(policy.ssh_remotes, {
     url = remote.url, user = remote.user, host = remote.host, port = remote.port,
     path = remote.path, ssh_command = remote.ssh_command, push = push,
+    http_paths = is_limited and rules.paths(root, "/git-receive-pack") or nil,
   })
 end
 

@@ -167,6 +167,7 @@ def test_a_compressed_push_is_refused(world):
     assert b"Content-Encoding" in post(world, body, "-H Content-Encoding:gzip")
 
 
+@pytest.mark.slow
 def test_a_fork_has_the_remotes_too_and_a_deny_rule_ends_a_call(world):
     world.sandbox("fork", world.box.name, "copy")
     copy = type(world.box)(world.sandbox, "copy")
@@ -182,8 +183,8 @@ def test_a_fork_has_the_remotes_too_and_a_deny_rule_ends_a_call(world):
 @pytest.mark.slow
 def test_more_calls_than_run_at_once_all_end(world):
     call = f"echo 0000 | {SSH} forge \"git-upload-pack '{world.served.root}/ssh.git'\""
-    output = world.box.sh(f"for i in $(seq 40); do {call} & done; wait").stdout
-    assert output.count("refs/heads/main\n") == 40
+    result = world.box.sh(f"for i in $(seq 40); do ({call} >/dev/null; echo $?) & done; wait")
+    assert (result.stderr, result.stdout) == ("", "0\n" * 40)
 
 
 def test_a_stopped_box_leaves_no_ssh_and_holds_no_key_or_password(world):

@@ -45,6 +45,7 @@ def test_gh_reads_pull_requests_issues_and_second_pages(boxes):
         assert expected in boxes.reading(f"gh {command}").stdout
 
 
+@pytest.mark.slow
 def test_gh_opens_a_pull_request_only_with_write_and_never_closes_one(boxes, github):
     create = "gh pr create --head agent/a --title Mend --body Mended"
     assert "mutation createPullRequest" in boxes.reading(create, status=1).stderr
@@ -90,6 +91,17 @@ def test_limits_on_bodies_hold_beside_a_wider_rule_and_a_hook(module_sandbox, gi
         assert proxy.request("github.com", path, "POST", login, push).status == 403
     assert len(github.requests) == count
     assert proxy.request("api.github.com", "/repositories/43/tags", headers=login).status == 401
+    proxy.close()
+
+
+def test_limits_on_an_ssh_remote_bind_https_too(module_sandbox, github):
+    use = ('{ "github", repo = "acme/app", write = true }, '
+           '{ "git", remote = "work:acme/app.git", write = true, branches = { "agent/*" } }')
+    proxy = Proxy(module_sandbox, policy(github, use), ["github.com:443"])
+    for branch, status in (("agent/a", 401), ("main", 403)):
+        push = packet(f"{ZERO} {'1' * 40} refs/heads/{branch}") + b"0000"
+        reply = proxy.request("github.com", "/acme/app/git-receive-pack", "POST", body=push)
+        assert reply.status == status
     proxy.close()
 
 
