@@ -92,7 +92,7 @@ int abx__context_each(abx__context *self, const char *path, const abx__context_f
 static bool passes_over(abx__context *self, const char *path, const abx__context_file *file) {
   if (file->is_credential && !json_object_get(self->passed_over, path))
     json_object_set_new_nocheck(self->passed_over, path, json_false());
-  return file->is_credential;
+  return file->is_credential || file->is_git_state;
 }
 
 void abx__context_tell_passed_over(abx__context *self) {

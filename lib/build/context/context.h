@@ -14,6 +14,7 @@ typedef struct abx__context_file {
   int64_t mtime;
   bool has_other_names;
   bool is_credential; /* so it is copied only by its own name */
+  bool is_git_state;  /* likewise, but not worth a notice: a hook, a log or FETCH_HEAD */
 } abx__context_file;
 
 typedef int (*abx__context_sink)(void *user, const void *data, size_t len, abx__error *error);

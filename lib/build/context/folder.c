@@ -10,6 +10,7 @@
 
 #include "build/context/context.h"
 #include "core/text.h"
+#include "mount/git.h"
 #include "os/open.h"
 #include "workspace/copy_in/scan.h"
 #include "workspace/credentials/credentials.h"
@@ -28,6 +29,7 @@ typedef struct folder_context {
   bool is_for_box;
   char real[PATH_MAX], workspace[PATH_MAX]; /* resolved; the latter is empty if there is none */
   abx__ignores lists;                       /* the workspace's `include` and `exclude` */
+  abx__mount_git git;
   uint8_t chunk[128 * 1024];
 } folder_context;
 
@@ -42,14 +44,24 @@ static bool is_state(const folder_context *self, const struct stat *found) {
   return false;
 }
 
-typedef enum offer { OFFERED, ONLY_BY_NAME, WITHHELD } offer;
+typedef enum offer { OFFERED, ONLY_BY_NAME, GIT_STATE, WITHHELD } offer;
 
-/* An image withholds the same files as a workspace does. `name` in `parent` is at `path`. */
-static offer offer_of(const folder_context *self, int parent, const char *name, const char *path,
+static int full_path(char out[PATH_MAX], const folder_context *self, const char *path) {
+  return abx__path(out, NULL, "%s%s", self->real[1] ? self->real : "", path);
+}
+
+/* A bare repository among the project's files is the project's data, so only .git counts. */
+static const char *name_in_git(folder_context *self, const char *full) {
+  return strstr(full, "/.git/") ? abx__mount_git_name(&self->git, full) : NULL;
+}
+
+/* An image withholds the same files as a workspace does, and shows of .git what a mount does.
+ * `name` in `parent` is at `path`. */
+static offer offer_of(folder_context *self, int parent, const char *name, const char *path,
                       bool is_folder) {
   char full[PATH_MAX];
   if (!path[1]) return OFFERED;
-  if (abx__path(full, NULL, "%s%s", self->real[1] ? self->real : "", path) < 0) return WITHHELD;
+  if (full_path(full, self, path) < 0) return WITHHELD;
   if (abx__strings_contain(self->secret_files, full)) return WITHHELD;
   const char *inside = *self->workspace ? abx__path_beneath(full + 1, self->workspace + 1) : NULL;
   /* The context itself may be a link to .git. */
@@ -60,6 +72,8 @@ static offer offer_of(const folder_context *self, int parent, const char *name, 
       inside && *inside ? abx__ignores_judge(&self->lists, inside, is_folder) : ABX__PLAIN;
   if (self->is_for_box && abx__is_left_out(standing)) return WITHHELD;
   bool is_included = standing != ABX__PLAIN && !abx__is_left_out(standing);
+  const char *git_name = is_folder ? NULL : name_in_git(self, full);
+  if (git_name) return abx__mount_git_shows(&self->git, full, git_name) ? OFFERED : GIT_STATE;
   if (is_included || is_folder || !abx__is_hidden_file(parent, name, full)) return OFFERED;
   return self->is_for_box ? WITHHELD : ONLY_BY_NAME;
 }
@@ -129,7 +143,8 @@ static int look(abx__context *base, const char *path, uint64_t hint, abx__contex
                              .inode = found.st_ino,
                              .mtime = found.st_mtime,
                              .has_other_names = found.st_nlink > 1,
-                             .is_credential = offered == ONLY_BY_NAME};
+                             .is_credential = offered == ONLY_BY_NAME,
+                             .is_git_state = offered == GIT_STATE};
   if (!hidden) return 0;
   /* A folder that is left out is there only for the sake of an exception beneath it. */
   if (!S_ISDIR(mode) || faccessat(parent, name, R_OK | X_OK, AT_EACCESS) < 0) return ABX_ENOENT;
@@ -161,9 +176,12 @@ static int read_file(abx__context *base, const char *path, const abx__context_fi
   folder_context *self = (folder_context *)base;
   int fd = open_file(base, path, file, error), rc = 0;
   if (fd < 0) return fd;
+  char full[PATH_MAX];
+  bool is_in_git = full_path(full, self, path) == 0 && name_in_git(self, full);
   for (uint64_t left = file->size; rc == 0 && left;) {
     size_t len = ABX__MIN(left, sizeof self->chunk);
     ssize_t count = abx__read_full(fd, self->chunk, len);
+    if (is_in_git) abx__mount_git_redact(&self->git, full, fd, file->size - left, self->chunk, len);
     rc = count < 0 ? fail_read(path, error)
          : (size_t)count < len
              ? abx__fail(error, ABX_ESTALE, "'%s' changed while it was read; build again",
@@ -182,6 +200,7 @@ static void close_context(abx__context *base) {
   json_decref(self->ignored);
   json_decref(base->passed_over);
   abx__ignores_free(&self->lists);
+  abx__mount_git_free(&self->git);
   free(self);
 }
 
@@ -211,8 +230,10 @@ static int load_ignored(folder_context *self, const char *folder, const char *do
 }
 
 static int load_withheld(folder_context *self, const abx__context_spec *spec, abx__error *error) {
+  static const char *const no_paths[] = {NULL};
   const abx__workspace_settings *workspace = &spec->settings->workspace;
   self->secret_files = spec->settings->secret_files;
+  self->git.hidden = self->secret_files.items ? self->secret_files.items : no_paths;
   if (!realpath(spec->folder, self->real))
     return abx__fail_errno(error, "cannot use the context %s", ABX__SHOWN(spec->folder));
   if (!(self->base.passed_over = json_object())) return abx__fail_memory(error);

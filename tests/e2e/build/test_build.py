@@ -112,6 +112,32 @@ def test_a_credential_file_is_copied_only_where_it_is_named(project):
     assert "/app/.env.local" in tree and "/.env" not in tree
 
 
+def test_an_image_gets_the_history_in_git_but_no_login_or_credential_file(project):
+    def git(*words, cwd=project.folder):
+        return project.sandbox.git(*words, cwd=cwd)
+
+    git("init", "-q")
+    for number in 1, 2:  # one commit in a pack, and one loose
+        git("gc", "-q")
+        project.write({".env": f"KEY=canary-{number}", "main.c": f"version {number}"})
+        git("add", "-f", ".")
+        git("commit", "-qm", "More")
+    git("tag", "v1")
+    git("remote", "add", "origin", "https://me:canary@example.test/app.git")
+    project.write({".git/FETCH_HEAD": "https://me:canary@example.test/app.git"})
+    image = project.build("FROM scratch\nCOPY . /app")
+    copy = project.folder.with_name("copied") / "app"
+    copy.parent.mkdir()
+    image.ask(f"rdump /app {copy.parent}")
+    assert git("describe", "--tags", cwd=copy) + git("show", "HEAD~:main.c", cwd=copy) == (
+        "v1\nversion 1")
+    assert not any(b"canary" in path.read_bytes() for path in copy.rglob("*") if path.is_file())
+    for commit in "HEAD", "HEAD~":
+        assert project.sandbox.host("git", "-C", copy, "show", f"{commit}:.env",
+                                    status=128).stdout == ""
+    assert ".git" not in project.said
+
+
 def test_a_wildcard_that_goes_round_a_link_ends(project):
     folder = project.folder / ("a/" * 19)
     folder.mkdir(parents=True)
