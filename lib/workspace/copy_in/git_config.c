@@ -39,7 +39,7 @@ static const char *const of_remotes =
 static const char *const exceptions =
     "*.gpgsign *.showsignature *.verifysignatures diff.external diff.*.command diff.*.textconv "
     "*.tool *.guitool *-command *cmd *.pushoption "
-    "*token* *secret* *passw* *credential* *apikey* *api-key*";
+    "*token* *secret* *passw* *credential* *apikey* *api-key* *header*";
 /* Git fails without the file that one of these names, so they go in only if the box has it. */
 static const char *const of_files =
     "blame.ignorerevsfile commit.template diff.orderfile format.signaturefile mailmap.file";
@@ -132,7 +132,7 @@ static void add_entry(const abx__git_copy *copy, abx__buf *out, const char *key,
                       const char *given) {
   abx__buf value = {0};
   if (is_in(of_files, key) && !(given = in_box(copy, given))) return;
-  if (!abx__starts_with(key, "alias.") && is_in("*url *remote *.pushdefault", key))
+  if (!abx__starts_with(key, "alias.") && is_in("*url *uri *remote *.pushdefault", key))
     abx__git_strip_credentials(given, &value);
   else
     abx__buf_text(&value, given);

@@ -90,12 +90,20 @@ int abx__git_want_unfinished(abx__git_copy *copy) {
   return each_file(copy, copy->from->common, grafts, want_named, NULL);
 }
 
+/* The box has no signing key, so an operation goes on there without signing. */
+static void drop_signing(abx__buf *options) {
+  char *line = strstr((char *)options->data, "\tgpg-sign");
+  if (line) memset(line, ' ', strcspn(line, "\n"));
+}
+
 static int put_state(abx__git_copy *copy, const abx__git_file *file, void *unused) {
   if (!S_ISREG(file->status.st_mode)) return abx__git_put_if_safe(copy, file, unused);
+  if (abx__ends_with(file->to, "/gpg_sign_opt")) return 0;
   if (is_free_text(file->to) || abx__ends_with(file->to, "index"))
     return abx__git_put_file(copy, file);
   abx__buf text = {0}, scrubbed = {0};
   int rc = read_text(copy, file, &text);
+  if (rc == 0 && abx__ends_with(file->to, "sequencer/opts")) drop_signing(&text);
   if (rc == 0) abx__git_add_scrubbed(&scrubbed, (const char *)text.data, text.len);
   if (rc == 0) rc = abx__git_put_text(copy, file->to, &scrubbed);
   abx__buf_free(&text);

@@ -215,3 +215,14 @@ def test_stored_large_files_go_in_and_the_users_own_state_is_no_unsaved_work(san
         git stash drop -q; git pack-refs --all; ! grep -r CANARY .git""")
     assert result.stdout.split() == ["annexed", "old"]
     assert "also held" not in sandbox("rm").stderr
+
+
+def test_an_operation_that_signs_on_the_host_goes_on_without_the_key(sandbox):
+    sandbox.host("sh", "-ec", HELPERS + START + """
+        (cp -a ../base rebase; cd rebase; git status -s; git checkout topic
+         ! git rebase -Smy-key --onto main HEAD~2)
+        (cp -a ../base pick; cd pick; git status -s; ! git cherry-pick -Smy-key topic~2..topic)""")
+    said = sandbox("run", "--rm", "--", "sh", "-ec", HELPERS + """! grep -r my-key */.git
+        (cd rebase; resolve; git rebase --continue >&2; git last)
+        (cd pick; resolve; git cherry-pick --continue >&2; git last)""")
+    assert said.stdout == "i 2\ni 2\n"
