@@ -108,6 +108,10 @@ static int complete(abx__vfs *tree, const char *cache, abx__error *error) {
       {"/etc/pam.d/common-session-noninteractive", "session required pam_permit.so\n"}};
   if (!abx__host_has_dpkg()) return 0;
   for (size_t i = 0; i < ABX__COUNT(pam); i++) abx__vfs_text(tree, pam[i][0], pam[i][1]);
+  /* As in containers, an install does not wait for the disk, and starts no service. */
+  abx__vfs_text(tree, "/etc/dpkg/dpkg.cfg.d/agentbox", "force-unsafe-io\n");
+  static const char no_services[] = "#!/bin/sh\nexit 101\n";
+  abx__vfs_borrowed(tree, "/usr/sbin/policy-rc.d", no_services, strlen(no_services), 0755);
   add_system_accounts(tree, "/etc/passwd", true);
   add_system_accounts(tree, "/etc/group", false);
   return abx__host_add_shipped(tree, cache, error);

@@ -20,11 +20,13 @@
 #define STATUS "/var/lib/dpkg/status"
 #define PREFIX "shipped-"
 
-enum { FORMAT = 1, KEPT = 2, MAX_FILE = 256 * 1024, MD5_SIZE = 16 };
+enum { FORMAT = 2, KEPT = 2, MAX_FILE = 256 * 1024, MD5_SIZE = 16 };
 
-/* The image has the first two live, and only the `apt` profile gives archives. */
+/* The image has the first two live, and only the `apt` profile gives archives. The last only asks
+ * packages' questions early, which takes seconds. */
 static const char *const passed_over[] = {"/etc/alternatives/", "/etc/ssl/certs/",
-                                          "/etc/apt/sources.list.d/"};
+                                          "/etc/apt/sources.list.d/",
+                                          "/etc/apt/apt.conf.d/70debconf"};
 
 typedef struct survey {
   abx__buf records;        /* each is a u8 abx__vfs_kind, a path, a u32 mode and a blob */
