@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from harness import report, report_ratio, timed
+from sandbox import helpers_of
 
 IDLE_SECONDS = 10
 ROUNDS = 9
@@ -55,7 +56,7 @@ def measure_idle(sandbox):
     box = sandbox.start("idle", "--no-workspace")
     box.exec("true")
     state = box.inspect()
-    pids = state["pid"], state["machine"]["pid"]
+    pids = state["pid"], state["machine"]["pid"], *helpers_of(state["pid"])
     time.sleep(3)
     before = sum(map(cpu_seconds, pids))
     time.sleep(IDLE_SECONDS)

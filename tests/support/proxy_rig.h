@@ -22,7 +22,7 @@ int proxy_rig_open(proxy_rig *rig, abx_ctx *ctx, const char *source, const char 
 /* Takes `fd`, which carries a guest's bytes. Returns the proxy's socket to a frontend for it, which
  * runs in this process. */
 int proxy_rig_frontend(proxy_rig *rig, int fd);
-/* Takes `fd`, as a guest's connection to host:port, which the policy's rules must allow. */
+/* Takes `fd`, a socket to the frontend of a connection to host:port, which the rules must allow. */
 abx__http_conn *proxy_rig_accept(proxy_rig *rig, int fd, const char *host, uint16_t port);
 void proxy_rig_close(proxy_rig *rig);
 

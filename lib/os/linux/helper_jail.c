@@ -24,12 +24,14 @@
 enum { USUAL_DESCRIPTORS = 64, SOCKET_TYPE_BITS = 0xf };
 #define USUAL_MEMORY (UINT64_C(256) << 20)
 
+/* sendmsg() is not among the first: descriptors in flight count against all of the user's processes,
+ * so one helper could keep every owner from sending any. */
 /* clang-format off */
 static const char *const always[] = {
     "brk", "mmap", "munmap", "mremap", "mprotect", "madvise",
     "read", "readv", "pread64", "write", "writev", "pwrite64", "lseek", "ftruncate", "fstat",
     "close", "dup", "pipe2", "eventfd2",
-    "recvfrom", "recvmsg", "sendto", "sendmsg", "shutdown", "getsockopt", "setsockopt",
+    "recvfrom", "recvmsg", "sendto", "shutdown", "getsockopt", "setsockopt",
     "getsockname", "getpeername",
     "poll", "ppoll", "epoll_create1", "epoll_ctl", "epoll_wait", "epoll_pwait",
     "clock_gettime", "clock_getres", "gettimeofday", "time", "clock_nanosleep", "nanosleep",
@@ -40,7 +42,7 @@ static const char *const for_threads[] = {"set_robust_list", "rseq", "sched_geta
 static const char *const for_reading[] = {
     "newfstatat", "statx", "stat", "lstat", "access", "faccessat", "faccessat2",
     "readlink", "readlinkat", "getdents64", "fstatfs", "getcwd", "fadvise64", "sysinfo", NULL};
-static const char *const for_dialling[] = {"connect", "sendmmsg", "uname", NULL};
+static const char *const for_dialling[] = {"connect", "sendmsg", "sendmmsg", "uname", NULL};
 /* clang-format on */
 
 static int allow(scmp_filter_ctx filter, const char *const *names) {

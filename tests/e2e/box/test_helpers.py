@@ -5,22 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from sandbox import BUILD, Box, is_alive, wait_until, write_files
+from sandbox import BUILD, Box, helpers_of, is_alive, wait_until, write_files
 
 BUSYBOX = ("--image", "busybox", "--no-workspace")
-
-
-def helpers_of(owner, name="agentbox-mount"):
-    """Those that have entered their jail, which is when they get their name."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            title, _, rest = path.read_text().partition(" (")[2].rpartition(") ")
-        except OSError:
-            continue
-        if title == name and rest[0] != "Z" and int(rest.split()[1]) == owner:
-            found.append(int(path.parent.name))
-    return found
 
 
 def signal_all(pids, number):
@@ -46,7 +33,7 @@ def start(sandbox, share, **how):
 def test_a_mount_server_is_jailed_and_ends_with_its_owner(sandbox, share):
     box, owner = start(sandbox, share, env={"CANARY": "in the owner"})
     assert box.sh("cat /share/a/first").stdout == "first\n"
-    servers = helpers_of(owner)
+    servers = helpers_of(owner, "agentbox-mount")
     assert len(servers) >= 2
     for pid in servers:
         status = Path(f"/proc/{pid}/status").read_text()
@@ -65,7 +52,7 @@ def test_open_files_outlast_their_server(sandbox, share, number):
     command = sandbox.spawn_ready(
         "exec", "box", "--", "sh", "-c",
         'cd /share/a; exec 3<first; echo ready; read go; sed "" - second ../b/third <&3')
-    signal_all(helpers_of(owner), number)
+    signal_all(helpers_of(owner, "agentbox-mount"), number)
     output, said = command.communicate(b"\n", timeout=120)
     assert output == b"first\nsecond\nthird\n" and b"and was started again" in said
     assert box.inspect()["state"] == "running"
@@ -78,7 +65,7 @@ def test_a_server_that_keeps_dying_is_reported_and_ends_only_its_box(sandbox):
     owner, killed = Box(sandbox, "box").inspect()["pid"], set()
 
     def kill_new_servers():
-        for pid in set(helpers_of(owner)) - killed:
+        for pid in set(helpers_of(owner, "agentbox-mount")) - killed:
             killed.add(pid)
             os.kill(pid, signal.SIGKILL)
         return run.poll() is not None

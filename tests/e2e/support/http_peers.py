@@ -10,7 +10,7 @@ import urllib.request
 from pathlib import Path
 
 
-from sandbox import BUILD, TIMEOUT, free_port, is_listening, need, wait_until
+from sandbox import BUILD, TIMEOUT, free_port, helpers_of, is_listening, need, wait_until
 
 HERE = Path(__file__).parent
 
@@ -121,8 +121,10 @@ def read_all(peer):
 
 
 def memory_kib(pid, field="VmHWM"):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field))
+    """That of an owner and its network helper together."""
+    lines = [line for each in (pid, *helpers_of(pid, "agentbox-net"))
+             for line in Path(f"/proc/{each}/status").read_text().splitlines()]
+    return sum(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
 class Reply:

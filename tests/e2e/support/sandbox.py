@@ -69,6 +69,20 @@ def is_alive(pid):
         return False
 
 
+def helpers_of(owner, name=None):
+    """Those that have entered their jail, which is when they get their name. All, by default."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            title, _, rest = path.read_text().partition(" (")[2].rpartition(") ")
+        except OSError:
+            continue
+        named = title == name if name else title.startswith("agentbox-")
+        if named and rest[0] != "Z" and int(rest.split()[1]) == owner:
+            found.append(int(path.parent.name))
+    return found
+
+
 def write_files(folder, files):
     for name, content in files.items():
         path = Path(folder) / name
