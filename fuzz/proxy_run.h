@@ -138,8 +138,7 @@ static int run_proxy(const uint8_t *data, size_t len, bool has_frontend) {
   int guest, fd = socket_with(asked, &guest);
   if (has_frontend) fd = proxy_rig_frontend(&rig, fd);
   abx__http_target target = {.host = "a.test", .port = 80, .inspect = true};
-  abx__http_conn *conn = abx__http_accept(
-      rig.http, fd, &target, &events, NULL);
+  abx__http_conn *conn = abx__http_accept(rig.http, fd, &target, &events, NULL);
   for (int iteration = 0; iteration < 2 * ITERATIONS && !run.closes; iteration++) {
     for (size_t i = 0; i < run.dials && iteration == ITERATIONS; i++)
       shutdown(run.attempts[i].server, SHUT_WR);

@@ -41,6 +41,41 @@ GUARDS = [
     Guard("a body keeps to its limits", "policy/verdict.c", "(!rules->checks_bodies && ",
           "(true && ",
           "profiles/test_github.py::test_limits_on_bodies_hold_beside_a_wider_rule_and_a_hook"),
+    Guard("a helper's word for a server name is not taken", "http/greet.c",
+          "if (check_name(conn, hello.server_name))", "if (true)",
+          "net/test_hostile_helper.py::test_its_word_for_a_server_name_is_not_taken"),
+    Guard("a helper's method is checked again", "http/from_helper.c",
+          "!is_method(method) || !is_target", "!is_target",
+          "net/test_hostile_helper.py::"
+          "test_a_request_that_no_guest_could_make_ends_its_connection[method]"),
+    Guard("a helper's target is checked again", "http/from_helper.c",
+          "<= ' ' || *text == 0x7f", "== 0x7f",
+          "net/test_hostile_helper.py::"
+          "test_a_request_that_no_guest_could_make_ends_its_connection[target]"),
+    Guard("a helper's fields are digested again", "http/from_helper.c",
+          "!head->method || abx__head_digest(head)", "(head->length = -1) == 0",
+          "net/test_hostile_helper.py::test_it_cannot_frame_a_request_itself"),
+    Guard("a body is no longer than its head says", "http/from_helper.c",
+          "data.left > (uint64_t)exchange->upload_left", "false",
+          "net/test_hostile_helper.py::"
+          "test_a_request_that_no_guest_could_make_ends_its_connection[long-body]"),
+    Guard("a body is no shorter than its head says", "http/from_helper.c",
+          " || exchange->upload_left > 0", "",
+          "net/test_hostile_helper.py::"
+          "test_a_request_that_no_guest_could_make_ends_its_connection[short-body]"),
+    Guard("a helper cannot hide an upload", "http/conn.c",
+          "conn->sent > conn->bodies_sent", "true",
+          "net/test_hostile_helper.py::test_it_cannot_hide_an_upload_or_write_to_the_terminal"),
+    Guard("a helper's names are checked again", "net/lookup.c",
+          "!abx__dns_name_valid(name)", "false",
+          "net/test_hostile_helper.py::"
+          "test_nonsense_on_the_link_ends_the_helper_and_at_last_the_network"),
+    Guard("the network helper is jailed", "os/linux/helper_jail.c",
+          "failed = seccomp_load(filter)", "failed = 0",
+          "net/test_network_helper.py::test_its_memory_holds_no_secret_that_was_used"),
+    Guard("a stalled helper is replaced", "net/supervisor.c",
+          "self->silent_pings > MAX_SILENT_PINGS", "false",
+          "net/test_network_helper.py::test_its_end_is_reported_and_resets_both_sides[stalled]"),
     Guard("credentials stay out of the copy", "workspace/copy_in/scan.c", "bool credential = ",
           "bool credential = false && ",
           "workspace/test_workspace.py::test_credentials_are_left_out_and_named"),
@@ -89,7 +124,7 @@ def copy_source():
 
 def test(*guards):
     """pytest's status, which is 1 only if a test ran and failed."""
-    run("ninja", "-C", "build", "agentbox", "embedder", "http_proxy", check=True)
+    run("ninja", "-C", "build", "agentbox", "agentbox-swapped", "embedder", "http_proxy", check=True)
     tests = (f"tests/e2e/{guard.test}" for guard in guards)
     return run("tests/e2e/run", "build", "-x", *tests).returncode
 

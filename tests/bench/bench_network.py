@@ -83,7 +83,7 @@ def measure_connections(sandbox):
         working, took = json.loads(box.exec("python3", "-Ic", HOLD, user="root").stdout)
         report("connections open at once", working, "", at_least=CONNECTIONS)
         report("time to open each", took * 1000 / CONNECTIONS, "ms")
-        report("the growth of the owner and its helper for them", (memory_kib(owner) - before) / 1024, "MiB")
+        report("the host's growth for them", (memory_kib(owner) - before) / 1024, "MiB")
 
 
 def main(sandbox, *names):

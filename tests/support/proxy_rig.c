@@ -95,8 +95,7 @@ abx__http_conn *proxy_rig_accept(proxy_rig *rig, int fd, const char *host, uint1
   if (!made || !abx__judge(rig->policy, &judgement) || !judgement.verdict.allowed) abort();
   *made = (flow){rig, judgement.verdict.to_port};
   abx__http_target target = {host, is_address, port, judgement.verdict.handling == ABX__INSPECT};
-  abx__http_conn *conn =
-      abx__http_accept(rig->http, fd, &target, &events, made);
+  abx__http_conn *conn = abx__http_accept(rig->http, fd, &target, &events, made);
   if (!conn) abort();
   return conn;
 }

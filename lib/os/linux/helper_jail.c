@@ -24,8 +24,8 @@
 enum { USUAL_DESCRIPTORS = 64, SOCKET_TYPE_BITS = 0xf };
 #define USUAL_MEMORY (UINT64_C(256) << 20)
 
-/* sendmsg() is not among the first: descriptors in flight count against all of the user's processes,
- * so one helper could keep every owner from sending any. */
+/* sendmsg() is not among the first: descriptors in flight count against all of the user's
+ * processes, so one helper could keep every owner from sending any. */
 /* clang-format off */
 static const char *const always[] = {
     "brk", "mmap", "munmap", "mremap", "mprotect", "madvise",

@@ -137,7 +137,6 @@ FORGERIES = {
     "missing-body": [post(("Content-Length", "9"), flags=wire.IS_ALL)],
     "trailer": [post(flags=CHUNKED), message(END, fields([("A", "b\r\n\r\n" + SECOND)]), 1)],
     "unearned-credit": [post(flags=CHUNKED), message(wire.CREDIT, b"\0\1\0\0", 1)],
-    "beyond-credit": [post(flags=CHUNKED), message(DATA, bytes(257 << 10), 1)],
     "false-refusal": [post(("Content-Length", "1")),
                       message(wire.MALFORMED, b"\0" + string("") + string("no"), 1)],
     "late-tls": [message(wire.HELLO, b"\0" + string(FREE))],
@@ -151,6 +150,14 @@ def test_a_request_that_no_guest_could_make_ends_its_connection(link, origin, ki
     conn.send(*FORGERIES[kind])
     assert conn.read() is None
     assert origin.seen() == []
+
+
+def test_it_cannot_send_beyond_its_credit(link):
+    conn = serve(link, FREE, 80)
+    conn.send(request(FREE, "/closed", "POST", flags=CHUNKED))
+    assert conn.response()[0] == 403
+    conn.send(message(DATA, bytes(257 << 10), 1))
+    assert conn.read() is None
 
 
 def test_it_cannot_frame_a_request_itself(link, origin):

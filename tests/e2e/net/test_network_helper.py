@@ -14,7 +14,7 @@ from peers import TcpServer, echo, says
 from sandbox import AGENTBOX, helpers_of, is_alive, wait_until
 
 BUSYBOX = ("--image", "busybox", "--no-workspace")
-KEY, VISIBLE = "sk-canary-9d41e7b2c0a85f36", "visible-canary-7c2e90"
+KEY = "sk-canary-9d41e7b2c0a85f36"
 
 
 def helper_of(owner, other_than=None):
@@ -23,9 +23,9 @@ def helper_of(owner, other_than=None):
 
 def memory_of(pid):
     """All that it can write and has touched. A sanitizer's shadow is too large to be data."""
-    found = b""
+    found, maps = b"", Path(f"/proc/{pid}/maps").read_text()
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        for start, end in re.findall(r"^(\w+)-(\w+) rw", Path(f"/proc/{pid}/maps").read_text(), re.M):
+        for start, end in re.findall(r"^(\w+)-(\w+) rw", maps, re.M):
             if (size := int(end, 16) - int(start, 16)) < 1 << 28:
                 found += os.pread(memory.fileno(), size, int(start, 16))
     return found
@@ -40,12 +40,12 @@ def test_its_memory_holds_no_secret_that_was_used(sandbox, authority, origin):
     policy = sandbox.policy(f"""return {{ ca = {{ "{authority.root}" }},
       allow = {{ {{ "api.site.test:443", to = "{origin.to['h1']}" }} }},
       secrets = {{ KEY = {{ hosts = {{ "api.site.test" }} }} }} }}""")
-    script = f'curl -sS -H "X-Api-Key: $KEY" https://api.site.test/{VISIBLE}; echo; read go'
+    script = 'echo $(curl -sSi -H "Authorization: $KEY" https://api.site.test/reflect); read go'
     run = sandbox.spawn(AGENTBOX, "run", "--name", "canary", "--no-workspace", "--policy", policy,
                         "--", "sh", "-c", script, env={"KEY": KEY}, stdin=subprocess.PIPE,
                         stdout=subprocess.PIPE)
     assert b"*" * len(KEY) in run.stdout.readline()
-    assert [seen["headers"]["x-api-key"] for seen in origin.seen()] == [KEY]
+    assert [seen["headers"]["authorization"] for seen in origin.seen()] == [KEY]
     owner = sandbox.json("inspect", "canary")["pid"]
     helper = helper_of(owner)
     memory = memory_of(helper)

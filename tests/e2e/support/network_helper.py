@@ -1,4 +1,4 @@
-"""Lets a test take the network helper's place, and write lib/net/protocol.h and lib/http/protocol.h."""
+"""Lets a test take the network helper's place, and speak its two protocols."""
 import queue
 import socket
 import struct
@@ -68,7 +68,7 @@ class Messages:
 
     def read(self):
         """(kind, id, body), or None at the end."""
-        while len(self.unread) < 9 or len(self.unread) < 9 + int.from_bytes(self.unread[5:9], "big"):
+        while len(self.unread) < 9 + int.from_bytes(self.unread[5:9], "big"):
             try:
                 data, descriptors, _, _ = socket.recv_fds(self.peer, 1 << 16, 64)
             except ConnectionError:
