@@ -22,9 +22,11 @@ def bare_qemu(sandbox, accel):
     if accel == "tcg":
         megahertz = re.search(r"cpu MHz\s*: (\d+)", Path("/proc/cpuinfo").read_text())[1]
         options += f" tsc_early_khz={megahertz}000 tsc=reliable no_timer_check"
+    machine = sandbox.json("explain")["settings"]
     argv = ["qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none", "-M", "microvm",
             "-accel", accel, "-cpu", "host" if accel == "kvm" else "max,-la57,-erms,-fsrm",
-            "-smp", "2", "-m", "2G", "-serial", "stdio", "-initrd", initramfs,
+            "-smp", str(machine["cpus"]), "-m", f"{machine['memory'] >> 20}M",
+            "-serial", "stdio", "-initrd", initramfs,
             "-kernel", Path(sandbox.env["AGENTBOX_CACHE"]) / "kernels/default/vmlinux",
             "-append", f"{options} rdinit=/echo -- booted"]
 

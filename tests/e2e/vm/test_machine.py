@@ -203,11 +203,12 @@ def cut_short(template):
 def rot_unseen(template):
     """Wipes the guest's memory, and keeps the rest of the file, its size and its time."""
     before = template.stat()
+    memory = before.st_size >> 30 << 30
     with open(template, "r+b") as file:
-        file.seek(2 << 30)
+        file.seek(memory)
         rest = file.read()
         file.truncate(0)
-        file.seek(2 << 30)
+        file.seek(memory)
         file.write(rest)
     os.utime(template, ns=(before.st_atime_ns, before.st_mtime_ns))
 

@@ -15,7 +15,7 @@ static void a_fresh_configuration_grants_nothing(void **state) {
   test_policy_expect(policy, "udp://203.0.113.1:53", "deny default");
   test_policy_setting(policy, "workspace", "null");
   test_policy_setting(policy, "image", "'host'");
-  test_policy_setting(policy, "memory", "2147483648");
+  assert_in_range(abx__policy_settings(policy)->memory, UINT64_C(2) << 30, UINT64_C(16) << 30);
   assert_true(abx__policy_settings(policy)->risks.count > 0);
   abx__policy_free(policy);
 }

@@ -1,4 +1,6 @@
 /* Tests that a setting has one default, whether its document is merged or stored. */
+#include <uv.h>
+
 #include "policy/settings.h"
 #include "support/unit.h"
 
@@ -10,10 +12,20 @@ static abx__settings settings_of(json_t *document) {
   return settings;
 }
 
+static void the_default_machine_follows_the_host(void **state) {
+  (void)state;
+  abx__settings settings = settings_of(abx__settings_defaults());
+  uint64_t host = uv_get_total_memory(), limit = uv_get_constrained_memory();
+  if (limit && limit < host) host = limit;
+  assert_true(settings.memory == UINT64_C(2) << 30 || settings.memory < host * 6 / 10);
+  assert_true(settings.memory == UINT64_C(16) << 30 || settings.memory > host / 4);
+  assert_in_range(settings.cpus, 2, 8);
+  abx__settings_free(&settings);
+}
+
 static void a_stored_document_falls_back_on_the_defaults_of_a_policy(void **state) {
   (void)state;
   abx__settings merged = settings_of(abx__settings_defaults()), stored = settings_of(json_object());
-  assert_int_equal(merged.memory, UINT64_C(2) << 30);
   assert_int_equal(stored.memory, merged.memory);
   assert_int_equal(stored.cpus, merged.cpus);
   assert_int_equal(stored.disk, merged.disk);
@@ -68,6 +80,7 @@ static void a_damaged_list_keeps_its_sound_items(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(the_default_machine_follows_the_host),
       cmocka_unit_test(a_stored_document_falls_back_on_the_defaults_of_a_policy),
       cmocka_unit_test(a_setup_has_its_own_timeout_or_else_that_of_the_box),
       cmocka_unit_test(a_copy_outlives_its_source),
