@@ -27,9 +27,9 @@ end
 ---@param request table
 ---@param response table
 local function name_the_repository_in_links(request, response)
-  local links = request.host == "api.github.com" and response.headers.link
-  local root = links and request.path:match("^/repos/[%w-]+/[%w_.-]+")
-  if not root then return end
+  if request.host ~= "api.github.com" then return end
+  local links, root = response.headers.link, request.path:match("^/repos/[%w-]+/[%w_.-]+")
+  if not links or not root then return end
   response:set_header("Link",
     (links:gsub("(<https://api%.github%.com)/repositories/%d+", "%1" .. root)))
 end
