@@ -1,11 +1,13 @@
 """The project's installed dependencies are in the box, copy-on-write, and never come back."""
 import json
+import os
 import shutil
+import signal
 import zipfile
 
 import pytest
 from profile_peers import tarball
-from sandbox import SOURCE, TIMEOUT, need, write_files
+from sandbox import SOURCE, TIMEOUT, need, wait_until, write_files
 
 BUSYBOX = ("--image", "busybox")
 TOKEN = "ghp_" + "Zq3xK9mT2vB7nL4cR8wY1dF6hJ0sA5gE3uPo"
@@ -138,6 +140,20 @@ def test_refresh_reaches_watchers_and_forks_keep_their_own(sandbox):
     assert changed(sandbox, "box") == changed(sandbox, "copy") == []
 
 
+def test_work_above_them_outlasts_a_crash_and_a_full_disk(sandbox):
+    install(sandbox)
+    options = *BUSYBOX, "--disk", "64M"
+    box = sandbox.start("box", *options)
+    box.sh("echo work >src/code; rm -r node_modules/a; cat /dev/zero >node_modules/fill; sync")
+    machine = box.inspect()["machine"]["pid"]
+    os.kill(machine, signal.SIGKILL)
+    wait_until(lambda: box.inspect()["state"] == "stopped")
+    assert changed(sandbox, "box") == ["src/code"]
+    assert sandbox("run", "--name", "box", *options, "--", "sh", "-c",
+                   "rm node_modules/fill && cat src/code && ls node_modules").stdout == (
+        "work\napp\nb\n")
+
+
 def test_a_virtual_environment_brings_its_python_and_nothing_else(sandbox):
     pythons = sandbox.home / "pythons"
     write_files(pythons, {"3.12.4/bin/python3.12": "#!/bin/sh\ncat ${0%/*}/../lib/site.txt\n",
@@ -154,6 +170,17 @@ def test_a_virtual_environment_brings_its_python_and_nothing_else(sandbox):
                                  "odd-env"]
     ran = sandbox("run", "--", "sh", "-c", f"env/bin/python; cd {pythons}; find -type f | sort")
     assert ran.stdout == "ran\n./3.12.4/bin/python3.12\n./3.12.4/lib/python3.12/os.py\n"
+
+
+def test_pnpm_finds_an_empty_store_where_it_left_its_own(sandbox):
+    store = sandbox.home / "pnpm store"
+    write_files(sandbox.home, {"bin/pnpm": "#!/bin/sh\n", store / "v3/private": ""})
+    (sandbox.home / "bin/pnpm").chmod(0o755)
+    sandbox.write({".gitignore": "node_modules\n",
+                   "node_modules/.modules.yaml": f"skipped: []\nstoreDir: {store}/v3\n"})
+    ran = sandbox("run", "--", "sh", "-c", f"cat ~/.config/pnpm/rc; mkdir '{store}/v3'",
+                  env={"PATH": f"{sandbox.home}/bin:{sandbox.env['PATH']}"})
+    assert ran.stdout == f"store-dir={store}\n"
 
 
 def test_a_change_to_an_included_ignored_file_is_a_risk(sandbox):

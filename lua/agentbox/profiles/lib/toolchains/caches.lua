@@ -82,4 +82,17 @@ function caches.cargo(tools)
   end
 end
 
+---pnpm changes a node_modules only with the store that it came from. The box gets an empty one at
+---that path, since the host's has the packages of every project.
+---@param tools profiles.HostTools
+---@param project string?
+function caches.pnpm(tools, project)
+  local state = project and host.read_project(project, "node_modules/.modules.yaml") or ""
+  local store = state:match("storeDir\"?:%s*[\"']?(/[%w_/.@+ -]+)/v%d+[\"']?,?\n")
+  if not store or tools:has(store) then return end
+  tools:put(store .. "/.keep", { text = "" })
+  tools:put("~/.config/pnpm/rc", { text = ("store-dir=%s\n"):format(store) })
+  tools.env.pnpm_config_store_dir = store
+end
+
 return caches

@@ -77,7 +77,9 @@ return function(settings)
     end
   end
   for name, add_cache in pairs(caches) do
-    if search.commands[name] or host.resolve("/usr/bin/" .. name) then add_cache(tools) end
+    if search.commands[name] or host.resolve("/usr/bin/" .. name) then
+      add_cache(tools, search.project)
+    end
   end
   for _, name in ipairs(HOMES) do
     local real = host.resolve(host.env(name))
