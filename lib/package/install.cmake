@@ -24,6 +24,8 @@ endif()
 set(static_libraries
     ${mbedtls} ${AGENTBOX_LUA_LDFLAGS} ${UV_LDFLAGS} ${AGENTBOX_DEPS_LDFLAGS} -pthread -lm)
 list(REMOVE_DUPLICATES static_libraries)
+# Only the helpers link these.
+list(FILTER static_libraries EXCLUDE REGEX "^-l(curl|archive|slirp|glib-2.0)$")
 list(JOIN static_libraries " " static_flags)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
            OUTPUT_VARIABLE prefix_from_pkgconfig)
@@ -85,5 +87,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "${AGENTBOX_QEMU_PACKAGE} (>= 1:7.2), ca-certificates")
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "busybox-static, curl, git")
   set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+  set(CPACK_PROJECT_CONFIG_FILE ${made}/cpack.cmake)
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/cpack.cmake.in ${CPACK_PROJECT_CONFIG_FILE} @ONLY)
   include(CPack)
 endif()

@@ -77,6 +77,12 @@ def test_only_the_header_s_functions_are_exported(sandbox, libdir):
     assert (libdir / soname).resolve() == (libdir / "libagentbox.so").resolve() == library
 
 
+def test_what_only_helpers_need_is_not_loaded(sandbox, prefix, libdir):
+    for program in libdir / "libagentbox.so", prefix / "bin/agentbox":
+        loaded = libraries(sandbox, program)
+        assert re.findall("libcurl|libarchive|libslirp|libglib", loaded) == []
+
+
 def test_the_static_library_defines_only_our_names(sandbox, libdir):
     names = sandbox.host("nm", "-g", "--defined-only", "-j", libdir / "libagentbox.a").stdout
     assert names and [name for name in names.split() if not re.match(r"abx_|.*\.o:$", name)] == []
@@ -141,7 +147,8 @@ def test_the_deb(sandbox):
     if not Path("/etc/debian_version").exists():
         expected_skip("only Debian and its kin can build a .deb")
     depends = sandbox.host("dpkg-deb", "--field", deb, "Depends").stdout
-    assert all(name in depends for name in ("qemu-system-x86", "libuv1", "libslirp0", "libgit2"))
+    for name in "qemu-system-x86", "libuv1", "libslirp0", "libgit2", "libcurl4", "libarchive13":
+        assert name in depends
     listing = sandbox.host("dpkg-deb", "--contents", deb).stdout.splitlines()
     assert all(re.match(r"(l.{9}|[d-]rw.r-.r-.) root/root", line) for line in listing)
 

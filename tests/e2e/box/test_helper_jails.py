@@ -1,0 +1,40 @@
+"""What each helper could do if it were taken over, in the jail that its own program makes."""
+import re
+
+import pytest
+
+from sandbox import BUILD, free_port
+
+
+def what_it_could_do(sandbox, role, *words, program=None):
+    env = {f"SWAP_HELPER_{role}": str(BUILD / f"tests/probed_{program or role}")}
+    result = sandbox.host(BUILD / "tests/agentbox-swapped", *words, env=env, status=None)
+    found = re.search(r"it could \[(.*?)\]", result.stderr)
+    assert found and result.returncode != 0, result.stderr
+    return found[1].split()
+
+
+@pytest.mark.parametrize("program", ["mount", "mount_git"])
+def test_a_mount_server_reaches_only_its_roots(sandbox, program):
+    assert what_it_could_do(sandbox, "mount", "run", "--image", "busybox", "--no-workspace",
+                            "--", "true", program=program) == []
+
+
+def test_the_helpers_that_read_a_guests_work_reach_nothing(sandbox):
+    sandbox.commit({"file": "old\n"})
+    box = sandbox.start("box")
+    box.sh("echo new > file; git commit -qam New")
+    sandbox("stop", "box")
+    assert what_it_could_do(sandbox, "diff", "diff", "box") == []
+    assert what_it_could_do(sandbox, "verify", "export", "box", "--branch", "new") == []
+    assert "+new" in sandbox("diff", "box").stdout
+
+
+def test_the_helper_that_unpacks_reaches_nothing(sandbox):
+    sandbox.write({"image.tar": ""})
+    assert what_it_could_do(sandbox, "unpack", "import", "image.tar", "name") == []
+
+
+def test_the_helper_that_downloads_reaches_only_the_network(sandbox):
+    image = f"127.0.0.1:{free_port()}/a"
+    assert what_it_could_do(sandbox, "fetch", "pull", image) == ["read-hosts", "ip-socket"]
