@@ -29,7 +29,7 @@ endforeach()
 add_library(agentbox_dependencies INTERFACE)
 target_link_libraries(agentbox_dependencies INTERFACE
   agentbox_host_flags agentbox_mbedtls PkgConfig::AGENTBOX_LUA PkgConfig::UV PkgConfig::AGENTBOX_DEPS
-  Threads::Threads m)
+  Threads::Threads m ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE guest_sources CONFIGURE_DEPENDS guest/*.c)
 add_executable(agentbox-guest ${guest_sources}
@@ -50,6 +50,9 @@ target_include_directories(agentbox_objects PRIVATE . ${PROJECT_SOURCE_DIR}/incl
 target_compile_definitions(agentbox_objects PRIVATE
   "ABX_API=__attribute__((visibility(\"default\")))" ABX_VERSION="${PROJECT_VERSION}")
 target_link_libraries(agentbox_objects PRIVATE agentbox_dependencies)
+string(REGEX MATCH "^[0-9]+[.][0-9]+" libgit2_series ${AGENTBOX_DEPS_libgit2_VERSION})
+set_source_files_properties(workspace/git/libgit.c PROPERTIES
+  COMPILE_DEFINITIONS ABX_LIBGIT2_NAME="libgit2.so.${libgit2_series}")
 
 # The helpers and the shared library take from this archive only the files that they use. So each
 # loads only the libraries that those files need.

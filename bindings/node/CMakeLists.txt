@@ -15,6 +15,8 @@ set(package ${PROJECT_BINARY_DIR}/node)
 add_library(agentbox_node MODULE src/addon.c src/allocator.c src/calls.c src/engine.c)
 target_include_directories(agentbox_node SYSTEM PRIVATE ${AGENTBOX_NODE_INCLUDE})
 target_link_libraries(agentbox_node PRIVATE agentbox_static agentbox_host_flags)
+# libgit2 must come with the module, not on first use, or it would get Node's zlib and OpenSSL.
+target_link_libraries(agentbox_node PRIVATE -Wl,--push-state,--no-as-needed,-lgit2,--pop-state)
 # Its libraries have threads and exit handlers, so it must outlive the worker that loaded it.
 target_link_options(agentbox_node PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 set_target_properties(agentbox_node PROPERTIES

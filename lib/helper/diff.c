@@ -5,7 +5,6 @@
 
 #include "helper/helper.h"
 #include "workspace/diff/compare.h"
-#include "workspace/git/libgit.h"
 
 static abx__transfer channel = {.fd = ABX__HELPER_FD};
 static abx__buf old, new, answer;
@@ -59,7 +58,7 @@ int main(void) {
   abx__error error;
   abx__cur request;
   abx__helper_confine(&(abx__helper_jail){.name = "agentbox-diff", .memory = UINT64_C(2) << 30});
-  if (abx__git_start(&error) < 0) abx__helper_fail(&error);
+  if (git_libgit2_init() < 0) abx__helper_fail(&(abx__error){.text = "cannot start libgit2"});
   for (int kind; (kind = abx__transfer_receive(&channel, &request, &error)) >= 0;) {
     abx__buf_clear(&answer);
     int rc = (kind == ABX__COMPARE_EDITS ? find_edits : find_likeness)(request, &error);

@@ -24,8 +24,8 @@ endif()
 set(static_libraries
     ${mbedtls} ${AGENTBOX_LUA_LDFLAGS} ${UV_LDFLAGS} ${AGENTBOX_DEPS_LDFLAGS} -pthread -lm)
 list(REMOVE_DUPLICATES static_libraries)
-# Only the helpers link these.
-list(FILTER static_libraries EXCLUDE REGEX "^-l(curl|archive|slirp|glib-2.0)$")
+# Only the helpers link these, and libgit2 is loaded on first use.
+list(FILTER static_libraries EXCLUDE REGEX "^-l(curl|archive|git2|slirp|glib-2.0)$")
 list(JOIN static_libraries " " static_flags)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
            OUTPUT_VARIABLE prefix_from_pkgconfig)

@@ -1,5 +1,4 @@
 /* Builds an export's result and its audit records. */
-#include <git2.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,6 +8,7 @@
 #include "workspace/branch/unsaved.h"
 #include "workspace/copy_in/scan.h"
 #include "workspace/diff/patch.h"
+#include "workspace/git/libgit.h"
 #include "workspace/git/repository.h"
 #include "workspace/path/paths.h"
 #include "workspace/sets/store.h"

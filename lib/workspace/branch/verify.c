@@ -136,7 +136,7 @@ typedef struct walking {
 
 static int refuse(walking *self, const abx__git_link *link, const char *problem) {
   return abx__fail(self->error, ABX_EGUEST, "the box's git %s %s cannot be taken: %s",
-                   git_object_type2string(link->type), ABX__OID_TEXT(&link->id, self->id_size),
+                   abx__object_type_name(link->type), ABX__OID_TEXT(&link->id, self->id_size),
                    problem);
 }
 

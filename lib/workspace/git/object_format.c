@@ -2,8 +2,6 @@
  * and read its configuration. */
 #include "workspace/git/object_format.h"
 
-#include <git2.h>
-
 #include "core/fs.h"
 #include "workspace/git/includes.h"
 #include "workspace/git/libgit.h"

@@ -403,7 +403,7 @@ static int deflate_piece(void *user, const void *data, size_t len, abx__error *e
 
 static int write_loose(int fd, git_object_t type, const abx__content *content, abx__error *error) {
   char head[32];
-  int len = snprintf(head, sizeof head, "%s %llu", git_object_type2string(type),
+  int len = snprintf(head, sizeof head, "%s %llu", abx__object_type_name(type),
                      (unsigned long long)content->size);
   deflater self = {.fd = fd};
   if (deflateInit(&self.stream, Z_BEST_SPEED) != Z_OK) return abx__fail_memory(error);

@@ -7,6 +7,21 @@
 
 #include "core/text.h"
 
+static const char *const type_names[] = {[GIT_OBJECT_COMMIT] = "commit",
+                                         [GIT_OBJECT_TREE] = "tree",
+                                         [GIT_OBJECT_BLOB] = "blob",
+                                         [GIT_OBJECT_TAG] = "tag"};
+
+const char *abx__object_type_name(git_object_t type) {
+  return type >= GIT_OBJECT_COMMIT && type <= GIT_OBJECT_TAG ? type_names[type] : "";
+}
+
+git_object_t abx__object_type_named(const char *name) {
+  for (git_object_t type = GIT_OBJECT_COMMIT; type <= GIT_OBJECT_TAG; type++)
+    if (strcmp(name, type_names[type]) == 0) return type;
+  return GIT_OBJECT_INVALID;
+}
+
 abx__oid abx__oid_of(const void *bytes, size_t id_size) {
   abx__oid id = {0};
   memcpy(id.bytes, bytes, id_size);
@@ -42,7 +57,7 @@ static int add_to_sum(void *sum, const void *data, size_t len, abx__error *error
 int abx__oid_hash(size_t id_size, git_object_t type, const abx__content *content, abx__oid *out,
                   abx__error *error) {
   char head[32];
-  int len = snprintf(head, sizeof head, "%s %llu", git_object_type2string(type),
+  int len = snprintf(head, sizeof head, "%s %llu", abx__object_type_name(type),
                      (unsigned long long)content->size);
   mbedtls_md_type_t kind = id_size == ABX__OID_SIZE ? MBEDTLS_MD_SHA1 : MBEDTLS_MD_SHA256;
   mbedtls_md_context_t sum;

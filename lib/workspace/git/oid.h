@@ -2,9 +2,8 @@
  * `id_size` is the repository's. */
 #pragma once
 
-#include <git2.h>
-
 #include "workspace/file/content.h"
+#include "workspace/git/libgit.h"
 
 enum { ABX__OID_SIZE = 20, ABX__OID_HEX_SIZE = 2 * ABX__OID_SIZE + 1, ABX__MAX_OID_SIZE = 32 };
 
@@ -24,6 +23,10 @@ bool abx__oid_parse(const char *text, size_t id_size, abx__oid *out);
 const char *abx__oid_text(char out[2 * ABX__MAX_OID_SIZE + 1], const abx__oid *id, size_t id_size);
 #define ABX__OID_TEXT(id, id_size) \
   abx__oid_text((char[2 *ABX__MAX_OID_SIZE + 1]){0}, (id), (id_size))
+
+/* "commit", "tree", "blob" or "tag"; else "", or GIT_OBJECT_INVALID. These need no libgit2. */
+const char *abx__object_type_name(git_object_t type);
+git_object_t abx__object_type_named(const char *name);
 
 /* The id of an object. With GIT_OBJECT_ANY it is the plain checksum that ends a pack or an index.
  */

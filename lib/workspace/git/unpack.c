@@ -136,7 +136,7 @@ int abx__unpack_loose(abx__cur file, git_object_t *type, abx__buf *out, abx__err
   if (space) {
     *space = '\0';
     size = strtoull(space + 1, &end, 10);
-    *type = git_object_string2type(head);
+    *type = abx__object_type_named(head);
   }
   int rc = space && !*end && *type >= GIT_OBJECT_COMMIT && *type <= GIT_OBJECT_TAG
                ? inflate_rest(&stream, &file, size, out, error)

@@ -1,7 +1,6 @@
 /* Finds what this particular host would run or trust inside the workspace. It is read afresh for
  * each check, from the host's own files, and no configured command is ever run. */
 #include <fcntl.h>
-#include <git2.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>

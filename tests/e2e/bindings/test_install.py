@@ -77,10 +77,11 @@ def test_only_the_header_s_functions_are_exported(sandbox, libdir):
     assert (libdir / soname).resolve() == (libdir / "libagentbox.so").resolve() == library
 
 
-def test_what_only_helpers_need_is_not_loaded(sandbox, prefix, libdir):
+def test_it_loads_few_libraries(sandbox, prefix, libdir):
     for program in libdir / "libagentbox.so", prefix / "bin/agentbox":
         loaded = libraries(sandbox, program)
-        assert re.findall("libcurl|libarchive|libslirp|libglib", loaded) == []
+        assert re.findall("libcurl|libarchive|libslirp|libglib|libgit2", loaded) == []
+        assert len(loaded.splitlines()) < 25, loaded
 
 
 def test_the_static_library_defines_only_our_names(sandbox, libdir):
