@@ -560,7 +560,10 @@ ABX_API int32_t abx_box_set_secret(abx_box *box, const char *name, const char *v
  *   shown: bool  make it the set that abx_box_export() applies by default
  * Result: set (its id), folder (the workspace), added and removed (totals of lines), risky,
  * conflicts and held (totals of files), notes (a list of {path, text} about repositories, and
- * about what the box's own .gitignore files hide), unchecked? (`check` was asked for, but the
+ * about what the box's own .gitignore files hide), refs (those with commits that the host lacks,
+ * each as {repository, ref, id, commits, more, branch?, command?}: `commits` has {id, subject},
+ * newest first, `more` says that there are others, and `command` exports them to `branch`),
+ * unchecked? (`check` was asked for, but the
  * policy does not load), and files, a list in order of path.
  * Each file has: path, old_path?, set, change ("added", "modified", "deleted", "renamed" or
  * "mode"), type ("file" or "link"), mode? and old_mode? ("100644", "100755" or "120000"), size
@@ -603,19 +606,35 @@ ABX_API int32_t abx_box_content(abx_box *box, const abx_value *options, abx_op *
  * in part), newer (how many changes the box has made since the set), newer_error? (why that is
  * unknown). */
 ABX_API int32_t abx_box_export(abx_box *box, const abx_value *options, abx_op **out);
-/* Brings the guest's commits onto a new branch. If anything is held back, no branch is made.
+/* Brings the guest's commits onto a new branch, or fast-forwards one that this box made. If
+ * anything is held back, no branch changes.
  * Options:
- *   branch: string!     the branch to make
- *   ref: string         the branch in the guest (default: HEAD)
+ *   branch: string!     the branch on the host
+ *   ref: string         the branch in the guest, or a commit's whole id (default: HEAD)
  *   repository: string  a folder of the workspace, or "." for its top (default: each repository
  *                       that has new commits)
  *   risky: list         take these files and folders despite their risks
- * Result: branch, commits (a count), repositories (a list of {path, id, commits}, with each
- * commit as {id, subject}), held (as for abx_box_export()). */
+ *   force: bool         replace the branch if the commits no longer continue it
+ *   sign: bool          sign the commits with the user's own git
+ *   dry_run: bool       change nothing
+ *   patches: bool       give each commit's patch as output, in their order
+ * Result: branch, commits (a count), repositories (a list of {path, id, old_id?, replaced,
+ * commits}), held (as for abx_box_export()), should_sign (the user signs their commits, and these
+ * are unsigned). Each commit has id, source (its id in the box) and subject, and with `patches`
+ * also author, message, paths and patch_size (bytes). */
 ABX_API int32_t abx_box_export_branch(abx_box *box, const abx_value *options, abx_op **out);
-/* Sends the user's edits into the box. It has no options yet.
- * Result: sent (a list of {path, change, merged}), conflicts (a list of {path, reason}). */
+/* Sends the user's edits, commits and refs into the box. It has no options yet.
+ * Result: sent (a list of {path, change, merged}), conflicts (a list of {path, reason}), and
+ * repositories, a list of those with news. Each has path, commits and refs (how many were sent),
+ * state ("current", "diverged", "blocked" or "paused"), waiting (how many files wait for a merge
+ * in the box) and note? (a sentence for the user). */
 ABX_API int32_t abx_box_refresh(abx_box *box, const abx_value *options, abx_op **out);
+/* Tells the box where its workspace's folder has moved to. Open the box again to load its policy
+ * from there.
+ * Options:
+ *   folder: string!  an absolute path
+ * Result: moved (false if the box had that folder already). */
+ABX_API int32_t abx_box_set_folder(abx_box *box, const abx_value *options, abx_op **out);
 /* Copies one guest file to the host. ABX_EPOLICY when it is held back. Risks go by where the
  * file lands. on_export sees its guest path, relative to the workspace if it is inside.
  * Options:
@@ -633,9 +652,10 @@ ABX_API int32_t abx_box_copy_out(abx_box *box, const abx_value *options, abx_op 
  *   skip_edited: bool  leave the files that were edited since, and take back the rest
  *   dry_run: bool      change nothing
  *   list: bool         only list the exports, newest first, each with the result's keys up to
- *                      `files`
+ *                      `branches`
  * Result: box, time (seconds since 1970), patch (null once it has been deleted), sync, files (a
- * list of {path, change}, as exported), skipped, remaining. */
+ * list of {path, change}, as exported), branches (a list of {branch, path, id, old_id}), skipped,
+ * remaining. */
 ABX_API int32_t abx_undo(abx_ctx *ctx, const abx_value *options, abx_op **out);
 
 /* ---- Images ---------------------------------------------------------------------------------- */

@@ -315,7 +315,7 @@ export interface Box extends AsyncDisposable {
   /** Freezes the changes and exports them. */
   export(options?: ExportOptions): Promise<Exported>;
   /** Sends the user's edits into the box. */
-  refresh(options?: Abortable): Promise<{ sent: Table[]; conflicts: Table[] }>;
+  refresh(options?: Abortable): Promise<{ sent: Table[]; conflicts: Table[]; repositories: Table[] }>;
   /**
    * `save` keeps it for the project, `setup` makes it the set-up's rule, and `readOnly` allows only
    * GET and HEAD, with no body.

@@ -34,6 +34,10 @@ static int move(abx_box *box, abx__branch *branch) {
   abx__record_info info = {
       .box = box->name, .box_id = box->id, .branches = abx__branch_moves(branch)};
   if (!info.branches) return abx__fail_memory(branch->error);
+  /* Making a branch displaces nothing, so it is no step of undo. */
+  for (size_t i = json_array_size(info.branches); i--;)
+    if (!json_object_get(json_array_get(info.branches, i), "before"))
+      json_array_remove(info.branches, i);
   int rc = abx__journal_open(&journal, branch->job, box->ctx->folders.data,
                              abx__workspace_root(box), branch->error);
   if (rc == 0 && json_array_size(info.branches))

@@ -6,6 +6,7 @@
 #include "box/changes/export_pipeline.h"
 #include "box/changes/workspace.h"
 #include "core/text.h"
+#include "workspace/send/send.h"
 
 static int change_host(abx__pipeline *pipeline, abx__job *job, abx__error *error) {
   abx__saved_patch patch = {.fd = -1};
@@ -57,6 +58,8 @@ static int apply(abx__pipeline *pipeline, abx__job *job, abx__error *error) {
   int rc =
       abx__journal_open(&journal, job, box->ctx->folders.data, abx__workspace_root(box), error);
   if (rc == 0) rc = abx__export_rewind(box, &journal, error);
+  if (rc == 0 && pipeline->kind->syncs)
+    rc = abx__send_leave_out_paused(abx__workspace_store(box), job, &pipeline->listing, error);
   if (rc == 0) rc = abx__baseline_open(abx__workspace_store(box), &baseline, error);
   if (rc == 0) rc = apply_plan(pipeline, baseline, job, error);
   abx__baseline_close(baseline);

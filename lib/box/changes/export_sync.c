@@ -28,6 +28,7 @@ typedef struct abx__sync {
   size_t calls; /* running; the last to end frees a detached one */
   char settled[ABX__SET_ID_SIZE]; /* a set of which nothing more can be taken */
   json_t *told;                   /* what the user has heard of, so that it is said once */
+  json_t *notes;                  /* on repositories, from the last refresh */
   json_t *audited; /* the last change of each path in the audit log, since `audited_from` */
   uint64_t audited_from, round_start, last_change, last_deletion;
   json_int_t deleted;
@@ -110,7 +111,22 @@ static void learn_from_export(abx__sync *sync, json_t *result) {
            json_array_size(applied) ? "" : abx__json_string(result, "set"));
 }
 
+/* A pause is told each time that it starts, and after it there may be more to bring out. */
+static void tell_notes(abx__sync *sync, const json_t *repositories) {
+  json_t *notes = json_array();
+  for (size_t i = 0; i < json_array_size(repositories); i++) {
+    json_t *note = json_object_get(json_array_get(repositories, i), "note");
+    if (note && !abx__json_contains(sync->notes, note))
+      abx__box_notice(sync->box, "sync", "%s", json_string_value(note));
+    if (note) json_array_append(notes, note);
+  }
+  if (json_array_size(repositories) || json_array_size(sync->notes)) sync->settled[0] = 0;
+  json_decref(sync->notes);
+  sync->notes = notes;
+}
+
 static void learn_from_refresh(abx__sync *sync, json_t *result) {
+  tell_notes(sync, json_object_get(result, "repositories"));
   if (json_array_size(json_object_get(result, "sent")) == 0) return;
   sync->last_change = now(sync);
   sync->settled[0] = 0;
@@ -120,6 +136,7 @@ static void release(abx__sync *sync) {
   if (sync->calls > 0 || sync->box->exports->sync == sync) return;
   abx_box *box = sync->box;
   json_decref(sync->told);
+  json_decref(sync->notes);
   json_decref(sync->audited);
   free(sync);
   abx__box_release(box);

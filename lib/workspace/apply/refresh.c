@@ -1,6 +1,7 @@
 /* Implements refresh. For each file that differs from the baseline on the host, the guest gets the
  * host's version, or a merge with its own; then the baseline moves to the host's version. A crash
- * between the two leaves the same edit on both sides, which the next refresh recognises. */
+ * between the two leaves the same edit on both sides, which the next refresh recognises. The user's
+ * commits go first, since they decide which files may follow. */
 #include "workspace/apply/refresh.h"
 
 #include <errno.h>
@@ -13,6 +14,7 @@
 #include "workspace/credentials/credentials.h"
 #include "workspace/diff/merge.h"
 #include "workspace/file/beneath.h"
+#include "workspace/send/send.h"
 #include "workspace/sets/checkpoint.h"
 #include "workspace/sets/deliver.h"
 #include "workspace/sets/pack.h"
@@ -21,8 +23,9 @@ typedef struct edit {
   abx__file_entry host; /* its content is a copy in the scratch file */
   abx__content base;
   bool settled, merged; /* the guest has it already; it gets a merge */
+  bool held;            /* it is not sent, and the baseline stays */
   const char *conflict;
-  size_t delivery; /* otherwise */
+  abx__delivery delivery; /* otherwise */
 } edit;
 
 typedef struct refreshing {
@@ -35,6 +38,7 @@ typedef struct refreshing {
   int scratch;
   abx__pack pack;
   abx__changeset *set;
+  abx__sender *sender;
   abx__error *error;
 } refreshing;
 
@@ -152,26 +156,35 @@ static int merge(refreshing *self, const edit *item, const abx__content *guest, 
 
 static int plan(refreshing *self, edit *item) {
   const abx__change *change = abx__changeset_find(self->set, item->host.path);
-  abx__delivery delivery = {item->host.path, item->base, item->host.content};
+  abx__delivery *delivery = &item->delivery;
+  *delivery = (abx__delivery){item->host.path, item->base, item->host.content};
   if (change) {
     int rc = abx__content_same(&change->after, &item->host.content, self->error);
     if (rc != 0) {
       item->settled = true;
       return rc < 0 ? rc : 0;
     }
-    delivery.expected = change->after;
-    if ((rc = merge(self, item, &change->after, &delivery.content)) < 0) return rc;
+    delivery->expected = change->after;
+    if ((rc = merge(self, item, &change->after, &delivery->content)) < 0) return rc;
     if (!(item->merged = rc)) {
       item->conflict = !item->host.content.mode ? "you deleted it, and the box changed it"
                        : !change->after.mode    ? "you changed it, and the box deleted it"
                        : !item->base.mode       ? "both sides added it"
                                                 : "both sides changed it";
-      return 0;
+      abx__send_note_conflict(self->sender, item->host.path);
     }
   }
-  item->delivery = self->deliveries.len / sizeof delivery;
-  abx__buf_add(&self->deliveries, &delivery, sizeof delivery);
-  return self->deliveries.bad ? abx__fail_memory(self->error) : 0;
+  return 0;
+}
+
+static bool is_sent(const edit *item) { return !item->settled && !item->held && !item->conflict; }
+
+/* A file that waits for a merge in the box is no conflict yet. */
+static void hold(refreshing *self, edit *item) {
+  abx__send_verdict verdict =
+      item->settled ? ABX__SEND_NOW : abx__send_holds(self->sender, item->host.path);
+  item->held = verdict != ABX__SEND_NOW;
+  if (verdict == ABX__SEND_LATER) item->conflict = NULL;
 }
 
 static int checkpoint(refreshing *self, const abx__delivery *deliveries, size_t count) {
@@ -187,16 +200,47 @@ static int checkpoint(refreshing *self, const abx__delivery *deliveries, size_t 
   return rc;
 }
 
-static int send_edits(refreshing *self) {
-  edit *edits = (void *)self->edits.data;
-  ABX__TRY(abx__freeze(self->spec, &self->set, self->error));
-  for (size_t i = 0; i < self->edits.len / sizeof *edits; i++) ABX__TRY(plan(self, &edits[i]));
-  ABX__TRY(abx__pack_flush(&self->pack, self->error));
-  ABX__TRY(abx__store_set_current(self->spec->store, false, self->error));
+static int deliver(refreshing *self, edit *edits, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (is_sent(&edits[i]))
+      abx__buf_add(&self->deliveries, &edits[i].delivery, sizeof edits[i].delivery);
+  if (self->deliveries.bad) return abx__fail_memory(self->error);
   abx__delivery *deliveries = (void *)self->deliveries.data;
-  size_t count = self->deliveries.len / sizeof *deliveries;
-  ABX__TRY(abx__deliver(self->spec->guest, deliveries, count, self->error));
-  return checkpoint(self, deliveries, count);
+  size_t sent = self->deliveries.len / sizeof *deliveries;
+  ABX__TRY(abx__deliver(self->spec->guest, deliveries, sent, self->error));
+  for (size_t i = 0, next = 0; i < count && next < sent; i++)
+    if (is_sent(&edits[i])) edits[i].delivery = deliveries[next++];
+  return checkpoint(self, deliveries, sent);
+}
+
+/* After the baseline has moved. */
+static int look_again(refreshing *self) {
+  abx__changeset_free(self->set);
+  self->set = NULL;
+  abx__buf_clear(&self->edits);
+  abx__table_free(&self->found);
+  abx__table_free(&self->touched);
+  abx__store_close(&self->store);
+  self->found = self->touched = (abx__table){0};
+  self->store = (abx__store){.pack = -1};
+  ABX__TRY(abx__store_open(&self->store, self->spec->store, self->error));
+  ABX__TRY(find_edits(self));
+  return abx__freeze(self->spec, &self->set, self->error);
+}
+
+static int send_edits(refreshing *self) {
+  if (!self->spec->guest) return abx__fail(self->error, ABX_EAGAIN, "refresh needs the guest");
+  ABX__TRY(abx__freeze(self->spec, &self->set, self->error));
+  ABX__TRY(abx__store_set_current(self->spec->store, false, self->error));
+  int rc = abx__send_commits(self->sender, self->set);
+  ABX__TRY(rc > 0 ? look_again(self) : rc);
+  edit *edits = (void *)self->edits.data;
+  size_t count = self->edits.len / sizeof *edits;
+  for (size_t i = 0; i < count; i++) ABX__TRY(plan(self, &edits[i]));
+  if (self->scratch >= 0) ABX__TRY(abx__pack_flush(&self->pack, self->error));
+  ABX__TRY(abx__send_follow(self->sender, self->set));
+  for (size_t i = 0; i < count; i++) hold(self, &edits[i]);
+  return deliver(self, edits, count);
 }
 
 /* An export may have moved the baseline meanwhile, and its entry is the newer one. */
@@ -209,10 +253,9 @@ static int move_baseline(refreshing *self, abx__baseline *baseline, const abx__f
 
 static int record_edit(refreshing *self, abx__baseline *baseline, const edit *item,
                        json_t *result) {
-  const abx__delivery *deliveries = (void *)self->deliveries.data;
   const char *conflict = item->conflict;
-  if (!conflict && !item->settled && !deliveries[item->delivery].delivered)
-    conflict = "the box has something else there";
+  if (item->held && !conflict) return 0;
+  if (is_sent(item) && !item->delivery.delivered) conflict = "the box has something else there";
   if (!conflict) ABX__TRY(move_baseline(self, baseline, &item->host, &item->base));
   if (item->settled) return 0;
   json_t *path = abx__json_text(item->host.path);
@@ -247,6 +290,8 @@ static int run(refreshing *self, abx__journal *journal, json_t *result) {
   ABX__TRY(abx__store_open(&self->store, store, self->error));
   ABX__TRY(find_edits(self));
   abx__journal_close(journal);
+  /* The refs are read after the files, so that the files of a switch of branch never go in. */
+  ABX__TRY(abx__send_start(self->spec, self->scan, &self->store, &self->sender, self->error));
   ABX__TRY(abx__ignores_keep_dependencies(&self->scan->rules, &self->store.rules, self->error));
   const abx__buf *old = &self->store.rules.encoded, *now = &self->scan->rules.encoded;
   if (old->len != now->len || (old->len && memcmp(old->data, now->data, old->len) != 0)) {
@@ -254,15 +299,17 @@ static int run(refreshing *self, abx__journal *journal, json_t *result) {
     ABX__TRY(abx__store_set_current(store, false, self->error));
     ABX__TRY(abx__store_save_rules(store, &self->scan->rules, self->error));
   }
-  if (self->edits.len) ABX__TRY(send_edits(self));
-  return self->edits.len || self->touched.count ? record(self, result) : 0;
+  if (self->edits.len || abx__send_needs_guest(self->sender)) ABX__TRY(send_edits(self));
+  if (self->edits.len || self->touched.count) ABX__TRY(record(self, result));
+  return abx__send_finish(self->sender, json_object_get(result, "repositories"));
 }
 
 int abx__refresh(const abx__freeze_spec *spec, abx__scan *scan, abx__journal *journal,
                  json_t **result, abx__error *error) {
   refreshing self = {.spec = spec, .scan = scan, .store.pack = -1, .scratch = -1, .error = error};
-  json_t *lists = json_pack("{s[] s[]}", "sent", "conflicts");
+  json_t *lists = json_pack("{s[] s[] s[]}", "sent", "conflicts", "repositories");
   int rc = lists ? run(&self, journal, lists) : abx__fail_memory(error);
+  abx__send_free(self.sender);
   abx__changeset_free(self.set);
   abx__pack_free(&self.pack);
   abx__close(&self.scratch);

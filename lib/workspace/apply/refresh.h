@@ -1,4 +1,4 @@
-/* Sends the user's edits into a box. Blocking. */
+/* Sends the user's edits and commits into a box. Blocking. */
 #pragma once
 
 #include "workspace/apply/journal.h"
@@ -7,6 +7,6 @@
 
 /* `scan` has been run with `journal` open, so that no undo passes for the user's own edits. That is
  * closed before the guest can keep us waiting. Without a guest it gives ABX_EAGAIN if there is
- * anything to send. Result: sent ([{path, change, merged}]) and conflicts ([{path, reason}]). */
+ * anything to send. The result is that of abx_box_refresh(). */
 int abx__refresh(const abx__freeze_spec *spec, abx__scan *scan, abx__journal *journal,
                  json_t **result, abx__error *error);

@@ -148,12 +148,19 @@ static int copy_all(abx__git_copy *copy, abx__buf *shared, abx__buf *others) {
   return rc;
 }
 
-/* So that a refresh can tell which refs have moved since. */
+/* So that a refresh can tell which refs have moved since, and where a shallow history ended. */
 static int store_shared(const abx__git_copy *copy, const abx__buf *shared) {
   char path[PATH_MAX], hash[ABX__HASH_HEX_SIZE];
   abx__hash_hex(copy->from->path, strlen(copy->from->path), hash);
   ABX__TRY(abx__path(path, copy->error, "%s/refs-%s", copy->copier->draft, hash));
-  return abx__write_file(path, shared->data, shared->len, false, copy->error);
+  ABX__TRY(abx__write_file(path, shared->data, shared->len, false, copy->error));
+  ABX__TRY(abx__path(path, copy->error, "%s/shallow", copy->from->common));
+  abx__buf ends = {0};
+  abx__read_file(path, &ends, NULL);
+  int rc = abx__path(path, copy->error, "%s/shallow-%s", copy->copier->draft, hash);
+  if (rc == 0 && ends.len) rc = abx__write_file(path, ends.data, ends.len, false, copy->error);
+  abx__buf_free(&ends);
+  return rc;
 }
 
 int abx__git_copy_refs(abx__git_copy *copy) {

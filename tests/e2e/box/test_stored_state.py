@@ -56,6 +56,14 @@ def test_snapshots_volumes_placeholders_and_names(stored, tag, volume):
     assert said.split() == ["new", "old", volume, "early", "198.18.1.1", "seen.test"]
 
 
+def test_a_box_gets_the_users_commits(stored):
+    stored.commit({"mine": "1\n"}, "Mine")
+    assert "host/" in stored("refresh", "kept").stderr
+    said = stored("exec", "kept", "--", "sh", "-c",
+                  "git rebase -q --autostash host/HEAD; git log -2 --format=%s; cat mine")
+    assert said.stdout == "Work\nMine\n1\n"
+
+
 def test_what_was_undone_is_not_synced(stored):
     stored("run", "--name", "kept", "--sync", "--", "true")
     assert (stored.project / "unexported").read_text() == "new\n"

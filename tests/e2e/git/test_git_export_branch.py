@@ -42,9 +42,10 @@ def test_a_branch_is_fast_forwarded_replaced_when_asked_and_undone(sandbox, poli
     box.sh("git checkout -q a")
     sandbox("stop")
     sandbox("rm")
-    for _ in range(3):
+    for _ in range(2):
         sandbox("undo")
-    assert sandbox.git("branch", "--list", "got") == ""
+    assert subjects(sandbox, "main..got") == ["One"]
+    sandbox("undo", status=1)
     sandbox.git("fsck", "--strict")
 
 
@@ -57,6 +58,8 @@ def test_a_branch_that_the_user_is_on_or_has_added_to_is_left_alone(sandbox):
     assert "this box did not make" in refusal
     sandbox("export", "--branch", "got")
     commit(box, "Two")
+    sandbox("export", "--branch", "got")
+    commit(box, "Three")
     sandbox.git("switch", "-q", "got")
     assert "checked out" in sandbox("export", "--branch", "got", status=125).stderr
     assert "branch got" in sandbox("undo", status=1).stderr
@@ -64,7 +67,7 @@ def test_a_branch_that_the_user_is_on_or_has_added_to_is_left_alone(sandbox):
     sandbox.git("switch", "-q", "main")
     refusal = sandbox("export", "--branch", "got", "--force", status=125).stderr
     assert "you have changed the branch" in refusal
-    assert subjects(sandbox, "main..got") == ["Mine", "One"]
+    assert subjects(sandbox, "main..got") == ["Mine", "Two", "One"]
 
 
 def test_commits_are_signed_with_the_users_key_and_stay_signed(sandbox):
@@ -128,6 +131,6 @@ def test_a_folder_that_has_moved_is_named_once(sandbox, stopped):
     assert subjects(sandbox, "main..got") == ["Two", "One"]
     sandbox("export", "--yes")
     assert (moved / "a").read_text() == "1\nOne\nTwo\n"
-    assert len(sandbox.json("undo", "--list")) == 3
+    assert len(sandbox.json("undo", "--list")) == 2
     sandbox("exec", "box", "--", "true")
     sandbox("rm")

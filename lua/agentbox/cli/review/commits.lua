@@ -9,7 +9,8 @@ local ui = require "agentbox.cli.ui"
 
 local commits = {}
 
-local KEYS = "y take  ! take despite risks  n leave this and the rest  h back  j k f b scroll  q quit"
+local KEYS = "y take  ! despite risks  n leave the rest  h back  j k f b scroll  q quit"
+local OUTCOMES = { y = "take", ["!"] = "take", n = "leave", left = "back", q = "quit" }
 local SMALLEST_ROWS, SMALLEST_COLUMNS = 5, 20
 
 ---@class review.Commit
@@ -72,7 +73,8 @@ local function draw(title, rows, first, message)
       row.style and ui.paint(row.style, row.text) or row.text)
   end
   local footer = text.truncate(" " .. (message or KEYS), columns)
-  out[#out + 1] = ("\27[%dH\27[K%s"):format(height, message and ui.paint("yellow", footer) or footer)
+  out[#out + 1] = ("\27[%dH\27[K%s"):format(height,
+    message and ui.paint("yellow", footer) or footer)
   return table.concat(out)
 end
 
@@ -93,7 +95,7 @@ local function ask(commit, title)
     local key = terminal.key(nil, height, columns)
     key = review.SAME_AS[key] or key
     message = (key == "y" or key == "!") and refusal(commit, key == "!") or nil
-    local outcome = ({ y = "take", ["!"] = "take", n = "leave", left = "back", q = "quit" })[key or "q"]
+    local outcome = OUTCOMES[key or "q"]
     if outcome and not message then return outcome end
     first = first + (({ down = 1, up = -1, ["page-down"] = screenful, space = screenful,
       ["page-up"] = -screenful, home = -#rows, ["end"] = #rows })[key] or 0)

@@ -1,7 +1,6 @@
--- Implements `agentbox refresh`, the verb to send your edits into a box.
+-- Implements `agentbox refresh`, the verb to send your edits and commits into a box.
 local api = require "agentbox.api"
 local approvals = require "agentbox.cli.approvals"
-local boxes = require "agentbox.cli.boxes"
 local changes = require "agentbox.cli.changes"
 local options = require "agentbox.cli.options"
 local terminal = require "agentbox.cli.terminal"
@@ -20,31 +19,55 @@ local function refresh(box)
   if not approvals.ask_open(box:call("inspect").settings.workspace.path) then return result end
   local second = box:call("refresh")
   second.sent = table.move(second.sent, 1, #second.sent, #result.sent + 1, result.sent)
+  if not second.repositories[1] then second.repositories = result.repositories end
   return second
+end
+
+---@param result table
+---@param is_stuck boolean
+local function report(result, is_stuck)
+  local commits, refs, parts = 0, 0, {}
+  for _, repository in ipairs(result.repositories) do
+    commits, refs = commits + repository.commits, refs + repository.refs
+  end
+  if commits > 0 then
+    parts[1] = text.count(commits, "commit")
+  elseif refs > 0 then
+    parts[1] = text.count(refs, "moved ref")
+  end
+  if result.sent[1] then parts[#parts + 1] = text.count(#result.sent, "change") end
+  local waits = is_stuck or result.repositories[1]
+  ui.print(parts[1] and ("Sent %s."):format(table.concat(parts, " and "))
+    or waits and "Nothing was sent." or "Nothing to send.")
+  changes.say_each(result.conflicts, function(file)
+    return ("did not send %s: %s"):format(ui.escape(file.path), ui.escape(file.reason))
+  end)
+  for _, repository in ipairs(result.repositories) do
+    if repository.note then ui.say("%s", repository.note) end
+  end
 end
 
 ---@type cli.Verb
 return {
-  summary = "send your edits into a box",
-  usage = "[--json] [NAME]",
+  summary = "send your edits and commits into a box",
+  usage = "[OPTIONS] [NAME]",
   description = [[
 Edits on both sides are merged. Where they overlap, both versions stay as they are, and it exits
-with 1.]],
-  options = { options.JSON },
+with 1.
+
+The box's branch follows yours unless it has commits of its own. Yours are then there to merge or
+rebase on, as host/BRANCH. While you are on another branch no file is sent, and it exits with 1.]],
+  options = { changes.FOLDER, options.JSON },
   max_arguments = 1,
   examples = { "git pull && agentbox refresh web" },
   run = function(args)
-    local box <close> = boxes.open(args[1])
+    local box <close> = changes.open(args[1], args.folder)
     local result = refresh(box)
-    if args.json then
-      ui.json(result)
-    else
-      ui.print(result.sent[1] and ("Sent %s."):format(text.count(#result.sent, "change"))
-        or result.conflicts[1] and "Nothing was sent." or "Nothing to send.")
-      changes.say_each(result.conflicts, function(file)
-        return ("did not send %s: %s"):format(ui.escape(file.path), ui.escape(file.reason))
-      end)
+    local is_stuck = result.conflicts[1] ~= nil
+    for _, repository in ipairs(result.repositories) do
+      is_stuck = is_stuck or repository.state == "paused" or repository.state == "blocked"
     end
-    return result.conflicts[1] and 1 or 0
+    if args.json then ui.json(result) else report(result, is_stuck) end
+    return is_stuck and 1 or 0
   end,
 }
