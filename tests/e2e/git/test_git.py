@@ -35,7 +35,8 @@ git clone -q --shared ../library borrowing
  git config core.fsmonitor "touch $HOME/ran"; git config filter.mark.clean "touch $HOME/ran"
  echo 'long filter=mark' > .git/info/attributes
  for hook in post-commit reference-transaction; do
-   printf '#!/bin/sh\ntouch %s 2>/dev/null || :\n' "$HOME/ran" > .git/hooks/$hook; chmod +x .git/hooks/$hook
+   printf '#!/bin/sh\ntouch %s 2>/dev/null || :\n' "$HOME/ran" > .git/hooks/$hook
+   chmod +x .git/hooks/$hook
  done)
 """
 

@@ -37,7 +37,8 @@ STATES = {
     "rebase-interactive": ("git checkout topic; GIT_SEQUENCE_EDITOR='sed -i -e 1s/pick/edit/ "
                            "-e 3s/pick/squash/' git rebase -i HEAD~3",
                            "git rebase --continue"),
-    "rebase-aborted": ("git checkout topic; ! git rebase --rebase-merges main", "git rebase --abort"),
+    "rebase-aborted": ("git checkout topic; ! git rebase --rebase-merges main",
+                       "git rebase --abort"),
     "cherry-pick": ("! git cherry-pick main..topic; git branch -D topic",
                     "resolve; git cherry-pick --continue"),
     "revert": ("edit f last; ! git revert HEAD~ HEAD", "resolve; git revert --continue || true"),
@@ -206,7 +207,8 @@ def test_stored_large_files_go_in_and_the_users_own_state_is_no_unsaved_work(san
     sandbox.host("sh", "-ec", HELPERS + r"""
         git init -q .; git lfs install; git lfs track '*.bin'; edit a.bin old; edit a.bin new
         echo CANARY > b.bin; git add b.bin; git rm -qf b.bin
-        git config annex.uuid 1; mkdir -p .git/annex/objects/K/K; echo annexed > .git/annex/objects/K/K/K
+        git config annex.uuid 1; mkdir -p .git/annex/objects/K/K
+        echo annexed > .git/annex/objects/K/K/K
         ln -s .git/annex/objects/K/K/K annexed; save annexed
         for n in 1 2; do echo $n > f; git stash -qu; done
         mkdir -p .jj/repo/store; echo '/*' > .jj/.gitignore; echo x > .jj/repo/store/git_target""")
@@ -217,6 +219,7 @@ def test_stored_large_files_go_in_and_the_users_own_state_is_no_unsaved_work(san
     assert "also held" not in sandbox("rm").stderr
 
 
+@pytest.mark.slow
 def test_an_operation_that_signs_on_the_host_goes_on_without_the_key(sandbox):
     sandbox.host("sh", "-ec", HELPERS + START + """
         (cp -a ../base rebase; cd rebase; git status -s; git checkout topic
