@@ -136,6 +136,7 @@ def test_only_public_packages_of_go_and_cargo_go_in(sandbox):
     write_files(home, {
         ".config/go/env": "GOPRIVATE=*.corp.test,code.test/Acme\n",
         ".cargo/registry/index/index.registry.test-1/config.json": json.dumps(index),
+        ".cargo/registry/index/proxied.test-1949cf8c6b5b557f/config.json": '{"dl": "public"}',
         ".cargo/registry/index/corp.test-2/config.json": json.dumps(index),
         **dict.fromkeys(["go/pkg/mod/code.test/open/lib@v1/a.go", "go/pkg/mod/cache/download/b",
                          ".cargo/registry/src/index.registry.test-1/c/lib.rs"], "public"),
@@ -145,7 +146,7 @@ def test_only_public_packages_of_go_and_cargo_go_in(sandbox):
             "go/pkg/mod/cache/vcs/1/config", ".cargo/registry/src/corp.test-2/c/lib.rs",
             ".cargo/git/db/x", ".cargo/credentials.toml", ".cargo/config.toml"], PASSWORD)})
     with_path(sandbox, home / "bin")
-    assert in_box(sandbox, f"grep -rhs -e public -e {PASSWORD} ~ {home}") == "public\n" * 3
+    assert in_box(sandbox, f"grep -rohs -e public -e {PASSWORD} ~ {home}") == "public\n" * 4
 
 
 def test_init_writes_a_setup_only_if_it_can_run(sandbox):

@@ -6,6 +6,9 @@ local url = require "agentbox.profiles.lib.url"
 local cargo = {}
 
 local HOME = host.env "CARGO_HOME" or host.home .. "/.cargo"
+-- How the folders of the default index end, before and since Cargo 1.85. A caching proxy may answer
+-- for that index, and then its config.json does not tell.
+local DEFAULT_HASHES = { ["6f17d22bba15001f"] = true, ["1949cf8c6b5b557f"] = true }
 
 ---@class profiles.CargoIndex
 ---@field name string  of its folders
@@ -35,7 +38,8 @@ function cargo.used_indexes()
         host = server,
         files = url.parse((config.dl:gsub("[^/]*{.*", ""))),
         needs_login = config["auth-required"] == true,
-        is_default = api ~= nil and server == "index." .. api.host,
+        is_default = DEFAULT_HASHES[name:match("%x*$")]
+          or api ~= nil and server == "index." .. api.host,
       })
     end
   end
