@@ -88,7 +88,7 @@ class Connection(Messages):
 
     def __init__(self, descriptor):
         super().__init__(socket.socket(fileno=descriptor))
-        self.peer.settimeout(TIMEOUT)
+        self.peer.settimeout(60)
 
     def send(self, *messages):
         self.peer.sendall(b"".join(messages))
