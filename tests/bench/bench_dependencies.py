@@ -33,10 +33,10 @@ def measure_start(sandbox):
     path = ":".join([*(str(sandbox.home / folder) for folder in folders), "/usr/bin:/bin"])
 
     def start(cwd, **env):
-        return timed(lambda: sandbox("run", "--policy", policy, "--", "true", cwd=cwd,
+        return timed(lambda: sandbox("run", "--use", "claude", "--", "true", cwd=cwd,
                                      env={"ANTHROPIC_API_KEY": "made-up-key-5f1c09d2", **env}),
                      runs=1, warm_up=0)[0]
-    policy = sandbox.policy('return { use = { "claude" }, command = {} }')
+
     seconds = in_turns({"with": lambda: start(sandbox.project, PATH=path),
                         "without": lambda: start(bare, PATH="/usr/bin:/bin", HOME=str(empty_home))},
                        runs=15)

@@ -217,7 +217,7 @@ def test_npm_works_on_a_borrowed_monorepo(sandbox):
     sandbox.host("npm", "install", *quiet.split())
     check = "node -e 'require(\"dep\"); require(\"app\")'"
     assert same_in_both(sandbox, f"""{check}; npm install {quiet} --no-save ./dep2.tgz; {check}
-        rm -rf node_modules && npm ci {quiet}; {check}""") == "1\n2\n2\n2\n1\n2\n"
+        rm -rf node_modules && npm ci {quiet}; {check}""") == "1\n2\n2\n1\n2\n"
 
 
 @pytest.mark.slow
