@@ -86,9 +86,16 @@ static int allow_reading(scmp_filter_ctx filter) {
          allow_if(filter, SCMP_SYS(open), 1, writing, O_RDONLY);
 }
 
+/* No raw socket, which root could otherwise make. */
 static int allow_dialling(scmp_filter_ctx filter) {
-  return allow(filter, for_dialling) | allow_if(filter, SCMP_SYS(socket), 0, UINT32_MAX, AF_INET) |
-         allow_if(filter, SCMP_SYS(socket), 0, UINT32_MAX, AF_INET6);
+  static const int families[] = {AF_INET, AF_INET6}, types[] = {SOCK_STREAM, SOCK_DGRAM};
+  int failed = allow(filter, for_dialling);
+  for (size_t i = 0; i < ABX__COUNT(families); i++)
+    for (size_t j = 0; j < ABX__COUNT(types); j++)
+      failed |= seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
+                                 SCMP_A0(SCMP_CMP_EQ, (unsigned)families[i]),
+                                 SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_BITS, (unsigned)types[j]));
+  return failed;
 }
 
 static int load_filter(const abx__helper_jail *jail) {
