@@ -1,9 +1,10 @@
 """What each helper could do if it were taken over, in the jail that its own program makes."""
 import re
+import socket
 
 import pytest
 
-from sandbox import BUILD, free_port
+from sandbox import AGENTBOX, BUILD, free_port
 
 
 def what_it_could_do(sandbox, role, *words, program=None):
@@ -38,3 +39,13 @@ def test_the_helper_that_unpacks_reaches_nothing(sandbox):
 def test_the_helper_that_downloads_reaches_only_the_network(sandbox):
     image = f"127.0.0.1:{free_port()}/a"
     assert what_it_could_do(sandbox, "fetch", "pull", image) == ["read-hosts", "ip-socket"]
+
+
+@pytest.mark.isolated
+def test_the_helper_that_downloads_can_look_up_a_name(sandbox, resolver):
+    resolver.records["registry.test"] = ["127.0.0.1"]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        sandbox.spawn(AGENTBOX, "pull", f"registry.test:{listener.getsockname()[1]}/a")
+        with listener.accept()[0] as connection:
+            assert b"registry.test" in connection.recv(4096)
