@@ -19,7 +19,9 @@ foreach(name mbedtls mbedx509 mbedcrypto)
     # structures have other sizes. So this one is linked statically and hidden.
     find_library(${name}_ARCHIVE lib${name}.a PATHS ${MBEDTLS_ROOT}/lib NO_DEFAULT_PATH REQUIRED)
     target_link_libraries(agentbox_mbedtls INTERFACE ${${name}_ARCHIVE})
-    target_link_options(agentbox_mbedtls INTERFACE LINKER:--exclude-libs,lib${name}.a)
+    # An older linker miscompiles the pushes in a newer assembler's archive when it relaxes them.
+    target_link_options(agentbox_mbedtls INTERFACE
+                        LINKER:--exclude-libs,lib${name}.a LINKER:--no-relax)
   else()
     find_library(${name}_LIBRARY ${name} REQUIRED)
     target_link_libraries(agentbox_mbedtls INTERFACE ${${name}_LIBRARY})

@@ -242,15 +242,16 @@ static abx__image_settings read_image(const json_t *document) {
   };
 }
 
-static abx__workspace_settings read_workspace(const json_t *workspace) {
+static abx__workspace_settings read_workspace(list_memory *memory, const json_t *workspace) {
   const json_t *limits = json_object_get(workspace, "limits");
   return (abx__workspace_settings){
       .path = abx__json_string(workspace, "path"),
       .at = abx__json_string(workspace, "at"),
-      .also_at = json_object_get(workspace, "also_at"),
-      .dependencies = json_object_get(workspace, "dependencies"),
-      .include = json_object_get(workspace, "include"),
-      .exclude = json_object_get(workspace, "exclude"),
+      .also_at = read_strings(memory, workspace, "also_at"),
+      .lends_dependencies = !json_is_false(json_object_get(workspace, "dependencies")),
+      .dependencies = read_strings(memory, workspace, "dependencies"),
+      .include = read_strings(memory, workspace, "include"),
+      .exclude = read_strings(memory, workspace, "exclude"),
       .read_only = abx__json_bool(workspace, "read_only"),
       .history = tristate(json_object_get(workspace, "history")),
       .limits = {.files = amount(limits, "files", abx__default_limits.files),
@@ -258,6 +259,29 @@ static abx__workspace_settings read_workspace(const json_t *workspace) {
                  .depth = amount(limits, "depth", abx__default_limits.depth),
                  .expansion = amount(limits, "expansion", abx__default_limits.expansion)},
   };
+}
+
+static bool read_variable(list_memory *memory, const char *key, json_t *pair, void *item) {
+  (void)memory, (void)key;
+  const char *name = json_string_value(json_array_get(pair, 0));
+  *(abx__devcontainer_variable *)item =
+      (abx__devcontainer_variable){name, json_string_value(json_array_get(pair, 1))};
+  return name != NULL;
+}
+
+static bool read_command(list_memory *memory, const char *key, json_t *value, void *item) {
+  (void)key;
+  *(abx__devcontainer_command *)item = (abx__devcontainer_command){
+      abx__json_string_or_empty(value, "name"), read_strings(memory, value, "argv"),
+      abx__json_bool(value, "creates")};
+  return true;
+}
+
+static abx__devcontainer_settings read_devcontainer(list_memory *memory, const json_t *rest) {
+  abx__devcontainer_settings read = {.ignored = read_strings(memory, rest, "ignored")};
+  READ_LIST(memory, read.env, rest, "env", read_variable);
+  READ_LIST(memory, read.commands, rest, "commands", read_command);
+  return read;
 }
 
 static abx__setup_settings read_setup(list_memory *memory, const json_t *document) {
@@ -294,9 +318,10 @@ int abx__settings_read(abx__settings *settings, json_t *document, abx__error *er
       .env = json_object_get(document, "env"),
       .agent_files = read_strings(memory, document, "agent_files"),
       .notices = read_strings(memory, document, "notices"),
-      .devcontainer = json_object_get(document, "devcontainer"),
+      .has_devcontainer = json_object_get(document, "devcontainer") != NULL,
+      .devcontainer = read_devcontainer(memory, json_object_get(document, "devcontainer")),
       .has_workspace = workspace != NULL,
-      .workspace = read_workspace(workspace),
+      .workspace = read_workspace(memory, workspace),
       .has_setup = json_object_get(document, "setup") != NULL,
       .setup = read_setup(memory, document),
       .tools = read_strings(memory, document, "tools"),

@@ -31,15 +31,33 @@ typedef struct abx__image_settings {
 } abx__image_settings;
 
 typedef struct abx__workspace_settings {
-  const char *path;          /* on the host; NULL also in a box whose record is damaged */
-  const char *at;            /* in the guest */
-  json_t *also_at;           /* [guest path]; NULL unless `at` is its path on the host */
-  json_t *dependencies;      /* [pattern] beside the usual ones, or a bool; NULL if not set */
-  json_t *include, *exclude; /* [pattern] */
+  const char *path;     /* on the host; NULL also in a box whose record is damaged */
+  const char *at;       /* in the guest */
+  abx__strings also_at; /* guest paths; with NULL items unless `at` is its path on the host */
+  bool lends_dependencies;
+  abx__strings dependencies;     /* patterns beside the usual ones */
+  abx__strings include, exclude; /* patterns */
   bool read_only;
   abx__tristate history;
   abx__limits limits;
 } abx__workspace_settings;
+
+/* Their texts may hold what abx__devcontainer_expand() fills in. */
+typedef struct abx__devcontainer_variable {
+  const char *name, *text; /* NULL text unsets it */
+} abx__devcontainer_variable;
+
+typedef struct abx__devcontainer_command {
+  const char *name;
+  abx__strings argv;
+  bool creates; /* it runs only at a box's first start */
+} abx__devcontainer_command;
+
+typedef struct abx__devcontainer_settings {
+  ABX__LIST_OF(abx__devcontainer_variable) env;
+  ABX__LIST_OF(abx__devcontainer_command) commands;
+  abx__strings ignored; /* what the file asked for in vain */
+} abx__devcontainer_settings;
 
 typedef struct abx__setup_settings {
   abx__strings run, lockfiles;
@@ -148,9 +166,9 @@ typedef struct abx__settings {
   ABX__LIST_OF(abx__file_setting) files;
   abx__strings agent_files; /* the `at` of those that a profile's `finish` added */
   abx__strings notices;     /* from there too, for the user */
-  json_t *devcontainer;     /* `rest` in devcontainer.h, or NULL */
 
-  bool has_workspace, has_setup;
+  bool has_workspace, has_setup, has_devcontainer;
+  abx__devcontainer_settings devcontainer;
   abx__workspace_settings workspace;
   abx__setup_settings setup;
   ABX__LIST_OF(abx__mount_setting) mounts;

@@ -31,14 +31,13 @@ void store_rig_start(store_rig *rig, const char *folder) {
   put(rig, "dir/b", "two\n");
   put(rig, ".gitignore", "*.log\n");
   abx__folders folders = {rig->store, rig->store, rig->store, rig->store};
-  abx__workspace_settings settings = {.exclude = json_pack("[s]", "*.private")};
+  abx__workspace_settings settings = {.exclude = {(const char *[]){"*.private", NULL}, 1}};
   abx__copy_spec spec = {.folders = &folders,
                          .root = rig->root,
                          .store = rig->store,
                          .disk_size = ABX__EXT4_MIN_SIZE,
                          .settings = &settings};
   must(rig, abx__copy_in(&spec, &rig->error));
-  json_decref(settings.exclude);
 }
 
 static abx__buf *begin(store_rig *rig, uint8_t kind) {

@@ -82,7 +82,7 @@ static int add_one(abx__dependencies *self, const abx_box *box, abx__job *job, a
   mode_t type = locate(root, name, path);
   bool is_above = abx__is_above(name);
   if ((type != S_IFDIR && type != S_IFLNK) ||
-      (is_above && (type != S_IFDIR || !box->settings.workspace.also_at)) ||
+      (is_above && (type != S_IFDIR || !box->settings.workspace.also_at.items)) ||
       (is_above
            ? abx__path(place, NULL, ABX__DEPENDENCIES_ABOVE "/%zu", json_array_size(self->above))
            : abx__path(place, NULL, ABX__DEPENDENCIES_WITHIN "/%s", name)) < 0)
@@ -100,8 +100,7 @@ int abx__dependencies_lay_out(abx__dependencies *self, const abx_box *box, abx__
                               abx__vfs *tree, abx__mount_options *options, abx__vfs *image,
                               abx__error *error) {
   const json_t *names = box->workspace ? box->workspace->dependencies : NULL;
-  if (!names || box->workspace->disk < 0 || json_is_false(box->settings.workspace.dependencies))
-    return 0;
+  if (!names || box->workspace->disk < 0 || !box->settings.workspace.lends_dependencies) return 0;
   json_t *needs = json_object();
   int rc = needs && (self->above = json_array()) ? 0 : -1;
   for (size_t i = 0; rc == 0 && i < json_array_size(names); i++)
@@ -143,7 +142,7 @@ int abx__dependencies_list(const abx__folders *folders, const abx__settings *set
                            abx__job *job, json_t **out, abx__error *error) {
   char root[PATH_MAX];
   if (!(*out = json_array())) return abx__fail_memory(error);
-  if (!settings->workspace.path || json_is_false(settings->workspace.dependencies) ||
+  if (!settings->workspace.path || !settings->workspace.lends_dependencies ||
       !realpath(settings->workspace.path, root))
     return 0;
   abx__scan scan = {job, folders, root, &settings->workspace, .root_fd = -1};

@@ -231,8 +231,8 @@ static int name_guest_file(const char *path, const abx__workspace_settings *sett
     else if (strcmp(name, ".") != 0)
       snprintf(out + used, PATH_MAX - used, "/%s", name);
   }
-  for (size_t i = 0; i < json_array_size(settings->also_at); i++) {
-    const char *name = json_string_value(json_array_get(settings->also_at, i));
+  for (size_t i = 0; i < settings->also_at.count; i++) {
+    const char *name = settings->also_at.items[i];
     if (abx__path_within(out, name)) workspace = name;
   }
   size_t skip = workspace && abx__path_within(out, workspace) ? strlen(workspace) + 1

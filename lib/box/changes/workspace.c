@@ -129,13 +129,14 @@ static int check_resumed(abx_box *box, abx__job *job, abx__error *error) {
                      box->name);
   json_t *facts;
   ABX__TRY(abx__store_load_facts(part->store, &facts, error));
-  json_t *exclude = box->settings.workspace.exclude;
+  json_t *exclude = abx__strings_to_json(box->settings.workspace.exclude);
   if (json_array_size(exclude) && !json_equal(exclude, json_object_get(facts, "exclude")))
     abx__job_notice(
         job, "workspace",
         "warning: workspace.exclude has changed, but what was copied into '%s' is still "
         "there   only a new box is without it",
         box->name);
+  json_decref(exclude);
   json_decref(facts);
   return 0;
 }

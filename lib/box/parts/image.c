@@ -153,13 +153,13 @@ static int add_image_variables(json_t *env, const json_t *list) {
 }
 
 static int add_devcontainer_variables(const abx_box *box) {
-  const json_t *pairs = json_object_get(box->settings.devcontainer, "env");
+  const abx__devcontainer_settings *devcontainer = &box->settings.devcontainer;
   const char *workspace = box->settings.workspace.at;
   json_t *env = box->plan.env;
   int failed = 0;
-  for (size_t i = 0; i < json_array_size(pairs); i++) {
-    const char *name = json_string_value(json_array_get(json_array_get(pairs, i), 0));
-    const char *text = json_string_value(json_array_get(json_array_get(pairs, i), 1));
+  for (size_t i = 0; i < devcontainer->env.count; i++) {
+    const char *name = devcontainer->env.items[i].name;
+    const char *text = devcontainer->env.items[i].text;
     if (text)
       failed |= json_object_set_new(
           env, name, abx__devcontainer_expand(text, env, workspace ? workspace : box->plan.cwd));

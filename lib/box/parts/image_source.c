@@ -153,7 +153,7 @@ static json_t *labelled_user(const json_t *config) {
 static int find_user(abx_box *box, abx__error *error) {
   const json_t *config = json_object_get(json_object_get(box->image->record, "config"), "config");
   const char *user = box->settings.user;
-  json_t *labelled = box->settings.devcontainer ? labelled_user(config) : NULL;
+  json_t *labelled = box->settings.has_devcontainer ? labelled_user(config) : NULL;
   if (!user) user = json_string_value(labelled);
   if (!user) user = is_debian(box) ? "agent" : abx__json_string(config, "User");
   int rc = abx__stored_user_find(box->image->disk, user, &box->image->user, error);

@@ -248,11 +248,11 @@ static int plan_mounts(root_state *root, const char *home, abx__error *error) {
 /* They come after the mounts, which they then have too, and are no part of the layout. */
 static void plan_workspace_names(root_state *root) {
   const abx__workspace_settings *workspace = &root->box->settings.workspace;
-  if (!workspace->also_at) return;
+  if (!workspace->also_at.items) return;
   abx__buf_u8(&root->steps, ABX__STEP_PARENT);
   abx__buf_string(&root->steps, workspace->at);
-  for (size_t i = 0; i < json_array_size(workspace->also_at); i++) {
-    const char *name = json_string_value(json_array_get(workspace->also_at, i));
+  for (size_t i = 0; i < workspace->also_at.count; i++) {
+    const char *name = workspace->also_at.items[i];
     abx__buf_u8(&root->steps, ABX__STEP_ALIAS);
     abx__buf_string(&root->steps, name);
     abx__buf_string(&root->steps, workspace->at);

@@ -105,7 +105,7 @@ static int find_entry(const abx_box *box, const abx__policy *policy, char out[PA
   if (abx__policy_settings(box->setup->own_policy)->untrusted) return 0;
   /* The cache cannot tell when borrowed dependencies have changed. */
   const abx__workspace_settings *workspace = &abx__policy_settings(policy)->workspace;
-  if (workspace->path && !json_is_false(workspace->dependencies)) return 0;
+  if (workspace->path && workspace->lends_dependencies) return 0;
   return abx__setup_cache_find(box, box->setup->spec, abx__policy_settings(policy), out, error);
 }
 

@@ -18,8 +18,7 @@ enum { DOCKER_LIMIT_IN_HANGS = 10, COMMAND_LIMIT_MS = 60 * 60 * 1000 };
 
 typedef struct abx__startup_state {
   abx__buf modules; /* as the guest reads them; empty without Docker */
-  json_t *commands; /* [{name, argv, creates}] */
-  size_t next;
+  size_t next;      /* among the commands of devcontainer.json */
   bool is_created;
 } startup_state;
 
@@ -85,19 +84,16 @@ static int created_path(const abx_box *box, char out[PATH_MAX], abx__error *erro
 }
 
 static int prepare(abx_box *box, abx__job *job, abx__error *error) {
-  const json_t *devcontainer = box->settings.devcontainer;
+  abx__strings ignored = box->settings.devcontainer.ignored;
   bool wants_docker = box->settings.docker;
   char path[PATH_MAX];
-  if (!devcontainer && !wants_docker) return 0;
+  if (!box->settings.has_devcontainer && !wants_docker) return 0;
   startup_state *self = box->startup = calloc(1, sizeof *self);
   if (!self) return abx__fail_memory(error);
   ABX__TRY(created_path(box, path, error));
   self->is_created = access(path, F_OK) == 0;
-  self->commands = json_object_get(devcontainer, "commands");
-  const json_t *notes = json_object_get(devcontainer, "ignored");
-  for (size_t i = 0; i < json_array_size(notes); i++)
-    abx__job_notice(job, "devcontainer", "devcontainer.json: %s",
-                    json_string_value(json_array_get(notes, i)));
+  for (size_t i = 0; i < ignored.count; i++)
+    abx__job_notice(job, "devcontainer", "devcontainer.json: %s", ignored.items[i]);
   return wants_docker ? gather_modules(box, &self->modules, error) : 0;
 }
 
@@ -144,27 +140,34 @@ static void on_docker_up(void *box, const abx__error *error) {
   go_on(box, "starting Docker", error);
 }
 
-static void on_command_done(void *user, const abx__error *error) {
-  abx_box *box = user;
-  const json_t *command = json_array_get(box->startup->commands, box->startup->next++);
-  go_on(box, abx__json_string(command, "name"), error);
+/* NULL after the last. */
+static const abx__devcontainer_command *next_command(const abx_box *box) {
+  size_t next = box->startup->next;
+  const abx__devcontainer_settings *devcontainer = &box->settings.devcontainer;
+  return next < devcontainer->commands.count ? &devcontainer->commands.items[next] : NULL;
 }
 
-static void run_command(abx_box *box, const json_t *command) {
-  const char *name = abx__json_string(command, "name");
-  json_t *argv = json_object_get(command, "argv");
+static void on_command_done(void *user, const abx__error *error) {
+  abx_box *box = user;
+  const char *name = next_command(box)->name;
+  box->startup->next++;
+  go_on(box, name, error);
+}
+
+static void run_command(abx_box *box, const abx__devcontainer_command *command) {
+  abx__strings argv = command->argv;
   char log[64];
   snprintf(log, sizeof log, "/var/log/devcontainer-%zu.log", box->startup->next + 1);
-  abx__box_notice(box, "devcontainer", "running %s; its output goes to %s", name, log);
-  abx__audit_write(box->audit, "box", json_pack("{ss sO}", "event", "command", "argv", argv));
+  abx__box_notice(box, "devcontainer", "running %s; its output goes to %s", command->name, log);
+  abx__audit_write(box->audit, "box",
+                   json_pack("{ss so}", "event", "command", "argv", abx__strings_to_json(argv)));
   abx__buf request = {0};
   abx__buf_string(&request, log);
   abx__buf_string(&request, box->plan.user);
   abx__buf_string(&request, box->plan.cwd);
-  abx__buf_u32(&request, (uint32_t)json_array_size(argv));
-  for (size_t i = 0; i < json_array_size(argv); i++) {
-    json_t *word = abx__devcontainer_expand(json_string_value(json_array_get(argv, i)),
-                                            box->plan.env, box->plan.cwd);
+  abx__buf_u32(&request, (uint32_t)argv.count);
+  for (size_t i = 0; i < argv.count; i++) {
+    json_t *word = abx__devcontainer_expand(argv.items[i], box->plan.env, box->plan.cwd);
     abx__buf_string(&request, word ? json_string_value(word) : "");
     request.bad |= !word;
     json_decref(word);
@@ -175,14 +178,12 @@ static void run_command(abx_box *box, const json_t *command) {
 
 static void run_next(abx_box *box) {
   startup_state *self = box->startup;
-  const json_t *command;
-  while ((command = json_array_get(self->commands, self->next)) && self->is_created &&
-         abx__json_bool(command, "creates"))
-    self->next++;
+  const abx__devcontainer_command *command;
+  while ((command = next_command(box)) && self->is_created && command->creates) self->next++;
   char path[PATH_MAX];
   abx__error error;
   int rc = 0;
-  if (self->next > 0 && !self->is_created && !abx__json_bool(command, "creates")) {
+  if (self->next > 0 && !self->is_created && !(command && command->creates)) {
     self->is_created = true;
     if ((rc = created_path(box, path, &error)) == 0)
       rc = abx__write_file(path, "", 0, false, &error);

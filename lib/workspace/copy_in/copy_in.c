@@ -252,11 +252,11 @@ static int finish_store(copying *self, json_t *repositories) {
   ABX__TRY(abx__store_save_table(draft, "moved", &(abx__table){0}, self->pack_fd, false, error));
   ABX__TRY(abx__store_save_rules(draft, &copier->scan.rules, error));
   ABX__TRY(abx__store_set_current(draft, true, error));
-  json_t *facts =
-      json_pack("{so sb sI sI sb sO sO*}", "root", abx__json_text(spec->root), "sha256",
-                abx__uses_sha256(spec->root), "uid", (json_int_t)spec->uid, "copied_at",
-                (json_int_t)copier->attributes.ctime.tv_sec, "read_only", spec->settings->read_only,
-                "repositories", repositories, "exclude", spec->settings->exclude);
+  json_t *facts = json_pack("{so sb sI sI sb sO so}", "root", abx__json_text(spec->root), "sha256",
+                            abx__uses_sha256(spec->root), "uid", (json_int_t)spec->uid, "copied_at",
+                            (json_int_t)copier->attributes.ctime.tv_sec, "read_only",
+                            spec->settings->read_only, "repositories", repositories, "exclude",
+                            abx__strings_to_json(spec->settings->exclude));
   bool whole = facts && (!json_array_size(self->dependencies) ||
                          json_object_set(facts, "dependencies", self->dependencies) == 0);
   int rc = whole ? abx__store_save_facts(draft, facts, false, error) : abx__fail_memory(error);

@@ -142,7 +142,7 @@ static int consider_above(finder *self, const char *path, const abx__ignores *ru
 
 static int look_above(finder *self) {
   const abx__repository *repository = self->scan->items[0].repository;
-  if (!repository || !*repository->prefix || !self->scan->settings->also_at) return 0;
+  if (!repository || !*repository->prefix || !self->scan->settings->also_at.items) return 0;
   abx__ignores rules = {0};
   abx__buf up = {0};
   int rc = abx__scan_rules_from_top(repository, &rules, self->error);
@@ -158,7 +158,7 @@ static int look_above(finder *self) {
 
 static int find(finder *self) {
   const abx__scan *scan = self->scan;
-  if (json_is_false(scan->settings->dependencies)) return 0;
+  if (!scan->settings->lends_dependencies) return 0;
   ABX__TRY(abx__ignores_add(&self->usual, ABX__RULES_INCLUDE, "", "", usual_names,
                             strlen(usual_names), self->error));
   ABX__TRY(abx__scan_add_lists(&self->own,

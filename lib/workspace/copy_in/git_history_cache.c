@@ -22,8 +22,8 @@ static int locate(const abx__git_copy *copy, char folder[PATH_MAX], char path[PA
   abx__buf_string(&key, from->common);
   abx__buf_string(&key, from->path);
   abx__buf_string(&key, from->prefix);
-  const json_t *exclude = spec->settings->exclude;
-  if (exclude) abx__json_dump(&key, exclude, true);
+  abx__strings exclude = spec->settings->exclude;
+  for (size_t i = 0; i < exclude.count; i++) abx__buf_string(&key, exclude.items[i]);
   bool whole = !key.bad;
   if (whole) abx__hash_hex(key.data, key.len, name);
   abx__buf_free(&key);

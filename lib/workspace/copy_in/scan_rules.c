@@ -130,14 +130,11 @@ static void add_in_any_case(abx__buf *text, const char *pattern) {
   }
 }
 
-static int add_list(abx__ignores *rules, abx__ignore_kind kind, const json_t *list,
+static int add_list(abx__ignores *rules, abx__ignore_kind kind, abx__strings list,
                     abx__error *error) {
   abx__buf text = {0};
-  size_t i;
-  json_t *item;
-  json_array_foreach(list, i, item) {
-    const char *pattern = json_string_value(item);
-    if (!pattern) continue;
+  for (size_t i = 0; i < list.count; i++) {
+    const char *pattern = list.items[i];
     if (pattern[0] == '#') abx__buf_text(&text, "\\");
     pattern += abx__starts_with(pattern, "./");
     if (kind == ABX__RULES_EXCLUDE && *pattern != '!')

@@ -327,11 +327,9 @@ static void survey_secrets(survey *state) {
 static void survey_withheld(survey *state) {
   static const char reason[] = "it leads to files that are kept out of boxes";
   const abx__settings *settings = state->rules->settings;
-  size_t i;
-  json_t *value;
-  json_array_foreach(settings->workspace.exclude, i, value) {
+  for (size_t i = 0; i < settings->workspace.exclude.count; i++) {
     char folder[PATH_MAX];
-    const char *glob = json_string_value(value), *end = abx__glob_folders_end(glob);
+    const char *glob = settings->workspace.exclude.items[i], *end = abx__glob_folders_end(glob);
     if (end && abx__path(folder, NULL, "./%.*s", (int)(end - glob), glob) == 0)
       mark_links(state, state->rules->workspace, folder, reason, &(int){MAX_LINKS});
   }
