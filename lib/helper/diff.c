@@ -32,7 +32,7 @@ static int find_edits(abx__cur request, abx__error *error) {
 
 static int find_likeness(abx__cur request, abx__error *error) {
   size_t old_count = abx__cur_u32(&request), count = old_count + abx__cur_u32(&request);
-  git_hashsig **signatures = (git_hashsig **)calloc(count + 1, sizeof *signatures);
+  git_hashsig **signatures = (git_hashsig **)calloc(count + 1, sizeof(git_hashsig *));
   int rc = signatures ? 0 : abx__fail_memory(error);
   for (size_t i = 0; rc == 0 && i < count; i++) {
     rc = abx__call_read_whole(&channel, &old, error);

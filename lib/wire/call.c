@@ -90,7 +90,7 @@ int abx__call_receive(abx__call *call, abx__cur *body, abx__error *error) {
 int abx__call_receive_whole(abx__call *call, abx__buf *out, abx__error *error) {
   size_t max = out->max ? out->max : ABX__BUF_DEFAULT_MAX;
   for (;;) {
-    abx__cur body;
+    abx__cur body = {0};
     int kind = abx__call_receive(call, &body, error);
     if (kind <= ABX__FILES_END) return kind;
     if (kind != ABX__FILES_DATA || body.left > max - out->len)

@@ -88,6 +88,6 @@ def test_a_mounted_file_or_folder_may_be_replaced_any_number_of_times(sandbox, s
 
 
 def test_a_server_that_talks_nonsense_cannot_harm_its_owner(sandbox):
-    result = sandbox.host(BUILD / "tests/agentbox-swapped", "run", *BUSYBOX, "--", "true", status=125,
-                          env={"SWAP_HELPER_mount": str(BUILD / "tests/lying_mount")})
+    result = sandbox.host(BUILD / "tests/agentbox-swapped", "run", *BUSYBOX, "--", "true",
+                          status=125, env={"SWAP_HELPER_mount": str(BUILD / "tests/lying_mount")})
     assert "the mount server gave an answer that makes no sense" in result.stderr
