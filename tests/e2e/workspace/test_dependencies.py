@@ -130,6 +130,10 @@ def test_refresh_reaches_watchers_and_forks_keep_their_own(sandbox):
     sandbox("refresh", "box")
     assert box.sh("cat src/code src/new; echo >node_modules/a/seen").stdout == "two\nnew\n"
     assert watcher.wait(TIMEOUT) == 0
+    box.sh("git log")
+    sandbox.commit({}, "From the host")
+    sandbox("refresh", "box")
+    assert box.sh("git log -1 --format=%s; git status -s").stdout == "From the host\n"
     sandbox("snapshot", "box", "early")
     sandbox("fork", "box", "copy")
     box.sh("rm -rf node_modules && test ! -e node_modules")
