@@ -1,4 +1,4 @@
-"""Exports to a branch that exists: fast-forward, replace, undo, sign, review, and a moved folder."""
+"""Exports to a branch that exists: fast-forward, replace, undo, sign, review and a moved folder."""
 import pytest
 
 from terminal import Terminal
@@ -76,7 +76,8 @@ def test_commits_are_signed_with_the_users_key_and_stay_signed(sandbox):
     sandbox.host("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", str(key))
     signers.write_text("* " + key.with_suffix(".pub").read_text())
     box = sandbox.start("box")
-    for name, value in {"gpg.format": "ssh", "user.signingkey": "/missing", "commit.gpgsign": "true",
+    for name, value in {"gpg.format": "ssh", "user.signingkey": "/missing",
+                        "commit.gpgsign": "true",
                         "gpg.ssh.allowedSignersFile": str(signers)}.items():
         sandbox.git("config", name, value)
     box.sh("echo 2 > a; git commit -qam One --author 'Agent <agent@example.test>'")

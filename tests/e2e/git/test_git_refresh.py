@@ -22,7 +22,8 @@ def test_a_box_without_commits_of_its_own_follows_whatever_the_user_does(sandbox
     for script in [
         "echo 1 > new; git rm -q gone; git add -A; git commit -qm Two; echo dirty >> a;"
         "git tag -am Note v1; git branch -f moved; git branch -qD old; git branch old/new",
-        "git rm -qr folder; echo file > folder; chmod +x new; git add -A; git commit -q --amend -m 2",
+        "git rm -qr folder; echo file > folder; chmod +x new; git add -A;"
+        "git commit -q --amend -m 2",
         "git -C ../upstream commit -q --allow-empty -m Theirs; git pull -q --rebase origin main;"
         "git tag -d v0; git gc -q",
         "git reset -q --hard HEAD~2; git tag -f v1",
@@ -42,7 +43,7 @@ def test_commits_on_both_sides_meet_through_the_remote(sandbox):
     host(sandbox, "sed -i 12s/12/host/ a; echo x > .envrc; git add -A; git commit -qm Host;"
                   "echo 1 > loose")
     assert "merge or rebase on host/main" in sandbox("refresh").stderr
-    assert box.sh("git status --short; git log -1 --format=%s host/main").stdout == "?? loose\nHost\n"
+    assert box.sh("git status -s; git log -1 --format=%s host/main").stdout == "?? loose\nHost\n"
     box.sh("git merge -q --no-edit host/main")
     host(sandbox, "sed -i s/host/later/ a")
     assert sandbox("refresh").stderr == ""
@@ -66,7 +67,8 @@ def test_a_rebase_in_the_box_drops_the_commit_that_the_user_amended(sandbox):
     sandbox("refresh")
     sandbox.git("branch", "-qD", "idea")
     sandbox("refresh")
-    said = box.sh("git pull -q --rebase host main; git log --format=%s -3; cat a; git branch -l idea")
+    said = box.sh("git pull -q --rebase host main; git log --format=%s -3; cat a;"
+                  "git branch -l idea")
     assert said.stdout == "Box\nAmended\nAdd files\nright\n  idea\n"
 
 
@@ -188,7 +190,9 @@ def test_a_stopped_box_without_git_gets_commits_in_each_kind_of_repository(sandb
 def test_shallow_sparse_and_filtered_repositories_stay_whole_through_a_snapshot(sandbox):
     host(sandbox, """git init -q ../upstream; cd ../upstream; mkdir in out
         echo '*.key filter=rot' > .gitattributes; echo 1 > a
-        for n in 1 2 3; do echo $n | tee in/a out/a; git add -A; git commit -qm $n; git tag v$n; done
+        for n in 1 2 3; do
+          echo $n | tee in/a out/a; git add -A; git commit -qm $n; git tag v$n
+        done
         cd ../project; git clone -q --depth 1 --no-tags "file://$PWD/../upstream" .
         git config filter.rot.clean 'tr a-y b-z'; git config filter.rot.smudge 'tr b-z a-y'
         echo abc > in/a.key; git add -A; git commit -qm Key; git sparse-checkout set in""")
