@@ -89,7 +89,7 @@ static void flush(void *user) {
 
 /* With no room for descriptors, the kernel closes any that a helper sends. */
 static ssize_t receive(abx__net_link *link) {
-  fd_room room;
+  fd_room room = {.bytes = {0}};
   struct iovec bytes = {abx__buf_reserve(&link->input, READ_SIZE), READ_SIZE};
   struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
   if (!bytes.iov_base) return 0;
