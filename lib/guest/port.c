@@ -6,6 +6,7 @@
 
 #include "core/fs.h"
 #include "guest/guest.h"
+#include "guest/host_ports.h"
 #include "wire/network.h"
 
 enum { LOOPBACK_V4, LOOPBACK_V6, ETHERNET, PLACE_COUNT };
@@ -34,8 +35,9 @@ static int connect_to(int place, uint16_t port, int wait_ms) {
 
 static void open_port(abx__stream *stream, abx__cur request) {
   uint16_t port = abx__cur_u16(&request);
-  int fd = last_found[port] ? connect_to(last_found[port] - 1, port, 0) : -1;
-  for (int place = 0; fd < 0 && place < PLACE_COUNT; place++) {
+  bool loops = guest_is_host_port(port); /* it could lead back to the published port */
+  int fd = last_found[port] && !loops ? connect_to(last_found[port] - 1, port, 0) : -1;
+  for (int place = 0; fd < 0 && !loops && place < PLACE_COUNT; place++) {
     fd = connect_to(place, port, PATIENCE_MS);
     last_found[port] = (uint8_t)(fd < 0 ? 0 : place + 1);
   }

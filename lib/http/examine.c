@@ -16,15 +16,21 @@ const char *abx__exchange_authority(const abx__exchange *exchange, char out[ABX_
 }
 
 /* What the guest wrote is only compared. The upstream gets our own spelling. */
-static bool authority_agrees(const abx__http_conn *conn, const char *text, size_t len) {
+static bool spells(const abx__http_conn *conn, const char *host, const char *text, size_t len) {
   size_t at = 0;
-  for (; conn->host[at]; at++)
-    if (at == len || abx__ascii_lower(text[at]) != conn->host[at]) return false;
+  for (; host[at]; at++)
+    if (at == len || abx__ascii_lower(text[at]) != host[at]) return false;
   if (at < len && text[at] == '.') at++;
   if (at == len) return true;
   char port[8];
   size_t port_len = (size_t)snprintf(port, sizeof port, ":%u", conn->target.port);
   return len - at == port_len && memcmp(text + at, port, port_len) == 0;
+}
+
+static bool authority_agrees(const abx__http_conn *conn, const char *text, size_t len) {
+  return spells(conn, conn->host, text, len) ||
+         (strcmp(conn->host, "localhost") == 0 &&
+          (spells(conn, "127.0.0.1", text, len) || spells(conn, "[::1]", text, len)));
 }
 
 static bool check_authority(abx__exchange *exchange, const char *text, size_t len) {

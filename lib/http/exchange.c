@@ -78,6 +78,21 @@ static void judge(abx__exchange *exchange, abx__exchange_stage waiting) {
   if (abx__judge(exchange->conn->http->spec.policy, &exchange->judgement)) exchange->stage++;
 }
 
+static abx__secret_set allowed_without_tls(const abx__http_conn *conn) {
+  const abx__http_spec *spec = &conn->http->spec;
+  const json_t *all = json_object_get(abx__policy_settings(spec->policy)->document, "secrets");
+  abx__secret_set set = 0;
+  for (size_t i = 0; !conn->tls && i < spec->secrets->count; i++) {
+    const json_t *hosts =
+        json_object_get(json_object_get(all, spec->secrets->items[i].name), "plain_http");
+    for (size_t j = 0; j < json_array_size(hosts); j++)
+      if (abx__host_matches(json_string_value(json_array_get(hosts, j)), conn->host,
+                            conn->target.port))
+        set |= (abx__secret_set)1 << i;
+  }
+  return set;
+}
+
 static void judge_request(abx__exchange *exchange) {
   const abx__http_conn *conn = exchange->conn;
   const abx__http_spec *spec = &conn->http->spec;
@@ -86,7 +101,8 @@ static void judge_request(abx__exchange *exchange) {
       .secrets = spec->secrets,
       .host = conn->host,
       .bound = abx__secrets_bound_to(spec->secrets, conn->host, conn->target.port),
-      .tls = conn->tls};
+      .tls = conn->tls,
+      .plain = allowed_without_tls(conn)};
   exchange->masked = abx__secrets_naming(spec->secrets, conn->host, conn->target.port);
   abx__segments_restore(&exchange->credentials, &exchange->judgement.question, &exchange->path);
   if (exchange->credentials.bound && abx__policy_has_hook(spec->policy, ABX__ON_REQUEST) &&

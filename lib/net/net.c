@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "net/state.h"
+#include "wire/loopback.h"
 
 void abx__net_send_packet(abx__net *net, const abx__packet *packet) {
   abx__packet_encode(abx__net_link_send(net->link, ABX__NET_PACKET, 0), packet);
@@ -14,6 +15,7 @@ bool abx__net_question(abx__net *net, abx__protocol protocol, uint32_t address, 
                        abx__question *out) {
   *out = (abx__question){.hook = ABX__ON_CONNECT, .protocol = protocol, .port = port};
   out->host = abx__names_find(net->spec.names, address);
+  if (address == ABX__LOCALHOST_ADDRESS && protocol == ABX__TCP) out->host = "localhost";
   if (!out->host) out->address = abx__address_v4(address);
   const char *reason = NULL;
   if (address == ABX__GATEWAY_ADDRESS)

@@ -63,7 +63,7 @@ static int explain_key(json_t *grants, abx__layer *layer, const char *key, json_
   } else if (json_is_array(value) && strcmp(key, "command") != 0 && strcmp(key, "resume") != 0 &&
              strcmp(key, "entrypoint") != 0) {
     json_array_foreach(value, i, member) {
-      ABX__TRY(add_grant(grants, key, NULL, member,
+      ABX__TRY(add_grant(grants, strcmp(key, "host_ports") == 0 ? "allow" : key, NULL, member,
                          origin_of(layer, &(abx__place){&place, NULL, i + 1})));
     }
   } else {
@@ -155,7 +155,7 @@ json_t *abx__policy_explain(abx__policy *policy) {
 }
 
 json_t *abx__policy_rule_origin(abx__policy *policy, const char *rule) {
-  static const char *const keys[] = {"allow", "deny"};
+  static const char *const keys[] = {"allow", "deny", "host_ports"};
   json_t *source;
   size_t i;
   for (abx__node *node = policy->layers.first; node; node = node->next) {

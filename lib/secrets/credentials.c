@@ -145,7 +145,7 @@ static int admit_placeholder(abx__credentials *request, size_t index, bool is_it
     return abx__fail(error, ABX_EPOLICY,
                      "the secret %s is not bound to %s; if it belongs there, add that host to it",
                      secret, request->host);
-  if (!request->tls)
+  if (!request->tls && !(request->plain >> index & 1))
     return abx__fail(error, ABX_EPOLICY, "the secret %s is sent to %s only over HTTPS", secret,
                      request->host);
   if (!is_its_place)

@@ -10,6 +10,7 @@ typedef struct abx__credentials {
   const char *host;
   abx__secret_set bound; /* to that host */
   bool tls;
+  abx__secret_set plain;    /* those that may go to it without TLS */
   abx__secret_set used;     /* set by the check */
   abx__secret_set withheld; /* their placeholders came with a request that they do not serve */
 } abx__credentials;

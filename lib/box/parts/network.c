@@ -6,6 +6,8 @@
 #include "box/snapshot/resume.h"
 #include "box/summary.h"
 #include "core/fs.h"
+#include "net/loopback/auto_ports.h"
+#include "net/loopback/host_ports.h"
 #include "net/ports.h"
 #include "net/supervisor.h"
 #include "wire/network.h"
@@ -18,6 +20,8 @@ struct abx__network_state {
   abx__net *net;
   abx__net_supervisor *supervisor;
   abx__ports *ports;
+  abx__auto_ports *auto_ports;
+  abx__host_ports *host_ports;
 };
 
 static int open_part(abx_box *box, abx__error *error) {
@@ -59,13 +63,35 @@ static void on_helper_ended(void *user, const char *text) {
   abx__box_notice(box, "network", "%s", text);
 }
 
+static void log_port(abx_box *box, bool published, uint16_t host_port, uint16_t port) {
+  abx__audit_write(box->audit, "box",
+                   json_pack("{ss si si}", "event", published ? "publish" : "unpublish",
+                             "host_port", host_port, "port", port));
+}
+
+static void announce_port(abx_box *box, uint16_t host_port, uint16_t port) {
+  abx__box_notice(box, "port", "port %u of the box is at localhost:%u", port, host_port);
+}
+
+static void on_auto_port(void *user, bool published, uint16_t host_port, uint16_t port) {
+  abx_box *box = user;
+  log_port(box, published, host_port, port);
+  abx__summary_save_ports(box->folder, abx__ports_list(box->network->ports));
+  if (published) announce_port(box, host_port, port);
+}
+
+static int publish_automatically(abx_box *box, abx__error *error) {
+  struct abx__network_state *part = box->network;
+  abx__auto_ports_spec spec = {box->link,    box->policy,  part->ports,
+                               part->report, on_auto_port, box};
+  return abx__auto_ports_start(&spec, &part->auto_ports, error);
+}
+
 static int publish(abx_box *box, uint16_t host_port, uint16_t port, abx__error *error) {
   bool any = host_port == 0;
   ABX__TRY(abx__ports_add(box->network->ports, &host_port, port, error));
-  abx__audit_write(
-      box->audit, "box",
-      json_pack("{ss si si}", "event", "publish", "host_port", host_port, "port", port));
-  if (any) abx__box_notice(box, "port", "port %u of the box is at localhost:%u", port, host_port);
+  log_port(box, true, host_port, port);
+  if (any) announce_port(box, host_port, port);
   return 0;
 }
 
@@ -85,8 +111,12 @@ static int publish_settings(abx_box *box, abx__error *error) {
                                  (uint16_t)abx__json_int(each, "port", 0)};
     ABX__TRY(publish_setting(box, setting, error));
   }
-  for (size_t i = 0; !kept && i < box->settings.ports.count; i++)
-    ABX__TRY(publish_setting(box, box->settings.ports.items[i], error));
+  for (size_t i = 0; i < box->settings.ports.count; i++) {
+    abx__port_setting setting = box->settings.ports.items[i];
+    bool is_auto = setting.port == 0;
+    if (is_auto && !box->network->auto_ports) ABX__TRY(publish_automatically(box, error));
+    if (!is_auto && !kept) ABX__TRY(publish_setting(box, setting, error));
+  }
   return 0;
 }
 
@@ -115,6 +145,8 @@ static int start(abx_box *box, abx__error *error) {
                               error));
   ABX__TRY(publish_settings(box, error));
   abx__summary_save_ports(box->folder, abx__ports_list(part->ports));
+  part->host_ports = abx__host_ports_new(box->link, box->policy, part->report);
+  if (!part->host_ports) return abx__fail_memory(error);
   abx__stream *stream;
   return abx__stream_open(abx__link_mux(box->link), "network", NULL, &events, box, &stream, error);
 }
@@ -134,6 +166,8 @@ static void detach(abx_box *box) {
   if (!part) return;
   json_decref(part->kept_ports);
   json_t *kept_ports = abx__box_restarts(box) ? abx__ports_list(part->ports) : NULL;
+  abx__host_ports_free(part->host_ports);
+  abx__auto_ports_free(part->auto_ports);
   abx__ports_free(part->ports);
   abx__net_free(part->net);
   abx__net_supervisor_free(part->supervisor);
@@ -159,9 +193,7 @@ static int change_ports(abx_box *box, const char *add, const char *remove, abx__
                      box->name, box->name);
   if (add) return publish(box, host_port, port, error);
   ABX__TRY(abx__ports_remove(box->network->ports, &host_port, &port, error));
-  abx__audit_write(
-      box->audit, "box",
-      json_pack("{ss si si}", "event", "unpublish", "host_port", host_port, "port", port));
+  log_port(box, false, host_port, port);
   return 0;
 }
 

@@ -242,7 +242,8 @@ static void choose_next_hop(abx__dial *dial) {
   const abx__verdict *verdict = dial->verdict;
   const char *host = ABX__HOST_OF(dial->question);
   dial->port = dial->question->port;
-  if (!verdict->to_host && dial->question->protocol == ABX__TCP)
+  /* A proxy would take localhost for its own machine, which is often this one. */
+  if (!verdict->to_host && dial->question->protocol == ABX__TCP && strcmp(host, "localhost") != 0)
     dial->proxy = abx__upstream_proxy_for(&dial->dialler->proxies, host, dial->port, dial->plain);
   if (verdict->to_host) {
     host = verdict->to_host;

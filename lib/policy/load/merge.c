@@ -54,7 +54,8 @@ static int add_rules(abx__policy *policy, const abx__layer *layer, const char *k
                             source, &rule, NULL));
     rule->removable = layer->saved;
     char *text = abx__rule_string(source);
-    int rc = json_array_append_new(json_object_get(policy->merged, key), json_string(text));
+    json_t *shown = json_object_get(policy->merged, is(key, "deny") ? "deny" : "allow");
+    int rc = json_array_append_new(shown, json_string(text));
     free(text);
     ABX__TRY(rc);
   }
@@ -67,7 +68,7 @@ static int merge_layer(abx__policy *policy, const abx__layer *layer) {
   json_object_foreach(layer->table, key, value) {
     bool sticks = (is(key, "offline") || is(key, "no_secrets") || is(key, "untrusted")) &&
                   abx__json_bool(settings, key);
-    if (is(key, "allow") || is(key, "deny"))
+    if (is(key, "allow") || is(key, "deny") || is(key, "host_ports"))
       ABX__TRY(add_rules(policy, layer, key));
     else if (!sticks && !is(key, "use") && !is(key, "description"))
       ABX__TRY(merge(settings, key, value));

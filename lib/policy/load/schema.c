@@ -222,6 +222,23 @@ static json_t *read_port(abx__item item) {
   return json_pack("{sIsI}", "host_port", host_port, "port", port);
 }
 
+static json_t *read_published_port(abx__item item) {
+  const char *text = abx__item_text(item);
+  return text && strcmp(text, "auto") == 0 ? json_pack("{sb}", "auto", true) : read_port(item);
+}
+
+/* It stands for an allow rule. */
+static json_t *read_host_port(abx__item item) {
+  json_t *pair = read_port(item);
+  if (!pair) return NULL;
+  abx__target target = {ABX__SCHEME_TCP, ABX__HOST_NAME, "localhost", .to_host = "localhost"};
+  target.first_port = target.last_port = (uint16_t)abx__json_int(pair, "port", 0);
+  target.to_port = (uint16_t)abx__json_int(pair, "host_port", 0);
+  json_decref(pair);
+  return target.to_port ? abx__rule_source(&target)
+                        : abx__item_refuse(item, "the host's port cannot be 0");
+}
+
 /* The value is never quoted in a message, and is stored without its password. */
 static json_t *read_proxy(abx__item item) {
   const char *text = abx__item_text(item);
@@ -285,6 +302,7 @@ static json_t *read_certificate(abx__item item) {
 static json_t *read_secret(abx__item item) {
   static const abx__field fields[] = {
       {"hosts", abx__read_secret_host, true},
+      {"plain_http", abx__read_secret_host, true},
       {"header", read_secret_header},
       {"query", abx__read_word},
       {"segment", read_name},
@@ -406,7 +424,8 @@ static const abx__field policy_fields[] = {
     {"tools", abx__read_host_path, true},
     {"toolchains", abx__read_bool},
     {"volumes", read_volumes},
-    {"ports", read_port, true},
+    {"ports", read_published_port, true},
+    {"host_ports", read_host_port, true},
     {"share_ports", abx__read_bool},
     {"allow", abx__read_allow, true},
     {"deny", abx__read_deny, true},

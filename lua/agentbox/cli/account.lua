@@ -135,6 +135,9 @@ local function sort_network(grant, settings, denied, put)
   then
     put("content", "the hosts that you allow when asked")
     put("exits", "the hosts that you allow when asked, and lookups of any name", 0)
+  elseif kind == "ports" and value.auto then
+    put("exits", "each port that the box listens on, to programs of this host", 1,
+      "name the ports that are needed")
   elseif kind == "ports" then
     put("exits", ("port %d, to programs of this host"):format(value.port), 0)
   elseif kind ~= "devcontainer" and kind ~= "image" or not grant.text:find("^%a+: $") then

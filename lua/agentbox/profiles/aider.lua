@@ -88,6 +88,9 @@ local function configure(own, provider)
       providers.say_other(own, file.values[key], provider)
     end
   end
+  for _, name in ipairs { "AIDER_MODEL", "AIDER_WEAK_MODEL", "AIDER_EDITOR_MODEL" } do
+    if is_of(host.env(name), provider) then own:pass(name) end
+  end
   own:pick_ignored(".aider.conf.yml", KEYS .. table.concat(MODEL_KEYS, " ") .. " read")
   own:copy_ignored { "CONVENTIONS.md", ".aiderignore" }
 

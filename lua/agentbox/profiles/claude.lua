@@ -148,16 +148,16 @@ end
 ---@return table policy
 return agent.PARAMETERS, function(parameters)
   local api = agent.endpoint("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
-  local key = agent.variable {
-    "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN",
+  -- This is Claude Code's own order, except that a subscription's token is not for a gateway.
+  local key = host.env "ANTHROPIC_AUTH_TOKEN" and "ANTHROPIC_AUTH_TOKEN" or agent.variable {
+    "ANTHROPIC_API_KEY", api.host == "api.anthropic.com" and "CLAUDE_CODE_OAUTH_TOKEN" or nil,
   }
   return agent.policy(CLAUDE, parameters, {
     allow = agent.routes(api, {
       "POST /v1/messages", "POST /v1/messages/count_tokens", "GET /v1/models/**",
       "GET /api/claude_code/settings", "GET /api/claude_code/policy_limits", "HEAD /api/hello",
     }),
-    secrets = { [key] = { hosts = { api.target } } },
-    -- A subscription's token is not for a gateway.
+    secrets = { [key] = agent.key(api) },
     logins = { claude = api.host == "api.anthropic.com" and login(api, key) or nil },
     env = {
       ANTHROPIC_BASE_URL = api.host ~= "api.anthropic.com" and url.format(api) or nil,

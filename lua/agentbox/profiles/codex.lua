@@ -103,10 +103,10 @@ end
 ---@return table policy
 return agent.PARAMETERS, function(parameters)
   local api = agent.endpoint("OPENAI_BASE_URL", "https://api.openai.com/v1")
-  local from = { env = agent.variable { "OPENAI_API_KEY", "CODEX_API_KEY" } }
+  local from = { env = host.env "CODEX_API_KEY" and "CODEX_API_KEY" or "OPENAI_API_KEY" }
   return agent.policy(CODEX, parameters, {
     allow = agent.routes(api, { "POST /responses", "POST /responses/compact", "GET /models" }),
-    secrets = { OPENAI_API_KEY = { hosts = { api.target }, from = from } },
+    secrets = { OPENAI_API_KEY = agent.key(api, { from = from }) },
     logins = { codex = api.host == "api.openai.com" and LOGIN or nil },
     volumes = { ["~/.codex/sessions"] = "codex-history" },
   }, function(own) configure(own, api) end)

@@ -69,7 +69,7 @@ return agent.PARAMETERS, function(parameters)
       "POST /v1*/models/*:countTokens",
     }),
     secrets = {
-      GEMINI_API_KEY = { hosts = { api.target }, header = "X-Goog-Api-Key", from = from },
+      GEMINI_API_KEY = agent.key(api, { header = "X-Goog-Api-Key", from = from }),
     },
     env = {
       GOOGLE_GEMINI_BASE_URL = url.format(api) ~= default and url.format(api) or nil,

@@ -81,7 +81,7 @@ def test_a_gateways_key_goes_only_to_the_gateway(user):
     assert secrets["ANTHROPIC_AUTH_TOKEN"]["hosts"] == ["gateway.test:443"]
     assert user.may('"claude"', "https://gateway.test/ai/v1/messages", "POST")
     assert not user.may('"claude"', "https://api.anthropic.com/v1/messages", "POST")
-    user.env["ANTHROPIC_BASE_URL"] = "http://gateway.test"
+    user.env["ANTHROPIC_BASE_URL"] = "https://me:word@gateway.test"
     result = user.sandbox("run", "claude", env=user.env, status=125)
     assert "ANTHROPIC_BASE_URL must" in result.stderr
 

@@ -149,6 +149,29 @@ local function install(spec, policy)
     .. INSTALL:format(FOLDER, spec.script and "--omit=optional " or "")
 end
 
+-- What local servers tell their users to set as a key. As a secret, such a word would be masked
+-- wherever the model writes it.
+local NO_KEY = {
+  ollama = true, lmstudio = true, ["lm-studio"] = true, none = true, dummy = true, empty = true,
+  ["not-needed"] = true, ["no-key"] = true, ["sk-no-key-required"] = true,
+}
+
+---An agent wants a key even for a gateway that takes none.
+---@param policy table
+---@return string  shell commands
+local function stand_in_for_keys(policy)
+  local commands = ""
+  for name, secret in formats.sorted(policy.secrets or {}) do
+    if secret.plain_http then
+      local value = host.env(secret.from and secret.from.env or name) or ""
+      local word = NO_KEY[value:lower()] and value
+      if word then policy.secrets[name] = nil end
+      commands = ('%sexport %s="${%s:-%s}"\n'):format(commands, name, name, word or "none")
+    end
+  end
+  return commands
+end
+
 ---Completes an agent's policy with its program, its command and the user's own set-up.
 ---@param spec profiles.Agent
 ---@param parameters profiles.AgentParameters
@@ -179,6 +202,7 @@ function agent.policy(spec, parameters, policy, configure)
       or install(spec, policy),
     [[quoted_folder=\"$(pwd -P | sed 's/["\\]/\\&/g')\"]], "\n",
     spec.adopt and ADOPT:format(spec.adopt) or "",
+    stand_in_for_keys(policy),
     spec.before or "",
     ('exec "$program" %s "$@"\n'):format(spec.arguments or ""),
   }
@@ -190,12 +214,23 @@ end
 ---@param default string
 ---@return profiles.Url
 function agent.endpoint(variable, default)
-  local address = url.parse(host.env(variable) or default)
-  if not address or address.scheme ~= "https" or address.user then
-    error(variable .. " must be an https:// address of another machine, with no login in it; "
+  local address = url.parse(host.env(variable) or default, true)
+  if not address or address.user then
+    error(variable .. " must be an http:// or https:// address with no login or query in it; "
       .. "change or unset it", 0)
   end
   return address
+end
+
+---Binds a key to a model's API. A gateway in plain HTTP may need none.
+---@param address profiles.Url
+---@param secret? table  its other fields
+---@return table secret
+function agent.key(address, secret)
+  secret = secret or {}
+  secret.hosts = { address.target }
+  if address.scheme == "http" then secret.plain_http, secret.optional = { address.target }, true end
+  return secret
 end
 
 ---Rules for an API. Each route is a method and a path beneath the address.
@@ -207,7 +242,8 @@ function agent.routes(address, routes, rules)
   rules = rules or {}
   for _, route in ipairs(routes) do
     local method, path = route:match("^(%u+) (.*)$")
-    rules[#rules + 1] = { address.target, methods = { method }, paths = { address.path .. path } }
+    rules[#rules + 1] =
+      { address.target, methods = { method }, paths = { address.path .. path }, to = address.to }
   end
   return rules
 end

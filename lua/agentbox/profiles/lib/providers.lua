@@ -7,9 +7,10 @@ local providers = {}
 local CHAT = { "POST /chat/completions", "POST /responses" }
 local ALL = {
   { id = "anthropic", key = "ANTHROPIC_API_KEY", api = "https://api.anthropic.com/v1",
-    routes = { "POST /messages" }, gateway = "ANTHROPIC_BASE_URL" },
+    routes = { "POST /messages" }, gateways = { "ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE" },
+    gateway_token = "ANTHROPIC_AUTH_TOKEN" },
   { id = "openai", key = "OPENAI_API_KEY", api = "https://api.openai.com/v1", routes = CHAT,
-    gateway = "OPENAI_BASE_URL" },
+    gateways = { "OPENAI_BASE_URL", "OPENAI_API_BASE" } },
   { id = "google", header = "X-Goog-Api-Key",
     api = "https://generativelanguage.googleapis.com/v1beta",
     routes = { "POST /models/*:generateContent", "POST /models/*:streamGenerateContent" } },
@@ -21,7 +22,7 @@ local ALL = {
 
 ---@param id string?
 ---@param google_key string
----@return table provider  that one, or else the first whose key is set
+---@return table provider  that one, or else the first whose key is set, or else whose gateway is
 local function choose(id, google_key)
   local ids = {}
   for i, provider in ipairs(ALL) do
@@ -29,6 +30,9 @@ local function choose(id, google_key)
     ids[i] = provider.id
   end
   if id then error("provider must be one of " .. table.concat(ids, ", "), 0) end
+  for _, provider in ipairs(ALL) do
+    if provider.gateways and host.env(agent.variable(provider.gateways)) then return provider end
+  end
   return ALL[1]
 end
 
@@ -39,10 +43,13 @@ end
 ---@return profiles.Url api
 function providers.policy(id, google_key)
   local provider = choose(id, google_key)
-  local api = agent.endpoint(provider.gateway or "", provider.api)
+  local gateway = provider.gateways and agent.variable(provider.gateways) or ""
+  local api = agent.endpoint(gateway, provider.api)
   -- Anthropic's own clients add the version to a gateway's address.
   if provider.id == "anthropic" then api.path = api.path:gsub("/v1$", "") .. "/v1" end
-  local secret = { hosts = { api.target }, header = provider.header }
+  local secret = agent.key(api, { header = provider.header })
+  local token = provider.gateway_token
+  if token and host.env(gateway) and host.env(token) then secret.from = { env = token } end
   return {
     allow = agent.routes(api, provider.routes),
     secrets = { [provider.key or google_key] = secret },

@@ -7,6 +7,7 @@ local url = {}
 ---@field host string
 ---@field target string  "HOST:PORT", for a rule
 ---@field path string  without a final "/"
+---@field to? string  for a rule, if it is on the host's loopback
 ---@field user? string
 ---@field password? string
 
@@ -22,23 +23,31 @@ function url.escape(text)
   return (text:gsub("[^%w._~-]", function(c) return ("%%%02X"):format(c:byte()) end))
 end
 
----Gives nil for what a rule cannot name or a box cannot reach, such as the host's loopback. No part
----but the login needs quoting in a configuration file.
+---Gives nil for what a rule cannot name or a box cannot reach. No part but the login needs quoting
+---in a configuration file.
 ---@param text any
+---@param loopback? boolean  accept the host's loopback, which the box calls localhost
 ---@return profiles.Url?
-function url.parse(text)
+function url.parse(text, loopback)
   if type(text) ~= "string" then return nil end
   local scheme, whole, path = text:match("^(https?)://([^/]+)([%w/._~%%+@:=-]*)$")
   if not scheme then return nil end
   local login, authority = whole:match("^(.*)@(.*)$")
   authority = (authority or whole):lower()
   local host, port = authority:match("^(%w[%w._-]*):?(%d*)$")
-  if not host or host == "localhost" or host:find("^127%.") or host == "0.0.0.0" then return nil end
+  if not host then host, port = authority:match("^(%[::1%]):?(%d*)$") end
+  if not host then return nil end
+  local is_local = host == "localhost" or host:find("^127%.[%d.]+$") or host == "0.0.0.0"
+    or host == "[::1]"
+  if is_local and not loopback then return nil end
+  local to = is_local and (host == "0.0.0.0" and "127.0.0.1" or host) or nil
+  if to then host, authority = "localhost", "localhost" .. authority:sub(#host + 1) end
   local user, password = (login or ""):match("^([^:]*):?(.*)$")
   return {
     scheme = scheme,
     authority = authority,
     host = host,
+    to = to,
     target = host .. ":" .. (port ~= "" and port or scheme == "https" and "443" or "80"),
     path = path:gsub("/+$", ""),
     user = login and url.unescape(user),
