@@ -113,8 +113,7 @@ static int start_new_file(put *self) {
 }
 
 static int give_name(put *self, const char *name) {
-  if (self->has_draft)
-    return renameat2(self->workspace->root, unnamed_name, self->parent, name, RENAME_NOREPLACE);
+  if (self->has_draft) return linkat(self->workspace->root, unnamed_name, self->parent, name, 0);
   if (self->new_fd >= 0) return linkat(self->new_fd, "", self->parent, name, AT_EMPTY_PATH);
   if (!self->new_target.data || symlinkat((char *)self->new_target.data, self->parent, name) != 0)
     return -1;

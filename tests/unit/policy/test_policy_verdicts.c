@@ -179,7 +179,8 @@ static void a_built_in_profiles_hooks_only_restrict(void **state) {
   abx__policy *policy = TEST_POLICY(*state,
                                     "return { allow = { '*.ruled' },"
                                     " on_connect = function(c) return c.host:match('%a+') end }");
-  ABX__OWNER(policy->layers.last, abx__layer, node)->built_in = true;
+  for (abx__node *node = policy->layers.first; node; node = node->next)
+    ABX__OWNER(node, abx__layer, node)->built_in = true;
   EXPECT(policy, {"allow.x", "deny default"}, {"ask.x", "deny default"}, {"ask.ruled", "ask"},
          {"deny.ruled", "deny on_connect"});
 }
