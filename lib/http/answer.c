@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "http/conn.h"
+#include "http/mcp/mcp.h"
 
 enum { MAX_LOGGED_PATH = 2048 };
 
@@ -112,6 +113,9 @@ void abx__exchange_audit(const abx__exchange *exchange) {
   abx__json_set_number(record, "sent", exchange->bytes_sent);
   abx__json_set_number(record, "received", exchange->bytes_received);
   if (exchange->credentials.used) put_secrets(record, &exchange->credentials);
+  const char *tool = abx__mcp_tool(exchange);
+  if (tool)
+    json_object_set_new(record, "tool", abx__json_bytes(tool, strnlen(tool, MAX_LOGGED_PATH)));
   abx__json_set_text(record, "error", exchange->error);
   abx__audit_write(conn->http->spec.audit, "request", record);
 }

@@ -31,7 +31,7 @@ struct abx__http {
   abx__http_spec spec;
   abx__roots *roots;
   abx__policy_watcher watcher;
-  abx__list conns;
+  abx__list conns, mcp_processes;
   size_t exchanges, extra_upstreams, buffered, buffered_heads, answers_in_flight;
 };
 
@@ -90,6 +90,7 @@ typedef enum abx__exchange_stage {
   ABX__JUDGING,
   ABX__JUDGED,
   ABX__FOR_LOGIN, /* it is for a token endpoint, and goes no further */
+  ABX__FOR_MCP,   /* it is for an MCP server that the host runs */
   ABX__NEEDS_SECRETS,
   ABX__QUEUED, /* for an upstream */
   ABX__SENT,   /* the upstream side is filling in `response` */
@@ -142,6 +143,7 @@ struct abx__exchange {
   abx__headers guest_fields, secret_fields;
   abx__buf path;
   abx__filter filter;
+  struct abx__mcp_call *mcp; /* or NULL */
   size_t charged, heads_charged, trailers_checked;
   uint64_t changes_masked;
   unsigned tries;

@@ -4,6 +4,7 @@
 #include "core/encode.h"
 #include "core/text.h"
 #include "http/conn.h"
+#include "http/mcp/mcp.h"
 
 enum { MAX_TRIES = 3 };
 
@@ -25,6 +26,7 @@ abx__exchange *abx__exchange_new(abx__http_conn *conn) {
 void abx__exchange_free(abx__exchange *exchange) {
   abx__exchange_audit(exchange);
   abx__logins_forget(exchange);
+  abx__mcp_forget(exchange);
   abx__upstream_abandon(exchange);
   abx__judge_end(&exchange->judgement);
   abx__list_remove(&exchange->node);
@@ -146,7 +148,7 @@ static bool reply_waits(abx__exchange *exchange) {
 }
 
 static void check_credentials(abx__exchange *exchange) {
-  if (reply_waits(exchange) || !obey_verdict(exchange)) return;
+  if (reply_waits(exchange) || abx__mcp_claim(exchange) || !obey_verdict(exchange)) return;
   exchange->verdict = exchange->judgement.verdict;
   if (abx__logins_claim(exchange)) {
     move_to(exchange, ABX__FOR_LOGIN);
@@ -352,7 +354,8 @@ static void enforce_caps(abx__exchange *exchange) {
                          ABX__SIZE_TEXT(exchange->verdict.max_upload));
   charge_heads(exchange);
   size_t held = exchange->upload.data.len + exchange->upload.trailers.bytes +
-                exchange->download.data.len + abx__filter_size(&exchange->filter);
+                exchange->download.data.len + abx__filter_size(&exchange->filter) +
+                (exchange->mcp ? exchange->mcp->text.len : 0);
   if (held <= exchange->charged) return;
   http->buffered += held - exchange->charged;
   exchange->charged = held;
@@ -386,7 +389,8 @@ void abx__exchange_advance(abx__exchange *exchange) {
   if (exchange->stage == ABX__FOR_LOGIN) abx__logins_serve(exchange);
   if (exchange->stage == ABX__NEEDS_SECRETS) make_outgoing(exchange);
   if (exchange->fields == &exchange->secret_fields) mask_secrets(exchange);
-  if (exchange->stage == ABX__RESPONDED) judge_response(exchange);
+  if (exchange->stage == ABX__RESPONDED && !abx__mcp_holds_response(exchange))
+    judge_response(exchange);
   if (exchange->stage == ABX__RESPONSE_JUDGED) begin_answer(exchange);
   if (exchange->stage == ABX__ANSWERED) run_filter(exchange);
   enforce_caps(exchange);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "http/conn.h"
+#include "http/mcp/mcp.h"
 
 void abx__http_wake(abx__http *http) {
   for (abx__node *node = http->conns.first; node; node = node->next)
@@ -39,6 +40,7 @@ void abx__http_free(abx__http *http) {
   if (!http) return;
   while (http->conns.first)
     abx__http_close(ABX__OWNER(http->conns.first, abx__http_conn, node), "the box stopped");
+  abx__mcp_stdio_close(http);
   abx__list_remove(&http->watcher.node);
   abx__roots_free(http->roots);
   free(http);

@@ -299,8 +299,11 @@ static void check_body(abx__trial *trial) {
   trial->body_was_checked = true;
   if (abx__body_check_run(check, &judgement->question,
                           abx__cur_of(trial->body.data, trial->body.len), trial->body_whole,
-                          &why) == 0)
+                          &why) == 0) {
+    if (*check->question) trial->strongest.verdict = ABX_ASK;
+    snprintf(trial->strongest.reason, sizeof trial->strongest.reason, "%s", check->question);
     return;
+  }
   deny(trial, check->rule, why.text);
   if (!check->reply_type) return;
   if (abx__question_respond(judgement, 200, check->reply.data, check->reply.len, NULL) < 0 ||

@@ -58,6 +58,7 @@ void abx__question_describe(const abx__trial *trial, bool response, abx__questio
     add_text(out, "path", q->path);
     add_text(out, "query", q->query ? q->query : "");
     add_headers(out, q->headers);
+    add_text(out, "tool", *trial->body_check.tool ? trial->body_check.tool : NULL);
   }
 }
 

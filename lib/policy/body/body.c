@@ -1,11 +1,12 @@
-/* Checks a request's body as a git push, a GraphQL operation or a Git LFS batch. The server parses
- * the body again, so whatever it might read in another way is refused. */
+/* Checks a request's body as a git push, a GraphQL operation, a Git LFS batch or an MCP message.
+ * The server parses the body again, so whatever it might read in another way is refused. */
 #include "policy/body/body.h"
 
 #include "core/ascii.h"
 #include "core/glob.h"
 #include "core/text.h"
 #include "policy/body/graphql.h"
+#include "policy/body/mcp.h"
 #include "policy/body/push.h"
 
 _Static_assert((int)ABX__MAX_PUSH_HEAD <= (int)ABX__MAX_CHECKED_BODY, "a push's head is all seen");
@@ -107,11 +108,23 @@ static int check_lfs(abx__body_check *check, const abx__question *request, abx__
   return rc;
 }
 
+static int check_mcp(abx__body_check *check, const abx__question *request, abx__cur body,
+                     bool whole, abx__error *error) {
+  static const char *const keys[] = {"jsonrpc", "id", "method", "params", "result", "error", NULL};
+  json_t *map = NULL;
+  int rc = read_map(request, body, whole, "application/json", keys, &map, error);
+  if (rc == 0) rc = abx__mcp_check(check, request->headers, map, error);
+  json_decref(map);
+  return rc;
+}
+
 const abx__body_format abx__push_format = {"push", check_push};
+const abx__body_format abx__mcp_format = {"mcp", check_mcp};
 
 const abx__body_format *abx__body_format_of(const json_t *body) {
   static const abx__body_format graphql = {"graphql", check_graphql}, lfs = {"lfs", check_lfs};
-  static const abx__body_format *const formats[] = {&abx__push_format, &graphql, &lfs};
+  static const abx__body_format *const formats[] = {&abx__push_format, &graphql, &lfs,
+                                                    &abx__mcp_format};
   for (size_t i = 0; i < ABX__COUNT(formats); i++)
     if (json_object_get(body, formats[i]->name)) return formats[i];
   return NULL;

@@ -15,6 +15,8 @@ typedef struct abx__body_check {
   json_t *ref_updates; /* of a push, as in abx__push */
   abx__buf reply;      /* a refusal in the format's own terms, or empty */
   const char *reply_type;
+  char tool[129];     /* that an MCP message calls, or empty */
+  char question[256]; /* unless empty, the user must be asked this */
 } abx__body_check;
 
 typedef struct abx__body_format {
@@ -23,7 +25,7 @@ typedef struct abx__body_format {
                abx__error *error);
 } abx__body_format;
 
-extern const abx__body_format abx__push_format;
+extern const abx__body_format abx__push_format, abx__mcp_format;
 
 /* Whether any of `limits` has a glob for `text` under `key`, or with a NULL key is such a list. A
  * limit of true names everything, unless there is a narrower one. */

@@ -9,6 +9,7 @@
 #include "policy/load/logins.h"
 #include "policy/load/secret_files.h"
 #include "policy/load/workspace_at.h"
+#include "policy/mcp.h"
 #include "policy/state.h"
 
 #define EACH_LAYER(layer, policy)                                 \
@@ -319,6 +320,7 @@ static int merge_layers(abx__policy *policy) {
     json_object_clear(json_object_get(policy->merged, "volumes"));
     abx__policy_drop_host_files(policy);
   }
+  ABX__TRY(abx__policy_settle_mcp(policy));
   return finish_workspace(policy->merged, policy->ctx->folders.user_home);
 }
 

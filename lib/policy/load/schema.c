@@ -6,6 +6,7 @@
 #include "policy/load/globs.h"
 #include "policy/load/logins.h"
 #include "policy/load/values.h"
+#include "policy/mcp.h"
 #include "policy/rules/rule.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
@@ -430,6 +431,7 @@ static const abx__field policy_fields[] = {
     {"allow", abx__read_allow, true},
     {"deny", abx__read_deny, true},
     {"ssh_remotes", abx__read_ssh_remote, true},
+    {"mcp", abx__read_mcp_servers},
     {"git_config", abx__read_git_setting, true},
     {"default", read_default},
     {"offline", abx__read_bool},

@@ -163,6 +163,21 @@ local function sort_ssh_remote(remote, settings, put)
   end
 end
 
+---@param grant table  an entry of `mcp`
+---@param settings table
+---@param put cli.Put
+local function sort_mcp_server(grant, settings, put)
+  if settings.offline or not settings.mcp[grant.name] then
+    return put("other", ("the MCP server %s (no effect: %s)"):format(grant.text,
+      settings.offline and "offline" or "no secrets"))
+  end
+  local name = ui.escape(grant.name)
+  put("private", ("what the MCP server's tools read%s: %s")
+    :format(grant.value.command and ", running on this host as you" or "", grant.text))
+  put("content", "the results of the MCP server " .. name)
+  put("exits", "calls to the MCP server " .. name, 1, "name fewer tools, or move them to `ask`")
+end
+
 ---@param grant table  of a secret or a login
 ---@param settings table
 ---@param put cli.Put
@@ -265,6 +280,8 @@ function account.sort(result)
       put("private", "the volume at " .. grant.text)
     elseif kind == "docker" and grant.value and not settings.untrusted then
       put("private", "Docker's volume, with what earlier boxes of the project left there")
+    elseif kind == "mcp" then
+      sort_mcp_server(grant, settings, put)
     elseif kind == "ssh_remotes" then
       sort_ssh_remote(grant.value, settings, put)
     elseif kind == "secrets" or kind == "logins" then

@@ -2,7 +2,6 @@
 import json
 import re
 import shlex
-import shutil
 
 import pytest
 
@@ -95,8 +94,6 @@ def test_every_policy_loads(sandbox, page):
     sandbox.write({"Dockerfile": "FROM scratch\n", "ci/Dockerfile": "FROM scratch AS dev\n",
                    ".devcontainer.json": '{"image": "node:22"}'})
     profiles = sandbox.state / "config/profiles"
-    profiles.mkdir(parents=True)
-    shutil.copy(SOURCE / "examples/mcp-filter.lua", profiles)
     for policy in policies_in(page):
         if "function(p)" in policy:
             write_files(profiles, {"example.lua": policy})

@@ -1,4 +1,5 @@
 """`agentbox mcp`, MCP servers inside a box, and the policy that filters tool calls."""
+import concurrent.futures
 import json
 import signal
 import socket
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from bindings import tool
-from sandbox import AGENTBOX, SOURCE, TIMEOUT, free_port, wait_until, write_files
+from sandbox import AGENTBOX, SOURCE, TIMEOUT, free_port, is_alive, wait_until
 
 PEER = SOURCE / "tests/e2e/support/mcp_peer.py"
 TOOLS = ["run_command", "read_file", "write_file", "list_files", "show_changes"]
@@ -209,12 +210,21 @@ def test_an_untrusted_stdio_server_sees_only_its_box(sandbox):
 
 
 def filtering(sandbox, port):
-    profile = (SOURCE / "examples/mcp-filter.lua").read_text()
-    write_files(sandbox.state, {"config/profiles/mcp-filter.lua": profile})
     return sandbox.policy("""return {
-      use = { { "mcp-filter", host = "MCP.test:80", tools = { "read" } } },
+      mcp = { files = { url = "http://MCP.test/mcp", tools = { "read" } } },
       allow = { { "mcp.test:80", to = "127.0.0.1:%d", paths = { "/mcp" } } },
     }""" % port)
+
+
+def tunnel_to(sandbox, host, policy, **how):
+    """The SDK is slow to load under emulation, so it stays on the host, and its connections are
+    carried through a box."""
+    port = free_port()
+    box = sandbox.start("tunnel", "--image", "busybox", "--policy", policy, "-p", f"{port}:8000",
+                        **how)
+    box.sh(f"nc -ll -p 8000 -e nc {host} 80 >/dev/null 2>&1 & "
+           "until netstat -tln | grep -q :8000; do sleep 0.1; done")
+    return box, f"http://127.0.0.1:{port}"
 
 
 def test_the_filter_is_not_fooled_by_spelling(sandbox, web):
@@ -228,7 +238,7 @@ def test_the_filter_is_not_fooled_by_spelling(sandbox, web):
         '[' + head + '{"name":"delete"}}]',
         '{"jsonrpc":"2.0","id":1,"method":"resources/read"}',
         head + '{"name":"read"}}' + " " * (1 << 20),
-        "[" * 100_000, "null", "",
+        "[" * 100_000, "null", '{"jsonrpc":"2.0","id":1,"result":{"roots":[]}}',
     ]
     sandbox.write({f"{number:02}": body for number, body in enumerate(allowed + denied)})
     post = (r"post() { { printf 'POST /mcp HTTP/1.1\r\nHost: mcp.test\r\nConnection: close\r\n'"
@@ -237,7 +247,7 @@ def test_the_filter_is_not_fooled_by_spelling(sandbox, web):
     script = rf"{post}; for f in *; do post $f; done; post 00 'Mcp-Name: delete\r\n'"
     result = sandbox("run", "--image", "busybox", "--policy", filtering(sandbox, web.port), "--",
                      "sh", "-c", script)
-    assert result.stdout.count(" 403 ") >= len(denied)
+    assert result.stdout.count("agentbox: ") >= len(denied)
     assert [body.decode() for _, _, _, body in web.requests] == allowed, result.stdout
 
 
@@ -252,17 +262,89 @@ def test_the_filter_stands_between_the_official_client_and_server(sandbox):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     wait_until(listens)
-    # The SDK is slow to load under emulation, so it stays on the host, and its connections
-    # are carried through the box.
-    tunnel = free_port()
-    box = sandbox.start("tunnel", "--image", "busybox", "--policy", filtering(sandbox, port),
-                        "-p", f"{tunnel}:8000")
-    box.sh("nc -ll -p 8000 -e nc mcp.test 80 >/dev/null 2>&1 & "
-           "until netstat -tln | grep -q :8000; do sleep 0.1; done")
+    _, proxy = tunnel_to(sandbox, "mcp.test", filtering(sandbox, port))
+    check_only_reading(sandbox, "http://mcp.test/mcp", proxy)
+
+
+def check_only_reading(sandbox, url, proxy):
+    path = {"path": str(sandbox.project / "a.txt")}
     for mode in ("auto", "legacy"):
-        report = official_client(sandbox, mode, ["http://mcp.test/mcp"],
-                                 [["read", {"path": "a.txt"}], ["delete", {"path": "a.txt"}]],
-                                 http_proxy=f"http://127.0.0.1:{tunnel}")
-        read, deleted = report["results"]
-        assert (read, deleted[0]) == ([False, "one\n"], "refused")
+        report = official_client(sandbox, mode, [url], [["read", path], ["delete", path]],
+                                 http_proxy=proxy)
+        assert report["tools"] == ["read"]
+        assert report["results"] == [
+            [False, "one\n"],
+            ["refused", "agentbox: the policy does not offer the MCP tool delete"]]
     assert (sandbox.project / "a.txt").exists()
+
+
+@pytest.mark.slow
+def test_the_official_client_gets_only_the_named_tools_of_a_server_on_the_host(sandbox):
+    sandbox.write({"a.txt": "one\n"})
+    policy = sandbox.policy("""return { mcp = { files = {
+      command = { %s, %s, "stdio" }, env = { PYTHONPATH = %s }, tools = { "read" },
+    } } }""" % tuple(json.dumps(str(each)) for each in (sys.executable, PEER, tool("python-test"))))
+    box, proxy = tunnel_to(sandbox, "files.mcp.internal", policy)
+    check_only_reading(sandbox, "http://files.mcp.internal/mcp", proxy)
+    assert {(each["tool"], each["verdict"]) for each in box.audit("request") if "tool" in each} \
+        == {("read", "allow"), ("delete", "deny")}
+
+
+SMALL_SERVER = """
+import json, os, sys
+print("starting", flush=True)
+for line in sys.stdin:
+    message = json.loads(line)
+    if message["params"]["name"] == "die":
+        sys.exit(3)
+    result = {"pid": os.getpid(), "login": os.environ["HOST_LOGIN"]}
+    print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+"""
+
+
+def test_calls_to_a_host_server_are_decided_and_outlast_its_death(sandbox):
+    sandbox.write({"server.py": SMALL_SERVER})
+    policy = sandbox.policy("""return {
+      mcp = {
+        small = { command = { %s, %s }, tools = { "who", "die", "hooked" }, ask = { "risky" } },
+        missing = { command = { "no-such-server" }, tools = { "*" } },
+      },
+      on_request = function(r) if r.tool == "hooked" then return "deny", "not today" end end,
+    }""" % (json.dumps(sys.executable), json.dumps(str(sandbox.project / "server.py"))))
+    box = sandbox.start("small", "--image", "busybox", "--policy", policy,
+                        env={"HOST_LOGIN": "the user"})
+
+    def call(name, server="small"):
+        body = json.dumps({"jsonrpc": "2.0", "id": "x", "method": "tools/call",
+                           "params": {"name": name}})
+        reply = json.loads(box.exec("wget", "-qO-", "--header", "Content-Type: application/json",
+                                    "--post-data", body, f"http://{server}.mcp.internal/mcp").stdout)
+        assert reply["id"] == "x"
+        return reply.get("result") or reply["error"]["message"]
+
+    first = call("who")
+    assert first["login"] == "the user" and "the user" not in box.exec("env").stdout
+    assert "not today" in call("hooked")
+    assert "status 3" in call("die")
+    assert "no-such-server" in call("any", "missing")
+    second = call("who")
+    assert second["pid"] != first["pid"]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        asked = pool.submit(call, "risky")
+        wait_until(lambda: sandbox.json("watch", "small"))
+        [question] = sandbox.json("watch", "small")
+        assert (question["tool"], question["reason"]) == (
+            "risky", "it calls risky with no arguments")
+        sandbox("deny", "small", "small.mcp.internal")
+        assert not isinstance(asked.exception() or asked.result(), dict)
+    sandbox("stop", "small")
+    wait_until(lambda: not is_alive(second["pid"]))
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "copilot", "gemini", "opencode", "pi"])
+def test_an_agents_profile_registers_the_policys_servers(sandbox, agent):
+    policy = sandbox.policy("""return { use = { "%s" },
+      mcp = { files = { command = { "server" }, tools = { "read" } } } }""" % agent)
+    for options, registered in (((), True), (("--no-secrets",), False)):
+        settings = sandbox.json("explain", "--policy", policy, *options)["settings"]
+        assert ("http://files.mcp.internal/mcp" in json.dumps(settings["files"])) == registered

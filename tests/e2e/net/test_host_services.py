@@ -36,7 +36,9 @@ def test_a_rule_for_localhost_is_inspected_and_hooks_see_it(sandbox, web):
     policy = sandbox.policy("""return {
       allow = { { "localhost:8080", to = "127.0.0.1:%d", paths = { "/open" } } },
       host_ports = { "%d:9090" },
-      on_connect = function(c) if c.host == "localhost" and c.port == 9090 then return "deny" end end,
+      on_connect = function(c)
+        if c.host == "localhost" and c.port == 9090 then return "deny" end
+      end,
     }""" % (web.port, web.port))
     script = ("for url in localhost:8080/open 127.0.0.1:8080/open localhost:8080/shut "
               "localhost:9090/; do wget -qO- http://$url; done; true")
@@ -81,7 +83,8 @@ def test_only_the_gateways_own_token_goes_to_it_in_plain_http(sandbox, web):
            "ANTHROPIC_API_KEY": VENDORS, "OTHER": VENDORS}
     script = """env
       for key in $ANTHROPIC_AUTH_TOKEN $OTHER; do
-        wget -qO- --post-data {} --header "Authorization: Bearer $key" $ANTHROPIC_BASE_URL/v1/messages
+        wget -qO- --post-data {} --header "Authorization: Bearer $key" \
+          $ANTHROPIC_BASE_URL/v1/messages
       done; true"""
     policy = sandbox.policy('return { use = { { "claude", install = true } } }')
     output = sandbox("run", *BUSYBOX, "--policy", policy, "--secret", f"OTHER@localhost:{web.port}",

@@ -1,4 +1,5 @@
--- Decides whether one of the user's MCP servers can run in the box without a credential.
+-- Decides whether one of the user's MCP servers can run in the box without a credential, and
+-- describes the policy's own servers to an agent.
 local briefing = require "agentbox.profiles.lib.briefing"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
@@ -216,6 +217,21 @@ local function carry(server, settings)
     end
   end
   return carried
+end
+
+---One of the policy's `mcp` servers, as an agent's settings spell it.
+---@param agent string
+---@param server table
+---@return table
+function mcp.describe(agent, server)
+  local address, headers = server.url, server.headers
+  local spellings = {
+    codex = { url = address, http_headers = headers },
+    copilot = { type = "http", url = address, headers = headers, tools = { "*" } },
+    gemini = { httpUrl = address, headers = headers },
+    opencode = { type = "remote", url = address, headers = headers, oauth = false },
+  }
+  return spellings[agent] or { type = "http", url = address, headers = headers }
 end
 
 ---@param server any  as any of the agents describes one

@@ -221,14 +221,17 @@ function Personal:leave(file, keys)
     table.concat(found, ", "))
 end
 
----Those of the user's MCP servers that can run in the box. The others are named.
+---The policy's MCP servers, and those of the user's that can run in the box. The others are named.
 ---@param servers any
 ---@param into? table
 ---@return table? into  unless it is empty
 function Personal:servers(servers, into)
   into = into or {}
+  local granted = not self.settings.offline and self.settings.mcp or {}
+  for name, server in pairs(granted) do into[name] = mcp.describe(self.agent, server) end
   for name, server in formats.sorted(formats.map(servers)) do
-    if formats.map(server).enabled ~= false and not formats.map(server).disabled then
+    local is_off = formats.map(server).enabled == false or formats.map(server).disabled
+    if not is_off and not granted[name] then
       local carried, reason = mcp.carry(server, self.settings)
       into[name] = carried
       if carried then
