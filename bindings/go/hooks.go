@@ -46,6 +46,7 @@ type Question struct {
 	Scheme   string    `json:"scheme"`
 	Path     string    `json:"path"` // of a request or a file
 	Query    string    `json:"query"`
+	Tool     string    `json:"tool"` // in a call to an MCP server
 	Headers  Headers   `json:"headers"`
 	Response *Response `json:"response"` // for OnResponse
 

@@ -159,6 +159,8 @@ export interface RequestHead extends Subject {
   port: number;
   path: string;
   query: string;
+  /** In a call to an MCP server. */
+  tool?: string;
   headers: Headers;
 }
 

@@ -29,6 +29,7 @@ hooks.NAMES = { "on_dns", "on_connect", "on_request", "on_response", "on_export"
 ---@field port integer
 ---@field path string
 ---@field query string
+---@field tool? string  in a call to an MCP server
 ---@field headers table<string, string>  by name, in any letter case
 ---@field default agentbox.Verdict
 ---@field body fun(self: agentbox.Request, max?: integer|string): string, boolean

@@ -112,6 +112,7 @@ class BaseRequest(_Message):
     port: int
     path: str
     query: str
+    tool: str | None = None
 
     def respond(self, status: int = 200, headers: Mapping[str, str] | None = None,
                 body: Data = b"") -> None:

@@ -5,11 +5,13 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
 from bindings import tool
 from sandbox import AGENTBOX, SOURCE, TIMEOUT, free_port, is_alive, wait_until
+from tmux import Tmux
 
 PEER = SOURCE / "tests/e2e/support/mcp_peer.py"
 TOOLS = ["run_command", "read_file", "write_file", "list_files", "show_changes"]
@@ -331,12 +333,12 @@ def test_calls_to_a_host_server_are_decided_and_outlast_its_death(sandbox):
     assert second["pid"] != first["pid"]
     with concurrent.futures.ThreadPoolExecutor() as pool:
         asked = pool.submit(call, "risky")
-        wait_until(lambda: sandbox.json("watch", "small"))
-        [question] = sandbox.json("watch", "small")
-        assert (question["tool"], question["reason"]) == (
-            "risky", "it calls risky with no arguments")
-        sandbox("deny", "small", "small.mcp.internal")
-        assert not isinstance(asked.exception() or asked.result(), dict)
+        with Tmux(sandbox, "watch", "small") as screen:
+            screen.expect("it calls risky")
+            assert not asked.done()
+            time.sleep(0.9)  # a key that comes sooner is not taken for an answer
+            screen.press("o", "allowed")
+            assert asked.result() == second
     sandbox("stop", "small")
     wait_until(lambda: not is_alive(second["pid"]))
 
