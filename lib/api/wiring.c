@@ -21,6 +21,7 @@ static const abx__part *const parts[] = {
     &abx__http_part,
     &abx__network_part,
     &abx__root_part,
+    &abx__activity_part,
     &abx__setup_check_part, /* before anything runs in the guest */
     &abx__startup_part,
     &abx__export_part,

@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "guest/activity/process_log.h"
 #include "guest/boot/boot.h"
 #include "os/arch.h"
 
@@ -99,6 +100,7 @@ static void reap(void *user, uint32_t events) {
   for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
     child *record = find_child(pid);
     if (!record) continue;
+    if (!WIFSTOPPED(status)) guest_process_log_reaped(pid, status);
     if (WIFSTOPPED(status)) {
       if (record->stopped) record->stopped(record->user);
       continue;

@@ -14,12 +14,14 @@
  * come at any rate stop first, so that a flood of them cannot hide where it connects afterwards. */
 #define MAX_DETAIL_BYTES (UINT64_C(256) << 20)
 #define MAX_GUEST_BYTES (UINT64_C(512) << 20)
+/* What the guest says of its processes is counted apart, so that it crowds out nothing. */
+#define MAX_PROCESS_BYTES (UINT64_C(64) << 20)
 
 struct abx__audit {
   int fd, copy_fd;
   json_t *box;
   int64_t seq;
-  uint64_t written;
+  uint64_t written, written_of_processes;
   bool mid_line;
   abx__buf line;
   void (*observe)(void *user, json_t *record);
@@ -89,6 +91,10 @@ static void write_whole(int fd, const uint8_t *data, size_t len, bool *mid_line)
     *mid_line = true;
 }
 
+static uint64_t *count_of(abx__audit *audit, const char *kind) {
+  return strcmp(kind, "process") == 0 ? &audit->written_of_processes : &audit->written;
+}
+
 /* A record that a full disk refuses shows as a gap in `seq`. */
 static void append(abx__audit *audit, const char *kind, json_t *fields) {
   json_t *record = json_pack("{sI so sO ss}", "seq", (json_int_t)++audit->seq, "time", time_now(),
@@ -104,7 +110,7 @@ static void append(abx__audit *audit, const char *kind, json_t *fields) {
     size_t skip = audit->mid_line ? 0 : 1;
     write_whole(audit->fd, line->data + skip, line->len - skip, &audit->mid_line);
     if (audit->copy_fd >= 0) abx__write_all(audit->copy_fd, line->data + 1, line->len - 1);
-    audit->written += line->len;
+    *count_of(audit, kind) += line->len;
   }
   if (audit->observe) audit->observe(audit->user, record);
   json_decref(record);
@@ -112,26 +118,30 @@ static void append(abx__audit *audit, const char *kind, json_t *fields) {
 
 static uint64_t cap_of(const char *kind, const json_t *fields) {
   if (!strcmp(kind, "box") || !strcmp(kind, "exec") || !strcmp(kind, "export")) return UINT64_MAX;
+  if (!strcmp(kind, "process")) return MAX_PROCESS_BYTES;
   const char *event = abx__json_string(fields, "event");
   bool is_git_refusal =
       !strcmp(kind, "git") && !strcmp(abx__json_string_or_empty(fields, "verdict"), "deny");
-  bool is_detail = is_git_refusal || !strcmp(kind, "request") || (event && !strcmp(event, "print"));
+  bool is_detail = is_git_refusal || !strcmp(kind, "request") || !strcmp(kind, "model") ||
+                   !strcmp(kind, "tool") || (event && !strcmp(event, "print"));
   return is_detail ? MAX_DETAIL_BYTES : MAX_GUEST_BYTES;
 }
 
-static void note_if_full(abx__audit *audit, uint64_t before, uint64_t cap, const char *of) {
-  if (before >= cap || audit->written < cap) return;
+static void note_if_full(abx__audit *audit, uint64_t before, uint64_t after, uint64_t cap,
+                         const char *of) {
+  if (before >= cap || after < cap) return;
   json_t *fields = json_pack("{ss ss}", "event", "log_full", "of", of);
   append(audit, "box", fields);
   json_decref(fields);
 }
 
 void abx__audit_write(abx__audit *audit, const char *kind, json_t *fields) {
-  if (audit && fields && audit->written < cap_of(kind, fields)) {
-    uint64_t before = audit->written;
+  if (audit && fields && *count_of(audit, kind) < cap_of(kind, fields)) {
+    uint64_t before = audit->written, of_processes = audit->written_of_processes;
     append(audit, kind, fields);
-    note_if_full(audit, before, MAX_DETAIL_BYTES, "requests");
-    note_if_full(audit, before, MAX_GUEST_BYTES, "traffic");
+    note_if_full(audit, of_processes, audit->written_of_processes, MAX_PROCESS_BYTES, "processes");
+    note_if_full(audit, before, audit->written, MAX_DETAIL_BYTES, "requests");
+    note_if_full(audit, before, audit->written, MAX_GUEST_BYTES, "traffic");
   }
   json_decref(fields);
 }

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "guest/activity/process_log.h"
 #include "guest/boot/boot.h"
 #include "wire/handshake.h"
 #include "wire/root.h"
@@ -59,7 +60,9 @@ int guest_rehearsal_prepare(bool has_root) {
   long cpus = sysconf(_SC_NPROCESSORS_ONLN);
   int cue[2];
   if (!getenv(ABX__BOOT_EMULATED) || cpus < 2 || pipe2(cue, O_CLOEXEC) < 0) return -1;
-  if (fork() != 0) {
+  pid_t child = fork();
+  if (child != 0) {
+    guest_process_log_ignore(child);
     close(cue[0]);
     return cue[1];
   }

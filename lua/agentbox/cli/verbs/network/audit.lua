@@ -62,7 +62,7 @@ local function first_command(path)
   local log <close> = io.open(path, "rb")
   for line in (log and log:read(HEAD_SIZE) or ""):gmatch("[^\n]+") do
     local record = line:find('"argv"', 1, true) and records.parse(line)
-    if record and record.argv then
+    if record and record.argv and record.kind ~= "process" then
       return text.truncate(ui.escape(text.command(record.argv)), COMMAND_WIDTH)
     end
   end
