@@ -220,6 +220,22 @@ static void bad_frames_are_dropped_and_a_bad_stream_fails(void **state) {
   test_guest_until(&guest, guest.failure.code == ABX_EGUEST);
 }
 
+static void a_new_helper_skips_the_rest_of_a_frame(void **state) {
+  START("{}");
+  static const char rest[] = "the tail of a frame",
+                    whole[] = "\0\0\0\16aaaaaa\x52\x54\0\xab\0\2\x86\xdd";
+  int ends[2];
+  assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+  assert_int_equal(abx__write_all(ends[0], rest, sizeof rest - 1), 0);
+  assert_int_equal(abx__write_all(ends[0], whole, sizeof whole - 1), 0);
+  assert_int_equal(abx__net_give_frames(guest.net, ends[1], true, NULL), 0);
+  test_guest_until(&guest, guest.failure.code || json_array_size(guest.records));
+  assert_int_equal(guest.failure.code, 0);
+  assert_non_null(test_guest_record(&guest, "reason", "ethertype 0x86dd is not carried"));
+  close(ends[0]);
+  close(ends[1]);
+}
+
 static void a_name_cannot_lead_to_the_host(void **state) {
   START("{ allow = { { 'tcp://db.test:%u', private = true }, 'udp://db.test:%u' } }", tcp_port,
         udp_port);
@@ -429,6 +445,7 @@ int main(void) {
       gate_test(a_flood_is_bounded_and_hides_no_connection),
       gate_test(a_guest_that_does_not_read_is_not_read),
       gate_test(bad_frames_are_dropped_and_a_bad_stream_fails),
+      gate_test(a_new_helper_skips_the_rest_of_a_frame),
       gate_test(a_name_cannot_lead_to_the_host),
       gate_test(a_name_cannot_lead_to_the_hosts_own_address),
       gate_test(a_syn_waits_for_a_late_answer),
