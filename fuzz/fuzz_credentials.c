@@ -9,7 +9,9 @@
 
 #define PLACEHOLDER "agentbox_placeholder_00112233445566778899aabbccddeeff"
 static char value[] = "Zq7-the-real-value";
-static abx__secrets secrets = {.count = 1, .items = {{"KEY", "X-Key", "key", PLACEHOLDER, value}}};
+static const abx__secret_setting setting;
+static abx__secrets secrets = {
+    .count = 1, .items = {{"KEY", "X-Key", "key", PLACEHOLDER, value, .setting = &setting}}};
 
 static void check_injection(abx__credentials *request, abx__headers *fields, const char *query) {
   abx__masker masker = {0};

@@ -179,6 +179,8 @@ static abx__secret_source read_source(list_memory *memory, const json_t *from) {
       .cwd = abx__json_string(from, "cwd"),
       .built_in = abx__json_bool(from, "built_in"),
       .member = abx__json_string(from, "json"),
+      .section = abx__json_string(from, "section"),
+      .hint = abx__json_string(from, "hint"),
   };
   for (size_t kind = 0; kind < ABX__COUNT(keys) && !source.name; kind++) {
     source.name = keys[kind] ? abx__json_string(from, keys[kind]) : NULL;
@@ -191,6 +193,15 @@ static bool read_scope(list_memory *memory, const char *key, json_t *value, void
   (void)key;
   *(abx__secret_scope *)item =
       (abx__secret_scope){read_strings(memory, value, "hosts"), json_object_get(value, "paths")};
+  return true;
+}
+
+static bool read_aws_grant(list_memory *memory, const char *key, json_t *value, void *item) {
+  (void)key;
+  *(abx__aws_grant *)item = (abx__aws_grant){
+      read_strings(memory, value, "services"), read_strings(memory, value, "regions"),
+      read_strings(memory, value, "buckets"), read_strings(memory, value, "actions"),
+      abx__json_bool(value, "write")};
   return true;
 }
 
@@ -211,6 +222,7 @@ static bool read_secret(list_memory *memory, const char *name, json_t *value, vo
       .ttl_ms = abx__json_int(value, "ttl", 0),
   };
   READ_LIST(memory, secret->scopes, value, "scopes", read_scope);
+  READ_LIST(memory, secret->aws, value, "aws", read_aws_grant);
   return name != NULL;
 }
 

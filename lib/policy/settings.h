@@ -108,14 +108,22 @@ typedef struct abx__secret_source {
   const char *name; /* the variable, the file's path, the login or the label of what was found */
   abx__strings command;
   const char *cwd;
-  bool built_in;      /* no user wrote the command */
-  const char *member; /* the source gives a JSON object, and this is the value's key; or NULL */
+  bool built_in;       /* no user wrote the command */
+  const char *member;  /* the source gives a JSON object, and this is the value's key; or NULL */
+  const char *section; /* the source is an AWS credentials file, and this is the profile; or NULL */
+  const char *hint;    /* what the user can do when it fails, or NULL */
 } abx__secret_source;
 
 typedef struct abx__secret_scope {
   abx__strings hosts;
   json_t *paths; /* a rule's, for abx__paths_allow() */
 } abx__secret_scope;
+
+/* What a secret may sign for. All but the services are globs. */
+typedef struct abx__aws_grant {
+  abx__strings services, regions, buckets, actions;
+  bool write;
+} abx__aws_grant;
 
 /* Hosts are patterns for abx__host_matches(). */
 typedef struct abx__secret_setting {
@@ -130,6 +138,7 @@ typedef struct abx__secret_setting {
   int64_t ttl_ms;                         /* 0: it does not expire */
   bool is_certificate;          /* its value is for TLS handshakes, and never goes in a request */
   const char *certificate_file; /* to be put beside the source's key, or NULL */
+  ABX__LIST_OF(abx__aws_grant) aws; /* with any, it holds AWS keys, which only sign requests */
 } abx__secret_setting;
 
 typedef struct abx__login_setting {

@@ -8,7 +8,8 @@ static const abx__secret *secret_at(const abx__credentials *request, abx__secret
                                     abx__cur text) {
   for (size_t i = 0; i < request->secrets->count && text.left >= PLACEHOLDER_LEN; i++) {
     const abx__secret *secret = &request->secrets->items[i];
-    if (secret->setting->is_certificate) continue; /* a private key never goes in a request */
+    /* Neither a private key nor a signing key ever goes in a request. */
+    if (secret->setting->is_certificate || secret->setting->aws.count) continue;
     if (among >> i & 1 && memcmp(text.at, secret->placeholder, PLACEHOLDER_LEN) == 0) return secret;
   }
   return NULL;

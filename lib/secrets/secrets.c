@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "os/clock.h"
 #include "policy/rules/match.h"
+#include "secrets/aws/keys.h"
 
 /* Letters, digits and _ only, so that it survives a URL, a shell and any configuration file. */
 #define PLACEHOLDER_PREFIX "agentbox_placeholder_"
@@ -82,7 +83,10 @@ void abx__secret_set_value(abx__secret *secret, char *value) {
   }
   secret->value = value;
   secret->owner->changes++;
+  secret->signing_key = (abx__sigv4_cache){0};
   int64_t ttl = secret->setting->ttl_ms;
+  int64_t lifetime = secret->setting->aws.count ? abx__aws_keys_lifetime(value) : 0;
+  if (lifetime && (!ttl || lifetime < ttl)) ttl = lifetime;
   secret->due = ttl > 0 && has_source(secret) ? now_ms() + (uint64_t)ttl : UINT64_MAX;
   secret->failed = secret->left_out = false;
   secret->retry_ms = 0;
@@ -202,6 +206,15 @@ static void start_refresh(abx__secret *secret) {
   note_failure(secret);
 }
 
+static int report_failure(const abx__secret *secret, abx__error *error) {
+  if (!secret->value && secret->setting->lazy)
+    abx__fail(error, ABX_ESYS, "the host could not read the secret %s", secret->name);
+  else
+    abx__fail(error, ABX_ESYS, "the secret %s has expired, and the host could not renew it",
+              secret->name);
+  return abx__secret_add_hint(secret, ABX_ESYS, error);
+}
+
 int abx__secrets_freshen(abx__secrets *secrets, abx__secret_set wanted, abx__error *error) {
   int rc = 0;
   for (size_t i = 0; i < secrets->count; i++) {
@@ -210,11 +223,8 @@ int abx__secrets_freshen(abx__secrets *secrets, abx__secret_set wanted, abx__err
     if (!secret->job && secret->due != UINT64_MAX && now_ms() >= secret->due) start_refresh(secret);
     if (secret->job && !secret->overtaken)
       rc = ABX_EAGAIN;
-    else if (secret->failed && !secret->value && secret->setting->lazy)
-      return abx__fail(error, ABX_ESYS, "the host could not read the secret %s", secret->name);
     else if (secret->failed)
-      return abx__fail(error, ABX_ESYS,
-                       "the secret %s has expired, and the host could not renew it", secret->name);
+      return report_failure(secret, error);
     else if (!secret->value)
       return abx__fail(error, ABX_ENOENT, "the secret %s has not been given a value yet",
                        secret->name);
@@ -287,6 +297,7 @@ void abx__secrets_free(abx__secrets *secrets) {
   for (size_t i = 0; i < secrets->count; i++) {
     abx__wipe_text(secrets->items[i].value);
     abx__wipe_text(secrets->items[i].previous);
+    explicit_bzero(&secrets->items[i].signing_key, sizeof(abx__sigv4_cache));
     json_decref(secrets->items[i].login);
   }
   abx__buf_free(&secrets->issued);

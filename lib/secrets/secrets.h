@@ -5,6 +5,7 @@
 #include "loop/job.h"
 #include "policy/policy.h"
 #include "policy/settings.h"
+#include "secrets/aws/sigv4.h"
 
 enum { ABX__MAX_SECRETS = 64, ABX__MAX_SECRET_SIZE = 16 << 10, ABX__PLACEHOLDER_SIZE = 54 };
 
@@ -28,6 +29,7 @@ typedef struct abx__secret {
   uint64_t due;      /* when the source is next read, in ms since boot */
   uint64_t retry_ms; /* the pause after the last failure, or 0 */
   bool failed, overtaken;
+  abx__sigv4_cache signing_key;
 } abx__secret;
 
 typedef struct abx__secrets {
@@ -49,9 +51,12 @@ typedef struct abx__secrets {
 int abx__placeholder_make(char out[ABX__PLACEHOLDER_SIZE], abx__error *error);
 bool abx__placeholder_valid(const char *text);
 /* A copy of `text` for abx__wipe_text(), less a byte-order mark and the white space around it. A
- * client certificate's key gets its certificate beside it. */
+ * client certificate's key gets its certificate beside it, and AWS keys take the form of
+ * aws/keys.h. */
 int abx__secret_clean(const abx__secret *secret, const char *text, size_t len, char **out,
                       abx__error *error);
+/* Ends the error with its source's `hint`, if it has one. Returns `rc`. */
+int abx__secret_add_hint(const abx__secret *secret, int rc, abx__error *error);
 /* Blocking. Reads one secret's source. */
 int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__error *error);
 

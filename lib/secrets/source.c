@@ -11,10 +11,12 @@
 #include "login/login.h"
 #include "loop/child.h"
 #include "loop/projects.h"
+#include "secrets/aws/keys.h"
 #include "secrets/secrets.h"
 #include "tls/roots.h"
 
 enum { COMMAND_TIMEOUT_MS = 120 * 1000 }; /* long enough to type a passphrase */
+enum { MAX_CREDENTIALS_FILE = 4 << 20 };
 
 static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
 
@@ -33,6 +35,12 @@ static int make_identity(const abx__secret *secret, const char *text, size_t len
   return rc;
 }
 
+static int make_aws_keys(const abx__secret *secret, abx__cur text, char **out, abx__error *error) {
+  abx__error why;
+  int rc = abx__aws_keys_read(text, secret->setting->from.section, out, &why);
+  return rc < 0 ? abx__fail(error, rc, "the secret %s %s", ABX__SHOWN(secret->name), why.text) : 0;
+}
+
 int abx__secret_clean(const abx__secret *secret, const char *text, size_t len, char **out,
                       abx__error *error) {
   const char *name = secret->name;
@@ -42,6 +50,7 @@ int abx__secret_clean(const abx__secret *secret, const char *text, size_t len, c
   while (len > 0 && is_space(text[0])) text++, len--;
   while (len > 0 && is_space(text[len - 1])) len--;
   if (len == 0) return abx__fail(error, ABX_ENOENT, "the secret %s is empty", ABX__SHOWN(name));
+  if (secret->setting->aws.count) return make_aws_keys(secret, abx__cur_of(text, len), out, error);
   if (len > ABX__MAX_SECRET_SIZE)
     return abx__fail(error, ABX_ELIMIT, "the secret %s is longer than 16 KiB", ABX__SHOWN(name));
   if (secret->setting->is_certificate) return make_identity(secret, text, len, out, error);
@@ -108,10 +117,15 @@ static int take_member(const abx__secret *secret, const abx__buf *text, char **o
   return rc;
 }
 
+int abx__secret_add_hint(const abx__secret *secret, int rc, abx__error *error) {
+  const char *hint = secret->setting->from.hint;
+  return hint && error ? abx__fail(error, rc, "%s; %s", error->text, ABX__SHOWN(hint)) : rc;
+}
+
 int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__error *error) {
   const char *name = secret->name;
   const abx__secret_source *from = &secret->setting->from;
-  abx__buf text = {.max = 4 * (size_t)ABX__MAX_SECRET_SIZE};
+  abx__buf text = {.max = from->section ? MAX_CREDENTIALS_FILE : 4 * (size_t)ABX__MAX_SECRET_SIZE};
   int rc = secret->login                 ? abx__login_access_token(job, secret->login, &text, error)
            : from->kind == ABX__FROM_ENV ? read_variable(name, from->name, &text, error)
            : from->kind == ABX__FROM_FILE ? read_file(name, from->name, &text, error)
@@ -120,5 +134,5 @@ int abx__secret_read(abx__job *job, const abx__secret *secret, char **out, abx__
     rc = from->member ? take_member(secret, &text, out, error)
                       : abx__secret_clean(secret, (const char *)text.data, text.len, out, error);
   abx__wipe_buf(&text);
-  return rc;
+  return rc < 0 ? abx__secret_add_hint(secret, rc, error) : 0;
 }
