@@ -2,6 +2,7 @@
  * the question. */
 #include <stdlib.h>
 
+#include "net/dial/records.h"
 #include "net/dns.h"
 
 static void check_name(const abx__dns_query *query, abx__buf *reply) {
@@ -18,7 +19,24 @@ static void check_name(const abx__dns_query *query, abx__buf *reply) {
   }
 }
 
+/* As a name server's reply, it gives records that survive being written out and read again. */
+static void check_records(abx__cur input, uint16_t type) {
+  abx__dns_query query = {.type = type, .question = {0, 0, (uint8_t)type, 0, 1}, .question_len = 5};
+  abx__buf records = {0}, reply = {0}, again = {0};
+  if (abx__records_parse(input, type, &records) == ABX__DNS_OK && records.len) {
+    abx__dns_reply_records(&reply, &query, abx__cur_of(records.data, records.len));
+    if (abx__records_parse(abx__cur_of(reply.data, reply.len), type, &again) != ABX__DNS_OK ||
+        again.len != records.len || memcmp(again.data, records.data, again.len) != 0)
+      abort();
+  }
+  abx__buf_free(&records);
+  abx__buf_free(&reply);
+  abx__buf_free(&again);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
+  check_records(abx__cur_of(data, len), ABX__DNS_SRV);
+  check_records(abx__cur_of(data, len), ABX__DNS_TXT);
   abx__dns_query query, again;
   int code = abx__dns_parse(data, len, &query);
   if (code < 0) return 0;

@@ -22,7 +22,7 @@ static void clean_up(void) {
   test_env_teardown((void **)&env);
 }
 
-/* a.test gets the first stand-in address, 198.18.1.1. */
+/* a.test gets the first stand-in address, 28.198.1.1. */
 static void set_up(void) {
   uint16_t tcp, udp;
   test_env_setup((void **)&env);
@@ -32,7 +32,7 @@ static void set_up(void) {
                    "{ allow = { { 'tcp://a.test:7', to = '127.0.0.1:%u' },"
                    "  { 'udp://a.test:7', to = '127.0.0.1:%u' } }, proxy = false }",
                    tcp, udp);
-  require(test_guest_resolve(&guest, "a.test") == 0xc6120101);
+  require(test_guest_resolve(&guest, "a.test") == 0x1cc60101);
   abx__net_detach(guest.net);
   abx__gate_free(guest.gate);
   guest.gate = NULL;

@@ -104,13 +104,17 @@ static void begin_reply(abx__buf *out, const abx__dns_query *query, int code, ui
   abx__buf_add(out, query->question, query->question_len);
 }
 
-static void begin_answer(abx__buf *out, const abx__dns_query *query, uint16_t type, size_t len) {
-  begin_reply(out, query, ABX__DNS_OK, 1);
+static void begin_record(abx__buf *out, uint16_t type, size_t len) {
   abx__buf_u16(out, QUESTION_POINTER);
   abx__buf_u16(out, type);
   abx__buf_u16(out, CLASS_INTERNET);
   abx__buf_u32(out, TTL_SECONDS);
   abx__buf_u16(out, (uint16_t)len);
+}
+
+static void begin_answer(abx__buf *out, const abx__dns_query *query, uint16_t type, size_t len) {
+  begin_reply(out, query, ABX__DNS_OK, 1);
+  begin_record(out, type, len);
 }
 
 /* With no SOA record a refusal is not cached, so a new rule works at once. */
@@ -132,4 +136,15 @@ void abx__dns_reply_name(abx__buf *out, const abx__dns_query *query, const char 
     name += len + (name[len] == '.');
   }
   abx__buf_u8(out, 0);
+}
+
+void abx__dns_reply_records(abx__buf *out, const abx__dns_query *query, abx__cur records) {
+  uint16_t count = 0;
+  for (abx__cur rest = records; rest.left && !rest.bad; count++) abx__cur_blob(&rest);
+  begin_reply(out, query, ABX__DNS_OK, count);
+  for (; count; count--) {
+    abx__cur data = abx__cur_blob(&records);
+    begin_record(out, query->type, data.left);
+    abx__buf_add(out, data.at, data.left);
+  }
 }

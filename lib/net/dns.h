@@ -3,7 +3,13 @@
 
 #include "core/buf.h"
 
-enum { ABX__DNS_A = 1, ABX__DNS_PTR = 12, ABX__DNS_AAAA = 28 };
+enum {
+  ABX__DNS_A = 1,
+  ABX__DNS_PTR = 12,
+  ABX__DNS_TXT = 16,
+  ABX__DNS_AAAA = 28,
+  ABX__DNS_SRV = 33
+};
 enum {
   ABX__DNS_OK = 0,
   ABX__DNS_MALFORMED = 1,
@@ -35,3 +41,5 @@ const char *abx__dns_type_name(uint16_t type, char scratch[16]);
 void abx__dns_reply_empty(abx__buf *out, const abx__dns_query *query, int code);
 void abx__dns_reply_address(abx__buf *out, const abx__dns_query *query, uint32_t address);
 void abx__dns_reply_name(abx__buf *out, const abx__dns_query *query, const char *name);
+/* `records` has the data of each, as a blob. */
+void abx__dns_reply_records(abx__buf *out, const abx__dns_query *query, abx__cur records);

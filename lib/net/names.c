@@ -14,8 +14,8 @@
 #include "net/dns.h"
 
 #define HEADING "agentbox names 1\n"
-#define FIRST_BLOCK 0xc6120100u /* 198.18.1.0 */
-enum { PER_BLOCK = 254 };       /* some programs refuse an address that ends in 0 or 255 */
+enum { FIRST_BLOCK = 0x100 }; /* within the range */
+enum { PER_BLOCK = 254 };     /* some programs refuse an address that ends in 0 or 255 */
 
 struct abx__names {
   int fd;
@@ -103,14 +103,16 @@ int abx__names_assign(abx__names *names, const char *name, uint32_t *address, ab
     if (json_array_size(names->list) == (size_t)index) names->size = size;
     ABX__TRY(rc);
   }
-  *address = FIRST_BLOCK + (uint32_t)(index / PER_BLOCK * 256 + index % PER_BLOCK + 1);
+  *address = ABX__STAND_IN_RANGE + FIRST_BLOCK +
+             (uint32_t)(index / PER_BLOCK * 256 + index % PER_BLOCK + 1);
   return 0;
 }
 
 const char *abx__names_find(const abx__names *names, uint32_t address) {
   uint32_t last = address & 0xff;
-  if (!abx__is_stand_in(address) || address < FIRST_BLOCK || last == 0 || last > PER_BLOCK)
+  uint32_t place = address & ~ABX__RANGE_MASK;
+  if (!abx__is_stand_in(address) || place < FIRST_BLOCK || last == 0 || last > PER_BLOCK)
     return NULL;
-  size_t index = (size_t)((address - FIRST_BLOCK) >> 8) * PER_BLOCK + last - 1;
+  size_t index = (size_t)((place - FIRST_BLOCK) >> 8) * PER_BLOCK + last - 1;
   return json_string_value(json_array_get(names->list, index));
 }

@@ -31,7 +31,7 @@ enum {
   ABX__NET_ACCEPT,      /* speaks http/protocol.h u8; comes with the connection's socket */
   ABX__NET_RESET,       /* the server has reset it; all of its bytes are in the socket u8 */
   ABX__NET_CLOSE,       /* the host is unreachable u8 */
-  ABX__NET_ANSWER,      /* DNS code u8, address u32, name string, the lookup's context blob */
+  ABX__NET_ANSWER,      /* DNS code u8, address u32, name string, records blob, the context blob */
   ABX__NET_QUERY,       /* a datagram of the guest's, to be read as a DNS query */
   ABX__NET_PACKET,      /* a packet for the guest */
   ABX__NET_PING,

@@ -2,6 +2,7 @@
 import json
 import random
 import socket
+import struct
 
 import pytest
 
@@ -63,6 +64,32 @@ def test_auto_publishes_each_listener_but_never_on_a_port_that_a_rule_dials(sand
     for guest_port, host_port in ports.items():
         with socket.create_connection(("127.0.0.1", host_port)) as client:
             assert client.makefile().readline() == f"{guest_port}\n"
+
+
+@pytest.mark.isolated
+def test_srv_and_txt_are_answered_only_for_names_that_a_rule_would_look_up(sandbox, resolver):
+    service = "_mongodb._tcp.db.test"
+    # The targets end in a pointer to "db.test" in the question.
+    resolver.others[service, 33] = [struct.pack("!3H", 0, 0, 27017) + b"\x02" + name + b"\xc0\x1a"
+                                    for name in (b"s1", b"s2")]
+    resolver.others["db.test", 16] = resolver.others["a.wild.test", 16] = [b"\x0dreplicaSet=rs"]
+    box = sandbox.start("dns", *BUSYBOX, "--ask", "--allow", "tcp://db.test:27017", "--allow",
+                        "*.wild.test", "--allow", "*.mapped.test=127.0.0.1:9", "--deny",
+                        "no.wild.test")
+
+    def look_up(kind, name):
+        return box.exec("nslookup", f"-type={kind}", name, status=None).stdout
+
+    answer = look_up("SRV", service)
+    assert "27017 s1.db.test" in answer and "27017 s2.db.test" in answer
+    assert "replicaSet=rs" in look_up("TXT", "db.test")
+    assert "replicaSet=rs" in look_up("TXT", "a.wild.test")
+    for name in ("_secret._tcp.db.test", "secret.db.test", "secret.mapped.test", "no.wild.test",
+                 "_mongodb._tcp.secret.test"):
+        look_up("SRV", name)
+        look_up("TXT", name)
+    look_up("MX", "db.test")
+    assert resolver.asked == [service, "db.test", "a.wild.test"]
 
 
 @pytest.mark.parametrize("name, variable, path", [

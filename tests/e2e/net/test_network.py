@@ -3,6 +3,7 @@ import concurrent.futures
 import contextlib
 import getpass
 import hashlib
+import ipaddress
 import random
 import socket
 import struct
@@ -291,7 +292,7 @@ def test_a_stand_in_address_survives_a_restart(sandbox):
                    f"tcp://*.kept.test:7=127.0.0.1:{server.port}", "--", "sh", "-c")
         address = sandbox(*options, "nslookup -type=A a.kept.test").stdout.split()[-1]
         later = sandbox(*options, f"nc {address} 7; echo; nslookup -type=A b.kept.test").stdout
-    assert address.startswith("198.18.")
+    assert address.startswith("28.198.") and ipaddress.ip_address(address).is_global
     assert later.split()[0] == "first" and later.split()[-1] != address
 
 
@@ -346,7 +347,7 @@ def test_a_capture_opens_in_tshark(sandbox, web):
             "--", "wget", "-qO-", "http://docs.test/page")
     checks = [f"-o{layer}.check_checksum:TRUE" for layer in ("ip", "tcp", "udp")]
     text = sandbox.host(tshark, "-nVr", "box.pcap", *checks).stdout
-    for part in ("docs.test: type A, class IN, addr 198.18.1.1", "GET /page HTTP/1.1", "200 OK"):
+    for part in ("docs.test: type A, class IN, addr 28.198.1.1", "GET /page HTTP/1.1", "200 OK"):
         assert part in text
     assert "Status: Good" in text and "Status: Bad" not in text and "Malformed" not in text
 

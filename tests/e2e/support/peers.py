@@ -53,10 +53,12 @@ def says(text):
 
 
 class Resolver(UdpServer):
-    """The host's name server inside tests/isolate. `records` maps a name to its addresses."""
+    """The host's name server inside tests/isolate. `records` maps a name to its addresses, and
+    `others` a name and a type to the data of its records."""
 
     def __init__(self):
         self.records = {}
+        self.others = {}
         self.asked = []
         super().__init__(self._answer, ("127.0.0.1", 53))
 
@@ -70,6 +72,8 @@ class Resolver(UdpServer):
         family = socket.AF_INET6 if kind == 28 else socket.AF_INET
         found = [socket.inet_pton(family, address) for address in self.records.get(name, [])
                  if (":" in address) == (kind == 28)]
-        head = struct.pack("!5H", 0x8180 if name in self.records else 0x8183, 1, len(found), 0, 0)
+        found = self.others.get((name, kind), found if kind in (1, 28) else [])
+        head = struct.pack("!5H", 0x8180 if found or name in self.records else 0x8183,
+                           1, len(found), 0, 0)
         return query[:2] + head + query[12:at + 5] + b"".join(
             struct.pack("!3HIH", 0xc00c, kind, 1, 0, len(data)) + data for data in found)

@@ -101,14 +101,15 @@ static uint32_t assign(abx__names *names, const char *name) {
 
 static void keeps_stand_ins_through_damage(void **state) {
   abx__names *names = open_names(*state, "agentbox names 1\na.test\n?!\nc.test\ntorn.exam", 0);
+  assert_string_equal(abx__names_find(names, 0x1cc60101), "a.test");
   assert_string_equal(abx__names_find(names, 0xc6120101), "a.test");
-  assert_null(abx__names_find(names, 0xc6120102));
-  assert_int_equal(assign(names, "c.test"), 0xc6120103);
-  assert_int_equal(assign(names, "d"), 0xc6120104);
+  assert_null(abx__names_find(names, 0x1cc60102));
+  assert_int_equal(assign(names, "c.test"), 0x1cc60103);
+  assert_int_equal(assign(names, "d"), 0x1cc60104);
   abx__names_free(names);
   names = open_names(*state, NULL, 0);
-  assert_string_equal(abx__names_find(names, 0xc6120104), "d");
-  assert_null(abx__names_find(names, 0xc6120105));
+  assert_string_equal(abx__names_find(names, 0x1cc60104), "d");
+  assert_null(abx__names_find(names, 0x1cc60105));
   abx__names_free(names);
   open_names(*state, "agentbox names 2\n", ABX_EPROTO);
 }
@@ -126,7 +127,7 @@ static void never_reassigns_a_stand_in(void **state) {
     last = address;
   }
   assert_int_equal(abx__names_assign(names, "more.test", &last, NULL), ABX_ELIMIT);
-  assert_int_equal(assign(names, "n0.test"), 0xc6120101);
+  assert_int_equal(assign(names, "n0.test"), 0x1cc60101);
   abx__names_free(names);
 }
 
