@@ -45,6 +45,7 @@ static void explain(abx__exchange *exchange, int status, const char *opening, co
   abx__headers_set(fields, "X-Agentbox", status == 502 ? "failed" : "blocked");
   abx__buf_printf(&exchange->download.data, "agentbox: %s %s:%u: %s\n", opening,
                   exchange->conn->host, exchange->conn->target.port, why);
+  if (exchange->aws.is_s3) abx__exchange_word_for_s3(exchange);
   settle_length(exchange);
 }
 

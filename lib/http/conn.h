@@ -16,6 +16,7 @@
 #include "http/protocol.h"
 #include "http/proxy.h"
 #include "loop/loop.h"
+#include "secrets/aws/request.h"
 #include "secrets/filter.h"
 #include "tls/roots.h"
 
@@ -91,6 +92,7 @@ typedef enum abx__exchange_stage {
   ABX__JUDGED,
   ABX__FOR_LOGIN, /* it is for a token endpoint, and goes no further */
   ABX__FOR_MCP,   /* it is for an MCP server that the host runs */
+  ABX__HASHING,   /* its body, for an AWS signature */
   ABX__NEEDS_SECRETS,
   ABX__QUEUED, /* for an upstream */
   ABX__SENT,   /* the upstream side is filling in `response` */
@@ -139,6 +141,7 @@ struct abx__exchange {
   abx__judgement judgement;
   abx__verdict verdict;
   abx__credentials credentials;
+  abx__aws_request aws;
   abx__secret_set masked; /* the bound ones, and those that a value would bind */
   abx__headers guest_fields, secret_fields;
   abx__buf path;
@@ -172,6 +175,17 @@ void abx__exchange_respond(abx__exchange *exchange);
 
 /* Checks a request's target and Host, and fills in the question. False after refusing it. */
 bool abx__exchange_examine(abx__exchange *exchange);
+
+/* In signing.c. This is abx__credentials_check(), after taking out an AWS signature. */
+int abx__exchange_check_credentials(abx__exchange *exchange, abx__error *error);
+/* 0, ABX_EAGAIN while it waits for the body, or an error. */
+int abx__exchange_check_signing(abx__exchange *exchange, abx__error *error);
+/* Signs `secret_fields`, which become the request's. */
+int abx__exchange_sign(abx__exchange *exchange);
+/* When the response's head has come. True if the response must be masked for the AWS keys. */
+bool abx__exchange_mask_signing(abx__exchange *exchange);
+/* Puts the text of our own answer into an XML error, since clients of S3 show no other. */
+void abx__exchange_word_for_s3(abx__exchange *exchange);
 
 /* Each of these answers the guest itself, or cuts the answer off if that has begun. */
 void abx__exchange_refuse(abx__exchange *exchange, int status, const char *rule, const char *format,

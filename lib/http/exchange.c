@@ -42,6 +42,7 @@ void abx__exchange_free(abx__exchange *exchange) {
   abx__headers_free(&exchange->secret_fields);
   abx__wipe_buf(&exchange->target);
   abx__buf_free(&exchange->path);
+  abx__buf_free(&exchange->aws.query);
   abx__filter_free(&exchange->filter);
   free(exchange->error);
   free(exchange);
@@ -105,7 +106,8 @@ static void judge_request(abx__exchange *exchange) {
       .bound = abx__secrets_bound_to(spec->secrets, conn->host, conn->target.port),
       .tls = conn->tls,
       .plain = allowed_without_tls(conn)};
-  exchange->masked = abx__secrets_naming(spec->secrets, conn->host, conn->target.port);
+  exchange->masked = abx__secrets_naming(spec->secrets, conn->host, conn->target.port) &
+                     ~abx__aws_secrets(spec->secrets);
   abx__segments_restore(&exchange->credentials, &exchange->judgement.question, &exchange->path);
   if (exchange->credentials.bound && abx__policy_has_hook(spec->policy, ABX__ON_REQUEST) &&
       abx__headers_copy(&exchange->guest_fields, &exchange->request.fields) < 0) {
@@ -155,16 +157,22 @@ static void check_credentials(abx__exchange *exchange) {
     return;
   }
   abx__error error;
-  if (abx__credentials_check(&exchange->credentials, &exchange->request.fields,
-                             exchange->guest_fields.count ? &exchange->guest_fields : NULL,
-                             exchange->judgement.question.query, &error) < 0) {
+  if (abx__exchange_check_credentials(exchange, &error) < 0) {
     exchange->credentials.used = 0;
     abx__exchange_refuse(exchange, 403, "secrets", "%s", error.text);
     return;
   }
   abx__credentials_confine(&exchange->credentials, &exchange->judgement.question);
-  if (!exchange->expects_continue) abx__headers_set(&exchange->request.fields, "expect", NULL);
-  move_to(exchange, ABX__NEEDS_SECRETS);
+  move_to(exchange, exchange->aws.secret ? ABX__HASHING : ABX__NEEDS_SECRETS);
+}
+
+static void check_signing(abx__exchange *exchange) {
+  abx__error error;
+  int rc = abx__exchange_check_signing(exchange, &error);
+  if (rc == 0)
+    move_to(exchange, ABX__NEEDS_SECRETS);
+  else if (rc != ABX_EAGAIN)
+    abx__exchange_refuse(exchange, 403, "secrets", "%s", error.text);
 }
 
 /* A host may echo a secret that an earlier or a later request brings it, so all of its own are
@@ -199,7 +207,9 @@ static void make_outgoing(abx__exchange *exchange) {
     abx__exchange_fail(exchange, error.text);
     return;
   }
-  const char *query = exchange->judgement.question.query;
+  if (!exchange->expects_continue) abx__headers_set(&exchange->request.fields, "expect", NULL);
+  const char *query = exchange->aws.secret ? (const char *)exchange->aws.query.data
+                                           : exchange->judgement.question.query;
   exchange->fields = &exchange->request.fields;
   exchange->target.max = ABX__MAX_HEADER_BYTES;
   abx__segments_inject(&exchange->credentials, exchange->judgement.question.path,
@@ -209,6 +219,7 @@ static void make_outgoing(abx__exchange *exchange) {
     rc = put_in_secrets(exchange, query);
   else if (query)
     abx__buf_text(&exchange->target, query);
+  if (rc == 0 && exchange->aws.secret) rc = abx__exchange_sign(exchange);
   if (rc < 0 || exchange->target.bad)
     abx__exchange_fail(exchange, "the request is too large with its secrets put in");
   else
@@ -281,10 +292,11 @@ static void judge_response(abx__exchange *exchange) {
   abx__head *response = &exchange->response;
   /* It would only send the client to QUIC, which is refused. */
   abx__headers_set(&response->fields, "alt-svc", NULL);
-  if (exchange->masked || may_quote_password(exchange)) {
+  bool may_echo = abx__exchange_mask_signing(exchange) || exchange->masked;
+  if (may_echo || may_quote_password(exchange)) {
     /* Only a bound host was told which encodings we can read. */
     bool inflates =
-        exchange->masked && !exchange->bodiless && response->status != 101 && response->length != 0;
+        may_echo && !exchange->bodiless && response->status != 101 && response->length != 0;
     const char *why =
         abx__filter_head(&exchange->filter, &exchange->credentials, response, inflates);
     if (why) {
@@ -387,6 +399,7 @@ void abx__exchange_advance(abx__exchange *exchange) {
   if (exchange->stage == ABX__JUDGED) check_credentials(exchange);
   if (exchange->stage == ABX__FOR_LOGIN) enforce_caps(exchange); /* a sign-in leaves at once */
   if (exchange->stage == ABX__FOR_LOGIN) abx__logins_serve(exchange);
+  if (exchange->stage == ABX__HASHING) check_signing(exchange);
   if (exchange->stage == ABX__NEEDS_SECRETS) make_outgoing(exchange);
   if (exchange->fields == &exchange->secret_fields) mask_secrets(exchange);
   if (exchange->stage == ABX__RESPONDED && !abx__mcp_holds_response(exchange))

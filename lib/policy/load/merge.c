@@ -194,6 +194,20 @@ static int add_scopes(const abx__policy *policy, const char *name, json_t *secre
   return 0;
 }
 
+static const char *aws_fault(const json_t *secret) {
+  static const char *const others[] = {"header", "query", "segment", "paths", "certificate"};
+  const json_t *grants = json_object_get(secret, "aws");
+  if (!grants)
+    return json_object_get(json_object_get(secret, "from"), "section")
+               ? "section is only for a secret with aws"
+               : NULL;
+  for (size_t i = 0; i < ABX__COUNT(others); i++)
+    if (json_object_get(secret, others[i]))
+      return "AWS keys only sign requests, so they take no header, query, segment, paths or "
+             "certificate";
+  return json_array_size(grants) ? NULL : "aws must list a grant";
+}
+
 static int finish_secrets(abx__policy *policy, abx__error *error) {
   json_t *secret, *host;
   const char *name;
@@ -209,6 +223,8 @@ static int finish_secrets(abx__policy *policy, abx__error *error) {
                            "a certificate serves whole connections, so it takes no header, query, "
                            "segment or paths; narrow the host's allow rule instead",
                            error);
+    const char *fault = aws_fault(secret);
+    if (fault) return refuse_secret(policy, name, fault, error);
     if (fill_in(secret, json_pack("{s{ss}sb}", "from", "env", name, "optional", false)) < 0 ||
         add_scopes(policy, name, secret) < 0)
       return abx__fail_memory(error);

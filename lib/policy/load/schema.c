@@ -269,20 +269,18 @@ static json_t *read_secret_header(abx__item item) {
 }
 
 static json_t *read_secret_source(abx__item item) {
-  static const abx__field fields[] = {{"env", read_variable},
-                                      {"file", abx__read_host_path},
-                                      {"command", read_command},
-                                      {"api", abx__read_bool},
-                                      {"found", read_built_in_word},
-                                      {"json", abx__read_word},
-                                      {0}};
+  static const abx__field fields[] = {
+      {"env", read_variable},      {"file", abx__read_host_path}, {"command", read_command},
+      {"api", abx__read_bool},     {"found", read_built_in_word}, {"json", abx__read_word},
+      {"section", abx__read_word}, {"hint", abx__read_word},      {0}};
   /* Someone may have put the value itself here, so a string is not quoted back. */
   json_t *from = json_is_string(item.value) ? json_object() : abx__read_record(item, fields);
   if (!from) return NULL;
   bool built_in = item.reading->layer->built_in;
   const char *base = built_in ? NULL : item.reading->layer->base;
   bool has_json = json_object_get(from, "json");
-  if (json_object_size(from) - has_json != 1 || json_is_false(json_object_get(from, "api")))
+  int extras = has_json + !!json_object_get(from, "section") + !!json_object_get(from, "hint");
+  if (json_object_size(from) - (size_t)extras != 1 || json_is_false(json_object_get(from, "api")))
     abx__item_refuse(item, "must be a table with one of env, file, command and api = true");
   else if (has_json && (json_object_get(from, "api") || json_object_get(from, "found")))
     abx__item_refuse(item, "json goes with env, file or command");
@@ -300,6 +298,20 @@ static json_t *read_certificate(abx__item item) {
   return abx__item_expect(item, "a certificate's path, or true if the source has it with its key");
 }
 
+static json_t *read_aws_grant(abx__item item) {
+  static const abx__field fields[] = {
+      {"services", abx__read_word, true}, {"regions", abx__read_word, true},
+      {"buckets", abx__read_word, true},  {"actions", abx__read_word, true},
+      {"write", abx__read_bool},          {0},
+  };
+  json_t *grant = abx__read_record(item, fields);
+  if (!grant || (json_array_size(json_object_get(grant, "services")) &&
+                 json_array_size(json_object_get(grant, "regions"))))
+    return grant;
+  json_decref(grant);
+  return abx__item_refuse(item, "must list its services and regions");
+}
+
 static json_t *read_secret(abx__item item) {
   static const abx__field fields[] = {
       {"hosts", abx__read_secret_host, true},
@@ -313,6 +325,7 @@ static json_t *read_secret(abx__item item) {
       {"optional", abx__read_bool},
       {"lazy", abx__read_bool},
       {"certificate", read_certificate},
+      {"aws", read_aws_grant, true},
       {0},
   };
   if (json_is_string(item.value))
