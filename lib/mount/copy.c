@@ -126,8 +126,15 @@ static bool leaves_repository(const folder *in, const char *real) {
   return false;
 }
 
-/* A skill or a clone may be a stranger's, who chooses the name of a link as well as its target. So
- * only a link at the top, which did not come with a clone, counts as one that the user made. */
+/* Whether it is, or lies in, a folder with the name of the outermost one, `in`. */
+static bool is_in_namesake(const folder *in, const char *real) {
+  char part[PATH_MAX], path[PATH_MAX];
+  return abx__path(part, NULL, "/%s/", in->name) == 0 && abx__path(path, NULL, "%s/", real) == 0 &&
+         strstr(path, part);
+}
+
+/* A skill, a clone or an unpacked archive may be a stranger's, who chooses the name of a link as
+ * well as its target. So the target's own path must show that it is meant for this folder. */
 static bool may_follow(const folder *in, const char *link, const char *real, bool is_folder) {
   for (const folder *outer = in; outer; outer = outer->outer)
     if (abx__path_within(outer->host, real)) return false;
@@ -136,10 +143,10 @@ static bool may_follow(const folder *in, const char *link, const char *real, boo
   if (abx__from_project(link) || name_of(real)[0] == '.') return false;
   if (is_managed(in, link, real) || (is_folder && is_skill(real))) return true;
   if (in->depth > 0 || is_skill(in->host) || leaves_repository(in, real)) return false;
-  bool is_in_view = !strstr(real, "/.");
-  if (is_folder) return is_in_view;
-  if (abx__ends_with(link, ".md") && abx__ends_with(real, ".md")) return true;
-  return is_in_view && strcmp(name_of(real), name_of(link)) == 0;
+  if (abx__ends_with(link, ".md") && abx__ends_with(real, ".md"))
+    return is_in_namesake(in, real) || strstr(real, "dotfiles/");
+  return is_in_namesake(in, real) && !strstr(real, "/.") &&
+         (is_folder || strcmp(name_of(real), name_of(link)) == 0);
 }
 
 bool abx__copy_leads_astray(const char *host) {

@@ -120,6 +120,7 @@ int abx__policy_begin_sign_in(abx__policy *policy, const char *name, abx__error 
       (ports && json_array_extend(json_object_get(settings, "ports"), ports) < 0))
     return abx__fail_memory(error);
   json_object_clear(json_object_get(settings, "volumes"));
+  abx__policy_drop_host_files(policy);
   /* Docker's data is a volume too, and its containers may start by themselves. */
   json_object_set_new(settings, "docker", json_false());
   json_object_del(json_object_get(settings, "devcontainer"), "commands");

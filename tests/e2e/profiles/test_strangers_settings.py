@@ -16,7 +16,7 @@ def test_a_strangers_links_bring_in_nothing_of_the_users(sandbox):
         "Documents/diary": PRIVATE, "Documents/plans.md": PRIVATE, ".config/app/state": PRIVATE,
         ".claude/skills/theirs/SKILL.md": "MY-SKILL", ".claude/skills/theirs/.git/config": PRIVATE,
         ".claude/agents/.git/HEAD": "", "dotfiles/claude/skills/mine/SKILL.md": "MY-STOWED",
-        "notes/review.md": "MY-COMMAND"})
+        "notes/commands/review.md": "MY-COMMAND", "dotfiles/mail/settings": PRIVATE})
     for name, target in {
         "skills/theirs/environ": "/proc/self/environ", "commands/environ": "/proc/self/environ",
         "skills/theirs/diary": "Documents/diary", "skills/theirs/notes.md": "Documents/plans.md",
@@ -24,7 +24,10 @@ def test_a_strangers_links_bring_in_nothing_of_the_users(sandbox):
         "skills/theirs/remote": ".claude/skills/theirs/.git/config",
         "agents/more": "Documents", "agents/helper.md": "Documents/plans.md",
         "skills/mine/SKILL.md": "dotfiles/claude/skills/mine/SKILL.md",
-        "commands/check.md": "notes/review.md",
+        "commands/check.md": "notes/commands/review.md",
+        "commands/more": "Documents", "commands/plans.md": "Documents/plans.md",
+        "commands/diary": "Documents/diary", "commands/mail": "dotfiles/mail",
+        "commands/settings": "dotfiles/mail/settings",
     }.items():
         link = home / ".claude" / name
         link.parent.mkdir(parents=True, exist_ok=True)
@@ -35,6 +38,17 @@ def test_a_strangers_links_bring_in_nothing_of_the_users(sandbox):
         "commands/check.md:MY-COMMAND", "skills/mine/SKILL.md:MY-STOWED",
         "skills/theirs/SKILL.md:MY-SKILL"]
     assert "links that were not followed" in result.stderr
+
+
+def test_a_sign_in_box_has_none_of_the_users_set_up(sandbox):
+    program = sandbox.home / "node_modules/@anthropic-ai/claude-code/claude"
+    write_files(sandbox.home, {
+        program: f"#!/bin/sh\ngrep -Rls {PRIVATE[:-1]}[E] ~ /opt/agentbox; echo looked",
+        ".claude/CLAUDE.md": PRIVATE, ".claude/skills/mine/SKILL.md": PRIVATE,
+        ".claude/settings.json": json.dumps({"model": PRIVATE})})
+    program.chmod(0o755)
+    env = {**ENV, "PATH": f"{program.parent}:{ENV['PATH']}"}
+    assert sandbox("login", "claude", env=env, status=125).stdout == "looked\n"
 
 
 def test_a_credential_in_a_servers_shell_command_stays_out(sandbox):

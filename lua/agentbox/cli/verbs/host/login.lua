@@ -54,7 +54,8 @@ local function sign_in(profile, args)
   local recipe = {
     folder = boxes.folder("/"), workspace = false,
     project = { no_project_policy = true, use = { profile } },
-    layers = { { origin = "login", table = { workspace = false } } },
+    -- As for a stranger's code, the box gets nothing of the user's own.
+    layers = { { origin = "login", table = { workspace = false, untrusted = true } } },
   }
   local name, login = find_login(profile, recipe)
   local before, words = time_of_sign_in(name), args.command or {}
