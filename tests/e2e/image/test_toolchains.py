@@ -117,6 +117,46 @@ def test_the_host_runs_nothing_and_takes_no_folder_from_the_project(sandbox):
     assert found["path"][0] == f"{sandbox.project}/bin" and not (sandbox.root / "ran").exists()
 
 
+def test_another_project_on_the_path_gives_only_its_programs(sandbox):
+    source = sandbox.home / "src"
+    shapes = {"js": "lib/modules/a.js", "go": "pkg/tool/a.go", "mono/tools": "lib/a.sh",
+              "flat": "pyvenv.cfg"}
+    for name, file in shapes.items():
+        install(source / name, {"bin/run": ""})
+        write_files(source, {f"{name}/{file}": "", f"{name}/notes": "",
+                             f"{name.split('/')[0]}/.git/HEAD": ""})
+    with_path(sandbox, *(source / name / "bin" for name in shapes))
+    assert in_box(sandbox, f"cd {source}; find * -type f | sort").split() == [
+        "flat/bin/run", "flat/pyvenv.cfg", "go/bin/run", "js/bin/run", "mono/tools/bin/run"]
+
+
+def test_a_script_with_a_password_stays_out_in_any_language(sandbox):
+    private = [f'DB_PASSWORD = "{PASSWORD}"', f"login(user, {{ 'password': '{PASSWORD}' }})",
+               f"SECRET_KEY_BASE={PASSWORD}", "PGPASSWORD='p4$$.w0rd%' psql",
+               f"curl -u me:{PASSWORD} host", f"tool --password {PASSWORD}",
+               f"sshpass -p '{PASSWORD}' ssh host", f"mysql -u me -p{PASSWORD}"]
+    plain = ['TOKEN="$(pass show api)"', 'password = input("Password: ")', "docker run -u 10:10",
+             'TOKEN_FILE="/run/token"', 'curl -u "me:$PASSWORD" host', 'tool --password "$1"',
+             "mysql -u me -p database", "echo 'use --password instead'", "sort_key = 'modified'"]
+    install(sandbox.home / "bin", {f"{kind}{i}": text for kind, texts in
+                                   (("private", private), ("plain", plain))
+                                   for i, text in enumerate(texts)})
+    with_path(sandbox, sandbox.home / "bin")
+    files = sandbox.json("explain")["settings"]["host_tools"]["files"]
+    assert [Path(path).name for path in files] == [f"plain{i}" for i in range(len(plain))]
+
+
+def test_a_link_above_the_project_is_no_way_to_read_a_file(sandbox):
+    install(sandbox.home, {"bin/mise": "", ".pyenv/shims/python": ""})
+    write_files(sandbox.home, {"diary": PASSWORD, "dotfiles/.tool-versions": "node 20\n"})
+    link(sandbox.root / ".python-version", sandbox.home / "diary")
+    link(sandbox.root / ".tool-versions", sandbox.home / "dotfiles/.tool-versions")
+    with_path(sandbox, sandbox.home / "bin", sandbox.home / ".pyenv/shims")
+    files = sandbox.json("explain")["settings"]["host_tools"]["files"]
+    assert PASSWORD not in json.dumps(files)
+    assert files[f"{sandbox.root}/.tool-versions"] == {"text": "node 20\n"}
+
+
 def test_a_nix_profile_brings_its_closure_and_not_the_store(sandbox):
     store = sandbox.root / "nix/store"
     install(store, {"a-hello/bin/hello": "", "b-library/lib/x": "", "c-source/x": ""})

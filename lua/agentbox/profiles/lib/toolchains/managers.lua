@@ -47,12 +47,16 @@ local function folders_above(search)
   return folders
 end
 
----A file above the project. A dotfile manager may have made it a link, but a repository may not.
+---A file above the project. A dotfile manager may have made it a link, and so may the stranger whose
+---archive the project is part of. So outside the home folder, a link must lead to the same name.
 ---@param folder string
 ---@param name string
 ---@return string?
 local function read_above(folder, name)
-  return host.read(folder .. "/" .. name) or host.read_project(folder, name)
+  local real = host.resolve(folder .. "/" .. name)
+  local is_users = real and (real:match("[^/]*$") == name:match("[^/]*$")
+    or host.resolve(folder) == host.resolve(host.home))
+  return is_users and host.read(real) or host.read_project(folder, name)
 end
 
 ---A manager looks for its version file in each folder above the current one.

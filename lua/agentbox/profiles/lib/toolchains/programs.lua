@@ -1,4 +1,5 @@
 -- Adds programs to a box, with the installations that they belong to and nothing else near them.
+local holds_login = require "agentbox.profiles.lib.toolchains.script_logins"
 local host = require "agentbox.profiles.lib.host"
 
 local programs = {}
@@ -11,9 +12,12 @@ local SETTINGS = {
   ["pipx_metadata.json"] = true, [".git"] = true,
 }
 -- Each marks a folder that an installer made: a virtualenv, conda, Homebrew, Go, a JDK and Maven.
-local MARKS = { "pyvenv.cfg", "conda-meta", "Cellar", "pkg/tool", "lib/modules", "bin/m2.conf" }
+local MARKS = { "pyvenv.cfg", "conda-meta", "Cellar", "src/runtime/runtime.go", "lib/jrt-fs.jar",
+  "bin/m2.conf" }
 local LIBRARIES = { "lib", "lib32", "lib64", "libexec", "include" }
-local SECRET_WORDS = { "token", "secret", "passw", "apikey", "api_key", "_key", "credential" }
+-- A virtualenv can be made in any folder, even at the top of a project.
+local VIRTUALENV = { bin = true, lib = true, lib64 = true, include = true, share = true, man = true,
+  ["pyvenv.cfg"] = true }
 
 ---@param folder string
 ---@return table<string, true>
@@ -21,23 +25,6 @@ local function names_in(folder)
   local names = {}
   for _, name in ipairs(host.list(folder)) do names[name] = true end
   return names
-end
-
----Whether a script seems to have a login written into it. Known tokens are also found as the box
----reads a file, but a password has no format.
----@param script string
----@return boolean
-local function holds_login(script)
-  if script:find("://", 1, true) and script:find("://[^%s/:@$]+:[^%s/@${%%]+@") then return true end
-  local lower = script:lower()
-  if lower:find("bearer ", 1, true) and lower:find("bearer [%w._-]*%d") then return true end
-  for _, word in ipairs(SECRET_WORDS) do
-    if lower:find(word, 1, true) and lower:find(word .. "%a?%a?%a?=[\"']?%w[%w_+/=!@#-][%w_+/=!@#-]"
-      .. "[%w_+/=!@#-][%w_+/=!@#-][%w_+/=!@#-]+[%s\"';]") then
-      return true
-    end
-  end
-  return host.holds_token(script)
 end
 
 ---Adds the whole of a folder that an installer made, except for its settings.
@@ -49,13 +36,16 @@ function programs.installation(tools, folder)
   tools.seen[real .. "/"] = true
   local names = names_in(real)
   for name in pairs(names) do
-    if SETTINGS[name] then tools:put(real .. "/" .. name, false) end
+    if SETTINGS[name] or names["pyvenv.cfg"] and not VIRTUALENV[name] then
+      tools:put(real .. "/" .. name, false)
+    end
   end
   if names.Homebrew then tools:put(real .. "/Homebrew/Library/Taps", false) end
   if names.envs then programs.versions(tools, real .. "/envs") end
   if not names["pyvenv.cfg"] then return end
-  for _, name in ipairs { "/bin/activate", "/bin/postactivate" } do
-    if holds_login(host.read(real .. name) or "") then tools:put(real .. name, false) end
+  for _, name in ipairs(host.list(real .. "/bin")) do
+    local path = real .. "/bin/" .. name
+    if name:find("activate") and holds_login(host.read(path) or "") then tools:put(path, false) end
   end
   programs.program(tools, real .. "/bin/python")
 end
@@ -86,6 +76,29 @@ local function add_closure(tools, path)
   for member in (closure or path):gmatch("[^\n]+") do tools:add(member) end
 end
 
+---A repository is someone's project, unless it is hidden away as installed ones are.
+---@param tools profiles.HostTools
+---@param folder string
+---@return boolean
+local function is_in_project(tools, folder)
+  if folder:find("/%.") or folder:find("^/opt/") then return false end
+  while not tools:is_broad(folder) do
+    if host.resolve(folder .. "/.git") then return true end
+    folder = folder:match("^(.*)/")
+  end
+  return false
+end
+
+---An application such as a browser keeps its libraries beside its program.
+---@param folder string
+---@return boolean
+local function has_own_libraries(folder)
+  for name in pairs(names_in(folder)) do
+    if name == "lib" or name:find("%.so[.%d]*$") or name:find("%.jar$") then return true end
+  end
+  return false
+end
+
 ---Adds what the programs in a folder need around them.
 ---@param tools profiles.HostTools
 ---@param folder string  without links
@@ -101,7 +114,9 @@ local function add_surroundings(tools, folder)
   local brew = folder:match("^(.+)/Cellar/")
   if brew then return programs.installation(tools, brew) end
   if not prefix then
-    if folder:find("^/opt/.") then programs.installation(tools, folder) end
+    if folder:find("^/opt/.") and has_own_libraries(folder) then
+      programs.installation(tools, folder)
+    end
     return
   end
   if tools:is_broad(prefix) then return end
@@ -111,8 +126,7 @@ local function add_surroundings(tools, folder)
       return programs.installation(tools, prefix)
     end
   end
-  -- A repository is someone's project, unless it is hidden away as installed ones are.
-  if names[".git"] and not prefix:find("/%.") and not prefix:find("^/opt/") then return end
+  if is_in_project(tools, prefix) then return end
   local has_libraries = false
   for _, name in ipairs(LIBRARIES) do
     if names[name] then has_libraries = tools:add(prefix .. "/" .. name) ~= nil end
