@@ -49,6 +49,8 @@ static void add_interpreters(const abx_box *box, json_t *needs, abx__vfs *image)
                                 ? abx__vfs_link(image, path, json_string_value(link))
                                 : abx__vfs_host(image, path, path);
     if (entry) entry->is_personal = true, entry->uid = box->plan.uid, entry->gid = box->plan.gid;
+    for (size_t i = 0; entry && i < json_array_size(link); i++)
+      abx__vfs_hide(image, json_string_value(json_array_get(link, i)));
   }
 }
 
@@ -81,7 +83,7 @@ static int add_one(abx__dependencies *self, const abx_box *box, abx__job *job, a
   char path[PATH_MAX], place[PATH_MAX];
   mode_t type = locate(root, name, path);
   bool is_above = abx__is_above(name);
-  if ((type != S_IFDIR && type != S_IFLNK) ||
+  if ((type != S_IFDIR && type != S_IFLNK && type != S_IFREG) ||
       (is_above && (type != S_IFDIR || !box->settings.workspace.also_at.items)) ||
       (is_above
            ? abx__path(place, NULL, ABX__DEPENDENCIES_ABOVE "/%zu", json_array_size(self->above))
@@ -126,13 +128,14 @@ static int list_found(const abx__settings *settings, const char *root, const jso
   json_t *needs = json_object(), *link;
   int rc = needs ? 0 : -1;
   for (size_t i = 0; rc == 0 && i < json_array_size(names); i++) {
-    if (locate(root, json_string_value(json_array_get(names, i)), path) != S_IFDIR) continue;
+    mode_t type = locate(root, json_string_value(json_array_get(names, i)), path);
+    if (type != S_IFDIR && type != S_IFREG) continue;
     rc = json_array_append_new(list, abx__json_text(path));
     if (rc == 0 && has_host_programs(settings)) rc = abx__find_interpreter(path, root, needs);
   }
   const char *needed;
   json_object_foreach(needs, needed, link) {
-    if (rc == 0 && json_is_null(link)) rc = json_array_append_new(list, abx__json_text(needed));
+    if (rc == 0 && json_is_array(link)) rc = json_array_append_new(list, abx__json_text(needed));
   }
   json_decref(needs);
   return rc;

@@ -1,7 +1,8 @@
 /* Follows a virtual environment's links to its Python. The project chooses where they lead, so only
- * what has the layout of an installed Python counts, and only its program and libraries. */
+ * what has the layout of an installed Python counts, and only its program and its own libraries. */
 #include "box/changes/interpreter.h"
 
+#include <fnmatch.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -13,9 +14,52 @@
 
 enum { MAX_LINKS = 40, MAX_CONFIG = 64 * 1024 };
 
-static int need(json_t *needs, const char *root, const char *path, const char *link) {
-  if (abx__path_within(path, "/usr") || abx__path_within(path, root)) return 0;
-  return json_object_set_new_nocheck(needs, path, link ? abx__json_text(link) : json_null());
+/* A prefix such as ~/.local or a conda environment holds much else than Python. */
+static const char *const own_entries[] = {"python*", "pypy*", "libpy*", "*.so",        "*.so.*",
+                                          "tcl*",    "tk*",   "itcl*",  "ossl-modules"};
+
+static bool is_there_already(const char *root, const char *path) {
+  return abx__path_within(path, "/usr") || abx__path_within(path, root);
+}
+
+/* Takes `value`. */
+static int need(json_t *needs, const char *root, const char *path, json_t *value) {
+  if (!is_there_already(root, path)) return json_object_set_new_nocheck(needs, path, value);
+  json_decref(value);
+  return 0;
+}
+
+static int find_beneath(const char *folder, const char *rest, glob_t *found) {
+  abx__buf pattern = {0};
+  for (; *folder; folder++) abx__buf_printf(&pattern, *folder == '/' ? "%c" : "\\%c", *folder);
+  abx__buf_text(&pattern, rest);
+  int rc = pattern.bad ? GLOB_NOSPACE : glob((char *)pattern.data, GLOB_NOSORT, NULL, found);
+  abx__buf_free(&pattern);
+  return rc;
+}
+
+static bool is_pythons_own(const char *name) {
+  for (size_t i = 0; i < ABX__COUNT(own_entries); i++)
+    if (fnmatch(own_entries[i], name, 0) == 0) return true;
+  return false;
+}
+
+/* The packages that are installed beside Python's own are other projects'. */
+static int add_folder(const char *folder, const char *root, json_t *needs) {
+  static const char *const patterns[] = {"/*", "/.[!.]*", "/py*/*-packages"};
+  if (is_there_already(root, folder)) return 0;
+  json_t *hidden = json_array();
+  ABX__TRY(need(needs, root, folder, hidden));
+  int rc = 0;
+  for (size_t i = 0; rc == 0 && i < ABX__COUNT(patterns); i++) {
+    glob_t found = {0};
+    if (find_beneath(folder, patterns[i], &found) == GLOB_NOSPACE) rc = -1;
+    for (size_t j = 0; rc == 0 && j < found.gl_pathc; j++)
+      if (!is_pythons_own(abx__last_name(found.gl_pathv[j])))
+        rc = json_array_append_new(hidden, abx__json_text(found.gl_pathv[j]));
+    globfree(&found);
+  }
+  return rc;
 }
 
 static int add_links(const char *path, const char *root, json_t *needs, int links_left) {
@@ -32,20 +76,16 @@ static int add_links(const char *path, const char *root, json_t *needs, int link
     if (abx__path(link, NULL, "%s/%.*s", above, (int)(end - name), name) < 0 ||
         abx__path(head, NULL, "%s/%s%s", *text == '/' ? "" : above, text + (*text == '/'), end) < 0)
       return 0;
-    ABX__TRY(need(needs, root, link, text));
+    ABX__TRY(need(needs, root, link, abx__json_text(text)));
     return add_links(head, root, needs, links_left - 1);
   }
   return 0;
 }
 
 static bool has_standard_library(const char *prefix) {
-  abx__buf pattern = {0};
-  for (; *prefix; prefix++) abx__buf_printf(&pattern, *prefix == '/' ? "%c" : "\\%c", *prefix);
-  abx__buf_text(&pattern, "/lib*/py*/os.py");
   glob_t found = {0};
-  bool has = !pattern.bad && glob((char *)pattern.data, GLOB_NOSORT, NULL, &found) == 0;
+  bool has = find_beneath(prefix, "/lib*/py*/os.py", &found) == 0;
   globfree(&found);
-  abx__buf_free(&pattern);
   return has;
 }
 
@@ -61,11 +101,11 @@ static int add_program(const char *folder, const char *name, const char *root, j
   prefix[abx__parent_len(prefix)] = '\0';
   if (!*prefix || !has_standard_library(prefix)) return 0;
   ABX__TRY(add_links(path, root, needs, MAX_LINKS));
-  ABX__TRY(need(needs, root, real, NULL));
+  ABX__TRY(need(needs, root, real, json_array()));
   for (size_t i = 0; i < ABX__COUNT(parts); i++)
     if (abx__path(path, NULL, "%s/%s", prefix, parts[i]) == 0 && lstat(path, &status) == 0 &&
         S_ISDIR(status.st_mode))
-      ABX__TRY(need(needs, root, path, NULL));
+      ABX__TRY(add_folder(path, root, needs));
   return 0;
 }
 

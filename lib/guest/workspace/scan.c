@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "core/fs.h"
@@ -57,6 +58,7 @@ typedef struct place {
   bool hidden;       /* by the guest's own rules */
   bool named, asked; /* it is within a named path; within one that is hidden */
   bool needed;       /* for files of the baseline or of an index */
+  bool moved;        /* it, or a folder above, was renamed with borrowed files in it */
   repository *repository;
   cover *cover;
   size_t *entries_left, depth; /* while it is only being searched */
@@ -226,6 +228,37 @@ static void give_up_search(scan *self, const place *here) {
     leave(self, here, ABX__LEFTOVER_IGNORED);
 }
 
+static bool counts_once_copied(scan *self, const place *here, bool is_folder) {
+  abx__standing standing = abx__ignores_step(&self->rules, here->standing, self->path, is_folder);
+  return !abx__is_left_out(standing) ||
+         (standing == ABX__IGNORED && is_tracked(self, here, is_folder) &&
+          !abx__ignores_is_dependency(&self->rules, self->path, is_folder));
+}
+
+/* The overlay renames a borrowed folder without its content. Those of its entries that are now work
+ * are copied to the disk, by a change of owner that changes nothing. self->path is the folder's. */
+static void copy_up_entries(scan *self, const place *here) {
+  char merged[PATH_MAX];
+  struct stat status;
+  DIR *folder = abx__path(merged, NULL, "%s/%s", self->workspace->at, self->path) == 0
+                    ? opendir(merged)
+                    : NULL;
+  if (!folder) return;
+  self->path[here->skip - 1] = '/';
+  for (const struct dirent *entry; (entry = readdir(folder));) {
+    const char *name = entry->d_name;
+    memcpy(self->path + here->skip, name, strlen(name) + 1);
+    if (fstatat(here->fd, name, &status, AT_SYMLINK_NOFOLLOW) != 0 &&
+        !abx__is_git_name(name, strlen(name)) &&
+        counts_once_copied(self, here, entry->d_type == DT_DIR) &&
+        fchownat(dirfd(folder), name, (uid_t)-1, (gid_t)-1, AT_SYMLINK_NOFOLLOW) != 0 &&
+        errno != ENOENT)
+      remember(&self->leftovers[ABX__LEFTOVER_IGNORED], self->path, sizeof self->path);
+  }
+  self->path[here->skip - 1] = '\0';
+  closedir(folder);
+}
+
 static int walk(scan *self, const place *start);
 
 static int visit_folder(scan *self, const place *here) {
@@ -256,7 +289,11 @@ static int visit_folder(scan *self, const place *here) {
   }
   next.fd =
       openat(here->fd, self->path + here->skip, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  return next.fd < 0 ? fail_unless_gone(self) : walk(self, &next);
+  if (next.fd < 0) return fail_unless_gone(self);
+  next.moved = here->moved || (self->workspace->is_layer &&
+                               fgetxattr(next.fd, "trusted.overlay.redirect", NULL, 0) > 0);
+  if (next.moved && (!is_left_out(&next) || must_enter(self, &next))) copy_up_entries(self, &next);
+  return walk(self, &next);
 }
 
 /* Appends the type and the name of each entry that may count. */

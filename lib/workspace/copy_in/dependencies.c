@@ -15,13 +15,17 @@ static const char usual_names[] =
     "node_modules\nbower_components\njspm_packages\n**/.yarn/cache\n**/.yarn/unplugged\n"
     ".venv\nvenv\n__pypackages__\n*.egg-info\n.eggs\n.tox\n.nox\n.pixi\n"
     "vendor\ndeps\nPods\nvcpkg_installed\nlua_modules\n_opam\n**/renv/library\n";
+/* What an editable install of a Python package builds among its sources. */
+static const char usual_files[] =
+    "_version.py\n__version__.py\nversion.py\n*.cpython-*.so\n"
+    "*.abi3.so\n*.pypy*.so\n";
 /* A virtual environment and a conda environment may have any name. */
 static const char *const marks[] = {"pyvenv.cfg", "conda-meta"};
 
 typedef struct finder {
   abx__scan *scan;
-  abx__ignores usual, own; /* both as `include` patterns */
-  json_t *found, *whole;   /* the list; the set of entered folders that are in it */
+  abx__ignores usual, files, own; /* as `include` patterns */
+  json_t *found, *whole;          /* the list; the set of entered folders that are in it */
   abx__error *error;
 } finder;
 
@@ -31,8 +35,8 @@ static bool has_entry(const finder *self, const char *folder, const char *name) 
          faccessat(self->scan->root_fd, path, F_OK, 0) == 0;
 }
 
-static bool is_listed(const abx__ignores *patterns, const char *path) {
-  return abx__ignores_step(patterns, ABX__PLAIN, path, true) == ABX__INCLUDED;
+static bool is_listed(const abx__ignores *patterns, const char *path, bool is_folder) {
+  return abx__ignores_step(patterns, ABX__PLAIN, path, is_folder) == ABX__INCLUDED;
 }
 
 static bool is_marked(const finder *self, const char *path) {
@@ -42,7 +46,7 @@ static bool is_marked(const finder *self, const char *path) {
 }
 
 static bool is_named(const finder *self, const char *path) {
-  return is_listed(&self->usual, path) || is_listed(&self->own, path);
+  return is_listed(&self->usual, path, true) || is_listed(&self->own, path, true);
 }
 
 static int add(finder *self, const char *path) {
@@ -55,6 +59,16 @@ static int add(finder *self, const char *path) {
 static bool is_in_whole_folder(const finder *self, const char *path) {
   for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
     if (json_object_getn(self->whole, path, (size_t)(slash - path))) return true;
+  return false;
+}
+
+/* A mark that git tracks came from someone else, who must not choose which ignored files go in. */
+static bool holds_tracked_mark(const abx__scan *scan, size_t index) {
+  const char *folder = scan->items[index].path;
+  for (const abx__scanned *item = &scan->items[index];
+       item < scan->items + scan->count && abx__path_within(item->path, folder); item++)
+    for (size_t i = 0; item->parent == index && i < ABX__COUNT(marks); i++)
+      if (strcmp(abx__last_name(item->path), marks[i]) == 0) return true;
   return false;
 }
 
@@ -72,7 +86,9 @@ static bool holds_own_folder(const abx__scan *scan, size_t index) {
 /* The scan enters a folder whose content is ignored, or in which git tracks a file. */
 static int consider_entered(finder *self, size_t index) {
   const char *path = self->scan->items[index].path;
-  if (!(is_named(self, path) || is_marked(self, path)) || is_in_whole_folder(self, path) ||
+  if (!(is_named(self, path) ||
+        (is_marked(self, path) && !holds_tracked_mark(self->scan, index))) ||
+      is_in_whole_folder(self, path) ||
       abx__ignores_judge(&self->scan->rules, path, true) == ABX__INCLUDED ||
       !abx__ignores_cover_content(&self->scan->rules, path) || holds_own_folder(self->scan, index))
     return 0;
@@ -113,10 +129,14 @@ static int consider_ignored(finder *self, const char *path, const abx__ignores *
 }
 
 /* What is ignored directly in a named folder counts too, as vendor/bundle does. */
-static int consider_passed(finder *self, const char *path, bool is_folder) {
+static int consider_passed(finder *self, const char *path, uint32_t mode) {
   char parent[PATH_MAX];
   if (is_in_whole_folder(self, path)) return 0;
-  if (!is_folder) return is_named(self, path) ? add(self, path) : 0;
+  if (S_ISLNK(mode)) return is_named(self, path) ? add(self, path) : 0;
+  if (S_ISREG(mode))
+    return is_listed(&self->files, path, false) || is_listed(&self->own, path, false)
+               ? add(self, path)
+               : 0;
   ABX__TRY(abx__path(parent, self->error, "%.*s", (int)abx__parent_len(path), path));
   return *parent && is_named(self, parent) ? add(self, path)
                                            : consider_ignored(self, path, &self->scan->rules);
@@ -130,7 +150,10 @@ static int consider_above(finder *self, const char *path, const abx__ignores *ru
   for (size_t depth = abx__path_depth(prefix) - abx__path_depth(path); depth; depth--)
     kept += strcspn(prefix + kept, "/") + 1;
   ABX__TRY(abx__path(from_top, self->error, "%.*s%s", (int)kept, prefix, name));
-  bool is_environment = is_marked(self, path);
+  abx__repository from_its_top = *self->scan->items[0].repository;
+  from_its_top.prefix = (char[]){""};
+  bool is_environment =
+      is_marked(self, path) && !abx__repository_tracks(&from_its_top, from_top, true);
   if ((!is_environment && strcmp(name, "node_modules") != 0) ||
       abx__path_within(prefix, from_top) ||
       abx__ignores_judge(&self->scan->rules, name, true) == ABX__EXCLUDED)
@@ -161,14 +184,16 @@ static int find(finder *self) {
   if (!scan->settings->lends_dependencies) return 0;
   ABX__TRY(abx__ignores_add(&self->usual, ABX__RULES_INCLUDE, "", "", usual_names,
                             strlen(usual_names), self->error));
+  ABX__TRY(abx__ignores_add(&self->files, ABX__RULES_INCLUDE, "", "", usual_files,
+                            strlen(usual_files), self->error));
   ABX__TRY(abx__scan_add_lists(&self->own,
                                &(abx__workspace_settings){.include = scan->settings->dependencies},
                                self->error));
   for (size_t i = 1; i < scan->count; i++)
     if (S_ISDIR(scan->items[i].status.st_mode)) ABX__TRY(consider_entered(self, i));
   for (abx__cur rest = abx__cur_of(scan->passed.data, scan->passed.len); rest.left;) {
-    bool is_folder = abx__cur_u8(&rest);
-    ABX__TRY(consider_passed(self, abx__cur_string(&rest), is_folder));
+    uint32_t mode = abx__cur_u32(&rest);
+    ABX__TRY(consider_passed(self, abx__cur_string(&rest), mode));
   }
   return look_above(self);
 }
@@ -177,6 +202,7 @@ int abx__find_dependencies(abx__scan *scan, json_t **out, abx__error *error) {
   finder self = {.scan = scan, .found = json_array(), .whole = json_object(), .error = error};
   int rc = self.found && self.whole && !scan->passed.bad ? find(&self) : abx__fail_memory(error);
   abx__ignores_free(&self.usual);
+  abx__ignores_free(&self.files);
   abx__ignores_free(&self.own);
   json_decref(self.whole);
   if (rc < 0) json_decref(self.found);

@@ -119,8 +119,8 @@ static int find_repository(walker *self, place *here) {
   return 0;
 }
 
-static int pass_over(walker *self, bool is_folder) {
-  abx__buf_u8(&self->scan->passed, is_folder);
+static int pass_over(walker *self, const struct stat *status) {
+  abx__buf_u32(&self->scan->passed, status->st_mode);
   abx__buf_string(&self->scan->passed, self->path);
   return 0;
 }
@@ -142,8 +142,8 @@ static int visit_file(walker *self, const place *here, const char *name,
   }
   bool credential = abx__is_credential_file(here->fd, name, self->path);
   if (credential) abx__mention(&scan->mentions[ABX__LEFT_OUT], self->path);
-  if (!credential && !is_regular && standing == ABX__IGNORED) return pass_over(self, false);
-  if (credential || standing == ABX__IGNORED) return 0;
+  if (credential) return 0;
+  if (standing == ABX__IGNORED) return pass_over(self, status);
   ABX__TRY(add_item(self, here->index, status));
   scan->items[scan->count - 1].needs_search = is_regular && !abx__is_installed_package(self->path);
   return 0;
@@ -173,7 +173,7 @@ static int visit_folder(walker *self, const place *parent, const char *name,
   if (here.standing == ABX__EXCLUDED || is_git_folder(self, here.repository)) return 0;
   if (here.standing == ABX__IGNORED && !abx__repository_tracks(here.repository, self->path, true) &&
       !abx__ignores_reach_into(&scan->rules, here.standing, self->path))
-    return pass_over(self, true);
+    return pass_over(self, status);
   here.fd = openat(parent->fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (here.fd < 0) return note_unreadable(self);
   int rc = add_item(self, parent->index, status);

@@ -46,7 +46,7 @@ typedef struct abx__scan {
   abx__mentions mentions[ABX__MENTION_KINDS];
   json_t *tokens;  /* whether each that was asked about may go in; see
                       workspace/copy_in/tracked_tokens.h */
-  abx__buf passed; /* (u8 is a folder, string path)... of the ignored folders and links */
+  abx__buf passed; /* (u32 mode, string path)... of what is ignored */
   abx__buf memory;
 } abx__scan;
 

@@ -51,6 +51,7 @@ local globs_by_reason = {
   ["Python runs it when it starts"] = {
     "**/sitecustomize.py", "**/usercustomize.py", "**/site-packages/*.pth",
   },
+  ["boxes would borrow the ignored files beside it"] = { "**/pyvenv.cfg", "**/conda-meta/**" },
   ["it is an agentbox policy"] = { "**/agentbox.lua" },
 }
 

@@ -176,6 +176,59 @@ def test_a_virtual_environment_brings_its_python_and_nothing_else(sandbox):
     assert ran.stdout == "ran\n./3.12.4/bin/python3.12\n./3.12.4/lib/python3.12/os.py\n"
 
 
+def test_a_project_cannot_name_a_python_to_get_what_is_installed_beside_it(sandbox):
+    prefix = sandbox.home / ".local"
+    needed = ["bin/python3", "include/python3.12/Python.h", "lib/libpython3.12.so.1.0",
+              "lib/python3.12/os.py"]
+    write_files(prefix, dict.fromkeys([
+        *needed, "lib/python3.12/site-packages/private.py", "lib/node_modules/private/index.js",
+        "lib/notes", "include/private.h"], ""))
+    (prefix / "bin/python3").chmod(0o755)
+    sandbox.write({".gitignore": ".venv\n", ".venv/pyvenv.cfg": f"home = {prefix}/bin\n"})
+    ran = sandbox("run", "--", "sh", "-c", f"cd {prefix}; find * -type f | sort")
+    assert ran.stdout.split() == needed
+
+
+def test_a_mark_from_someone_else_does_not_make_a_folder_an_environment(sandbox):
+    sandbox.commit({"app/main": "", "data/pyvenv.cfg": "", "dumps/conda-meta/history": "",
+                    "api/pyvenv.cfg": "", "api/.gitignore": "local\n"})
+    sandbox.commit({".gitignore": "data/\ndumps/\nlogs/\n"})
+    sandbox.write(dict.fromkeys(["data/customers", "dumps/orders", "api/local", "logs/today"], ""))
+    assert borrowed(sandbox) == []
+    assert sandbox.json("explain", cwd=sandbox.project / "app")["dependencies"] == []
+    sandbox("run", "--name", "box", *BUSYBOX, "--", "sh", "-c",
+            "mkdir -p new/conda-meta && touch new/pyvenv.cfg new/conda-meta/history")
+    assert [bool(file["risks"]) for file in sandbox.json("diff", "box")] == [True, True]
+
+
+def test_a_folder_that_is_moved_out_of_them_comes_back_whole(sandbox):
+    install(sandbox)
+    sandbox.write({"node_modules/a/build/ignored": "", "node_modules/a/node_modules/z/z.js": ""})
+    (sandbox.project / "node_modules/a/main.js").symlink_to("index.js")
+    box = sandbox.start("box", *BUSYBOX)
+    box.sh("mv node_modules/a src/a && echo edit >>src/a/index.js && mv packages apps")
+    moved = ["apps/my app/main.js", "src/a/index.js", "src/a/lib/more.js", "src/a/main.js"]
+    assert changed(sandbox, "box") == moved
+    box.sh("mv vendor/bundle src/bundle")
+    sandbox("stop", "box")
+    assert changed(sandbox, "box") == [*moved, "src/bundle/g.rb"]
+    sandbox("export", "box", "--yes")
+    assert (sandbox.project / "src/a/lib/more.js").read_text() == "more\n"
+
+
+def test_what_an_editable_install_built_among_the_sources_is_borrowed(sandbox):
+    built = {"src/app/_version.py": "1\n", "src/app/fast.cpython-313-x86_64-linux-gnu.so": "2\n",
+             "src/app/rust.abi3.so": "3\n", "src/app/table.gen": "4\n"}
+    sandbox.commit({".gitignore": "_version.py\n*.so\n*.gen\nlocal.py\n", "src/app/main.py": ""})
+    sandbox.write({**built, "src/app/local.py": ""})
+    options = *BUSYBOX, "--policy", sandbox.policy(
+        'return { workspace = { dependencies = { "*.gen" } } }')
+    assert borrowed(sandbox, *options) == list(built)
+    ran = sandbox("run", "--name", "box", *options, "--", "sh", "-ec",
+                  'cat "$@"; test ! -e src/app/local.py; echo 5 >$1', "sh", *built)
+    assert ran.stdout == "1\n2\n3\n4\n" and changed(sandbox, "box") == []
+
+
 def test_pnpm_finds_an_empty_store_where_it_left_its_own(sandbox):
     store = sandbox.home / "pnpm store"
     write_files(sandbox.home, {"bin/pnpm": "#!/bin/sh\n", store / "v3/private": ""})
