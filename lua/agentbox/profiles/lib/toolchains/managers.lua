@@ -47,8 +47,8 @@ local function folders_above(search)
   return folders
 end
 
----A file above the project. A dotfile manager may have made it a link, and so may the stranger whose
----archive the project is part of. So outside the home folder, a link must lead to the same name.
+---A file above the project. A dotfile manager may have made it a link, and so may the stranger
+---whose archive holds the project. So outside the home folder, a link must lead to the same name.
 ---@param folder string
 ---@param name string
 ---@return string?
