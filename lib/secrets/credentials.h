@@ -10,9 +10,9 @@ typedef struct abx__credentials {
   const char *host;
   abx__secret_set bound; /* to that host */
   bool tls;
-  abx__secret_set plain;    /* those that may go to it without TLS */
   abx__secret_set used;     /* set by the check */
   abx__secret_set withheld; /* their placeholders came with a request that they do not serve */
+  abx__secret_set plain;    /* those that may go to it without TLS */
 } abx__credentials;
 
 /* 0, or ABX_EPOLICY with a reason for the guest. `query` may be NULL. `from_guest`, unless NULL, is
