@@ -1,6 +1,5 @@
 /* Takes an exchange through the signing of its request with AWS keys. */
 #include "http/conn.h"
-#include "secrets/aws/keys.h"
 
 int abx__exchange_check_credentials(abx__exchange *exchange, abx__error *error) {
   abx__credentials *credentials = &exchange->credentials;
@@ -53,8 +52,7 @@ bool abx__exchange_mask_signing(abx__exchange *exchange) {
   bool failed = exchange->response.status >= 400;
   if (!secret || (exchange->aws.is_s3 && !failed)) return false;
   abx__masker *masker = &exchange->filter.masker;
-  abx__aws_keys_mask(secret->value, masker);
-  if (secret->previous) abx__aws_keys_mask(secret->previous, masker);
+  abx__masker_add_all(masker, &secret->aws_masks);
   if (failed) abx__aws_mask_quoted_token(&exchange->secret_fields, masker);
   return true;
 }

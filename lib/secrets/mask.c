@@ -21,6 +21,11 @@ void abx__masker_add(abx__masker *masker, const void *pattern, size_t len) {
   abx__buf_blob(&masker->patterns, pattern, len);
 }
 
+void abx__masker_add_all(abx__masker *masker, const abx__masker *other) {
+  abx__buf_add(&masker->patterns, other->patterns.data, other->patterns.len);
+  masker->patterns.bad |= other->patterns.bad;
+}
+
 static void add_and_wipe(abx__masker *masker, abx__buf *spelling) {
   masker->patterns.bad |= spelling->bad;
   abx__masker_add(masker, spelling->data, spelling->len);
@@ -88,12 +93,13 @@ static bool is_token_byte(uint8_t byte) {
 /* How much of the end of `text` may yet turn out to be the pattern. Only its first bytes are
  * compared: the guest sees what is held back, and could otherwise guess it a byte at a time. */
 static size_t suspect_tail(abx__cur pattern, const abx__buf *text) {
-  bool is_token = true;
-  for (size_t i = 0; i < pattern.left && is_token; i++) is_token = is_token_byte(pattern.at[i]);
   const uint8_t *end = text->data + text->len, *word = end;
   const uint8_t *earliest = end - ABX__MIN(text->len, pattern.left - 1);
-  while (word > earliest && (is_token ? is_token_byte(word[-1]) : word[-1] != '\n')) word--;
   size_t compared = ABX__MIN(pattern.left / 4, (size_t)ABX__MAX_SHOWN) + 1;
+  if (!memmem(earliest, (size_t)(end - earliest), pattern.at, compared)) return 0;
+  bool is_token = true;
+  for (size_t i = 0; i < pattern.left && is_token; i++) is_token = is_token_byte(pattern.at[i]);
+  while (word > earliest && (is_token ? is_token_byte(word[-1]) : word[-1] != '\n')) word--;
   const uint8_t *start = memmem(word, (size_t)(end - word), pattern.at, compared);
   return start ? (size_t)(end - start) : 0;
 }

@@ -23,6 +23,8 @@ typedef struct abx__masker {
 void abx__masker_add(abx__masker *masker, const void *pattern, size_t len);
 /* Adds each spelling of a secret: as it is, in a URL, in JSON, and at any place inside base64. */
 void abx__masker_add_secret(abx__masker *masker, const char *value);
+/* Adds the patterns of another. */
+void abx__masker_add_all(abx__masker *masker, const abx__masker *other);
 /* Running out of memory sets out->bad. */
 void abx__masker_feed(abx__masker *masker, const void *data, size_t len, abx__buf *out);
 /* Gives out what was held back. What follows is a new stream. */

@@ -74,6 +74,13 @@ static bool has_source(const abx__secret *secret) {
          secret->setting->from.kind != ABX__FROM_FOUND;
 }
 
+static void prepare_signing(abx__secret *secret) {
+  secret->signing_key = (abx__sigv4_cache){0};
+  abx__masker_free(&secret->aws_masks);
+  abx__aws_keys_mask(secret->value, &secret->aws_masks);
+  if (secret->previous) abx__aws_keys_mask(secret->previous, &secret->aws_masks);
+}
+
 void abx__secret_set_value(abx__secret *secret, char *value) {
   if (secret->value && strcmp(secret->value, value) != 0) {
     abx__wipe_text(secret->previous);
@@ -83,7 +90,7 @@ void abx__secret_set_value(abx__secret *secret, char *value) {
   }
   secret->value = value;
   secret->owner->changes++;
-  secret->signing_key = (abx__sigv4_cache){0};
+  if (secret->setting->aws.count) prepare_signing(secret);
   int64_t ttl = secret->setting->ttl_ms;
   int64_t lifetime = secret->setting->aws.count ? abx__aws_keys_lifetime(value) : 0;
   if (lifetime && (!ttl || lifetime < ttl)) ttl = lifetime;
@@ -298,6 +305,7 @@ void abx__secrets_free(abx__secrets *secrets) {
     abx__wipe_text(secrets->items[i].value);
     abx__wipe_text(secrets->items[i].previous);
     explicit_bzero(&secrets->items[i].signing_key, sizeof(abx__sigv4_cache));
+    abx__masker_free(&secrets->items[i].aws_masks);
     json_decref(secrets->items[i].login);
   }
   abx__buf_free(&secrets->issued);

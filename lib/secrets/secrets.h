@@ -6,6 +6,7 @@
 #include "policy/policy.h"
 #include "policy/settings.h"
 #include "secrets/aws/sigv4.h"
+#include "secrets/mask.h"
 
 enum { ABX__MAX_SECRETS = 64, ABX__MAX_SECRET_SIZE = 16 << 10, ABX__PLACEHOLDER_SIZE = 54 };
 
@@ -30,6 +31,7 @@ typedef struct abx__secret {
   uint64_t retry_ms; /* the pause after the last failure, or 0 */
   bool failed, overtaken;
   abx__sigv4_cache signing_key;
+  abx__masker aws_masks; /* a session's token is long, so its spellings are made once */
 } abx__secret;
 
 typedef struct abx__secrets {
