@@ -4,6 +4,7 @@ local arch = require "agentbox.profiles.lib.arch"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
 local url = require "agentbox.profiles.lib.url"
+local with_cloud = require "agentbox.profiles.lib.claude_clouds"
 
 -- It keeps its own state in ~/.claude.json, with the servers of `claude mcp add`. So that file is
 -- written only when what belongs in it has changed. It knows a key that the user has accepted by
@@ -152,7 +153,7 @@ return agent.PARAMETERS, function(parameters)
   local key = host.env "ANTHROPIC_AUTH_TOKEN" and "ANTHROPIC_AUTH_TOKEN" or agent.variable {
     "ANTHROPIC_API_KEY", api.host == "api.anthropic.com" and "CLAUDE_CODE_OAUTH_TOKEN" or nil,
   }
-  return agent.policy(CLAUDE, parameters, {
+  return agent.policy(CLAUDE, parameters, with_cloud({
     allow = agent.routes(api, {
       "POST /v1/messages", "POST /v1/messages/count_tokens", "GET /v1/models/**",
       "GET /api/claude_code/settings", "GET /api/claude_code/policy_limits", "HEAD /api/hello",
@@ -169,5 +170,5 @@ return agent.PARAMETERS, function(parameters)
       IS_SANDBOX = "1",
     },
     volumes = { ["~/.claude/projects"] = "claude-history" },
-  }, configure)
+  }, parameters), configure)
 end

@@ -20,7 +20,8 @@ HOSTS = [S3, *(f"{bucket}.{S3}" for bucket in ("data", "out", "other")),
 GRANTS = """
   { services = { "s3", "dynamodb", "sts", "lambda", "monitoring", "eks" }, regions = { "eu-*" },
     buckets = { "data" }, actions = { "UpdateItem", "POST /2015-03-31/functions/mine/*" } },
-  { services = { "s3", "sqs", "iam" }, regions = { "eu-west-1" }, buckets = { "out" }, write = true },
+  { services = { "s3", "sqs", "iam" }, regions = { "eu-west-1" }, buckets = { "out" },
+    write = true },
 """
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 JSON = {"Content-Type": "application/x-amz-json-1.0"}
@@ -105,7 +106,8 @@ def test_boto3_writes_where_the_policy_says(client, server):
 
 @pytest.mark.parametrize("settings, declared", [
     ({}, "STREAMING-UNSIGNED-PAYLOAD-TRAILER"),
-    ({"request_checksum_calculation": "when_required", "s3": {"payload_signing_enabled": True}}, ""),
+    ({"request_checksum_calculation": "when_required",
+      "s3": {"payload_signing_enabled": True}}, ""),
     ({"request_checksum_calculation": "when_required",
       "s3": {"addressing_style": "path", "payload_signing_enabled": False}}, "UNSIGNED-PAYLOAD")])
 def test_boto3_uploads_and_downloads(client, server, settings, declared):
@@ -184,7 +186,8 @@ def test_boto3_shows_why_a_call_was_refused(client, server):
                          headers={**JSON, "X-Amz-Target": "A.ListClusters"})),
     ("only read", dict(service="eks", method="POST", path="/clusters?Action=ListClusters")),
     ("only read", dict(service="lambda", method="POST", headers={**JSON, "X-Amz-Target": "A.Get"})),
-    ("only read", dict(service="lambda", method="POST", path="/2015-03-31/functions/f/invocations")),
+    ("only read", dict(service="lambda", method="POST",
+                       path="/2015-03-31/functions/f/invocations")),
     ("real credentials", dict(service="iam", method="POST", path="/x", headers=FORM,
                               body="Action=CreateAccessKey")),
     ("not this box's", dict(service="s3", path="/data/a", key="AKIASOMEONEELSE00000")),
