@@ -98,6 +98,7 @@ static void say_nothing_new(abx__stream *stream, unsigned service) {
 static void answer(void *user, abx__stream *stream, const char *name, abx__cur request) {
   static const abx__stream_events events = {.message = close_at_end, .closed = ignore_error};
   (void)user, (void)request;
+  if (strcmp(name, "host_ports") == 0) name = "network"; /* its answer has the same form */
   unsigned service = 0;
   while (service < CALL && strcmp(services[service], name) != 0) service++;
   if (strcmp(name, "git_ssh") == 0) service = GIT_SSH;
