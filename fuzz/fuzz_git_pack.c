@@ -59,7 +59,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
   abx__cur input = abx__cur_of(data, len);
   abx__buf object = {.max = MAX_OBJECT};
   abx__error error;
-  git_object_t type;
+  int type;
   if (worked(abx__unpack_loose(input, &type, &object, &error), &error))
     check_copy(type, &object, ABX__OID_SIZE);
   if (worked(abx__unpack_delta(abx__cur_of("base", strlen("base")), input, &object, &error),

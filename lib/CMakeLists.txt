@@ -37,7 +37,7 @@ file(GLOB_RECURSE guest_sources CONFIGURE_DEPENDS guest/*.c)
 add_executable(agentbox-guest ${guest_sources}
   core/buf.c core/error.c core/fs.c core/glob.c core/text.c wire/mux.c
   workspace/path/ignore.c workspace/path/index_paths.c workspace/path/paths.c wire/transfer.c
-  wire/pax.c)
+  workspace/path/unpack.c wire/pax.c)
 target_include_directories(agentbox-guest PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(agentbox-guest PRIVATE -O2 -ffunction-sections)
 target_link_libraries(agentbox-guest PRIVATE z)

@@ -50,6 +50,7 @@ enum {
   ABX__FILES_GET,         /* string path of a file or folder, string pattern for the paths */
   ABX__FILES_UPDATE, /* string path, u8 an ABX__UPDATE_*; the bytes that are expected there, and
                         the new ones, both without holes */
+  ABX__FILES_PACKED_COMMIT, /* as COMMIT, but it may be one of the user's */
   /* END, DATA and HOLE keep their numbers: agentbox.h has them, for the option `sparse`. */
   ABX__FILES_HOLE = 64, /* u64 length */
 };

@@ -1,11 +1,15 @@
 /* Implements the method `set_folder`, which tells a box where its project has moved to. The box's
- * record, its store and the folder's undo history all go by that path. */
+ * record, its store, the folder's undo history and the user's decisions all go by that path. */
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "box/changes/workspace_part.h"
 #include "box/record.h"
 #include "core/text.h"
+#include "policy/user/approvals.h"
+#include "policy/user/saved_rules.h"
+#include "policy/user/trust.h"
+#include "policy/user/user_record.h"
 #include "workspace/apply/journal.h"
 #include "workspace/branch/unsaved.h"
 
@@ -14,21 +18,6 @@ typedef struct move {
   char from[PATH_MAX], to[PATH_MAX];
   json_t *record;
 } move;
-
-/* Rewrites each string that is a path at or beneath the old folder. */
-static int rewrite_paths(const move *self, json_t *value) {
-  const char *text = json_string_value(value), *key;
-  char path[PATH_MAX];
-  if (text && abx__path_within(text, self->from))
-    return abx__path(path, NULL, "%s%s", self->to, text + strlen(self->from)) < 0 ||
-           json_string_set_nocheck(value, path) != 0;
-  int failed = 0;
-  json_t *inner;
-  for (size_t i = 0; i < json_array_size(value); i++)
-    failed |= rewrite_paths(self, json_array_get(value, i));
-  json_object_foreach(value, key, inner) failed |= rewrite_paths(self, inner);
-  return failed;
-}
 
 /* Another folder would pass for one in which the user has deleted everything. */
 static bool holds_project(const abx__store *store, const char *folder) {
@@ -41,7 +30,17 @@ static bool holds_project(const abx__store *store, const char *folder) {
   return 2 * found >= count && stat(folder, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-static int move_store(move *self, abx__store *store, abx__error *error) {
+static int move_decisions(const move *self, abx__job *job, abx__error *error) {
+  const abx_box *box = self->op->box;
+  const abx__folders *state = &box->ctx->folders;
+  const char *project = abx__json_string(self->record, "folder");
+  if (box->project && project && strcmp(box->project, project) != 0)
+    ABX__TRY(abx__saved_rules_follow(job, state, box->project, project, error));
+  ABX__TRY(abx__approvals_follow(state, self->from, self->to, error));
+  return abx__trust_follow(state, self->from, self->to, error);
+}
+
+static int move_store(move *self, abx__job *job, abx__store *store, abx__error *error) {
   const abx_box *box = self->op->box;
   if (holds_project(store, self->from))
     return abx__fail(error, ABX_EEXIST, "%s came from %s, which is still there", box->name,
@@ -51,7 +50,7 @@ static int move_store(move *self, abx__store *store, abx__error *error) {
                      ABX__SHOWN(self->to), box->name, ABX__SHOWN(self->from));
   ABX__TRY(abx__workspace_check_root(box, self->to, error));
   ABX__TRY(abx__record_load(box->folder, &self->record, error));
-  int failed = rewrite_paths(self, self->record) ||
+  int failed = !abx__move_paths(self->record, self->from, self->to) ||
                json_object_set_new(store->facts, "root", abx__json_text(self->to));
   const json_t *repositories = json_object_get(store->facts, "repositories");
   for (size_t i = 0; i < json_array_size(repositories); i++) {
@@ -62,13 +61,13 @@ static int move_store(move *self, abx__store *store, abx__error *error) {
   }
   if (failed) return abx__fail_memory(error);
   /* The store comes last, so that after a crash the same call does the rest. */
+  ABX__TRY(move_decisions(self, job, error));
   ABX__TRY(abx__journal_follow(box->ctx->folders.data, self->from, self->to, error));
   ABX__TRY(abx__record_save(box->folder, self->record, true, error));
   return abx__store_save_facts(store->folder, store->facts, true, error);
 }
 
 static int work(abx__job *job, abx__transfer *guest, void *user, abx__error *error) {
-  (void)job;
   (void)guest;
   move *self = user;
   const struct abx__workspace_state *part = self->op->box->workspace;
@@ -80,7 +79,7 @@ static int work(abx__job *job, abx__transfer *guest, void *user, abx__error *err
   if (strcmp(self->from, self->to) == 0) return 0;
   abx__store store;
   int rc = abx__store_open(&store, part->store, error);
-  if (rc == 0) rc = move_store(self, &store, error);
+  if (rc == 0) rc = move_store(self, job, &store, error);
   abx__store_close(&store);
   return rc;
 }

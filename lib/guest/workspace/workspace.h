@@ -26,8 +26,8 @@ int guest_workspace_probe(guest_workspace *workspace, abx__error *error);
 /* `first` is the body of the first UPDATE. */
 int guest_workspace_update(guest_workspace *workspace, abx__cur first, abx__error *error);
 int guest_workspace_get(guest_workspace *workspace, abx__cur request, abx__error *error);
-/* `ids` is a list of strings. Sending adds each commit's parents to it. */
-void guest_commits_add(abx__buf *ids, const char *id);
+/* `ids` is a list of strings. Adding says whether the id is new. Sending adds the parents. */
+bool guest_commits_add(abx__buf *ids, const char *id);
 void guest_commits_send(guest_workspace *workspace, const char *folder, abx__buf *ids);
 /* Sends REPOSITORY and its REF and COMMIT records. */
 void guest_workspace_refs(guest_workspace *workspace, const char *folder);

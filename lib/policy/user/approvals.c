@@ -181,6 +181,29 @@ void abx__asker_free(abx__asker *asker) {
   asker->told = NULL;
 }
 
+static int add_answers(record *self, json_t *questions, abx__error *error) {
+  const char *id;
+  json_t *question;
+  json_object_foreach(questions, id, question) {
+    if (!json_object_get(json_object_get(self->questions, id), "approved") &&
+        json_object_set(self->questions, id, question) < 0)
+      return abx__fail_memory(error);
+  }
+  return save_record(self, error);
+}
+
+int abx__approvals_follow(const abx__folders *state, const char *from, const char *to,
+                          abx__error *error) {
+  record old, saved = {.lock = -1};
+  int rc = open_record(&old, state, from, false, error);
+  if (rc == 0 && json_object_size(old.questions) &&
+      (rc = open_record(&saved, state, to, true, error)) == 0)
+    rc = add_answers(&saved, old.questions, error);
+  close_record(&saved);
+  close_record(&old);
+  return rc;
+}
+
 static int answer(record *saved, const char *id, json_t *approved, abx__error *error) {
   json_t *question = json_object_get(saved->questions, id);
   if (!json_is_object(question))

@@ -26,6 +26,10 @@ int abx__approve_each(abx__asker *asker, abx__job *job, const json_t *subjects,
 int abx__approve(abx__asker *asker, abx__job *job, const char *subject, const char *question,
                  abx__error *error);
 
+/* Gives a project that has moved the answers that it had, where it has none of its own. */
+int abx__approvals_follow(const abx__folders *state, const char *from, const char *to,
+                          abx__error *error);
+
 /* Carries out abx_approvals(). */
 int abx__approvals_run(const abx__folders *state, const json_t *options, json_t **result,
                        abx__error *error);

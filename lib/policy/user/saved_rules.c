@@ -2,6 +2,7 @@
 #include "policy/user/saved_rules.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/text.h"
 #include "loop/lock_wait.h"
@@ -147,6 +148,56 @@ int abx__saved_rules_forget(abx__job *job, const abx__folders *state, const char
   json_decref(saved);
   json_decref(rule);
   if (lock >= 0) abx__close(&lock);
+  return rc;
+}
+
+static bool has_rule(const json_t *list, const char *rule) {
+  json_t *copy = json_copy((json_t *)list);
+  bool has = drop_rule(copy, rule);
+  json_decref(copy);
+  return has;
+}
+
+/* What the user has said of the same rule at the new place stands. */
+static int add_denials(json_t *lists, const json_t *old) {
+  json_t *denials = json_object_get(lists, "deny"), *entry;
+  size_t i;
+  json_array_foreach(json_object_get(old, "deny"), i, entry) {
+    const char *text = text_of(entry);
+    if (text && !has_rule(denials, text) && !has_rule(json_object_get(lists, "allow"), text) &&
+        json_array_append(denials, entry) != 0)
+      return -1;
+  }
+  return 0;
+}
+
+static int take_over(json_t *saved, json_t *old, abx__error *error) {
+  if (access(abx__json_string(old, "path"), F_OK) != 0) return 0;
+  json_t *setup = json_object_get(old, "setup");
+  int failed;
+  if (access(abx__json_string(saved, "path"), F_OK) != 0) {
+    json_object_del(old, "path");
+    json_object_del(old, "folder");
+    failed = json_object_update(saved, old);
+  } else {
+    if (setup)
+      json_object_update_missing_new(saved, json_pack("{s{s[]s[]}}", "setup", "allow", "deny"));
+    failed = add_denials(saved, old) || add_denials(json_object_get(saved, "setup"), setup);
+  }
+  return failed ? abx__fail_memory(error) : write_record(saved, error);
+}
+
+int abx__saved_rules_follow(abx__job *job, const abx__folders *state, const char *from,
+                            const char *to, abx__error *error) {
+  int lock = lock_rules(job, state, error);
+  if (lock < 0) return lock;
+  json_t *old = NULL, *saved = NULL;
+  int rc = abx__saved_rules_load(state, from, &old, error);
+  if (rc == 0) rc = abx__saved_rules_load(state, to, &saved, error);
+  if (rc == 0) rc = take_over(saved, old, error);
+  json_decref(saved);
+  json_decref(old);
+  abx__close(&lock);
   return rc;
 }
 

@@ -19,3 +19,7 @@ int abx__saved_rules_forget(abx__job *job, const abx__folders *state, const char
 /* Gives [{verdict, rule, setup, read_only}]. */
 int abx__saved_rules_list(const abx__folders *state, const char *project, json_t **out,
                           abx__error *error);
+/* Gives a project that has moved its rules. The old path keeps them, for the boxes that are still
+ * there. If the new one has rules already, it gains only the denials. */
+int abx__saved_rules_follow(abx__job *job, const abx__folders *state, const char *from,
+                            const char *to, abx__error *error);

@@ -10,6 +10,7 @@
 #include "core/fs.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "core/tree.h"
 #include "policy/load/layer.h"
 #include "policy/owner.h"
 #include "policy/user/user_record.h"
@@ -220,4 +221,43 @@ int abx__trust_revoke(const abx__folders *state, const char *path, json_t **resu
   *result =
       json_pack("{sosbsb}", "path", abx__json_text(real), "trusted", false, "changed", removed);
   return *result ? 0 : abx__fail_memory(error);
+}
+
+typedef struct moved_folder {
+  const abx__folders *state;
+  const char *from, *to;
+} moved_folder;
+
+static int move_record(const moved_folder *move, const char *kind, json_t *record,
+                       abx__error *error) {
+  char file[PATH_MAX];
+  if (!abx__move_paths(json_object_get(record, "path"), move->from, move->to) ||
+      !abx__move_paths(json_object_get(record, "links"), move->from, move->to))
+    return abx__fail_memory(error);
+  ABX__TRY(abx__user_record_path(move->state, kind, abx__json_string(record, "path"), file, error));
+  if (access(file, F_OK) == 0) return 0;
+  return abx__json_save(file, record, ABX__USER_RECORD_VERSION, true, error);
+}
+
+/* The old record goes, so that the folder's next box cannot bring back what was revoked since. */
+static int follow_record(void *user, const char *name, bool is_folder, abx__error *error) {
+  const moved_folder *move = user;
+  char file[PATH_MAX];
+  ABX__TRY(abx__path(file, error, "%s/" POLICY_TRUST "/%s", move->state->config, name));
+  json_t *record = is_folder || !abx__ends_with(name, ".json") ? NULL : load_trust(file);
+  const char *path = abx__json_string(record, "path");
+  int rc = 0;
+  if (path && abx__path_within(path, move->from) && access(path, F_OK) != 0 &&
+      (rc = move_record(move, strchr(name, '/') ? IMAGE_TRUST : POLICY_TRUST, record, error)) == 0)
+    unlink(file);
+  json_decref(record);
+  return rc;
+}
+
+int abx__trust_follow(const abx__folders *state, const char *from, const char *to,
+                      abx__error *error) {
+  char folder[PATH_MAX];
+  ABX__TRY(abx__path(folder, error, "%s/" POLICY_TRUST, state->config));
+  if (access(folder, F_OK) != 0) return 0;
+  return abx__tree_walk(folder, follow_record, &(moved_folder){state, from, to}, error);
 }

@@ -23,3 +23,6 @@ int abx__trust_compare(const abx__folders *state, const char *path, bool image, 
                        abx__error *error);
 int abx__trust_revoke(const abx__folders *state, const char *path, json_t **result,
                       abx__error *error);
+/* Moves the trust in each file of a folder that has moved. It is still only for the same bytes. */
+int abx__trust_follow(const abx__folders *state, const char *from, const char *to,
+                      abx__error *error);

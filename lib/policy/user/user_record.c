@@ -46,3 +46,17 @@ int abx__resolve_links(const char *path, char real[PATH_MAX], json_t *links, abx
   if (!*real) memcpy(real, "/", 2);
   return 0;
 }
+
+bool abx__move_paths(json_t *value, const char *from, const char *to) {
+  const char *text = json_string_value(value), *key;
+  char path[PATH_MAX];
+  if (text && abx__path_within(text, from))
+    return abx__path(path, NULL, "%s%s", to, text + strlen(from)) == 0 &&
+           json_string_set_nocheck(value, path) == 0;
+  bool done = true;
+  json_t *inner;
+  for (size_t i = 0; i < json_array_size(value); i++)
+    done &= abx__move_paths(json_array_get(value, i), from, to);
+  json_object_foreach(value, key, inner) done &= abx__move_paths(inner, from, to);
+  return done;
+}

@@ -128,10 +128,8 @@ static const char *in_box(const abx__git_copy *copy, const char *named) {
   return path && abx__table_find(&copy->copier->by_path, path) ? within : NULL;
 }
 
-static void add_entry(const abx__git_copy *copy, abx__buf *out, const char *key,
-                      const char *given) {
+static void add_entry(abx__buf *out, const char *key, const char *given) {
   abx__buf value = {0};
-  if (is_in(of_files, key) && !(given = in_box(copy, given))) return;
   if (!abx__starts_with(key, "alias.") && is_in("*url *uri *remote *.pushdefault", key))
     abx__git_strip_credentials(given, &value);
   else
@@ -139,6 +137,20 @@ static void add_entry(const abx__git_copy *copy, abx__buf *out, const char *key,
   if (value.data) add_setting(out, key, (const char *)value.data);
   out->bad |= value.bad;
   abx__buf_free(&value);
+}
+
+json_t *abx__git_remote_settings(const abx__repository *from) {
+  abx__buf text = {0};
+  size_t i;
+  json_t *setting;
+  json_array_foreach(from->settings, i, setting) {
+    const char *key = json_string_value(json_array_get(setting, 0));
+    if (is_in(of_remotes, key) && is_wanted(key, true))
+      add_entry(&text, key, json_string_value(json_array_get(setting, 1)));
+  }
+  json_t *result = text.bad ? NULL : abx__json_text(text.len ? (char *)text.data : "");
+  abx__buf_free(&text);
+  return result;
 }
 
 /* These variables outweigh the configuration, but for EMAIL. */
@@ -189,8 +201,9 @@ int abx__git_copy_config(abx__git_copy *copy) {
   json_t *setting;
   json_array_foreach(copy->from->settings, i, setting) {
     const char *key = json_string_value(json_array_get(setting, 0));
-    if (is_wanted(key, !copy->made_up))
-      add_entry(copy, &text, key, json_string_value(json_array_get(setting, 1)));
+    const char *value = json_string_value(json_array_get(setting, 1));
+    if (is_wanted(key, !copy->made_up) && (!is_in(of_files, key) || (value = in_box(copy, value))))
+      add_entry(&text, key, value);
   }
   add_made_up_settings(copy, &text);
   int rc = abx__copier_text(copy->copier, copy->folder, "config", &text);

@@ -134,5 +134,7 @@ void abx__git_add_filter_settings(const abx__git_copy *copy, abx__buf *out);
 
 /* git_config.c */
 int abx__git_copy_config(abx__git_copy *copy);
+/* The part of that file which is about remotes and upstream branches; NULL without memory. */
+json_t *abx__git_remote_settings(const abx__repository *from);
 /* Whether text has a token, a key, a password in a URL, or what looks like one being set. */
 bool abx__git_holds_login(const char *text, size_t len);

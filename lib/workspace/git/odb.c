@@ -259,7 +259,7 @@ typedef struct location {
 
 static bool find_packed(const abx__odb *odb, const abx__oid *id, location *out) {
   for (size_t i = 0; (out->pack = abx__odb_pack_at(odb, i)); i++)
-    if ((out->offset = abx__pack_index_find(&out->pack->index, id))) return true;
+    if ((out->offset = abx__pack_index_find(&out->pack->index, id->bytes))) return true;
   return false;
 }
 
@@ -282,7 +282,7 @@ bool abx__odb_has(abx__odb *odb, const abx__oid *id) {
 }
 
 /* Sets `type` also if the object is too large. */
-static int read_loose(const char *path, git_object_t *type, abx__buf *out, abx__error *error) {
+static int read_loose(const char *path, int *type, abx__buf *out, abx__error *error) {
   abx__cur file = {0};
   ABX__TRY(map_file(path, "", &file, error));
   int rc = abx__unpack_loose(file, type, out, error);
@@ -294,7 +294,7 @@ int abx__odb_read(abx__odb *odb, const abx__oid *id, abx__buf *out, abx__error *
   location found;
   ABX__TRY(find(odb, id, &found, error));
   if (found.pack) return read_packed(odb, found.pack, found.offset, out, error);
-  git_object_t type = GIT_OBJECT_INVALID;
+  int type = GIT_OBJECT_INVALID;
   ABX__TRY(read_loose(found.path, &type, out, error));
   return type;
 }

@@ -2,7 +2,8 @@
  * does not check an object against its id. Blocking, and for one thread at a time. */
 #pragma once
 
-#include "workspace/git/unpack.h"
+#include "workspace/git/oid.h"
+#include "workspace/path/unpack.h"
 
 typedef struct abx__odb_pack {
   char *stem;    /* the path of its files, without an ending */

@@ -16,12 +16,6 @@ const char *abx__object_type_name(git_object_t type) {
   return type >= GIT_OBJECT_COMMIT && type <= GIT_OBJECT_TAG ? type_names[type] : "";
 }
 
-git_object_t abx__object_type_named(const char *name) {
-  for (git_object_t type = GIT_OBJECT_COMMIT; type <= GIT_OBJECT_TAG; type++)
-    if (strcmp(name, type_names[type]) == 0) return type;
-  return GIT_OBJECT_INVALID;
-}
-
 abx__oid abx__oid_of(const void *bytes, size_t id_size) {
   abx__oid id = {0};
   memcpy(id.bytes, bytes, id_size);

@@ -24,9 +24,8 @@ const char *abx__oid_text(char out[2 * ABX__MAX_OID_SIZE + 1], const abx__oid *i
 #define ABX__OID_TEXT(id, id_size) \
   abx__oid_text((char[2 *ABX__MAX_OID_SIZE + 1]){0}, (id), (id_size))
 
-/* "commit", "tree", "blob" or "tag"; else "", or GIT_OBJECT_INVALID. These need no libgit2. */
+/* "commit", "tree", "blob" or "tag"; else "". It needs no libgit2. */
 const char *abx__object_type_name(git_object_t type);
-git_object_t abx__object_type_named(const char *name);
 
 /* The id of an object. With GIT_OBJECT_ANY it is the plain checksum that ends a pack or an index.
  */

@@ -1,5 +1,5 @@
 /* Brings the index of a repository in a box to another commit, as a fast-forward does. The result
- * has version 3, and none of the extensions that git can rebuild. */
+ * has version 3, is not split, and has none of the extensions that git can rebuild. */
 #include <limits.h>
 
 #include "core/text.h"
@@ -100,28 +100,78 @@ static void edit_entry(editor *self, const abx__index_record *entry, char *path,
   write_change(self, change, path, change->skip_worktree || entry->extended_flags & SKIP_WORKTREE);
 }
 
-/* Returns NULL, or what stands in the way. */
-static const char *edit_entries(editor *self, abx__cur file) {
-  abx__index index = {.id_size = self->edit->id_size};
-  if ((file.left && !abx__index_parse(file, &index)) || index.id_size != self->edit->id_size ||
-      index.has_unknown_extension)
-    return "its index cannot be read";
-  if (*index.shared) return "its index is split";
-  abx__buf path = {.max = PATH_MAX};
-  abx__index_record entry = {0};
+/* Goes through the entries of one file. */
+typedef struct reader {
+  abx__index index;
+  abx__index_record entry;
+  abx__buf path;
+  bool has_entry;
+} reader;
+
+static void advance(reader *self) {
+  self->has_entry =
+      self->index.count && abx__index_next(&self->index, &self->index.entries, &self->entry);
+  if (!self->has_entry) return;
+  self->index.count--;
+  self->path.len = self->entry.kept;
+  abx__buf_add(&self->path, self->entry.rest, self->entry.len - self->entry.kept);
+  self->has_entry = !self->path.bad;
+}
+
+static bool start(reader *self, abx__cur file, size_t id_size) {
+  *self = (reader){.index.id_size = id_size, .path.max = PATH_MAX};
+  if (file.left && !abx__index_parse(file, &self->index)) return false;
+  advance(self);
+  return self->index.id_size == id_size && !self->index.has_unknown_extension;
+}
+
+static const char unreadable[] = "its index cannot be read";
+
+/* These return NULL, or what stands in the way. */
+static const char *take_entry(editor *self, const abx__index_record *entry, abx__buf *path) {
+  if (!path->len) return unreadable;
+  if (entry->flags & STAGE) return "it has conflicts to resolve";
+  edit_entry(self, entry, (char *)path->data, path->len);
+  return NULL;
+}
+
+/* A split index starts with entries that have no path. They stand in turn for those of the shared
+ * file that are marked as replaced. Its other entries are new, and outweigh any of their name. */
+static const char *join(editor *self, reader *own, reader *replacements, reader *shared) {
+  abx__bitmap deleted = {own->index.deleted}, replaced = {own->index.replaced};
   const char *problem = NULL;
-  for (uint32_t i = 0;
-       !problem && i < index.count && abx__index_next(&index, &index.entries, &entry); i++) {
-    path.len = entry.kept;
-    abx__buf_add(&path, entry.rest, entry.len - entry.kept);
-    if (path.bad || !path.len)
-      problem = "its index cannot be read";
-    else if (entry.flags & STAGE)
-      problem = "it has conflicts to resolve";
-    else
-      edit_entry(self, &entry, (char *)path.data, path.len);
+  while (*own->index.shared && own->has_entry && !own->path.len) advance(own);
+  while (!problem && (own->has_entry || shared->has_entry)) {
+    int order = !own->has_entry      ? 1
+                : !shared->has_entry ? -1
+                                     : strcmp((char *)own->path.data, (char *)shared->path.data);
+    if (order <= 0) {
+      problem = take_entry(self, &own->entry, &own->path);
+      advance(own);
+    }
+    if (problem || order < 0) continue;
+    bool is_replaced = abx__bitmap_next(&replaced), is_deleted = abx__bitmap_next(&deleted);
+    if (is_replaced && (!replacements->has_entry || replacements->path.len)) return unreadable;
+    if (order > 0 && !is_deleted)
+      problem =
+          take_entry(self, is_replaced ? &replacements->entry : &shared->entry, &shared->path);
+    if (is_replaced) advance(replacements);
+    advance(shared);
   }
-  abx__buf_free(&path);
+  return own->path.bad || shared->path.bad ? unreadable : problem;
+}
+
+static const char *edit_entries(editor *self, abx__cur file) {
+  size_t id_size = self->edit->id_size;
+  reader own, replacements = {0}, shared = {0};
+  bool readable = start(&own, file, id_size);
+  if (readable && *own.index.shared)
+    readable = self->edit->shared.left && start(&shared, self->edit->shared, id_size) &&
+               start(&replacements, file, id_size);
+  const char *problem = readable ? join(self, &own, &replacements, &shared) : unreadable;
+  abx__buf_free(&own.path);
+  abx__buf_free(&replacements.path);
+  abx__buf_free(&shared.path);
   catch_up(self, NULL);
   return problem;
 }

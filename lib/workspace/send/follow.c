@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "workspace/diff/merge.h"
+#include "workspace/path/index_paths.h"
 #include "workspace/send/sending.h"
 
 enum { MAX_CANDIDATES = 1000 };
@@ -140,6 +141,8 @@ int abx__sending_find_common(abx__sending *self, const abx__changeset *set) {
       !find_merge_base(self, set, base))
     return 0;
   bool goes_back = abx__shadow_leads_to(&self->shadow, common_of(self), base);
+  self->went_back =
+      goes_back && !joined && abx__same_id(tip, base) && !abx__same_id(base, common_of(self));
   if (goes_back && !joined && !abx__same_id(tip, users_tip(self))) return 0;
   int moved = !*self->common || abx__shadow_has(&self->shadow, self->common)
                   ? move_baseline(self, set, base)
@@ -227,6 +230,18 @@ static int commit_move(abx__sending *self, const abx__buf *index) {
   return done < 0 ? done : 0;
 }
 
+/* Fetches the index, and its shared file if it is split. */
+static int get_index(abx__sending *self, abx__index_edit *edit) {
+  char name[PATH_MAX];
+  abx__index index;
+  ABX__TRY(abx__sending_get(self, "index", "*"));
+  if (!abx__index_parse(abx__sending_box_file(self, "index"), &index) || !*index.shared) return 0;
+  ABX__TRY(abx__path(name, self->sender->error, "sharedindex.%s", index.shared));
+  ABX__TRY(abx__sending_get(self, name, "*"));
+  edit->shared = abx__sending_box_file(self, name);
+  return 0;
+}
+
 static int move_branch(abx__sending *self, const abx__changeset *set) {
   abx__tree_diff diff;
   abx__buf index = {0};
@@ -234,8 +249,8 @@ static int move_branch(abx__sending *self, const abx__changeset *set) {
     abx__fail(&self->obstacle, ABX_EBUSY, "it is in the middle of a merge, a rebase or the like");
   int rc = abx__shadow_diff(&self->shadow, common_of(self), users_tip(self), &diff);
   if (rc == 0) rc = look_at_files(self, &diff);
-  if (rc == 0 && !self->obstacle.code) rc = abx__sending_get(self, "index", "*");
   abx__index_edit edit = {self->repository->id_size, diff.items, diff.count};
+  if (rc == 0 && !self->obstacle.code) rc = get_index(self, &edit);
   if (rc == 0 && !self->obstacle.code)
     abx__box_index_edit(abx__sending_box_file(self, "index"), &edit, &index, &self->obstacle);
   if (rc == 0 && !self->obstacle.code)

@@ -14,9 +14,11 @@ const char *abx__sending_box_branch(const abx__sending *self) {
   return abx__starts_with(head, "ref: ") ? head + strlen("ref: ") : "";
 }
 
-bool abx__sending_is_boxs_own(const abx__sending *self, const abx__changeset *set, const char *id) {
-  return id && (json_object_get(set->commits, id) ||
-                json_object_get(json_object_get(self->copied, "exported"), id) ||
+/* A pack may hold the user's commits too: refresh sends them so, and `git gc` mixes both kinds. */
+bool abx__sending_is_boxs_own(abx__sending *self, const abx__changeset *set, const char *id) {
+  const json_t *listed = id ? json_object_get(set->commits, id) : NULL;
+  if (abx__json_bool(listed, "packed") && abx__shadow_has(&self->shadow, id)) listed = NULL;
+  return id && (listed || json_object_get(json_object_get(self->copied, "exported"), id) ||
                 json_object_get(json_object_get(self->copied, "landing"), id));
 }
 
@@ -140,17 +142,24 @@ static int put_remote(abx__sending *self, bool is_new) {
   return rc;
 }
 
-static int update_config(abx__sending *self) {
-  abx__cur old = abx__sending_box_file(self, "config");
+static abx__cur bytes_of(const json_t *text) {
+  return abx__cur_of(json_string_value(text), json_string_length(text));
+}
+
+static int update_config(abx__sending *self, bool is_first) {
   abx__buf text = {0};
-  abx__buf_add(&text, old.at, old.left);
-  abx__buf_printf(
-      &text,
-      "\n[remote \"%s\"]\n\turl = .git/host.git\n\tfetch = +refs/heads/*:refs/remotes/%s/*\n"
-      "\tpushurl = only-agentbox-export-reaches-the-host\n",
-      self->remote, self->remote);
-  int rc = text.bad ? abx__fail_memory(self->sender->error)
-                    : abx__sending_update(self, "config", ABX__UPDATE_WRITE, text.data, text.len);
+  self->new_settings = abx__box_config_edit(abx__sending_box_file(self, "config"),
+                                            bytes_of(json_object_get(self->state, "remotes")),
+                                            bytes_of(self->remotes), &text);
+  if (is_first)
+    abx__buf_printf(
+        &text,
+        "\n[remote \"%s\"]\n\turl = .git/host.git\n\tfetch = +refs/heads/*:refs/remotes/%s/*\n"
+        "\tpushurl = only-agentbox-export-reaches-the-host\n",
+        self->remote, self->remote);
+  int rc = text.bad ? abx__fail_memory(self->sender->error) : 0;
+  if (rc == 0 && (is_first || self->new_settings))
+    rc = abx__sending_update(self, "config", ABX__UPDATE_WRITE, text.data, text.len);
   abx__buf_free(&text);
   return rc;
 }
@@ -277,7 +286,7 @@ static int move_refs(plan *self, const abx__buf *shallow) {
   if (shallow->len > abx__sending_box_file(sending, "shallow").left)
     ABX__TRY(
         abx__sending_update(sending, "shallow", ABX__UPDATE_WRITE, shallow->data, shallow->len));
-  if (self->is_first) ABX__TRY(update_config(sending));
+  ABX__TRY(update_config(sending, self->is_first));
   json_object_foreach(self->moves, name, value) {
     const char *old = box_id(sending, name);
     if (!old || abx__starts_with(old, "ref: ")) old = abx__json_string(self->before, name);
@@ -304,7 +313,7 @@ static int carry_out(plan *self) {
 int abx__sending_refs(abx__sending *sending, const abx__changeset *set) {
   static const char url[] = "url = .git/host.git\n";
   json_t *sent = json_object_get(sending->state, "refs"), *value;
-  sending->refs_moved = json_equal(sent, sending->refs);
+  sending->refs_moved = !abx__sending_has_news(sending);
   if (sending->refs_moved) return 0;
   abx__cur config = abx__sending_box_file(sending, "config");
   plan self = {sending,       set,           json_object(),

@@ -38,6 +38,12 @@ static bool goes_in(const abx__sending *self, const char *name) {
           json_object_get(json_object_get(self->copied, "branches"), name + strlen(heads)));
 }
 
+bool abx__sending_has_news(const abx__sending *self) {
+  return !json_equal(self->refs, json_object_get(self->state, "refs")) ||
+         strcmp(json_string_value(self->remotes),
+                abx__json_string_or_empty(self->state, "remotes")) != 0;
+}
+
 static int look_at_host(abx__sending *self) {
   abx__sender *sender = self->sender;
   const abx__repository *repository = self->repository;
@@ -46,7 +52,10 @@ static int look_at_host(abx__sending *self) {
   self->state = abx__sent_get(sender->spec->store, sender->file, self->copied);
   self->refs = json_object();
   self->needed = json_object();
-  if (!self->state || !self->refs || !self->needed) return abx__fail_memory(sender->error);
+  self->remotes = json_object_get(self->copied, "made_up") ? json_string("")
+                                                           : abx__git_remote_settings(repository);
+  if (!self->state || !self->refs || !self->needed || !self->remotes)
+    return abx__fail_memory(sender->error);
   ABX__TRY(abx__refs_read(repository, sender->spec->job, &self->all_refs, sender->error));
   const char *head = abx__json_string_or_empty(self->all_refs, "HEAD");
   self->branch = abx__starts_with(head, "ref: ") ? head + strlen("ref: ") : "";
@@ -65,7 +74,7 @@ static int look_at_host(abx__sending *self) {
                      : ABX__HOST_REMOTE;
   const char *common = abx__json_string_or_empty(self->state, "common");
   if (strlen(common) < sizeof self->common) memcpy(self->common, common, strlen(common) + 1);
-  self->has_work = !json_equal(self->refs, json_object_get(self->state, "refs")) ||
+  self->has_work = abx__sending_has_news(self) ||
                    !abx__same_id(self->branch, abx__json_string(self->state, "branch")) ||
                    abx__json_bool(self->state, "retry") ||
                    json_object_size(json_object_get(self->state, "waiting"));
@@ -195,7 +204,8 @@ static void describe_wait(const abx__sending *self, abx__buf *out) {
       out, "the box's branch did not follow yours, since %s; merge or rebase on %s/%s there",
       self->obstacle.code                                        ? self->obstacle.text
       : strcmp(abx__sending_box_branch(self), self->branch) != 0 ? "it is on another branch"
-                                                                 : "it has commits of its own",
+      : self->went_back ? "it was reset to an earlier commit"
+                        : "it has commits of its own",
       self->remote, ABX__SHOWN(name));
 }
 
@@ -206,16 +216,16 @@ static json_t *describe(const abx__sending *self) {
   if (*path) abx__buf_printf(&note, "in %s, ", ABX__SHOWN(path));
   if (self->is_paused) describe_pause(self, &note);
   if (waits) describe_wait(self, &note);
-  json_t *result =
-      json_pack("{so sI sI ss sI so*}", "path", abx__json_text(*path ? path : "."), "commits",
-                (json_int_t)self->new_commits, "refs",
-                (json_int_t)(self->refs_moved ? self->new_refs : 0), "state",
-                self->is_paused                            ? "paused"
-                : !waits                                   ? "current"
-                : self->obstacle.code || !self->refs_moved ? "blocked"
-                                                           : "diverged",
-                "waiting", (json_int_t)self->held, "note",
-                self->is_paused || waits ? abx__json_bytes(note.data, note.len) : NULL);
+  json_t *result = json_pack(
+      "{so sI sI sI ss sI so*}", "path", abx__json_text(*path ? path : "."), "commits",
+      (json_int_t)self->new_commits, "refs", (json_int_t)(self->refs_moved ? self->new_refs : 0),
+      "settings", (json_int_t)(self->refs_moved ? self->new_settings : 0), "state",
+      self->is_paused                            ? "paused"
+      : !waits                                   ? "current"
+      : self->obstacle.code || !self->refs_moved ? "blocked"
+                                                 : "diverged",
+      "waiting", (json_int_t)self->held, "note",
+      self->is_paused || waits ? abx__json_bytes(note.data, note.len) : NULL);
   abx__buf_free(&note);
   return result;
 }
@@ -230,8 +240,10 @@ static bool record(abx__sending *self) {
         !abx__copied_repository(self->sender->facts, path))
       json_object_del(waiting, path);
   }
-  return (!self->refs_moved || json_object_set(self->state, "refs", self->refs) == 0) &&
-         abx__sent_put(self->sender->file, self->copied, self->state);
+  if (self->refs_moved && (json_object_set(self->state, "refs", self->refs) != 0 ||
+                           json_object_set(self->state, "remotes", self->remotes) != 0))
+    return false;
+  return abx__sent_put(self->sender->file, self->copied, self->state);
 }
 
 int abx__send_finish(abx__sender *sender, json_t *results) {
@@ -250,8 +262,8 @@ int abx__send_finish(abx__sender *sender, json_t *results) {
 void abx__send_free(abx__sender *sender) {
   if (!sender) return;
   EACH(item, sender) {
-    json_t *values[] = {item->state,     item->refs,     item->all_refs,
-                        item->box_files, item->box_refs, item->needed};
+    json_t *values[] = {item->state,    item->refs,   item->all_refs, item->box_files,
+                        item->box_refs, item->needed, item->remotes};
     for (size_t i = 0; i < ABX__COUNT(values); i++) json_decref(values[i]);
     abx__shadow_close(&item->shadow);
   }

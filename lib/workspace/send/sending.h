@@ -14,6 +14,7 @@ typedef struct abx__sending {
   json_t *refs;       /* the user's that go in, and HEAD, each with its id */
   const char *branch; /* that the user is on; "" if HEAD is detached */
   json_t *all_refs;
+  json_t *remotes; /* the text of abx__git_remote_settings() */
   bool has_work, is_paused;
 
   abx__shadow shadow;
@@ -24,8 +25,8 @@ typedef struct abx__sending {
   json_t *needed;                 /* as keys: the waiting paths that still have an edit */
 
   /* For the result. */
-  size_t new_commits, new_refs, held;
-  bool followed, is_behind;
+  size_t new_commits, new_refs, new_settings, held;
+  bool followed, is_behind, went_back;
   abx__error obstacle; /* why the branch has not followed, unless the box has its own commits */
 } abx__sending;
 
@@ -47,6 +48,8 @@ struct abx__sender {
 int abx__sending_path(const abx__sending *self, const char *name, char out[PATH_MAX]);
 /* Returns 1 if the path belongs in the box, 0 if it is left out or missing, or an error. */
 int abx__sending_is_scanned(const abx__sending *self, const char *path);
+/* Whether the user's refs or remotes differ from those that were last sent. */
+bool abx__sending_has_news(const abx__sending *self);
 static inline bool abx__same_id(const char *a, const char *b) {
   return a && b ? strcmp(a, b) == 0 : a == b;
 }
@@ -94,7 +97,7 @@ int abx__sending_refs(abx__sending *self, const abx__changeset *set);
 /* The branch that the box is on, or "". */
 const char *abx__sending_box_branch(const abx__sending *self);
 /* Whether the commit was made in the box. */
-bool abx__sending_is_boxs_own(const abx__sending *self, const abx__changeset *set, const char *id);
+bool abx__sending_is_boxs_own(abx__sending *self, const abx__changeset *set, const char *id);
 /* The commit itself, or what an export has made of it. */
 const char *abx__sending_as_exported(abx__sending *self, const char *id);
 

@@ -88,8 +88,9 @@ json_t *abx__sent_get(const char *store, const json_t *file, const json_t *copie
   const char *head = abx__json_string(copied, "head"),
              *made_up = abx__json_string(copied, "made_up");
   const char *start = made_up ? made_up : head;
-  return json_pack("{sO* so s{} so ss? ss? sb}", "branch", json_object_get(copied, "branch"),
-                   "refs", copied_refs(store, copied), "waiting", "commits",
+  return json_pack("{sO* sO* so s{} so ss? ss? sb}", "branch", json_object_get(copied, "branch"),
+                   "remotes", json_object_get(copied, "remotes"), "refs",
+                   copied_refs(store, copied), "waiting", "commits",
                    head && made_up ? json_pack("{ss}", head, made_up) : json_object(), "tip", start,
                    "common", start, "retry", false);
 }

@@ -287,7 +287,7 @@ static bool is_object_id(const char *id) {
   return !id[len] && (len == 40 || len == 64);
 }
 
-static int take_commit(receiver *self, abx__cur body) {
+static int take_commit(receiver *self, abx__cur body, bool is_packed) {
   ABX__TRY(charge_ref(self, body.left));
   const char *id = abx__cur_string(&body), *subject = abx__cur_string(&body);
   json_t *parents = json_array();
@@ -297,6 +297,7 @@ static int take_commit(receiver *self, abx__cur body) {
     if (is_object_id(parent)) failed |= json_array_append_new(parents, json_string(parent));
   }
   json_t *commit = json_pack("{so so}", "subject", abx__json_text(subject), "parents", parents);
+  if (is_packed) failed |= json_object_set_new(commit, "packed", json_true());
   if (abx__cur_done(&body) && is_object_id(id))
     failed |= json_object_set(list_of(self, "commits"), id, commit);
   json_decref(commit);
@@ -320,8 +321,8 @@ static int take_all(receiver *self) {
       ABX__TRY(take_tracked(self, body));
     } else if (kind == ABX__FILES_LEFTOVER) {
       ABX__TRY(take_leftover(self, body));
-    } else if (kind == ABX__FILES_COMMIT) {
-      ABX__TRY(take_commit(self, body));
+    } else if (kind == ABX__FILES_COMMIT || kind == ABX__FILES_PACKED_COMMIT) {
+      ABX__TRY(take_commit(self, body, kind == ABX__FILES_PACKED_COMMIT));
     } else if (kind == ABX__FILES_REPOSITORY) {
       ABX__TRY(take_repository(self, body));
     } else {

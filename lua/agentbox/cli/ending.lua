@@ -9,6 +9,8 @@ local RESULT_VERSION = 1
 local DEADLINE, FAILED = 124, 125
 local STOP_CHECK_INTERVAL = 0.02
 local LEFTOVERS_SHOWN = 5
+-- After these, the box's commits can be listed without another VM.
+local ENDS_CLEANLY = { exit = true, signal = true, deadline = true }
 
 ---@class cli.Outcome
 ---@field status integer
@@ -165,9 +167,11 @@ function ending.finish(box, order, outcome, has_workspace)
   if box and saved and (order.discard or disposable) then
     attempt(report, "remove the box", remove, box, order.discard, report)
   end
-  if box and has_workspace and report.kept and (order.review or report.unsaved)
+  local with_files = order.review or report.unsaved
+  local with_commits = not order.detach and ENDS_CLEANLY[outcome.ended]
+  if box and has_workspace and report.kept and (with_files or with_commits)
     and not report.changes then
-    local ok, changes = pcall(box.call, box, "changes")
+    local ok, changes = pcall(box.call, box, "changes", { paths = not with_files and {} or nil })
     report.changes = ok and changes or nil
   end
   if order.result then

@@ -135,3 +135,37 @@ def test_a_folder_that_has_moved_is_named_once(sandbox, stopped):
     assert len(sandbox.json("undo", "--list")) == 2
     sandbox("exec", "box", "--", "true")
     sandbox("rm")
+
+
+def test_a_named_run_without_a_terminal_tells_of_its_commits(sandbox):
+    sandbox.commit({"a": "1\n"})
+    said = sandbox("run", "--name", "box", "--", "sh", "-c", "echo 2 > a; git commit -qam Two")
+    assert '("Two"); get it with: agentbox export box --branch' in said.stderr
+    assert "kept box" not in said.stderr
+
+
+def test_saved_rules_approvals_and_trust_follow_a_folder_that_has_moved(sandbox):
+    token = "npm_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
+    sandbox.commit({"agentbox.lua": "return { allow = { '*.example.test' } }",
+                    ".npmrc": f"//registry.example.test/:_authToken={token}\n"})
+    sandbox("trust", "--yes", "agentbox.lua")
+    for name in ("box", "other"):
+        sandbox("run", "--name", name, "--", "true")
+    sandbox("approve", sandbox.json("approve")[0]["id"])
+    sandbox("deny", "box", "bad.example.test", "--save")
+    sandbox("allow", "box", "good.test", "--save")
+    answers = sandbox.json("approve")
+    sandbox.project = sandbox.project.rename(sandbox.root / "moved")
+    sandbox("diff", "box", "-C", ".")
+    explained = sandbox("explain")
+    assert "bad.example.test" in explained.stdout and "good.test" in explained.stdout
+    assert "not trusted" not in explained.stderr
+    assert sandbox.json("approve") == answers and answers[0]["approved"]
+
+    # What the user has taken back since does not return with the folder's next box.
+    sandbox("rules", "--forget", "good.test")
+    sandbox("trust", "--revoke", "agentbox.lua")
+    sandbox("diff", "other", "-C", ".", "--stat")
+    assert "not trusted" in sandbox("explain").stderr
+    rules = sandbox("rules").stdout
+    assert "bad.example.test" in rules and "good.test" not in rules

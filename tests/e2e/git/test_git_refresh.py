@@ -210,3 +210,66 @@ def test_shallow_sparse_and_filtered_repositories_stay_whole_through_a_snapshot(
         sandbox("restore", "box", "early")
         sandbox("refresh")
     assert sandbox("exec", "box", "--", "sh", "-c", view).stdout == host(sandbox, view)
+
+
+@pytest.mark.parametrize("ids", ["sha1", "sha256"])
+def test_commits_that_git_has_packed_are_listed_and_their_merges_noticed(sandbox, ids):
+    sandbox.git("init", "-qb", "main", f"--object-format={ids}")
+    sandbox.commit({"a": LINES})
+    sandbox.commit({"b": "wrong\n"}, "Two")
+    box = sandbox.start("box")
+    box.sh("git gc -q")
+    host(sandbox, "echo right > b; git commit -qa --amend -m Amended")
+    sandbox("refresh")
+    assert box.sh(VIEW).stdout == host(sandbox, VIEW)
+
+    # Long messages that are alike make git store commits as deltas.
+    box.sh("""for n in One Two Three; do
+          echo $n > c; git add c; git commit -qm $n -m "$(seq 400)"
+        done; git gc -q""")
+    assert '3 commits that you lack ("Three", "Two", "One")' in sandbox("diff", "--stat").stderr
+    host(sandbox, "sed -i 12s/12/host/ a; git commit -qam Host")
+    assert "commits of its own" in sandbox("refresh").stderr
+    box.sh("git merge -q --no-edit host/main; git gc -q")
+    said = sandbox("refresh")
+    assert (said.stdout, said.stderr) == ("Nothing to send.\n", "")
+    host(sandbox, "sed -i s/host/later/ a")
+    sandbox("refresh")
+    assert box.sh("git diff | grep '^[-+][a-z]'").stdout == "-host\n+later\n"
+
+
+def test_a_branch_follows_with_a_split_index_but_not_once_it_was_reset(sandbox):
+    sandbox.commit({name: "1\n" for name in "abcdefg"})
+    box = sandbox.start("box")
+    staging = "echo 2 | tee b bb f z; git add b bb f z; git rm -q d"
+    box.sh("git config splitIndex.maxPercentChange 100; git update-index --split-index;"
+           + staging + "; git rev-parse --shared-index-path | grep sharedindex")
+    host(sandbox, "echo 3 | tee a cc; git rm -q e; git add -A; git commit -qm Two")
+    sandbox("refresh")
+    host(sandbox, "git clone -q . ../clone")
+    assert box.sh("git status -s; git ls-files -s").stdout == host(
+        sandbox, f"cd ../clone; ({staging}) >&2; git status -s; git ls-files -s")
+    box.sh("git reset -q --hard HEAD~")
+    sandbox.commit({"g": "2\n"})
+    assert "reset to an earlier commit" in sandbox("refresh").stderr
+
+
+def test_remotes_and_upstreams_follow_unless_the_box_has_changed_them(sandbox):
+    view = r"git config --local --get-regexp '^(remote|branch)\.' | grep -v remote.host | sort"
+    sandbox.commit({"a": "1\n"})
+    host(sandbox, "for n in old gone both; do git remote add $n https://example.test/$n; done")
+    box = sandbox.start("box")
+    host(sandbox, "git remote add new https://me:hunter22@example.test/new")
+    assert sandbox("refresh").stdout == "Sent 1 git setting.\n"
+    assert box.sh("git remote get-url new").stdout == "https://example.test/new\n"
+    host(sandbox, """git remote set-url new ../new; git remote rename old renamed
+        git remote remove gone; git update-ref refs/remotes/new/x HEAD
+        git switch -qc topic new/x; git switch -q main""")
+    sandbox("refresh")
+    assert box.sh(view).stdout == host(sandbox, view)
+    change = "git remote set-url both {0}; git remote add twice {0}"
+    box.sh(change.format("box"))
+    host(sandbox, change.format("user"))
+    assert sandbox("refresh").stdout == "Nothing to send.\n"
+    assert box.sh("git remote get-url --all both; git remote get-url --all twice").stdout == (
+        "box\nbox\n")

@@ -26,17 +26,21 @@ end
 ---@param result table
 ---@param is_stuck boolean
 local function report(result, is_stuck)
-  local commits, refs, parts = 0, 0, {}
+  local commits, refs, settings, parts = 0, 0, 0, {}
+  local waits = is_stuck
   for _, repository in ipairs(result.repositories) do
+    waits = waits or repository.state ~= "current"
     commits, refs = commits + repository.commits, refs + repository.refs
+    settings = settings + (repository.settings or 0)
   end
   if commits > 0 then
     parts[1] = text.count(commits, "commit")
   elseif refs > 0 then
     parts[1] = text.count(refs, "moved ref")
+  elseif settings > 0 then
+    parts[1] = text.count(settings, "git setting")
   end
   if result.sent[1] then parts[#parts + 1] = text.count(#result.sent, "change") end
-  local waits = is_stuck or result.repositories[1]
   ui.print(parts[1] and ("Sent %s."):format(table.concat(parts, " and "))
     or waits and "Nothing was sent." or "Nothing to send.")
   changes.say_each(result.conflicts, function(file)

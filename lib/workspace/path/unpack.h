@@ -3,7 +3,10 @@
  * ABX_ELIMIT, and anything malformed ABX_EPROTO. */
 #pragma once
 
-#include "workspace/git/oid.h"
+#include "core/buf.h"
+
+/* The types of objects as packs number them, and libgit2 too. */
+enum { ABX__PACKED_COMMIT = 1, ABX__PACKED_TAG = 4, ABX__OFFSET_DELTA = 6, ABX__REF_DELTA };
 
 /* A pack's index of version 2. It borrows the file. */
 typedef struct abx__pack_index {
@@ -14,11 +17,11 @@ typedef struct abx__pack_index {
 bool abx__pack_index_parse(abx__cur file, size_t id_size, abx__pack_index *out);
 /* Each gives 0 for what the index lacks, since no entry starts there. */
 uint64_t abx__pack_index_offset(const abx__pack_index *index, size_t position);
-uint64_t abx__pack_index_find(const abx__pack_index *index, const abx__oid *id);
+uint64_t abx__pack_index_find(const abx__pack_index *index, const uint8_t *id);
 
 /* What comes before an entry's deflated bytes. */
 typedef struct abx__pack_entry {
-  git_object_t type;
+  int type;
   uint64_t size;
   uint64_t base; /* the offset of what a delta applies to, or 0 */
 } abx__pack_entry;
@@ -30,4 +33,4 @@ bool abx__pack_entry_parse(abx__cur *bytes, uint64_t offset, const abx__pack_ind
 /* Each replaces what `out` holds. */
 int abx__unpack_deflated(abx__cur bytes, uint64_t size, abx__buf *out, abx__error *error);
 int abx__unpack_delta(abx__cur base, abx__cur delta, abx__buf *out, abx__error *error);
-int abx__unpack_loose(abx__cur file, git_object_t *type, abx__buf *out, abx__error *error);
+int abx__unpack_loose(abx__cur file, int *type, abx__buf *out, abx__error *error);

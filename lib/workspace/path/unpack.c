@@ -1,5 +1,5 @@
 /* Decodes pack indexes, pack entries, deltas and loose objects. */
-#include "workspace/git/unpack.h"
+#include "workspace/path/unpack.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -33,10 +33,10 @@ uint64_t abx__pack_index_offset(const abx__pack_index *index, size_t position) {
   return abx__cur_u64(&large);
 }
 
-uint64_t abx__pack_index_find(const abx__pack_index *index, const abx__oid *id) {
+uint64_t abx__pack_index_find(const abx__pack_index *index, const uint8_t *id) {
   for (size_t low = 0, high = index->count; low < high;) {
     size_t middle = low + (high - low) / 2;
-    int order = memcmp(index->ids.at + middle * index->id_size, id->bytes, index->id_size);
+    int order = memcmp(index->ids.at + middle * index->id_size, id, index->id_size);
     if (order == 0) return abx__pack_index_offset(index, middle);
     if (order < 0)
       low = middle + 1;
@@ -67,17 +67,16 @@ static uint64_t take_distance(abx__cur *bytes) {
 bool abx__pack_entry_parse(abx__cur *bytes, uint64_t offset, const abx__pack_index *index,
                            abx__pack_entry *out) {
   uint8_t first = abx__cur_u8(bytes);
-  *out = (abx__pack_entry){.type = (git_object_t)(first >> 4 & 7), .size = first & 15U};
+  *out = (abx__pack_entry){.type = first >> 4 & 7, .size = first & 15U};
   if (first & MORE) out->size |= take_size(bytes, 4);
-  if (out->type == GIT_OBJECT_OFS_DELTA) {
+  if (out->type == ABX__OFFSET_DELTA) {
     uint64_t distance = take_distance(bytes);
     if (distance && distance < offset) out->base = offset - distance;
-  } else if (out->type == GIT_OBJECT_REF_DELTA && bytes->left >= index->id_size && !bytes->bad) {
-    abx__oid base = abx__oid_of(abx__cur_take(bytes, index->id_size), index->id_size);
-    out->base = abx__pack_index_find(index, &base);
+  } else if (out->type == ABX__REF_DELTA && bytes->left >= index->id_size && !bytes->bad) {
+    out->base = abx__pack_index_find(index, abx__cur_take(bytes, index->id_size));
   }
   return !bytes->bad &&
-         (out->base || (out->type >= GIT_OBJECT_COMMIT && out->type <= GIT_OBJECT_TAG));
+         (out->base || (out->type >= ABX__PACKED_COMMIT && out->type <= ABX__PACKED_TAG));
 }
 
 static int make_room(abx__buf *out, uint64_t size, uint8_t **room, abx__error *error) {
@@ -124,8 +123,15 @@ int abx__unpack_deflated(abx__cur bytes, uint64_t size, abx__buf *out, abx__erro
   return rc;
 }
 
+static int type_named(const char *name) {
+  static const char *const names[] = {"commit", "tree", "blob", "tag"};
+  for (size_t i = 0; i < ABX__COUNT(names); i++)
+    if (strcmp(name, names[i]) == 0) return ABX__PACKED_COMMIT + (int)i;
+  return -1;
+}
+
 /* The head is the type, a space, the size and a NUL. */
-int abx__unpack_loose(abx__cur file, git_object_t *type, abx__buf *out, abx__error *error) {
+int abx__unpack_loose(abx__cur file, int *type, abx__buf *out, abx__error *error) {
   z_stream stream = {0};
   if (inflateInit(&stream) != Z_OK) return abx__fail_memory(error);
   char head[MAX_LOOSE_HEAD + 1] = "", *end = NULL;
@@ -136,9 +142,9 @@ int abx__unpack_loose(abx__cur file, git_object_t *type, abx__buf *out, abx__err
   if (space) {
     *space = '\0';
     size = strtoull(space + 1, &end, 10);
-    *type = abx__object_type_named(head);
+    *type = type_named(head);
   }
-  int rc = space && !*end && *type >= GIT_OBJECT_COMMIT && *type <= GIT_OBJECT_TAG
+  int rc = space && !*end && *type >= ABX__PACKED_COMMIT && *type <= ABX__PACKED_TAG
                ? inflate_rest(&stream, &file, size, out, error)
                : fail_damaged(error);
   inflateEnd(&stream);
