@@ -84,8 +84,11 @@ static int recall_exports(abx__branch *branch, abx__incoming *from) {
     bool is_signed = abx__commit_read(from->host_objects, &on_host, &commit, NULL) == 0 &&
                      abx__commit_is_signed(&commit) && !abx__oid_equal(&in_box, &on_host);
     abx__commit_free(&commit);
-    if (signs_again && !is_signed &&
-        !abx__odb_leads_to(from->host_objects, &from->current_head, &on_host)) {
+    bool lacks_signature = branch->spec.signs && !is_signed &&
+                           !abx__odb_leads_to(from->host_objects, &from->current_head, &on_host);
+    if (lacks_signature && !signs_again && !from->keeps_unsigned)
+      from->keeps_unsigned = abx__odb_leads_to(from->host_objects, &from->before, &on_host);
+    if (lacks_signature && signs_again) {
       ABX__TRY(abx__oid_add(&from->unsure, &in_box.key, branch->error));
       ABX__TRY(abx__oid_add(&from->unsure, &on_host.key, branch->error));
     } else if (json_object_set(from->landed, hex, value)) {

@@ -35,6 +35,7 @@ typedef struct abx__incoming {
   abx__odb *host_objects; /* the repository's own */
   abx__odb *objects;      /* also has the checked ones */
   bool is_made_up;
+  bool keeps_unsigned; /* it is signed, but the branch keeps unsigned commits of earlier exports */
   abx__oid tip, made_up, host_head;
   abx__oid current_head; /* the host's HEAD now, where `host_head` is that at the copy */
   abx__oid before;       /* of the branch; zero if it is new */

@@ -79,6 +79,7 @@ int abx__branch_describe(abx__branch *branch, int patches, json_t **out) {
     const abx__incoming *from = &branch->repositories[i];
     rc = describe_repository(branch, from, patches, &first_change, list);
     commits += from->commits.len / sizeof(abx__oid);
+    unsigned_by_signer |= from->keeps_unsigned;
     unsigned_by_signer |= !branch->spec.signs && from->commits.len && abx__branch_user_signs(from);
   }
   if (rc == 0)

@@ -70,9 +70,10 @@ function branch.export(box, request, json)
   else
     print_commits(result, request.dry_run)
     if result.should_sign then
+      local why = request.sign and "the commits of an earlier export are still unsigned"
+        or "you sign your commits, and these are unsigned"
       request.sign, request.force = true, true
-      ui.say("you sign your commits, and these are unsigned; sign them with: %s",
-        command(box.name, request))
+      ui.say("%s; sign them with: %s", why, command(box.name, request))
     end
   end
   return result.held[1] and 1 or 0

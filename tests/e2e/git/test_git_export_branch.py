@@ -82,6 +82,7 @@ def test_commits_are_signed_with_the_users_key_and_stay_signed(sandbox):
         sandbox.git("config", name, value)
     box.sh("echo 2 > a; git commit -qam One --author 'Agent <agent@example.test>'")
     advice = sandbox("export", "--branch", "got").stderr.split("with: agentbox ")[1].split()
+    assert "still unsigned" in sandbox("export", "--branch", "got", "--sign").stderr
     assert "cannot sign" in sandbox(*advice, status=125).stderr
     sandbox.git("config", "user.signingkey", str(key))
     sandbox(*advice)
