@@ -56,6 +56,7 @@ end
 local ACCOUNT = {
   "GET /user", "GET /copilot_internal/user", "GET /copilot_internal/managed_settings",
   "GET /copilot_internal/team_customizations", "GET /copilot_internal/content_exclusion",
+  "GET /copilot/mcp_registry", -- without an answer, it starts no MCP server
 }
 local ROUTES = {
   "GET /models", "POST /models/session/**", "POST /chat/completions", "POST /responses",

@@ -38,7 +38,9 @@ HOMES = {
                  ".config/opencode/opencode.json": json.dumps({"mcp": {"mine": {
                      "type": "local", "command": ["sh", *SERVER["args"]]}}})},
     "copilot": {".copilot/copilot-instructions.md": "MY-RULES",
-                ".copilot/skills/my-skill/SKILL.md": SKILL},
+                ".copilot/skills/my-skill/SKILL.md": SKILL,
+                ".copilot/mcp-config.json": json.dumps({"mcpServers": {"mine": {
+                    **SERVER, "type": "local", "tools": ["*"]}}})},
     "pi": {".pi/agent/AGENTS.md": "MY-RULES", ".pi/agent/skills/my-skill/SKILL.md": SKILL,
            ".pi/agent/mcp.json": json.dumps({"mcpServers": {"mine": SERVER}})},
 }

@@ -135,7 +135,8 @@ COPILOT_PAGES = {
     "/user": {"login": "me", "id": 1},
     "/copilot_internal/user": {
         "login": "me", "copilot_plan": "individual", "chat_enabled": True, "cli_enabled": True,
-        "endpoints": {"api": "https://api.githubcopilot.com"}},
+        "is_mcp_enabled": True, "endpoints": {"api": "https://api.githubcopilot.com"}},
+    "/copilot/mcp_registry": {"mcp_registries": []},
     "/models": {"object": "list", "data": [{
         "id": COPILOT_MODEL, "name": "Mock", "object": "model", "vendor": "Anthropic",
         "version": "1", "preview": False, "model_picker_enabled": True, "is_chat_default": True,
