@@ -238,3 +238,9 @@ def test_a_real_program_behind_a_link_keeps_its_name(sandbox):
     link(sandbox.home / "shims/uname", sandbox.home / "apps/busybox")
     with_path(sandbox, sandbox.home / "shims")
     assert in_box(sandbox, "command -v uname; uname") == f"{sandbox.home}/shims/uname\nLinux\n"
+
+
+def test_npm_is_told_not_to_look_for_its_own_update(sandbox):
+    install(sandbox.home, {"bin/npm": "echo $NPM_CONFIG_UPDATE_NOTIFIER"})
+    with_path(sandbox, sandbox.home / "bin")
+    assert in_box(sandbox, "npm") == "false\n"

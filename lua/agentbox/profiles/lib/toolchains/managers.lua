@@ -215,6 +215,13 @@ function managers.pnpm(search)
   if is_on_path(search, root) then add_parts(search.tools, root, "global .tools") end
 end
 
+---npm and pnpm would look for an update in each new box, and be reported as blocked.
+function managers.npm(search)
+  if has_command(search, "npm") or has_command(search, "pnpm") then
+    search.tools.env.NPM_CONFIG_UPDATE_NOTIFIER = "false"
+  end
+end
+
 ---Corepack keeps the pnpm and Yarn that projects name in its cache.
 function managers.corepack(search)
   local cache = host.env "XDG_CACHE_HOME" or host.home .. "/.cache"
@@ -232,4 +239,4 @@ end
 
 -- mise may need rustup.
 return { managers.rbenv, managers.nvm, managers.volta, managers.asdf, managers.mise,
-  managers.rustup, managers.uv, managers.pnpm, managers.corepack, managers.pip }
+  managers.rustup, managers.uv, managers.npm, managers.pnpm, managers.corepack, managers.pip }
