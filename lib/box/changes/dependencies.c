@@ -2,11 +2,13 @@
  * now. The guest puts the workspace's own disk above them, so they are copied only as it writes. */
 #include "box/changes/dependencies.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "box/changes/interpreter.h"
+#include "box/changes/uv_cache.h"
 #include "box/changes/workspace_part.h"
 #include "core/fs.h"
 #include "core/text.h"
@@ -29,6 +31,11 @@ static mode_t locate(const char *root, const char *name, char out[PATH_MAX]) {
 static bool has_host_programs(const abx__settings *settings) {
   return settings->image.name && strcmp(settings->image.name, "host") == 0 &&
          !json_is_false(json_object_get(settings->document, "toolchains"));
+}
+
+/* A build folder names the host's compilers, and would be in the way of others. */
+static bool suits_image(const abx__settings *settings, const char *path) {
+  return has_host_programs(settings) || !abx__is_build_folder(AT_FDCWD, path);
 }
 
 /* Whether the image shows a host folder above it, as with a toolchain. */
@@ -84,6 +91,7 @@ static int add_one(abx__dependencies *self, const abx_box *box, abx__job *job, a
   mode_t type = locate(root, name, path);
   bool is_above = abx__is_above(name);
   if ((type != S_IFDIR && type != S_IFLNK && type != S_IFREG) ||
+      !suits_image(&box->settings, path) ||
       (is_above && (type != S_IFDIR || !box->settings.workspace.also_at.items)) ||
       (is_above
            ? abx__path(place, NULL, ABX__DEPENDENCIES_ABOVE "/%zu", json_array_size(self->above))
@@ -93,6 +101,9 @@ static int add_one(abx__dependencies *self, const abx_box *box, abx__job *job, a
     add_link(box, job, tree, place, path);
   else if (!abx__vfs_host(tree, place, path))
     return 0;
+  if (type == S_IFDIR)
+    abx__restamp_uv_cache(&(abx__copied_project){root, box->workspace->copied_at}, path, tree,
+                          place);
   self->is_within |= !is_above;
   if (is_above) ABX__TRY(json_array_append_new(self->above, abx__json_text(path)));
   return type == S_IFDIR ? abx__find_interpreter(path, root, needs) : 0;
@@ -129,7 +140,7 @@ static int list_found(const abx__settings *settings, const char *root, const jso
   int rc = needs ? 0 : -1;
   for (size_t i = 0; rc == 0 && i < json_array_size(names); i++) {
     mode_t type = locate(root, json_string_value(json_array_get(names, i)), path);
-    if (type != S_IFDIR && type != S_IFREG) continue;
+    if ((type != S_IFDIR && type != S_IFREG) || !suits_image(settings, path)) continue;
     rc = json_array_append_new(list, abx__json_text(path));
     if (rc == 0 && has_host_programs(settings)) rc = abx__find_interpreter(path, root, needs);
   }

@@ -8,6 +8,8 @@
 
 #include "core/fs.h"
 #include "core/text.h"
+#include "workspace/copy_in/git_copy.h"
+#include "workspace/credentials/credentials.h"
 #include "workspace/file/beneath.h"
 #include "workspace/path/paths.h"
 
@@ -19,13 +21,23 @@ static const char usual_names[] =
 static const char usual_files[] =
     "_version.py\n__version__.py\nversion.py\n*.cpython-*.so\n"
     "*.abi3.so\n*.pypy*.so\n";
+/* These say which versions were installed, and where. Libraries often ignore them. */
+static const char usual_records[] =
+    "Cargo.lock\npackage-lock.json\nyarn.lock\npnpm-lock.yaml\nbun.lock\nuv.lock\npoetry.lock\n"
+    "pdm.lock\nGemfile.lock\ncomposer.lock\npubspec.lock\ngo.work\ngo.work.sum\n.pnp.*\n"
+    ".python-version\n.node-version\n.nvmrc\n.ruby-version\n.tool-versions\n";
 /* A virtual environment and a conda environment may have any name. */
 static const char *const marks[] = {"pyvenv.cfg", "conda-meta"};
+/* A build folder holds the project's configuration, and what that has downloaded. */
+static const char *const build_marks[] = {"CMakeCache.txt", "meson-private"};
+static const char *const above_builds[] = {"build", "builds", "_build", "out"};
+
+enum { MAX_RECORD = 16 * 1024 * 1024 };
 
 typedef struct finder {
   abx__scan *scan;
-  abx__ignores usual, files, own; /* as `include` patterns */
-  json_t *found, *whole;          /* the list; the set of entered folders that are in it */
+  abx__ignores usual, files, records, own; /* as `include` patterns */
+  json_t *found, *whole;                   /* the list; the set of entered folders that are in it */
   abx__error *error;
 } finder;
 
@@ -49,9 +61,46 @@ static bool is_named(const finder *self, const char *path) {
   return is_listed(&self->usual, path, true) || is_listed(&self->own, path, true);
 }
 
+bool abx__is_build_folder(int within_fd, const char *folder) {
+  char path[PATH_MAX];
+  for (size_t i = 0; i < ABX__COUNT(build_marks); i++)
+    if (abx__path(path, NULL, "%s/%s", folder, build_marks[i]) == 0 &&
+        faccessat(within_fd, path, F_OK, 0) == 0)
+      return true;
+  return false;
+}
+
+/* CMake refuses one that has moved, so the project must be at its own path. */
+static bool is_build_folder(const finder *self, const char *path) {
+  return self->scan->settings->also_at.items && abx__is_build_folder(self->scan->root_fd, path);
+}
+
+static bool is_among(const char *name, const char *const *names, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (strcmp(name, names[i]) == 0) return true;
+  return false;
+}
+
+/* A lock file may name a private registry by an address with a password in it. */
+static bool admits_record(const finder *self, const char *path) {
+  abx__buf text = {0};
+  bool is_clean = abx__read_searchable(self->scan->root_fd, path, MAX_RECORD, &text) && !text.bad &&
+                  text.len < MAX_RECORD &&
+                  !(text.len && abx__git_holds_login((char *)text.data, text.len));
+  abx__buf_free(&text);
+  if (!is_clean) abx__mention(&self->scan->mentions[ABX__LEFT_OUT], path);
+  return is_clean;
+}
+
+/* What the box writes there is like any other ignored file, so it can be exported by name. */
+static int lend(finder *self, const char *path) {
+  return json_array_append_new(self->found, abx__json_text(path)) < 0
+             ? abx__fail_memory(self->error)
+             : 0;
+}
+
 static int add(finder *self, const char *path) {
-  if (json_array_append_new(self->found, abx__json_text(path)) < 0)
-    return abx__fail_memory(self->error);
+  ABX__TRY(lend(self, path));
   return abx__is_above(path) ? 0
                              : abx__ignores_add_dependency(&self->scan->rules, path, self->error);
 }
@@ -62,13 +111,17 @@ static bool is_in_whole_folder(const finder *self, const char *path) {
   return false;
 }
 
+static bool is_mark(const char *name) {
+  return is_among(name, marks, ABX__COUNT(marks)) ||
+         is_among(name, build_marks, ABX__COUNT(build_marks));
+}
+
 /* A mark that git tracks came from someone else, who must not choose which ignored files go in. */
 static bool holds_tracked_mark(const abx__scan *scan, size_t index) {
   const char *folder = scan->items[index].path;
   for (const abx__scanned *item = &scan->items[index];
        item < scan->items + scan->count && abx__path_within(item->path, folder); item++)
-    for (size_t i = 0; item->parent == index && i < ABX__COUNT(marks); i++)
-      if (strcmp(abx__last_name(item->path), marks[i]) == 0) return true;
+    if (item->parent == index && is_mark(abx__last_name(item->path))) return true;
   return false;
 }
 
@@ -86,15 +139,16 @@ static bool holds_own_folder(const abx__scan *scan, size_t index) {
 /* The scan enters a folder whose content is ignored, or in which git tracks a file. */
 static int consider_entered(finder *self, size_t index) {
   const char *path = self->scan->items[index].path;
+  bool is_build = is_build_folder(self, path);
   if (!(is_named(self, path) ||
-        (is_marked(self, path) && !holds_tracked_mark(self->scan, index))) ||
+        ((is_build || is_marked(self, path)) && !holds_tracked_mark(self->scan, index))) ||
       is_in_whole_folder(self, path) ||
       abx__ignores_judge(&self->scan->rules, path, true) == ABX__INCLUDED ||
       !abx__ignores_cover_content(&self->scan->rules, path) || holds_own_folder(self->scan, index))
     return 0;
   if (json_object_set_nocheck(self->whole, path, json_true()) < 0)
     return abx__fail_memory(self->error);
-  return add(self, path);
+  return is_build ? lend(self, path) : add(self, path);
 }
 
 static int each_folder(finder *self, const char *folder,
@@ -119,12 +173,14 @@ static int each_folder(finder *self, const char *folder,
 
 static bool may_hold_named(const finder *self, const char *path) {
   const char *name = abx__last_name(path);
-  return abx__ignores_reach_into(&self->own, ABX__IGNORED, path) || strcmp(name, ".yarn") == 0;
+  return abx__ignores_reach_into(&self->own, ABX__IGNORED, path) || strcmp(name, ".yarn") == 0 ||
+         is_among(name, above_builds, ABX__COUNT(above_builds));
 }
 
 static int consider_ignored(finder *self, const char *path, const abx__ignores *rules) {
   if (abx__ignores_judge(rules, path, true) != ABX__IGNORED) return 0;
   if (is_named(self, path) || is_marked(self, path)) return add(self, path);
+  if (is_build_folder(self, path)) return lend(self, path);
   return may_hold_named(self, path) ? each_folder(self, path, consider_ignored, rules) : 0;
 }
 
@@ -133,6 +189,8 @@ static int consider_passed(finder *self, const char *path, uint32_t mode) {
   char parent[PATH_MAX];
   if (is_in_whole_folder(self, path)) return 0;
   if (S_ISLNK(mode)) return is_named(self, path) ? add(self, path) : 0;
+  if (S_ISREG(mode) && is_listed(&self->records, path, false))
+    return admits_record(self, path) ? lend(self, path) : 0;
   if (S_ISREG(mode))
     return is_listed(&self->files, path, false) || is_listed(&self->own, path, false)
                ? add(self, path)
@@ -186,6 +244,8 @@ static int find(finder *self) {
                             strlen(usual_names), self->error));
   ABX__TRY(abx__ignores_add(&self->files, ABX__RULES_INCLUDE, "", "", usual_files,
                             strlen(usual_files), self->error));
+  ABX__TRY(abx__ignores_add(&self->records, ABX__RULES_INCLUDE, "", "", usual_records,
+                            strlen(usual_records), self->error));
   ABX__TRY(abx__scan_add_lists(&self->own,
                                &(abx__workspace_settings){.include = scan->settings->dependencies},
                                self->error));
@@ -203,6 +263,7 @@ int abx__find_dependencies(abx__scan *scan, json_t **out, abx__error *error) {
   int rc = self.found && self.whole && !scan->passed.bad ? find(&self) : abx__fail_memory(error);
   abx__ignores_free(&self.usual);
   abx__ignores_free(&self.files);
+  abx__ignores_free(&self.records);
   abx__ignores_free(&self.own);
   json_decref(self.whole);
   if (rc < 0) json_decref(self.found);

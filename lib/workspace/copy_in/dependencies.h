@@ -7,6 +7,9 @@
  * above it start with "../". The others are also added to the scan's rules. */
 int abx__find_dependencies(abx__scan *scan, json_t **out, abx__error *error);
 
+/* Whether CMake or Meson has configured it. */
+bool abx__is_build_folder(int within_fd, const char *folder);
+
 static inline bool abx__is_above(const char *dependency) {
   return strncmp(dependency, "../", 3) == 0;
 }

@@ -203,6 +203,32 @@ static int visit(walker *self, const place *here, const char *name) {
   return (S_ISDIR(status.st_mode) ? visit_folder : visit_file)(self, here, name, &status);
 }
 
+/* Some people make their project's own folder the environment. */
+static bool holds_only_environment(int folder_fd) {
+  static const char *const parts[] = {".",     "..",      "bin", "etc",   "lib",
+                                      "lib64", "include", "man", "share", "pyvenv.cfg"};
+  int fd = openat(folder_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+  bool is_part = listing != NULL;
+  for (const struct dirent *entry; is_part && (entry = readdir(listing));) {
+    is_part = false;
+    for (size_t i = 0; i < ABX__COUNT(parts); i++) is_part |= strcmp(entry->d_name, parts[i]) == 0;
+  }
+  if (listing)
+    closedir(listing);
+  else
+    abx__close(&fd);
+  return is_part;
+}
+
+/* Python before 3.13 writes no .gitignore into a virtual environment. A copy would lack the parts
+ * that the project's patterns happen to match, such as pip's "build". */
+static bool is_untracked_environment(const walker *self, const place *here) {
+  return here->index && here->standing == ABX__PLAIN && self->scan->settings->lends_dependencies &&
+         faccessat(here->fd, "pyvenv.cfg", F_OK, 0) == 0 && holds_only_environment(here->fd) &&
+         !abx__repository_tracks(here->repository, self->path, true);
+}
+
 /* Takes here->fd. */
 static int walk(walker *self, place *here) {
   DIR *folder = fdopendir(here->fd);
@@ -215,6 +241,9 @@ static int walk(walker *self, place *here) {
   /* One that cannot be entered has no readable files for its rules to hide. */
   if (rc == 0 && !here->ignores_all && faccessat(here->fd, ".", X_OK, 0) == 0)
     rc = abx__scan_ignore_file(self->scan, here->repository, here->fd, self->path, self->error);
+  if (rc == 0 && is_untracked_environment(self, here))
+    rc = abx__ignores_add(&self->scan->rules, ABX__RULES_IGNORE, self->path, "", "*", 1,
+                          self->error);
   while (rc == 0) {
     errno = 0;
     struct dirent *entry = readdir(folder);

@@ -250,6 +250,48 @@ def test_a_change_to_an_included_ignored_file_is_a_risk(sandbox):
         "build/deleted": True, "build/edited": True, "build/new": True, "plain": False}
 
 
+def test_ignored_lock_files_and_build_folders_are_borrowed(sandbox):
+    sandbox.commit({".gitignore": "*.lock\n.nvmrc\n/out\n/b\n/data\ntheirs/*\n!CMakeCache.txt\n",
+                    "theirs/CMakeCache.txt": ""})
+    builds = {"b/CMakeCache.txt": "", "b/app": "old\n", "out/build/debug/CMakeCache.txt": "",
+              "meson/.gitignore": "*\n", "meson/meson-private/x": ""}
+    sandbox.write({**builds, "Cargo.lock": "pinned\n", "web/.nvmrc": "22\n", "other.lock": "",
+                   "yarn.lock": "resolved https://me:made-up@registry.test/a.tgz\n",
+                   "out/notes": "", "data/x/CMakeCache.txt": "", "theirs/private": ""})
+    assert borrowed(sandbox) == ["Cargo.lock", "b", "meson", "out/build/debug", "web/.nvmrc"]
+    elsewhere = "--policy", sandbox.policy('return { workspace = { at = "/src" } }')
+    for options in BUSYBOX, elsewhere:
+        assert borrowed(sandbox, *options) == ["Cargo.lock", "web/.nvmrc"]
+    ran = sandbox("run", "--name", "box", "--", "sh", "-ec", f"""cat {' '.join(builds)} *.lock
+        echo new | tee Cargo.lock b/app >b/made; rm web/.nvmrc b/CMakeCache.txt""")
+    assert ran.stdout == "old\n*\npinned\n"
+    assert "left out as credentials: yarn.lock" in ran.stderr
+    assert changed(sandbox, "box") == []
+    sandbox("export", "box", "--yes", "b/made")
+    assert (sandbox.project / "b/made").read_text() == "new\n"
+    assert (sandbox.project / "b/app").read_text() == "old\n"
+
+
+def test_a_virtual_environment_that_git_does_not_ignore_is_borrowed_whole(sandbox):
+    sandbox.commit({".gitignore": "build/\n", "fixture/pyvenv.cfg": ""})
+    sandbox.write({"env/pyvenv.cfg": "", "env/lib/pip/build/wheel.py": "whole\n",
+                   "tool/pyvenv.cfg": "", "tool/main.py": ""})
+    ran = sandbox("run", "--name", "box", *BUSYBOX, "--", "sh", "-c",
+                  "cat env/lib/pip/build/*; touch env/lib/new fixture/new tool/new")
+    assert ran.stdout == "whole\n"
+    assert changed(sandbox, "box") == ["fixture/new", "tool/new"]
+
+
+def test_listing_a_folder_that_was_written_to_does_not_ask_for_each_name(sandbox):
+    names = 2000
+    sandbox.write({".gitignore": "node_modules\n",
+                   **{f"node_modules/{number}": "" for number in range(names)}})
+    listed, _, waits = sandbox(
+        "run", *BUSYBOX, "--", "sh", "-c", "touch node_modules/new; set -- node_modules/*; "
+        "echo $#; grep ^voluntary /proc/$$/status; true").stdout.split()
+    assert int(listed) == names + 1 and int(waits) < names / 4
+
+
 def same_in_both(sandbox, script, **options):
     """The box goes first, so that it starts from what was installed."""
     in_box = sandbox("run", "--name", "box", "--offline", "--", "sh", "-ec", script, timeout=1500,
@@ -299,3 +341,43 @@ def test_python_installers_work_on_a_borrowed_environment(sandbox, installer):
     sandbox.write({".venv/lib/python3.13/site-packages/editable.pth": f"{sandbox.project}/src\n"})
     check = ".venv/bin/python -c 'import own'"
     assert same_in_both(sandbox, f"{check}; {add} -q --no-index dep-2-*; {check}") == "1\n2\n"
+
+
+BACKEND = """import os, zipfile
+def build_editable(folder, *unused, **options):
+    with zipfile.ZipFile(f"{folder}/own-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("own.pth", os.path.abspath("src"))
+        wheel.writestr("own-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: own\\nVersion: 1")
+        wheel.writestr("own-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+        wheel.writestr("own-1.dist-info/RECORD", "")
+    return "own-1-py3-none-any.whl"
+"""
+
+
+@pytest.mark.slow
+def test_uv_rebuilds_the_project_only_when_it_would_on_the_host(sandbox):
+    uv = need("uv", SOURCE / "build-tools/clients/bin")
+    sandbox.commit({".gitignore": "__pycache__\n", "backend.py": BACKEND, "src/own.py": "",
+                    "pyproject.toml": '[project]\nname = "own"\nversion = "1"\n[build-system]\n'
+                    'requires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'})
+    sandbox.host(uv, "sync", "--offline")
+    shutil.copy(uv, sandbox.project / ".venv/bin")
+    (sandbox.project / ".venv/lib").chmod(0o700)
+
+    def would_rebuild():
+        return "+ own" in sandbox("run", "--rm", "--offline", "--", ".venv/bin/uv", "sync",
+                                  "--dry-run", timeout=900).stderr
+    assert not would_rebuild()
+    (sandbox.project / "pyproject.toml").touch()
+    assert would_rebuild()
+
+
+@pytest.mark.slow
+def test_ctest_runs_what_the_host_has_built(sandbox):
+    need("cmake")
+    sandbox.commit({".gitignore": "build/\n", "main.c": "int main(void) { return 0; }\n",
+                    "CMakeLists.txt": "cmake_minimum_required(VERSION 3.16)\nproject(p C)\n"
+                    "enable_testing()\nadd_executable(p main.c)\nadd_test(NAME p COMMAND p)\n"})
+    sandbox.host("sh", "-c", "cmake -B build && cmake --build build")
+    assert "100% tests passed" in same_in_both(
+        sandbox, "cmake --build build; ctest --test-dir build | grep passed")
