@@ -1,6 +1,14 @@
 /* Takes an exchange through the signing of its request with AWS keys. */
 #include "http/conn.h"
 
+static bool gets_a_secret(const abx__credentials *credentials, const abx__question *question) {
+  for (size_t i = 0; i < credentials->secrets->count; i++)
+    if (credentials->used >> i & 1 &&
+        abx__secret_serves(&credentials->secrets->items[i], credentials->host, question))
+      return true;
+  return false;
+}
+
 int abx__exchange_check_credentials(abx__exchange *exchange, abx__error *error) {
   abx__credentials *credentials = &exchange->credentials;
   const abx__question *question = &exchange->judgement.question;
@@ -11,7 +19,7 @@ int abx__exchange_check_credentials(abx__exchange *exchange, abx__error *error) 
   abx__secret_set signers = credentials->bound & abx__aws_secrets(credentials->secrets);
   credentials->used &= ~signers;
   /* Anyone's bucket may take an unsigned upload, at the same host as the user's. */
-  if (!signers || exchange->aws.secret || credentials->used) return 0;
+  if (!signers || exchange->aws.secret || gets_a_secret(credentials, question)) return 0;
   return abx__fail(error, ABX_EPOLICY,
                    "%s takes only requests that are signed with the placeholder in $%s",
                    credentials->host, credentials->secrets->items[__builtin_ctzll(signers)].name);

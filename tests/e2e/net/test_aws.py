@@ -13,7 +13,7 @@ from http_peers import Proxy
 from sandbox import wait_until
 
 REGION = "eu-west-1"
-S3 = f"s3.{REGION}.amazonaws.com"
+S3, SNS = f"s3.{REGION}.amazonaws.com", f"sns.{REGION}.amazonaws.com"
 HOSTS = [S3, *(f"{bucket}.{S3}" for bucket in ("data", "out", "other")),
          *(f"{name}.{REGION}.amazonaws.com"
            for name in ("dynamodb", "sts", "lambda", "sqs", "sns", "monitoring", "eks", "iam"))]
@@ -38,8 +38,10 @@ def start_proxy(sandbox, server, source):
                     for name in HOSTS)
     return Proxy(sandbox, f"""return {{
       ca = {{ "{sandbox.root}/upstream-root.pem" }}, allow = {{ {rules} }},
-      secrets = {{ AWS = {{ hosts = {{ "*.amazonaws.com" }}, aws = {{ {GRANTS} }}, {source} }} }},
-    }}""", [f"{name}:443" for name in HOSTS] + [f"{S3}:80"], env={"AWS": json.dumps(KEYS)})
+      secrets = {{ AWS = {{ hosts = {{ "*.amazonaws.com" }}, aws = {{ {GRANTS} }}, {source} }},
+                  KEY = {{ hosts = {{ "{SNS}" }}, paths = {{ "/keyed" }} }} }},
+    }}""", [f"{name}:443" for name in HOSTS] + [f"{S3}:80"],
+        env={"AWS": json.dumps(KEYS), "KEY": "made-up-key"})
 
 
 @pytest.fixture(scope="module")
@@ -212,6 +214,13 @@ def test_the_keys_never_take_the_placeholders_place(proxy, server):
     assert proxy.request(S3, "/data/a", headers={"X-Api-Key": placeholder}).status == 403
     assert send(proxy, "s3", path="/data/a", headers={"X-Api-Key": placeholder}).status == 200
     assert server.requests[0][2]["X-Api-Key"] == placeholder
+
+
+def test_another_secret_serves_in_place_of_a_signature_only_on_its_paths(proxy, server):
+    bearer = {"Authorization": f"Bearer {proxy.placeholders['KEY']}"}
+    assert "only requests that are signed" in proxy.request(SNS, "/other", headers=bearer).text
+    proxy.request(SNS, "/keyed", headers=bearer)
+    assert [request[2]["Authorization"] for request in server.requests] == ["Bearer made-up-key"]
 
 
 @pytest.mark.parametrize("service", ["s3", "lambda"])
