@@ -1,7 +1,7 @@
 /* Declares the guest agent, which is process 1 of the VM and is linked statically with only libc,
- * core/{buf,error,fs,text} and wire/mux. It is one thread around epoll. That thread also serves
- * FUSE, so it must never block or touch a file that a mount might be behind; such work goes in a
- * child. */
+ * core/{buf,error,fs,text} and wire/mux. Its loop is one thread around epoll. That thread also
+ * serves FUSE, so it must never block or touch a file that a mount might be behind; such work goes
+ * in a child, or in a task. */
 #pragma once
 
 #include <sys/types.h>
@@ -58,6 +58,23 @@ void guest_watch_set(guest_watch *watch, uint32_t events);
 /* Sends what the streams have queued, as the loop does before it waits. Not from a stream's event.
  */
 void guest_send_now(void);
+
+/* Work that may block, on a thread of its own. Both functions are called with the agent's one lock,
+ * which the loop also holds unless it waits. `done` may free the task. */
+typedef struct guest_task {
+  void (*run)(void *user), (*done)(void *user);
+  void *user;
+  bool running; /* from its start until `run` returns */
+  abx__node node;
+} guest_task;
+/* How long a task waits for more of the same work, which spares the loop from starting another. */
+enum { GUEST_TASK_LINGER_MS = 10 };
+void guest_task_start(guest_task *task);
+/* For `run`, around each call that may block. Unlocking first does guest_send_now(). */
+void guest_unlock(void);
+void guest_lock(void);
+/* Starts a detached thread that takes no signals. */
+bool guest_start_thread(void *(*run)(void *));
 
 /* Mounts /dev/vd('a' + disk), as mount() does. */
 int guest_mount_disk(uint8_t disk, const char *folder, bool read_only);

@@ -32,6 +32,7 @@ typedef struct child {
 static int epoll_fd = -1;
 static struct epoll_event batch[64];
 static int batch_count;
+static bool watch_removed;
 static abx__list children;
 static abx__mux *mux;
 static guest_watch channel_watch, signal_watch;
@@ -57,6 +58,7 @@ void guest_watch_set(guest_watch *watch, uint32_t events) {
   if (epoll_ctl(epoll_fd, action, watch->fd, &wanted) < 0)
     guest_die("cannot watch a descriptor: %s", strerror(errno));
   watch->events = events;
+  watch_removed |= !events;
   for (int i = 0; !events && i < batch_count; i++) {
     if (batch[i].data.ptr == watch) batch[i].data.ptr = NULL;
   }
@@ -197,13 +199,22 @@ static void prepare_loop(void) {
 
 GUEST_EARLY(loop, .run = prepare_loop);
 
+/* A task may meanwhile free a watch that is in the batch. The other events then come again. */
+static void wait_for_batch(void) {
+  watch_removed = false;
+  guest_unlock();
+  int count = epoll_wait(epoll_fd, batch, ABX__COUNT(batch), -1);
+  guest_lock();
+  batch_count = watch_removed ? 0 : count;
+}
+
 void guest_serve(int channel) {
   fcntl(channel, F_SETFL, O_NONBLOCK);
   channel_watch = (guest_watch){.fd = channel, .ready = read_channel};
+  guest_lock();
   for (;;) {
     if (parking) park();
-    guest_send_now();
-    batch_count = epoll_wait(epoll_fd, batch, ABX__COUNT(batch), -1);
+    wait_for_batch();
     for (int i = 0; i < batch_count; i++) {
       guest_watch *watch = batch[i].data.ptr;
       if (watch) watch->ready(watch->user, batch[i].events);

@@ -6,15 +6,13 @@
 #include <fcntl.h>
 #include <linux/if_tun.h>
 #include <net/if.h>
-#include <pthread.h>
-#include <signal.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "guest/boot/boot.h"
 #include "wire/handshake.h"
 
-enum { LENGTH_SIZE = 4, LONGEST_FRAME = 68 * 1024, STACK_SIZE = 64 * 1024 };
+enum { LENGTH_SIZE = 4, LONGEST_FRAME = 68 * 1024 };
 
 /* `wire` keeps its number; each new connection takes the last one's place. */
 static int tap, listener, wire;
@@ -59,19 +57,6 @@ static void *carry_in(void *unused) {
   return unused;
 }
 
-static void start_thread(void *(*run)(void *)) {
-  pthread_t thread;
-  pthread_attr_t attributes;
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, STACK_SIZE);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  if (pthread_create(&thread, &attributes, run, NULL) != 0) guest_die("cannot start a thread");
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  pthread_attr_destroy(&attributes);
-}
-
 void guest_tap_start(void) {
   struct ifreq request = {.ifr_name = "eth0", .ifr_flags = IFF_TAP | IFF_NO_PI};
   tap = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
@@ -79,6 +64,6 @@ void guest_tap_start(void) {
     guest_die("this VMM needs a kernel with tun: %s", strerror(errno));
   listener = guest_vsock_listen(ABX__PORT_FRAMES);
   wire = open("/dev/null", O_RDONLY | O_CLOEXEC);
-  start_thread(carry_in);
-  start_thread(carry_out);
+  if (!guest_start_thread(carry_in) || !guest_start_thread(carry_out))
+    guest_die("cannot start a thread");
 }

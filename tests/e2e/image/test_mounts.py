@@ -22,6 +22,7 @@ def share(module_sandbox):
         "live/edited": "1", "live/replaced": "1", "mixed/.env": "private", "mixed/.env.example": "",
         "mixed/.ssh/config": "private", "mixed/tls.pem": "-----BEGIN PRIVATE KEY-----",
         "mixed/ca.pem": "-----BEGIN CERTIFICATE-----",
+        **{f"spliced/{kind}{i}": "x" for kind in "ab" for i in range(100)},
         **{f"many/{i}": f"{i}\n" for i in range(200)}})
     (folder / "plain").chmod(0o600)
     (folder / "escape").symlink_to("../outside")
@@ -61,6 +62,12 @@ def test_files_arrive_whole(box):
 def test_more_files_than_the_server_keeps_open(box):
     numbers = box.sh("cat /share/many/*").stdout.split()
     assert sorted(map(int, numbers)) == list(range(200))
+
+
+def test_a_command_may_splice_mounted_files_into_its_output(box):
+    """Busybox's cat uses sendfile(), which holds the pipe's lock while the mount answers."""
+    result = box.sh("ls -l /share/spliced >/dev/null; cat /share/spliced/a*; cat /share/spliced/b* >&2")
+    assert result.stdout == result.stderr == "x" * 100
 
 
 def test_guest_root_cannot_write_even_after_a_remount(box, share):
