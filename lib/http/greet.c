@@ -42,7 +42,8 @@ static bool check_name(abx__http_conn *conn, const char *server_name) {
 
 /* The certificate is for the name that has the verdict, whatever the helper says. */
 static void certify(abx__http_conn *conn) {
-  abx__ca *ca = conn->http->spec.ca;
+  const abx__http_spec *spec = &conn->http->spec;
+  abx__ca *ca = spec->ca;
   abx__cur key = ca ? abx__ca_host_key(ca) : (abx__cur){0};
   abx__cur certificate = key.left ? abx__ca_certify(ca, conn->host) : (abx__cur){0};
   if (!certificate.left) {
@@ -53,6 +54,7 @@ static void certify(abx__http_conn *conn) {
   size_t start = abx__message_begin(out, ABX__HTTP_CERTIFICATE, 0);
   abx__buf_blob(out, certificate.at, certificate.left);
   abx__buf_blob(out, key.at, key.left);
+  abx__buf_u8(out, spec->guest_is_emulated && spec->guest_is_emulated(spec->user));
   abx__message_end(out, start);
   conn->tls = true;
   conn->state = ABX__CONN_HANDSHAKING;

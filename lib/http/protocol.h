@@ -36,7 +36,7 @@ enum {
 
 /* From the owner. */
 enum {
-  ABX__HTTP_CERTIFICATE = 32, /* certificate blob, its key blob */
+  ABX__HTTP_CERTIFICATE = 32, /* certificate blob, its key blob, the guest is emulated u8 */
   ABX__HTTP_PASS,             /* no message follows either way, only the connection's own bytes */
   ABX__HTTP_CONTINUE,
   ABX__HTTP_RESPONSE,   /* flags u8, status u16, length u64, reason string, fields */

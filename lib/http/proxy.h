@@ -17,6 +17,9 @@ typedef struct abx__http_spec {
   abx__secrets *secrets;
   const char *extra_roots; /* PEM, or NULL */
   abx__logins *logins;     /* may be NULL */
+  /* Decides which cipher the guest gets. It may be NULL, and is asked only while a guest runs. */
+  bool (*guest_is_emulated)(void *user);
+  void *user;
 } abx__http_spec;
 
 /* NULL when out of memory. */

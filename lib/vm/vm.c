@@ -222,6 +222,8 @@ json_t *abx__vm_describe(const abx__vm *vm) {
 
 bool abx__vm_resumed(const abx__vm *vm) { return vm->resumed; }
 
+bool abx__vm_emulated(const abx__vm *vm) { return !vm->startup.machine.kvm; }
+
 /* ---- Capturing ---- */
 
 static int run_capture(abx__job *job, void *user, abx__error *error) {

@@ -67,6 +67,8 @@ void abx__vm_kill(abx__vm *vm);
 json_t *abx__vm_describe(const abx__vm *vm);
 /* Once ready: whether the guest is the captured one. */
 bool abx__vm_resumed(const abx__vm *vm);
+/* Once the guest runs: whether it does so without KVM. */
+bool abx__vm_emulated(const abx__vm *vm);
 
 typedef struct abx__capture_spec {
   int channel;             /* on which the guest has parked (wire/park.h) */

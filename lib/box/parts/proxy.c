@@ -195,13 +195,19 @@ static void on_refreshed(void *user, const abx__error *error) {
   abx__http_wake(box->http->proxy);
 }
 
+static bool guest_is_emulated(void *user) {
+  const abx_box *box = user;
+  return box->vm && abx__vm_emulated(box->vm);
+}
+
 static void attach(abx_box *box) {
   http_state *part = box->http;
   abx__error error;
   part->secrets->refreshed = on_refreshed;
   part->secrets->user = box;
-  part->proxy = abx__http_new(&(abx__http_spec){box->ctx, box->policy, box->audit, part->ca,
-                                                part->secrets, part->extra_roots, &part->logins});
+  part->proxy =
+      abx__http_new(&(abx__http_spec){box->ctx, box->policy, box->audit, part->ca, part->secrets,
+                                      part->extra_roots, &part->logins, guest_is_emulated, box});
   bool good = part->proxy && publish_placeholders(part);
   if (!good) abx__fail_memory(&error);
   abx__box_step_done(box, good ? NULL : &error);

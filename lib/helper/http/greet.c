@@ -12,6 +12,7 @@ static void refuse(abx__frontend *conn, uint8_t alert, const char *why) {
 
 bool abx__frontend_secure(abx__frontend *conn, abx__cur body) {
   abx__cur certificate = abx__cur_blob(&body), key = abx__cur_blob(&body);
+  bool guest_is_emulated = abx__cur_u8(&body);
   abx__buf *in = &conn->guest.in;
   abx__hello hello;
   const char *why;
@@ -23,7 +24,7 @@ bool abx__frontend_secure(abx__frontend *conn, abx__cur body) {
   abx__buf_free(in);
   *in = hello.record;
   abx__frontends *shared = conn->shared;
-  if (!shared->acceptor) shared->acceptor = abx__tls_acceptor_new(key, true);
+  if (!shared->acceptor) shared->acceptor = abx__tls_acceptor_new(key, guest_is_emulated);
   abx__tls *tls =
       shared->acceptor && !in->bad ? abx__tls_accept(shared->acceptor, certificate, alpn) : NULL;
   if (!tls) {

@@ -66,6 +66,14 @@ def test_its_memory_holds_no_secret_that_was_used(sandbox, authority, origin):
     run.communicate()
 
 
+def test_the_guest_gets_the_cipher_that_suits_its_accelerator(sandbox, authority, origin):
+    box = sandbox.start("cipher", "--no-workspace", "--ca", authority.root,
+                        "--allow", f"api.site.test:443={origin.to['h1']}")
+    wanted = {"kvm": "GCM", "tcg": "CHACHA20"}[box.inspect()["machine"]["accel"]]
+    said = box.exec("curl", "-sSv", "https://api.site.test/").stderr
+    assert wanted in re.search("SSL connection using .*", said)[0]
+
+
 @pytest.mark.parametrize("number, words", [
     pytest.param(signal.SIGKILL, "was killed by signal 9", id="killed"),
     pytest.param(signal.SIGSTOP, "stopped answering", id="stalled", marks=pytest.mark.slow)])

@@ -183,6 +183,13 @@ def test_a_server_with_ed25519_that_splits_its_handshake_and_updates_its_keys(sa
     fresh.close()
 
 
+def test_a_client_that_is_not_emulated_gets_aes_gcm(proxy):
+    context = proxy.context()
+    context.set_ciphers("ECDHE+CHACHA20:ECDHE+AESGCM")
+    with context.wrap_socket(proxy.tcp("h1.site.test"), server_hostname="h1.site.test") as peer:
+        assert "GCM" in peer.cipher()[0]
+
+
 def test_an_address_is_certified_and_verified(proxy):
     assert proxy.request("203.0.113.7").status == 200
 
