@@ -40,11 +40,12 @@ static void on_ended(void *user, const char *fault) {
 
 int main(void) {
   size_t flows = count_flows_that_fit();
-  abx__helper_confine(&(abx__helper_jail){
-      .name = "agentbox-net",
-      .memory = MAX_MEMORY,
-      .descriptors = (unsigned)(flows * ABX__DESCRIPTORS_PER_FLOW + OTHER_DESCRIPTORS),
-      .socket_pairs = true});
+  unsigned descriptors = (unsigned)(flows * ABX__DESCRIPTORS_PER_FLOW + OTHER_DESCRIPTORS);
+  abx__helper_confine(&(abx__helper_jail){.name = "agentbox-net",
+                                          .memory = MAX_MEMORY,
+                                          .descriptors = descriptors,
+                                          .watchable = descriptors - (unsigned)flows,
+                                          .socket_pairs = true});
   OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
   /* The loop is made in the jail, so that libuv does without what the jail refuses. */
   abx_ctx *ctx = abx__ctx_new_bare();
@@ -52,5 +53,6 @@ int main(void) {
   abx__error error = {.text = "cannot make an event loop"};
   if (!ctx || abx__gate_new(ctx, ABX__HELPER_FD, flows, on_ended, NULL, &gate, &error) < 0)
     abx__helper_fail(&error);
+  abx__helper_seal();
   for (;;) uv_run(ctx->loop, UV_RUN_DEFAULT);
 }

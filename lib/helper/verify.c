@@ -98,6 +98,7 @@ int main(void) {
                           .memory = 3 * max_bytes + (1U << 30),
                           .file_size = max_bytes + ABX__RECORD_HEAD * self.walk.max_objects,
                           .descriptors = 4096,
+                          .maps_files = true,
                           .reads = true,
                           .paths = self.places});
   if (abx__git_walk_new(&self.walk, &self.tip, &error) < 0)

@@ -103,6 +103,7 @@ static void confine(const abx__vfs_entry *root) {
   abx__helper_confine(&(abx__helper_jail){.name = "agentbox-mount",
                                           .memory = UINT64_C(4) << 30,
                                           .descriptors = 4096,
+                                          .maps_files = true,
                                           .reads = true,
                                           .paths = (const char *const *)read.data,
                                           .listed = (const char *const *)listed.data,

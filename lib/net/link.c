@@ -7,8 +7,13 @@
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "os/socket.h"
 
 enum { READ_SIZE = 64 * 1024, HIGH_WATER = 1 << 20, FDS_AT_ONCE = 64, CATCH_UP_READS = 16 };
+
+/* Descriptors in flight count against all of the user's processes, and those that wait are the
+ * owner's. An honest helper takes a connection's socket before it uses that id again. */
+enum { MAX_FDS_IN_FLIGHT = 128, MAX_FDS_WAITING = ABX__MAX_FLOWS + 16, RETRY_MS = 2 };
 
 struct abx__net_link {
   abx_ctx *ctx;
@@ -20,6 +25,8 @@ struct abx__net_link {
   abx__buf input, output;
   size_t unfinished; /* where the body of the last message starts, until its length is written */
   abx__buf fds;      /* of ints: to be sent by the owner, or received by the helper */
+  size_t in_flight;  /* descriptors that were sent since the socket was last found empty */
+  abx__timer *retry;
   bool ended;
 };
 
@@ -31,6 +38,7 @@ typedef union fd_room {
 static void end(abx__net_link *link, const char *fault) {
   link->ended = true;
   abx__task_cancel(&link->flush);
+  abx__timer_stop(link->retry);
   abx__watch_set(link->watch, 0);
   link->events->ended(link->user, fault);
 }
@@ -61,8 +69,17 @@ static ssize_t send_with_fds(abx__net_link *link) {
                            .msg_control = &room,
                            .msg_controllen = CMSG_SPACE(count * sizeof(int))};
   ssize_t sent = sendmsg(link->fd, &message, MSG_NOSIGNAL);
+  if (sent > 0) link->in_flight += count;
   while (sent > 0 && count--) close(abx__net_link_take(link));
   return sent;
+}
+
+/* Only the kernel's word shows that the helper has taken what was sent. */
+static bool may_send_fds(abx__net_link *link) {
+  if (link->in_flight + FDS_AT_ONCE <= MAX_FDS_IN_FLIGHT) return true;
+  if (abx__socket_queued(link->fd) > 0) return false;
+  link->in_flight = 0;
+  return true;
 }
 
 static void flush(void *user) {
@@ -73,17 +90,24 @@ static void flush(void *user) {
     end(link, "could not be written to, for lack of memory");
     return;
   }
-  ssize_t sent = output->len == 0 ? 0
-                 : link->fds.len && !link->events->is_helper
-                     ? send_with_fds(link)
-                     : send(link->fd, output->data, output->len, MSG_NOSIGNAL);
+  bool has_fds = link->fds.len && !link->events->is_helper;
+  if (has_fds && link->fds.len > MAX_FDS_WAITING * sizeof(int)) {
+    end(link, "does not take the sockets that it asks for");
+    return;
+  }
+  bool waits = has_fds && !may_send_fds(link);
+  if (waits) abx__timer_start(link->retry, RETRY_MS);
+  ssize_t sent = output->len == 0 || waits ? 0
+                 : has_fds                 ? send_with_fds(link)
+                           : send(link->fd, output->data, output->len, MSG_NOSIGNAL);
   if (sent < 0 && errno != EAGAIN && errno != EINTR) {
     end(link, errno == EPIPE || errno == ECONNRESET ? NULL : "could not be written to");
     return;
   }
   if (sent > 0) abx__buf_consume(output, (size_t)sent);
   bool reads = link->events->is_helper || !abx__net_link_congested(link);
-  abx__watch_set(link->watch, (reads ? UV_READABLE : 0) | (output->len ? UV_WRITABLE : 0));
+  abx__watch_set(link->watch,
+                 (reads ? UV_READABLE : 0) | (output->len && !waits ? UV_WRITABLE : 0));
   if (output->len == 0 && link->events->drain) link->events->drain(link->user);
 }
 
@@ -136,13 +160,16 @@ void abx__net_link_catch_up(abx__net_link *link) {
 abx__net_link *abx__net_link_new(abx_ctx *ctx, int fd, const abx__net_link_events *events,
                                  void *user) {
   abx__net_link *link = malloc(sizeof *link);
-  abx__watch *watch = link ? abx__watch_new(ctx, fd, on_ready, link) : NULL;
+  abx__timer *retry = link ? abx__timer_new(ctx, flush, link) : NULL;
+  abx__watch *watch = retry ? abx__watch_new(ctx, fd, on_ready, link) : NULL;
   if (!watch) {
+    abx__timer_free(retry);
     free(link);
     close(fd);
     return NULL;
   }
-  *link = (abx__net_link){.ctx = ctx, .fd = fd, .events = events, .user = user, .watch = watch};
+  *link = (abx__net_link){
+      .ctx = ctx, .fd = fd, .events = events, .user = user, .watch = watch, .retry = retry};
   abx__watch_set(watch, UV_READABLE);
   return link;
 }
@@ -151,6 +178,7 @@ void abx__net_link_free(abx__net_link *link) {
   if (!link) return;
   while (link->fds.len) close(abx__net_link_take(link));
   abx__task_cancel(&link->flush);
+  abx__timer_free(link->retry);
   abx__watch_free(link->watch);
   close(link->fd);
   abx__buf_free(&link->input);

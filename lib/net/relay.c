@@ -8,6 +8,9 @@
 #include "core/fs.h"
 
 enum { CHUNK = 64 * 1024, CHUNKS_PER_WAKEUP = 4 };
+/* More than an honest helper's socket holds. Another could go on writing, and so hold up the loop.
+ */
+enum { LAST_CHUNKS = 64 };
 
 typedef struct side {
   abx__relay *relay;
@@ -134,7 +137,8 @@ void abx__relay_counts(const abx__relay *relay, uint64_t *sent, uint64_t *receiv
 
 void abx__relay_drain(abx__relay *relay, bool reset) {
   write_unsent(&relay->server);
-  while (may_read(&relay->guest) && copy_chunk(&relay->guest)) continue;
+  for (int i = 0; i < LAST_CHUNKS && may_read(&relay->guest) && copy_chunk(&relay->guest); i++)
+    continue;
   if (reset) relay->guest.failed = true;
 }
 

@@ -1,11 +1,11 @@
 /* Joins each of the guest's TCP flows to the socket that the owner sends for it. libslirp uses the
  * socket of a raw connection itself. For one of an HTTP rule, a frontend stands between them. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
 #include "core/fs.h"
 #include "helper/net/gate.h"
+#include "os/helper_jail.h"
 
 typedef struct abx__gate_connection {
   abx__gate *gate;
@@ -79,9 +79,9 @@ static int start_frontend(connection *self, int owner) {
 
 static void accept_flow(connection *self, bool is_http) {
   self->is_http = is_http;
-  self->socket = abx__net_link_take(self->gate->link);
-  if (!self->flow) return;
-  int fd = fcntl(self->socket, F_DUPFD_CLOEXEC, 0);
+  int fd = abx__net_link_take(self->gate->link);
+  self->socket = abx__helper_copy(fd);
+  if (!self->flow || self->socket < 0) abx__close(&fd);
   if (fd >= 0 && is_http) fd = start_frontend(self, fd);
   if (fd >= 0)
     abx__flow_accept(self->flow, fd);

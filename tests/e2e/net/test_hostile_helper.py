@@ -1,8 +1,11 @@
 """A network helper that was taken over can do nothing that the guest could not."""
 import base64
+import contextlib
 import json
+import re
 import socket
 import ssl
+from pathlib import Path
 
 import pytest
 
@@ -180,6 +183,22 @@ def test_it_cannot_hide_an_upload_or_write_to_the_terminal(box, link, origin):
     assert record["sent"] == 5000 and "\x1b" not in record["reason"]
 
 
+def test_it_cannot_pile_up_descriptors_by_not_taking_them(sandbox):
+    """Those in flight count against all of the user's processes, and the rest against the owner."""
+    box = TakenOver(sandbox, "deaf", *BUSYBOX, "--allow", FREE)
+    with socket.socket(fileno=box.next_descriptor()) as peer:
+        peer.sendall(wire.lookup(FREE))
+        address = next(body[1:5] for kind, _, body in iter(wire.Messages(peer).read, None)
+                       if kind == wire.ANSWER)
+        with contextlib.suppress(ConnectionError):
+            peer.sendall((wire.connect(address, 443) + message(wire.ENDED, b"\1")) * 2500)
+        ends = wait_until(lambda: [each for each in box.audit("box") if each["event"] == "helper"])
+        about = Path(f"/proc/self/fdinfo/{peer.fileno()}").read_text()
+    assert int(re.findall(r"scm_fds: (\d+)", about)[0]) <= 128
+    assert "does not take the sockets" in ends[0]["error"]
+    assert box.next_link().resolve(FREE) == address
+
+
 def test_nonsense_on_the_link_ends_the_helper_and_at_last_the_network(sandbox):
     box = TakenOver(sandbox, "nonsense", *BUSYBOX)
     for nonsense in [message(200), b"\1\0\0\0\0\xff\xff\xff\xff", message(wire.ENDED, b"\0", 7),
@@ -194,3 +213,19 @@ def test_nonsense_on_the_link_ends_the_helper_and_at_last_the_network(sandbox):
     assert all("makes no sense" in report for report in reports())
     assert ["no network" in report for report in reports()] == [False] * 5 + [True]
     assert box.sh("echo fine").stdout == "fine\n"
+
+
+def test_an_honest_one_gets_the_sockets_of_a_burst_of_connections(sandbox):
+    box = sandbox.start("box", "--no-workspace", "--allow", FREE)
+    assert box.exec("python3", "-ISc", f"""if True:
+        import socket
+        address = socket.gethostbyname(b"{FREE}"), 443
+        peers = [socket.socket() for _ in range(600)]
+        for peer in peers:
+            peer.setblocking(False)
+            peer.connect_ex(address)
+        for peer in peers:
+            peer.setblocking(True)
+            peer.send(b"G")
+        print("connected")""").stdout == "connected\n"
+    assert not [each for each in box.audit("box") if each["event"] == "helper"]

@@ -160,6 +160,9 @@ class TakenOver(Box):
         sandbox.host(BUILD / "tests/agentbox-swapped", "run", "-d", "--name", name, *options,
                      env={"SWAP_HELPER_network": str(program), **(env or {})})
 
-    def next_link(self):
+    def next_descriptor(self):
         with self.listener.accept()[0] as peer:
-            return Link(socket.recv_fds(peer, 1, 1)[1][0])
+            return socket.recv_fds(peer, 1, 1)[1][0]
+
+    def next_link(self):
+        return Link(self.next_descriptor())

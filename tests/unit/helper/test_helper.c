@@ -53,16 +53,20 @@ static void assert_it_can(const test_env *env, char kind, const char *expected) 
   assert_string_equal(list, expected);
 }
 
-static void a_plain_jail_allows_nothing(void **state) { assert_it_can(*state, 'n', "done "); }
+static void a_plain_jail_allows_nothing(void **state) { assert_it_can(*state, 'n', "copy done "); }
+
+static void one_that_polls_watches_no_file_twice(void **state) {
+  assert_it_can(*state, 'p', "watch copy done ");
+}
 
 static void a_reader_reads_only_its_folders(void **state) {
   if (abx__landlock_version() == 0) skip();
-  assert_it_can(*state, 'r', "read-inside stat done ");
+  assert_it_can(*state, 'r', "read-inside stat copy done ");
 }
 
 static void one_that_dials_gets_no_unix_socket(void **state) {
   if (abx__landlock_version() == 0) skip();
-  assert_it_can(*state, 'd', "read-inside stat ip-socket stream-pair thread done ");
+  assert_it_can(*state, 'd', "read-inside stat ip-socket stream-pair copy thread done ");
 }
 
 static void on_ended(void *user, const abx__error *how) {
@@ -126,6 +130,7 @@ int main(int argc, char **argv) {
   setenv("SWAP_HELPER_probe", path, 1);
   const struct CMUnitTest tests[] = {
       env_test(a_plain_jail_allows_nothing),
+      env_test(one_that_polls_watches_no_file_twice),
       env_test(a_reader_reads_only_its_folders),
       env_test(one_that_dials_gets_no_unix_socket),
       env_test(its_end_is_reported),
