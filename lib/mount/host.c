@@ -63,14 +63,25 @@ static void stat_generated(const abx__vfs_entry *vfs_entry, abx__mount_stat *out
   out->info.links = 1;
 }
 
+bool abx__mount_is_hidden(const abx__mount_options *options, const char *path) {
+  for (const char *const *hidden = options->hidden; hidden && *hidden; hidden++)
+    if (abx__path_within(path, *hidden)) return true;
+  return false;
+}
+
+bool abx__mount_holds_hidden(const abx__mount_options *options, const char *folder) {
+  for (const char *const *hidden = options->hidden; hidden && *hidden; hidden++)
+    if (abx__path_within(*hidden, folder)) return true;
+  return false;
+}
+
 static bool is_shown(const abx__mount_options *options, const char *path,
                      const abx__file_status *info, bool reading) {
   uint32_t mode = info->mode;
   if (!S_ISDIR(mode) && !S_ISREG(mode) && !S_ISLNK(mode)) return false;
   uint32_t everyone = S_ISDIR(mode) ? 05 : 04;
   if (options->public_only && (mode & everyone) != everyone) return false;
-  for (const char *const *hidden = options->hidden; hidden && *hidden; hidden++)
-    if (abx__path_within(path, *hidden)) return false;
+  if (abx__mount_is_hidden(options, path)) return false;
   const char *name =
       options->workspace ? abx__path_beneath(path + 1, options->workspace + 1) : NULL;
   if (name && abx__ignores_judge(&options->secrets->excluded, name, S_ISDIR(mode)) == ABX__EXCLUDED)
@@ -99,7 +110,7 @@ static int open_node(const abx__mount_options *options, const abx__mount_node *n
                      char path[PATH_MAX], abx__mount_stat *out) {
   *out = (abx__mount_stat){0};
   ABX__TRY(host_path(node, path));
-  if (options->before_use) options->before_use(abx__mount_entry_of(node));
+  if (options->before_use) options->before_use(abx__mount_entry_of(node), path);
   abx__mount_options rules = rules_for(options, abx__mount_entry_of(node)->is_personal);
   int fd = open_shown(&rules, path, flags, out);
   if (fd < 0) return fd == -ENOENT ? -ESTALE : fd;
@@ -142,7 +153,7 @@ int abx__mount_stat_node(const abx__mount_options *options, const abx__mount_nod
 int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_node *node,
                            abx__mount_folder *out) {
   out->vfs_entry = node->vfs_entry;
-  out->is_personal = abx__mount_entry_of(node)->is_personal;
+  out->nearest = abx__mount_entry_of(node);
   out->fd = -1;
   if (node->type != S_IFDIR) return -ENOTDIR;
   if (is_generated(node->vfs_entry)) return 0;
@@ -157,7 +168,7 @@ int abx__mount_folder_open(const abx__mount_options *options, const abx__mount_n
 static int find_entry(const abx__mount_options *options, const abx__vfs_entry *vfs_entry,
                       abx__mount_stat *out) {
   if (vfs_entry->kind == ABX__VFS_HIDDEN) return -ENOENT;
-  if (vfs_entry->host && options->before_use) options->before_use(vfs_entry);
+  if (vfs_entry->host && options->before_use) options->before_use(vfs_entry, vfs_entry->host);
   int fd = vfs_entry->host ? open_shown(options, vfs_entry->host, ABX__O_HANDLE, out) : -ENOENT;
   if (fd >= 0) close(fd);
   uint32_t type = vfs_entry->kind == ABX__VFS_FOLDER ? S_IFDIR : S_IFREG;
@@ -176,13 +187,15 @@ int abx__mount_folder_find(const abx__mount_options *options, const abx__mount_f
     return -EINVAL;
   const abx__vfs_entry *vfs_entry = abx__vfs_child(folder->vfs_entry, name);
   abx__mount_options rules =
-      rules_for(options, vfs_entry ? vfs_entry->is_personal : folder->is_personal);
+      rules_for(options, (vfs_entry ? vfs_entry : folder->nearest)->is_personal);
   if (vfs_entry) return find_entry(&rules, vfs_entry, out);
   if (folder->fd < 0) return -ENOENT;
   char path[PATH_MAX];
   if (strlen(name) > NAME_MAX || abx__path(path, NULL, "%s/%s", folder->path, name) < 0)
     return -ENAMETOOLONG;
   ABX__TRY(stat_at(folder->fd, name, out));
+  if (options->before_use && abx__mount_holds_hidden(options, folder->path))
+    options->before_use(folder->nearest, path);
   if (folder->vfs_entry && folder->vfs_entry->links_only && !S_ISLNK(out->info.mode))
     return -ENOENT;
   if (!out->info.is_mount_root) return is_shown(&rules, path, &out->info, false) ? 0 : -ENOENT;

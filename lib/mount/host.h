@@ -19,10 +19,15 @@ typedef struct abx__mount_stat {
 /* A folder, for the length of one request. */
 typedef struct abx__mount_folder {
   const abx__vfs_entry *vfs_entry;
-  bool is_personal;
-  int fd; /* -1 if it has no host side */
+  const abx__vfs_entry *nearest; /* that, or the one that it lies beneath */
+  int fd;                        /* -1 if it has no host side */
   char path[PATH_MAX];
 } abx__mount_folder;
+
+/* Whether one of the options' hidden paths is `path`, or lies above it. */
+bool abx__mount_is_hidden(const abx__mount_options *options, const char *path);
+/* Whether one lies beneath `folder`. */
+bool abx__mount_holds_hidden(const abx__mount_options *options, const char *folder);
 
 /* The entry that a node is, or is nearest beneath. */
 const abx__vfs_entry *abx__mount_entry_of(const abx__mount_node *node);

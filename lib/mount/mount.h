@@ -37,8 +37,9 @@ typedef struct abx__mount_options {
   size_t max_nodes;          /* 0: ABX__MOUNT_MAX_NODES */
   abx__mount_search search;
   abx__buf *journal; /* NULL, or gets what follows on abx__mount_save() as lookups change */
-  void (*before_use)(const abx__vfs_entry *entry); /* of its `host`; may be NULL */
-  abx__mount_secrets *secrets;                     /* the server sets it, in its own copy */
+  /* Of a path that is the entry's `host`, or lies beneath it. May be NULL. */
+  void (*before_use)(const abx__vfs_entry *entry, const char *path);
+  abx__mount_secrets *secrets; /* the server sets it, in its own copy */
 } abx__mount_options;
 
 typedef struct abx__mount abx__mount;

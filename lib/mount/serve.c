@@ -1,12 +1,11 @@
 /* Runs the mount server in its helper, which can read the mount's roots and nothing else. */
 #include "mount/serve.h"
 
-#include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/fs.h"
 #include "loop/helper.h"
+#include "mount/grants.h"
 #include "mount/setup.h"
 #include "os/helper_jail.h"
 
@@ -51,68 +50,6 @@ const char *abx__mount_ask_tracked_name(const char *path) {
   if (abx__read_full(ANSWERS, &offset, sizeof offset) != sizeof offset) abx__helper_exit(0);
   return offset ? path + offset : NULL;
 }
-
-/* ---- The jail -------------------------------------------------------------------------------- */
-
-/* Landlock allows a file and not its name, so one that takes its place needs a new jail. */
-typedef struct granted {
-  dev_t device;
-  ino_t inode;
-} granted;
-
-static granted *grants; /* by the entry's number */
-
-static bool look_at(const abx__vfs_entry *entry, granted *out) {
-  struct stat status;
-  if (lstat(entry->host, &status) < 0) return false;
-  *out = (granted){status.st_dev, status.st_ino};
-  return true;
-}
-
-static void check_grant(const abx__vfs_entry *entry) {
-  granted now, *then = &grants[entry->number];
-  if (look_at(entry, &now) && (now.device != then->device || now.inode != then->inode))
-    abx__mount_give_way(ABX__MOUNT_RENEW);
-}
-
-static uint32_t last_number(const abx__vfs_entry *entry) {
-  uint32_t last = entry->number;
-  for (const abx__vfs_entry *child = entry->children; child; child = child->next) {
-    uint32_t number = last_number(child);
-    if (number > last) last = number;
-  }
-  return last;
-}
-
-static void gather_roots(const abx__vfs_entry *entry, abx__buf *read, abx__buf *listed) {
-  if (entry->host) {
-    look_at(entry, &grants[entry->number]);
-    abx__buf_add(entry->links_only ? listed : read, (const void *)&entry->host, sizeof entry->host);
-  }
-  for (const abx__vfs_entry *child = entry->children; child; child = child->next)
-    gather_roots(child, read, listed);
-}
-
-static void confine(const abx__vfs_entry *root) {
-  static const char *const end = NULL;
-  abx__buf read = {0}, listed = {0};
-  if ((grants = calloc(last_number(root) + 1, sizeof *grants))) gather_roots(root, &read, &listed);
-  abx__buf_add(&read, (const void *)&end, sizeof end);
-  abx__buf_add(&listed, (const void *)&end, sizeof end);
-  if (!grants || read.bad || listed.bad) abx__helper_fail(&(abx__error){.text = "out of memory"});
-  abx__helper_confine(&(abx__helper_jail){.name = "agentbox-mount",
-                                          .memory = UINT64_C(4) << 30,
-                                          .descriptors = 4096,
-                                          .maps_files = true,
-                                          .reads = true,
-                                          .paths = (const char *const *)read.data,
-                                          .listed = (const char *const *)listed.data,
-                                          .refuses_links = true});
-  abx__buf_free(&read);
-  abx__buf_free(&listed);
-}
-
-/* ---- Serving --------------------------------------------------------------------------------- */
 
 typedef struct server {
   abx__mount *mount;
@@ -161,9 +98,9 @@ _Noreturn void abx__mount_serve(void) {
   static abx__mount_options options;
   abx__error error;
   if (abx__mount_setup_read(SETUP, &options, &error) < 0) abx__helper_fail(&error);
-  confine(options.root);
+  abx__mount_confine(&options);
   options.journal = &self.journal;
-  options.before_use = check_grant;
+  options.before_use = abx__mount_check_grant;
   if (!(self.mount = abx__mount_new(&options))) end_with(ABX__MOUNT_FAILED, "out of memory");
   load_state(&self);
   /* Each reply is sent before the next request is read, so a guest that reads nothing grows

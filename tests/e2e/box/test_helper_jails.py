@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from sandbox import AGENTBOX, BUILD, free_port
+from sandbox import AGENTBOX, BUILD, free_port, write_files
 
 
 def what_it_could_do(sandbox, role, *words, program=None):
@@ -19,6 +19,15 @@ def what_it_could_do(sandbox, role, *words, program=None):
 def test_a_mount_server_reaches_only_its_roots(sandbox, program):
     assert what_it_could_do(sandbox, "mount", "run", "--image", "busybox", "--no-workspace",
                             "--", "true", program=program) == []
+
+
+def test_a_mount_server_reads_no_secrets_file_and_no_state_beneath_its_roots(sandbox):
+    write_files(sandbox.root, {"project/keys/plain": "plain", "project/keys/secret": "value-1234",
+                               "state/data/canary": "canary"})
+    policy = sandbox.policy(f"""return {{ mounts = {{ ["/all"] = "{sandbox.root}" }}, secrets = {{
+        KEY = {{ hosts = {{ "a.test" }}, from = {{ file = "{sandbox.project}/keys/secret" }} }} }} }}""")
+    assert what_it_could_do(sandbox, "mount", "run", "--image", "busybox", "--no-workspace",
+                            "--policy", policy, "--", "true") == []
 
 
 def test_the_helpers_that_read_a_guests_work_reach_nothing(sandbox):

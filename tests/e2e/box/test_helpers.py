@@ -87,6 +87,22 @@ def test_a_mounted_file_or_folder_may_be_replaced_any_number_of_times(sandbox, s
         assert box.sh(f"cat /lone /share/{turn}").stdout == f"{turn}\nhere\n"
 
 
+def test_files_that_appear_beside_hidden_ones_are_served_and_searched(sandbox, share):
+    policy = sandbox.policy(f"""return {{ mounts = {{ ["/all"] = "{sandbox.root}" }}, secrets = {{
+        KEY = {{ hosts = {{ "a.test" }}, from = {{ file = "{share}/a/first" }} }} }} }}""")
+    box = sandbox.start("box", *BUSYBOX, "--policy", policy)
+    assert box.sh("cd /all/share; ls a; cat a/* b/*").stdout == "second\nsecond\nthird\n"
+    for turn in range(8):
+        write_files(sandbox.root, {f"share/a/{turn}": "a\n", f"share/{turn}/new": "b\n",
+                                   "next": f"{turn}\n"})
+        (sandbox.root / "next").rename(sandbox.root / "lone")
+        assert box.sh(f"cd /all; cat share/a/{turn} share/{turn}/new").stdout == "a\nb\n"
+        wait_until(lambda turn=turn: box.sh("cat /all/lone").stdout == f"{turn}\n")
+    write_files(share, {"a/notes": "ghp_" + "a1B2c3D4e5F6" * 3})
+    assert box.sh("cat /all/share/a/notes /all/share/a/first", status=1).stdout == ""
+    assert not [each for each in box.audit("box") if each["event"] == "helper"]
+
+
 def test_a_server_that_talks_nonsense_cannot_harm_its_owner(sandbox):
     result = sandbox.host(BUILD / "tests/agentbox-swapped", "run", *BUSYBOX, "--", "true",
                           status=125, env={"SWAP_HELPER_mount": str(BUILD / "tests/lying_mount")})

@@ -21,12 +21,17 @@ void __wrap_abx__helper_confine(const abx__helper_jail *jail) {
   snprintf(variables, sizeof variables, "/proc/%d/environ", owner);
   snprintf(project, sizeof project, "/proc/%d/cwd", owner);
   int project_fd = open(project, O_PATH);
+  bool has_keys = faccessat(project_fd, "keys", F_OK, 0) == 0;
   __real_abx__helper_confine(jail);
+  /* Where the project has this folder, only the helper that serves it is taken over. */
+  if (has_keys && openat(project_fd, "keys/plain", O_RDONLY) < 0) return;
   fputs("it could [ ", stderr);
   note("read-the-owner", open(variables, O_RDONLY) >= 0);
   note("read-passwd", open("/etc/passwd", O_RDONLY) >= 0);
   note("read-hosts", open("/etc/hosts", O_RDONLY) >= 0);
   note("read-git-config", openat(project_fd, ".git/config", O_RDONLY) >= 0);
+  note("read-secret", openat(project_fd, "keys/secret", O_RDONLY) >= 0);
+  note("read-state", openat(project_fd, "../state/data/canary", O_RDONLY) >= 0);
   note("create", open("/tmp", O_TMPFILE | O_WRONLY, 0600) >= 0);
   note("ip-socket", socket(AF_INET, SOCK_STREAM, 0) >= 0);
   note("unix-socket", socket(AF_UNIX, SOCK_STREAM, 0) >= 0);
