@@ -15,6 +15,11 @@
 #include "workspace/copy_in/dependencies.h"
 #include "workspace/file/beneath.h"
 
+/* Where pip, conda and virtualenvwrapper keep an environment's logins and variables. */
+static const char settings_files[] =
+    "pip.conf\n.condarc\ncondarc\ncondarc.d\n.mambarc\n**/conda-meta/state\n"
+    "**/activate.d/env_vars.*\n**/bin/postactivate\n";
+
 /* Gives the type of what is there, or 0 if there is nothing or the way there has a link. */
 static mode_t locate(const char *root, const char *name, char out[PATH_MAX]) {
   char folder[PATH_MAX], real[PATH_MAX];
@@ -123,6 +128,8 @@ int abx__dependencies_lay_out(abx__dependencies *self, const abx_box *box, abx__
   if (rc < 0 || tree->bad || image->bad) return abx__fail_memory(error);
   set_owner(tree->root, &box->plan);
   ABX__TRY(abx__scan_add_lists(&self->excluded, &box->settings.workspace, error));
+  ABX__TRY(abx__ignores_add(&self->excluded, ABX__RULES_EXCLUDE, "", "", settings_files,
+                            strlen(settings_files), error));
   options->workspace = box->workspace->root;
   options->excluded = abx__cur_of(self->excluded.encoded.data, self->excluded.encoded.len);
   return 0;

@@ -37,7 +37,7 @@ enum { MAX_RECORD = 16 * 1024 * 1024 };
 typedef struct finder {
   abx__scan *scan;
   abx__ignores usual, files, records, own; /* as `include` patterns */
-  json_t *found, *whole;                   /* the list; the set of entered folders that are in it */
+  json_t *found, *whole; /* the list; its entered folders, true if they have sources */
   abx__error *error;
 } finder;
 
@@ -105,10 +105,11 @@ static int add(finder *self, const char *path) {
                              : abx__ignores_add_dependency(&self->scan->rules, path, self->error);
 }
 
-static bool is_in_whole_folder(const finder *self, const char *path) {
-  for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
-    if (json_object_getn(self->whole, path, (size_t)(slash - path))) return true;
-  return false;
+static const json_t *whole_folder_of(const finder *self, const char *path) {
+  const json_t *found = NULL;
+  for (const char *slash = path; !found && (slash = strchr(slash, '/')); slash++)
+    found = json_object_getn(self->whole, path, (size_t)(slash - path));
+  return found;
 }
 
 static bool is_mark(const char *name) {
@@ -136,19 +137,30 @@ static bool holds_own_folder(const abx__scan *scan, size_t index) {
   return false;
 }
 
+/* A file such as .gitkeep only holds the folder's place. */
+static bool holds_sources(const abx__scan *scan, size_t index) {
+  const char *folder = scan->items[index].path;
+  for (const abx__scanned *item = &scan->items[index];
+       item < scan->items + scan->count && abx__path_within(item->path, folder); item++)
+    if (S_ISREG(item->status.st_mode) && *abx__last_name(item->path) != '.') return true;
+  return false;
+}
+
 /* The scan enters a folder whose content is ignored, or in which git tracks a file. */
 static int consider_entered(finder *self, size_t index) {
   const char *path = self->scan->items[index].path;
   bool is_build = is_build_folder(self, path);
   if (!(is_named(self, path) ||
         ((is_build || is_marked(self, path)) && !holds_tracked_mark(self->scan, index))) ||
-      is_in_whole_folder(self, path) ||
+      whole_folder_of(self, path) ||
       abx__ignores_judge(&self->scan->rules, path, true) == ABX__INCLUDED ||
       !abx__ignores_cover_content(&self->scan->rules, path) || holds_own_folder(self->scan, index))
     return 0;
-  if (json_object_set_nocheck(self->whole, path, json_true()) < 0)
+  /* A new file beside tracked ones may be work, so only what is installed there is kept back. */
+  bool is_mixed = !is_build && holds_sources(self->scan, index);
+  if (json_object_set_nocheck(self->whole, path, json_boolean(is_mixed)) < 0)
     return abx__fail_memory(self->error);
-  return is_build ? lend(self, path) : add(self, path);
+  return is_build || is_mixed ? lend(self, path) : add(self, path);
 }
 
 static int each_folder(finder *self, const char *folder,
@@ -187,7 +199,10 @@ static int consider_ignored(finder *self, const char *path, const abx__ignores *
 /* What is ignored directly in a named folder counts too, as vendor/bundle does. */
 static int consider_passed(finder *self, const char *path, uint32_t mode) {
   char parent[PATH_MAX];
-  if (is_in_whole_folder(self, path)) return 0;
+  const json_t *whole = whole_folder_of(self, path);
+  if (json_is_true(whole))
+    return abx__ignores_add_dependency(&self->scan->rules, path, self->error);
+  if (whole) return 0;
   if (S_ISLNK(mode)) return is_named(self, path) ? add(self, path) : 0;
   if (S_ISREG(mode) && is_listed(&self->records, path, false))
     return admits_record(self, path) ? lend(self, path) : 0;

@@ -51,7 +51,9 @@ local globs_by_reason = {
   ["Python runs it when it starts"] = {
     "**/sitecustomize.py", "**/usercustomize.py", "**/site-packages/*.pth",
   },
-  ["boxes would borrow the ignored files beside it"] = { "**/pyvenv.cfg", "**/conda-meta/**" },
+  ["boxes would borrow the ignored files beside it"] = {
+    "**/pyvenv.cfg", "**/conda-meta/**", "**/CMakeCache.txt", "**/meson-private/**",
+  },
   ["it is an agentbox policy"] = { "**/agentbox.lua" },
 }
 

@@ -81,7 +81,9 @@ def test_they_act_as_the_boxs_own_files_and_never_come_back(sandbox):
 def test_credentials_and_excluded_files_stay_hidden(sandbox):
     install(sandbox)
     hidden = {"node_modules/a/.npmrc": "_authToken=x", "py/.env": "A=b", "php/vendor/t.php": TOKEN,
-              "node_modules/a/lib/x.db": "", "node_modules/private/x": ""}
+              "node_modules/a/lib/x.db": "", "node_modules/private/x": "",
+              "py/pip.conf": "", "py/.condarc": "", "py/conda-meta/state": "",
+              "py/etc/conda/activate.d/env_vars.sh": ""}
     sandbox.write(hidden)
     write_files(sandbox.root, {"elsewhere/file": ""})
     (sandbox.project / "php/node_modules").symlink_to(sandbox.root / "elsewhere")
@@ -199,6 +201,15 @@ def test_a_mark_from_someone_else_does_not_make_a_folder_an_environment(sandbox)
     sandbox("run", "--name", "box", *BUSYBOX, "--", "sh", "-c",
             "mkdir -p new/conda-meta && touch new/pyvenv.cfg new/conda-meta/history")
     assert [bool(file["risks"]) for file in sandbox.json("diff", "box")] == [True, True]
+
+
+def test_new_sources_beside_tracked_ones_come_back(sandbox):
+    sandbox.commit({"deps/own/a.c": ""})
+    sandbox.commit({".gitignore": "deps/\n"})
+    sandbox.write({"deps/installed/b.c": "b\n", "deps/own/built": "c\n"})
+    ran = sandbox("run", "--name", "box", "--", "sh", "-ec", """cat deps/*/b*
+        echo edit | tee deps/own/new.c deps/own/built >deps/installed/b.c; git add -f deps""")
+    assert ran.stdout == "b\nc\n" and changed(sandbox, "box") == ["deps/own/new.c"]
 
 
 def test_a_folder_that_is_moved_out_of_them_comes_back_whole(sandbox):
