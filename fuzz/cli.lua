@@ -8,6 +8,9 @@ local api = require "agentbox.api"
 local audit = require "agentbox.cli.verbs.network.audit"
 local errors = require "agentbox.errors"
 local formats = require "agentbox.profiles.lib.formats"
+local History = require "agentbox.cli.report.history"
+local records = require "agentbox.cli.records"
+local report = require "agentbox.cli.report.page"
 local toml = require "agentbox.profiles.lib.toml"
 local loop = require "agentbox.loop"
 local page = require "agentbox.cli.review.page"
@@ -25,7 +28,10 @@ for module, functions in pairs {
   [ui] = { write = function(data) shown[#shown + 1] = data end, say = function() end },
   [loop] = { spawn = function() return { join = function() return false end } end },
   [api] = {
-    call = function(name, ...) return name == "audit_log" and { path = LOG } or call(name, ...) end,
+    call = function(name, ...)
+      if name == "redact" then return (...) end -- it has a fuzzer of its own
+      return name == "audit_log" and { path = LOG } or call(name, ...)
+    end,
   },
 } do
   for name, replacement in pairs(functions) do module[name] = replacement end
@@ -40,6 +46,15 @@ local function check_audit()
   shown = {}
   audit.run { "box" }
   for _, line in ipairs(shown) do assert_printable(assert(line:match("^(.*)\n$"))) end
+end
+
+---The page has the same scripts whatever the log says, and no tag that could load anything.
+local function check_report()
+  local history = History.new()
+  local log <close> = records.open(LOG)
+  for record in records.each(log) do history:add(record) end
+  local html = report.render(history, { files = {}, patches = {} })
+  assert(select(2, html:gsub("</?script", "")) == 4 and not html:find("<img"))
 end
 
 local function check_learning()
@@ -88,6 +103,7 @@ return function(input)
     local log <close> = assert(io.open(LOG, "wb"))
     assert(log:write(input):flush())
     check_audit()
+    check_report()
     check_learning()
   else
     check_review(input)

@@ -729,6 +729,11 @@ ABX_API int32_t abx_discard(abx_ctx *ctx, const char *name, abx_op **out);
 ABX_API int32_t abx_audit_logs(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Result: path, of the audit log of the newest box called `name`, even a removed one. */
 ABX_API int32_t abx_audit_log(abx_ctx *ctx, const char *name, abx_op **out);
+/* Overwrites with asterisks what looks like a credential, as the audit log does for arguments.
+ * Options:
+ *   text: bytes!  what is to be shared
+ * Result: text, of the same length. */
+ABX_API int32_t abx_redact(abx_ctx *ctx, const abx_value *options, abx_op **out);
 /* Checks whether this host can run boxes.
  * Options:
  *   prepare: bool   also get the kernel and build the default template

@@ -61,6 +61,7 @@ const abx__method abx__boxes_methods[] = {
     {"discard", "name:string!", ABX__NEEDS_NO_BOX, abx__method_discard},
     {"audit_log", "name:string!", ABX__NEEDS_NO_BOX, abx__method_audit_log},
     {"audit_logs", "name:string", ABX__NEEDS_NO_BOX, abx__method_audit_logs},
+    {"redact", "text:bytes!", ABX__NEEDS_NO_BOX, abx__method_redact},
     {"prune", "builds:bool cache:bool work:bool dry_run:bool older_than_ms:int only:string",
      ABX__NEEDS_NO_BOX, abx__method_prune},
     {"disk_usage", "", ABX__NEEDS_NO_BOX, abx__method_disk_usage},

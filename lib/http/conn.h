@@ -33,7 +33,7 @@ struct abx__http {
   abx__roots *roots;
   abx__policy_watcher watcher;
   abx__list conns, mcp_processes;
-  size_t exchanges, extra_upstreams, buffered, buffered_heads, answers_in_flight;
+  size_t exchanges, extra_upstreams, buffered, buffered_heads, answers_in_flight, model_bytes;
 };
 
 typedef struct abx__exchange abx__exchange;
@@ -146,7 +146,8 @@ struct abx__exchange {
   abx__headers guest_fields, secret_fields;
   abx__buf path;
   abx__filter filter;
-  struct abx__mcp_call *mcp; /* or NULL */
+  struct abx__model_reader *model; /* if the answer is a model's */
+  struct abx__mcp_call *mcp;       /* or NULL */
   size_t charged, heads_charged, trailers_checked;
   uint64_t changes_masked;
   unsigned tries;
@@ -196,6 +197,10 @@ void abx__exchange_fail(abx__exchange *exchange, const char *why);
 void abx__exchange_reply(abx__exchange *exchange, abx__reply *reply);
 void abx__exchange_note_error(abx__exchange *exchange, const char *why);
 void abx__exchange_audit(const abx__exchange *exchange);
+
+/* Around the answer, if `model_formats` says that it is a model's. The end writes its records. */
+void abx__model_log_begin(abx__exchange *exchange);
+void abx__model_log_end(abx__exchange *exchange);
 
 typedef enum abx__loss {
   ABX__LOST,

@@ -24,6 +24,7 @@ abx__exchange *abx__exchange_new(abx__http_conn *conn) {
 }
 
 void abx__exchange_free(abx__exchange *exchange) {
+  abx__model_log_end(exchange);
   abx__exchange_audit(exchange);
   abx__logins_forget(exchange);
   abx__mcp_forget(exchange);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "http/conn.h"
+#include "http/model/reader.h"
 
 /* Past this much in a helper that the guest has yet to read, each answer gets a small window. */
 enum { MAX_ANSWERS_IN_FLIGHT = 128 << 20, SMALL_WINDOW = 2 * ABX__LEAST_CREDIT };
@@ -20,6 +21,7 @@ void abx__exchange_settle(abx__exchange *exchange) {
 static void send_head(abx__buf *out, abx__exchange *exchange) {
   const abx__head *response = &exchange->response;
   exchange->head_delivered = true;
+  abx__model_log_begin(exchange);
   exchange->answer_sent = abx__pipe_is_spent(exchange->answer);
   exchange->release_owed = exchange->upstream != NULL;
   size_t start = abx__message_begin(out, ABX__HTTP_RESPONSE, exchange->id);
@@ -52,6 +54,8 @@ static void send_body(abx__buf *out, abx__exchange *exchange) {
   size_t window = http->answers_in_flight < MAX_ANSWERS_IN_FLIGHT ? ABX__BODY_WINDOW : SMALL_WINDOW;
   size_t len = abx__body_encode(out, exchange->id, answer,
                                 window - ABX__MIN(window, exchange->answer_in_flight));
+  if (exchange->model && !out->bad)
+    abx__model_reader_feed(exchange->model, out->data + out->len - len, len);
   exchange->bytes_received += len;
   exchange->answer_in_flight += len;
   http->answers_in_flight += len;

@@ -97,8 +97,9 @@ static int explain_layer(const abx__policy *policy, json_t *grants, abx__layer *
     /* The profile that found them describes `host_tools` in its `carried`. */
     if (strcmp(key, "description") == 0 || strcmp(key, "host_tools") == 0) continue;
     if (strcmp(key, "volumes") == 0 && policy->settings.untrusted) continue;
-    /* The built-in risks grant nothing and are many; the settings list them. */
-    if (strcmp(key, "risks") == 0 && layer->built_in) continue;
+    /* The built-in risks and formats grant nothing and are many; the settings list them. */
+    if ((strcmp(key, "risks") == 0 || strcmp(key, "model_formats") == 0) && layer->built_in)
+      continue;
     if ((strcmp(key, "secrets") == 0 || strcmp(key, "logins") == 0) && policy->settings.no_secrets)
       continue;
     ABX__TRY(explain_key(grants, layer, key, value));

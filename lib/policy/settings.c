@@ -345,6 +345,7 @@ int abx__settings_read(abx__settings *settings, json_t *document, abx__error *er
       .share_ports = abx__json_bool(document, "share_ports"),
       .no_proxy = json_is_false(json_object_get(document, "proxy")),
       .ca = read_strings(memory, document, "ca"),
+      .model_formats = json_object_get(document, "model_formats"),
       .git_config = json_object_get(document, "git_config"),
       .dropped_secrets = read_strings(memory, document, "dropped_secrets"),
       .secret_files = read_strings(memory, document, "secret_files"),

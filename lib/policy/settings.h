@@ -200,6 +200,7 @@ typedef struct abx__settings {
   ABX__LIST_OF(abx__login_setting) logins;
 
   ABX__LIST_OF(abx__risk_setting) risks; /* the `risks` profile first; none that was cleared */
+  json_t *model_formats;                 /* {NAME: format}, for http/model/ */
   abx__strings policy_files;             /* host paths that layers came from, with links resolved */
 } abx__settings;
 

@@ -4,7 +4,7 @@
 #include "core/ascii.h"
 #include "core/tokens.h"
 
-enum { MIN_VALUE = 8, MIN_KEY_LINE = 40 };
+enum { MIN_VALUE = 8, MIN_KEY_LINE = 40, MAX_KEY = 16 << 10 };
 
 static bool is_among(char byte, const char *set) { return byte && strchr(set, byte); }
 
@@ -51,15 +51,18 @@ static bool opens_key(const char *text, size_t len) {
   return ends_in(text, len, "private key-----") && memmem(text + len - tail, tail, "BEGIN ", 6);
 }
 
-/* Only long runs of base64 go, since the two lines may also be strings in a program. */
+/* Only long runs of base64 go, and a short one that ends the key, so that a key's first line cannot
+ * hide the code after it. */
 static size_t hide_key(char *text, size_t len) {
-  const char *last_line = memmem(text, len, "-----", 5);
+  len = ABX__MIN(len, (size_t)MAX_KEY);
+  const char *last_line = memmem(text, len, "-----END", 8);
   size_t end = last_line ? (size_t)(last_line - text) : len;
-  bool has_begun = false;
+  bool follows_line = false;
   for (size_t at = 0; at < end; at++) {
     size_t count = span(text + at, end - at, "+/=");
-    if (count >= MIN_KEY_LINE || has_begun) memset(text + at, '*', count);
-    has_begun |= count >= MIN_KEY_LINE && last_line;
+    bool is_rest = last_line && follows_line && end - at - count <= sizeof "\\n";
+    if (count >= MIN_KEY_LINE || is_rest) memset(text + at, '*', count);
+    if (count > 0) follows_line = count >= MIN_KEY_LINE;
     at += count;
   }
   return end;

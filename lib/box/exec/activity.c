@@ -30,9 +30,9 @@ static json_t *names_with(json_t *map, const char *member) {
 
 /* The log outlives the settings, and a report needs them. */
 static void log_grants(abx_box *box) {
-  static const char *const whole[] = {"allow",     "deny",  "default", "offline",
-                                      "untrusted", "hooks", "ports",   "host_ports",
-                                      "mounts",    "tools", "volumes", "docker"};
+  static const char *const whole[] = {"allow",   "deny",   "default",    "offline", "untrusted",
+                                      "hooks",   "ports",  "host_ports", "mounts",  "tools",
+                                      "volumes", "docker", "aws"};
   static const char *const named[][2] = {{"secrets", "hosts"}, {"mcp", "tools"}};
   const abx__settings *settings = &box->settings;
   json_t *shown = json_object(), *remotes = json_array();

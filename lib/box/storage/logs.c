@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "core/usage.h"
+#include "secrets/redact.h"
 
 #define AUDIT_SUFFIX ".jsonl"
 
@@ -111,3 +112,18 @@ static int audit_log(abx_op *op, abx__job *job, json_t **result, abx__error *err
 
 void abx__method_audit_log(abx_op *op) { abx__op_run_job(op, audit_log, NULL); }
 void abx__method_audit_logs(abx_op *op) { abx__op_run_job(op, audit_logs, NULL); }
+
+static int redact(abx_op *op, abx__job *job, json_t **result, abx__error *error) {
+  (void)job;
+  const json_t *given = json_object_get(op->options, "text");
+  abx__buf text = {0};
+  abx__buf_add(&text, json_string_value(given), json_string_length(given));
+  if (!text.bad) {
+    abx__redact((char *)text.data, text.len);
+    *result = json_pack("{so}", "text", abx__json_bytes(text.data, text.len));
+  }
+  abx__buf_free(&text);
+  return *result ? 0 : abx__fail_memory(error);
+}
+
+void abx__method_redact(abx_op *op) { abx__op_run_job(op, redact, NULL); }

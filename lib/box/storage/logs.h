@@ -15,3 +15,4 @@ void abx__logs_rename(const abx_ctx *ctx, const json_t *record, const json_t *re
 /* The methods. */
 void abx__method_audit_log(abx_op *op);
 void abx__method_audit_logs(abx_op *op);
+void abx__method_redact(abx_op *op);

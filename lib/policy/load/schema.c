@@ -456,6 +456,7 @@ static const abx__field policy_fields[] = {
     {"logins", read_logins},
     {"setup", read_setup},
     {"risks", read_risks},
+    {"model_formats", abx__read_model_formats},
     {"on_dns", read_hook},
     {"on_connect", read_hook},
     {"on_request", read_hook},

@@ -46,3 +46,5 @@ abx__reader abx__read_bool, abx__read_string, abx__read_word, abx__read_bytes, a
 abx__reader abx__read_allow, abx__read_deny, abx__read_secret_host;
 /* In body_values.c. */
 abx__reader abx__read_body_limits, abx__read_ssh_remote, abx__read_git_setting;
+/* In model_formats.c. */
+abx__reader abx__read_model_formats;

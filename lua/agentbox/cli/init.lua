@@ -20,7 +20,7 @@ local GROUPS = {
   { title = "Snapshots", folder = "snapshots", "snapshot", "snapshots", "restore", "fork" },
   { title = "Changes", folder = "changes", "diff", "review", "export", "undo", "refresh", "cp" },
   { title = "Network", folder = "network",
-    "allow", "deny", "rules", "port", "watch", "audit", "learn" },
+    "allow", "deny", "rules", "port", "watch", "audit", "report", "learn" },
   { title = "Policy", folder = "policy",
     "init", "check", "explain", "trust", "approve", "profiles" },
   { title = "Images", folder = "images", "build", "pull", "import", "images" },

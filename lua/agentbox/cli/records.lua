@@ -9,9 +9,12 @@ local records = {}
 local FOLLOW_INTERVAL = 0.2
 local TEXT_FIELDS = {
   "kind", "time", "event", "verdict", "rule", "reason", "protocol", "host", "address", "method",
-  "path", "action", "remote", "ref", "old", "new",
+  "path", "action", "remote", "ref", "old", "new", "error", "cwd", "model", "name", "input",
 }
-local COUNT_FIELDS = { "port", "status", "sent", "received" }
+local COUNT_FIELDS = {
+  "port", "status", "sent", "received", "pid", "exit", "signal", "input_tokens", "cached_tokens",
+  "output_tokens",
+}
 
 ---A field of the wrong type is left out, so that its readers need not check.
 ---@param line string

@@ -4,6 +4,7 @@
 -- as the user presses a key. Hence the selection follows an item and not a line, and a selection
 -- that the user did not make takes no key until it has been on the screen for a moment.
 local text = require "agentbox.cli.text"
+local tokens = require "agentbox.cli.tokens"
 local traffic = require "agentbox.cli.traffic"
 local ui = require "agentbox.cli.ui"
 
@@ -44,6 +45,7 @@ local KEYS = {
 ---@field package in_setup? boolean
 ---@field package reads_first? boolean  a package manager's profile is what asks
 ---@field package overflowed? boolean
+---@field package tokens? cli.Tokens
 local Watch = {}
 Watch.__index = Watch
 
@@ -65,6 +67,7 @@ end
 
 ---@param record table  of the audit log
 function Watch:add(record)
+  if record.kind == "model" then self.tokens = tokens.add(self.tokens, record) end
   if record.kind == "box" and (record.event == "start" or record.asks_read_only) then
     self:set_reads_first(record.asks_read_only == true)
   end
@@ -222,6 +225,10 @@ function Watch:draw(rows, columns)
     ui.paint("bold", text.truncate(title, columns)),
     ui.paint("dim", text.pad("  LAST  HOST", columns - #heading) .. heading),
   }
+  if self.tokens then
+    table.insert(lines, 2, text.truncate(tokens.describe(self.tokens), columns))
+    height = height - 1
+  end
   local top = math.max(0, (position or 1) - height)
   for i = top + 1, top + height do
     lines[#lines + 1] = items[i] and (i == position and "> " or "  ")

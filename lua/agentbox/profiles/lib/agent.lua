@@ -185,6 +185,8 @@ function agent.policy(spec, parameters, policy, configure)
   policy.tools = needs_node and node.tools() or {}
   local node_folder = policy.tools[1] -- the user's PATH may reach it only through a shim or a link
   for _, folder in ipairs(folders or {}) do table.insert(policy.tools, folder) end
+  policy.use = policy.use or {}
+  table.insert(policy.use, "models")
   policy.files, policy.resume = policy.files or {}, spec.resume
   function policy.finish(settings)
     local own = personal(spec.name, settings, parameters.settings ~= false)
