@@ -18,7 +18,7 @@ hook() { mkdir -p "${1%/*}"; printf '#!/bin/sh\n%s\n' "$2" > "$1"; chmod +x "$1"
 START = r"""
 git config --global protocol.file.allow always
 git config --global alias.last 'log -1 --format=%s'; git config --global diff.noprefix true
-git config --global advice.graftFileDeprecated false
+git config --global advice.graftFileDeprecated false; git config --global maintenance.auto false
 mkdir -p ~/.config/git; printf '[merge]\nconflictStyle = diff3\n' > ~/.config/git/config
 git config --global 'includeIf.hasconfig:remote.*.url:https://work.test/**.path' work
 git config -f ~/work user.email work@example.test
