@@ -625,9 +625,9 @@ ABX_API int32_t abx_box_export(abx_box *box, const abx_value *options, abx_op **
 ABX_API int32_t abx_box_export_branch(abx_box *box, const abx_value *options, abx_op **out);
 /* Sends the user's edits, commits and refs into the box. It has no options yet.
  * Result: sent (a list of {path, change, merged}), conflicts (a list of {path, reason}), and
- * repositories, a list of those with news. Each has path, commits and refs (how many were sent),
- * state ("current", "diverged", "blocked" or "paused"), waiting (how many files wait for a merge
- * in the box) and note? (a sentence for the user). */
+ * repositories, a list of those with news. Each has path, commits, refs and settings (how many
+ * were sent), state ("current", "diverged", "blocked" or "paused"), waiting (how many files wait
+ * for a merge in the box) and note? (a sentence for the user). */
 ABX_API int32_t abx_box_refresh(abx_box *box, const abx_value *options, abx_op **out);
 /* Tells the box where its workspace's folder has moved to. Open the box again to load its policy
  * from there.
