@@ -94,6 +94,13 @@ GUARDS = [
     Guard("a helper opens only its own files", "os/linux/helper_jail.c",
           "if (abx__landlock_version() == 0) return 0;", "if (jail) return 0;",
           "box/test_helper_jails.py::test_a_mount_server_reaches_only_its_roots"),
+    Guard("a mount's jail keeps out secrets' files", "mount/grants.c",
+          "? opendir(path) : NULL;", "? NULL : NULL;",
+          "box/test_helper_jails.py"
+          "::test_a_mount_server_reads_no_secrets_file_and_no_state_beneath_its_roots"),
+    Guard("a helper must take its sockets", "net/link.c",
+          "if (abx__socket_queued(link->fd) > 0) return false;", "",
+          "net/test_hostile_helper.py::test_it_cannot_pile_up_descriptors_by_not_taking_them"),
     Guard("a helper makes only the listed calls", "os/linux/helper_jail.c",
           "if (!failed) failed = seccomp_load(filter);", "",
           "box/test_helper_jails.py::test_the_helper_that_unpacks_reaches_nothing"),
