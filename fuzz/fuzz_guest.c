@@ -179,6 +179,7 @@ void abx__vm_kill(abx__vm *vm) {
 
 json_t *abx__vm_describe(const abx__vm *vm) { return (void)vm, json_object(); }
 bool abx__vm_resumed(const abx__vm *vm) { return (void)vm, false; }
+bool abx__vm_emulated(const abx__vm *vm) { return (void)vm, false; }
 
 int abx__vm_capture(abx__vm *vm, const abx__capture_spec *spec, abx__error *error) {
   return (void)vm, (void)spec, abx__fail(error, ABX_ENOTSUP, "there is no VM");
