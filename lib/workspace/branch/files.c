@@ -162,11 +162,20 @@ static int follow_pointer(lister *self, const char *path, const char *pointer, a
   return rc == 0 && self->from->lfs_files.bad ? abx__fail_memory(branch->error) : rc;
 }
 
+/* Review and the checks see a submodule as the line that git's own diff shows for it. */
+static int load_submodule(abx__branch *branch, const abx__tree_entry *entry, abx__content *out) {
+  char line[128];
+  int len = snprintf(line, sizeof line, "Subproject commit %s\n", ABX__ID_HEX(&entry->id));
+  abx__content content = abx__content_of_bytes(abx__mode_of(GIT_FILEMODE_BLOB), line, (size_t)len);
+  return abx__pack_copy(&branch->pack, &content, out, branch->error);
+}
+
 static int load(lister *self, const char *path, const abx__tree_entry *entry, bool is_new,
                 abx__content *out) {
   abx__branch *branch = self->branch;
   abx__buf blob = {.max = SIZE_MAX};
-  if (!entry || entry->type != GIT_OBJECT_BLOB) return 0;
+  if (!entry) return 0;
+  if (entry->type == GIT_OBJECT_COMMIT) return load_submodule(branch, entry, out);
   int rc = abx__odb_read(self->from->objects, &entry->id, &blob, branch->error);
   if (rc < 0) abx__buf_free(&blob);
   if (rc == ABX_ENOENT && !is_new) return 0; /* in a partial clone */

@@ -1,11 +1,15 @@
 /* Reads and moves a branch in the user's repository. */
 #include "workspace/branch/target.h"
 
+#include <dirent.h>
 #include <stdlib.h>
 
+#include "core/fs.h"
 #include "core/text.h"
 #include "workspace/git/program.h"
 #include "workspace/git/refs.h"
+
+static const char heads[] = "refs/heads/";
 
 json_t *abx__id_text(const abx__oid *id) {
   return abx__oid_is_zero(id) ? NULL : json_string(ABX__ID_HEX(id));
@@ -26,7 +30,7 @@ const char *abx__id_hex(char out[2 * ABX__MAX_OID_SIZE + 1], const abx__oid *id)
 }
 
 static int full_name(const char *name, char out[PATH_MAX], abx__error *error) {
-  return abx__path(out, error, "refs/heads/%s", name);
+  return abx__path(out, error, "%s%s", heads, name);
 }
 
 int abx__target_read(const abx__repository *repository, abx__job *job, const char *name,
@@ -50,10 +54,43 @@ bool abx__target_is_from_old_export(const abx__repository *repository, const cha
   return is;
 }
 
+/* HEAD is detached during a rebase or a bisection, and these files name the branch that git will
+ * go back to, or move. */
+static bool is_in_use(const char *gitdir, const char *name) {
+  static const char *const files[] = {"rebase-merge/head-name", "rebase-merge/update-refs",
+                                      "rebase-apply/head-name", "BISECT_START"};
+  bool found = false;
+  for (size_t i = 0; !found && i < ABX__COUNT(files); i++) {
+    char path[PATH_MAX], *rest;
+    struct stat status;
+    abx__buf text = {0};
+    if (abx__path(path, NULL, "%s/%s", gitdir, files[i]) == 0 && stat(path, &status) == 0 &&
+        S_ISREG(status.st_mode) && abx__read_file(path, &text, NULL) == 0 && text.len)
+      for (const char *line = strtok_r((char *)text.data, "\n", &rest); line;
+           line = strtok_r(NULL, "\n", &rest))
+        found |= strcmp(line + (abx__starts_with(line, heads) ? strlen(heads) : 0), name) == 0;
+    abx__buf_free(&text);
+  }
+  return found;
+}
+
+static bool is_in_use_anywhere(const abx__repository *repository, const char *name) {
+  char path[PATH_MAX];
+  bool found = is_in_use(repository->common, name);
+  DIR *folder =
+      abx__path(path, NULL, "%s/worktrees", repository->common) == 0 ? opendir(path) : NULL;
+  for (const struct dirent *entry; folder && !found && (entry = readdir(folder));)
+    found = abx__path(path, NULL, "%s/worktrees/%s", repository->common, entry->d_name) == 0 &&
+            is_in_use(path, name);
+  if (folder) closedir(folder);
+  return found;
+}
+
 int abx__target_is_checked_out(const abx__repository *repository, abx__job *job, const char *name,
                                abx__error *error) {
   static const char *const args[] = {"worktree", "list", "--porcelain", NULL};
   char line[PATH_MAX];
+  if (is_in_use_anywhere(repository, name)) return 1;
   ABX__TRY(abx__path(line, error, "\nbranch refs/heads/%s\n", name));
   abx__buf list = {0};
   int rc = abx__git_run(job, repository->top, args, &list, error);

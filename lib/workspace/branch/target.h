@@ -8,7 +8,7 @@ int abx__target_read(const abx__repository *repository, abx__job *job, const cha
                      abx__oid *out, abx__error *error);
 /* Whether its last move was by release 0.1.0's export, which kept no list of its branches. */
 bool abx__target_is_from_old_export(const abx__repository *repository, const char *name);
-/* Returns 1 if one of the repository's work trees is on it, 0 if not, or an error. */
+/* Returns 1 if a work tree is on it, or is rebasing or bisecting it; 0 if not; or an error. */
 int abx__target_is_checked_out(const abx__repository *repository, abx__job *job, const char *name,
                                abx__error *error);
 /* Fails unless it is at `old`. A zero id stands for no branch. */

@@ -57,6 +57,11 @@ static bool is_free_text(const char *path) {
          !name[strspn(name, "0123456789")] || strstr(path, "NOTES_MERGE_WORKTREE");
 }
 
+/* It holds uncommitted edits, so like an entry of the stash it is only offered. */
+static bool is_autostash(const char *path) {
+  return abx__ends_with(path, "/autostash") || abx__ends_with(path, "MERGE_AUTOSTASH");
+}
+
 /* A blob has no name by which it could be judged. */
 static int want_commit(abx__git_copy *copy, const char *word) {
   abx__oid id;
@@ -70,7 +75,7 @@ static int want_commit(abx__git_copy *copy, const char *word) {
 static int want_named(abx__git_copy *copy, const abx__git_file *file, void *unused) {
   (void)unused;
   if (S_ISDIR(file->status.st_mode)) return 1;
-  if (is_free_text(file->to)) return 0;
+  if (is_free_text(file->to) || is_autostash(file->to)) return 0;
   abx__buf text = {0};
   int rc = read_text(copy, file, &text);
   for (const char *word = (const char *)text.data; rc == 0 && *word;) {
@@ -85,7 +90,8 @@ static int want_named(abx__git_copy *copy, const abx__git_file *file, void *unus
 int abx__git_want_unfinished(abx__git_copy *copy) {
   for (size_t i = 0; i < ABX__COUNT(unfinished); i++) {
     ABX__TRY(each_file(copy, copy->from->gitdir, unfinished[i], want_named, NULL));
-    ABX__TRY(want_commit(copy, abx__json_string(copy->refs, unfinished[i])));
+    if (!is_autostash(unfinished[i]))
+      ABX__TRY(want_commit(copy, abx__json_string(copy->refs, unfinished[i])));
   }
   return each_file(copy, copy->from->common, grafts, want_named, NULL);
 }
@@ -96,9 +102,22 @@ static void drop_signing(abx__buf *options) {
   if (line) memset(line, ' ', strcspn(line, "\n"));
 }
 
+static int put_autostash(abx__git_copy *copy, const abx__git_file *file) {
+  abx__buf text = {0};
+  abx__oid id;
+  int rc = read_text(copy, file, &text);
+  if (rc == 0 && abx__oid_parse((const char *)text.data, copy->id_size, &id))
+    rc = abx__git_offer(copy, &id);
+  if (rc == 0) abx__mention(&copy->left_out, "the autostash");
+  if (rc > 0) rc = abx__git_put_text(copy, file->to, &text);
+  abx__buf_free(&text);
+  return rc;
+}
+
 static int put_state(abx__git_copy *copy, const abx__git_file *file, void *unused) {
   if (!S_ISREG(file->status.st_mode)) return abx__git_put_if_safe(copy, file, unused);
   if (abx__ends_with(file->to, "/gpg_sign_opt")) return 0;
+  if (is_autostash(file->to)) return put_autostash(copy, file);
   if (is_free_text(file->to) || abx__ends_with(file->to, "index"))
     return abx__git_put_file(copy, file);
   abx__buf text = {0}, scrubbed = {0};

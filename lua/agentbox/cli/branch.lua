@@ -28,6 +28,25 @@ local function command(name, request)
   return table.concat(words, " ")
 end
 
+---The commands that sign an export. They name the commits that were just listed, since the box may
+---have others by then. Submodules come first, as their parents point into them.
+---@param name string  the box's
+---@param request table
+---@param repositories table[]
+---@return string
+local function signing_command(name, request, repositories)
+  local commands = {}
+  for _, repository in ipairs(repositories) do
+    local tip = repository.commits[#repository.commits]
+    table.insert(commands, 1, command(name, {
+      branch = request.branch, ref = tip and tip.source or request.ref, risky = request.risky,
+      repository = (repository.path ~= "." or not tip) and repository.path or nil,
+      force = true, sign = true,
+    }))
+  end
+  return table.concat(commands, " && ")
+end
+
 ---@param result table
 ---@param dry_run boolean?
 local function print_commits(result, dry_run)
@@ -72,8 +91,7 @@ function branch.export(box, request, json)
     if result.should_sign then
       local why = request.sign and "the commits of an earlier export are still unsigned"
         or "you sign your commits, and these are unsigned"
-      request.sign, request.force = true, true
-      ui.say("%s; sign them with: %s", why, command(box.name, request))
+      ui.say("%s; sign them with: %s", why, signing_command(box.name, request, result.repositories))
     end
   end
   return result.held[1] and 1 or 0

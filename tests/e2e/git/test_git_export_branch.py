@@ -60,6 +60,17 @@ def test_a_branch_that_the_user_is_on_or_has_added_to_is_left_alone(sandbox):
     commit(box, "Two")
     sandbox("export", "--branch", "got")
     commit(box, "Three")
+    other = str(sandbox.root / "other")
+    sandbox.git("worktree", "add", "-q", "--detach", other)
+    for top, start, end in [(".", "rebase -x false main", "rebase --abort"),
+                            (other, "rebase -x false main", "rebase --abort"),
+                            (".", "bisect start got main", "bisect reset")]:
+        sandbox.git("-C", top, "switch", "-q", "got")
+        sandbox.git("-C", top, *start.split(), status=None)
+        assert sandbox.git("-C", top, "branch", "--show-current") == ""
+        assert "checked out" in sandbox("export", "--branch", "got", status=125).stderr
+        sandbox.git("-C", top, *end.split())
+        sandbox.git("-C", top, "switch", "-q", "--detach")
     sandbox.git("switch", "-q", "got")
     assert "checked out" in sandbox("export", "--branch", "got", status=125).stderr
     assert "branch got" in sandbox("undo", status=1).stderr
@@ -85,9 +96,10 @@ def test_commits_are_signed_with_the_users_key_and_stay_signed(sandbox):
     assert "still unsigned" in sandbox("export", "--branch", "got", "--sign").stderr
     assert "cannot sign" in sandbox(*advice, status=125).stderr
     sandbox.git("config", "user.signingkey", str(key))
-    sandbox(*advice)
-    first = sandbox.git("rev-parse", "got")
     commit(box, "Two")
+    sandbox(*advice)
+    assert subjects(sandbox, "main..got") == ["One"]  # the advice signs only what was listed
+    first = sandbox.git("rev-parse", "got")
     assert sandbox("export", "--branch", "got", "--sign").stderr == ""
     assert sandbox.git("rev-parse", "got~") == first
     assert sandbox.git("log", "--format=%G?%s", "main..got").split() == ["GTwo", "GOne"]
@@ -111,6 +123,16 @@ def test_review_takes_commits_up_to_the_first_that_is_left(sandbox):
         terminal.type(key.encode())
     assert terminal.finish() == 0 and b"Left 1 commit" in terminal.seen
     assert subjects(sandbox, "main..agentbox/box/idea") == ["Two", "One"]
+
+
+def test_review_shows_where_a_commit_points_a_submodule(sandbox):
+    sandbox.commit({"a": "1\n"})
+    sandbox.start("box").sh(f"git update-index --add --cacheinfo 160000,{'1' * 40},module; "
+                            "git commit -qm Innocent")
+    terminal = Terminal(sandbox, "review", "--commits")
+    terminal.expect(b"+Subproject commit " + b"1" * 40)
+    terminal.type(b"q")
+    assert terminal.finish() == 0 and b"risky: module" in terminal.seen
 
 
 @pytest.mark.parametrize("stopped", [False, True])

@@ -59,3 +59,15 @@ def test_the_oldest_commit_counts_at_every_start(sandbox):
     for _ in range(2):
         objects = objects_in_box(sandbox)
         assert objects and token_file not in objects
+
+
+def test_an_autostash_with_a_credential_stays_out_as_a_stash_does(sandbox):
+    sandbox.host("sh", "-ec", f"""
+        edit() {{ echo $2 > $1; git add $1; git commit -qm $2; }}
+        for how in merge rebase; do (git init -q $how; cd $how; edit settings.py 0; edit f 0
+            git branch other; edit f 1; git checkout -q other; edit f 2
+            echo 'token = "{TOKEN}"' > settings.py; ! git $how --autostash @{{-1}}); done""")
+    result = sandbox("run", "--rm", "--", "sh", "-ec", """
+        for how in merge rebase; do (cd $how; git $how --abort
+            git cat-file --batch-all-objects --batch | grep -ac ghp_ || true); done""")
+    assert result.stdout.split() == ["0", "0"] and result.stderr.count("the autostash") == 2
