@@ -192,3 +192,21 @@ def test_saved_rules_approvals_and_trust_follow_a_folder_that_has_moved(sandbox)
     assert "not trusted" in sandbox("explain").stderr
     rules = sandbox("rules").stdout
     assert "bad.example.test" in rules and "good.test" not in rules
+
+
+@pytest.mark.slow
+def test_the_advice_to_sign_keeps_a_submodule_and_its_parent_together(sandbox):
+    sandbox.commit({"a": "1\n"})
+    sandbox.host("sh", "-ec", """
+        git init -q ../lib; git -C ../lib commit -q --allow-empty -m First
+        git -c protocol.file.allow=always submodule add -q ../lib module; git commit -qm Module
+        ssh-keygen -q -t ed25519 -N '' -f ~/key; git config --global user.signingKey ~/key
+        git config --global gpg.format ssh; git config --global commit.gpgSign true""")
+    sandbox.start("box").sh("git -C module commit -q --allow-empty -m Inner; git commit -qam Outer")
+    advice = sandbox("export", "--branch", "got").stderr.split("with: ")[1]
+    for command in advice.split(" && "):
+        sandbox(*command.split()[1:])
+    signed = sandbox.git("-C", "module", "rev-parse", "got")
+    assert sandbox.git("rev-parse", "got:module") == signed
+    for top in (".", "module"):
+        assert "\ngpgsig " in sandbox.git("-C", top, "cat-file", "commit", "got")
