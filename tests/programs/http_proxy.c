@@ -42,8 +42,10 @@ static void on_parent_gone(void *user, const char *fault) {
 
 static _Noreturn void run_frontends(int link) {
   static const abx__net_link_events events = {start_frontend, NULL, on_parent_gone, true};
-  abx__helper_confine(&(abx__helper_jail){
-      .name = "agentbox-net", .memory = UINT64_C(3) << 30, .descriptors = 2 * ABX__MAX_FLOWS});
+  abx__helper_confine(&(abx__helper_jail){.name = "agentbox-net",
+                                          .memory = UINT64_C(3) << 30,
+                                          .descriptors = 2 * ABX__MAX_FLOWS,
+                                          .watchable = 2 * ABX__MAX_FLOWS});
   OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
   abx__frontends frontends = {abx__ctx_new_bare()};
   to_other = abx__net_link_new(frontends.ctx, link, &events, &frontends);
