@@ -36,9 +36,11 @@ bool abx__is_credential_field(const char *name) {
   return is_among(name, names);
 }
 
+/* Google's servers take any header from $httpHeaders. */
 static bool is_credential_parameter(const char *name) {
   static const char *const names[] = {"access_token", "private_token", "job_token",
-                                      "api_key",      "apikey",        NULL};
+                                      "api_key",      "apikey",        "oauth_token",
+                                      "bearer_token", "$httpHeaders",  NULL};
   return is_among(name, names);
 }
 

@@ -19,6 +19,7 @@ typedef struct action {
   char name[NAME_SIZE]; /* or empty, if it goes by its method and path */
   size_t names;         /* how many the request gave */
   bool is_unclear;
+  bool opens_session; /* S3's CreateSession, which is a GET */
   const char *method, *path;
   bool only_fetches; /* a GET or HEAD, with no body and no upgrade */
   char bucket[MAX_BUCKET + 1], source_bucket[MAX_BUCKET + 1];
@@ -42,8 +43,9 @@ static bool is_read(const action *asked) {
   return !*asked->name && asked->only_fetches;
 }
 
-/* The box could use what these return with none of the policy's limits. */
-static bool issues_credentials(const action *asked) {
+/* The box could use what these return with none of the policy's limits. Each is an action's name,
+ * or a REST service's path. */
+static bool is_issuer(const char *text) {
   static const char *const globs[] = {"Assume*",
                                       "Get*Token",
                                       "Get*TokenFor*",
@@ -55,8 +57,20 @@ static bool issues_credentials(const action *asked) {
                                       "Reset*Credential",
                                       "RequestUploadCredentials",
                                       "CreateLoginProfile",
-                                      "UpdateLoginProfile"};
-  return *asked->name && matches_any((abx__strings){globs, ABX__COUNT(globs)}, asked->name);
+                                      "UpdateLoginProfile",
+                                      "CreatePresigned*Url",
+                                      "/v1/authorization-token",
+                                      "/clusters/*/assume-role-for-pod-identity",
+                                      "/GetTemporary*Credentials",
+                                      "/v*/accessgrantsinstance/dataaccess"};
+  for (size_t i = 0; i < ABX__COUNT(globs); i++)
+    if (abx__glob_match(globs[i], text, strlen(text), ABX__GLOB_POLICY | ABX__GLOB_ANY_CASE))
+      return true;
+  return false;
+}
+
+static bool issues_credentials(const action *asked) {
+  return asked->opens_session || is_issuer(asked->name) || is_issuer(asked->path);
 }
 
 static void note_name(action *asked, const char *name, size_t len) {
@@ -96,7 +110,10 @@ static void read_parameters(action *asked, abx__cur rest, bool is_s3) {
     abx__buf_clear(&key);
     abx__sigv4_decode(&key, name);
     const char *word = key.bad ? "_method" : (const char *)key.data;
-    asked->is_unclear |= abx__ascii_same(word, "_method");
+    /* A presigned URL carries its headers as parameters. */
+    asked->is_unclear |= abx__ascii_same(word, "_method") || abx__header_overrides_method(word) ||
+                         abx__ascii_same(word, "x-amz-target");
+    asked->opens_session |= is_s3 && abx__ascii_same(word, "session");
     if (is_s3 ? !abx__ascii_same(word, "x-amz-copy-source")
               : !abx__ascii_same(word, "action") && !abx__ascii_same(word, "operation"))
       continue;
@@ -157,10 +174,10 @@ static void read_name(action *asked, const abx__headers *fields, abx__cur body) 
            !target[strspn(target, LETTERS "._-")];
   } else if (abx__headers_get(fields, "smithy-protocol")) {
     note_name(asked, name_in_path(asked->path), strlen(name_in_path(asked->path)));
-    fits = is_post;
+    fits = is_post && (type ? !strcmp(type, "application/cbor") : body.left == 0);
   } else if (is_root && !asked->only_fetches) {
     fits = asked->names && is_post && (is_form || body.left == 0);
-  } else if (!asked->only_fetches && !issues_credentials(asked)) {
+  } else if (!asked->only_fetches && !is_issuer(asked->name)) {
     *asked->name = '\0'; /* some REST services have a parameter called Operation */
   }
   asked->is_unclear |= !fits || asked->names > 1 ||
@@ -170,7 +187,8 @@ static void read_name(action *asked, const abx__headers *fields, abx__cur body) 
 
 /* These serve their customers' own paths, where any request could pass for a named action. */
 static bool goes_by_path(const char *service) {
-  static const char *const names[] = {"execute-api", "lambda", "es", "appsync", "vpc-lattice-svcs"};
+  static const char *const names[] = {"execute-api", "lambda",           "es",
+                                      "appsync",     "vpc-lattice-svcs", "neptune-db"};
   return abx__strings_contain((abx__strings){names, ABX__COUNT(names)}, service);
 }
 
@@ -193,13 +211,18 @@ static void read_action(action *asked, const abx__aws_request *aws, const abx__q
     read_name(asked, fields, body);
 }
 
+/* A wide glob, such as "Get*", does not name an action that issues credentials. */
 static bool names_action(const abx__aws_grant *grant, const action *asked) {
-  if (*asked->name) return matches_any(grant->actions, asked->name);
+  const char *text = *asked->name ? asked->name : asked->path;
+  size_t len = strlen(asked->method);
   for (size_t i = 0; i < grant->actions.count; i++) {
-    const char *route = grant->actions.items[i];
-    size_t len = strlen(asked->method);
-    if (abx__starts_with(route, asked->method) && route[len] == ' ' &&
-        abx__glob_match(route + len + 1, asked->path, strlen(asked->path), ABX__GLOB_POLICY))
+    const char *glob = grant->actions.items[i];
+    if (!*asked->name) {
+      if (!abx__starts_with(glob, asked->method) || glob[len] != ' ') continue;
+      glob += len + 1;
+    }
+    if (abx__glob_match(glob, text, strlen(text), ABX__GLOB_POLICY) &&
+        (!issues_credentials(asked) || is_issuer(glob) || !strcmp(glob, text)))
       return true;
   }
   return false;
@@ -227,16 +250,18 @@ static outcome try_grants(const abx__aws_request *aws, const action *asked) {
 }
 
 static int refuse_action(const abx__aws_request *aws, const action *asked, abx__error *error) {
+  char what[2 * NAME_SIZE];
+  snprintf(what, sizeof what, "%s%s%s", *asked->name ? asked->name : ABX__SHOWN(asked->method),
+           *asked->name ? "" : " ", *asked->name ? "" : ABX__SHOWN(asked->path));
   if (issues_credentials(asked))
     return abx__fail(error, ABX_EPOLICY,
                      "%s:%s would give the box real credentials, so the policy must name it in "
                      "`actions`",
-                     aws->service, asked->name);
+                     aws->service, what);
   return abx__fail(error, ABX_EPOLICY,
-                   "the policy lets the box only read from AWS's %s; %s%s%s needs write = true, or "
+                   "the policy lets the box only read from AWS's %s; %s needs write = true, or "
                    "an entry in `actions`",
-                   aws->service, *asked->name ? asked->name : ABX__SHOWN(asked->method),
-                   *asked->name ? "" : " ", *asked->name ? "" : ABX__SHOWN(asked->path));
+                   aws->service, what);
 }
 
 int abx__aws_check_grants(const abx__aws_request *aws, const abx__question *question,

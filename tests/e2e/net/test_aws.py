@@ -19,7 +19,8 @@ HOSTS = [S3, *(f"{bucket}.{S3}" for bucket in ("data", "out", "other")),
            for name in ("dynamodb", "sts", "lambda", "sqs", "sns", "monitoring", "eks", "iam"))]
 GRANTS = """
   { services = { "s3", "dynamodb", "sts", "lambda", "monitoring", "eks" }, regions = { "eu-*" },
-    buckets = { "data" }, actions = { "UpdateItem", "POST /2015-03-31/functions/mine/*" } },
+    buckets = { "data" },
+    actions = { "UpdateItem", "POST /2015-03-31/functions/mine/*", "GetF*", "AssumeRoleWith*" } },
   { services = { "s3", "sqs", "iam" }, regions = { "eu-west-1" }, buckets = { "out" },
     write = true },
 """
@@ -192,6 +193,17 @@ def test_boto3_shows_why_a_call_was_refused(client, server):
                        path="/2015-03-31/functions/f/invocations")),
     ("real credentials", dict(service="iam", method="POST", path="/x", headers=FORM,
                               body="Action=CreateAccessKey")),
+    ("real credentials", dict(service="iam", method="POST", path="/?Action=createaccesskey")),
+    ("real credentials", dict(service="sts", path="/?Action=GetFederationToken")),
+    ("real credentials", dict(service="s3", path="/data?session")),
+    ("real credentials", dict(service="s3", path="/v20180820/accessgrantsinstance/dataaccess",
+                              host=f"data.{S3}")),
+    ("real credentials", dict(service="sqs", method="POST", path="/v1/authorization-token")),
+    ("exactly one", dict(service="dynamodb", path="/?X-Amz-Target=A.DeleteTable")),
+    ("exactly one", dict(service="eks", path="/clusters/a?X-HTTP-Method-Override=DELETE")),
+    ("exactly one", dict(service="monitoring", method="POST", body="Action=DeleteAlarms",
+                         path="/service/A/operation/ListMetrics",
+                         headers={"Smithy-Protocol": "rpc-v2-cbor"})),
     ("not this box's", dict(service="s3", path="/data/a", key="AKIASOMEONEELSE00000")),
     ("only requests over HTTPS", dict(service="s3", path="/data/a", port=80)),
     ("DATE/REGION/SERVICE", dict(service="s3", region="*")),
@@ -207,6 +219,17 @@ def test_a_refusal_gives_its_reason(proxy, server, why, request_):
     reply = send(proxy, **request_)
     assert reply.status == 403 and why in reply.text, reply.text
     assert not server.requests
+
+
+def test_an_action_that_issues_credentials_is_signed_when_it_is_named(proxy):
+    assert send(proxy, "sts", path="/?Action=AssumeRoleWithSAML").status == 200
+
+
+@pytest.mark.parametrize("name", ["oauth_token", "bearer_token", "%24httpHeaders"])
+def test_googles_parameters_carry_no_other_credential_to_a_bound_host(proxy, server, name):
+    reply = proxy.request(SNS, f"/keyed?{name}=Authorization:other",
+                          headers={"Authorization": f"Bearer {proxy.placeholders['KEY']}"})
+    assert "not this box's" in reply.text and not server.requests
 
 
 def test_the_keys_never_take_the_placeholders_place(proxy, server):
