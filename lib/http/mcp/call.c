@@ -70,6 +70,35 @@ static void refuse(abx__mcp_call *call) {
                     verdict.hook_failed ? "a hook of the policy failed" : verdict.reason);
 }
 
+/* Parsed, a message can take eighty times the size for which its exchange is charged. */
+static void keep_outline(abx__mcp_call *call) {
+  json_t *whole = call->message, *id = json_object_get(whole, "id");
+  if (json_is_object(id) || json_is_array(id)) id = json_null();
+  call->message =
+      json_pack("{sO* ss* s{ss*}}", "id", id, "method", abx__json_string(whole, "method"), "params",
+                "name", abx__mcp_tool(call->exchange));
+  json_decref(whole);
+}
+
+/* True unless the message is for an upstream. */
+static bool dispatch(abx__mcp_call *call) {
+  abx__exchange *exchange = call->exchange;
+  const abx__verdict *verdict = &exchange->judgement.verdict;
+  if (!verdict->allowed) {
+    refuse(call);
+    return true;
+  }
+  exchange->request.websocket = false; /* its frames would pass unchecked */
+  if (abx__mcp_is_listing(method_of(call)))
+    abx__headers_set(&exchange->request.fields, "Accept-Encoding", "identity");
+  const json_t *server = abx__policy_mcp_command(exchange->conn->http->spec.policy, call->limits);
+  if (!server) return false;
+  exchange->verdict = *verdict;
+  exchange->stage = ABX__FOR_MCP;
+  abx__mcp_stdio_send(call, server);
+  return true;
+}
+
 bool abx__mcp_claim(abx__exchange *exchange) {
   const abx__policy *policy = exchange->conn->http->spec.policy;
   const abx__judgement *judgement = &exchange->judgement;
@@ -85,19 +114,9 @@ bool abx__mcp_claim(abx__exchange *exchange) {
   *call = (abx__mcp_call){exchange, limits, .text = {.max = ABX__MAX_MCP_ANSWER}};
   if (exchange->upload.ended && body->len)
     call->message = json_loadb((const char *)body->data, body->len, JSON_REJECT_DUPLICATES, NULL);
-  if (!judgement->verdict.allowed) {
-    refuse(call);
-    return true;
-  }
-  exchange->request.websocket = false; /* its frames would pass unchecked */
-  if (abx__mcp_is_listing(method_of(call)))
-    abx__headers_set(&exchange->request.fields, "Accept-Encoding", "identity");
-  const json_t *server = abx__policy_mcp_command(policy, limits);
-  if (!server) return false;
-  exchange->verdict = judgement->verdict;
-  exchange->stage = ABX__FOR_MCP;
-  abx__mcp_stdio_send(call, server);
-  return true;
+  bool is_claimed = dispatch(call);
+  keep_outline(call);
+  return is_claimed;
 }
 
 /* Reads on in a stream of server-sent events, up to the first that is a response. */

@@ -9,7 +9,7 @@ enum { ABX__MAX_MCP_ANSWER = 16 << 20 };
 typedef struct abx__mcp_call {
   abx__exchange *exchange;
   json_t *limits;
-  json_t *message;      /* the guest's, or NULL */
+  json_t *message;      /* the guest's, or NULL; once claimed, its id, method and tool */
   abx__node node;       /* among those that a process has yet to answer */
   json_int_t id;        /* by which that process knows it */
   abx__buf text, event; /* of an HTTP server's listing */

@@ -41,6 +41,9 @@ static int check_call(abx__body_check *check, const abx__headers *headers, json_
   if (!tool || strlen(tool) >= sizeof check->tool ||
       !has_only(call, (const char *[]){"name", "arguments", "_meta", NULL}))
     return abx__fail(error, ABX_EPROTO, "an MCP call has only a tool's name, arguments and _meta");
+  const json_t *given = json_object_get(call, "arguments");
+  if (given && !json_is_object(given) && !json_is_null(given))
+    return abx__fail(error, ABX_EPROTO, "an MCP call's arguments must be a map");
   if (!header_agrees(headers, "mcp-name", tool))
     return abx__fail(error, ABX_EPROTO, "Mcp-Name differs from the body");
   if (!is_offered(check->limits, tool))
@@ -48,7 +51,7 @@ static int check_call(abx__body_check *check, const abx__headers *headers, json_
                      ABX__SHOWN(tool));
   snprintf(check->tool, sizeof check->tool, "%s", tool);
   if (!abx__limits_name(check->limits, "ask", tool)) return 0;
-  char *arguments = json_dumps(json_object_get(call, "arguments"), JSON_ENSURE_ASCII);
+  char *arguments = json_dumps(given, JSON_ENSURE_ASCII);
   int len = snprintf(check->question, sizeof check->question, "it calls %s with %s",
                      ABX__SHOWN(tool), arguments ? arguments : "no arguments");
   static const char more[] = "... (cut short)";
@@ -76,6 +79,8 @@ int abx__mcp_check(abx__body_check *check, const abx__headers *headers, json_t *
   if (!header_agrees(headers, "mcp-method", method))
     return abx__fail(error, ABX_EPROTO, "Mcp-Method differs from the body");
   if (!json_object_get(message, "method")) return check_response(message, error);
+  if (json_object_get(message, "result") || json_object_get(message, "error"))
+    return abx__fail(error, ABX_EPROTO, "an MCP message cannot be both a request and a response");
   if (strcmp(method, "tools/call") == 0)
     return check_call(check, headers, json_object_get(message, "params"), error);
   if (abx__mcp_is_listing(method) || is_among(method, harmless)) return 0;

@@ -5,11 +5,13 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 
 from bindings import tool
+from http_peers import Proxy, Scripted, is_sanitized, memory_kib, read_all
 from sandbox import AGENTBOX, SOURCE, TIMEOUT, free_port, is_alive, wait_until
 from tmux import Tmux
 
@@ -251,6 +253,43 @@ def test_the_filter_is_not_fooled_by_spelling(sandbox, web):
                      "sh", "-c", script)
     assert result.stdout.count("agentbox: ") >= len(denied)
     assert [body.decode() for _, _, _, body in web.requests] == allowed, result.stdout
+
+
+@pytest.fixture
+def filtered(sandbox):
+    server = Scripted()
+    proxy = Proxy(sandbox, """return {
+      mcp = { files = { url = "http://mcp.test/mcp", tools = { "read" }, ask = { "write" } } },
+      allow = { { "mcp.test:80", to = "%s", paths = { "/mcp" } } },
+    }""" % server.to, ["mcp.test:80"])
+
+    def post(message):
+        client = proxy.client("mcp.test", 80)
+        client.request("POST", "/mcp", json.dumps(message, separators=",:"),
+                       {"Content-Type": "application/json"})
+        return client
+    yield proxy, server, post
+    proxy.close()
+
+
+@pytest.mark.parametrize("message, why", [
+    (request(1, "tools/call", name="write", arguments='{"path": "unseen"}'), "must be a map"),
+    ({**request(1, "ping"), "result": {"roots": []}}, "both a request and a response")])
+def test_a_message_that_could_be_taken_for_another_is_refused(filtered, message, why):
+    _, _, post = filtered
+    assert why in json.load(post(message).getresponse())["error"]["message"]
+
+
+def test_calls_that_wait_are_not_held_parsed(filtered):
+    proxy, server, post = filtered
+    arrived, clients, peaks = threading.Semaphore(0), [], []
+    server.script = lambda peer: arrived.release() or read_all(peer)
+    for number in range(8):
+        many = [{}] * 300_000
+        clients.append(post(call(many, "read") if number % 2 else call(1, "read", items=many)))
+        assert arrived.acquire(timeout=TIMEOUT)
+        peaks.append(memory_kib(proxy.process.pid))
+    assert is_sanitized() or peaks[-1] < 2 * peaks[0]
 
 
 @pytest.mark.slow
