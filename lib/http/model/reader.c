@@ -8,7 +8,7 @@
 #include "secrets/inflate.h"
 
 enum { MAX_EVENT = 2 << 20, MAX_HELD = 64 << 20, MAX_INFLATED = 32 << 20, STEP = 64 << 10 };
-enum { AWS_PRELUDE = 12, AWS_CHECKSUM = 4 };
+enum { AWS_PRELUDE = 12, AWS_CHECKSUM = 4, MAX_ZSTD_WINDOW = 8 << 20 };
 
 struct abx__model_reader {
   abx__model_summary summary;
@@ -193,6 +193,8 @@ static void feed_compressed(abx__model_reader *reader, const void *data, size_t 
 static void charge(abx__model_reader *reader) {
   size_t size = reader->pending.len + reader->compressed.len +
                 reader->summary.call_count * (sizeof(abx__tool_call) + ABX__MAX_KEPT_INPUT);
+  if (reader->inflater && abx__inflater_position(reader->inflater).format == ABX__ZSTD)
+    size += ABX__MIN(reader->inflated, (size_t)MAX_ZSTD_WINDOW);
   if (size <= reader->charged) return;
   *reader->held += size - reader->charged;
   reader->charged = size;
@@ -206,6 +208,9 @@ void abx__model_reader_feed(abx__model_reader *reader, const void *data, size_t 
   else
     feed_plain(reader, data, len);
   charge(reader);
+  if (reader->framing != STOPPED) return;
+  abx__inflater_free(reader->inflater);
+  reader->inflater = NULL;
 }
 
 abx__model_summary *abx__model_reader_finish(abx__model_reader *reader, const char **problem) {

@@ -140,6 +140,26 @@ def test_a_stream_that_breaks_off_logs_what_came(rig):
     assert (model["input_tokens"], model["error"]) == (130, "the response was cut off")
 
 
+def test_the_windows_of_compressed_responses_count_towards_the_cap(sandbox):
+    # A zstd frame with a window of 8 MiB, and blocks that each repeat a space 2 ** 17 times.
+    frame = bytes.fromhex("28b52ffd0068" + "02001020" * 64)
+    server, done = Scripted(), threading.Event()
+    server.script = answer([frame, b"-"], "Content-Encoding: zstd\r\n",
+                           between=lambda: done.wait(TIMEOUT))
+    proxy = Proxy(sandbox, f"""return {{ use = {{ "models" }},
+        allow = {{ {{ "{HOST}:80", to = "{server.to}" }} }} }}""", [f"{HOST}:80"])
+    clients = [proxy.client(HOST, 80) for _ in range(10)]
+    responses = []
+    for client in clients:
+        client.request("POST", "/v1/messages")
+        responses.append(client.getresponse())
+        assert responses[-1].read(len(frame)) == frame
+    done.set()
+    assert [response.read() for response in responses] == [b"-"] * 10
+    assert proxy.logged("model", error="too many responses")
+    proxy.close()
+
+
 def test_tool_calls_are_capped_and_hold_no_secret(rig):
     token = "ghp_" + "a1B2c3D4e5F6" * 3
     calls = [{"type": "tool_use", "id": f"t{i}", "name": "shell",
