@@ -8,11 +8,13 @@ enum { MIN_VALUE = 8, MIN_KEY_LINE = 40, MAX_KEY = 16 << 10 };
 
 static bool is_among(char byte, const char *set) { return byte && strchr(set, byte); }
 
-/* `word` is in lower case. */
+/* `word` is in lower case. The NUL between two arguments counts as a space. */
 static bool ends_in(const char *text, size_t len, const char *word) {
   size_t count = strlen(word);
+  if (count > len) return false;
+  text += len - count;
   for (size_t i = 0; i < count; i++)
-    if (count > len || abx__ascii_lower(text[len - count + i]) != word[i]) return false;
+    if ((text[i] ? abx__ascii_lower(text[i]) : ' ') != word[i]) return false;
   return true;
 }
 
@@ -24,8 +26,9 @@ static size_t span(const char *text, size_t len, const char *signs) {
 
 static bool announces_value(const char *text, size_t len) {
   static const char *const words[] = {
-      "token=",      "secret=",     "password=", "passwd=", "api_key=",  "api-key=", "apikey=",
-      "access_key=", "secret_key=", "api-key: ", "bearer ", "n: basic ", "n: token "};
+      "token=",    "secret=",     "password=",   "passwd=",     "api_key=",  "api-key=",
+      "apikey=",   "access_key=", "secret_key=", "api-key: ",   "bearer ",   "n: basic ",
+      "n: token ", "--token ",    "--secret ",   "--password ", "--api-key "};
   for (size_t i = 0; i < ABX__COUNT(words); i++)
     if (ends_in(text, len, words[i])) return true;
   return false;
@@ -79,7 +82,7 @@ void abx__redact(char *text, size_t len) {
       hide_login(text + at, len - at);
     else if (last == '-' && at >= key_end && opens_key(text, at))
       key_end = at + hide_key(text + at, len - at);
-    else if ((last == '=' || last == ' ') && at >= value_end && announces_value(text, at))
+    else if ((last == '=' || last == ' ' || !last) && at >= value_end && announces_value(text, at))
       value_end = at + hide_value(text + at, len - at);
   }
 }

@@ -46,10 +46,11 @@ def test_no_short_process_is_missed(box):
 def test_long_arguments_are_cut_and_credentials_hidden(box):
     token = "ghp_" + "a1B2c3D4e5F6" * 3
     box.sh(f"""/bin/echo {token} https://me:hunter2@a.test/x 'Authorization: Bearer 0a1b2c3d4e' \
-               DB_PASSWORD=correct-horse $(seq 5000) >/dev/null""")
+               DB_PASSWORD=correct-horse --password battery-staple $(seq 5000) >/dev/null""")
     [echo] = find(box, "/bin/echo")
-    assert echo["argv"][1:6] == ["*" * 40, "https://**********@a.test/x",
-                                 "Authorization: Bearer **********", "DB_PASSWORD=" + "*" * 13, "1"]
+    assert echo["argv"][1:8] == ["*" * 40, "https://**********@a.test/x",
+                                 "Authorization: Bearer **********", "DB_PASSWORD=" + "*" * 13,
+                                 "--password", "*" * 14, "1"]
     assert echo["truncated"] and len(echo["argv"]) < 1000
 
 
