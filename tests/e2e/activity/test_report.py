@@ -128,6 +128,17 @@ def test_in_chromium_a_long_log_is_shown_in_parts_and_searched_whole(sandbox):
     assert 'data-found="200,1,cc file-99999.c"' in page
 
 
+@pytest.mark.slow
+def test_no_number_of_commands_pushes_out_what_the_host_saw(sandbox):
+    sandbox("run", "--name", "flood", "--image", "busybox", "--no-workspace", "--", "true")
+    [log] = sandbox.json("audit", "--list", "flood")
+    with Path(log["path"]).open("a") as file:
+        file.write('{"kind": "process", "event": "start", "argv": ["a"]}\n' * 200_000)
+        print(json.dumps({"kind": "tool", "name": "shell", "input": "late"}), file=file)
+    page = sandbox("report", "flood").stdout
+    assert timeline(page)[-1][3] == "shell late" and "later entries are left out" in page
+
+
 def test_a_report_does_not_choose_what_export_applies(run):
     run.sandbox("diff", "--stat")
     run.box.sh("echo late >late.txt")

@@ -19,7 +19,7 @@ local MAX_ROWS, MAX_TALLIES = 200000, 200
 
 ---@class cli.History
 ---@field rows cli.ReportRow[]
----@field dropped integer  rows past the cap
+---@field dropped integer  rows past the caps
 ---@field counts table<string, integer>  of rows by group, and of `blocked`
 ---@field blocked cli.Tally
 ---@field secrets cli.Tally
@@ -30,6 +30,7 @@ local MAX_ROWS, MAX_TALLIES = 200000, 200
 ---@field start? table  the first record
 ---@field last_time? string
 ---@field grants? table
+---@field package room {guest: integer, host: integer}  for rows, by whose account they are
 ---@field package running table<integer, cli.ReportRow>
 local History = {}
 History.__index = History
@@ -37,7 +38,7 @@ History.__index = History
 ---@return cli.History
 function History.new()
   return setmetatable({
-    rows = {}, dropped = 0,
+    rows = {}, dropped = 0, room = { guest = MAX_ROWS, host = MAX_ROWS },
     counts = { tool = 0, command = 0, request = 0, model = 0, box = 0, blocked = 0 },
     blocked = { by_key = {}, others = 0 }, secrets = { by_key = {}, others = 0 }, models = {},
     exports = {}, gaps = {}, running = {},
@@ -70,8 +71,10 @@ function History:row(record, group, words, result, tone)
     result = result or "", tone = tone or "",
   }
   self.counts[group] = self.counts[group] + 1
-  if #self.rows < MAX_ROWS then
-    self.rows[#self.rows + 1] = row
+  -- No number of the guest's own entries can push out what the host saw.
+  local source = record.kind == "process" and "guest" or "host"
+  if self.room[source] > 0 then
+    self.rows[#self.rows + 1], self.room[source] = row, self.room[source] - 1
   else
     self.dropped = self.dropped + 1
   end

@@ -159,7 +159,7 @@ local function timeline(history)
     entries[i] = api.to_json { row.time, row.group, row.tone, texts[2 * i - 1], texts[2 * i] }
   end
   local data = table.concat(entries, ",\n"):gsub("<", "\\u003c")
-  local note = history.dropped > 0 and ("The last %d entries are left out."):format(history.dropped)
+  local note = history.dropped > 0 and ("%d later entries are left out."):format(history.dropped)
   return TIMELINE .. (note and paragraph(note, "warning") or "")
     .. '<script type="application/json" id="data">[' .. data .. "]</script>\n"
 end
