@@ -120,6 +120,17 @@ def test_only_the_gateways_own_token_goes_to_it_in_plain_http(sandbox, web):
     assert [headers["Authorization"] for _, _, headers, _ in web.requests] == [f"Bearer {TOKEN}"]
 
 
+def test_a_token_in_claudes_settings_goes_to_the_cloud_gateway_beside_it(sandbox):
+    user = User(sandbox)
+    user.env["ANTHROPIC_BEDROCK_BASE_URL"] = "https://other.test"
+    (user.home / ".claude").mkdir()
+    (user.home / ".claude/settings.json").write_text(json.dumps({"env": {
+        "CLAUDE_CODE_USE_BEDROCK": "1", "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1",
+        "ANTHROPIC_BEDROCK_BASE_URL": "https://gateway.test", "ANTHROPIC_AUTH_TOKEN": TOKEN}}))
+    secret = user.settings('"claude"')["secrets"]["ANTHROPIC_AUTH_TOKEN"]
+    assert set(secret["hosts"]) == {"gateway.test:443"}
+
+
 def test_a_word_that_stands_for_no_key_is_no_secret(sandbox):
     user = User(sandbox)
     user.env.update(ANTHROPIC_BASE_URL="http://localhost:11434", ANTHROPIC_AUTH_TOKEN="ollama",

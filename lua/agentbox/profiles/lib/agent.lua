@@ -214,9 +214,10 @@ end
 ---The address of a model's API: the user's gateway if the variable names one.
 ---@param variable string
 ---@param default string
+---@param env? profiles.Variables  in place of the host's
 ---@return profiles.Url
-function agent.endpoint(variable, default)
-  local address = url.parse(host.env(variable) or default, true)
+function agent.endpoint(variable, default, env)
+  local address = url.parse((env or host.env)(variable) or default, true)
   if not address or address.user then
     error(variable .. " must be an http:// or https:// address with no login or query in it; "
       .. "change or unset it", 0)

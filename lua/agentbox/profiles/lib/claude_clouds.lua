@@ -35,7 +35,7 @@ local function at(name) return assert(url.parse("https://" .. name)) end
 ---@return profiles.Url?
 local function gateway(policy, env, variable)
   if not env(variable) then return nil end
-  local address = agent.endpoint(variable, assert(env(variable)))
+  local address = agent.endpoint(variable, "", env)
   policy.env[variable] = url.format(address)
   return address
 end
