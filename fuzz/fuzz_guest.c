@@ -99,7 +99,7 @@ static void answer(void *user, abx__stream *stream, const char *name, abx__cur r
   static const abx__stream_events events = {.message = close_at_end, .closed = ignore_error};
   (void)user, (void)request;
   if (strcmp(name, "host_ports") == 0) name = "network"; /* its answer has the same form */
-  if (strcmp(name, "process_log") == 0) { /* it has a fuzzer of its own */
+  if (strcmp(name, "process_log") == 0) {                /* it has a fuzzer of its own */
     abx__stream_close(stream, NULL);
     return;
   }

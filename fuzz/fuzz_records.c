@@ -2,7 +2,7 @@
  * records: each a type, a flag byte and a short content, to be sealed here or sent as they are. */
 #include <stdlib.h>
 
-#include "tls/records.c" // NOLINT(bugprone-suspicious-include): seal() can then write any record
+#include "tls/records.c"  // NOLINT(bugprone-suspicious-include): seal() can then write any record
 
 enum { AS_IT_IS = 1, THEN_NEW_KEYS = 2, IN_PIECES = 4 };
 

@@ -116,9 +116,10 @@ local function attempt(record)
   return table.concat(words, " ")
 end
 
----@type table<string, fun(self: cli.History, record: table)>
 local READERS = {}
 
+---@param self cli.History
+---@param record table
 function READERS.box(self, record)
   local event = record.event
   if event == "start" then self.start, self.running = self.start or record, {} end
@@ -132,10 +133,14 @@ function READERS.box(self, record)
   end
 end
 
+---@param self cli.History
+---@param record table
 function READERS.exec(self, record)
   self:row(record, "box", "end of " .. text.quote((record.argv or {})[1] or ""), ending(record))
 end
 
+---@param self cli.History
+---@param record table
 function READERS.policy(self, record)
   if record.event == "rule" then
     self:row(record, "box", ("added a rule: %s %s"):format(record.verdict or record.action or "",
@@ -143,6 +148,8 @@ function READERS.policy(self, record)
   end
 end
 
+---@param self cli.History
+---@param record table
 function READERS.process(self, record)
   local pid = record.pid or 0
   if record.event == "start" then
@@ -157,6 +164,8 @@ function READERS.process(self, record)
   end
 end
 
+---@param self cli.History
+---@param record table
 function READERS.model(self, record)
   local name = record.model or "unknown"
   self.total = tokens.add(self.total, record)
@@ -165,10 +174,14 @@ function READERS.model(self, record)
     record.error and "bad")
 end
 
+---@param self cli.History
+---@param record table
 function READERS.tool(self, record)
   self:row(record, "tool", (record.name or "") .. " " .. (record.input or ""))
 end
 
+---@param self cli.History
+---@param record table
 function READERS.export(self, record)
   if record.path then self.exports[#self.exports + 1] = record end
 end
