@@ -22,7 +22,6 @@ def share(module_sandbox):
         "live/edited": "1", "live/replaced": "1", "mixed/.env": "private", "mixed/.env.example": "",
         "mixed/.ssh/config": "private", "mixed/tls.pem": "-----BEGIN PRIVATE KEY-----",
         "mixed/ca.pem": "-----BEGIN CERTIFICATE-----",
-        **{f"spliced/{kind}{i}": "x" for kind in "ab" for i in range(100)},
         **{f"many/{i}": f"{i}\n" for i in range(200)}})
     (folder / "plain").chmod(0o600)
     (folder / "escape").symlink_to("../outside")
@@ -64,10 +63,14 @@ def test_more_files_than_the_server_keeps_open(box):
     assert sorted(map(int, numbers)) == list(range(200))
 
 
-def test_a_command_may_splice_mounted_files_into_its_output(box):
+def test_a_command_may_splice_mounted_files_into_its_output(sandbox):
     """Busybox's cat uses sendfile(), which holds the pipe's lock while the mount answers."""
-    result = box.sh("ls -l /share/spliced >/dev/null; cat /share/spliced/a*; cat /share/spliced/b* >&2")
-    assert result.stdout == result.stderr == "x" * 100
+    kit = sandbox.home / "kit"
+    write_files(kit, {f"{kind}{i}": "x" for kind in "ab" for i in range(200)})
+    policy = sandbox.policy('return { tools = { "~/kit" } }')
+    result = sandbox("run", *BUSYBOX, "--policy", policy, "--", "sh", "-c",
+                     f"cd {kit}; ls -l >/dev/null; cat a*; cat b* >&2")
+    assert result.stdout == "x" * 200 and "x" * 200 in result.stderr
 
 
 def test_guest_root_cannot_write_even_after_a_remount(box, share):
