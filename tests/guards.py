@@ -140,7 +140,8 @@ def copy_source():
 
 def test(*guards):
     """pytest's status, which is 1 only if a test ran and failed."""
-    run("ninja", "-C", "build", "agentbox", "agentbox-swapped", "embedder", "http_proxy", check=True)
+    run("ninja", "-C", "build", "agentbox", "agentbox-swapped", "embedder", "http_proxy",
+        check=True)
     tests = (f"tests/e2e/{guard.test}" for guard in guards)
     return run("tests/e2e/run", "build", "-x", *tests).returncode
 

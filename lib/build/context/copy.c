@@ -95,7 +95,6 @@ static int write_header(copying *self, abx__tar_entry *entry, const char *path, 
   if (strstr(path, "/.wh."))
     return abx__fail(error, ABX_EINVAL, "an image cannot hold %s: layers reserve .wh. names",
                      ABX__SHOWN(path));
-  entry->path = path + 1;
   if (self->spec->has_owner) {
     entry->uid = self->spec->uid;
     entry->gid = self->spec->gid;
@@ -104,7 +103,9 @@ static int write_header(copying *self, abx__tar_entry *entry, const char *path, 
     return abx__fail_memory(error);
   self->count++;
   ABX__TRY(end_member(self, 0, error));
+  entry->path = path + 1;
   abx__pax_header(&self->pending, entry);
+  entry->path = NULL; /* it was borrowed */
   self->left = entry->size;
   return 0;
 }

@@ -25,7 +25,8 @@ def test_a_mount_server_reads_no_secrets_file_and_no_state_beneath_its_roots(san
     write_files(sandbox.root, {"project/keys/plain": "plain", "project/keys/secret": "value-1234",
                                "state/data/canary": "canary"})
     policy = sandbox.policy(f"""return {{ mounts = {{ ["/all"] = "{sandbox.root}" }}, secrets = {{
-        KEY = {{ hosts = {{ "a.test" }}, from = {{ file = "{sandbox.project}/keys/secret" }} }} }} }}""")
+        KEY = {{ hosts = {{ "a.test" }},
+                 from = {{ file = "{sandbox.project}/keys/secret" }} }} }} }}""")
     assert what_it_could_do(sandbox, "mount", "run", "--image", "busybox", "--no-workspace",
                             "--policy", policy, "--", "true") == []
 

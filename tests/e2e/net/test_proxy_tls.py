@@ -122,7 +122,7 @@ return {
 
 
 @pytest.mark.parametrize("newest", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
-def test_a_client_certificate_goes_only_to_its_hosts_and_its_key_nowhere(sandbox, authority, newest):
+def test_a_client_certificate_goes_to_its_hosts_and_its_key_nowhere(sandbox, authority, newest):
     client, heads = Authority(sandbox, "client"), []
     context = authority.context()
     context.maximum_version, context.verify_mode = newest, ssl.CERT_REQUIRED
@@ -135,9 +135,8 @@ def test_a_client_certificate_goes_only_to_its_hosts_and_its_key_nowhere(sandbox
         both = client.key.read_text() + client.certificate.read_text()
         client.key.write_text(both, encoding="utf-8-sig", newline="\r\n")
         more = "certificate = true"
-    fresh = Proxy(sandbox,
-                  CLIENT_POLICY % dict(root=authority.root, to=server.to, key=client.key, more=more),
-                  ["mine.site.test:443", "other.site.test:443"])
+    values = dict(root=authority.root, to=server.to, key=client.key, more=more)
+    fresh = Proxy(sandbox, CLIENT_POLICY % values, ["mine.site.test:443", "other.site.test:443"])
     header = f"Bearer {fresh.placeholders['ME']}"
     assert fresh.request("mine.site.test").status == 204
     fresh.logged("request", host="mine.site.test", secrets=["ME"])

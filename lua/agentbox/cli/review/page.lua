@@ -126,7 +126,7 @@ function page.layout_commit(commit, width)
   for line in commit.message:gmatch("([^\n]*)\n?") do add(line, nil, " ") end
   local in_header = false
   for line in commit.patch:gmatch("([^\n]*)\n") do
-    in_header = line:find("^diff ") or in_header and not line:find("^@@")
+    in_header = line:find("^diff ") ~= nil or in_header and not line:find("^@@")
     add(line, in_header and "bold" or line:find("^@") and "cyan" or STYLES[line:sub(1, 1)])
   end
   return rows

@@ -19,7 +19,7 @@ end
 ---@return string
 local function pattern_of(glob)
   local wild = { ["*"] = ".*", ["?"] = "." }
-  local function translate(c) return wild[c] or "%" .. c end
+  local function translate(c) return wild[c] or ("%" .. c) end
   return "^" .. glob:lower():gsub("%b[]", "?"):gsub("%p", translate) .. "$"
 end
 
