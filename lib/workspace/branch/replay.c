@@ -72,7 +72,7 @@ static bool find_counterpart(const replayer *self, const abx__oid *id, placed *o
 static int find_parent(const replayer *self, const abx__oid *id, placed *out) {
   const abx__incoming *from = self->from;
   int64_t position = abx__json_int(self->positions, ABX__ID_HEX(id), -1);
-  if (position >= 0) {
+  if (position >= 0 && self->placed.data) {
     *out = ((const placed *)(void *)self->placed.data)[position];
   } else if (!from->is_made_up) {
     *out = (placed){*id};

@@ -118,7 +118,8 @@ int abx__git_pack_add(abx__git_pack *pack, const abx__oid *id, int type, const v
 }
 
 static int compare_ids(const void *a, const void *b) {
-  return memcmp(&((const abx__packed *)a)->id, &((const abx__packed *)b)->id, sizeof(abx__oid));
+  return memcmp(((const abx__packed *)a)->id.bytes, ((const abx__packed *)b)->id.bytes,
+                ABX__MAX_OID_SIZE);
 }
 
 static void write_index(abx__packed *objects, size_t count, size_t id_size, abx__buf *out) {

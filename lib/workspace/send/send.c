@@ -8,8 +8,10 @@
 #include "workspace/git/refs.h"
 #include "workspace/send/sending.h"
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `item` is a name
 #define EACH(item, sender) \
   for (abx__sending *item = (sender)->items; item < (sender)->items + (sender)->count; item++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 int abx__sending_path(const abx__sending *self, const char *name, char out[PATH_MAX]) {
   const char *top = self->repository->path;

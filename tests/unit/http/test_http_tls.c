@@ -126,8 +126,8 @@ static const suite suites[] = {
     {true, "TLS_AES_128_GCM_SHA256", "TLS1-3-AES-128-GCM-SHA256"},
     {true, "TLS_AES_256_GCM_SHA384", "TLS1-3-AES-256-GCM-SHA384"},
 };
-#define EACH_SUITE(one) \
-  for (const suite *one = suites; one < suites + (abx__tls_has_13() ? 6 : 3); one++)
+
+static const suite *end_of_suites(void) { return suites + (abx__tls_has_13() ? 6 : 3); }
 
 static const size_t sizes[] = {1, 15, 16, 17, 16383, 16384, 16385, 70001};
 static uint8_t message[70001], echoed[sizeof message];
@@ -184,7 +184,7 @@ static void openssl_agrees_on_records_padding_key_updates_and_the_end(void **sta
   (void)state;
   party self;
   party_open(&self);
-  EACH_SUITE(one) {
+  for (const suite *one = suites; one < end_of_suites(); one++) {
     served server = serve(&self, "a.test");
     SSL *client = connect_openssl(&server, one);
     for (size_t i = 0; i < ABX__COUNT(sizes); i++) {
@@ -211,7 +211,7 @@ static void a_changed_or_repeated_record_gives_no_bytes(void **state) {
   (void)state;
   party self;
   party_open(&self);
-  EACH_SUITE(one) {
+  for (const suite *one = suites; one < end_of_suites(); one++) {
     /* The type, the version, the first and last bytes of the body, and a repeat. */
     for (size_t harm = 0; harm < 5; harm++) {
       served server = serve(&self, "a.test");
@@ -269,7 +269,7 @@ static void mbedtls_agrees_on_records(void **state) {
   (void)state;
   party self;
   party_open(&self);
-  EACH_SUITE(one) {
+  for (const suite *one = suites; one < end_of_suites(); one++) {
     served server = serve(&self, "a.test");
     mbedtls_ssl_config config;
     mbedtls_ssl_context client;
