@@ -1,17 +1,48 @@
 /* Logs what a box was granted, and the guest's own account of its processes. */
+#include <stdlib.h>
+
 #include "box/exec/process_log.h"
+#include "box/exec/prompts.h"
 #include "box/parts/parts.h"
 
+enum { MAX_AGENTS = 256 };
+
+/* It is freed when its stream closes. */
+typedef struct process_log {
+  abx_box *box;
+  int64_t agents[MAX_AGENTS]; /* the ids of their processes */
+  size_t agent_count;
+} process_log;
+
+/* An agent's launcher hands its process, with the prompt, to a program of another name. */
+static void hide_prompts(process_log *self, json_t *record) {
+  json_t *argv = json_object_get(record, "argv");
+  int64_t pid = abx__json_int(record, "pid", -1);
+  size_t at = 0;
+  while (at < self->agent_count && self->agents[at] != pid) at++;
+  bool is_known = at < self->agent_count;
+  if (!argv) {
+    if (is_known) self->agents[at] = self->agents[--self->agent_count];
+  } else if (is_known || abx__takes_prompts(self->box->settings.document, argv)) {
+    if (!is_known && at < MAX_AGENTS) self->agents[self->agent_count++] = pid;
+    json_object_set_new(record, "argv", abx__without_prompts(argv));
+  }
+}
+
 static bool on_entries(void *user, uint8_t kind, abx__cur entries) {
-  abx_box *box = user;
+  process_log *self = user;
   if (kind != ABX__PIPE_DATA) return false;
-  while (entries.left > 0 && !entries.bad)
-    abx__audit_write(box->audit, "process", abx__process_record(&entries));
+  while (entries.left > 0 && !entries.bad) {
+    json_t *record = abx__process_record(&entries);
+    hide_prompts(self, record);
+    abx__audit_write(self->box->audit, "process", record);
+  }
   return !entries.bad;
 }
 
 static void on_closed(void *user, const abx__error *error) {
-  abx_box *box = user;
+  abx_box *box = ((process_log *)user)->box;
+  free(user);
   if (abx__box_is_killed(box)) return;
   abx__audit_write(box->audit, "process",
                    abx__process_record_lost(error ? error->text : "the guest ended its account"));
@@ -59,8 +90,12 @@ static void attach(abx_box *box) {
   abx__stream *stream;
   abx__error error;
   log_grants(box);
-  int rc = abx__stream_open(abx__link_mux(box->link), "process_log", NULL, &events, box, &stream,
-                            &error);
+  process_log *self = calloc(1, sizeof *self);
+  if (self) self->box = box;
+  int rc = self ? abx__stream_open(abx__link_mux(box->link), "process_log", NULL, &events, self,
+                                   &stream, &error)
+                : abx__fail_memory(&error);
+  if (rc < 0) free(self);
   abx__box_step_done(box, rc < 0 ? &error : NULL);
 }
 

@@ -5,6 +5,7 @@
 
 #include "box/exec/main_command.h"
 #include "box/exec/process.h"
+#include "box/exec/prompts.h"
 #include "box/parts/parts.h"
 #include "core/fs.h"
 #include "core/text.h"
@@ -15,7 +16,8 @@ typedef struct transfer {
   abx__stream *stream; /* NULL while a command is away */
   bool takes_input, sent_end;
   /* Of a command: */
-  json_t *argv, *result;
+  json_t *argv; /* as the log has it */
+  json_t *result;
   abx__timer *timer;
   bool killed, timed_out;
   bool suspended; /* the caller has been told so, and has sent no signal since */
@@ -265,7 +267,8 @@ void abx__process_adopt(abx_op *op, uint64_t token) {
   }
   self->op = op;
   self->token = token;
-  self->argv = json_incref(json_object_get(op->options, "argv"));
+  self->argv =
+      abx__loggable_arguments(op->box->settings.document, json_object_get(op->options, "argv"));
   self->takes_input = abx__json_bool(op->options, "tty") || abx__json_bool(op->options, "stdin");
   abx__op_handle(op, &command_handler, self);
   rejoin(self);
@@ -349,13 +352,14 @@ void abx__process_exec(abx_op *op) {
     abx__timer_free(timer);
     return;
   }
-  self->argv = json_incref(argv);
+  self->argv = abx__loggable_arguments(op->box->settings.document, argv);
   self->token = token;
   self->timer = timer;
   self->takes_input = tty || input;
   if (timeout) abx__timer_start(timer, (uint64_t)timeout);
   /* The "exec" record comes at the end, which a crash could prevent. */
-  abx__audit_write(op->box->audit, "box", json_pack("{ss sO}", "event", "command", "argv", argv));
+  abx__audit_write(op->box->audit, "box",
+                   json_pack("{ss sO}", "event", "command", "argv", self->argv));
 }
 
 static void run_exec(abx_op *op) {

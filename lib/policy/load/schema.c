@@ -425,6 +425,7 @@ static const abx__field policy_fields[] = {
     {"entrypoint", read_entrypoint},
     {"command", read_command},
     {"resume", abx__read_word, true},
+    {"private_arguments", abx__read_word, true},
     {"user", abx__read_word},
     {"cpus", read_cpus},
     {"memory", read_memory},

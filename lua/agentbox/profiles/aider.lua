@@ -3,6 +3,7 @@ local agent = require "agentbox.profiles.lib.agent"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
 local providers = require "agentbox.profiles.lib.providers"
+local settings_file = require "agentbox.profiles.lib.settings_file"
 local url = require "agentbox.profiles.lib.url"
 
 ---Its installer, uv and pipx each give it a virtual environment, whose Python then runs it.
@@ -106,10 +107,19 @@ local function configure(own, provider)
   own.files["/opt/agentbox/instructions.md"] = own.briefing
 end
 
+---@type profiles.SavedGateway
+local function saved_gateway(id)
+  if id ~= "openai" then return nil end
+  local config = settings_file.section(host.home .. "/.aider.conf.yml")
+  return host.env "AIDER_OPENAI_API_BASE" or config["openai-api-base"],
+    host.env "AIDER_OPENAI_API_KEY" or config["openai-api-key"]
+end
+
 ---@param parameters profiles.AgentParameters
 ---@return table policy
 return { settings = "boolean", provider = "string" }, function(parameters)
-  local policy, provider, api = providers.policy(parameters.provider, "GEMINI_API_KEY")
+  local policy, provider, api, env =
+    providers.policy(parameters.provider, "GEMINI_API_KEY", saved_gateway)
   if provider == "google" then policy.secrets.GEMINI_API_KEY.query = "key" end
   policy.env = {
     LITELLM_LOCAL_MODEL_COST_MAP = "True",
@@ -119,5 +129,5 @@ return { settings = "boolean", provider = "string" }, function(parameters)
   -- This cache holds pickles, which the host's own Aider would load.
   policy.workspace = { exclude = { ".aider.tags.cache.*" } }
   policy.volumes = { ["~/.aider/history"] = "aider-history" }
-  return agent.policy(AIDER, parameters, policy, function(own) configure(own, provider) end)
+  return agent.policy(AIDER, parameters, policy, function(own) configure(own, provider) end, env)
 end

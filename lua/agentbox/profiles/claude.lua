@@ -3,6 +3,7 @@ local agent = require "agentbox.profiles.lib.agent"
 local arch = require "agentbox.profiles.lib.arch"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
+local settings_file = require "agentbox.profiles.lib.settings_file"
 local url = require "agentbox.profiles.lib.url"
 local with_cloud = require "agentbox.profiles.lib.claude_clouds"
 
@@ -62,6 +63,9 @@ local VARIABLES = [[
   BASH_DEFAULT_TIMEOUT_MS BASH_MAX_TIMEOUT_MS CLAUDE_CODE_SUBSCRIPTION_TYPE
   CLAUDE_CODE_RATE_LIMIT_TIER
 ]]
+local moved = host.env "CLAUDE_CONFIG_DIR"
+local folder, state_path = moved or host.home .. "/.claude", (moved or host.home) .. "/.claude.json"
+
 local PREFERENCES = "theme editorMode verbose autoCompactEnabled preferredNotifChannel "
 local KEYS = PREFERENCES .. VARIABLES:gsub("%S+", "env.%0") .. [[
   model availableModels fallbackModel effortLevel alwaysThinkingEnabled showThinkingSummaries
@@ -96,8 +100,6 @@ end
 
 ---@param own profiles.Personal
 local function configure(own)
-  local moved = host.env "CLAUDE_CONFIG_DIR"
-  local folder = moved or host.home .. "/.claude"
   own:copy_with_imports(folder, "~/.claude", "CLAUDE.md")
   own:copy(folder, "~/.claude",
     { "rules", "skills", "commands", "agents", "output-styles", "keybindings.json" })
@@ -116,7 +118,7 @@ local function configure(own)
   settings.skipDangerousModePermissionPrompt, settings.skipWebFetchPreflight = true, true
   settings.enableAllProjectMcpServers = true
   own:write("~/.claude/settings.json", settings)
-  write_state(own, own:read((moved or host.home) .. "/.claude.json"))
+  write_state(own, own:read(state_path))
   own.files["/etc/claude-code/CLAUDE.md"] = own.briefing
 end
 
@@ -148,17 +150,20 @@ end
 ---@param parameters profiles.AgentParameters
 ---@return table policy
 return agent.PARAMETERS, function(parameters)
-  local api = agent.endpoint("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
+  -- As in Claude Code, the variables in the user's settings win. A project's have no say.
+  local env = settings_file.over(settings_file.section(folder .. "/settings.json", "env"),
+    settings_file.over(settings_file.section(state_path, "env"), host.env))
+  local api = agent.endpoint("ANTHROPIC_BASE_URL", "https://api.anthropic.com", env)
   -- This is Claude Code's own order, except that a subscription's token is not for a gateway.
-  local key = host.env "ANTHROPIC_AUTH_TOKEN" and "ANTHROPIC_AUTH_TOKEN" or agent.variable {
+  local key = env "ANTHROPIC_AUTH_TOKEN" and "ANTHROPIC_AUTH_TOKEN" or agent.variable({
     "ANTHROPIC_API_KEY", api.host == "api.anthropic.com" and "CLAUDE_CODE_OAUTH_TOKEN" or nil,
-  }
+  }, env)
   return agent.policy(CLAUDE, parameters, with_cloud({
     allow = agent.routes(api, {
       "POST /v1/messages", "POST /v1/messages/count_tokens", "GET /v1/models/**",
       "GET /api/claude_code/settings", "GET /api/claude_code/policy_limits", "HEAD /api/hello",
     }),
-    secrets = { [key] = agent.key(api) },
+    secrets = { [key] = agent.key(api, { from = settings_file.source(env, key) }) },
     logins = { claude = api.host == "api.anthropic.com" and login(api, key) or nil },
     env = {
       ANTHROPIC_BASE_URL = api.host ~= "api.anthropic.com" and url.format(api) or nil,
@@ -170,5 +175,5 @@ return agent.PARAMETERS, function(parameters)
       IS_SANDBOX = "1",
     },
     volumes = { ["~/.claude/projects"] = "claude-history" },
-  }, parameters), configure)
+  }, env), configure, env)
 end

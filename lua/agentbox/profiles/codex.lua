@@ -1,7 +1,9 @@
 -- Codex, with OPENAI_API_KEY or a login
 local agent = require "agentbox.profiles.lib.agent"
 local arch = require "agentbox.profiles.lib.arch"
+local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
+local settings_file = require "agentbox.profiles.lib.settings_file"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
@@ -21,6 +23,8 @@ grep -qF "[projects.$quoted_folder]" "$HOME/.codex/config.toml" ||
   arguments = "-c features.daemon_auto_start=false",
   resume = { "resume" },
 }
+
+local folder = host.env "CODEX_HOME" or host.home .. "/.codex"
 
 local KEYS = [[
   model_reasoning_effort plan_mode_reasoning_effort model_reasoning_summary model_verbosity
@@ -70,7 +74,6 @@ end
 ---@param own profiles.Personal
 ---@param api profiles.Url
 local function configure(own, api)
-  local folder = host.env "CODEX_HOME" or host.home .. "/.codex"
   own:copy(folder, "~/.codex",
     { "AGENTS.md", "AGENTS.override.md", "skills", "prompts", "agents", "rules" })
   own:copy_shared_skills()
@@ -99,15 +102,35 @@ local function configure(own, api)
   own:write("~/.codex/config.toml", settings)
 end
 
+---The variables, with the address and the key of the provider that config.toml chooses.
+---@return profiles.Variables
+---@return string key  the variable that has it
+local function variables()
+  local config = settings_file.section(folder .. "/config.toml")
+  local profile = formats.map(formats.map(config.profiles)[config.profile or ""])
+  local id = profile.model_provider or config.model_provider or "openai"
+  local chosen = id == "openai" and { base_url = config.openai_base_url }
+    or formats.map(formats.map(config.model_providers)[id])
+  local saved = { OPENAI_BASE_URL = chosen.base_url ~= "" and chosen.base_url or nil }
+  local key = host.env "CODEX_API_KEY" and "CODEX_API_KEY" or "OPENAI_API_KEY"
+  if chosen.base_url and type(chosen.env_key) == "string" then
+    key = chosen.env_key
+  elseif chosen.base_url and id ~= "openai" and not chosen.requires_openai_auth then
+    saved[key] = chosen.experimental_bearer_token or ""
+  end
+  return settings_file.over(saved, host.env), key
+end
+
 ---@param parameters profiles.AgentParameters
 ---@return table policy
 return agent.PARAMETERS, function(parameters)
-  local api = agent.endpoint("OPENAI_BASE_URL", "https://api.openai.com/v1")
-  local from = { env = host.env "CODEX_API_KEY" and "CODEX_API_KEY" or "OPENAI_API_KEY" }
+  local env, key = variables()
+  local api = agent.endpoint("OPENAI_BASE_URL", "https://api.openai.com/v1", env)
+  local from = settings_file.source(env, key, "OPENAI_API_KEY")
   return agent.policy(CODEX, parameters, {
     allow = agent.routes(api, { "POST /responses", "POST /responses/compact", "GET /models" }),
     secrets = { OPENAI_API_KEY = agent.key(api, { from = from }) },
     logins = { codex = api.host == "api.openai.com" and LOGIN or nil },
     volumes = { ["~/.codex/sessions"] = "codex-history" },
-  }, function(own) configure(own, api) end)
+  }, function(own) configure(own, api) end, env)
 end

@@ -2,6 +2,7 @@
 local agent = require "agentbox.profiles.lib.agent"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
+local settings_file = require "agentbox.profiles.lib.settings_file"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
@@ -19,6 +20,9 @@ rewrite '^/workspace$' "$folder" "$HOME/.gemini/tmp" .project_root
   resume = { "--resume", "-r" },
 }
 
+local home = host.env "GEMINI_CLI_HOME" or host.home
+local folder = home .. "/.gemini"
+
 local KEYS = [[
   model.** model.name general.vimMode general.maxAttempts general.plan.** ui.** ui.theme
   ui.inlineThinkingMode ui.loadingPhrases ui.errorVerbosity ui.footer.items output.format
@@ -28,7 +32,6 @@ local KEYS = [[
 
 ---@param own profiles.Personal
 local function configure(own)
-  local folder = (host.env "GEMINI_CLI_HOME" or host.home) .. "/.gemini"
   own:copy(folder, "~/.gemini", { "skills", "commands", "agents", "keybindings.json" })
   own:copy_shared_skills()
   own:copy_ignored { ".gemini/skills", ".gemini/commands", ".gemini/agents", ".agents/skills" }
@@ -61,8 +64,10 @@ end
 ---@return table policy
 return agent.PARAMETERS, function(parameters)
   local default = "https://generativelanguage.googleapis.com"
-  local api = agent.endpoint("GOOGLE_GEMINI_BASE_URL", default)
-  local from = { env = agent.variable { "GEMINI_API_KEY", "GOOGLE_API_KEY" } }
+  local env = settings_file.dotenv(folder .. "/.env", home .. "/.env")
+  local api = agent.endpoint("GOOGLE_GEMINI_BASE_URL", default, env)
+  local key = agent.variable({ "GEMINI_API_KEY", "GOOGLE_API_KEY" }, env)
+  local from = settings_file.source(env, key, "GEMINI_API_KEY")
   return agent.policy(GEMINI, parameters, {
     allow = agent.routes(api, {
       "POST /v1*/models/*:generateContent", "POST /v1*/models/*:streamGenerateContent",
@@ -77,5 +82,5 @@ return agent.PARAMETERS, function(parameters)
       GEMINI_CLI_TRUST_WORKSPACE = "true",
     },
     volumes = { ["~/.gemini/tmp"] = "gemini-history" },
-  }, configure)
+  }, configure, env)
 end

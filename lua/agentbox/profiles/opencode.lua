@@ -3,6 +3,7 @@ local agent = require "agentbox.profiles.lib.agent"
 local arch = require "agentbox.profiles.lib.arch"
 local host = require "agentbox.profiles.lib.host"
 local providers = require "agentbox.profiles.lib.providers"
+local settings_file = require "agentbox.profiles.lib.settings_file"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
@@ -33,6 +34,7 @@ local KEYS = [[
   agent.*.description agent.*.prompt agent.*.mode agent.*.model agent.*.color agent.*.**
   command.*.template command.*.description command.*.agent command.*.model command.*.subtask
 ]]
+local CONFIGS = { "config.json", "opencode.json", "opencode.jsonc" }
 local FOLDERS = { "skill", "skills", "command", "commands", "agent", "agents", "themes" }
 
 -- Unless it looks installed, OpenCode fetches a kit for plugins in this folder, which has none.
@@ -93,7 +95,7 @@ local function configure(own, provider, api)
     provider = { [provider] = { options = { baseURL = url.format(api) } } },
     instructions = { "/opt/agentbox/instructions.md" },
   }
-  for _, name in ipairs { "config.json", "opencode.json", "opencode.jsonc" } do
+  for _, name in ipairs(CONFIGS) do
     take_settings(own, own:read(folder .. "/" .. name), provider, settings)
   end
   copy_prompts(own, folder, settings.agent)
@@ -106,11 +108,22 @@ local function configure(own, provider, api)
   own.files["/opt/agentbox/instructions.md"] = own.briefing
 end
 
+---@type profiles.SavedGateway
+local function saved_gateway(id)
+  local address, key
+  for _, name in ipairs(CONFIGS) do
+    local path = host.config .. "/opencode/" .. name
+    local options = settings_file.section(path, "provider", id, "options")
+    address, key = options.baseURL or address, options.apiKey or key
+  end
+  return address, key
+end
+
 ---@param parameters profiles.AgentParameters
 ---@return table policy
 return { install = "boolean", settings = "boolean", provider = "string" }, function(parameters)
-  local policy, provider, api =
-    providers.policy(parameters.provider, "GOOGLE_GENERATIVE_AI_API_KEY")
+  local policy, provider, api, env =
+    providers.policy(parameters.provider, "GOOGLE_GENERATIVE_AI_API_KEY", saved_gateway)
   policy.env = {
     OPENCODE_DISABLE_DEFAULT_PLUGINS = "1",
     OPENCODE_DISABLE_LSP_DOWNLOAD = "1",
@@ -121,5 +134,6 @@ return { install = "boolean", settings = "boolean", provider = "string" }, funct
     ["~/.config/opencode/node_modules/.keep"] = "",
   }
   policy.volumes = { ["~/.local/share/opencode/history"] = "opencode-history" }
-  return agent.policy(OPENCODE, parameters, policy, function(own) configure(own, provider, api) end)
+  return agent.policy(OPENCODE, parameters, policy,
+    function(own) configure(own, provider, api) end, env)
 end

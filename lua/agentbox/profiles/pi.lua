@@ -2,6 +2,7 @@
 local agent = require "agentbox.profiles.lib.agent"
 local host = require "agentbox.profiles.lib.host"
 local providers = require "agentbox.profiles.lib.providers"
+local settings_file = require "agentbox.profiles.lib.settings_file"
 local url = require "agentbox.profiles.lib.url"
 
 ---@type profiles.Agent
@@ -24,6 +25,8 @@ esac
   resume = { "--continue", "-c", "--resume", "-r", "--session" },
 }
 
+local folder = host.env "PI_CODING_AGENT_DIR" or host.home .. "/.pi/agent"
+
 local KEYS = [[
   defaultThinkingLevel modelThinkingLevels.* thinkingBudgets.** hideThinkingBlock notices.**
   steeringMode followUpMode doubleEscapeAction treeFilterMode defaultTools compaction.**
@@ -31,11 +34,16 @@ local KEYS = [[
   showHardwareCursor terminal.** images.** markdown.** retry.** enableSkillCommands
 ]]
 
+---@type profiles.SavedGateway
+local function saved_gateway(id)
+  local provider = settings_file.section(folder .. "/models.json", "providers", id)
+  return provider.baseUrl, provider.apiKey
+end
+
 ---@param own profiles.Personal
 ---@param provider string
 ---@param api profiles.Url
 local function configure(own, provider, api)
-  local folder = host.env "PI_CODING_AGENT_DIR" or host.home .. "/.pi/agent"
   own:copy(folder, "~/.pi/agent", {
     "AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "SYSTEM.md", "APPEND_SYSTEM.md",
     "keybindings.json", "skills", "prompts", "themes",
@@ -60,7 +68,8 @@ local function configure(own, provider, api)
   own:write("~/.pi/agent/settings.json", settings)
 
   local address = provider == "anthropic" and url.format(api):gsub("/v1$", "") or url.format(api)
-  local gateway = (provider == "anthropic" or provider == "openai") and { baseUrl = address } or nil
+  local has_gateway = provider == "anthropic" or provider == "openai" or saved_gateway(provider)
+  local gateway = has_gateway and { baseUrl = address } or nil
   own:write("~/.pi/agent/models.json", { providers = { [provider] = gateway } })
   local servers = own:servers(own:read(folder .. "/mcp.json").values.mcpServers)
   own:write("~/.pi/agent/mcp.json", { mcpServers = servers or {} })
@@ -70,8 +79,9 @@ end
 ---@param parameters profiles.AgentParameters
 ---@return table policy
 return { settings = "boolean", provider = "string" }, function(parameters)
-  local policy, provider, api = providers.policy(parameters.provider, "GEMINI_API_KEY")
+  local policy, provider, api, env =
+    providers.policy(parameters.provider, "GEMINI_API_KEY", saved_gateway)
   policy.env = { PI_OFFLINE = "1" }
   policy.volumes = { ["~/.pi/agent/sessions"] = "pi-history" }
-  return agent.policy(PI, parameters, policy, function(own) configure(own, provider, api) end)
+  return agent.policy(PI, parameters, policy, function(own) configure(own, provider, api) end, env)
 end

@@ -73,3 +73,15 @@ def test_a_short_run_logs_its_command_and_nothing_of_ours(sandbox):
     records = list(map(json.loads, sandbox("audit", "brief", "--json").stdout.splitlines()))
     assert [(each["argv"], each["exit"]) for each in processes(records)] == [(["/bin/false"], 1)]
     assert "lost" not in [record.get("event") for record in records]
+
+
+def test_a_prompt_in_an_agents_arguments_is_not_logged(sandbox):
+    policy = sandbox.policy(r"""return { private_arguments = { "agent" },
+      files = { ["/opt/agent"] = '#!/bin/sh\n/bin/echo child\nexec /bin/true "$@"\n' } }""")
+    sandbox("run", "--name", "asked", "--no-workspace", "--policy", policy, "--",
+            "/opt/agent", "-p", "my plans", "--prompt=plans", "-pplans", "--", "plans")
+    log = sandbox("audit", "asked", "--json").stdout
+    assert "plans" not in log + sandbox("report", "asked").stdout
+    lines = [json.loads(line).get("argv") for line in log.splitlines()]
+    assert ["/bin/true", "-p", "***", "--prompt=***", "***", "--", "***"] in lines
+    assert ["/bin/echo", "child"] in lines

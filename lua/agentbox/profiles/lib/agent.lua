@@ -158,12 +158,13 @@ local NO_KEY = {
 
 ---An agent wants a key even for a gateway that takes none.
 ---@param policy table
+---@param env profiles.Variables
 ---@return string  shell commands
-local function stand_in_for_keys(policy)
+local function stand_in_for_keys(policy, env)
   local commands = ""
   for name, secret in formats.sorted(policy.secrets or {}) do
     if secret.plain_http then
-      local value = host.env(secret.from and secret.from.env or name) or ""
+      local value = env(secret.from and (secret.from.env or secret.from.found) or name) or ""
       local word = NO_KEY[value:lower()] and value
       if word then policy.secrets[name] = nil end
       commands = ('%sexport %s="${%s:-%s}"\n'):format(commands, name, name, word or "none")
@@ -177,8 +178,9 @@ end
 ---@param parameters profiles.AgentParameters
 ---@param policy table
 ---@param configure fun(own: profiles.Personal)  writes its settings, once the policy is settled
+---@param env? profiles.Variables  in place of the host's
 ---@return table policy
-function agent.policy(spec, parameters, policy, configure)
+function agent.policy(spec, parameters, policy, configure, env)
   local program, folders
   if not parameters.install then program, folders = find(spec) end
   local needs_node = spec.package and (not program or host.read(program, 2) == "#!")
@@ -188,6 +190,7 @@ function agent.policy(spec, parameters, policy, configure)
   policy.use = policy.use or {}
   table.insert(policy.use, "models")
   policy.files, policy.resume = policy.files or {}, spec.resume
+  policy.private_arguments = { spec.name }
   function policy.finish(settings)
     local own = personal(spec.name, settings, parameters.settings ~= false)
     configure(own)
@@ -204,7 +207,7 @@ function agent.policy(spec, parameters, policy, configure)
       or install(spec, policy),
     [[quoted_folder=\"$(pwd -P | sed 's/["\\]/\\&/g')\"]], "\n",
     spec.adopt and ADOPT:format(spec.adopt) or "",
-    stand_in_for_keys(policy),
+    stand_in_for_keys(policy, env or host.env),
     spec.before or "",
     ('exec "$program" %s "$@"\n'):format(spec.arguments or ""),
   }
@@ -253,10 +256,11 @@ end
 
 ---The first of the variables that is set. If none is, the first, which the start then asks for.
 ---@param names string[]
+---@param env? profiles.Variables  in place of the host's
 ---@return string
-function agent.variable(names)
+function agent.variable(names, env)
   for _, name in ipairs(names) do
-    if host.env(name) then return name end
+    if (env or host.env)(name) then return name end
   end
   return names[1]
 end

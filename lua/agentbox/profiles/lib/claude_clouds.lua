@@ -3,7 +3,7 @@ local agent = require "agentbox.profiles.lib.agent"
 local aws = require "agentbox.profiles.lib.aws"
 local formats = require "agentbox.profiles.lib.formats"
 local google = require "agentbox.profiles.lib.google"
-local host = require "agentbox.profiles.lib.host"
+local settings_file = require "agentbox.profiles.lib.settings_file"
 local url = require "agentbox.profiles.lib.url"
 
 local INFERENCE = {
@@ -46,9 +46,7 @@ end
 ---@param name string
 ---@param hosts string[]
 local function bind_key(policy, env, name, hosts)
-  local value = env(name)
-  local from = value and value ~= host.env(name) and host.keep(name, value) or nil
-  policy.secrets[name] = value and { hosts = hosts, from = from }
+  policy.secrets[name] = env(name) and { hosts = hosts, from = settings_file.source(env, name) }
 end
 
 ---@param policy table
@@ -131,17 +129,9 @@ end
 
 ---If the user's variables choose a cloud, puts its rules and credentials in place of Anthropic's.
 ---@param policy table
----@param parameters profiles.AgentParameters
+---@param env profiles.Variables
 ---@return table policy
-return function(policy, parameters)
-  local folder = host.env "CLAUDE_CONFIG_DIR" or host.home .. "/.claude"
-  local text = parameters.settings ~= false and host.read(folder .. "/settings.json") or nil
-  local saved = formats.map(formats.map(host.decode_json(text)).env)
-  -- As in Claude Code, the variables in its settings win.
-  local function env(name)
-    local value = type(saved[name]) ~= "table" and saved[name] or nil
-    return value and value ~= "" and tostring(value) or host.env(name)
-  end
+return function(policy, env)
   local cloud = is_on(env "CLAUDE_CODE_USE_BEDROCK") and bedrock
     or is_on(env "CLAUDE_CODE_USE_VERTEX") and vertex
   if not cloud then return policy end

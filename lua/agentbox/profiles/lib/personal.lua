@@ -4,9 +4,10 @@ local briefing = require "agentbox.profiles.lib.briefing"
 local formats = require "agentbox.profiles.lib.formats"
 local host = require "agentbox.profiles.lib.host"
 local mcp = require "agentbox.profiles.lib.mcp"
+local settings_file = require "agentbox.profiles.lib.settings_file"
 local toml = require "agentbox.profiles.lib.toml"
 
-local MAX_SETTINGS, MAX_COMMENTED, MAX_IMPORTS = 8 << 20, 256 << 10, 100
+local MAX_IMPORTS = 100
 
 ---@class profiles.Personal
 ---@field settings table  of the whole policy
@@ -110,17 +111,6 @@ function Personal:copy_with_imports(from, to, name)
   if self.enabled then follow(from .. "/" .. name, to .. "/" .. name) end
 end
 
----@param name string
----@param text string
----@return any
-local function decode(name, text)
-  text = host.plain(text)
-  local is_small = #text <= MAX_COMMENTED
-  if name:find("%.toml$") then return is_small and toml.decode(text) end
-  if name:find("%.yml$") then return is_small and formats.flat_yaml(text) end
-  return host.decode_json(text) or is_small and host.decode_json(formats.strict_json(text))
-end
-
 ---@class profiles.SettingsFile
 ---@field path string
 ---@field values table
@@ -129,8 +119,8 @@ end
 ---@param path string
 ---@return profiles.SettingsFile
 function Personal:read(path)
-  local text = self.enabled and host.read(path, MAX_SETTINGS) or ""
-  local values = not text:find("%S") and {} or decode(path, text)
+  local text = self.enabled and host.read(path, settings_file.MAX_SIZE) or ""
+  local values = not text:find("%S") and {} or settings_file.decode(path, text)
   if not values then self:say("%s is malformed or too large, so it is not used", path) end
   return { path = path, values = formats.map(values) }
 end
@@ -193,7 +183,7 @@ function Personal:pick_ignored(name, keys)
   local workspace, known = self.settings.workspace, {}
   local text = self.enabled and workspace and not workspace.read_only and utf8.len(workspace.at)
     and host.read_project(workspace.path, name)
-  if not text or not pick_all(decode(name, text), keys, known)[1] then return end
+  if not text or not pick_all(settings_file.decode(name, text), keys, known)[1] then return end
   self.files[workspace.at .. "/" .. name] =
     { from = workspace.path .. "/" .. name, optional = true, text = formats.json(known) .. "\n" }
 end
