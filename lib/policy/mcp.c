@@ -4,10 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/ascii.h"
 #include "core/text.h"
+#include "core/tokens.h"
 #include "policy/state.h"
 
-enum { MAX_NAME = 63 };
+enum { MAX_NAME = 63, MIN_TOKEN = 16, MAX_SHORT_WORD = 5, MAX_NUMBER = 8 };
 
 static json_t *read_name(abx__item item) {
   const char *text = abx__item_text(item);
@@ -51,14 +53,40 @@ static const char *parse_url(const char *url, abx__target *target) {
   return *path ? path : "/";
 }
 
+/* Whether these letters and digits are like "release", "ubuntu2204" or "MyServer". */
+static bool is_word(const char *text, size_t len) {
+  size_t letters = 0, capitals = 0;
+  for (; letters < len && !abx__ascii_digit(text[letters]); letters++)
+    capitals += text[letters] != abx__ascii_lower(text[letters]);
+  if (len <= MAX_SHORT_WORD) return true;
+  return len - letters <= MAX_NUMBER && strspn(text + letters, "0123456789") == len - letters &&
+         (capitals == letters || 3 * capitals <= letters);
+}
+
+static bool holds_token(const char *path) {
+  abx__cur whole = abx__cur_of(path, strlen(path));
+  if (abx__token_next(&whole, &(abx__token){0})) return true;
+  size_t segment = 0;
+  for (size_t len; *path; path += len ? len : 1) {
+    if (*path == '/') segment = strcspn(path + 1, "/");
+    for (len = 0; abx__ascii_alnum(path[len]);) len++;
+    if (segment >= MIN_TOKEN && !is_word(path, len)) return true;
+  }
+  return false;
+}
+
 /* The value is not quoted back, since it may hold a token. */
 static json_t *read_url(abx__item item) {
   const char *text = abx__item_text(item);
-  return text && parse_url(text, &(abx__target){0})
-             ? json_incref(item.value)
-             : abx__item_refuse(item,
-                                "must be like \"https://mcp.example.com/mcp\", with no login "
-                                "or query");
+  const char *path = text ? parse_url(text, &(abx__target){0}) : NULL;
+  if (!path)
+    return abx__item_refuse(item,
+                            "must be like \"https://mcp.example.com/mcp\", with no login or query");
+  if (holds_token(path))
+    return abx__item_refuse(item,
+                            "seems to hold a token, which the box would see; write TOKEN in its "
+                            "place, and add a secret with segment = \"TOKEN\"");
+  return json_incref(item.value);
 }
 
 static const char *contradiction(const json_t *server) {

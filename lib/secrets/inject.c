@@ -16,7 +16,8 @@ static const abx__secret *secret_at(const abx__credentials *request, abx__secret
 }
 
 void abx__credentials_confine(abx__credentials *request, const abx__question *question) {
-  if (request->tls) request->used |= abx__segments_in(request, question->path);
+  abx__secret_set in_path = abx__segments_in(request, question->path);
+  request->used |= request->tls ? in_path : in_path & request->plain;
   const abx__secret *certificate =
       request->tls ? abx__secrets_certificate_for(request->secrets, request->host, question->port)
                    : NULL;

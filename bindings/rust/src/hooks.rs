@@ -80,6 +80,11 @@ impl Question {
         self.fields["method"].as_str()
     }
 
+    /// The tool that a request to an MCP server calls.
+    pub fn tool(&self) -> Option<&str> {
+        self.fields["tool"].as_str()
+    }
+
     /// Of a request or a file. These are bytes, so that a test cannot miss what is not UTF-8.
     pub fn path(&self) -> Option<&[u8]> {
         self.fields["path"].as_bytes()

@@ -174,6 +174,22 @@ fn on_request(request: &mut Question, sandbox: &Sandbox) -> Verdict {
 }
 
 #[test]
+fn a_hook_sees_the_tool_of_an_mcp_call() -> Result<()> {
+    let server = Value::map([("url", "http://docs.test/mcp".into()), ("tools", ["who"].into())]);
+    let (seen, tools) = mpsc::sync_channel(100);
+    let settings = Value::map([("mcp", Value::map([("docs", server)]))]);
+    let config = config().settings(settings).hook(Hook::Request, move |request| {
+        seen.send(request.tool().map(String::from)).unwrap();
+        Verdict::Deny
+    });
+    let call = r#"wget -qO- --header 'Content-Type: application/json' http://docs.test/mcp \
+        --post-data '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"who"}}'"#;
+    output(&Sandbox::start(&config)?, call);
+    assert_eq!(tools.try_recv(), Ok(Some("who".into())));
+    Ok(())
+}
+
+#[test]
 fn hooks_judge_and_may_close_the_sandbox() -> Result<()> {
     Home::default().list()?; // libuv keeps a pipe from its first loop on
     let before = process_state();

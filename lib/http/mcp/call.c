@@ -32,9 +32,30 @@ static bool write_response(const abx__mcp_call *call, json_t *response, abx__buf
   return out->len && !out->bad;
 }
 
+/* A server on the host can read any of the secrets, whichever hosts they are for. */
+static bool mask_secrets(const abx__secrets *secrets, abx__buf *body) {
+  abx__masker masker = {0};
+  for (size_t i = 0; i < secrets->count; i++) {
+    const abx__secret *secret = &secrets->items[i];
+    abx__masker_add_all(&masker, &secret->aws_masks);
+    if (secret->value) abx__masker_add_secret(&masker, secret->value);
+    if (secret->previous) abx__masker_add_secret(&masker, secret->previous);
+  }
+  bool is_masked = !masker.patterns.bad;
+  if (is_masked)
+    abx__masker_apply(&masker, body->data, body->len);
+  else
+    abx__buf_free(body);
+  abx__masker_free(&masker);
+  return is_masked;
+}
+
 void abx__mcp_answer(abx__mcp_call *call, int status, json_t *response, const char *session) {
   abx__reply reply = {.status = status};
   bool whole = !response || write_response(call, response, &reply.body);
+  /* The guest's own words in a refusal stay, or it could test a guess. */
+  if (call->id && reply.body.len)
+    whole &= mask_secrets(call->exchange->conn->http->spec.secrets, &reply.body);
   if (response) abx__headers_set(&reply.headers, "Content-Type", "application/json");
   if (session) abx__headers_set(&reply.headers, "Mcp-Session-Id", session);
   abx__exchange_reply(call->exchange, &reply);

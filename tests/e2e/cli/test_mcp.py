@@ -389,3 +389,34 @@ def test_an_agents_profile_registers_the_policys_servers(sandbox, agent):
     for options, registered in (((), True), (("--no-secrets",), False)):
         settings = sandbox.json("explain", "--policy", policy, *options)["settings"]
         assert ("http://files.mcp.internal/mcp" in json.dumps(settings["files"])) == registered
+
+
+def test_a_token_in_a_servers_address_stays_on_the_host(sandbox, web):
+    token, login = "Zq9Kanary4f9c1d7e2b8a60935", "made-up-login-77c1"
+    remote = 'remote = { url = "%s", tools = { "who" } }'
+    for text in token, "0b1f6c1e-52aa-4c0e-9d3b-6f1f0e7a9c42":
+        policy = sandbox.policy("return { mcp = { %s } }" % (remote % f"https://a.test/{text}/mcp"))
+        said = sandbox("explain", "--policy", policy, status=125).stderr
+        assert 'segment = "TOKEN"' in said and text not in said
+
+    sandbox.write({"server.py": SMALL_SERVER})
+    policy = sandbox.policy("""return {
+      mcp = { small = { command = { %s, %s }, tools = { "who" } }, %s },
+      secrets = { HOST_LOGIN = { hosts = { "other.test" } },
+                  TOKEN = { hosts = { "%s" }, plain_http = { "%s" }, segment = "TOKEN" } },
+    }""" % (json.dumps(sys.executable), json.dumps(str(sandbox.project / "server.py")),
+            remote % f"http://localhost:{web.port}/MyLongServerName2024/TOKEN/mcp",
+            f"localhost:{web.port}", f"localhost:{web.port}"))
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call",
+                       "params": {"name": "who"}})
+    output = sandbox(
+        "run", "--name", "box", "--image", "busybox", "--policy", policy, "--", "wget", "-qO-",
+        "--header", "Content-Type: application/json", "--post-data", body,
+        "http://small.mcp.internal/mcp",
+        f"http://localhost:{web.port}/MyLongServerName2024/TOKEN/mcp",
+        env={"HOST_LOGIN": login, "TOKEN": token}).stdout
+    assert f'"login":"{"*" * len(login)}"' in output, "a host server's reply is masked too"
+    assert [path for _, path, *_ in web.requests] == [f"/MyLongServerName2024/{token}/mcp"]
+    page = sandbox("report", "box").stdout
+    assert token not in output + page + sandbox("audit", "box", "--json").stdout
+    assert "/mcp calls who" in page

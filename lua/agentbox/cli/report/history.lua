@@ -108,6 +108,7 @@ local function attempt(record)
     return ("%s %s"):format(record.protocol or "tcp", place(record))
   elseif record.kind == "request" then
     return ("%s %s%s"):format(record.method or "", place(record), record.path or "")
+      .. (type(record.tool) == "string" and " calls " .. record.tool or "")
   end
   local words = { record.kind }
   for _, key in ipairs { "action", "remote", "ref", "server", "tool", "name" } do
