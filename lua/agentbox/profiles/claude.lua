@@ -66,6 +66,17 @@ local VARIABLES = [[
 local moved = host.env "CLAUDE_CONFIG_DIR"
 local folder, state_path = moved or host.home .. "/.claude", (moved or host.home) .. "/.claude.json"
 
+---@return string[]  an organisation's files, of which later ones win, over the user's too
+local function managed_settings()
+  local base, paths = "/etc/claude-code/managed-settings", {}
+  for _, name in ipairs(host.list(base .. ".d")) do
+    if name:find("^[^.].*%.json$") then paths[#paths + 1] = base .. ".d/" .. name end
+  end
+  table.sort(paths)
+  table.insert(paths, 1, base .. ".json")
+  return paths
+end
+
 local PREFERENCES = "theme editorMode verbose autoCompactEnabled preferredNotifChannel "
 local KEYS = PREFERENCES .. VARIABLES:gsub("%S+", "env.%0") .. [[
   model availableModels fallbackModel effortLevel alwaysThinkingEnabled showThinkingSummaries
@@ -153,6 +164,9 @@ return agent.PARAMETERS, function(parameters)
   -- As in Claude Code, the variables in the user's settings win. A project's have no say.
   local env = settings_file.over(settings_file.section(folder .. "/settings.json", "env"),
     settings_file.over(settings_file.section(state_path, "env"), host.env))
+  for _, path in ipairs(managed_settings()) do
+    env = settings_file.over(settings_file.section(path, "env"), env)
+  end
   local api = agent.endpoint("ANTHROPIC_BASE_URL", "https://api.anthropic.com", env)
   -- This is Claude Code's own order, except that a subscription's token is not for a gateway.
   local key = env "ANTHROPIC_AUTH_TOKEN" and "ANTHROPIC_AUTH_TOKEN" or agent.variable({

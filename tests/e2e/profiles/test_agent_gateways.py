@@ -4,7 +4,7 @@ import json
 import pytest
 
 from profile_user import TOKEN, User
-from sandbox import write_files
+from sandbox import AGENTBOX, write_files
 
 GATEWAY, SHELLS = "https://gateway.test/v1", "made-up-key-of-the-shell"
 CLAUDE, CODEX = ".claude/settings.json", ".codex/config.toml"
@@ -47,6 +47,20 @@ def test_the_key_goes_where_the_agents_settings_say(sandbox, name, path, content
     write_files(user.home, {path: content if isinstance(content, str) else json.dumps(content)})
     for use in f'"{name}"', f'{{ "{name}", settings = false }}':
         assert key_of(user, use) == ("gateway.test", variable)
+
+
+@pytest.mark.parametrize("name", ["managed-settings.json", "managed-settings.d/10-gateway.json"])
+def test_an_organisations_gateway_wins_over_the_users(sandbox, name):
+    user, etc = User(sandbox), sandbox.root / "etc"
+    write_files(user.home, {CLAUDE: json.dumps({"env": {"ANTHROPIC_BASE_URL": "https://a.test"}})})
+    write_files(etc, {f"claude-code/{name}": json.dumps({"env": {"ANTHROPIC_BASE_URL": GATEWAY}})})
+    if sandbox.host("unshare", "-Urm", "true", status=None).returncode:
+        pytest.skip("there are no user namespaces")
+    output = sandbox.host("unshare", "-Urm", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', etc,
+                          AGENTBOX, "explain", "--json", *user.options('"claude"'),
+                          env={"ANTHROPIC_AUTH_TOKEN": SHELLS, "HOME": str(user.home)})
+    [secret] = json.loads(output.stdout)["settings"]["secrets"].values()
+    assert set(secret["hosts"]) == {"gateway.test:443"}
 
 
 def test_a_blank_address_in_claudes_settings_unsets_the_shells(sandbox):
