@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "box/changes/workspace_part.h"
+#include "workspace/send/send.h"
 #include "workspace/sets/leftovers.h"
 
 typedef struct freeze_request {
@@ -50,6 +51,12 @@ static int freeze_now(const freeze_request *request, abx__job *job, abx__transfe
   bool lasting = guest && box->workspace->quiet;
   if (!abx__store_is_current(store)) ABX__TRY(abx__workspace_look_outside(box, guest, error));
   ABX__TRY(abx__freeze(&spec, out, error));
+  int outdated = abx__send_track_merges(&spec, *out, error);
+  if (outdated != 0) {
+    abx__changeset_free(*out);
+    *out = NULL;
+    ABX__TRY(outdated < 0 ? outdated : abx__freeze(&spec, out, error));
+  }
   /* Failing to note it costs only a rescue VM. */
   if (lasting) abx__store_set_current(store, !(*out)->by_name, NULL);
   return 0;

@@ -228,10 +228,21 @@ static int look_again(refreshing *self) {
   return abx__freeze(self->spec, &self->set, self->error);
 }
 
+/* The sender starts anew from what that has recorded. */
+static int track_merges(refreshing *self) {
+  int rc = abx__send_track_merges(self->spec, self->set, self->error);
+  if (rc <= 0) return rc;
+  abx__send_free(self->sender);
+  self->sender = NULL;
+  ABX__TRY(look_again(self));
+  return abx__send_start(self->spec, self->scan, &self->store, &self->sender, self->error);
+}
+
 static int send_edits(refreshing *self) {
   if (!self->spec->guest) return abx__fail(self->error, ABX_EAGAIN, "refresh needs the guest");
   ABX__TRY(abx__freeze(self->spec, &self->set, self->error));
   ABX__TRY(abx__store_set_current(self->spec->store, false, self->error));
+  ABX__TRY(track_merges(self));
   int rc = abx__send_commits(self->sender, self->set);
   ABX__TRY(rc > 0 ? look_again(self) : rc);
   edit *edits = (void *)self->edits.data;

@@ -150,7 +150,19 @@ static int take_commits(abx__branch *branch, abx__incoming *from, abx__transfer 
       abx__path(from->folder, branch->error, "%s/%zu", branch->folder, branch->repository_count));
   ABX__TRY(abx__remove_tree(from->folder, branch->error));
   ABX__TRY(abx__branch_take_objects(branch, from, guest));
-  return abx__branch_replay(branch, from);
+  ABX__TRY(abx__branch_replay(branch, from));
+  return abx__branch_add_fetched(branch, from);
+}
+
+/* Returns 1 if the tip brings nothing, 0 or an error. A made-up tip becomes the user's commit. */
+static int tip_is_known(abx__branch *branch, abx__incoming *from) {
+  abx__oid *tip = &from->tip;
+  bool is_made_up = abx__id_read(abx__json_string(branch->counterparts, ABX__ID_HEX(tip)), tip);
+  if (!abx__odb_has(from->host_objects, tip)) return is_made_up;
+  if (!is_made_up && abx__oid_find(&from->unsure, &tip->key)) return 0;
+  return abx__oid_equal(tip, &from->current_head)
+             ? 1
+             : abx__branch_knows(branch, from->repository, from->facts, tip);
 }
 
 /* An id names a commit of one repository: the workspace's top, unless another is given. */
@@ -180,11 +192,9 @@ static int fetch_one(abx__branch *branch, abx__incoming *from, abx__transfer *gu
   const char *tip = ABX__ID_HEX(&from->tip);
   if (abx__id_read(abx__json_string(from->landed, tip), &from->tip)) {
     if (!may_use_name(branch, from)) return 0;
-  } else if (json_object_get(branch->counterparts, tip) ||
-             (!abx__oid_find(&from->unsure, &from->tip.key) &&
-              abx__odb_has(from->host_objects, &from->tip))) {
-    return 0;
   } else {
+    int known = tip_is_known(branch, from);
+    if (known != 0) return known < 0 ? known : 0;
     ABX__TRY(take_commits(branch, from, guest));
     if (!from->commits.len) return 0;
   }
@@ -287,7 +297,7 @@ static int write_objects(abx__branch *branch, abx__incoming *from) {
 /* Until a branch holds them, commits in the user's repository must not pass for saved. */
 static int note_landing(abx__branch *branch, abx__incoming *from) {
   const abx__oid *ids = (void *)from->commits.data;
-  for (size_t i = 0; i < from->commits.len / sizeof *ids; i++)
+  for (size_t i = from->fetched; i < from->commits.len / sizeof *ids; i++)
     if (!json_object_get(json_object_get(from->facts, "exported"), ABX__ID_HEX(&ids[i])) &&
         json_object_set(json_object_get(from->facts, "landing"), ABX__ID_HEX(&ids[i]), json_true()))
       return abx__fail_memory(branch->error);
@@ -310,7 +320,7 @@ static json_t *move_of(const abx__branch *branch, const abx__incoming *from) {
   const abx__oid *sources = (void *)from->sources.data;
   json_t *earlier = json_object();
   int failed = 0;
-  for (size_t i = 0; i < from->sources.len / sizeof *sources; i++) {
+  for (size_t i = from->fetched; i < from->sources.len / sizeof *sources; i++) {
     json_t *value = json_object_get(exported, ABX__ID_HEX(&sources[i]));
     failed |= json_object_set(earlier, ABX__ID_HEX(&sources[i]), value ? value : json_null());
   }

@@ -44,6 +44,7 @@ typedef struct abx__incoming {
   abx__buf guest_commits,
       commits;      /* of abx__oid, parents first: as they were; as they will be written */
   abx__buf sources; /* beside `commits`, their ids in the box */
+  size_t fetched;   /* the first so many are only checked: the host has them, and their ids stay */
   abx__buf
       change_ends;    /* beside `commits`, a size_t: where its part of the branch's changes ends */
   json_t *landed;     /* the host's id for each of the box's commits that has one */
@@ -96,6 +97,13 @@ abx__git_walk abx__branch_walk(const abx__branch *branch, const abx__incoming *f
 /* replay.c: fills in `commits` and `sources`, adds to `landed`, and moves `tip` to the host's id.
  */
 int abx__branch_replay(abx__branch *branch, abx__incoming *from);
+/* known.c: puts first in `commits` and `sources` those that `tip` leads to and that the host has,
+ * but does not know. */
+int abx__branch_add_fetched(abx__branch *branch, abx__incoming *from);
+/* For a commit that the host has. Returns 1 if one of the user's branches, their upstreams, a HEAD
+ * or a remote's default branch leads to it, 0 if not, or an error. */
+int abx__branch_knows(abx__branch *branch, const abx__repository *repository, const json_t *copied,
+                      const abx__oid *commit);
 /* Whether the branch would lose commits. */
 bool abx__branch_replaces(const abx__incoming *from);
 /* sign.c: replaces `commits`, `tip` and what `landed` has for them. */

@@ -101,17 +101,24 @@ int abx__branch_hold(abx__branch *branch, const char *path, const char *why, con
   return json_array_append_new(branch->held, held) ? abx__fail_memory(branch->error) : 0;
 }
 
-static bool host_will_have(const abx__branch *branch, const char *path, const abx__oid *commit) {
+/* A submodule's commit must be one that this export checks, or one that the user knows. */
+static int check_submodule(abx__branch *branch, const char *path, const abx__oid *commit) {
   for (size_t i = 0; i < branch->repository_count; i++) {
     const abx__incoming *each = &branch->repositories[i];
     if (strcmp(each->path, path) == 0 && each->commits.len &&
         memmem(each->commits.data, each->commits.len, commit, sizeof *commit))
-      return true;
+      return 0;
   }
-  abx__odb *objects = abx__repository_objects(abx__copied_repository(branch->facts, path));
-  bool has = objects && abx__odb_has(objects, commit);
-  abx__odb_free(objects);
-  return has;
+  const json_t *copied = abx__copied_repository(branch->facts, path);
+  abx__repository *module = NULL;
+  int rc = copied ? abx__repository_reopen(branch->job, copied, &module, branch->error) : 0;
+  bool has = module && abx__odb_has(module->odb, commit);
+  if (has) rc = abx__branch_knows(branch, module, copied, commit);
+  abx__repository_free(module);
+  if (rc != 0) return rc < 0 ? rc : 0;
+  return abx__branch_hold(branch, path, "risk",
+                          has ? "this submodule points to a commit on none of your branches"
+                              : "this submodule points to a commit that the host lacks");
 }
 
 int abx__branch_lfs_path(const abx__incoming *from, const char *sum, char out[PATH_MAX],
@@ -220,9 +227,7 @@ static int list_file(void *user, const char *name, const abx__tree_entry *before
     branch->steps += ABX__STEPS_PER_FILE;
     ABX__TRY(abx__check_totals(&branch->spec.limits, branch->steps / ABX__STEPS_PER_FILE, 0, "",
                                branch->error));
-    if (!host_will_have(branch, path, &after->id))
-      ABX__TRY(abx__branch_hold(branch, path, "risk",
-                                "this submodule points to a commit that the host lacks"));
+    ABX__TRY(check_submodule(branch, path, &after->id));
   }
   ABX__TRY(abx__filter_check_file(&self->filters, name, path, before, after));
   abx__change change = {0};
@@ -249,9 +254,11 @@ static int list_commit(lister *self, const abx__commit *commit) {
   self->in_merge = parents > 1;
   for (size_t i = 0; i == 0 || i < parents; i++) {
     abx__oid tree;
-    if (parents)
+    /* A shallow clone lacks the parents of its oldest commits. */
+    bool has_parent = parents && abx__odb_has(objects, &commit->parents[i]);
+    if (has_parent)
       ABX__TRY(abx__commit_tree(objects, &commit->parents[i], &tree, self->branch->error));
-    ABX__TRY(abx__branch_diff(self->branch, objects, parents ? &tree : NULL, &commit->tree,
+    ABX__TRY(abx__branch_diff(self->branch, objects, has_parent ? &tree : NULL, &commit->tree,
                               list_file, self));
   }
   return 0;

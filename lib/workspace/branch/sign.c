@@ -150,7 +150,7 @@ int abx__branch_sign(abx__branch *branch, abx__incoming *from) {
   size_t count = from->commits.len / sizeof *ids;
   json_t *done = json_object();
   int rc = 0;
-  for (size_t i = 0; rc == 0 && i < count; i++) {
+  for (size_t i = from->fetched; rc == 0 && i < count; i++) {
     abx__commit commit;
     abx__oid id;
     abx__job_progress(branch->job, "signing", i, count, "commits");

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "workspace/git/operation.h"
 
 /* A link among these files has been approved. */
 static int copy_if_there(abx__git_copy *copy, const char *folder, const char *name,
@@ -126,14 +127,16 @@ static json_t *describe(const abx__git_copy *copy) {
   const abx__repository *from = copy->from;
   const char *head = abx__json_string_or_empty(copy->refs, "HEAD");
   const char *branch = abx__starts_with(head, "ref: ") ? head + strlen("ref: ") : "";
-  return json_pack("{so so so so so so* so* sO sO sO sO sb}", "path", abx__json_text(from->path),
-                   "top", abx__json_text(from->top), "prefix", abx__json_text(from->prefix),
-                   "branch", abx__json_text(branch), "remotes",
+  abx__git_operation operation = abx__git_operation_find(from);
+  return json_pack("{so so so so so so* so* sO sO sO sO sb ss*}", "path",
+                   abx__json_text(from->path), "top", abx__json_text(from->top), "prefix",
+                   abx__json_text(from->prefix), "branch", abx__json_text(branch), "remotes",
                    copy->made_up ? json_string("") : abx__git_remote_settings(from), "head",
                    id_text(copy, &copy->host_head), "made_up",
                    copy->made_up ? id_text(copy, &copy->head) : NULL, "outside", from->outside,
                    "filters", copy->filters.names, "unfiltered", copy->filters.contents, "stash",
-                   copy->stash, "sha256", copy->id_size != ABX__OID_SIZE);
+                   copy->stash, "sha256", copy->id_size != ABX__OID_SIZE, "operation",
+                   operation.name ? operation.mark : NULL);
 }
 
 static int write_folder(abx__git_copy *copy) {

@@ -185,3 +185,18 @@ void abx__repository_free(abx__repository *repository) {
   free(repository->top);
   free(repository);
 }
+
+int abx__repository_reopen(abx__job *job, const json_t *copied, abx__repository **out,
+                           abx__error *error) {
+  abx__repository *self;
+  *out = NULL;
+  ABX__TRY(abx__repository_open(job, abx__json_string_or_empty(copied, "top"),
+                                abx__json_string_or_empty(copied, "path"),
+                                abx__json_string_or_empty(copied, "prefix"), &self, error));
+  int rc = abx__repository_approve(self, NULL, job, json_object_get(copied, "outside"), error);
+  if (rc == 0 && !self->problem.code && self->odb)
+    *out = self;
+  else
+    abx__repository_free(self);
+  return rc;
+}

@@ -49,6 +49,10 @@ int abx__repository_approve(abx__repository *repository, abx__asker *asker, abx_
 /* Accepts NULL. */
 void abx__repository_free(abx__repository *repository);
 
+/* Opens a repository that was copied into a box, from its entry in the store's facts. Gives NULL if
+ * it cannot be read, or now leads to a place that was not approved. */
+int abx__repository_reopen(abx__job *job, const json_t *copied, abx__repository **out,
+                           abx__error *error);
 /* The objects of a repository that was copied into a box, from its entry in the store's facts.
  * NULL if they cannot be read, or it now leads to a place that was not approved. */
 abx__odb *abx__repository_objects(const json_t *copied);

@@ -32,6 +32,13 @@ static int set_text(abx__sending *self, const char *key, const char *text) {
 /* Returns 1 if the box has joined the user on another branch, 0 if not, or an error. */
 static int check_branch(abx__sending *self) {
   const char *given = abx__json_string(self->state, "branch"), *box = abx__sending_box_branch(self);
+  if (self->operation) {
+    self->is_paused = true;
+    /* An abort changes no ref, but the commits that arrived meanwhile are still to be followed. */
+    return json_object_set_new(self->state, "retry", json_true())
+               ? abx__fail_memory(self->sender->error)
+               : 0;
+  }
   if (abx__same_id(given, self->branch)) return 0;
   bool joined =
       !strcmp(box, self->branch) && (*box || abx__same_id(box_tip(self), users_tip(self)));
@@ -60,11 +67,11 @@ static void add_candidates(abx__sending *self, const abx__changeset *set, json_t
   }
 }
 
-/* False if the box's HEAD and the user's have no commit in common that the host can find. */
-static bool find_merge_base(abx__sending *self, const abx__changeset *set,
-                            char out[ABX__ID_TEXT_SIZE]) {
-  const char *start[] = {"merge-base", users_tip(self)}, *end = NULL;
-  json_t *queue = json_pack("[s]", box_tip(self));
+/* False if the box's commit and the user's have none in common that the host can find. */
+static bool find_merge_base(abx__sending *self, const abx__changeset *set, const char *boxs,
+                            const char *users, char out[ABX__ID_TEXT_SIZE]) {
+  const char *start[] = {"merge-base", users}, *end = NULL;
+  json_t *queue = json_pack("[s]", boxs);
   abx__buf args = {0}, said = {0};
   abx__buf_add(&args, (const void *)start, sizeof start);
   add_candidates(self, set, queue, &args);
@@ -138,7 +145,7 @@ int abx__sending_find_common(abx__sending *self, const abx__changeset *set) {
   if (joined < 0 || self->is_paused) return joined;
   const char *tip = box_tip(self);
   if (!tip || !users_tip(self) || abx__same_id(tip, common_of(self)) ||
-      !find_merge_base(self, set, base))
+      !find_merge_base(self, set, tip, users_tip(self), base))
     return 0;
   bool goes_back = abx__shadow_leads_to(&self->shadow, common_of(self), base);
   self->went_back =
@@ -149,6 +156,24 @@ int abx__sending_find_common(abx__sending *self, const abx__changeset *set) {
                   : 0;
   memcpy(self->common, base, sizeof base);
   return moved;
+}
+
+/* The box may take its merge back, so `common` can return to where the last refresh left it. */
+int abx__sending_track_merges(abx__sending *self, const abx__changeset *set, const char *head) {
+  char base[ABX__ID_TEXT_SIZE];
+  const char *tip = abx__json_string(self->state, "tip");
+  if (!json_object_get(self->state, "before_merge"))
+    ABX__TRY(set_text(self, "before_merge", self->common));
+  const char *before = abx__json_string_or_empty(self->state, "before_merge");
+  ABX__TRY(set_text(self, "compared", head));
+  if (!abx__shadow_has(&self->shadow, tip) || !abx__shadow_has(&self->shadow, self->common) ||
+      !find_merge_base(self, set, head, tip, base))
+    return 0;
+  const char *common = abx__shadow_leads_to(&self->shadow, before, base) ? before : base;
+  if (abx__same_id(common, self->common)) return 0;
+  ABX__TRY(move_baseline(self, set, common));
+  ABX__TRY(set_text(self, "common", common));
+  return 1;
 }
 
 /* ---- Following ------------------------------------------------------------------------------- */
@@ -300,6 +325,9 @@ int abx__sending_follow(abx__sending *self, const abx__changeset *set) {
   if (self->followed) memcpy(self->common, tip, strlen(tip) + 1);
   self->is_behind = !abx__same_id(common_of(self), tip);
   ABX__TRY(update_waiting(self));
+  if (!abx__same_id(abx__json_string(self->state, "tip"), tip))
+    json_object_del(self->state, "compared");
+  json_object_del(self->state, "before_merge");
   ABX__TRY(set_text(self, "tip", tip));
   ABX__TRY(set_text(self, "common", common_of(self)));
   return json_object_set_new(self->state, "retry", json_boolean(self->obstacle.code))

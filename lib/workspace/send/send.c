@@ -46,6 +46,11 @@ bool abx__sending_has_news(const abx__sending *self) {
                 abx__json_string_or_empty(self->state, "remotes")) != 0;
 }
 
+static void recall_common(abx__sending *self) {
+  const char *common = abx__json_string_or_empty(self->state, "common");
+  if (strlen(common) < sizeof self->common) memcpy(self->common, common, strlen(common) + 1);
+}
+
 static int look_at_host(abx__sending *self) {
   abx__sender *sender = self->sender;
   const abx__repository *repository = self->repository;
@@ -74,9 +79,9 @@ static int look_at_host(abx__sending *self) {
   self->remote = abx__repository_setting(repository, "remote." ABX__HOST_REMOTE ".url")
                      ? ABX__OTHER_HOST_REMOTE
                      : ABX__HOST_REMOTE;
-  const char *common = abx__json_string_or_empty(self->state, "common");
-  if (strlen(common) < sizeof self->common) memcpy(self->common, common, strlen(common) + 1);
-  self->has_work = abx__sending_has_news(self) ||
+  recall_common(self);
+  self->operation = abx__send_operation(repository, self->copied);
+  self->has_work = abx__sending_has_news(self) || self->operation ||
                    !abx__same_id(self->branch, abx__json_string(self->state, "branch")) ||
                    abx__json_bool(self->state, "retry") ||
                    json_object_size(json_object_get(self->state, "waiting"));
@@ -148,6 +153,56 @@ int abx__send_commits(abx__sender *sender, const abx__changeset *set) {
   return moved;
 }
 
+/* Returns as abx__send_track_merges(). */
+static int track_merges(abx__sender *sender, const json_t *copied, const abx__changeset *set) {
+  const abx__freeze_spec *spec = sender->spec;
+  const char *head = abx__guest_ref(set, abx__json_string_or_empty(copied, "path"), "HEAD");
+  if (!head || !abx__sent_may_be_merged(sender->file, copied, head)) return 0;
+  abx__repository *repository;
+  ABX__TRY(abx__repository_reopen(spec->job, copied, &repository, sender->error));
+  if (!repository) return 0;
+  abx__sending item = {sender, copied, repository, abx__sent_get(spec->store, sender->file, copied),
+                       .shadow = {repository, spec->job, sender->error}};
+  recall_common(&item);
+  int rc = item.state
+               ? abx__shadow_open(&item.shadow, spec->store, abx__json_string(copied, "made_up"))
+               : abx__fail_memory(sender->error);
+  if (rc == 0) rc = abx__sending_track_merges(&item, set, head);
+  int saved = rc < 0 ? 0
+              : abx__sent_put(sender->file, copied, item.state)
+                  ? abx__sent_save(spec->store, sender->file, sender->error)
+                  : abx__fail_memory(sender->error);
+  abx__shadow_close(&item.shadow);
+  json_decref(item.state);
+  abx__repository_free(repository);
+  return saved < 0 ? saved : rc;
+}
+
+int abx__send_track_merges(const abx__freeze_spec *spec, const abx__changeset *set,
+                           abx__error *error) {
+  abx__sender sender = {.spec = spec, .error = error};
+  if (spec->only_named) return 0;
+  int changed = 0, rc = abx__sent_load(spec->store, &sender.file, error);
+  if (rc == 0 && json_object_size(sender.file))
+    rc = abx__store_load_facts(spec->store, &sender.facts, error);
+  const json_t *repositories = json_object_get(sender.facts, "repositories");
+  for (size_t i = 0; rc == 0 && i < json_array_size(repositories); i++) {
+    int result = track_merges(&sender, json_array_get(repositories, i), set);
+    changed |= result > 0;
+    /* The box's work must stay within reach when the user's repository cannot be read. */
+    if (result == ABX_ECANCELED || result == ABX_ENOMEM)
+      rc = result;
+    else if (result < 0)
+      abx__job_notice(spec->job, "workspace",
+                      "warning: commits of yours that the box has merged may show as its own "
+                      "changes: %s",
+                      error->text);
+  }
+  json_decref(sender.facts);
+  json_decref(sender.file);
+  return rc < 0 ? rc : changed;
+}
+
 void abx__send_note_conflict(abx__sender *sender, const char *path) {
   json_object_set_nocheck(sender->conflicts, path, json_true());
 }
@@ -178,6 +233,13 @@ static const char *short_name(const char *branch) {
 }
 
 static void describe_pause(const abx__sending *self, abx__buf *out) {
+  if (self->operation) {
+    abx__buf_printf(out,
+                    "you are in the middle of %s, so sending files is paused until you have "
+                    "finished or aborted it",
+                    self->operation);
+    return;
+  }
   const char *given = abx__json_string(self->state, "branch");
   if (!given) given = abx__sending_box_branch(self);
   if (*self->branch)

@@ -3,7 +3,8 @@
  * The user's branches always arrive under the remote `host`, and each ref of the box's that it has
  * not moved itself follows theirs. If the branch that is checked out cannot follow, the files of
  * the new commits wait until the box has merged them, since they would otherwise end up in its next
- * commit. While the user is on another branch than the box was given, no file goes either way. */
+ * commit. While the user is on another branch than the box was given, or in the middle of a merge
+ * or the like, no file goes either way. */
 #pragma once
 
 #include "workspace/copy_in/scan.h"
@@ -37,6 +38,11 @@ abx__send_verdict abx__send_holds(abx__sender *sender, const char *path);
 int abx__send_finish(abx__sender *sender, json_t *results);
 void abx__send_free(abx__sender *sender);
 
-/* For sync. Deselects the files of each repository in which the user has switched branch. */
+/* For after a freeze. Where the box has merged or rebased on commits that it was sent, it moves the
+ * baseline, so that they are not taken for its own changes. Returns 1 if `set` and any sender are
+ * now outdated, 0 if not, or an error. */
+int abx__send_track_merges(const abx__freeze_spec *spec, const abx__changeset *set,
+                           abx__error *error);
+/* For sync. Deselects the files of each repository that is paused. */
 int abx__send_leave_out_paused(const char *store, abx__job *job, abx__listing *listing,
                                abx__error *error);

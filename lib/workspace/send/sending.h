@@ -10,9 +10,10 @@ typedef struct abx__sending {
   abx__sender *sender;
   const json_t *copied; /* its entry in the store's facts */
   const abx__repository *repository;
-  json_t *state;      /* its entry in sent.json, which docs/internals/formats.md describes */
-  json_t *refs;       /* the user's that go in, and HEAD, each with its id */
-  const char *branch; /* that the user is on; "" if HEAD is detached */
+  json_t *state;         /* its entry in sent.json, which docs/internals/formats.md describes */
+  json_t *refs;          /* the user's that go in, and HEAD, each with its id */
+  const char *branch;    /* that the user is on; "" if HEAD is detached */
+  const char *operation; /* see abx__send_operation() */
   json_t *all_refs;
   json_t *remotes; /* the text of abx__git_remote_settings() */
   bool has_work, is_paused;
@@ -61,6 +62,11 @@ int abx__sent_save(const char *store, json_t *file, abx__error *error);
 /* A new copy of a repository's entry, with maps for `refs` and `waiting`; NULL without memory. */
 json_t *abx__sent_get(const char *store, const json_t *file, const json_t *copied);
 bool abx__sent_put(json_t *file, const json_t *copied, json_t *state);
+/* Whether the last refresh left the box behind, and its HEAD has not been compared at `head`. */
+bool abx__sent_may_be_merged(const json_t *file, const json_t *copied, const char *head);
+/* The name of the user's unfinished operation, or NULL. One that the box was started in is the
+ * box's to work on, and does not count. */
+const char *abx__send_operation(const abx__repository *repository, const json_t *copied);
 /* `git submodule update` detaches a submodule's HEAD, which is no switch of the user's. */
 bool abx__send_is_submodule_update(const char *path, const char *branch);
 
@@ -110,4 +116,7 @@ int abx__sending_filtered(abx__sending *self, const char *from, const char *to);
 
 /* Sets `is_paused` and `common`. Returns 1 if it has moved the baseline, 0 or an error. */
 int abx__sending_find_common(abx__sending *self, const abx__changeset *set);
+/* Sets the state's `common` for the box's commit `head`, going by what was last sent. It needs only
+ * `state`, `common` and the shadow. Returns 1 if that has changed, 0 or an error. */
+int abx__sending_track_merges(abx__sending *self, const abx__changeset *set, const char *head);
 int abx__sending_follow(abx__sending *self, const abx__changeset *set);

@@ -4,6 +4,7 @@
 
 #include "core/hash.h"
 #include "core/text.h"
+#include "workspace/git/operation.h"
 #include "workspace/git/program.h"
 #include "workspace/send/sending.h"
 
@@ -102,6 +103,19 @@ bool abx__sent_put(json_t *file, const json_t *copied, json_t *state) {
          json_object_set_new(stored, "waiting", pairs_of(json_object_get(state, "waiting"))) == 0;
 }
 
+bool abx__sent_may_be_merged(const json_t *file, const json_t *copied, const char *head) {
+  const json_t *state = json_object_get(file, KEY_OF(copied));
+  const char *common = abx__json_string(state, "before_merge");
+  if (!common) common = abx__json_string(state, "common");
+  return common && !abx__same_id(common, abx__json_string(state, "tip")) &&
+         !abx__same_id(head, abx__json_string(state, "compared"));
+}
+
+const char *abx__send_operation(const abx__repository *repository, const json_t *copied) {
+  abx__git_operation found = abx__git_operation_find(repository);
+  return abx__same_id(found.mark, abx__json_string(copied, "operation")) ? NULL : found.name;
+}
+
 bool abx__send_is_submodule_update(const char *path, const char *branch) {
   return *path && !*branch;
 }
@@ -122,6 +136,14 @@ static bool has_switched(const json_t *file, const json_t *copied, abx__job *job
   return switched;
 }
 
+static bool is_in_operation(const json_t *copied, abx__job *job) {
+  abx__repository *repository;
+  abx__repository_reopen(job, copied, &repository, &(abx__error){0});
+  bool is = repository && abx__send_operation(repository, copied);
+  abx__repository_free(repository);
+  return is;
+}
+
 int abx__send_leave_out_paused(const char *store, abx__job *job, abx__listing *listing,
                                abx__error *error) {
   json_t *facts = NULL, *file = NULL;
@@ -134,7 +156,7 @@ int abx__send_leave_out_paused(const char *store, abx__job *job, abx__listing *l
     for (abx__file *each = listing->files; each < listing->files + listing->count; each++) {
       if (!each->selected || !abx__file_within(each, abx__json_string_or_empty(copied, "path")))
         continue;
-      if (!asked) paused = has_switched(file, copied, job);
+      if (!asked) paused = has_switched(file, copied, job) || is_in_operation(copied, job);
       asked = true;
       each->selected = !paused;
     }

@@ -210,3 +210,57 @@ def test_the_advice_to_sign_keeps_a_submodule_and_its_parent_together(sandbox):
     assert sandbox.git("rev-parse", "got:module") == signed
     for top in (".", "module"):
         assert "\ngpgsig " in sandbox.git("-C", top, "cat-file", "commit", "got")
+
+
+@pytest.mark.parametrize("policy", ["{}", "{ workspace = { exclude = { 'secret' } } }"])
+def test_commits_that_were_only_fetched_are_checked_as_the_boxs_are(sandbox, policy):
+    sandbox.commit({"a": "1\n"})
+    sandbox.host("sh", "-ec", "git clone -q . ../upstream; git remote add origin ../upstream")
+    box = sandbox.start("box", "--policy", sandbox.policy("return " + policy))
+    sandbox.host("sh", "-ec", """cd ../upstream
+        save() { echo $1 | tee $2 secret; git add -A; git commit -qm $1; }
+        git switch -qc side main; save Side .envrc; git branch decoy/HEAD
+        git switch -qc followed main; save Followed .envrc
+        git switch -q main; save Default .envrc
+        cd ../project; git fetch -q; git remote set-head origin main
+        git branch -q mine main; git branch -qu origin/followed mine""")
+    sandbox("refresh")
+
+    def export(branch, *options, status=0):
+        result = sandbox.json("export", "--branch", branch, *options, status=status)
+        return ([each["subject"] for each in result["repositories"][0]["commits"]],
+                [each["path"] for each in result["held"]])
+
+    for base in ("main", "followed"):
+        box.sh(f"git reset -q --hard origin/{base}")
+        commit(box, "Harmless")
+        assert export(f"on-{base}") == (["Harmless"], [])
+    box.sh("git switch -qc idea origin/side")
+    listed, held = export("got", status=1)
+    assert listed == ["Side"] and ".envrc" in held
+    commit(box, "Harmless")
+    listed, held = export("got", status=1)
+    assert listed == ["Side", "Harmless"] and ".envrc" in held
+    assert sandbox.git("branch", "-l", "got") == ""
+
+    terminal = Terminal(sandbox, "review", "--commits")
+    for shown, key in [("risky: .envrc", "y"), ("Press !", "!"), ("+Harmless", "n")]:
+        terminal.expect(shown.encode())
+        terminal.type(key.encode())
+    assert terminal.finish() == 0
+    assert sandbox.git("rev-parse", "agentbox/box/idea") == sandbox.git(
+        "rev-parse", "origin/side")
+    assert export("got") == (["Harmless"], [])
+
+
+def test_a_submodule_pointer_to_a_commit_that_was_only_fetched_is_a_risk(sandbox):
+    sandbox.commit({"a": "1\n"})
+    sandbox.host("sh", "-ec", """
+        git init -q ../lib; cd ../lib; git commit -q --allow-empty -m First
+        git switch -qc side; git commit -q --allow-empty -m Side; git switch -q main; cd ../project
+        git -c protocol.file.allow=always submodule add -q ../lib module; git commit -qm Module""")
+    side = sandbox.git("-C", "module", "rev-parse", "origin/side").strip()
+    sandbox.start("box").sh(f"git update-index --cacheinfo 160000,{side},module; git commit -qm Go")
+    assert "none of your branches" in sandbox("export", "--branch", "got", status=1).stderr
+    sandbox.git("-C", "module", "branch", "side", side)
+    sandbox("export", "--branch", "got")

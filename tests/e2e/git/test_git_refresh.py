@@ -273,3 +273,74 @@ def test_remotes_and_upstreams_follow_unless_the_box_has_changed_them(sandbox):
     assert sandbox("refresh").stdout == "Nothing to send.\n"
     assert box.sh("git remote get-url --all both; git remote get-url --all twice").stdout == (
         "box\nbox\n")
+
+
+def test_commits_that_the_box_has_merged_are_not_its_changes(sandbox):
+    sandbox.commit({"a": LINES, "b": "1\n", "gone": "1\n"})
+    box = sandbox.start("box")
+    box.sh("sed -i 1s/1/box/ a; git commit -qam Box; git tag own")
+    host(sandbox, "sed -i 12s/12/host/ a; echo 2 | tee b new; git rm -q gone; git add -A;"
+                  "git commit -qm Host")
+    sandbox("refresh")
+    own = sandbox("diff").stdout
+    host(sandbox, "git revert --no-edit HEAD")
+    for script in ["git merge -q --no-edit host/main", "git reset -q --hard own"]:
+        box.sh(script)
+        changed = [line for line in sandbox("diff").stdout.splitlines() if line[0] in "+-"]
+        assert changed == [line for line in own.splitlines() if line[0] in "+-"], script
+    box.sh("git rebase -q host/main")
+    sandbox("stop")
+    sandbox("export", "--latest", "--yes")
+    assert host(sandbox, "git status -s; git diff | grep '^[-+][0-9a-z]'") == " M a\n-1\n+box\n"
+
+
+def test_a_refresh_knows_merged_commits_that_the_user_has_dropped(sandbox):
+    sandbox.commit({"a": "1\n", "b": "1\n"})
+    box = sandbox.start("box")
+    box.sh("echo 2 > a; git commit -qam Box")
+    sandbox.commit({"b": "2\n"})
+    sandbox("refresh")
+    box.sh("git merge -q --no-edit host/main")
+    host(sandbox, "git reset -q --hard HEAD~")
+    sandbox("refresh")
+    assert [each["path"] for each in sandbox.json("diff")] == ["a"]
+
+
+def conflicting_branches(sandbox):
+    sandbox.commit({"a": "1\n"})
+    host(sandbox, "git switch -qc topic; echo topic > a; git commit -qam Topic; git switch -q main;"
+                  "echo main > a; git commit -qam Main")
+
+
+def test_an_unfinished_operation_on_the_host_pauses(sandbox):
+    conflicting_branches(sandbox)
+    box = sandbox.start("box")
+    sandbox.commit({"b": "1\n"})
+    for start, name, end in [("merge topic", "a merge", "merge --abort"),
+                             ("rebase topic", "a rebase", "rebase --abort"),
+                             ("rebase --apply topic", "a rebase", "rebase --abort"),
+                             ("cherry-pick topic", "a cherry-pick", "cherry-pick --abort"),
+                             ("merge --squash topic", "resolving conflicts", "reset --hard")]:
+        sandbox.git(*start.split(), status=1)
+        assert f"in the middle of {name}," in sandbox("refresh", status=1).stderr
+        assert box.sh("git status -s; cat a").stdout == "main\n"
+        sandbox.git(*end.split())
+        sandbox("refresh")
+        assert box.sh(VIEW).stdout == host(sandbox, VIEW), start
+
+
+def test_sync_pauses_for_a_merge_unless_the_box_was_started_in_it(sandbox):
+    conflicting_branches(sandbox)
+    sandbox.git("merge", "topic", status=1)
+    box = sandbox.start("box", "--sync")
+    box.sh("echo resolved > a")
+    wait_until(lambda: (sandbox.project / "a").read_text() == "resolved\n")
+    host(sandbox, "git commit -qam Merged; git switch -qc other HEAD~; echo other > a;"
+                  "git commit -qam Other; git switch -q main; ! git merge other")
+    box.sh("echo 1 > b")
+    for name in ("one", "two"):
+        sandbox.git("tag", name)
+        wait_until(lambda name=name: name in box.sh("git tag").stdout)
+    assert box.sh("cat a").stdout == "resolved\n" and not (sandbox.project / "b").exists()
+    sandbox.git("merge", "--abort")
+    wait_until((sandbox.project / "b").exists)
