@@ -95,7 +95,8 @@ def test_the_machine_is_as_asked(sandbox, box):
         return int(cpus), int(kilobytes) / 1024
 
     script = "nproc; grep MemTotal /proc/meminfo"
-    assert size(box.sh(script)) == (2, pytest.approx(2048, abs=128))
+    assert size(run(sandbox, script, "--cpus", "2", "--memory", "2G")) == (
+        2, pytest.approx(2048, abs=128))
     assert size(run(sandbox, script, "--cpus", "1", "--memory", "256M")) == (
         1, pytest.approx(256, abs=64))
     assert box.sh("cd /sys/class/net/eth0; cat address mtu").stdout == "52:54:00:ab:00:02\n65520\n"

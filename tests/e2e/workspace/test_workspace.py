@@ -29,7 +29,7 @@ def state_holds(sandbox, text):
 @pytest.fixture(scope="module")
 def shared(module_sandbox):
     sandbox = module_sandbox
-    sandbox.commit({".gitignore": "node_modules/\n*.log\n.env.local\n", "a.txt": "one\n",
+    sandbox.commit({".gitignore": "node_modules/\nout/\n*.log\n.env.local\n", "a.txt": "one\n",
                     "same-size.txt": "aaaa\n", "left/x": "1\n", "right/x": "2\n",
                     ".npmrc": "_password=1\n",
                     "poem.txt": "".join(f"line {n}\n" for n in range(20)), "watched/old": "old\n",
@@ -40,7 +40,7 @@ def shared(module_sandbox):
     sandbox.write({".env": "CANARY", ".env.local": "CANARY", ".env.example": "A=\n", "empty": "",
                    "deploy/id_ed25519": KEY, "deploy/server.pem": KEY, "deploy/ca.pem": "public\n",
                    ".aws/config": "CANARY", "node_modules/host.js": "host\n", "debug.log": "log\n",
-                   "locked.txt": "locked\n", "odd \n\udcff name": "odd\n"})
+                   "out/host.js": "host\n", "locked.txt": "locked\n", "odd \n\udcff name": "odd\n"})
     (sandbox.project / "tool.sh").chmod(0o755)
     (sandbox.project / "locked.txt").chmod(0)
     (sandbox.project / "link").symlink_to("/etc/passwd")
@@ -62,7 +62,7 @@ def box(shared):
 
 def test_what_git_would_track_goes_in_and_nothing_has_changed(shared):
     found = shared.sh("pwd; cat empty forced.log .env.example deploy/ca.pem odd*; readlink link; "
-                      "test -x tool.sh -a -O a.txt -a ! -e pipe -a ! -e node_modules "
+                      "test -x tool.sh -a -O a.txt -a ! -e pipe -a ! -e out "
                       "-a ! -e debug.log").stdout
     assert found == f"{shared.sandbox.project}\ntracked\nA=\npublic\nodd\n/etc/passwd\n"
     assert shared.sh("sha1sum large").stdout == shared.sandbox.host("sha1sum", "large").stdout
@@ -92,11 +92,11 @@ def test_resetting_a_timestamp_or_swapping_folders_hides_nothing(box):
 
 def test_the_users_ignore_rules_count_whatever_the_guests_say(box):
     box.sh("echo 'other*' > .gitignore; echo '*' >> .git/info/exclude; echo x > hidden.txt;"
-           "mkdir node_modules; echo x > node_modules/new.js; echo x > new.log;"
+           "mkdir out; echo x > out/new.js; echo x > new.log;"
            "echo x >> forced.log")
     usual = {".gitignore": "modified", "hidden.txt": "added", "forced.log": "modified"}
     assert changes(box) == usual
-    assert changes(box, "node_modules") == {"node_modules/new.js": "added"}
+    assert changes(box, "out") == {"out/new.js": "added"}
     assert changes(box) == usual
 
 
