@@ -2,6 +2,7 @@
  * in. */
 #include <fcntl.h>
 #include <lualib.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,6 +96,7 @@ static int run_command_line(lua_State *L) {
 static void do_nothing(int number) { (void)number; }
 
 static void prepare_process(void) {
+  mallopt(M_ARENA_MAX, 1); /* what the jobs of a start have freed can then be given back */
   /* Otherwise the first file that we open would receive what is meant for a closed standard stream.
    */
   for (int fd = 0; fd <= STDERR_FILENO; fd++)

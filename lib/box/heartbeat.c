@@ -5,6 +5,7 @@
 
 #include "box/life.h"
 #include "core/fs.h"
+#include "os/process_memory.h"
 
 enum { MAX_INTERVAL_MS = 3000, MIN_BEATS = 4 };
 
@@ -20,6 +21,8 @@ static void tell_parts(abx_box *box) {
   ABX__EACH_PART(part, box) {
     if (part->heartbeat && abx__part_applies(part, box)) part->heartbeat(box);
   }
+  /* An embedder's heap is its own business. */
+  if (box->options.dedicated) abx__release_free_memory();
 }
 
 static void beat(void *user) {

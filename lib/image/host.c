@@ -21,6 +21,9 @@ static const char *const generated[] = {
     "/etc/timezone", "/etc/default/locale", "/etc/locale.gen", "/etc/inputrc", "/etc/papersize",
     "/etc/xml", "/etc/sgml", "/etc/texmf", "/etc/ca-certificates.conf", "/etc/python3/debian_config",
     "/etc/R/Renviron", "/etc/dotnet", "/etc/php/*/mods-available", "/etc/php/*/cli/conf.d",
+    /* Installers edit these, and their programs cannot start without them. */
+    "/etc/java*/security", "/etc/java*/*.cfg", "/etc/R/Makeconf", "/etc/R/ldpaths",
+    "/etc/fonts/fonts.conf",
 };
 /* Without dpkg nothing says how a file was shipped, so only those that describe software go in. */
 static const char *const without_dpkg[] = {

@@ -1,4 +1,5 @@
-/* Reads the pages that a child process has written in its private mappings of a file. */
+/* Reads the pages that a child process has written in its private mappings of a file, and gives
+ * back this process's unused ones. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +17,8 @@ typedef struct abx__mapping {
 enum { ABX__MAX_PAGES_ASKED = 256 };
 /* What to tell a user whose host refuses abx__process_memory_open(). */
 #define ABX__PROCESS_MEMORY_ADVICE "kernel.yama.ptrace_scope must be 0 or 1"
+
+void abx__release_free_memory(void);
 
 /* NULL with errno. Check afterwards that `pid` still stands for the same process. */
 abx__process_memory *abx__process_memory_open(pid_t pid);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -91,3 +92,5 @@ bool abx__process_memory_read(abx__process_memory *memory, uint64_t address, voi
                               size_t len) {
   return read_at(memory->pages, data, len, address);
 }
+
+void abx__release_free_memory(void) { malloc_trim(0); }
