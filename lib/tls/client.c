@@ -96,7 +96,6 @@ static bool set_up_connector(abx__tls_connector *self, abx__cur roots) {
   X509_VERIFY_PARAM_set_hostflags(SSL_CTX_get0_param(context),
                                   X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
   if (SSL_CTX_get_security_level(context) < 2) SSL_CTX_set_security_level(context, 2);
-  SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
   SSL_CTX_sess_set_new_cb(context, remember_session);
   SSL_CTX_set_cert_cb(context, note_request_for_identity, NULL);
