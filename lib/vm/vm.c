@@ -13,6 +13,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "vm/capture.h"
 #include "vm/monitor.h"
@@ -103,6 +104,10 @@ static void settle(abx__vm *vm) {
 static void on_vmm_exited(void *user) {
   abx__vm *vm = user;
   abx__vmm_hang_up(vm->vmm);
+  if (vm->phase == RUNNING && vm->job) { /* a capture must not wait for the dead */
+    shutdown(vm->capturing.capture.control, SHUT_RDWR);
+    shutdown(vm->capturing.spec.channel, SHUT_RDWR);
+  }
   settle(vm);
 }
 

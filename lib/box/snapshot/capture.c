@@ -18,6 +18,7 @@ typedef struct capturing {
   abx__timer *patience;
   abx__captured captured;
   json_t *main_command;
+  abx__buf mounts; /* taken on the loop, where their servers may end at any time */
   char resume[PATH_MAX];
 } capturing;
 
@@ -69,18 +70,15 @@ static int while_paused(void *user, abx__error *error) {
   capturing *self = user;
   abx_box *box = self->op->box;
   char path[PATH_MAX];
-  abx__buf mounts = {0};
-  abx__root_save_mounts(box, &mounts);
   json_t *facts = json_pack("{sb ss so s{} sO*}", "memory", self->captured.state.len > 0,
                             "hostname", abx__root_hostname(box), "layout", abx__resume_layout(box),
                             "volumes", "main", self->main_command);
-  int rc = facts ? write_part(self, "mounts", &mounts, error) : abx__fail_memory(error);
+  int rc = facts ? write_part(self, "mounts", &self->mounts, error) : abx__fail_memory(error);
   if (rc == 0 && self->captured.state.len)
     rc = write_part(self, "vm", &self->captured.state, error);
   if (rc == 0) rc = copy_disks(self, json_object_get(facts, "volumes"), error);
   if (rc == 0) rc = abx__path(path, error, "%s/resume.json", self->resume);
   if (rc == 0) rc = abx__json_save(path, facts, ABX__RESUME_VERSION, false, error);
-  abx__buf_free(&mounts);
   json_decref(facts);
   return rc;
 }
@@ -91,6 +89,7 @@ static void conclude(capturing *self, const abx__error *error) {
   abx__close(&self->captured.memory);
   abx__buf_free(&self->captured.state);
   json_decref(self->main_command);
+  abx__buf_free(&self->mounts);
   self->next(self->op, error);
   free(self);
 }
@@ -120,6 +119,7 @@ static void on_parked(void *user, const abx__error *failure) {
   if (!failure && !box->vm) abx__fail(&error, ABX_ESTALE, "the box has stopped");
   if (!error.code) {
     self->main_command = abx__main_command_save(box);
+    abx__root_save_mounts(box, &self->mounts);
     abx__capture_spec spec = {
         abx__link_lend(box->link), &self->captured, while_paused, on_captured, on_report, self};
     if (abx__vm_capture(box->vm, &spec, &error) == 0) return;
