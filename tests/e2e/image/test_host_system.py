@@ -7,6 +7,8 @@ import pytest
 from sandbox import WebServer, need, write_files
 
 CONTROL = "Package: madeup\nVersion: 1\nArchitecture: all\nMaintainer: t\nDepends: libc6\n"
+# Programs cannot start without these, so they go in also when an installer has edited them.
+NEEDED = r"/etc/(java[^/]*/(security/.*|[^/]*\.cfg)|R/(Makeconf|ldpaths)|fonts/fonts\.conf)"
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +27,11 @@ def test_etc_has_what_packages_shipped_and_nothing_that_the_site_edited(box):
             content = path.read_bytes()
         except OSError:
             continue
-        is_shipped = is_public and hashlib.md5(content).hexdigest() == digest
+        is_shipped = is_public and (hashlib.md5(content).hexdigest() == digest or
+                                    re.fullmatch(NEEDED, name))
         (shipped if is_shipped else edited).append((name, hashlib.md5(content).hexdigest()))
-    sample = [pair for pair in shipped if pair[0].startswith(("/etc/dpkg/", "/etc/security/"))]
+    sample = [pair for pair in shipped
+              if pair[0].startswith(("/etc/dpkg/", "/etc/security/", "/etc/java"))]
     lines = box.exec("md5sum", *(name for name, _ in sample + edited), status=None).stdout
     found = {(name, digest) for digest, name in map(str.split, lines.splitlines())}
     assert sample and found >= set(sample) and not found & set(edited)
