@@ -340,6 +340,8 @@ def test_a_restore_takes_the_baseline_back_too(sandbox):
     assert "commits (branch main)" in sandbox("restore", "box", "1", status=125).stderr
     box.sh("git reset -q HEAD~")
     sandbox("restore", "box", "1")
+    assert changed(box) == []  # the host has that edit already
+    sandbox.write({"a": "1\n"})
     assert changed(box) == ["a"]
     sandbox("export", "box", "--yes")
     assert [(sandbox.project / name).read_text() for name in "ab"] == ["2\n", "the user's\n"]
